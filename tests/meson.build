@@ -1,0 +1,15 @@
+# What every test shares, and the list of suites.
+
+cmocka = dependency('cmocka', required: get_option('tests'))
+if not cmocka.found()
+  subdir_done()
+endif
+
+# A dictionary, so that a test can add to it: env: test_env + {'WEFT_SPIN': '0'}
+test_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'WEFT_IF_INCLUDE': 'lo'}
+
+foreach suite : ['support', 'unit', 'conformance', 'process', 'command', 'network']
+  if import('fs').exists(suite / 'meson.build')
+    subdir(suite)
+  endif
+endforeach
