@@ -1,5 +1,6 @@
-/* What a provider implements, and what the core offers it. A provider only supplies links that
- * move frames; the handshake, order, credit and matching are the core's.
+/* What a provider implements, and what the core offers it. A provider only supplies links, each
+ * an ordered stream of bytes, cut into pieces as it likes. Frames, the handshake, credit and
+ * matching are the core's.
  *
  * The core calls a provider from one thread at a time, and no call may block. The provider calls
  * upward only from inside `progress`. Those calls may `connect` and `send`, but never `disconnect`,
@@ -14,13 +15,6 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* A frame is a head, which the core reads, and then a payload, which lands in the user's memory.
- * The head opens with both lengths, little-endian, so a stream needs no framing of its own. */
-struct weft_frame_prefix {
-    uint32_t head_length; /* this prefix included */
-    uint32_t payload_length;
-};
 
 union weft_socket_address {
     struct sockaddr any;
@@ -38,11 +32,10 @@ struct weft_route {
 /* The first member of a provider's own link, which the provider allocates. */
 struct weft_link {
     void *core;
-    uint32_t head_limit; /* set by the core: a longer head ends the link with EPROTO */
 };
 
 enum weft_send_flag {
-    WEFT_SEND_MORE = 1 << 0, /* another frame follows at once, or else `push` */
+    WEFT_SEND_MORE = 1 << 0, /* more follows at once, or else `push` */
     WEFT_SEND_LEND = 1 << 1, /* the last part stays unchanged until the peer has read it */
 };
 
@@ -56,8 +49,11 @@ struct weft_core {
     const char *(*setting_text)(const struct weft_core *core, const char *name);
     uint64_t (*setting_number)(const struct weft_core *core, const char *name);
     void (*log)(const struct weft_core *core, enum weft_log_level level, const char *format, ...);
-    /* Explains why `open` or `listen` is about to fail, and returns `status`. */
+    /* Explains why `open` is about to fail, and returns `status`. */
     int (*fail)(int status, const char *format, ...);
+    /* Zeroed memory that counts towards the endpoint's; NULL if there is none. */
+    void *(*allocate)(const struct weft_core *core, size_t size);
+    void (*release)(const struct weft_core *core, void *memory, size_t size);
 
     /* Somebody dialled us. On false the provider frees the link. */
     bool (*link_accepted)(const struct weft_core *core, struct weft_link *link,
@@ -69,20 +65,18 @@ struct weft_core {
     /* There is room again, after a `send` that took less than all. */
     void (*link_writable)(struct weft_link *link);
 
-    /* A whole head, valid during the call. Its payload must land before the link's next frame. */
-    void (*frame_arrived)(struct weft_link *link, const void *head, size_t length);
-    /* Where the next payload bytes go; a NULL base means that they are dropped. The answer holds
-     * only until the next call upward or the end of `progress`. */
-    struct iovec (*payload_place)(struct weft_link *link);
-    void (*payload_landed)(struct weft_link *link, size_t length);
+    /* The link's next bytes, which need only last for the call. */
+    void (*received)(struct weft_link *link, const void *bytes, size_t length);
+    /* To spare a copy: where the link's next bytes belong, or a length of 0 if that is unknown.
+     * A provider may write them there and call `landed` before any other call upward. */
+    struct iovec (*place)(struct weft_link *link);
+    void (*landed)(struct weft_link *link, size_t length);
 };
 
 /* A module exports one of these as `weft_provider`. `self` is whatever `open` made. */
 struct weft_provider {
     uint32_t size;
     const char *name;       /* at most 15 characters */
-    uint32_t head_limit;    /* the longest head that it carries; at least 2048 */
-    uint32_t payload_limit; /* likewise; at least 1 */
     uint32_t lend_from;     /* payloads of this length or more gain by being lent; 0 if none do */
 
     int (*open)(const struct weft_core *core, void **self);
@@ -100,7 +94,7 @@ struct weft_provider {
     /* Ends a link and frees it. */
     void (*disconnect)(void *self, struct weft_link *link);
 
-    /* Offers one frame, and returns how many of its bytes were taken; the parts are the core's
+    /* Offers bytes, and returns how many were taken; the parts are the core's
      * again on return. After a short count the core waits for `link_writable` or `link_down`, and
      * then offers the rest before anything else. */
     size_t (*send)(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
@@ -114,7 +108,7 @@ struct weft_provider {
     /* Prepares for sleep: from now to the next `progress`, work makes the descriptor readable.
      * Returns false if there is work already. */
     bool (*arm)(void *self);
-    /* The same descriptor from `open` to `close`, or -1 if only `send` can make work. */
+    /* The same descriptor from `open` to `close`. */
     int (*descriptor)(void *self);
 };
 

@@ -1,0 +1,84 @@
+/* The words behind a status, and the log. */
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+
+static _Thread_local char last_error[ERROR_TEXT_MAX];
+
+const char *weft_last_error(void)
+{
+    return last_error;
+}
+
+const char *weft_strerror(int status)
+{
+    static const char *const words[] = {
+        [-WEFT_OK] = "success",
+        [-WEFT_ERR_ARGUMENT] = "invalid argument",
+        [-WEFT_ERR_MEMORY] = "out of memory",
+        [-WEFT_ERR_STATE] = "not allowed now",
+        [-WEFT_ERR_SYSTEM] = "a system call failed",
+        [-WEFT_ERR_UNSUPPORTED] = "not supported",
+        [-WEFT_ERR_SETTING] = "invalid setting",
+        [-WEFT_ERR_PORTS] = "no free port",
+        [-WEFT_ERR_ADDRESS] = "invalid address",
+        [-WEFT_ERR_UNREACHABLE] = "peer unreachable",
+        [-WEFT_ERR_REFUSED] = "peer refused the handshake",
+        [-WEFT_ERR_PEER_LEFT] = "peer left",
+        [-WEFT_ERR_PEER_LOST] = "peer lost",
+        [-WEFT_ERR_TIMEOUT] = "timed out",
+        [-WEFT_ERR_TRUNCATED] = "message truncated",
+        [-WEFT_ERR_CANCELED] = "canceled",
+        [-WEFT_ERR_NOT_FOUND] = "not found",
+        [-WEFT_ERR_KEY] = "unknown or stale key",
+        [-WEFT_ERR_RANGE] = "outside the region",
+        [-WEFT_ERR_ACCESS] = "access not granted",
+    };
+    return status <= 0 && status > -(int)COUNT_OF(words) ? words[-status] : "unknown status";
+}
+
+void error_set_list(const char *format, va_list arguments)
+{
+    char scratch[ERROR_TEXT_MAX];
+    struct text text = text_in(scratch, sizeof scratch);
+    text_add_list(&text, format, arguments);
+    memcpy(last_error, scratch, strlen(scratch) + 1);
+}
+
+void error_set(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    error_set_list(format, arguments);
+    va_end(arguments);
+}
+
+int fail_system(const char *verb, int error)
+{
+    return FAIL(WEFT_ERR_SYSTEM, "cannot %s: %s%s", verb, errno_phrase(error).text,
+                error == EMFILE ? ". Raise the limit with `ulimit -n`." : "");
+}
+
+void log_list(uint64_t wanted, enum weft_log_level level, const char *format, va_list arguments)
+{
+    if (level > wanted)
+        return;
+    char line[ERROR_TEXT_MAX];
+    struct text text = text_in(line, sizeof line);
+    text_add_list(&text, format, arguments);
+    (void)fprintf(stderr, "weft[%d]: %s%s\n", getpid(), level == WEFT_LOG_WARN ? "warning: " : "",
+                  line);
+}
+
+void log_line(uint64_t wanted, enum weft_log_level level, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_list(wanted, level, format, arguments);
+    va_end(arguments);
+}

@@ -1,0 +1,24 @@
+/* The words behind a status, and the log. */
+#pragma once
+
+#include <weft/provider.h>
+
+#include "base/text.h"
+
+enum { ERROR_TEXT_MAX = 4096 };
+
+/* Sets this thread's last error, which may be one of the arguments. */
+PRINTF(1) void error_set(const char *format, ...);
+__attribute__((format(printf, 1, 0))) void error_set_list(const char *format, va_list arguments);
+
+/* Sets it, and is worth `status`. A macro, so that the analyzer sees which. */
+#define FAIL(status, ...) (error_set(__VA_ARGS__), (status))
+#define FAIL_MEMORY() FAIL(WEFT_ERR_MEMORY, "out of memory")
+
+/* Explains the errno of a failed attempt to `verb`, and returns WEFT_ERR_SYSTEM. */
+int fail_system(const char *verb, int error);
+
+/* Writes one line to stderr, unless `level` is above the `wanted` one. */
+PRINTF(3) void log_line(uint64_t wanted, enum weft_log_level level, const char *format, ...);
+__attribute__((format(printf, 3, 0))) void log_list(uint64_t wanted, enum weft_log_level level,
+                                                    const char *format, va_list arguments);

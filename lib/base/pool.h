@@ -1,0 +1,69 @@
+/* An endpoint's memory: counted, and recycled by size so that a message allocates nothing. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    POOL_SMALLEST_SHIFT = 7,
+    POOL_CLASSES = 10,
+    POOL_LARGEST = 1 << (POOL_SMALLEST_SHIFT + POOL_CLASSES - 1),
+};
+
+/* Recycling would hide a use after free from AddressSanitizer. */
+#ifdef __SANITIZE_ADDRESS__
+enum { POOL_SPARE_MAX = 0 };
+#else
+enum { POOL_SPARE_MAX = 32 << 20 };
+#endif
+
+struct pool {
+    void *spare[POOL_CLASSES]; /* each block begins with a pointer to the next */
+    size_t spare_bytes;
+    size_t bytes; /* spares included */
+    uint64_t allocations;
+};
+
+/* For what lives long: zeroed, and of the exact size. */
+void *pool_allocate(struct pool *pool, size_t size);
+void pool_release(struct pool *pool, void *memory, size_t size);
+
+/* Not zeroed. */
+void *pool_allocate_raw(struct pool *pool, size_t size);
+
+/* Returns the spares to the system. */
+void pool_trim(struct pool *pool);
+
+static inline unsigned pool_class(size_t size)
+{
+    const unsigned long rounded = (size - 1) | ((1UL << POOL_SMALLEST_SHIFT) - 1);
+    return (unsigned)(sizeof rounded * 8) - (unsigned)__builtin_clzl(rounded) - POOL_SMALLEST_SHIFT;
+}
+
+/* What a block of `size`, which is not 0, really takes. */
+static inline size_t pool_footprint(size_t size)
+{
+    return size > POOL_LARGEST ? size : (size_t)1 << (pool_class(size) + POOL_SMALLEST_SHIFT);
+}
+
+/* For what comes and goes with messages: not zeroed, and given back with the same size. */
+static inline void *pool_take(struct pool *pool, size_t size)
+{
+    void **const block = size > POOL_LARGEST ? NULL : pool->spare[pool_class(size)];
+    if (!block)
+        return pool_allocate_raw(pool, pool_footprint(size));
+    pool->spare[pool_class(size)] = *block;
+    pool->spare_bytes -= pool_footprint(size);
+    return block;
+}
+
+static inline void pool_give(struct pool *pool, void *block, size_t size)
+{
+    if (size > POOL_LARGEST || pool->spare_bytes + size > POOL_SPARE_MAX) {
+        pool_release(pool, block, pool_footprint(size));
+        return;
+    }
+    *(void **)block = pool->spare[pool_class(size)];
+    pool->spare[pool_class(size)] = block;
+    pool->spare_bytes += pool_footprint(size);
+}

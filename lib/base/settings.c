@@ -1,0 +1,278 @@
+/* The table of settings, and reading them from a string and the environment. */
+#include "base/settings.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/timers.h"
+
+struct setting {
+    const char *name;
+    size_t offset;
+    enum value_type type;
+    const char *preset;
+    uint64_t least, most;
+    const char *help;
+};
+
+#define NAME(field) #field, offsetof(struct settings, field)
+#define TIMEOUT MILLISECOND, SECOND * 86400 * 365
+
+static const struct setting table[] = {
+    {NAME(if_include), VALUE_TEXT, "", 0, 0,
+     "Use only these interfaces: names, globs and CIDRs, separated by commas."},
+    {NAME(if_exclude), VALUE_TEXT, "", 0, 0,
+     "Never use these interfaces. Applied after if_include."},
+    {NAME(ports), VALUE_PORTS, "", 0, 0,
+     "Listen on one port of this range, such as 20000-20099. Empty: any port."},
+    {NAME(listen), VALUE_SWITCH, "on", 0, 1, "Off: only dial, and open no port."},
+    {NAME(providers), VALUE_TEXT, "", 0, 0,
+     "Carry data by this provider only: tcp, or the path of a module. Empty: the best."},
+    {NAME(key), VALUE_SECRET, "", 0, 0,
+     "The secret shared by a job, or by a server at a known host:port and its clients."},
+    {NAME(rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1, "This process's rank, for weft_join."},
+    {NAME(size), VALUE_COUNT, "", 1, JOB_SIZE_MAX, "The number of ranks, for weft_join."},
+    {NAME(rendezvous), VALUE_TEXT, "", 0, 0, "The host:port where rank 0 meets the others."},
+    {NAME(join_timeout), VALUE_DURATION, "120s", TIMEOUT, "How long weft_join waits for ranks."},
+    {NAME(connect_timeout), VALUE_DURATION, "30s", TIMEOUT, "How long a peer is dialled."},
+    {NAME(handshake_timeout), VALUE_DURATION, "10s", TIMEOUT,
+     "How long one connection has to prove itself."},
+    {NAME(max_handshakes), VALUE_COUNT, "256", 1, 1 << 20,
+     "How many accepted connections may be unproven at once."},
+    {NAME(peer_timeout), VALUE_DURATION, "30s", SECOND, SECOND * 86400,
+     "How long a peer's host may answer nothing before the peer is lost."},
+    {NAME(close_timeout), VALUE_DURATION, "10s", TIMEOUT,
+     "How long closing, or removing a peer, waits for unfinished sends and the goodbye."},
+    {NAME(keeper), VALUE_SWITCH, "on", 0, 1,
+     "Off: no thread and no locking, so nothing moves between calls."},
+    {NAME(spin), VALUE_DURATION, "200us", 0, SECOND * 86400,
+     "How long a waiting call polls before it sleeps."},
+    {NAME(batch), VALUE_SWITCH, "on", 0, 1,
+     "Hold a burst of non-blocking sends until the next poll, or for about a millisecond."},
+    {NAME(eager_limit), VALUE_BYTES, "32KiB", 0, EAGER_LIMIT_MAX,
+     "The longest message sent before its receive is posted. Peers use the lower of theirs."},
+    {NAME(eager_memory), VALUE_BYTES, "64MiB", 0, UINT64_C(1) << 40,
+     "Memory for messages that wait for a receive, beyond two for each peer and channel."},
+    {NAME(envelopes), VALUE_COUNT, "1000000", 0, UINT64_C(1) << 32,
+     "How many more messages may wait with their data still at the sender."},
+    {NAME(tcp_lend), VALUE_SWITCH, "on", 0, 1,
+     "Lend large buffers to the kernel instead of copying them."},
+    {NAME(tcp_congestion), VALUE_TEXT, "", 0, 0,
+     "The congestion control, such as cubic. Empty: the system's."},
+    {NAME(log), VALUE_LEVEL, "warn", 0, 3, "What goes to stderr: off, warn, info or debug."},
+};
+_Static_assert(COUNT_OF(table) <= SETTINGS_MAX, "settings.given has a place for each row");
+
+static const struct setting *find(const char *name, size_t length)
+{
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        if (strlen(table[i].name) == length && strncasecmp(table[i].name, name, length) == 0)
+            return &table[i];
+    return NULL;
+}
+
+static int fail_unknown(const char *name, size_t length, const char *where)
+{
+    char typed[sizeof(struct phrase)], names[1024];
+    struct text text = text_in(typed, sizeof typed);
+    text_add(&text, "%.*s", (int)MIN(length, sizeof typed), name);
+    text = text_in(names, sizeof names);
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        text_add(&text, "%s%s", i ? ", " : "", table[i].name);
+    return FAIL(WEFT_ERR_SETTING, "unknown setting %s%s. Correct or remove it; the settings are %s.",
+                quoted(typed).text, where, names);
+}
+
+static int assign(struct settings *settings, const struct setting *row, const char *value,
+                  size_t length, enum setting_source source)
+{
+    if (row->type != VALUE_SECRET)
+        trim_spaces(&value, &length);
+    char *const copy = length ? strndup(value, length) : strdup(row->preset);
+    if (!copy)
+        return FAIL_MEMORY();
+    free(settings->given[row - table].text);
+    settings->given[row - table].text = copy;
+    settings->given[row - table].source = source;
+    return WEFT_OK;
+}
+
+static int convert(struct settings *settings, const struct setting *row)
+{
+    const char *const given = settings->given[row - table].text;
+    char advice[256], variable[64];
+    struct text text = text_in(advice, sizeof advice);
+    if (value_parse(row->type, given, row->least, row->most, (char *)settings + row->offset, &text))
+        return WEFT_OK;
+    text = text_in(variable, sizeof variable);
+    if (settings->given[row - table].source == SOURCE_ENVIRONMENT) {
+        text_add(&text, " (from WEFT_");
+        for (const char *letter = row->name; *letter; letter++)
+            text_add(&text, "%c", toupper(*letter));
+        text_add(&text, ")");
+    }
+    return FAIL(WEFT_ERR_SETTING, "%s=%s%s %s.", row->name, quoted(given).text, variable, advice);
+}
+
+static int convert_all(struct settings *settings)
+{
+    int status = WEFT_OK;
+    for (size_t i = 0; i < COUNT_OF(table) && status == WEFT_OK; i++)
+        status = convert(settings, &table[i]);
+    return status;
+}
+
+/* Kubernetes describes every Service in variables, so one named weft-... makes some of these. */
+static bool is_service_link(const char *variable)
+{
+    static const char *const marks[] = {"_SERVICE_HOST=", "_SERVICE_PORT", "_TCP_PROTO=",
+                                        "_TCP_PORT=",     "_TCP_ADDR=",    "_UDP_",
+                                        "=tcp://",        "=udp://"};
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (strstr(variable, marks[i]))
+            return true;
+    return false;
+}
+
+static int read_environment(struct settings *settings)
+{
+    static const char prefix[] = "WEFT_";
+    int status = WEFT_OK;
+    for (char **variable = environ; variable && *variable && status == WEFT_OK; variable++) {
+        const char *const equals = strchr(*variable, '=');
+        if (strncmp(*variable, prefix, strlen(prefix)) != 0 || !equals || !equals[1])
+            continue;
+        const char *const name = *variable + strlen(prefix);
+        const struct setting *const row = find(name, (size_t)(equals - name));
+        if (row)
+            status = assign(settings, row, equals + 1, strlen(equals + 1), SOURCE_ENVIRONMENT);
+        else if (!is_service_link(*variable))
+            status = fail_unknown(*variable, (size_t)(equals - *variable), " in the environment");
+    }
+    return status;
+}
+
+static const char *skip_spaces(const char *at)
+{
+    return at + strspn(at, SPACES);
+}
+
+/* If `at` reads NAME=, returns the length of the name. */
+static size_t name_at(const char *at)
+{
+    const size_t length = strcspn(at, SPACES "=");
+    return *skip_spaces(at + length) == '=' ? length : 0;
+}
+
+/* A value may hold spaces, as in "eth0, eth1", so it runs up to the next NAME=. */
+static const char *end_of_value(const char *at)
+{
+    for (;;) {
+        at += strcspn(at, SPACES);
+        const char *const next = skip_spaces(at);
+        if (!*next || name_at(next))
+            return at;
+        at = next;
+    }
+}
+
+static int read_one(struct settings *settings, const char **cursor)
+{
+    const char *const name = *cursor;
+    const size_t length = name_at(name);
+    if (!length)
+        return FAIL(WEFT_ERR_SETTING,
+                    "cannot read the settings at %s. Write NAME=VALUE, with spaces between them.",
+                    quoted(name).text);
+    const struct setting *const row = find(name, length);
+    if (!row)
+        return fail_unknown(name, length, "");
+
+    const char *const after = strchr(name, '=') + 1;
+    const char *value = skip_spaces(after), *end;
+    if (*value == '"' || *value == '\'') {
+        end = strchr(value + 1, *value);
+        if (!end)
+            return FAIL(WEFT_ERR_SETTING, "the value of %s lacks its closing quote.", row->name);
+        value++;
+        *cursor = end + 1;
+    } else {
+        *cursor = end = end_of_value(after);
+        value = MIN(value, end);
+    }
+    return assign(settings, row, value, (size_t)(end - value), SOURCE_STRING);
+}
+
+int settings_read(struct settings *settings, const char *string)
+{
+    *settings = (struct settings){0};
+    int status = WEFT_OK;
+    for (size_t i = 0; i < COUNT_OF(table) && status == WEFT_OK; i++)
+        status = assign(settings, &table[i], "", 0, SOURCE_DEFAULT);
+    if (status == WEFT_OK)
+        status = read_environment(settings);
+    while (status == WEFT_OK && string && *(string = skip_spaces(string)))
+        status = read_one(settings, &string);
+    return status == WEFT_OK ? convert_all(settings) : status;
+}
+
+int settings_copy(struct settings *to, const struct settings *from)
+{
+    *to = (struct settings){0};
+    int status = WEFT_OK;
+    for (size_t i = 0; i < COUNT_OF(table) && status == WEFT_OK; i++)
+        status = assign(to, &table[i], from->given[i].text, strlen(from->given[i].text),
+                        from->given[i].source);
+    return status == WEFT_OK ? convert_all(to) : status;
+}
+
+int settings_set(struct settings *settings, const char *name, const char *value)
+{
+    const struct setting *const row = find(name, strlen(name));
+    if (!row)
+        return fail_unknown(name, strlen(name), "");
+    const int status = assign(settings, row, value, strlen(value), SOURCE_STRING);
+    return status == WEFT_OK ? convert(settings, row) : status;
+}
+
+void settings_destroy(struct settings *settings)
+{
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        free(settings->given[i].text);
+}
+
+const char *settings_text(const struct settings *settings, const char *name)
+{
+    const struct setting *const row = find(name, strlen(name));
+    return row && row->type != VALUE_SECRET ? settings->given[row - table].text : "";
+}
+
+uint64_t settings_number(const struct settings *settings, const char *name)
+{
+    const struct setting *const row = find(name, strlen(name));
+    uint64_t number = 0;
+    if (row && value_is_number(row->type))
+        memcpy(&number, (const char *)settings + row->offset, sizeof number);
+    return number;
+}
+
+void settings_describe(const struct settings *settings, struct text *text)
+{
+    static const char *const sources[] = {"default", "environment", "weft_open"};
+    for (size_t i = 0; i < COUNT_OF(table); i++) {
+        if (!settings) {
+            text_add(text, "%s\t%s\t%s\n", table[i].name, table[i].preset, table[i].help);
+            continue;
+        }
+        const char *value = settings->given[i].text;
+        if (table[i].type == VALUE_SECRET && *value)
+            value = "<hidden>";
+        text_add(text, "setting %s=", table[i].name);
+        for (; *value; value++)
+            text_add(text, "%c", iscntrl((unsigned char)*value) ? ' ' : *value);
+        text_add(text, " (%s)\n", sources[settings->given[i].source]);
+    }
+}

@@ -1,0 +1,29 @@
+/* Numbers for objects that peers refer to. A number holds a generation, so a stale one finds
+ * nothing, and is never 0. */
+#pragma once
+
+#include "base/pool.h"
+
+struct slot {
+    void *object;
+    uint32_t generation, next_free;
+};
+
+struct slots {
+    struct slot *slots;
+    uint32_t count, first_free; /* first_free == count when all are taken */
+    uint32_t first_generation;
+};
+
+/* Returns 0 without memory. */
+uint64_t slots_add(struct slots *table, struct pool *pool, void *object);
+void slots_remove(struct slots *table, uint64_t number);
+void slots_destroy(struct slots *table, struct pool *pool);
+
+static inline void *slots_find(const struct slots *table, uint64_t number)
+{
+    const uint32_t index = (uint32_t)number;
+    if (index >= table->count || table->slots[index].generation != number >> 32)
+        return NULL;
+    return table->slots[index].object;
+}

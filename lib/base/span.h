@@ -1,0 +1,47 @@
+/* A position in a gather list. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/bytes.h"
+
+struct span {
+    const struct iovec *parts;
+    size_t index;   /* of the part last used, which the next use most likely wants too */
+    uint64_t start; /* of that part */
+};
+
+/* The contiguous bytes from `offset`, which must lie inside the list. */
+static inline struct iovec span_at(struct span *span, uint64_t offset)
+{
+    if (offset < span->start)
+        *span = (struct span){span->parts, 0, 0};
+    while (offset - span->start >= span->parts[span->index].iov_len)
+        span->start += span->parts[span->index++].iov_len;
+    const struct iovec part = span->parts[span->index];
+    const size_t skip = offset - span->start;
+    return (struct iovec){(char *)part.iov_base + skip, part.iov_len - skip};
+}
+
+/* Copy the first `length` bytes of a list that is at least so long. */
+static inline void gather(uint8_t *to, const struct iovec *parts, size_t length)
+{
+    for (; length > 0; parts++) {
+        const size_t step = MIN(length, parts->iov_len);
+        if (step > 0)
+            memcpy(to, parts->iov_base, step);
+        to += step;
+        length -= step;
+    }
+}
+
+static inline void scatter(const struct iovec *parts, const uint8_t *from, size_t length)
+{
+    for (; length > 0; parts++) {
+        const size_t step = MIN(length, parts->iov_len);
+        if (step > 0)
+            memcpy(parts->iov_base, from, step);
+        from += step;
+        length -= step;
+    }
+}

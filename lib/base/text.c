@@ -1,0 +1,74 @@
+/* Building messages in a fixed buffer. */
+#include "base/text.h"
+
+#include <stdio.h>
+#include <string.h>
+
+struct text text_in(char *buffer, size_t capacity)
+{
+    if (capacity > 0)
+        buffer[0] = '\0';
+    return (struct text){buffer, capacity, 0};
+}
+
+void text_add_list(struct text *text, const char *format, va_list arguments)
+{
+    const size_t room = text->length < text->capacity ? text->capacity - text->length : 0;
+    const int added = vsnprintf(room ? text->buffer + text->length : NULL, room, format, arguments);
+    if (added > 0)
+        text->length += (size_t)added;
+}
+
+void text_add(struct text *text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(text, format, arguments);
+    va_end(arguments);
+}
+
+struct phrase quoted(const char *value)
+{
+    struct phrase phrase;
+    struct text text = text_in(phrase.text, sizeof phrase.text);
+    text_add(&text, "\"");
+    for (; *value && text.length + sizeof "\\x00...\"" < text.capacity; value++) {
+        const unsigned char letter = (unsigned char)*value;
+        if (letter < ' ' || letter == 0x7f)
+            text_add(&text, "\\x%02x", letter);
+        else
+            text_add(&text, "%c", letter);
+    }
+    text_add(&text, "%s\"", *value ? "..." : "");
+    return phrase;
+}
+
+struct phrase duration_phrase(uint64_t nanoseconds)
+{
+    struct phrase phrase;
+    struct text text = text_in(phrase.text, sizeof phrase.text);
+    const double seconds = (double)nanoseconds / 1e9;
+    if (seconds < 1)
+        text_add(&text, "%.3g ms", seconds * 1e3);
+    else
+        text_add(&text, "%.*g s", seconds < 100 ? 2 : 9, seconds);
+    return phrase;
+}
+
+struct phrase errno_phrase(int error)
+{
+    struct phrase phrase;
+    char scratch[sizeof phrase.text];
+    struct text text = text_in(phrase.text, sizeof phrase.text);
+    text_add(&text, "%s", strerror_r(error, scratch, sizeof scratch));
+    return phrase;
+}
+
+void copy_printable(char *to, size_t capacity, const void *from, size_t length)
+{
+    const char *const letters = from;
+    size_t at = 0;
+    for (; at < length && at + 1 < capacity; at++)
+        to[at] = (char)(letters[at] > ' ' && letters[at] < 0x7f ? letters[at] : '?');
+    to[at] = '\0';
+}
