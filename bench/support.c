@@ -1,0 +1,125 @@
+/* Failing, waiting, timing and counting, for all benchmarks. */
+#include "bench.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { BULK_WINDOW = 8, WINDOW_BYTES_MAX = 256 * MIB, ITERATIONS_MIN = 4 };
+
+void bench_fail(const struct bench *bench, enum bench_exit status, const char *format, ...)
+{
+    char text[8192];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (bench->size > 0)
+        fprintf(stderr, "weft bench: rank %u: %s\n", bench->rank, text);
+    else
+        fprintf(stderr, "weft bench: %s\n", text);
+    /* Without a goodbye, so that the other ranks see a loss and fail too. */
+    _exit((int)status);
+}
+
+void *bench_allocate(const struct bench *bench, size_t count, size_t size)
+{
+    void *memory = count && size ? calloc(count, size) : calloc(1, 1);
+    if (!memory)
+        bench_fail(bench, BENCH_EXIT_ERROR, "no memory for %zu times %zu bytes", count, size);
+    return memory;
+}
+
+size_t bench_poll(const struct bench *bench, weft_event events[EVENT_BATCH], int timeout_ms)
+{
+    const int count = weft_poll(bench->endpoint, events, EVENT_BATCH, timeout_ms);
+    bench_check(bench, count);
+    size_t kept = 0;
+    for (size_t i = 0; i < (size_t)count; i++) {
+        bench_check(bench, events[i].status); /* a lost peer too */
+        if (events[i].kind > WEFT_EVENT_NOTICE)
+            continue;
+        if (kept != i)
+            events[kept] = events[i];
+        kept++;
+    }
+    return kept;
+}
+
+void bench_await(const struct bench *bench, size_t count, size_t length)
+{
+    weft_event events[EVENT_BATCH];
+    while (count > 0) {
+        const size_t got = bench_poll(bench, events, WEFT_FOREVER);
+        bench_expect(bench, got <= count, "the number of completions");
+        for (size_t i = 0; i < got; i++)
+            bench_expect(bench, events[i].kind != WEFT_EVENT_RECV || events[i].length == length,
+                         "the length of a message");
+        count -= got;
+    }
+}
+
+void bench_rest(const struct bench *bench, double seconds)
+{
+    weft_event events[EVENT_BATCH];
+    const double deadline = now_seconds() + seconds;
+    while (seconds > 0) {
+        const size_t got = bench_poll(bench, events, (int)(seconds * 1e3) + 1);
+        bench_expect(bench, got == 0, "the number of completions");
+        seconds = deadline - now_seconds();
+    }
+}
+
+uint64_t bench_iterations(const struct bench *bench, size_t size, uint64_t budget, uint64_t most)
+{
+    if (bench->options->iterations)
+        return bench->options->iterations;
+    if (size <= budget / most)
+        return most;
+    return budget / size > ITERATIONS_MIN ? budget / size : ITERATIONS_MIN;
+}
+
+size_t window_for(size_t size)
+{
+    if (size <= (size_t)64 * KIB)
+        return WINDOW_MAX;
+    if (size <= WINDOW_BYTES_MAX / BULK_WINDOW)
+        return BULK_WINDOW;
+    return size < WINDOW_BYTES_MAX ? WINDOW_BYTES_MAX / size : 1;
+}
+
+double now_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* smaps_rollup counts the pages, whereas statm may lag by many. */
+uint64_t resident_bytes(void)
+{
+    FILE *file = fopen("/proc/self/smaps_rollup", "re");
+    if (!file)
+        return 0;
+    uint64_t kib = 0;
+    for (char line[256]; kib == 0 && fgets(line, sizeof line, file);)
+        if (strncmp(line, "Rss:", strlen("Rss:")) == 0)
+            kib = strtoull(line + strlen("Rss:"), NULL, 10);
+    fclose(file);
+    return kib * KIB;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+double percentile(double *samples, size_t count, unsigned percent)
+{
+    qsort(samples, count, sizeof *samples, ascending);
+    return samples[(count * percent + 99) / 100 - 1];
+}

@@ -1,0 +1,89 @@
+/* Fixed workloads that are also run over MPI libraries and a bare socket. Changing a count, a
+ * window or a line of output here breaks the comparison. */
+#include "bench.h"
+
+#include <stdlib.h>
+
+enum { ROUNDS = 7 };
+
+typedef double workload(const struct bench *bench, size_t size, uint64_t repeats);
+
+static double trips(const struct bench *bench, size_t size, uint64_t repeats)
+{
+    (void)size;
+    return ping_pong(bench, repeats);
+}
+
+static double windows(const struct bench *bench, size_t size, uint64_t repeats)
+{
+    return stream(bench, size, repeats, CHECK_ENDS);
+}
+
+static double median_seconds(const struct bench *bench, workload *work, size_t size,
+                             uint64_t repeats)
+{
+    double seconds[ROUNDS];
+    work(bench, size, repeats / 4 + 1);
+    for (size_t round = 0; round < ROUNDS; round++)
+        seconds[round] = work(bench, size, repeats);
+    return percentile(seconds, ROUNDS, 50);
+}
+
+void measure_yardstick(struct bench *bench)
+{
+    const size_t medium = (size_t)64 * KIB;
+    const double latency_us = median_seconds(bench, trips, 8, 5000) * 1e6;
+    const double rate_8 = 1 / median_seconds(bench, windows, 8, 200);
+    const double rate_1k = 1 / median_seconds(bench, windows, KIB, 200);
+    const double bandwidth_64k = (double)medium / median_seconds(bench, windows, medium, 30);
+    const double bandwidth_1m = MIB / median_seconds(bench, windows, MIB, 20);
+
+    report_text(bench, "latency_8B %.3f us\n", latency_us);
+    report_text(bench, "rate_8B %.3f Mmsg/s\n", rate_8 * 1e-6);
+    report_text(bench, "rate_1KiB %.3f Mmsg/s\n", rate_1k * 1e-6);
+    report_text(bench, "bandwidth_64KiB %.2f GB/s\n", bandwidth_64k * 1e-9);
+    report_text(bench, "bandwidth_1MiB %.2f GB/s\n", bandwidth_1m * 1e-9);
+    report_result(bench, "{sf sf sf sf sf}", "latency_8B_us", latency_us, "rate_8B_messages_per_s",
+                  rate_8, "rate_1KiB_messages_per_s", rate_1k, "bandwidth_64KiB_bytes_per_s",
+                  bandwidth_64k, "bandwidth_1MiB_bytes_per_s", bandwidth_1m);
+}
+
+static uint64_t word_between(weft_peer from, weft_peer to)
+{
+    return (uint64_t)from << 32 | to;
+}
+
+/* Point to point, so that every pair of ranks really talks. Returns the seconds it took. */
+static double alltoall(const struct bench *bench, uint64_t round)
+{
+    uint64_t *sent = bench_allocate(bench, bench->size, sizeof *sent);
+    uint64_t *got = bench_allocate(bench, bench->size, sizeof *got);
+    bench_barrier(bench);
+    const double start = now_seconds();
+    for (uint32_t step = 0; step < bench->size; step++) {
+        const weft_peer peer = (bench->rank + step) % bench->size;
+        sent[peer] = word_between(bench->rank, peer);
+        got[peer] = UINT64_MAX;
+        bench_check(bench, weft_irecv(bench->endpoint, peer, DATA_CHANNEL, round, &got[peer],
+                                      sizeof *got, NULL, NULL));
+        bench_check(bench, weft_isend(bench->endpoint, peer, DATA_CHANNEL, round, &sent[peer],
+                                      sizeof *sent, NULL, NULL));
+    }
+    bench_await(bench, 2 * (size_t)bench->size, sizeof *got);
+    for (weft_peer peer = 0; peer < bench->size; peer++)
+        bench_expect(bench, got[peer] == word_between(peer, bench->rank), "the all-to-all");
+    bench_barrier(bench);
+    const double seconds = now_seconds() - start;
+    free(got);
+    free(sent);
+    return seconds;
+}
+
+void measure_alltoall(struct bench *bench)
+{
+    const double first = alltoall(bench, 0);
+    report_text(bench, "alltoall_first %.3f s\n", first);
+    const double warm = alltoall(bench, 1);
+    report_text(bench, "alltoall_warm %.3f s\n", warm);
+    report_result(bench, "{sf sf}", "first_s", first, "warm_s", warm);
+}
