@@ -1,0 +1,30 @@
+/* The subcommands of `weft`, and what they share for reading a command line. */
+#ifndef TOOLS_COMMAND_H
+#define TOOLS_COMMAND_H
+
+#include <getopt.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { EXIT_USAGE = 2 };
+
+/* Each takes the arguments from its own name on, and returns the exit status. */
+int command_run(int argc, char **argv);
+int command_bench(int argc, char **argv);
+int command_info(int argc, char **argv);
+
+/* Explains a mistake, points to the help of `command` ("weft run") and exits with EXIT_USAGE. */
+_Noreturn void usage_error(const char *command, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* getopt_long() that reports mistakes. `letters` must start with "+:", so that it stops at the
+ * first word that is not an option. */
+int next_option(const char *command, int argc, char **argv, const char *letters,
+                const struct option *options);
+
+/* These return the value of `option`, or exit with an error that quotes `text`. */
+uint64_t parse_count(const char *command, const char *option, const char *text, uint64_t max);
+uint64_t parse_size(const char *command, const char *option, const char *text);
+double parse_seconds(const char *command, const char *option, const char *text);
+
+#endif
