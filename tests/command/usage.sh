@@ -1,0 +1,102 @@
+#!/usr/bin/env bash
+# Help, the version, `weft info`, and mistakes on the command line.
+source "$(dirname "$0")/tap.bash"
+
+# refused TEXT ARGUMENT...: a usage error that holds TEXT and points to the help.
+refused() {
+    expect_status 2 weft "${@:2}"
+    expect_text err "$1"
+    expect_text err "--help"
+    expect_equal "$(cat out)" ""
+}
+
+test_version_is_the_projects() {
+    expect_status 0 weft --version
+    expect_equal "$(cat out)" "weft $VERSION"
+}
+
+test_every_help_has_an_example() {
+    local name
+    for name in run bench info; do
+        expect_status 0 weft --help
+        expect_text out "  $name "
+        expect_status 0 weft "$name" --help
+        sed -n '/^Example/,$p' out | grep -q "weft $name" || fail "no example of $name"
+    done
+}
+
+test_output_that_cannot_be_written_is_an_error() {
+    expect_status 1 sh -c 'weft --help >/dev/full'
+    expect_text err "cannot write"
+}
+
+test_info_describes_an_endpoint() {
+    expect_status 0 weft info
+    expect_text out "setting if_include=lo"
+    expect_text out "listen 127.0.0.1:"
+}
+
+test_info_lists_the_settings_in_three_columns() {
+    expect_status 0 weft info --settings
+    expect_text out $'ports\t'
+    expect_equal "$(awk -F '\t' '{ print NF }' out | sort -u)" 3
+}
+
+test_info_explains_a_bad_setting() {
+    expect_status 1 env WEFT_IF_INCLUDE=nothing0 weft info
+    expect_text err nothing0
+}
+
+test_unknown_words_are_quoted() {
+    refused Usage:
+    refused '"fly"' fly
+    refused '"--fly"' --fly
+    refused '"--fly"' run --fly true
+    refused '"-xy"' run -xy true
+    refused '"--fly"' bench latency --fly
+    refused '"fly"; there are latency, rate' bench fly
+    refused '"rate"' bench latency rate
+    refused '"fly"' info fly
+}
+
+test_what_is_missing_is_named() {
+    refused "how many ranks" run true
+    refused "name a program" run -n 2
+    refused '"-n" needs a value' run -n
+    refused "name one of latency" bench
+    refused '"--seconds" needs a value' bench soak --seconds
+}
+
+test_bad_counts_are_quoted() {
+    local count
+    for count in 0 -1 two 2x 1.5 '' 100000001 18446744073709551617; do
+        refused "\"$count\"" run -n "$count" true
+        refused "\"$count\"" bench rate --iterations "$count"
+        refused "\"$count\"" bench memory --peers "$count"
+    done
+}
+
+test_bad_sizes_are_quoted() {
+    local size
+    for size in -8 8Q 1.5M 1KB '' 65G 18014398509481984K; do
+        refused "\"$size\"" bench latency --sizes "8,$size"
+        refused "\"$size\"" bench put --max "$size"
+    done
+    refused '--min "1M" is above --max "1K"' bench get --min 1M --max 1K
+    refused "64 sizes at most" bench rate --sizes "$(seq -s , 65)"
+}
+
+test_bad_seconds_are_quoted() {
+    local seconds
+    for seconds in -1 nan inf soon 5m ''; do
+        refused "\"$seconds\"" bench soak --seconds "$seconds"
+    done
+}
+
+test_options_that_would_be_ignored_are_refused() {
+    refused '"--seconds" does not apply to latency' bench latency --seconds 1
+    refused '"--sizes" does not apply to yardstick' bench yardstick --sizes 8
+    refused either bench rate --sizes 8 --max 16
+}
+
+run_tests

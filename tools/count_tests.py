@@ -1,0 +1,35 @@
+"""Adds up the TAP cases in meson's testlog.json, whose own summary counts whole programs."""
+import json
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+
+CASE = re.compile(r"^(not )?ok\b(.*)$", re.MULTILINE)
+SKIP = re.compile(r"#\s*skip", re.IGNORECASE)
+
+
+def count(program: dict) -> Counter:
+    cases = Counter()
+    for refused, rest in CASE.findall(program.get("stdout") or ""):
+        cases["skipped" if SKIP.search(rest) else "failed" if refused else "passed"] += 1
+    # A crash, a timeout or a short plan may leave no failed case behind.
+    if program["result"] not in ("OK", "SKIP"):
+        cases["failed"] = max(cases["failed"], 1)
+    elif not cases:
+        cases["skipped" if program["result"] == "SKIP" else "failed"] = 1
+    return cases
+
+
+def main(log: Path) -> int:
+    lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
+    total = sum((count(json.loads(line)) for line in lines), Counter())
+    if not total:
+        print(f"no test ran, according to {log}")
+        total["failed"] = 1
+    print(f"{total['passed']} passed, {total['failed']} failed, {total['skipped']} skipped")
+    return 1 if total["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))
