@@ -17,7 +17,6 @@ add_project_arguments(
 
 public_include = include_directories('include')
 threads = dependency('threads')
-sodium = dependency('libsodium')
 install_headers('include/weft.h')
 install_headers('include/weft/provider.h', subdir: 'weft')
 

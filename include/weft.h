@@ -81,7 +81,10 @@ typedef struct weft_options {
     uint64_t claim;  /* receive: take this claimed message, whatever peer, channel and tag say */
     weft_key region; /* a region of this endpoint that holds the local buffers, or 0 */
 } weft_options;
-#define WEFT_OPTIONS_INIT {sizeof(weft_options), 0, 0, 0, 0, 0}
+#define WEFT_OPTIONS_INIT                                                                          \
+    {                                                                                              \
+        sizeof(weft_options), 0, 0, 0, 0, 0                                                        \
+    }
 
 /* Later releases may add kinds: skip those that you do not know. */
 enum weft_event_kind {
@@ -137,7 +140,10 @@ typedef struct weft_job {
     uint32_t rank, size;
     uint32_t local_rank, local_size; /* among the ranks on this host */
 } weft_job;
-#define WEFT_JOB_INIT {sizeof(weft_job), 0, 0, 0, 0}
+#define WEFT_JOB_INIT                                                                              \
+    {                                                                                              \
+        sizeof(weft_job), 0, 0, 0, 0                                                               \
+    }
 
 /* Waits for all ranks of the job, which become peers 0 to size-1. Call it before the endpoint has
  * any peer. Without the settings of a job, it is a job of one.
@@ -148,7 +154,7 @@ WEFT_API int weft_join(weft_endpoint *endpoint, weft_job *job);
 
 /* Names a peer by its address, or by the "host:port" of an endpoint with the same `key` setting.
  * Nothing is dialled until first use. An address that is known, one's own included, gives the same
- * peer again until that peer ends. Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
+ * peer again until that is removed. Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
 WEFT_API int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer);
 WEFT_API int weft_peer_add_packed(weft_endpoint *endpoint,
                                   const uint8_t packed[WEFT_PACKED_ADDRESS_SIZE], weft_peer *peer);
@@ -176,7 +182,10 @@ typedef struct weft_peer_report {
     char host[64];     /* as the peer calls itself; "" if unknown */
     char path[128];    /* "10.0.0.7:20011 via eth0" */
 } weft_peer_report;
-#define WEFT_PEER_REPORT_INIT {sizeof(weft_peer_report), 0, 0, 0, 0, 0, {0}, "", "", ""}
+#define WEFT_PEER_REPORT_INIT                                                                      \
+    {                                                                                              \
+        sizeof(weft_peer_report), 0, 0, 0, 0, 0, {0}, "", "", ""                                   \
+    }
 
 WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);
 
@@ -248,14 +257,18 @@ typedef struct weft_memory {
     uint32_t kind; /* a weft_memory_kind */
     uint64_t device;
 } weft_memory;
-#define WEFT_MEMORY_INIT {sizeof(weft_memory), WEFT_MEMORY_HOST, 0}
+#define WEFT_MEMORY_INIT                                                                           \
+    {                                                                                              \
+        sizeof(weft_memory), WEFT_MEMORY_HOST, 0                                                   \
+    }
 
 /* Opens memory to every peer that has the key, until weft_deregister() or weft_close().
  * Errors: WEFT_ERR_UNSUPPORTED for an unknown kind. */
 WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
                            const weft_memory *memory, weft_key *key);
 
-/* On return no peer can touch the memory; their unfinished operations fail. Errors: WEFT_ERR_KEY. */
+/* On return no peer can touch the memory; their unfinished operations fail. Errors: WEFT_ERR_KEY.
+ */
 WEFT_API int weft_deregister(weft_endpoint *endpoint, weft_key key);
 
 /* The next three are non-blocking, and address `offset` bytes into the peer's region `key`. Their

@@ -3,8 +3,8 @@
  * matching are the core's.
  *
  * The core calls a provider from one thread at a time, and no call may block. The provider calls
- * upward only from inside `progress`. Those calls may `connect` and `send`, but never `disconnect`,
- * so no link vanishes under a provider's feet. */
+ * upward about links only from inside `progress`. Those calls may `connect` and `send`, but never
+ * `disconnect`, so no link vanishes under a provider's feet. */
 #ifndef WEFT_PROVIDER_H
 #define WEFT_PROVIDER_H
 
@@ -35,7 +35,7 @@ struct weft_link {
 };
 
 enum weft_send_flag {
-    WEFT_SEND_MORE = 1 << 0, /* more follows at once, or else `push` */
+    WEFT_SEND_MORE = 1 << 0, /* if all is taken, another send follows at once */
     WEFT_SEND_LEND = 1 << 1, /* the last part stays unchanged until the peer has read it */
 };
 
@@ -54,13 +54,16 @@ struct weft_core {
     /* Zeroed memory that counts towards the endpoint's; NULL if there is none. */
     void *(*allocate)(const struct weft_core *core, size_t size);
     void (*release)(const struct weft_core *core, void *memory, size_t size);
+    /* Asks for a `progress` at `time` or before, even if no descriptor shows work. */
+    void (*progress_by)(const struct weft_core *core, uint64_t time);
 
     /* Somebody dialled us. On false the provider frees the link. */
     bool (*link_accepted)(const struct weft_core *core, struct weft_link *link,
                           const struct weft_route *route);
     /* A `connect` succeeded. */
     void (*link_up)(struct weft_link *link);
-    /* Nothing more will arrive: `error` is an errno, or 0 if the peer closed. `disconnect` follows. */
+    /* Nothing more will arrive: `error` is an errno, or 0 if the peer closed. `disconnect` follows.
+     */
     void (*link_down)(struct weft_link *link, int error);
     /* There is room again, after a `send` that took less than all. */
     void (*link_writable)(struct weft_link *link);
@@ -76,8 +79,8 @@ struct weft_core {
 /* A module exports one of these as `weft_provider`. `self` is whatever `open` made. */
 struct weft_provider {
     uint32_t size;
-    const char *name;       /* at most 15 characters */
-    uint32_t lend_from;     /* payloads of this length or more gain by being lent; 0 if none do */
+    const char *name;   /* at most 15 characters */
+    uint32_t lend_from; /* payloads of this length or more gain by being lent; 0 if none do */
 
     int (*open)(const struct weft_core *core, void **self);
     /* Every link has been disconnected. */
@@ -99,8 +102,6 @@ struct weft_provider {
      * then offers the rest before anything else. */
     size_t (*send)(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
                    uint32_t flags);
-    /* Ends a run of sends with WEFT_SEND_MORE. May be NULL. */
-    void (*push)(void *self, struct weft_link *link);
 
     /* Does a bounded amount of work, and says whether there was any. `now` is CLOCK_MONOTONIC in
      * nanoseconds. */
@@ -108,7 +109,7 @@ struct weft_provider {
     /* Prepares for sleep: from now to the next `progress`, work makes the descriptor readable.
      * Returns false if there is work already. */
     bool (*arm)(void *self);
-    /* The same descriptor from `open` to `close`. */
+    /* The same descriptor from `open` to `close`, or -1 if it has none. */
     int (*descriptor)(void *self);
 };
 

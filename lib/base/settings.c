@@ -82,7 +82,8 @@ static int fail_unknown(const char *name, size_t length, const char *where)
     text = text_in(names, sizeof names);
     for (size_t i = 0; i < COUNT_OF(table); i++)
         text_add(&text, "%s%s", i ? ", " : "", table[i].name);
-    return FAIL(WEFT_ERR_SETTING, "unknown setting %s%s. Correct or remove it; the settings are %s.",
+    return FAIL(WEFT_ERR_SETTING,
+                "unknown setting %s%s. Correct or remove it; the settings are %s.",
                 quoted(typed).text, where, names);
 }
 

@@ -12,16 +12,15 @@ struct word {
     uint64_t value;
 };
 
-static const struct word switches[] = {{"on", 1},  {"off", 0}, {"1", 1},    {"0", 0},
-                                       {"yes", 1}, {"no", 0},  {"true", 1}, {"false", 0},
-                                       {NULL, 0}};
+static const struct word switches[] = {{"on", 1}, {"off", 0},  {"1", 1},     {"0", 0}, {"yes", 1},
+                                       {"no", 0}, {"true", 1}, {"false", 0}, {NULL, 0}};
 static const struct word levels[] = {{"off", 0},  {"warn", 1},  {"warning", 1},
                                      {"info", 2}, {"debug", 3}, {NULL, 0}};
 static const struct word no_units[] = {{"", 1}, {NULL, 0}};
-static const struct word byte_units[] = {
-    {"", 1},         {"b", 1},         {"k", 1 << 10}, {"kb", 1 << 10}, {"kib", 1 << 10},
-    {"m", 1 << 20},  {"mb", 1 << 20},  {"mib", 1 << 20}, {"g", 1 << 30}, {"gb", 1 << 30},
-    {"gib", 1 << 30}, {NULL, 0}};
+static const struct word byte_units[] = {{"", 1},         {"b", 1},         {"k", 1 << 10},
+                                         {"kb", 1 << 10}, {"kib", 1 << 10}, {"m", 1 << 20},
+                                         {"mb", 1 << 20}, {"mib", 1 << 20}, {"g", 1 << 30},
+                                         {"gb", 1 << 30}, {"gib", 1 << 30}, {NULL, 0}};
 static const struct word time_units[] = {
     {"", SECOND},       {"us", MICROSECOND},  {"ms", MILLISECOND},  {"s", SECOND},
     {"m", 60 * SECOND}, {"min", 60 * SECOND}, {"h", 3600 * SECOND}, {NULL, 0}};

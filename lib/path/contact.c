@@ -1,0 +1,97 @@
+/* What the path layer knows of each peer, and finding that by GUID. */
+#include <sodium.h>
+
+#include "path/path.h"
+
+static struct index_key key_of(const struct guid *guid)
+{
+    return (struct index_key){load64(guid->bytes), load64(guid->bytes + 8)};
+}
+
+struct contact *contact_find(const struct path *path, const struct guid *guid)
+{
+    struct index_entry *const entry = index_first(&path->contacts, key_of(guid));
+    return entry ? OWNER(entry, struct contact, by_guid) : NULL;
+}
+
+struct contact *contact_find_open(const struct path *path, const struct guid *guid)
+{
+    struct contact *const contact = contact_find(path, guid);
+    return contact && !contact->closed ? contact : NULL;
+}
+
+void contact_forget(struct path *path, struct contact *contact)
+{
+    if (contact->indexed)
+        index_remove(&path->contacts, &contact->by_guid);
+    contact->indexed = false;
+}
+
+struct contact *contact_successor(const struct path *path, const struct contact *contact)
+{
+    struct contact *const next = OWNER(contact->by_guid.queue.next, struct contact, by_guid.queue);
+    return next == contact_find(path, &contact->guid) ? NULL : next;
+}
+
+void contact_set_guid(struct path *path, struct contact *contact, const struct guid *guid)
+{
+    if (contact->indexed)
+        return;
+    struct contact *const earlier = contact_find(path, guid);
+    if (earlier && earlier->closed)
+        contact_forget(path, earlier);
+    contact->guid = *guid;
+    contact->indexed = true;
+    index_add(&path->contacts, &path->base->pool, &contact->by_guid, key_of(guid));
+}
+
+bool contact_is_self(const struct path *path, const struct contact *contact)
+{
+    return guid_compare(&contact->guid, &path->identity.guid) == 0;
+}
+
+static void forget_address(struct path *path, struct contact *contact)
+{
+    if (contact->address)
+        sodium_memzero(contact->address, contact->address_size);
+    pool_release(&path->base->pool, contact->address, contact->address_size);
+    contact->address = NULL;
+}
+
+int contact_set_address(struct path *path, struct contact *contact, const struct address *address)
+{
+    uint8_t bytes[ADDRESS_BYTES_MAX];
+    const size_t size = address_encode(address, bytes, sizeof bytes);
+    uint8_t *const copy = pool_allocate(&path->base->pool, size);
+    if (!copy)
+        return FAIL_MEMORY();
+    forget_address(path, contact);
+    contact->address = memcpy(copy, bytes, size);
+    contact->address_size = size;
+    if (address->host[0])
+        memcpy(contact->host, address->host, sizeof contact->host);
+    contact_set_guid(path, contact, &address->guid);
+    return WEFT_OK;
+}
+
+int contact_set_server(struct path *path, struct contact *contact, const struct server_name *name)
+{
+    contact->server = pool_allocate(&path->base->pool, sizeof *name);
+    if (!contact->server)
+        return FAIL_MEMORY();
+    *contact->server = *name;
+    copy_printable(contact->host, sizeof contact->host, name->host, strlen(name->host));
+    return WEFT_OK;
+}
+
+void contact_close(struct path *path, struct contact *contact)
+{
+    dial_stop(path, contact, NULL);
+    if (contact->link)
+        link_drop(contact->link);
+    contact->link = NULL;
+    contact->closed = true;
+    forget_address(path, contact);
+    pool_release(&path->base->pool, contact->server, sizeof *contact->server);
+    contact->server = NULL;
+}

@@ -1,0 +1,160 @@
+/* The words for a dial that failed: what was tried, what happened, and what to do. */
+#include <errno.h>
+
+#include "path/dial.h"
+
+enum { LINES_MAX = 16 };
+
+/* What an attempt suggests doing, the most telling last. */
+enum cure {
+    CURE_SHARE_NETWORK,
+    CURE_SELECT,
+    CURE_CHECK_ALIVE,
+    CURE_OPEN_PORTS,
+    CURE_CHECK_STOPPED,
+    CURE_ADD_ONCE,
+    CURE_MORE_DESCRIPTORS,
+    CURE_UPGRADE,
+    CURE_SAME_KEY,
+};
+
+static const char *const cures[] = {
+    [CURE_SHARE_NETWORK] = "The two hosts need a network in common; check their routes, and "
+                           "if_include and if_exclude on both.",
+    [CURE_SELECT] =
+        "Add an interface that leads there to if_include, or take it out of if_exclude.",
+    [CURE_CHECK_ALIVE] = "Check that the peer is still running, and has not been restarted.",
+    [CURE_OPEN_PORTS] = "Open the ports between the hosts, or set WEFT_PORTS to a range that is "
+                        "open. Raise connect_timeout if the network is just slow to come up.",
+    [CURE_CHECK_STOPPED] = "Check whether the peer is stopped or overloaded, or computes with "
+                           "keeper=off; raise connect_timeout to wait longer.",
+    [CURE_ADD_ONCE] = "Add each peer in one way only, and check that it is not closing.",
+    [CURE_MORE_DESCRIPTORS] = "Raise the limit on descriptors with `ulimit -n`.",
+    [CURE_UPGRADE] = "Upgrade the older weft.",
+    [CURE_SAME_KEY] = "Give both sides the same WEFT_KEY, and check that the port does not belong "
+                      "to another job.",
+};
+
+static enum cure explain_refusal(const struct path *path, const struct attempt *attempt,
+                                 struct text *text)
+{
+    const struct refusal *const refusal = &attempt->refusal;
+    const struct interface *const own =
+        interface_with_address(&path->interfaces, &attempt->route.remote);
+    switch (refusal->reason) {
+    case REFUSAL_KEY:
+        text_add(text, "wrong key: it answered, but does not accept ours");
+        return CURE_SAME_KEY;
+    case REFUSAL_VERSION:
+        text_add(text, "it speaks wire versions %u to %u, and this weft speaks version %u",
+                 refusal->oldest, refusal->newest, WIRE_VERSION);
+        return CURE_UPGRADE;
+    case REFUSAL_FEATURE:
+        text_add(text, "one side requires the feature %s, which the other lacks",
+                 quoted(refusal->text).text);
+        return CURE_UPGRADE;
+    case REFUSAL_BUSY:
+        text_add(text, "it is closing, or has a session with this endpoint already");
+        return CURE_ADD_ONCE;
+    case REFUSAL_WRONG_PEER:
+        text_add(text, "another process answered");
+        if (own && !ip_is_loopback(&own->address))
+            text_add(text, ": this host has that address too, on %s", own->name);
+        return attempt->tier == TIER_LOCAL ? CURE_SHARE_NETWORK : CURE_CHECK_ALIVE;
+    default:
+        text_add(text, "something other than weft answered");
+        return CURE_CHECK_ALIVE;
+    }
+}
+
+static enum cure explain_silence(const struct path *path, const struct attempt *attempt,
+                                 struct text *text)
+{
+    const struct port_range range = path->base->settings.ports;
+    const uint16_t port = ip_port(&attempt->route.remote);
+    if (attempt->link ? attempt->link->state != LINK_DIALLING : attempt->greeted) {
+        text_add(text, "connected, but the handshake got no answer");
+        return CURE_CHECK_STOPPED;
+    }
+    if (range.first <= port && port <= range.last && range.first < range.last)
+        text_add(text, "no answer; a firewall may drop ports %u-%u", range.first, range.last);
+    else
+        text_add(text, "no answer; a firewall may drop port %u", port);
+    return CURE_OPEN_PORTS;
+}
+
+static enum cure explain(const struct path *path, const struct dial *dial,
+                         const struct attempt *attempt, struct text *text)
+{
+    const int error = attempt->error;
+    if (attempt->tier == TIER_NOT_SELECTED) {
+        text_add(text, "not tried: no selected interface leads there");
+        return CURE_SELECT;
+    }
+    if (attempt->tries == 0) {
+        text_add(text, "not tried: time ran out");
+        return CURE_SHARE_NETWORK;
+    }
+    if (attempt->refusal.reason != REFUSAL_NONE)
+        return explain_refusal(path, attempt, text);
+    if (error == ETIMEDOUT || (attempt->link && attempt->tries == 1))
+        return explain_silence(path, attempt, text);
+    if (error == ECONNREFUSED) {
+        text_add(text, "refused: nothing listens there");
+        const bool telling = attempt->tier != TIER_LOCAL || dial->attempts[0].tier == TIER_LOCAL;
+        return telling ? CURE_CHECK_ALIVE : CURE_SHARE_NETWORK;
+    }
+    if (attempt->greeted) {
+        text_add(text, "%s",
+                 error == EPROTO ? "something other than weft answered"
+                                 : "it hung up during the handshake");
+        return CURE_CHECK_ALIVE;
+    }
+    text_add(text, "%s", errno_phrase(error).text);
+    return error == EMFILE || error == ENFILE ? CURE_MORE_DESCRIPTORS : CURE_SHARE_NETWORK;
+}
+
+static struct phrase attempt_phrase(const struct path *path, const struct attempt *attempt)
+{
+    struct phrase phrase;
+    struct text text = text_in(phrase.text, sizeof phrase.text);
+    const struct interface *const by = interface_with_index(&path->interfaces, attempt->device);
+    text_add(&text, "%s %s", path->dialler->calls.name, ip_phrase(&attempt->route.remote).text);
+    if (attempt->tier == TIER_LOCAL)
+        text_add(&text, " (local)");
+    else if (by)
+        text_add(&text, " via %s", by->name);
+    return phrase;
+}
+
+int dial_report(const struct path *path, const struct dial *dial, uint64_t now, struct text *text)
+{
+    const struct server_name *const server = dial->contact->server;
+    enum cure cure = CURE_SHARE_NETWORK;
+    int status = WEFT_ERR_UNREACHABLE;
+    text_add(text, "cannot reach %s after %s:\n", path->up->name(dial->contact).text,
+             duration_phrase(now - dial->started).text);
+    if (dial->count == 0 && server)
+        text_add(text, "  the name %s gives no address: %s\nCheck the name, and this host's DNS.",
+                 quoted(server->host).text,
+                 dial->lookup_failure ? dial->lookup_failure : "the resolver did not answer");
+    else if (dial->count == 0)
+        text_add(text, "  it does not listen, and did not dial this endpoint\n"
+                       "Let it send first, or open it without listen=off.");
+    if (dial->count == 0)
+        return status;
+
+    for (size_t i = 0; i < dial->count; i++) {
+        struct text unseen = text_in(NULL, 0), *const line = i < LINES_MAX ? text : &unseen;
+        text_add(line, "  %-36s ", attempt_phrase(path, &dial->attempts[i]).text);
+        const enum cure suggested = explain(path, dial, &dial->attempts[i], line);
+        text_add(line, "\n");
+        cure = MAX(cure, suggested);
+        if (attempt_was_denied(&dial->attempts[i]))
+            status = WEFT_ERR_REFUSED;
+    }
+    if (dial->count > LINES_MAX)
+        text_add(text, "  and %zu more\n", dial->count - LINES_MAX);
+    text_add(text, "%s", cures[cure]);
+    return status;
+}

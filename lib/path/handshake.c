@@ -1,0 +1,228 @@
+/* The handshake as bytes in and bytes out. docs/wire-format.md gives the layouts and the proofs. */
+#include "path/handshake.h"
+
+#include <sodium.h>
+
+enum { NONCE_SIZE = 16 };
+enum admission { ADMIT_BY_ADDRESS = 0, ADMIT_BY_KEY = 1 };
+enum field { FIELD_REQUIRES = 1, FIELD_HOST = 2, FIELD_EAGER_LIMIT = 3 };
+
+static const uint8_t magic[4] = {'w', 'e', 'f', 't'};
+
+/* A hello or a welcome: they have one layout. */
+struct greeting {
+    uint64_t admission;
+    struct guid receiver;
+    const uint8_t *tag;
+};
+
+static void write_opening(struct writer *out, enum frame_kind kind)
+{
+    *out = frame_begin(out->bytes, out->capacity, kind);
+    write_bytes(out, magic, sizeof magic);
+    write_number(out, WIRE_VERSION, 1);
+    write_number(out, WIRE_VERSION, 1);
+}
+
+static bool read_opening(struct reader *reader, struct refusal *refusal)
+{
+    uint8_t word[sizeof magic];
+    read_bytes(reader, word, sizeof word);
+    refusal->oldest = (uint8_t)read_number(reader, 1);
+    refusal->newest = (uint8_t)read_number(reader, 1);
+    return !reader->overrun && memcmp(word, magic, sizeof magic) == 0;
+}
+
+static void write_field(struct writer *out, enum field field, const void *value, size_t length)
+{
+    write_number(out, field, 2);
+    write_number(out, length, 2);
+    write_bytes(out, value, length);
+}
+
+/* All but the tag. */
+static void write_greeting(const struct handshake *handshake, enum frame_kind kind,
+                           const struct identity *self, const struct terms *terms,
+                           struct writer *out)
+{
+    uint8_t nonce[NONCE_SIZE], limit[4];
+    randombytes_buf(nonce, sizeof nonce);
+    store32(limit, terms->eager_limit);
+    write_opening(out, kind);
+    write_number(out, guid_is_blank(&handshake->guid) ? ADMIT_BY_KEY : ADMIT_BY_ADDRESS, 1);
+    write_bytes(out, self->public_key, KEY_SIZE);
+    write_bytes(out, handshake->guid.bytes, GUID_SIZE);
+    write_bytes(out, nonce, sizeof nonce);
+    write_number(out, terms->epoch, 4);
+    write_number(out, terms->resume, 4);
+    write_field(out, FIELD_HOST, self->host, strlen(self->host));
+    write_field(out, FIELD_EAGER_LIMIT, limit, sizeof limit);
+    frame_end(out, TAG_SIZE);
+}
+
+static void read_fields(struct reader *reader, struct terms *terms, struct refusal *refusal)
+{
+    while (reader->left > TAG_SIZE) {
+        const uint64_t field = read_number(reader, 2);
+        struct reader value = read_part(reader, read_number(reader, 2));
+        if (field == FIELD_HOST) {
+            copy_printable(terms->host, sizeof terms->host, value.at, value.left);
+        } else if (field == FIELD_EAGER_LIMIT) {
+            terms->eager_limit = (uint32_t)read_number(&value, 4);
+        } else if (field == FIELD_REQUIRES) {
+            /* This version has no optional feature, so it knows none that can be required. */
+            refusal->reason = REFUSAL_FEATURE;
+            copy_printable(refusal->text, sizeof refusal->text, value.at, value.left);
+        }
+    }
+}
+
+static struct refusal read_greeting(struct handshake *handshake, enum frame_kind kind,
+                                    const uint8_t *head, size_t length, struct greeting *greeting)
+{
+    struct refusal refusal = {REFUSAL_NONE};
+    struct reader reader = frame_body(head, length);
+    if (head[FRAME_KIND_AT] != kind || !read_opening(&reader, &refusal))
+        return (struct refusal){REFUSAL_GARBLED};
+    if (refusal.oldest > WIRE_VERSION || refusal.newest < WIRE_VERSION) {
+        refusal.reason = REFUSAL_VERSION;
+        return refusal;
+    }
+    greeting->admission = read_number(&reader, 1);
+    read_bytes(&reader, handshake->public_key, KEY_SIZE);
+    read_bytes(&reader, greeting->receiver.bytes, GUID_SIZE);
+    read_part(&reader, NONCE_SIZE);
+    handshake->terms = (struct terms){.epoch = (uint32_t)read_number(&reader, 4)};
+    handshake->terms.resume = (uint32_t)read_number(&reader, 4);
+    read_fields(&reader, &handshake->terms, &refusal);
+    greeting->tag = read_part(&reader, TAG_SIZE).at;
+    return reader.overrun ? (struct refusal){REFUSAL_GARBLED} : refusal;
+}
+
+/* Adds a greeting, less its tag, to the transcript. */
+static void absorb(struct handshake *handshake, const uint8_t *bytes, size_t length)
+{
+    uint8_t before[KEY_SIZE];
+    memcpy(before, handshake->transcript, sizeof before);
+    crypto_generichash(handshake->transcript, KEY_SIZE, bytes, length, before, sizeof before);
+}
+
+/* A hello's tag shows the secret; the later two show the session key too, and so the identity. */
+static void make_tag(const struct handshake *handshake, enum frame_kind kind, uint8_t tag[TAG_SIZE])
+{
+    uint8_t key[SECRET_SIZE + KEY_SIZE], said[1 + KEY_SIZE] = {(uint8_t)kind};
+    memcpy(key, handshake->secret, SECRET_SIZE);
+    memcpy(key + SECRET_SIZE, handshake->session_key, KEY_SIZE);
+    memcpy(said + 1, handshake->transcript, KEY_SIZE);
+    crypto_generichash(tag, TAG_SIZE, said, sizeof said, key,
+                       kind == FRAME_HELLO ? SECRET_SIZE : sizeof key);
+    sodium_memzero(key, sizeof key);
+}
+
+static void write_tag(const struct handshake *handshake, enum frame_kind kind, struct writer *out)
+{
+    uint8_t tag[TAG_SIZE];
+    make_tag(handshake, kind, tag);
+    write_bytes(out, tag, sizeof tag);
+}
+
+static bool tag_holds(const struct handshake *handshake, enum frame_kind kind, const uint8_t *tag)
+{
+    uint8_t expected[TAG_SIZE];
+    make_tag(handshake, kind, expected);
+    return sodium_memcmp(expected, tag, TAG_SIZE) == 0;
+}
+
+void hello_write(struct handshake *handshake, const struct identity *self,
+                 const struct terms *terms, struct writer *out)
+{
+    write_greeting(handshake, FRAME_HELLO, self, terms, out);
+    absorb(handshake, out->bytes, out->length);
+    write_tag(handshake, FRAME_HELLO, out);
+}
+
+struct refusal hello_read(struct handshake *handshake, const struct identity *self,
+                          const uint8_t *head, size_t length)
+{
+    struct greeting hello;
+    struct refusal refusal = read_greeting(handshake, FRAME_HELLO, head, length, &hello);
+    if (refusal.reason != REFUSAL_NONE)
+        return refusal;
+    const struct guid sender = guid_of(handshake->public_key);
+    const bool by_key = hello.admission == ADMIT_BY_KEY;
+    memcpy(handshake->secret, by_key ? self->key_secret : self->secret, SECRET_SIZE);
+    absorb(handshake, head, length - TAG_SIZE);
+
+    if (guid_compare(&sender, &self->guid) == 0 ||
+        (!by_key && guid_compare(&hello.receiver, &self->guid) != 0))
+        refusal.reason = REFUSAL_WRONG_PEER;
+    else if ((by_key && !self->has_key) || !tag_holds(handshake, FRAME_HELLO, hello.tag))
+        refusal.reason = REFUSAL_KEY;
+    else
+        handshake->guid = sender;
+    return refusal;
+}
+
+bool welcome_write(struct handshake *handshake, const struct identity *self,
+                   const struct terms *terms, struct writer *out)
+{
+    if (!identity_agree(self, handshake->public_key, handshake->session_key))
+        return false;
+    write_greeting(handshake, FRAME_WELCOME, self, terms, out);
+    absorb(handshake, out->bytes, out->length);
+    write_tag(handshake, FRAME_WELCOME, out);
+    return true;
+}
+
+struct refusal welcome_read(struct handshake *handshake, const struct identity *self,
+                            const uint8_t *head, size_t length)
+{
+    struct greeting welcome;
+    struct refusal refusal = read_greeting(handshake, FRAME_WELCOME, head, length, &welcome);
+    if (refusal.reason != REFUSAL_NONE)
+        return refusal;
+    const struct guid sender = guid_of(handshake->public_key);
+    absorb(handshake, head, length - TAG_SIZE);
+
+    if (!guid_is_blank(&handshake->guid) && guid_compare(&sender, &handshake->guid) != 0)
+        refusal.reason = REFUSAL_WRONG_PEER;
+    else if (!identity_agree(self, handshake->public_key, handshake->session_key) ||
+             !tag_holds(handshake, FRAME_WELCOME, welcome.tag))
+        refusal.reason = REFUSAL_KEY;
+    else
+        handshake->guid = sender;
+    return refusal;
+}
+
+void proof_write(const struct handshake *handshake, struct writer *out)
+{
+    *out = frame_begin(out->bytes, out->capacity, FRAME_PROOF);
+    write_tag(handshake, FRAME_PROOF, out);
+    frame_end(out, 0);
+}
+
+bool proof_read(const struct handshake *handshake, const uint8_t *head, size_t length)
+{
+    return head[FRAME_KIND_AT] == FRAME_PROOF && length == FRAME_PREFIX + TAG_SIZE &&
+           tag_holds(handshake, FRAME_PROOF, head + FRAME_PREFIX);
+}
+
+void refusal_write(const struct refusal *refusal, struct writer *out)
+{
+    write_opening(out, FRAME_REFUSAL);
+    write_number(out, refusal->reason, 1);
+    write_bytes(out, refusal->text, strlen(refusal->text));
+    frame_end(out, 0);
+}
+
+struct refusal refusal_read(const uint8_t *head, size_t length)
+{
+    struct refusal refusal = {REFUSAL_GARBLED};
+    struct reader reader = frame_body(head, length);
+    const bool ours = read_opening(&reader, &refusal);
+    const uint64_t reason = read_number(&reader, 1);
+    if (ours && reason > REFUSAL_GARBLED && reason <= REFUSAL_BUSY)
+        refusal.reason = (enum refusal_reason)reason;
+    copy_printable(refusal.text, sizeof refusal.text, reader.at, reader.left);
+    return refusal;
+}

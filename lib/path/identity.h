@@ -1,0 +1,32 @@
+/* Who an endpoint is. Its GUID is the hash of a fresh public key, so nobody else can claim it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/text.h"
+
+enum { GUID_SIZE = 16, SECRET_SIZE = 16, KEY_SIZE = 32, HOST_NAME_SIZE = 64 };
+
+struct guid {
+    uint8_t bytes[GUID_SIZE];
+};
+
+struct identity {
+    struct guid guid;
+    uint8_t public_key[KEY_SIZE], private_key[KEY_SIZE];
+    uint8_t secret[SECRET_SIZE];     /* admits whoever holds the address */
+    uint8_t key_secret[SECRET_SIZE]; /* admits whoever has the `key` setting */
+    bool has_key;
+    char host[HOST_NAME_SIZE];
+};
+
+int identity_create(struct identity *identity, const char *key);
+
+/* The secret that only this endpoint and the owner of `public_key` can compute. */
+bool identity_agree(const struct identity *identity, const uint8_t public_key[KEY_SIZE],
+                    uint8_t session_key[KEY_SIZE]);
+
+struct guid guid_of(const uint8_t public_key[KEY_SIZE]);
+int guid_compare(const struct guid *a, const struct guid *b);
+bool guid_is_blank(const struct guid *guid);
+struct phrase guid_phrase(const struct guid *guid);

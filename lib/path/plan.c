@@ -1,0 +1,138 @@
+/* Turning a peer's candidates into attempts. Routes only set the order: the race decides. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "path/dial.h"
+
+enum { SCOPES_MAX = 16, SOURCES_MAX = 8 };
+
+struct plan {
+    const struct path *path;
+    struct nl_sock *routes;
+    struct attempt *attempts;
+    size_t count;
+};
+
+static uint32_t host_hash(const ip_address *address, uint32_t device)
+{
+    uint8_t bytes[16] = {0};
+    memcpy(bytes, ip_bytes(address), ip_length(address));
+    return (uint32_t)index_hash((struct index_key){load64(bytes) + device, load64(bytes + 8)}) | 1;
+}
+
+void plan_learn(struct path *path, const struct attempt *winner)
+{
+    const uint32_t hash = host_hash(&winner->route.remote, winner->device);
+    path->known_hosts[hash / 2 % KNOWN_HOSTS] = hash;
+}
+
+static struct attempt *add(struct plan *plan, const ip_address *remote, uint32_t device,
+                           enum tier tier)
+{
+    /* When the list is full, the last place is overwritten. */
+    plan->count = MIN(plan->count + 1, ATTEMPTS_MAX);
+    struct attempt *const attempt = &plan->attempts[plan->count - 1];
+    const uint32_t hash = host_hash(remote, device);
+    if (tier < TIER_LOCAL && plan->path->known_hosts[hash / 2 % KNOWN_HOSTS] == hash)
+        tier = TIER_KNOWN;
+    *attempt = (struct attempt){
+        .route.remote = *remote, .device = device, .tier = tier, .position = (uint32_t)plan->count};
+    return attempt;
+}
+
+static bool already_by(const struct plan *plan, size_t from, uint32_t device)
+{
+    for (size_t i = from; i < plan->count; i++)
+        if (plan->attempts[i].device == device)
+            return true;
+    return false;
+}
+
+/* The peer's interface index means nothing here, so each of our own is tried. */
+static void plan_link_local(struct plan *plan, const ip_address *candidate)
+{
+    const struct interfaces *const interfaces = &plan->path->interfaces;
+    const size_t first = plan->count;
+    for (size_t i = 0; i < interfaces->count && plan->count - first < SCOPES_MAX; i++) {
+        const struct interface *const own = &interfaces->all[i];
+        if (!own->selected || !ip_needs_scope(&own->address) || already_by(plan, first, own->index))
+            continue;
+        const enum tier tier = ip_equal(&own->address, candidate) ? TIER_LOCAL : TIER_LINK_LOCAL;
+        add(plan, candidate, own->index, tier)->route.remote.v6.sin6_scope_id = own->index;
+    }
+    if (plan->count == first)
+        add(plan, candidate, 0, TIER_NOT_SELECTED);
+}
+
+static bool is_selected(const struct interfaces *interfaces, uint32_t device)
+{
+    const struct interface *const interface = interface_with_index(interfaces, device);
+    return !interfaces->filtered || (interface && interface->selected);
+}
+
+/* Ways that the kernel would not take by itself: a second NIC on the candidate's subnet, or a
+ * selected source address that has routes of its own. */
+static void plan_other_ways(struct plan *plan, const ip_address *candidate, size_t first)
+{
+    const struct interfaces *const interfaces = &plan->path->interfaces;
+    const bool stranded = plan->count == first && interfaces->filtered;
+    for (size_t i = 0, tried = 0; i < interfaces->count && tried < SOURCES_MAX; i++) {
+        const struct interface *const own = &interfaces->all[i];
+        struct route route;
+        if (!own->selected || own->address.any.sa_family != candidate->any.sa_family ||
+            own->standing == STANDING_LOOPBACK || ip_needs_scope(&own->address) ||
+            already_by(plan, first, own->index))
+            continue;
+        if (!own->detached && ip_in_subnet(candidate, &own->address, own->prefix)) {
+            struct attempt *const attempt =
+                add(plan, candidate, own->index, stranded ? TIER_DIRECT : TIER_ROUTED);
+            attempt->route.local = own->address;
+            attempt->route.device = own->index;
+            tried++;
+        } else if (stranded) {
+            if (routes_find(plan->routes, candidate, &own->address, &route) &&
+                (own->detached || is_selected(interfaces, route.device)))
+                add(plan, candidate, route.device, TIER_ROUTED)->route.local = own->address;
+            tried++;
+        }
+    }
+}
+
+static void plan_candidate(struct plan *plan, const ip_address *candidate)
+{
+    const struct interfaces *const interfaces = &plan->path->interfaces;
+    const size_t first = plan->count;
+    struct route route = {0};
+    if (ip_needs_scope(candidate) && candidate->v6.sin6_scope_id == 0) {
+        plan_link_local(plan, candidate);
+        return;
+    }
+    const bool routed = routes_find(plan->routes, candidate, NULL, &route);
+    if (route.local || ip_is_loopback(candidate)) {
+        add(plan, candidate, route.device, TIER_LOCAL);
+        return;
+    }
+    if (routed && is_selected(interfaces, route.device))
+        add(plan, candidate, route.device, route.gateway ? TIER_ROUTED : TIER_DIRECT);
+    plan_other_ways(plan, candidate, first);
+    if (plan->count == first)
+        add(plan, candidate, route.device,
+            interfaces->filtered && plan->routes ? TIER_NOT_SELECTED : TIER_NO_ROUTE);
+}
+
+static int by_tier(const void *left, const void *right)
+{
+    const struct attempt *const a = left, *const b = right;
+    return a->tier != b->tier ? (int)a->tier - (int)b->tier : (int)a->position - (int)b->position;
+}
+
+size_t plan_attempts(const struct path *path, const ip_address *candidates, size_t count,
+                     struct attempt attempts[ATTEMPTS_MAX])
+{
+    struct plan plan = {path, routes_open(), attempts, 0};
+    for (size_t i = 0; i < count && plan.count < ATTEMPTS_MAX; i++)
+        plan_candidate(&plan, &candidates[i]);
+    routes_close(plan.routes);
+    qsort(attempts, plan.count, sizeof *attempts, by_tier);
+    return plan.count;
+}
