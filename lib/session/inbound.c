@@ -1,0 +1,103 @@
+/* Checking a session's frames, passing their records up in order, and acknowledging them. */
+#include <errno.h>
+
+#include "session/session.h"
+
+/* Acknowledgements ride on other frames. One goes alone only when much is owed, or after this. */
+#define ACK_DELAY (40 * MILLISECOND)
+enum { FRAME_DEBT = 512 };
+
+static void pay_debts(struct timer *timer, uint64_t now)
+{
+    (void)now;
+    struct sessions *const all = OWNER(timer, struct sessions, ack_timer);
+    while (!list_empty(&all->in_debt)) {
+        struct session *const session =
+            OWNER(list_shift(&all->in_debt), struct session, debt_place);
+        if (session->ack_debt > 0) {
+            session->ack_debt = ACK_DEBT_MAX;
+            session_touch(session);
+        }
+    }
+}
+
+void inbound_init(struct sessions *all)
+{
+    list_init(&all->in_debt);
+    timer_init(&all->base->timers, &all->ack_timer, pay_debts);
+}
+
+static void owe_ack(struct session *session, size_t length)
+{
+    struct sessions *const all = session->all;
+    session->ack_debt += length + FRAME_DEBT;
+    if (session->ack_debt >= ACK_DEBT_MAX)
+        session_touch(session);
+    if (list_empty(&all->in_debt))
+        timer_by(&all->base->timers, &all->ack_timer, clock_now() + ACK_DELAY);
+    list_append_once(&all->in_debt, &session->debt_place);
+}
+
+static bool on_record(struct session *session, struct record *record)
+{
+    if (record->type == RECORD_GOODBYE) {
+        session_fail(session, WEFT_ERR_PEER_LEFT,
+                     "%s has left: it closed its endpoint, or removed this one.",
+                     session->all->up->name(session).text);
+        return true;
+    }
+    if (record->type >= RECORD_FIRST_OPTIONAL || session->said_goodbye)
+        return true;
+    if (record->type == RECORD_CREDIT)
+        return lane_on_credit(session, record);
+    return session->all->up->record(session, record);
+}
+
+static bool on_records(struct session *session, const uint8_t *head, size_t length)
+{
+    const uint32_t number = load32(head + FRAME_NUMBER_AT);
+    const uint8_t *at = head + FRAME_HEADER, *const end = head + length;
+    owe_ack(session, length);
+    if (number != session->contact.expected)
+        return number_before(number, session->contact.expected);
+    session->contact.expected++;
+    while (at < end && session->state == SESSION_OPEN) {
+        if (end - at < RECORD_HEADER)
+            return false;
+        const uint64_t start = load64(at);
+        const size_t body = start >> 32;
+        struct record record = {(uint8_t)start,
+                                (uint8_t)(start >> 8),
+                                (uint16_t)(start >> 16),
+                                load64(at + WORD),
+                                {at + RECORD_HEADER, body, false}};
+        at += RECORD_HEADER;
+        if (body > (size_t)(end - at) || !on_record(session, &record))
+            return false;
+        at += body;
+    }
+    return true;
+}
+
+static bool on_frame(struct session *session, struct link *link, const uint8_t *head, size_t length)
+{
+    if (length < FRAME_HEADER || load32(head + FRAME_EPOCH_AT) != session->contact.epoch)
+        return false;
+    session_acknowledged(session, load32(head + FRAME_ACK_AT));
+    if (session->state != SESSION_OPEN)
+        return true;
+    switch (head[FRAME_KIND_AT]) {
+    case FRAME_RECORDS:
+        return on_records(session, head, length);
+    case FRAME_CHUNK:
+        return bulk_on_chunk(link, head, length);
+    default:
+        return head[FRAME_KIND_AT] == FRAME_ACK;
+    }
+}
+
+void inbound_frame(struct link *link, const uint8_t *head, size_t length)
+{
+    if (!on_frame(session_of(link), link, head, length))
+        link_failed(link, EPROTO);
+}

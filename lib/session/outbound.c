@@ -1,0 +1,204 @@
+/* Batching records into frames, handing those to the link, and keeping them until acknowledged. */
+#include <errno.h>
+
+#include "session/session.h"
+
+enum {
+    CHUNKS_PER_PUMP = 4, /* so that a long transfer leaves time to read */
+    FRAME_CAPACITY_MAX = POOL_LARGEST - sizeof(struct frame),
+    LONG_BURST = 8,
+};
+_Static_assert(FRAME_CAPACITY_MAX <= (int)HEAD_MAX && FRAME_CAPACITY_MAX > EAGER_LIMIT_MAX + 256,
+               "a frame holds any eager message, and any peer takes it");
+
+static struct pool *pool_of(const struct session *session)
+{
+    return &session->all->base->pool;
+}
+
+static struct frame *frame_at(struct session *session, struct list *node)
+{
+    return node == &session->log ? NULL : OWNER(node, struct frame, place);
+}
+
+static struct frame *frame_create(struct session *session, size_t capacity)
+{
+    const size_t size = pool_footprint(sizeof(struct frame) + MIN(capacity, FRAME_CAPACITY_MAX));
+    struct frame *const frame = pool_take(pool_of(session), size);
+    if (frame) {
+        frame->capacity = (uint32_t)(size - sizeof *frame);
+        list_append(&session->log, &frame->place);
+    }
+    return frame;
+}
+
+static void frame_free(struct session *session, struct frame *frame)
+{
+    list_remove(&frame->place);
+    pool_give(pool_of(session), frame, sizeof *frame + frame->capacity);
+}
+
+/* A frame starts small, as most hold one record, and a batch moves to a much larger one. */
+uint8_t *session_append_slowly(struct session *session, size_t size)
+{
+    struct frame *const last = session->unsent ? frame_at(session, session->log.prev) : NULL;
+    const bool grows = last && last->length + size <= FRAME_CAPACITY_MAX;
+    const size_t length = (grows ? last->length : FRAME_HEADER) + size;
+    struct frame *const frame = frame_create(session, last ? length * 8 : length);
+    if (!frame)
+        return NULL;
+    frame->length = (uint32_t)length;
+    if (!session->unsent || (grows && session->unsent == last))
+        session->unsent = frame;
+    if (grows) {
+        frame->number = last->number;
+        memcpy(frame->bytes, last->bytes, last->length);
+        frame_free(session, last);
+    } else {
+        frame->number = session->next_number++;
+        session->log_bytes += FRAME_HEADER;
+    }
+    session_touch(session);
+    return frame->bytes + length - size;
+}
+
+void session_control(struct session *session, const struct record *record, const uint64_t *words,
+                     size_t count, struct iovec data)
+{
+    if (session->state != SESSION_OPEN || session->said_goodbye)
+        return;
+    uint8_t *const body = session_append(session, record, count * WORD + data.iov_len);
+    if (!body) {
+        session_fail_memory(session);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        store64(body + i * WORD, words[i]);
+    gather(body + count * WORD, &data, data.iov_len);
+}
+
+void session_await_write(struct session *session, struct ticket *ticket)
+{
+    ticket->frame = session->next_number - 1;
+    list_append(&session->tickets, &ticket->place);
+}
+
+static void report_written(struct session *session, uint32_t before)
+{
+    while (!list_empty(&session->tickets)) {
+        struct ticket *const ticket = OWNER(session->tickets.next, struct ticket, place);
+        if (!number_before(ticket->frame, before))
+            return;
+        list_shift(&session->tickets);
+        session->all->up->written(session, ticket);
+    }
+}
+
+void session_acknowledged(struct session *session, uint32_t ack)
+{
+    if (number_before(session->sent, ack)) {
+        link_failed(session->contact.link, EPROTO);
+        return;
+    }
+    struct frame *frame;
+    while ((frame = frame_at(session, session->log.next)) && number_before(frame->number, ack)) {
+        if (session->contact.link)
+            link_disown(session->contact.link, frame);
+        session->log_bytes -= frame->length;
+        frame_free(session, frame);
+        session->unstall = true;
+    }
+    /* A goodbye may follow in this very frame, and would fail sends that have in fact arrived. */
+    report_written(session, ack);
+    if (session->unstall && !list_empty(&session->stalled_lanes))
+        session_touch(session);
+}
+
+void session_drop_log(struct session *session)
+{
+    LIST_EACH (node, &session->log)
+        frame_free(session, OWNER(node, struct frame, place));
+    session->unsent = NULL;
+    session->log_bytes = 0;
+}
+
+static void send_frame(struct session *session, struct link *link, bool more)
+{
+    struct frame *const frame = session->unsent;
+    session->unsent = frame_at(session, frame->place.next);
+    session->sent = frame->number + 1;
+    session_stamp(session, frame->bytes, FRAME_RECORDS, frame->length, 0, frame->number);
+    if (link_send(link, &(struct iovec){frame->bytes, frame->length}, 1, more ? WEFT_SEND_MORE : 0,
+                  frame))
+        report_written(session, session->sent);
+}
+
+static void send_ack(struct session *session, struct link *link)
+{
+    session_stamp(session, session->head, FRAME_ACK, FRAME_HEADER, 0, session->sent);
+    link_send(link, &(struct iovec){session->head, FRAME_HEADER}, 1, 0, session);
+}
+
+/* Records go before chunks, so a small message waits for one chunk at most. */
+static void transmit(struct session *session, struct link *link)
+{
+    if (!link->out.blocked)
+        report_written(session, session->sent);
+    while (session->unsent && !link->out.blocked)
+        send_frame(session, link, session->unsent->place.next != &session->log);
+    size_t chunks = 0;
+    while (chunks < CHUNKS_PER_PUMP && !link->out.blocked && bulk_send_chunk(session, link))
+        chunks++;
+    if (session->ack_debt >= ACK_DEBT_MAX && !link->out.blocked)
+        send_ack(session, link);
+    list_remove(&session->dirty_place);
+    if (chunks == CHUNKS_PER_PUMP && !link->out.blocked)
+        session_touch(session);
+}
+
+void session_pump(struct session *session)
+{
+    if (session->unstall)
+        lanes_unstall(session);
+    if (session->leaving && session->state < SESSION_ENDING)
+        session_consider_goodbye(session);
+    if (session->state == SESSION_OPEN) {
+        transmit(session, session->contact.link);
+        return;
+    }
+    list_remove(&session->dirty_place);
+    if (session->state == SESSION_ENDING)
+        session_end(session);
+}
+
+void sessions_pump(struct sessions *all)
+{
+    all->round++;
+    if (list_empty(&all->dirty))
+        return;
+    list_append(&all->dirty, &all->round_end);
+    while (all->dirty.next != &all->round_end)
+        session_pump(OWNER(all->dirty.next, struct session, dirty_place));
+    list_remove(&all->round_end);
+}
+
+/* The first send since the last poll goes at once, and the rest of its burst in one call. But a
+ * call costs as much as a hundred batched sends, so after a long burst the first waits too. */
+void session_release(struct session *session)
+{
+    struct link *const link = session->contact.link;
+    if (!list_linked(&session->dirty_place))
+        return;
+    if (session->burst_round != session->all->round) {
+        session->burst_round = session->all->round;
+        session->last_burst = session->burst;
+        session->burst = 0;
+    }
+    const bool first = session->burst++ == 0 && session->last_burst < LONG_BURST;
+    if (first || session->state != SESSION_OPEN || !session->all->base->settings.batch) {
+        session_pump(session);
+        return;
+    }
+    while (session->unsent && session->unsent->place.next != &session->log && !link->out.blocked)
+        send_frame(session, link, false);
+}

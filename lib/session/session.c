@@ -1,0 +1,237 @@
+/* A session's life: dialling on first use, attaching a link, the goodbye, and the end. */
+#include "session/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+enum { WIDEST_BYTES = 2 << 20, WIDEST_ENVELOPES = 8192 };
+
+static struct session *session_of_contact(const struct contact *contact)
+{
+    return OWNER(contact, struct session, contact);
+}
+
+void session_init(struct session *session, struct sessions *all)
+{
+    session->all = all;
+    list_init(&session->log);
+    list_init(&session->tickets);
+    list_init(&session->stalled_lanes);
+    list_init(&session->bulk_lanes);
+    list_init(&session->dirty_place);
+    list_init(&session->debt_place);
+    list_init(&session->leaving_place);
+}
+
+void session_destroy(struct session *session)
+{
+    contact_forget(&session->all->path, &session->contact);
+    list_remove(&session->dirty_place);
+    lanes_destroy(session);
+    free(session->why);
+}
+
+const char *session_why(const struct session *session)
+{
+    return session->why ? session->why : weft_strerror(session->status);
+}
+
+void session_fail(struct session *session, int status, const char *format, ...)
+{
+    const struct link *const link = session->contact.link;
+    char why[ERROR_TEXT_MAX];
+    struct text text = text_in(why, sizeof why);
+    va_list arguments;
+    if (session->state >= SESSION_ENDING)
+        return;
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    if (link)
+        session->last_link = link_summary(link);
+    session->state = SESSION_ENDING;
+    session->status = status;
+    session->why = strdup(why);
+    contact_close(&session->all->path, &session->contact);
+    session_touch(session);
+}
+
+void session_fail_memory(struct session *session)
+{
+    session_fail(session, WEFT_ERR_PEER_LOST, "gave up %s: this process is out of memory.",
+                 session->all->up->name(session).text);
+}
+
+void session_end(struct session *session)
+{
+    session->state = SESSION_ENDED;
+    session_drop_log(session);
+    list_remove(&session->debt_place);
+    list_remove(&session->leaving_place);
+    for (struct lane *lane = session->lanes; lane; lane = lane->next)
+        for (enum currency currency = 0; currency < CURRENCIES; currency++)
+            lane_review(lane, currency);
+    if (session->status != WEFT_OK)
+        LOG(session->all->base, INFO, "%s", session_why(session));
+    session->all->up->ended(session);
+}
+
+void session_connect(struct session *session)
+{
+    if (session->state != SESSION_IDLE)
+        return;
+    session->state = SESSION_CONNECTING;
+    if (!dial_start(&session->all->path, &session->contact))
+        session_fail_memory(session);
+}
+
+/* ---- Leaving ---- */
+
+static void finish_leaving(struct session *session)
+{
+    session_fail(session, WEFT_OK, "%s was removed.", session->all->up->name(session).text);
+}
+
+void session_leave(struct session *session)
+{
+    struct sessions *const all = session->all;
+    if (session->leaving || session->state >= SESSION_ENDING)
+        return;
+    session->leaving = true;
+    session->leave_deadline = clock_now() + all->base->settings.close_timeout;
+    list_append(&all->leaving, &session->leaving_place);
+    timer_by(&all->base->timers, &all->leave_timer, session->leave_deadline);
+    session_touch(session);
+}
+
+/* Closing with unread input would reset the link and could lose the last frames, so the one who
+ * hears the goodbye closes first. */
+void session_consider_goodbye(struct session *session)
+{
+    const struct dial *const dial = session->contact.dial;
+    if (session->said_goodbye || !list_empty(&session->stalled_lanes) ||
+        session->all->up->busy(session))
+        return;
+    if (session->state == SESSION_OPEN &&
+        !contact_is_self(&session->all->path, &session->contact)) {
+        session_control(session, &(struct record){.type = RECORD_GOODBYE}, NULL, 0,
+                        (struct iovec){NULL, 0});
+        session->said_goodbye = true;
+    } else if (!dial || dial_count_links(dial, LINK_PROVEN) == 0) {
+        /* With a proven link the peer may count the session as open, and is owed a goodbye. */
+        finish_leaving(session);
+    }
+}
+
+static void expire_leaving(struct timer *timer, uint64_t now)
+{
+    struct sessions *const all = OWNER(timer, struct sessions, leave_timer);
+    LIST_EACH (node, &all->leaving) {
+        struct session *const session = OWNER(node, struct session, leaving_place);
+        if (session->leave_deadline > now) {
+            timer_by(&all->base->timers, timer, session->leave_deadline);
+            return;
+        }
+        session_fail(
+            session, WEFT_ERR_TIMEOUT,
+            "%s did not take what was sent to it within close_timeout (%s). Have it receive "
+            "everything first, or raise close_timeout.",
+            all->up->name(session).text, duration_phrase(all->base->settings.close_timeout).text);
+    }
+}
+
+/* ---- Calls from the path layer ---- */
+
+static struct contact *on_newcomer(struct path *path)
+{
+    struct sessions *const all = OWNER(path, struct sessions, path);
+    struct session *const session = all->up->newcomer(all);
+    return session ? &session->contact : NULL;
+}
+
+static struct phrase on_name(const struct contact *contact)
+{
+    const struct session *const session = session_of_contact(contact);
+    return session->all->up->name(session);
+}
+
+static void on_attached(struct contact *contact, uint32_t resume)
+{
+    struct session *const session = session_of_contact(contact);
+    const uint64_t limit = MIN(session->all->base->settings.eager_limit, contact->eager_limit);
+    const uint64_t unit = limit + MESSAGE_OVERHEAD;
+    session->eager_limit = (uint32_t)limit;
+    session->terms[CURRENCY_BYTES] = (struct credit_terms){unit, 2 * unit, WIDEST_BYTES};
+    session->terms[CURRENCY_ENVELOPES] = (struct credit_terms){1, BASE_ENVELOPES, WIDEST_ENVELOPES};
+    session->state = SESSION_OPEN;
+    session->unstall = true;
+    session_touch(session);
+    session->all->up->opened(session);
+    session_acknowledged(session, resume);
+}
+
+static void on_broken(struct contact *contact, int error)
+{
+    struct session *const session = session_of_contact(contact);
+    const char *what = "it closed the connection without a goodbye",
+               *cure = "It has probably exited or been killed; look at its output.";
+    const struct phrase reason = errno_phrase(error);
+    if (session->said_goodbye) {
+        finish_leaving(session);
+        return;
+    }
+    if (error == ECONNRESET || error == EPIPE) {
+        what = "the connection was reset";
+    } else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
+        what = "its host stopped answering";
+        cure = "Check that host and the network, or raise peer_timeout.";
+    } else if (error == EPROTO) {
+        what = "it sent something that makes no sense";
+        cure = "Look for memory corruption in it, or for a proxy that alters the stream.";
+    } else if (error != 0) {
+        what = reason.text;
+        cure = "Check this host's memory and limits.";
+    }
+    session_fail(session, WEFT_ERR_PEER_LOST, "lost %s:\n  %s %s   %s\n%s", on_name(contact).text,
+                 contact->link->provider->calls.name, link_phrase(contact->link).text, what, cure);
+}
+
+static void on_unreachable(struct contact *contact, int status, const char *why)
+{
+    session_fail(session_of_contact(contact), status, "%s", why);
+}
+
+static void on_writable(struct link *link)
+{
+    session_touch(session_of(link));
+}
+
+int sessions_open(struct sessions *all, struct base *base, const struct session_events *up)
+{
+    static const struct path_events events = {
+        .newcomer = on_newcomer,
+        .name = on_name,
+        .attached = on_attached,
+        .broken = on_broken,
+        .unreachable = on_unreachable,
+        .frame = inbound_frame,
+        .place = bulk_place,
+        .landed = bulk_landed,
+        .writable = on_writable,
+    };
+    all->base = base;
+    all->up = up;
+    all->round = 1;
+    all->pools[CURRENCY_BYTES].size = base->settings.eager_memory;
+    all->pools[CURRENCY_ENVELOPES].size = base->settings.envelopes;
+    list_init(&all->dirty);
+    list_init(&all->leaving);
+    timer_init(&base->timers, &all->leave_timer, expire_leaving);
+    inbound_init(all);
+    return path_open(&all->path, base, &events);
+}
+
+void sessions_close(struct sessions *all)
+{
+    path_close(&all->path);
+}

@@ -1,0 +1,266 @@
+/* The session layer: ordered, acknowledged records and unordered bulk data for each peer, over
+ * whichever link the path layer supplies. */
+#pragma once
+
+#include "base/span.h"
+#include "path/path.h"
+#include "session/credit.h"
+#include "session/wire.h"
+
+/* The channel of one-sided operations. */
+enum { ONE_SIDED_CHANNEL = WEFT_CHANNELS };
+
+/* Unacknowledged bytes, past which only control records are added. */
+enum { LOG_WINDOW = 2 << 20 };
+
+/* A frame of records: first a batch in the making, then a copy for replay until acknowledged. */
+struct frame {
+    struct list place;
+    uint32_t number;
+    uint32_t length, capacity;
+    uint8_t bytes[];
+};
+
+/* An operation's place in a queue of this layer. */
+struct ticket {
+    struct list place;
+    uint32_t frame;
+};
+
+/* Bulk data, at either end. */
+struct transfer {
+    struct list place;
+    struct span span;
+    uint64_t id, remote_id;
+    uint64_t length, done;
+    bool may_lend; /* nobody writes the source meanwhile */
+    bool lent;     /* the sink may trust it only once the source confirms */
+};
+
+/* One channel of one session. */
+struct lane {
+    struct lane *next;
+    struct session *session;
+    uint32_t channel;
+    struct budget budgets[CURRENCIES];
+    struct allowance allowances[CURRENCIES];
+    struct list tickets, stalled_place; /* operations that wait for a link, credit or room */
+    struct list transfers, bulk_place;
+
+    /* The message layer's. */
+    struct list unexpected;
+    struct list active, active_later, active_place;
+    uint64_t active_bytes;
+};
+
+enum session_state {
+    SESSION_IDLE,
+    SESSION_CONNECTING,
+    SESSION_OPEN,
+    SESSION_ENDING,
+    SESSION_ENDED
+};
+
+struct session {
+    struct contact contact;
+    struct sessions *all;
+    enum session_state state;
+    struct lane *lanes; /* the last used first */
+    uint32_t eager_limit;
+    struct credit_terms terms[CURRENCIES];
+
+    struct list log; /* frames that are not acknowledged */
+    struct frame *unsent;
+    size_t log_bytes;
+    uint32_t next_number;
+    uint32_t sent;       /* frames before this have been offered to a link */
+    struct list tickets; /* operations that complete when their frame has left */
+    struct list stalled_lanes, bulk_lanes;
+    bool unstall;
+    uint8_t head[CHUNK_HEADER]; /* of the chunk or acknowledgement being sent */
+
+    size_t ack_debt;
+    struct list dirty_place, debt_place;
+    uint64_t burst_round;
+    uint32_t burst, last_burst;
+
+    struct list leaving_place;
+    uint64_t leave_deadline;
+    bool leaving, said_goodbye;
+
+    int status; /* once it is ending */
+    char *why;  /* may be NULL */
+    struct link_summary last_link;
+};
+
+/* The calls upward. None is made from inside a call downward, except by the pumps. */
+struct session_events {
+    struct session *(*newcomer)(struct sessions *all);
+    struct phrase (*name)(const struct session *session);
+    void (*opened)(struct session *session);
+    /* It must take every ticket and transfer back, and may destroy the session. */
+    void (*ended)(struct session *session);
+    /* Whether a leaving session still has operations to finish. */
+    bool (*busy)(const struct session *session);
+
+    /* Writes the record of a lane's first ticket and takes that off the lane, or returns false. */
+    bool (*emit)(struct lane *lane, struct ticket *ticket);
+    void (*written)(struct session *session, struct ticket *ticket);
+
+    /* False if the record makes no sense. */
+    bool (*record)(struct session *session, struct record *record);
+    /* NULL if that operation has ended. */
+    struct transfer *(*sink)(struct session *session, uint64_t id);
+    void (*filled)(struct session *session, struct transfer *transfer);
+};
+
+struct sessions {
+    struct base *base;
+    const struct session_events *up;
+    struct path path;
+    struct credit_pool pools[CURRENCIES];
+    bool warned_of_envelopes;
+
+    struct list dirty;     /* those with something to send, or to end */
+    struct list round_end; /* those that become dirty again wait behind it */
+    uint64_t round;        /* counts pumps: sends within one round are a burst */
+    struct list in_debt, leaving;
+    struct timer ack_timer, leave_timer;
+};
+
+/* session.c: a session's life. Close them even if opening failed. */
+int sessions_open(struct sessions *all, struct base *base, const struct session_events *up);
+void sessions_close(struct sessions *all);
+void session_init(struct session *session, struct sessions *all);
+void session_destroy(struct session *session);
+/* Starts dialling, if it is idle. */
+void session_connect(struct session *session);
+/* Says goodbye once nothing is left to finish, and then ends with WEFT_OK. */
+void session_leave(struct session *session);
+/* Ends it at the next pump. */
+PRINTF(3) void session_fail(struct session *session, int status, const char *format, ...);
+void session_fail_memory(struct session *session);
+const char *session_why(const struct session *session);
+/* Both steps are the pump's. */
+void session_consider_goodbye(struct session *session);
+void session_end(struct session *session);
+
+static inline void session_touch(struct session *session)
+{
+    list_append_once(&session->all->dirty, &session->dirty_place);
+}
+
+/* lane.c */
+struct lane *lane_find_slowly(struct session *session, uint32_t channel);
+void lanes_destroy(struct session *session);
+void lane_stall(struct lane *lane, struct ticket *ticket);
+void lanes_unstall(struct session *session);
+void lane_review(struct lane *lane, enum currency currency);
+bool lane_on_credit(struct session *session, struct record *record);
+
+/* Creates it on first use; NULL without memory. */
+static inline struct lane *lane_find(struct session *session, uint32_t channel)
+{
+    struct lane *const first = session->lanes;
+    return first && first->channel == channel ? first : lane_find_slowly(session, channel);
+}
+
+static inline bool lane_can_spend(const struct lane *lane, enum currency currency, uint64_t cost)
+{
+    return budget_covers(&lane->budgets[currency], &lane->session->terms[currency], cost);
+}
+
+static inline bool lane_is_covered(const struct lane *lane, enum currency currency, uint64_t cost)
+{
+    return cost <= allowance_open(&lane->allowances[currency], &lane->session->terms[currency]);
+}
+
+/* Books a covered message that arrived, and how much it holds until it is released. */
+static inline void lane_charge(struct lane *lane, enum currency currency, uint64_t cost,
+                               uint64_t held)
+{
+    struct allowance *const allowance = &lane->allowances[currency];
+    allowance->spent += cost;
+    allowance->held += held;
+    if (allowance_is_low(allowance, &lane->session->terms[currency]))
+        lane_review(lane, currency);
+}
+
+static inline void lane_release(struct lane *lane, enum currency currency, uint64_t held)
+{
+    lane->allowances[currency].held -= held;
+    lane_review(lane, currency);
+}
+
+/* outbound.c */
+uint8_t *session_append_slowly(struct session *session, size_t size);
+/* A record that needs no credit or room. Without memory for it, the session fails. */
+void session_control(struct session *session, const struct record *record, const uint64_t *words,
+                     size_t count, struct iovec data);
+/* The ticket comes back by `written` once the last record has left. */
+void session_await_write(struct session *session, struct ticket *ticket);
+void session_acknowledged(struct session *session, uint32_t ack);
+void session_drop_log(struct session *session);
+/* After a call that may have added records: sends them, unless they are part of a burst. */
+void session_release(struct session *session);
+void session_pump(struct session *session);
+/* Sends all that is held. */
+void sessions_pump(struct sessions *all);
+
+static inline bool session_has_room(const struct session *session)
+{
+    return session->state == SESSION_OPEN && session->log_bytes < LOG_WINDOW;
+}
+
+/* Adds a record to an open session, and returns where its body goes; NULL without memory. */
+static inline uint8_t *session_append(struct session *session, const struct record *record,
+                                      size_t body)
+{
+    struct frame *const last = OWNER(session->log.prev, struct frame, place);
+    const size_t size = RECORD_HEADER + body;
+    uint8_t *at;
+    if (session->unsent && last->length + size <= last->capacity) {
+        at = last->bytes + last->length;
+        last->length += (uint32_t)size;
+    } else if (!(at = session_append_slowly(session, size))) {
+        return NULL;
+    }
+    session->log_bytes += size;
+    store64(at, record->type | (uint64_t)record->flags << 8 | (uint64_t)record->channel << 16 |
+                    (uint64_t)body << 32);
+    store64(at + WORD, record->word);
+    return at + RECORD_HEADER;
+}
+
+/* Fills in a frame's header, which acknowledges all that has arrived. */
+static inline void session_stamp(struct session *session, uint8_t *head, uint32_t kind_and_flags,
+                                 size_t head_length, size_t payload_length, uint32_t number)
+{
+    store32(head + FRAME_HEAD_LENGTH_AT, (uint32_t)head_length);
+    store32(head + FRAME_PAYLOAD_LENGTH_AT, (uint32_t)payload_length);
+    store32(head + FRAME_KIND_AT, kind_and_flags);
+    store32(head + FRAME_EPOCH_AT, session->contact.epoch);
+    store32(head + FRAME_NUMBER_AT, number);
+    store32(head + FRAME_ACK_AT, session->contact.expected);
+    session->ack_debt = 0;
+}
+
+/* inbound.c */
+enum { ACK_DEBT_MAX = 256 << 10 };
+void inbound_init(struct sessions *all);
+void inbound_frame(struct link *link, const uint8_t *head, size_t length);
+
+/* bulk.c */
+void bulk_start(struct lane *lane, struct transfer *source);
+/* After this the source's memory is not touched again. */
+void bulk_stop(struct session *session, struct transfer *source);
+/* Sends one chunk on a link that is not blocked; false if there is none. */
+bool bulk_send_chunk(struct session *session, struct link *link);
+bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length);
+struct iovec bulk_place(struct link *link);
+void bulk_landed(struct link *link, size_t length);
+
+static inline struct session *session_of(const struct link *link)
+{
+    return OWNER(link->contact, struct session, contact);
+}

@@ -1,0 +1,58 @@
+/* The frames of a session, and the records inside them. docs/wire-format.md gives the layouts. */
+#pragma once
+
+#include "path/frame.h"
+
+enum {
+    FRAME_FLAGS_AT = 9,
+    FRAME_EPOCH_AT = 12,
+    FRAME_NUMBER_AT = 16,
+    FRAME_ACK_AT = 20,
+    FRAME_HEADER = 24,
+
+    CHUNK_SINK_AT = 24,
+    CHUNK_SOURCE_AT = 32,
+    CHUNK_OFFSET_AT = 40,
+    CHUNK_HEADER = 48,
+    CHUNK_LENT = 1 << 0,
+
+    RECORD_HEADER = 16,
+    WORD = 8,
+};
+
+/* What an eager message costs in credit beyond its length, and a channel's first envelopes. */
+enum { MESSAGE_OVERHEAD = 256, BASE_ENVELOPES = 256 };
+
+enum record_type {
+    RECORD_CREDIT = 1,
+    RECORD_GOODBYE = 2,
+    RECORD_MESSAGE = 3,
+    RECORD_ENVELOPE = 4,
+    RECORD_PULL = 5,
+    RECORD_REPLY = 6,
+    RECORD_CONFIRM = 7,
+    RECORD_PUT = 8,
+    RECORD_GET = 9,
+    RECORD_ATOMIC = 10,
+    RECORD_FIRST_OPTIONAL = 128, /* from here on an unknown type is skipped */
+};
+
+enum record_flag {
+    RECORD_IMMEDIATE = 1 << 0, /* message, envelope */
+    RECORD_ACTIVE = 1 << 1,
+    RECORD_NOTIFY = 1 << 0, /* put */
+    RECORD_INLINE = 1 << 1,
+};
+
+struct record {
+    uint8_t type, flags;
+    uint16_t channel;
+    uint64_t word;      /* a tag, or the number of an operation */
+    struct reader body; /* of one that arrived: words, then any data */
+};
+
+/* Frame numbers wrap. */
+static inline bool number_before(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
+}
