@@ -1,0 +1,122 @@
+/* Active messages on their way to a handler. Each lane keeps them in order, in two queues: those
+ * that have memory here, and behind them those that wait for some. */
+#include "message/engine.h"
+
+/* Large messages are pulled this far ahead of the handler, but always at least one. */
+enum { PULL_AHEAD = 4 << 20 };
+
+static struct arrival *first_of(const struct list *queue)
+{
+    return list_empty(queue) ? NULL : OWNER(queue->next, struct arrival, in_lane);
+}
+
+static void update_readiness(struct engine *engine, struct lane *lane)
+{
+    const struct arrival *const first = first_of(&lane->active);
+    if (first && !first->incomplete && engine->handlers[lane->channel].run) {
+        list_append_once(&engine->active_lanes, &lane->active_place);
+        engine->news = true;
+    } else {
+        list_remove(&lane->active_place);
+    }
+}
+
+static void pull(struct engine *engine, struct lane *lane, struct arrival *arrival)
+{
+    struct op *const sink = op_create(engine, OP_ACTIVE_SINK, 0, peer_of(lane->session));
+    if (!sink || !arrival_make_room(engine, arrival)) {
+        if (sink)
+            op_free(engine, sink);
+        list_remove(&arrival->in_lane);
+        arrival_discard(engine, arrival, WEFT_ERR_MEMORY);
+        return;
+    }
+    lane->active_bytes += arrival->length;
+    sink->arrival = arrival;
+    sink->part = (struct iovec){arrival->data, arrival->length};
+    transfer_pull(engine, sink, arrival->length, arrival->remote_id);
+}
+
+static void advance(struct engine *engine, struct lane *lane)
+{
+    struct arrival *next;
+    while ((next = first_of(&lane->active_later))) {
+        if (next->incomplete &&
+            (lane->session->state != SESSION_OPEN ||
+             (lane->active_bytes > 0 && lane->active_bytes + next->length > PULL_AHEAD)))
+            break;
+        list_append(&lane->active, list_shift(&lane->active_later));
+        if (next->incomplete)
+            pull(engine, lane, next);
+    }
+    update_readiness(engine, lane);
+}
+
+void active_arrived(struct engine *engine, struct arrival *arrival)
+{
+    list_append(&arrival->lane->active_later, &arrival->in_lane);
+    advance(engine, arrival->lane);
+}
+
+static void take_off(struct arrival *arrival)
+{
+    list_remove(&arrival->in_lane);
+    if (arrival->remote_id && arrival->data)
+        arrival->lane->active_bytes -= arrival->length;
+}
+
+static void drop(struct engine *engine, struct arrival *arrival)
+{
+    take_off(arrival);
+    arrival_discard(engine, arrival, WEFT_ERR_PEER_LEFT);
+}
+
+void active_filled(struct engine *engine, struct arrival *arrival, bool whole)
+{
+    struct lane *const lane = arrival->lane;
+    arrival->incomplete = !whole;
+    /* When the session has ended, active_drop() needs to see where the gap is. */
+    if (peer_of(lane->session)->removed || (!whole && lane->session->state != SESSION_ENDED))
+        drop(engine, arrival);
+    update_readiness(engine, lane);
+}
+
+struct arrival *active_next(struct engine *engine, weft_event *event, struct handler *handler)
+{
+    if (list_empty(&engine->active_lanes))
+        return NULL;
+    struct lane *const lane = OWNER(list_shift(&engine->active_lanes), struct lane, active_place);
+    struct arrival *const arrival = first_of(&lane->active);
+    *handler = engine->handlers[lane->channel];
+    *event = arrival_event(arrival, WEFT_EVENT_ACTIVE);
+    event->context = handler->context;
+    take_off(arrival);
+    arrival_release(arrival);
+    advance(engine, lane);
+    return arrival;
+}
+
+void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler)
+{
+    engine->handlers[channel] = handler;
+    for (uint32_t i = 0; i < engine->peer_count; i++) {
+        struct lane *lane = engine->peers[i] ? engine->peers[i]->session.lanes : NULL;
+        for (; lane; lane = lane->next)
+            update_readiness(engine, lane);
+    }
+}
+
+void active_drop(struct engine *engine, struct lane *lane, bool all)
+{
+    const bool ended = lane->session->state == SESSION_ENDED;
+    LIST_EACH (node, &lane->active) {
+        struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
+        all |= arrival->incomplete;
+        /* One that is being filled is dropped when that ends. */
+        if (all && (ended || !arrival->incomplete))
+            drop(engine, arrival);
+    }
+    LIST_EACH (node, &lane->active_later)
+        drop(engine, OWNER(node, struct arrival, in_lane));
+    update_readiness(engine, lane);
+}

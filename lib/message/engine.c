@@ -1,0 +1,209 @@
+/* Opening and closing the message layer, routing the session layer's calls, and giving out events.
+ */
+#include "message/engine.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+#define TRIM_INTERVAL (400 * MILLISECOND)
+
+static struct op *op_of(struct ticket *ticket)
+{
+    return OWNER(ticket, struct op, ticket);
+}
+
+static struct session *on_newcomer(struct sessions *all)
+{
+    struct peer *const peer = peer_create(OWNER(all, struct engine, sessions));
+    return peer ? &peer->session : NULL;
+}
+
+static struct phrase on_name(const struct session *session)
+{
+    return peer_name(peer_of(session));
+}
+
+static void on_opened(struct session *session)
+{
+    peer_opened(engine_of(session), peer_of(session));
+}
+
+static void on_ended(struct session *session)
+{
+    peer_ended(engine_of(session), peer_of(session));
+}
+
+static bool on_busy(const struct session *session)
+{
+    return peer_of(session)->enlisted > 0;
+}
+
+static bool on_emit(struct lane *lane, struct ticket *ticket)
+{
+    struct engine *const engine = engine_of(lane->session);
+    return lane->channel == ONE_SIDED_CHANNEL ? request_emit(engine, lane, op_of(ticket))
+                                              : send_emit(engine, lane, op_of(ticket));
+}
+
+static void on_written(struct session *session, struct ticket *ticket)
+{
+    struct op *const op = op_of(ticket);
+    if (op->role == OP_PUT)
+        op_finish(engine_of(session), op);
+    else
+        op_complete(engine_of(session), op);
+}
+
+static bool on_record(struct session *session, struct record *record)
+{
+    struct engine *const engine = engine_of(session);
+    struct peer *const peer = peer_of(session);
+    switch (record->type) {
+    case RECORD_MESSAGE:
+    case RECORD_ENVELOPE:
+        return arrival_on_record(engine, peer, record);
+    case RECORD_PULL:
+        return transfer_on_pull(engine, peer, record);
+    case RECORD_REPLY:
+        return transfer_on_reply(engine, peer, record);
+    case RECORD_CONFIRM:
+        return transfer_on_confirm(engine, peer, record);
+    case RECORD_PUT:
+    case RECORD_GET:
+    case RECORD_ATOMIC:
+        return target_on_record(engine, peer, record);
+    default:
+        return false;
+    }
+}
+
+static struct transfer *on_sink(struct session *session, uint64_t id)
+{
+    struct op *const op = op_find(engine_of(session), peer_of(session), id);
+    return op && (op->flags & OP_SINK) ? &op->transfer : NULL;
+}
+
+static void on_filled(struct session *session, struct transfer *transfer)
+{
+    transfer_filled(engine_of(session), OWNER(transfer, struct op, transfer));
+}
+
+void engine_submit(struct engine *engine, struct op *op, uint32_t channel)
+{
+    struct session *const session = &op->peer->session;
+    struct lane *const lane = lane_find(session, channel);
+    if (session->state != SESSION_OPEN)
+        session_connect(session);
+    if (session->state >= SESSION_ENDING)
+        op_fail_with_peer(engine, op, op->peer);
+    else if (!lane)
+        op_fail_memory(engine, op);
+    else if (!list_empty(&lane->tickets) || !session_has_room(session) ||
+             !on_emit(lane, &op->ticket))
+        lane_stall(lane, &op->ticket);
+}
+
+/* Spare buffers go back to the system once a whole interval has passed without work. */
+static void trim(struct timer *timer, uint64_t now)
+{
+    struct engine *const engine = OWNER(timer, struct engine, trim_timer);
+    if (engine->worked)
+        timer_by(&engine->base.timers, timer, now + TRIM_INTERVAL);
+    else
+        pool_trim(&engine->base.pool);
+    engine->worked = false;
+}
+
+static void note_work(struct engine *engine)
+{
+    if (!engine->worked)
+        timer_by(&engine->base.timers, &engine->trim_timer, clock_now() + TRIM_INTERVAL);
+    engine->worked = true;
+}
+
+bool engine_progress(struct engine *engine, uint64_t now)
+{
+    struct sessions *const all = &engine->sessions;
+    bool worked = engine_holds_work(engine);
+    sessions_pump(all);
+    worked |= providers_progress(&all->path, now);
+    timers_run(&engine->base.timers, now);
+    if (engine_holds_work(engine))
+        sessions_pump(all);
+    if (worked)
+        note_work(engine);
+    return worked || engine_holds_work(engine);
+}
+
+size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity)
+{
+    size_t count = 0;
+    int status = WEFT_OK;
+    while (count < capacity && status == WEFT_OK && !list_empty(&engine->events)) {
+        struct op *const op = OWNER(list_shift(&engine->events), struct op, ticket.place);
+        events[count++] = op->event;
+        if (op->event.status != WEFT_OK)
+            status = op_explain(op);
+        if (op->flags & OP_UNTOLD)
+            list_remove(&op->request.place);
+        if (op->event.kind == WEFT_EVENT_NOTICE)
+            notice_polled(engine, op);
+        op_free(engine, op);
+    }
+    if (count > 0)
+        note_work(engine);
+    return count;
+}
+
+int engine_open(struct engine *engine)
+{
+    static const struct session_events events = {
+        .newcomer = on_newcomer,
+        .name = on_name,
+        .opened = on_opened,
+        .ended = on_ended,
+        .busy = on_busy,
+        .emit = on_emit,
+        .written = on_written,
+        .record = on_record,
+        .sink = on_sink,
+        .filled = on_filled,
+    };
+    list_init(&engine->events);
+    list_init(&engine->busy_peers);
+    list_init(&engine->untold);
+    list_init(&engine->active_lanes);
+    engine->base.timers.due = NEVER;
+    timer_init(&engine->base.timers, &engine->trim_timer, trim);
+    if (!matcher_init(&engine->matcher, &engine->base.pool))
+        return FAIL_MEMORY();
+    const int status = sessions_open(&engine->sessions, &engine->base, &events);
+    /* So that one endpoint's key is stale at another. */
+    if (status == WEFT_OK)
+        engine->regions.first_generation = randombytes_random();
+    return status;
+}
+
+/* Every peer has been removed and has ended. */
+void engine_close(struct engine *engine)
+{
+    struct pool *const pool = &engine->base.pool;
+    receives_fail(engine, NULL, WEFT_ERR_CANCELED, "");
+    LIST_EACH (node, &engine->untold) {
+        struct op *const op = OWNER(node, struct op, request.place);
+        if (op->flags & WEFT_QUIET)
+            op_free(engine, op);
+    }
+    LIST_EACH (node, &engine->events)
+        op_free(engine, OWNER(node, struct op, ticket.place));
+    for (uint32_t i = 0; i < engine->regions.count; i++)
+        pool_release(pool, engine->regions.slots[i].object, sizeof(struct region));
+    sessions_close(&engine->sessions);
+    slots_destroy(&engine->ops, pool);
+    slots_destroy(&engine->regions, pool);
+    slots_destroy(&engine->claims, pool);
+    matcher_destroy(&engine->matcher, pool);
+    pool_release(pool, engine->peers, engine->peer_capacity * sizeof(void *));
+    pool_trim(pool);
+    free(engine->given_up_why);
+}

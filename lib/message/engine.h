@@ -1,0 +1,229 @@
+/* The message layer: peers, tagged and active messages, and one-sided operations. It never waits
+ * and takes no lock; the endpoint above does both. */
+#pragma once
+
+#include "base/slots.h"
+#include "message/match.h"
+
+struct peer {
+    struct session session;
+    weft_peer number;
+    bool removed;
+    bool has_quiet_failure;
+    uint32_t enlisted;      /* operations that it can refer to */
+    uint32_t posted;        /* receives that name it */
+    uint32_t in_flight;     /* one-sided requests that it has not answered */
+    struct list requests;   /* all that are unfinished, in order, with the marks of flushes */
+    struct list busy_place; /* while there are any */
+};
+
+struct region {
+    uint8_t *base;
+    uint64_t length;
+    uint32_t access;
+    uint32_t users;
+};
+
+struct handler {
+    weft_handler *run;
+    void *context;
+};
+
+struct engine {
+    struct base base;
+    struct sessions sessions;
+    struct matcher matcher;
+
+    struct peer **peers; /* NULL where one was removed */
+    uint32_t peer_count, peer_capacity;
+    uint32_t ranks; /* so many of the first peers are a job's ranks */
+    uint32_t live_peers;
+
+    struct slots ops, regions, claims;
+    struct list events;
+    struct list busy_peers, untold;
+    struct list active_lanes; /* whose first message can be handled */
+    struct handler handlers[WEFT_CHANNELS];
+    bool news; /* something has happened that a waiting call may care about */
+
+    int given_up; /* how the first send or put failed since closing began */
+    char *given_up_why;
+    struct timer trim_timer;
+    bool worked; /* since that timer last ran */
+};
+
+static inline struct peer *peer_of(const struct session *session)
+{
+    return OWNER(session, struct peer, session);
+}
+
+static inline struct engine *engine_of(const struct session *session)
+{
+    return OWNER(session->all, struct engine, sessions);
+}
+
+/* NULL if there is none, or it has been removed. */
+static inline struct peer *peer_find(const struct engine *engine, weft_peer number)
+{
+    struct peer *const peer = number < engine->peer_count ? engine->peers[number] : NULL;
+    return peer && !peer->removed ? peer : NULL;
+}
+
+static inline struct op *op_create(struct engine *engine, enum op_role role, uint16_t kind,
+                                   struct peer *peer)
+{
+    struct op *const op = pool_take(&engine->base.pool, sizeof *op);
+    if (!op)
+        return NULL;
+    list_init(&op->ticket.place);
+    op->role = role;
+    op->flags = 0;
+    op->peer = peer;
+    op->why = NULL;
+    op->id = 0;
+    op->event = (weft_event){.kind = kind, .peer = peer ? peer->number : WEFT_ANY_PEER};
+    op->parts = &op->part;
+    return op;
+}
+
+void op_free_extras(struct engine *engine, struct op *op);
+
+static inline void op_free(struct engine *engine, struct op *op)
+{
+    if (op->why || op->parts != &op->part)
+        op_free_extras(engine, op);
+    pool_give(&engine->base.pool, op, sizeof *op);
+}
+
+static inline bool op_set_buffers(struct engine *engine, struct op *op,
+                                  const struct buffers *buffers)
+{
+    op->length = buffers->length;
+    if (buffers->count > 1)
+        return op_copy_parts(engine, op, buffers);
+    op->part = buffers->count ? buffers->parts[0] : (struct iovec){NULL, 0};
+    return true;
+}
+
+/* Queues the event of an operation that is in no queue and has no number. */
+static inline void op_complete(struct engine *engine, struct op *op)
+{
+    op->flags |= OP_DONE;
+    op->peer = NULL;
+    if (!(op->flags & OP_AWAITED))
+        list_append(&engine->events, &op->ticket.place);
+    engine->news = true;
+}
+
+/* What a call gives to start an operation. */
+struct order {
+    struct peer *peer;
+    uint32_t channel;
+    uint32_t flags;
+    uint64_t tag, immediate;
+    struct buffers buffers;
+    void *context;
+};
+
+/* engine.c. Settings are in engine->base. Close it even if opening failed. */
+int engine_open(struct engine *engine);
+void engine_close(struct engine *engine);
+/* Does a bounded amount of work, and says whether there was or still is any. */
+bool engine_progress(struct engine *engine, uint64_t now);
+size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity);
+/* Queues an operation on its lane. With an ended peer it fails. */
+void engine_submit(struct engine *engine, struct op *op, uint32_t channel);
+
+static inline bool engine_holds_work(const struct engine *engine)
+{
+    return !list_empty(&engine->sessions.dirty);
+}
+
+/* peer.c */
+struct peer *peer_create(struct engine *engine);
+int peer_add(struct engine *engine, const struct address *address, weft_peer *number);
+int peer_add_server(struct engine *engine, const struct server_name *name, weft_peer *number);
+void peer_remove(struct engine *engine, struct peer *peer);
+void peer_opened(struct engine *engine, struct peer *peer);
+void peer_ended(struct engine *engine, struct peer *peer);
+struct phrase peer_name(const struct peer *peer);
+void peer_report(const struct peer *peer, weft_peer_report *report);
+
+/* send.c: tagged and active sends. NULL without memory, like all that start an operation. */
+struct op *send_start(struct engine *engine, const struct order *order);
+bool send_emit(struct engine *engine, struct lane *lane, struct op *op);
+
+/* transfer.c: pull, reply and confirm, the steps that all bulk operations share. */
+void reply(struct peer *peer, uint64_t id, int status, uint64_t value, struct iovec data);
+void decline(struct peer *peer, uint64_t id, int status);
+/* Asks for the first `length` bytes of the peer's operation `remote_id`. */
+void transfer_pull(struct engine *engine, struct op *sink, uint64_t length, uint64_t remote_id);
+void transfer_filled(struct engine *engine, struct op *sink);
+bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record);
+bool transfer_on_reply(struct engine *engine, struct peer *peer, struct record *record);
+bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record *record);
+
+/* arrival.c */
+bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *record);
+weft_event arrival_event(const struct arrival *arrival, uint16_t kind);
+/* Points `data` at memory for its length. */
+bool arrival_make_room(struct engine *engine, struct arrival *arrival);
+/* Returns its credit. It must no longer be on its lane. */
+void arrival_release(struct arrival *arrival);
+void arrival_free(struct engine *engine, struct arrival *arrival);
+/* Releases and frees it, and tells a sender that waits that it will not be received. */
+void arrival_discard(struct engine *engine, struct arrival *arrival, int status);
+
+/* receive.c */
+struct op *receive_start(struct engine *engine, const struct order *order, uint64_t mask);
+int receive_claimed(struct engine *engine, const struct order *order, uint64_t claim);
+/* `peer` sent what `message` describes; its data is at `data`, unless this is an envelope. */
+void receive_deliver(struct engine *engine, struct op *receive, struct peer *peer,
+                     const struct arrival *message, const uint8_t *data);
+void receive_finish(struct engine *engine, struct op *receive);
+/* 1, 0 or an error. */
+int receive_probe(struct engine *engine, const struct order *order, uint64_t mask,
+                  weft_event *found);
+int receive_cancel(struct engine *engine, const void *context);
+/* Fails the receives that name `peer`, or with NULL all. */
+void receives_fail(struct engine *engine, const struct peer *peer, int status, const char *why);
+void receives_forget_peer(struct engine *engine, struct peer *peer);
+
+/* active.c */
+void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler);
+void active_arrived(struct engine *engine, struct arrival *arrival);
+void active_filled(struct engine *engine, struct arrival *arrival, bool whole);
+/* The next message to handle, or NULL. The caller frees it. */
+struct arrival *active_next(struct engine *engine, weft_event *event, struct handler *handler);
+/* Drops the messages that can no longer be completed, or all. */
+void active_drop(struct engine *engine, struct lane *lane, bool all);
+
+/* request.c: one-sided operations that this endpoint starts. */
+struct request {
+    enum op_role role;
+    weft_key key;
+    uint64_t offset, operand, compare;
+    uint64_t *found;
+    weft_atomic_op atomic;
+};
+struct op *request_start(struct engine *engine, const struct order *order,
+                         const struct request *request);
+bool request_emit(struct engine *engine, struct lane *lane, struct op *op);
+bool request_on_reply(struct engine *engine, struct op *op, int status, uint64_t value,
+                      struct reader data);
+void request_finished(struct engine *engine, struct op *op);
+struct op *flush_start(struct engine *engine, const struct order *order);
+
+/* target.c: regions, and the one-sided operations that peers start on them. */
+enum { GET_INLINE_MAX = 4096 };
+int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
+                    weft_key *key);
+int region_deregister(struct engine *engine, weft_key key);
+bool target_on_record(struct engine *engine, struct peer *peer, struct record *record);
+void target_finished(struct engine *engine, struct op *op);
+void notice_polled(struct engine *engine, const struct op *notice);
+
+static inline size_t atomic_width(weft_atomic_op op)
+{
+    return op % 2 ? sizeof(uint32_t) : sizeof(uint64_t);
+}

@@ -1,0 +1,63 @@
+/* Matching receives with messages, in a time that does not depend on how many wait. */
+#pragma once
+
+#include "message/op.h"
+
+/* A message that has arrived, or whose envelope has, and that nothing has taken yet. */
+struct arrival {
+    struct index_entry by_peer, by_tag;
+    struct list in_lane, in_channel;
+    struct lane *lane;
+    uint64_t tag, length, immediate;
+    uint64_t remote_id; /* of the send, if this is only its envelope */
+    uint64_t claim;
+    uint8_t *data; /* `small`, or pooled */
+    uint8_t flags; /* its record's */
+    bool incomplete;
+    _Alignas(16) uint8_t small[64];
+};
+
+/* What a receive or probe asks for. */
+struct query {
+    weft_peer peer;
+    uint32_t channel;
+    uint64_t tag, mask;
+};
+
+/* Receives that ignore the same things. A message is looked up once for each shape in use. */
+struct shape {
+    uint64_t mask;
+    bool any_peer;
+    size_t users;
+};
+
+struct matcher {
+    struct index posted;
+    struct list posted_order;
+    struct shape *shapes;
+    uint32_t shape_count, shape_capacity;
+    uint64_t stamps;
+
+    struct index unexpected;
+    struct list channels[WEFT_CHANNELS];
+};
+
+bool matcher_init(struct matcher *matcher, struct pool *pool);
+void matcher_destroy(struct matcher *matcher, struct pool *pool);
+
+bool matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive,
+                  const struct query *query);
+void matcher_unpost(struct matcher *matcher, struct op *receive);
+/* Unposts and returns the oldest receive that matches, or NULL. */
+struct op *matcher_take_receive(struct matcher *matcher, weft_peer peer, uint32_t channel,
+                                uint64_t tag);
+struct op *matcher_find_context(const struct matcher *matcher, const void *context);
+
+void matcher_keep(struct matcher *matcher, struct pool *pool, struct arrival *arrival,
+                  weft_peer peer);
+/* From now on only a receive that names its peer matches it. */
+void matcher_hide(struct matcher *matcher, struct arrival *arrival);
+void matcher_drop(struct matcher *matcher, struct arrival *arrival);
+/* The oldest that matches, or NULL. `lane` is the named peer's. */
+struct arrival *matcher_find_arrival(const struct matcher *matcher, const struct query *query,
+                                     const struct lane *lane);

@@ -1,0 +1,121 @@
+/* The steps that all bulk operations share: the sink pulls, chunks flow, and the sink replies.
+ *
+ * Pages lent to the kernel outlive even an aborted socket, and the sink then reads whatever they
+ * hold by then. So it trusts lent data only once the source, still holding its buffer, has had the
+ * reply and confirms. */
+#include <inttypes.h>
+
+#include "message/engine.h"
+
+static const struct iovec no_data = {NULL, 0};
+
+void reply(struct peer *peer, uint64_t id, int status, uint64_t value, struct iovec data)
+{
+    const uint64_t words[] = {(uint64_t)-status, value};
+    session_control(&peer->session, &(struct record){.type = RECORD_REPLY, .word = id}, words,
+                    COUNT_OF(words), data);
+}
+
+void decline(struct peer *peer, uint64_t id, int status)
+{
+    reply(peer, id, status, 0, no_data);
+}
+
+static void sink_finish(struct engine *engine, struct op *sink)
+{
+    if (sink->role == OP_RECEIVE)
+        receive_finish(engine, sink);
+    else
+        op_finish(engine, sink);
+}
+
+void transfer_pull(struct engine *engine, struct op *sink, uint64_t length, uint64_t remote_id)
+{
+    struct peer *const peer = sink->peer;
+    if (length > 0 && !op_enlist(engine, sink)) {
+        decline(peer, remote_id, WEFT_ERR_MEMORY);
+        op_fail_memory(engine, sink);
+        return;
+    }
+    op_prepare_transfer(sink, length, remote_id);
+    sink->flags |= OP_SINK;
+    if (length == 0) {
+        transfer_filled(engine, sink);
+        return;
+    }
+    const uint64_t words[] = {sink->id, length};
+    session_control(&peer->session, &(struct record){.type = RECORD_PULL, .word = remote_id}, words,
+                    COUNT_OF(words), no_data);
+}
+
+void transfer_filled(struct engine *engine, struct op *sink)
+{
+    reply(sink->peer, sink->transfer.remote_id, WEFT_OK, 0, no_data);
+    if (!sink->transfer.lent)
+        sink_finish(engine, sink);
+}
+
+bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record *record)
+{
+    struct op *const sink = op_find(engine, peer, record->word);
+    if (!sink)
+        return true;
+    if (!(sink->flags & OP_SINK) || sink->transfer.done != sink->transfer.length)
+        return false;
+    sink_finish(engine, sink);
+    return true;
+}
+
+bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record)
+{
+    const uint64_t sink_id = read_number(&record->body, WORD);
+    const uint64_t length = read_number(&record->body, WORD);
+    struct op *const source = op_find(engine, peer, record->word);
+    if (!source || (source->role != OP_SEND && source->role != OP_PUT) ||
+        (source->flags & OP_SOURCE) || length == 0 || length > source->length)
+        return false;
+    const uint32_t channel = source->role == OP_PUT ? ONE_SIDED_CHANNEL : source->event.channel;
+    op_prepare_transfer(source, length, sink_id);
+    source->flags |= OP_SOURCE;
+    source->transfer.may_lend = true;
+    bulk_start(lane_find(&peer->session, channel), &source->transfer);
+    return true;
+}
+
+/* The source completes only when its confirmation has left: its caller may never call again. */
+static void confirm(struct engine *engine, struct peer *peer, struct op *source)
+{
+    const struct record record = {.type = RECORD_CONFIRM, .word = source->transfer.remote_id};
+    op_delist(engine, source);
+    session_control(&peer->session, &record, NULL, 0, no_data);
+    session_await_write(&peer->session, &source->ticket);
+}
+
+static int status_from_wire(uint64_t word)
+{
+    return word <= INT16_MAX ? -(int)word : WEFT_ERR_UNSUPPORTED;
+}
+
+bool transfer_on_reply(struct engine *engine, struct peer *peer, struct record *record)
+{
+    const int status = status_from_wire(read_number(&record->body, WORD));
+    const uint64_t value = read_number(&record->body, WORD);
+    struct op *const op = op_find(engine, peer, record->word);
+    if (record->body.overrun)
+        return false;
+    if (!op)
+        return true;
+    if (status == WEFT_OK && (op->flags & OP_SOURCE) && op->transfer.lent)
+        confirm(engine, peer, op);
+    else if (op->role == OP_PUT || op->role == OP_GET || op->role == OP_ATOMIC)
+        return request_on_reply(engine, op, status, value, record->body);
+    else if (op->role != OP_SEND && op->role != OP_GET_SOURCE)
+        return false;
+    else if (status == WEFT_OK)
+        op_finish(engine, op);
+    else
+        op_fail(engine, op, status, "%s did not take a message of %" PRIu64 " bytes: %s.",
+                peer_name(peer).text, op->length,
+                status == WEFT_ERR_PEER_LEFT ? "it is leaving" : weft_strerror(status));
+    return true;
+}
