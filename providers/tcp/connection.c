@@ -1,0 +1,160 @@
+/* A socket's life: its options, dialling, its place in the epoll set, and its end. */
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "tcp.h"
+
+/* What may queue in the kernel unsent, and so ahead of a small message. */
+enum { UNSENT_MAX = 1 << 20 };
+
+/* An idle link is probed from half of peer_timeout on, and given up at its end. */
+static void keep_alive(int descriptor, uint64_t peer_timeout)
+{
+    enum { KERNEL_SECONDS_MAX = 32767 };
+    const int seconds = (int)MIN(peer_timeout / 1000000000, 2 * KERNEL_SECONDS_MAX);
+    const int idle = MAX(seconds / 2, 1), interval = MAX(seconds / 10, 1);
+    set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+    set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+    set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, MAX((seconds - idle) / interval, 1));
+}
+
+int socket_create(const struct tcp *tcp, sa_family_t family)
+{
+    const int descriptor = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (descriptor < 0)
+        return -errno;
+    /* On dialled sockets too, or their ephemeral ports could not be listened on. */
+    set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
+    set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX);
+    keep_alive(descriptor, tcp->peer_timeout);
+    if (*tcp->congestion && setsockopt(descriptor, IPPROTO_TCP, TCP_CONGESTION, tcp->congestion,
+                                       (socklen_t)strlen(tcp->congestion)) < 0) {
+        const int error = errno;
+        close(descriptor);
+        return -error;
+    }
+    return descriptor;
+}
+
+static uint32_t wanted_events(const struct tcp *tcp, const struct tcp_socket *socket)
+{
+    switch (socket->state) {
+    case SOCKET_LISTENING:
+        return tcp->accept_again ? 0 : EPOLLIN;
+    case SOCKET_CONNECTING:
+        return EPOLLOUT;
+    case SOCKET_OPEN:
+        return (tcp->direct && tcp->recent == socket ? 0 : EPOLLIN) |
+               (socket->blocked ? EPOLLOUT : 0);
+    default:
+        return 0;
+    }
+}
+
+bool socket_watch(struct tcp *tcp, struct tcp_socket *socket)
+{
+    struct epoll_event event = {wanted_events(tcp, socket), {.ptr = socket}};
+    if (event.events == socket->watched)
+        return true;
+    const int change = !event.events     ? EPOLL_CTL_DEL
+                       : socket->watched ? EPOLL_CTL_MOD
+                                         : EPOLL_CTL_ADD;
+    if (epoll_ctl(tcp->epoll, change, socket->descriptor, &event) < 0)
+        return false;
+    socket->watched = event.events;
+    return true;
+}
+
+struct tcp_socket *socket_adopt(struct tcp *tcp, int descriptor, enum socket_state state)
+{
+    struct tcp_socket *const socket = tcp->core->allocate(tcp->core, sizeof *socket);
+    if (socket) {
+        *socket = (struct tcp_socket){.descriptor = descriptor, .state = state};
+        if (socket_watch(tcp, socket)) {
+            LIST_INSERT_HEAD(&tcp->sockets, socket, place);
+            return socket;
+        }
+    }
+    const int error = socket ? errno : ENOMEM;
+    tcp->core->release(tcp->core, socket, sizeof *socket);
+    close(descriptor);
+    errno = error;
+    return NULL;
+}
+
+static void retire(struct tcp *tcp, struct tcp_socket *socket)
+{
+    if (tcp->recent == socket) {
+        tcp->recent = NULL;
+        tcp->direct = false;
+    }
+    socket->state = SOCKET_DOWN;
+    socket_watch(tcp, socket);
+    lend_end(socket);
+}
+
+void socket_down(struct tcp *tcp, struct tcp_socket *socket, int error)
+{
+    retire(tcp, socket);
+    tcp->core->link_down(&socket->link, error);
+}
+
+void tcp_disconnect(void *self, struct weft_link *link)
+{
+    struct tcp *const tcp = self;
+    struct tcp_socket *const socket = (struct tcp_socket *)link;
+    retire(tcp, socket);
+    LIST_REMOVE(socket, place);
+    close(socket->descriptor);
+    tcp->core->release(tcp->core, socket, sizeof *socket);
+}
+
+/* The port is left to connect(): binding one first would take it whole, for every destination. */
+static bool bind_source(int descriptor, const struct weft_route *route)
+{
+    /* Before Linux 5.7 this needs privileges, and the source address alone often does as well. */
+    if (route->device)
+        set_option(descriptor, SOL_SOCKET, SO_BINDTOIFINDEX, (int)route->device);
+    return route->local.any.sa_family == AF_UNSPEC ||
+           (set_option(descriptor, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1) == 0 &&
+            bind(descriptor, &route->local.any, address_size(&route->local)) == 0);
+}
+
+int tcp_connect(void *self, const struct weft_route *route, struct weft_link **link)
+{
+    struct tcp *const tcp = self;
+    const int descriptor = socket_create(tcp, route->remote.any.sa_family);
+    if (descriptor < 0)
+        return descriptor;
+    if (!bind_source(descriptor, route) ||
+        (connect(descriptor, &route->remote.any, address_size(&route->remote)) < 0 &&
+         errno != EINPROGRESS)) {
+        const int error = errno;
+        close(descriptor);
+        return -error;
+    }
+    struct tcp_socket *const socket = socket_adopt(tcp, descriptor, SOCKET_CONNECTING);
+    if (!socket)
+        return -errno;
+    *link = &socket->link;
+    return 0;
+}
+
+void socket_connected(struct tcp *tcp, struct tcp_socket *socket)
+{
+    int error = 0;
+    socklen_t size = sizeof error;
+    socket->state = SOCKET_OPEN;
+    if (getsockopt(socket->descriptor, SOL_SOCKET, SO_ERROR, &error, &size) < 0 ||
+        !socket_watch(tcp, socket))
+        error = errno;
+    if (error)
+        socket_down(tcp, socket, error);
+    else
+        tcp->core->link_up(&socket->link);
+}

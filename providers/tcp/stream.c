@@ -1,0 +1,108 @@
+/* Moving bytes: one system call for each send and each read. */
+#include <errno.h>
+
+#include "tcp.h"
+
+/* Enough for the next chunk's header, so that little of its payload is copied twice. */
+enum { BULK_STAGING = 512 };
+
+static bool is_transient(int error)
+{
+    return error == EAGAIN || error == EINTR || error == ENOBUFS || error == ENOMEM;
+}
+
+void socket_abort(struct tcp_socket *socket, int error)
+{
+    socket->write_error = socket->write_error ? socket->write_error : error;
+    shutdown(socket->descriptor, SHUT_RDWR);
+}
+
+static size_t total(const struct iovec *parts, size_t count)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < count; i++)
+        length += parts[i].iov_len;
+    return length;
+}
+
+static size_t taken_by(struct tcp_socket *socket, ssize_t result)
+{
+    if (result < 0 && !is_transient(errno))
+        socket_abort(socket, errno);
+    return result < 0 ? 0 : (size_t)result;
+}
+
+static size_t copy(struct tcp_socket *socket, const struct iovec *parts, size_t count, bool more)
+{
+    const int flags = MSG_NOSIGNAL | (more ? MSG_MORE : 0);
+    const struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
+    return taken_by(socket, count == 1
+                                ? send(socket->descriptor, parts->iov_base, parts->iov_len, flags)
+                                : sendmsg(socket->descriptor, &message, flags));
+}
+
+static size_t lend_last(struct tcp *tcp, struct tcp_socket *socket, const struct iovec *parts,
+                        size_t count)
+{
+    const size_t ahead = total(parts, count - 1);
+    const size_t copied = ahead ? copy(socket, parts, count - 1, true) : 0;
+    if (copied < ahead)
+        return copied;
+    const ssize_t result = lend(tcp, socket, parts[count - 1]);
+    if (result < 0 && errno == EOPNOTSUPP)
+        return copied + copy(socket, &parts[count - 1], 1, false);
+    return copied + taken_by(socket, result);
+}
+
+size_t tcp_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
+                uint32_t flags)
+{
+    enum { WORTH_LENDING = 16 << 10 };
+    struct tcp *const tcp = self;
+    struct tcp_socket *const socket = (struct tcp_socket *)link;
+    const bool lends =
+        (flags & WEFT_SEND_LEND) &&
+        (socket->pipe || (parts[count - 1].iov_len >= WORTH_LENDING && lend_begin(tcp, socket)));
+    const size_t taken = lends ? lend_last(tcp, socket, parts, count)
+                               : copy(socket, parts, count, flags & WEFT_SEND_MORE);
+    /* If the core has taken back the rest of a loan, what the pipe holds of it must go too. */
+    if (socket->pipe && (!lends || socket->pipe->held == 0))
+        lend_end(socket);
+    if (taken < total(parts, count) && !socket->write_error) {
+        socket->blocked = true;
+        if (!socket_watch(tcp, socket))
+            socket_abort(socket, errno);
+    }
+    return taken;
+}
+
+void socket_writable(struct tcp *tcp, struct tcp_socket *socket)
+{
+    socket->blocked = false;
+    tcp->core->link_writable(&socket->link);
+    socket_watch(tcp, socket);
+}
+
+bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
+{
+    const struct weft_core *const core = tcp->core;
+    const struct iovec place = core->place(&socket->link);
+    const size_t staged = place.iov_len || socket->in_bulk ? BULK_STAGING : STAGING_SIZE;
+    struct iovec parts[] = {place, {tcp->staging, staged}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+    const ssize_t result = place.iov_len ? recvmsg(socket->descriptor, &message, 0)
+                                         : recv(socket->descriptor, tcp->staging, staged, 0);
+    if (result < 0 && is_transient(errno))
+        return false;
+    if (result <= 0) {
+        socket_down(tcp, socket, result < 0 ? errno : socket->write_error);
+        return true;
+    }
+    const size_t length = (size_t)result;
+    socket->in_bulk = place.iov_len > 0;
+    if (place.iov_len > 0)
+        core->landed(&socket->link, length < place.iov_len ? length : place.iov_len);
+    if (length > place.iov_len)
+        core->received(&socket->link, tcp->staging, length - place.iov_len);
+    return true;
+}

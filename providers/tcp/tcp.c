@@ -1,0 +1,162 @@
+/* The TCP provider's table, and finding the sockets that have work. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "tcp.h"
+
+enum {
+    LEND_FROM = 64 << 10,
+    EVENTS_AT_ONCE = 64,
+    DIRECT_STREAK = 16,    /* reads in a row that earn a socket direct reading */
+    EPOLL_INTERVAL = 4000, /* ns for which the other sockets may wait meanwhile */
+};
+
+static void close_descriptors(void *self)
+{
+    struct tcp *const tcp = self;
+    for (struct tcp_socket *at = LIST_FIRST(&tcp->sockets); at; at = LIST_NEXT(at, place))
+        close(at->descriptor);
+    for (size_t i = 0; i < PIPES_MAX; i++)
+        pipe_close(&tcp->pipes[i]);
+    if (tcp->epoll >= 0)
+        close(tcp->epoll);
+}
+
+static void tcp_close(void *self)
+{
+    struct tcp *const tcp = self;
+    for (struct tcp_socket *at = LIST_FIRST(&tcp->sockets), *next; at; at = next) {
+        next = LIST_NEXT(at, place);
+        tcp_disconnect(tcp, &at->link);
+    }
+    close_descriptors(tcp);
+    tcp->core->release(tcp->core, tcp, sizeof *tcp);
+}
+
+static int check_congestion(const struct tcp *tcp)
+{
+    if (!*tcp->congestion)
+        return WEFT_OK;
+    const int descriptor = socket_create(tcp, AF_INET);
+    if (descriptor >= 0)
+        close(descriptor);
+    if (descriptor != -ENOENT && descriptor != -EPERM)
+        return WEFT_OK;
+    return tcp->core->fail(WEFT_ERR_SETTING,
+                           "tcp_congestion=\"%.32s\" is not available. Choose one that the sysctl "
+                           "net.ipv4.tcp_allowed_congestion_control lists.",
+                           tcp->congestion);
+}
+
+static int tcp_open(const struct weft_core *core, void **self)
+{
+    struct tcp *const tcp = core->allocate(core, sizeof *tcp);
+    if (!tcp)
+        return core->fail(WEFT_ERR_MEMORY, "out of memory");
+    tcp->core = core;
+    tcp->congestion = core->setting_text(core, "tcp_congestion");
+    tcp->peer_timeout = core->setting_number(core, "peer_timeout");
+    tcp->lends = core->setting_number(core, "tcp_lend");
+    for (size_t i = 0; i < PIPES_MAX; i++)
+        tcp->pipes[i] = (struct pipe){.ends = {-1, -1}};
+    tcp->epoll = epoll_create1(EPOLL_CLOEXEC);
+    const int status = tcp->epoll < 0
+                           ? core->fail(WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
+                           : check_congestion(tcp);
+    if (status == WEFT_OK)
+        *self = tcp;
+    else
+        tcp_close(tcp);
+    return status;
+}
+
+static void set_direct(struct tcp *tcp, bool direct)
+{
+    if (tcp->direct == direct)
+        return;
+    tcp->direct = direct;
+    /* If it cannot be watched again, it has to be read directly until its end shows. */
+    if (!socket_watch(tcp, tcp->recent) && !direct) {
+        socket_abort(tcp->recent, errno);
+        tcp->direct = true;
+    }
+}
+
+/* Reading a busy socket directly saves an epoll_wait() here, and a callback in its sender's path.
+ */
+static void note_traffic(struct tcp *tcp, struct tcp_socket *socket)
+{
+    if (socket->state != SOCKET_OPEN)
+        return;
+    if (tcp->recent == socket) {
+        set_direct(tcp, ++tcp->streak >= DIRECT_STREAK);
+        return;
+    }
+    set_direct(tcp, false);
+    tcp->streak = 0;
+    if (!tcp->direct)
+        tcp->recent = socket;
+}
+
+static void serve(struct tcp *tcp, struct tcp_socket *socket, uint32_t events, uint64_t now)
+{
+    if (socket->state == SOCKET_LISTENING) {
+        listener_accept(tcp, socket, now);
+    } else if (socket->state == SOCKET_CONNECTING) {
+        socket_connected(tcp, socket);
+    } else if (socket->state == SOCKET_OPEN) {
+        if (events & EPOLLOUT)
+            socket_writable(tcp, socket);
+        if ((events & ~(uint32_t)EPOLLOUT) && socket_read(tcp, socket))
+            note_traffic(tcp, socket);
+    }
+}
+
+static bool tcp_progress(void *self, uint64_t now)
+{
+    struct tcp *const tcp = self;
+    struct epoll_event events[EVENTS_AT_ONCE];
+    bool worked = false;
+    if (tcp->direct) {
+        worked = socket_read(tcp, tcp->recent);
+        /* What has just arrived should not wait for the others, unless they are starving. */
+        if (now < tcp->next_epoll + (worked ? 8 * EPOLL_INTERVAL : 0))
+            return worked;
+        tcp->next_epoll = now + EPOLL_INTERVAL;
+    }
+    if (tcp->accept_again)
+        listeners_resume(tcp, now);
+    const int count = epoll_wait(tcp->epoll, events, EVENTS_AT_ONCE, 0);
+    for (int i = 0; i < count; i++)
+        serve(tcp, events[i].data.ptr, events[i].events, now);
+    return worked || count > 0;
+}
+
+static bool tcp_arm(void *self)
+{
+    struct tcp *const tcp = self;
+    set_direct(tcp, false);
+    tcp->streak = 0;
+    return !tcp->direct;
+}
+
+static int tcp_descriptor(void *self)
+{
+    return ((const struct tcp *)self)->epoll;
+}
+
+const struct weft_provider weft_tcp_provider = {
+    .size = sizeof(struct weft_provider),
+    .name = "tcp",
+    .lend_from = LEND_FROM,
+    .open = tcp_open,
+    .close = tcp_close,
+    .forked = close_descriptors,
+    .listen = tcp_listen,
+    .connect = tcp_connect,
+    .disconnect = tcp_disconnect,
+    .send = tcp_send,
+    .progress = tcp_progress,
+    .arm = tcp_arm,
+    .descriptor = tcp_descriptor,
+};
