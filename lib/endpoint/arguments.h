@@ -1,0 +1,59 @@
+/* Checking what callers pass. The common case is inline, and the explanations are not. */
+#pragma once
+
+#include "message/engine.h"
+
+#define FAIL_NULL(what) FAIL(WEFT_ERR_ARGUMENT, what " is NULL.")
+
+/* Checks the size of a struct that begins with it, against what the first release had. */
+int check_size(const char *type, uint32_t size, size_t first_size);
+/* Copies all but the size field to a caller's struct, whose size has been checked. */
+void copy_out(void *to, const void *from, size_t size);
+
+int check_options(const weft_options *options, uint32_t known_flags);
+int check_parts(const struct iovec *parts, size_t count, uint64_t *length);
+void explain_peer(const struct engine *engine, weft_peer number);
+
+static inline int check_channel(uint32_t channel)
+{
+    if (channel < WEFT_CHANNELS)
+        return WEFT_OK;
+    return FAIL(WEFT_ERR_ARGUMENT, "there is no channel %u. Channels are 0 to %u.", channel,
+                WEFT_CHANNELS - 1);
+}
+
+static inline int find_peer(const struct engine *engine, weft_peer number, struct peer **peer)
+{
+    *peer = peer_find(engine, number);
+    if (*peer)
+        return WEFT_OK;
+    explain_peer(engine, number);
+    return WEFT_ERR_ARGUMENT;
+}
+
+static inline int find_peer_or_any(const struct engine *engine, weft_peer number,
+                                   struct peer **peer)
+{
+    *peer = NULL;
+    return number == WEFT_ANY_PEER ? WEFT_OK : find_peer(engine, number, peer);
+}
+
+/* Completes an order whose channel and buffers are set, but for its peer. */
+static inline int check_order(struct order *order, const weft_options *options,
+                              uint32_t known_flags)
+{
+    struct buffers *const buffers = &order->buffers;
+    if (options) {
+        const int status = check_options(options, known_flags);
+        if (status != WEFT_OK)
+            return status;
+        order->flags |= options->flags;
+        order->immediate = options->immediate;
+    }
+    if (buffers->count == 1 && buffers->parts && buffers->parts->iov_base &&
+        buffers->parts->iov_len <= INT64_MAX)
+        buffers->length = buffers->parts->iov_len;
+    else if (check_parts(buffers->parts, buffers->count, &buffers->length) != WEFT_OK)
+        return WEFT_ERR_ARGUMENT;
+    return check_channel(order->channel);
+}

@@ -1,0 +1,165 @@
+/* Opening and closing an endpoint, and what a fork does to it. */
+#include "endpoint/endpoint.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "endpoint/arguments.h"
+
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list registry = {&registry, &registry};
+
+static void close_descriptors(weft_endpoint *endpoint)
+{
+    beacon_close(&endpoint->beacon);
+    if (endpoint->alarm >= 0)
+        close(endpoint->alarm);
+    if (endpoint->keeper.nudge >= 0)
+        close(endpoint->keeper.nudge);
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&registry_lock);
+    LIST_EACH (node, &registry)
+        endpoint_lock(OWNER(node, weft_endpoint, place));
+}
+
+static void after_fork_in_parent(void)
+{
+    LIST_EACH (node, &registry) {
+        weft_endpoint *const endpoint = OWNER(node, weft_endpoint, place);
+        if (endpoint->locking)
+            pthread_mutex_unlock(&endpoint->lock);
+    }
+    pthread_mutex_unlock(&registry_lock);
+}
+
+/* A child that kept its copies of the sockets would hide its parent's death. */
+static void after_fork_in_child(void)
+{
+    LIST_EACH (node, &registry) {
+        weft_endpoint *const endpoint = OWNER(node, weft_endpoint, place);
+        if (!endpoint->forked) {
+            providers_forked(&endpoint->engine.sessions.path);
+            close_descriptors(endpoint);
+        }
+        endpoint->forked = true;
+        endpoint->locking = false;
+    }
+    pthread_mutex_unlock(&registry_lock);
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static void set_registered(weft_endpoint *endpoint, bool registered)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&registry_lock);
+    registered ? list_append(&registry, &endpoint->place) : list_remove(&endpoint->place);
+    pthread_mutex_unlock(&registry_lock);
+}
+
+static void destroy(weft_endpoint *endpoint)
+{
+    engine_close(&endpoint->engine);
+    settings_destroy(&endpoint->engine.base.settings);
+    close_descriptors(endpoint);
+    pthread_mutex_destroy(&endpoint->lock);
+    free(endpoint);
+}
+
+static int start(weft_endpoint *endpoint)
+{
+    const int status = engine_open(&endpoint->engine);
+    if (status != WEFT_OK)
+        return status;
+    endpoint->descriptor_count =
+        providers_descriptors(&endpoint->engine.sessions.path, endpoint->descriptors);
+    endpoint->alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (endpoint->alarm < 0)
+        return fail_system("make an eventfd", errno);
+    return endpoint->engine.base.settings.keeper ? keeper_start(endpoint) : WEFT_OK;
+}
+
+int endpoint_open(struct settings *settings, weft_endpoint **opened)
+{
+    weft_endpoint *const endpoint = calloc(1, sizeof *endpoint);
+    if (!endpoint) {
+        settings_destroy(settings);
+        return FAIL_MEMORY();
+    }
+    endpoint->engine.base.settings = *settings;
+    endpoint->alarm = endpoint->keeper.nudge = -1;
+    endpoint->beacon = (struct beacon){.epoll = -1, .signal = -1, .timer = -1};
+    pthread_mutex_init(&endpoint->lock, NULL);
+    list_init(&endpoint->followers);
+    const int status = start(endpoint);
+    if (status != WEFT_OK) {
+        keeper_stop(endpoint);
+        destroy(endpoint);
+        return status;
+    }
+    set_registered(endpoint, true);
+    *opened = endpoint;
+    return WEFT_OK;
+}
+
+int weft_open(const char *settings, weft_endpoint **endpoint)
+{
+    struct settings parsed;
+    if (!endpoint)
+        return FAIL_NULL("the place for the endpoint");
+    *endpoint = NULL;
+    const int status = settings_read(&parsed, settings);
+    if (status == WEFT_OK)
+        return endpoint_open(&parsed, endpoint);
+    settings_destroy(&parsed);
+    return status;
+}
+
+static bool all_have_left(const weft_endpoint *endpoint, const struct waiter *waiter)
+{
+    (void)waiter;
+    return endpoint->engine.live_peers == 0;
+}
+
+/* Each session ends by close_timeout at the latest. */
+static int say_goodbye(weft_endpoint *endpoint)
+{
+    struct engine *const engine = &endpoint->engine;
+    struct waiter waiter = {.ready = all_have_left};
+    engine->sessions.path.closing = true;
+    for (weft_peer number = 0; number < engine->peer_count; number++)
+        if (peer_find(engine, number))
+            peer_remove(engine, peer_find(engine, number));
+    endpoint_wait(endpoint, &waiter, NEVER);
+    if (engine->given_up != WEFT_OK)
+        error_set("closing gave up a send or put: %s",
+                  engine->given_up_why ? engine->given_up_why : weft_strerror(engine->given_up));
+    return engine->given_up;
+}
+
+int weft_close(weft_endpoint *endpoint)
+{
+    /* A forked child has closed its part already, and its copy of the memory may be half updated.
+     */
+    if (!endpoint || endpoint->forked)
+        return WEFT_OK;
+    endpoint_lock(endpoint);
+    int status = endpoint_leave(endpoint, endpoint_may_block(endpoint));
+    if (status != WEFT_OK)
+        return status;
+    keeper_stop(endpoint);
+    endpoint_lock(endpoint);
+    status = endpoint_leave(endpoint, say_goodbye(endpoint));
+    set_registered(endpoint, false);
+    destroy(endpoint);
+    return status;
+}

@@ -1,0 +1,143 @@
+/* The endpoint: the message layer behind a lock, the calls that wait, and the keeper thread. */
+#pragma once
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "message/engine.h"
+
+/* When the keeper will next look at the endpoint. */
+enum pace {
+    PACE_FAST,     /* in a millisecond: batches are being held */
+    PACE_SLOW,     /* at its next tick: the caller is polling */
+    PACE_WATCHING, /* when a provider or a timer has work: the caller is away */
+    PACE_PARKED,   /* when nudged: a call is asleep, and watches for itself */
+};
+
+struct event;
+struct event_base;
+
+struct keeper {
+    pthread_t thread;
+    bool running;
+    atomic_bool stopping;
+    _Atomic enum pace pace;
+    atomic_bool held; /* a call has left a batch behind since the last tick */
+    uint64_t due;     /* while it is watching */
+    int nudge;        /* a timerfd: setting it does not wake the keeper on the caller's core */
+
+    /* Only the keeper's thread touches these while it runs. */
+    struct event_base *loop;
+    struct event *tick, *nudged, *watches[PROVIDERS_MAX];
+    uint32_t seen_polls;
+};
+
+/* What weft_descriptor() gives out. */
+struct beacon {
+    int epoll;
+    atomic_int signal; /* an eventfd */
+    int timer;
+    bool signalled;
+    uint64_t timer_due;
+};
+
+/* A call that waits. One of them, the leader, moves data for all. */
+struct waiter {
+    bool (*ready)(const weft_endpoint *endpoint, const struct waiter *waiter);
+    const struct op *op;
+    uint64_t since; /* the value of a counter that it waits to see change */
+    struct list place;
+    pthread_cond_t turn;
+};
+
+struct weft_endpoint {
+    struct engine engine;
+    pthread_mutex_t lock;
+    atomic_uint contenders;
+    bool locking, forked, joining;
+
+    struct waiter *leader;
+    struct list followers;
+    uint64_t asleep_until; /* the leader's, or 0 */
+    int alarm;             /* an eventfd that wakes it */
+    atomic_bool woken;
+    uint64_t changes; /* counts the engine's news */
+
+    bool handling;
+    pthread_t handler_thread;
+    uint64_t handled;
+
+    atomic_uint polls; /* counts the callers' rounds of progress */
+    uint64_t last_poll;
+    bool disarmed; /* the providers have made progress since everybody was last told */
+    int descriptors[PROVIDERS_MAX];
+    size_t descriptor_count;
+
+    struct keeper keeper;
+    struct beacon beacon;
+    struct list place; /* among the process's endpoints */
+};
+
+/* endpoint.c. Takes over the settings, even when it fails. */
+int endpoint_open(struct settings *settings, weft_endpoint **opened);
+
+/* lock.c */
+void endpoint_lock_slowly(weft_endpoint *endpoint);
+void endpoint_refuse(const weft_endpoint *endpoint);
+/* Tells whoever sleeps on the endpoint of what the lock's holder has changed. */
+void endpoint_publish(weft_endpoint *endpoint);
+
+static inline void endpoint_lock(weft_endpoint *endpoint)
+{
+    if (endpoint->locking && pthread_mutex_trylock(&endpoint->lock) != 0)
+        endpoint_lock_slowly(endpoint);
+}
+
+static inline void endpoint_unlock(weft_endpoint *endpoint)
+{
+    endpoint_publish(endpoint);
+    if (endpoint->locking)
+        pthread_mutex_unlock(&endpoint->lock);
+}
+
+/* Every public call begins with the one and, if that succeeds, ends with the other. */
+static inline int endpoint_enter(weft_endpoint *endpoint)
+{
+    if (!endpoint || endpoint->forked) {
+        endpoint_refuse(endpoint);
+        return endpoint ? WEFT_ERR_STATE : WEFT_ERR_ARGUMENT;
+    }
+    endpoint_lock(endpoint);
+    return WEFT_OK;
+}
+
+static inline int endpoint_leave(weft_endpoint *endpoint, int result)
+{
+    endpoint_unlock(endpoint);
+    return result;
+}
+
+/* wait.c */
+/* Fails inside a handler. */
+int endpoint_may_block(const weft_endpoint *endpoint);
+/* Moves data and runs handlers once, without waiting. */
+void endpoint_poll(weft_endpoint *endpoint);
+/* Does so until the waiter is ready or the deadline has passed. */
+void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
+/* Waits for an operation that was started with OP_AWAITED, frees it, and returns its status. */
+int endpoint_await(weft_endpoint *endpoint, struct op *op, weft_event *event);
+
+static inline uint64_t deadline_after(int timeout_ms)
+{
+    return timeout_ms < 0 ? NEVER : clock_now() + (uint64_t)timeout_ms * MILLISECOND;
+}
+
+/* keeper.c. Stop it even if starting failed. */
+int keeper_start(weft_endpoint *endpoint);
+void keeper_stop(weft_endpoint *endpoint);
+void keeper_publish(weft_endpoint *endpoint);
+
+/* beacon.c */
+void beacon_publish(weft_endpoint *endpoint);
+void beacon_clear(struct beacon *beacon);
+void beacon_close(struct beacon *beacon);

@@ -1,0 +1,195 @@
+/* The public calls for tagged and active messages. */
+#include "endpoint/arguments.h"
+#include "endpoint/endpoint.h"
+
+static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order,
+                              const weft_options *options, uint32_t known_flags)
+{
+    int status = check_order(order, options, known_flags);
+    if (status == WEFT_OK)
+        status = find_peer(&endpoint->engine, peer, &order->peer);
+    if (status == WEFT_OK && (order->flags & OP_AWAITED))
+        status = endpoint_may_block(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    struct session *const session = &order->peer->session;
+    struct op *const op = send_start(&endpoint->engine, order);
+    if (!(order->flags & OP_AWAITED)) {
+        session_release(session);
+        return op ? WEFT_OK : FAIL_MEMORY();
+    }
+    session_pump(session);
+    return endpoint_await(endpoint, op, NULL);
+}
+
+static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct order *order,
+                      const weft_options *options, uint32_t known_flags)
+{
+    const int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    return endpoint_leave(endpoint, send_locked(endpoint, peer, order, options, known_flags));
+}
+
+int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+              const void *data, size_t length)
+{
+    const struct iovec part = {(void *)data, length};
+    struct order order = {
+        .channel = channel, .flags = OP_AWAITED, .tag = tag, .buffers = {&part, 1}};
+    return send_parts(endpoint, peer, &order, NULL, 0);
+}
+
+int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+               const void *data, size_t length, const weft_options *options, void *context)
+{
+    const struct iovec part = {(void *)data, length};
+    return weft_isendv(endpoint, peer, channel, tag, &part, 1, options, context);
+}
+
+int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                const struct iovec *parts, size_t count, const weft_options *options, void *context)
+{
+    struct order order = {
+        .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};
+    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_SYNC);
+}
+
+int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                     const struct iovec *parts, size_t count, const weft_options *options,
+                     void *context)
+{
+    struct order order = {.channel = channel,
+                          .flags = OP_ACTIVE,
+                          .tag = tag,
+                          .buffers = {parts, count},
+                          .context = context};
+    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE);
+}
+
+int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
+                     void *context)
+{
+    int status = check_channel(channel);
+    if (status == WEFT_OK)
+        status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    active_set_handler(&endpoint->engine, channel, (struct handler){handler, context});
+    return endpoint_leave(endpoint, WEFT_OK);
+}
+
+/* ---- Receiving ---- */
+
+static uint64_t mask_of(const struct order *order, const weft_options *options)
+{
+    if (options && (options->flags & WEFT_MASKED))
+        return options->mask;
+    return order->tag == WEFT_ANY_TAG ? 0 : UINT64_MAX;
+}
+
+static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order,
+                          const weft_options *options, weft_event *event)
+{
+    const bool claimed = options && options->size >= sizeof *options && options->claim;
+    if (claimed)
+        order->channel = 0;
+    int status = check_order(order, options, WEFT_MASKED);
+    if (status == WEFT_OK && claimed)
+        return receive_claimed(&endpoint->engine, order, options->claim);
+    if (status == WEFT_OK)
+        status = find_peer_or_any(&endpoint->engine, peer, &order->peer);
+    if (status == WEFT_OK && (order->flags & OP_AWAITED))
+        status = endpoint_may_block(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    struct op *const op = receive_start(&endpoint->engine, order, mask_of(order, options));
+    if (order->flags & OP_AWAITED)
+        return endpoint_await(endpoint, op, event);
+    return op ? WEFT_OK : FAIL_MEMORY();
+}
+
+static int receive_parts(weft_endpoint *endpoint, weft_peer peer, struct order *order,
+                         const weft_options *options, weft_event *event)
+{
+    const int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    return endpoint_leave(endpoint, receive_locked(endpoint, peer, order, options, event));
+}
+
+int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag, void *buffer,
+              size_t capacity, weft_event *status)
+{
+    const struct iovec part = {buffer, capacity};
+    struct order order = {
+        .channel = channel, .flags = OP_AWAITED, .tag = tag, .buffers = {&part, 1}};
+    return receive_parts(endpoint, peer, &order, NULL, status);
+}
+
+int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+               void *buffer, size_t capacity, const weft_options *options, void *context)
+{
+    const struct iovec part = {buffer, capacity};
+    return weft_irecvv(endpoint, peer, channel, tag, &part, 1, options, context);
+}
+
+int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                const struct iovec *parts, size_t count, const weft_options *options, void *context)
+{
+    struct order order = {
+        .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};
+    return receive_parts(endpoint, peer, &order, options, NULL);
+}
+
+int weft_cancel(weft_endpoint *endpoint, void *context)
+{
+    const int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    return endpoint_leave(endpoint, receive_cancel(&endpoint->engine, context));
+}
+
+/* ---- Probing ---- */
+
+static bool has_changed(const weft_endpoint *endpoint, const struct waiter *waiter)
+{
+    return endpoint->changes != waiter->since;
+}
+
+static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order, uint64_t mask,
+                        int timeout_ms, weft_event *found)
+{
+    const uint64_t deadline = timeout_ms ? deadline_after(timeout_ms) : 0;
+    for (bool last = false;;) {
+        /* Each time, since another thread or a handler may have removed the peer. */
+        int result = find_peer_or_any(&endpoint->engine, peer, &order->peer);
+        if (result == WEFT_OK)
+            result = receive_probe(&endpoint->engine, order, mask, found);
+        if (result != 0 || last)
+            return result;
+        struct waiter waiter = {.ready = has_changed, .since = endpoint->changes};
+        if (timeout_ms == 0)
+            endpoint_poll(endpoint);
+        else
+            endpoint_wait(endpoint, &waiter, deadline);
+        last = timeout_ms == 0 || clock_now() >= deadline;
+    }
+}
+
+int weft_probe(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+               const weft_options *options, int timeout_ms, weft_event *found)
+{
+    struct order order = {.channel = channel, .tag = tag};
+    int status = found ? check_order(&order, options, WEFT_MASKED | WEFT_CLAIM)
+                       : FAIL_NULL("the place for what a probe finds");
+    if (status == WEFT_OK)
+        status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    if (timeout_ms != 0)
+        status = endpoint_may_block(endpoint);
+    if (status == WEFT_OK)
+        status = probe_locked(endpoint, peer, &order, mask_of(&order, options), timeout_ms, found);
+    return endpoint_leave(endpoint, status);
+}

@@ -1,0 +1,116 @@
+/* The public calls for registered memory and one-sided operations. */
+#include "endpoint/arguments.h"
+#include "endpoint/endpoint.h"
+
+static int check_region(void *base, size_t length, uint32_t access, const weft_memory *memory)
+{
+    uint64_t total;
+    if (memory && check_size("weft_memory", memory->size, sizeof *memory) != WEFT_OK)
+        return WEFT_ERR_ARGUMENT;
+    if (memory && memory->kind != WEFT_MEMORY_HOST)
+        return FAIL(WEFT_ERR_UNSUPPORTED, "memory of kind %u is unknown. Use WEFT_MEMORY_HOST.",
+                    memory->kind);
+    if (access & ~(uint32_t)WEFT_ACCESS_ALL)
+        return FAIL(WEFT_ERR_ARGUMENT, "the access rights 0x%x are unknown. Use WEFT_ACCESS_*.",
+                    access);
+    return check_parts(&(struct iovec){base, length}, 1, &total);
+}
+
+int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
+                  const weft_memory *memory, weft_key *key)
+{
+    int status =
+        key ? check_region(base, length, access, memory) : FAIL_NULL("the place for the key");
+    if (status == WEFT_OK)
+        status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    return endpoint_leave(endpoint, region_register(&endpoint->engine, base, length, access, key));
+}
+
+int weft_deregister(weft_endpoint *endpoint, weft_key key)
+{
+    int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    status = region_deregister(&endpoint->engine, key);
+    sessions_pump(&endpoint->engine.sessions);
+    return endpoint_leave(endpoint, status);
+}
+
+static int start(weft_endpoint *endpoint, weft_peer peer, const struct request *request,
+                 struct iovec local, const weft_options *options, void *context)
+{
+    const uint32_t known = WEFT_QUIET | (request->role == OP_PUT ? WEFT_NOTIFY | WEFT_EARLY : 0);
+    const bool atomic = request->role == OP_ATOMIC;
+    struct order order = {.buffers = {&local, !atomic}, .context = context};
+    int status = check_order(&order, options, known);
+    if (status == WEFT_OK)
+        status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    if (atomic)
+        order.buffers.length = local.iov_len;
+    status = find_peer(&endpoint->engine, peer, &order.peer);
+    if (status == WEFT_OK && !request_start(&endpoint->engine, &order, request))
+        status = FAIL_MEMORY();
+    if (status == WEFT_OK)
+        session_release(&order.peer->session);
+    return endpoint_leave(endpoint, status);
+}
+
+int weft_put(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
+             const void *data, size_t length, const weft_options *options, void *context)
+{
+    const struct request request = {.role = OP_PUT, .key = key, .offset = offset};
+    return start(endpoint, peer, &request, (struct iovec){(void *)data, length}, options, context);
+}
+
+int weft_get(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset, void *buffer,
+             size_t length, const weft_options *options, void *context)
+{
+    const struct request request = {.role = OP_GET, .key = key, .offset = offset};
+    return start(endpoint, peer, &request, (struct iovec){buffer, length}, options, context);
+}
+
+int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
+                weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
+                const weft_options *options, void *context)
+{
+    const struct request request = {OP_ATOMIC, key, offset, operand, compare, found, op};
+    if (op < WEFT_ADD32 || op > WEFT_COMPARE_SWAP64)
+        return FAIL(WEFT_ERR_ARGUMENT, "there is no atomic operation %d. Use a weft_atomic_op.",
+                    op);
+    return start(endpoint, peer, &request, (struct iovec){NULL, atomic_width(op)}, options,
+                 context);
+}
+
+static int flush(weft_endpoint *endpoint, weft_peer peer, struct order *order)
+{
+    const bool awaited = order->flags & OP_AWAITED;
+    int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    status = find_peer_or_any(&endpoint->engine, peer, &order->peer);
+    if (status == WEFT_OK && awaited)
+        status = endpoint_may_block(endpoint);
+    if (status != WEFT_OK)
+        return endpoint_leave(endpoint, status);
+    struct op *const op = flush_start(&endpoint->engine, order);
+    sessions_pump(&endpoint->engine.sessions);
+    if (awaited)
+        return endpoint_leave(endpoint, endpoint_await(endpoint, op, NULL));
+    return endpoint_leave(endpoint, op ? WEFT_OK : FAIL_MEMORY());
+}
+
+int weft_flush(weft_endpoint *endpoint, weft_peer peer)
+{
+    return flush(endpoint, peer, &(struct order){.flags = OP_AWAITED});
+}
+
+int weft_iflush(weft_endpoint *endpoint, weft_peer peer, const weft_options *options, void *context)
+{
+    struct order order = {.context = context};
+    const int status = check_order(&order, options, 0);
+    return status == WEFT_OK ? flush(endpoint, peer, &order) : status;
+}

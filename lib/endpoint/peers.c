@@ -1,0 +1,107 @@
+/* The public calls for addresses and peers. */
+#include "endpoint/arguments.h"
+#include "endpoint/endpoint.h"
+
+static int own_address(weft_endpoint *endpoint, const void *destination, struct address *address)
+{
+    const int status =
+        destination ? endpoint_enter(endpoint) : FAIL_NULL("the place for the address");
+    if (status != WEFT_OK)
+        return status;
+    path_address(&endpoint->engine.sessions.path, address);
+    return endpoint_leave(endpoint, WEFT_OK);
+}
+
+int weft_address(weft_endpoint *endpoint, char address[WEFT_ADDRESS_MAX])
+{
+    struct address own;
+    const int status = own_address(endpoint, address, &own);
+    if (status == WEFT_OK)
+        address_format(&own, address);
+    return status;
+}
+
+int weft_address_packed(weft_endpoint *endpoint, uint8_t packed[WEFT_PACKED_ADDRESS_SIZE])
+{
+    struct address own;
+    const int status = own_address(endpoint, packed, &own);
+    if (status == WEFT_OK)
+        address_pack(&own, packed);
+    return status;
+}
+
+static int add(weft_endpoint *endpoint, const struct address *address, weft_peer *peer)
+{
+    const int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    return endpoint_leave(endpoint, peer_add(&endpoint->engine, address, peer));
+}
+
+static int add_server(weft_endpoint *endpoint, const char *text, weft_peer *peer)
+{
+    struct server_name name;
+    if (!server_name_parse(text, &name))
+        return FAIL(
+            WEFT_ERR_ADDRESS,
+            "cannot read the address %s. Write HOST:PORT or [IPV6]:PORT, with a port from 1 "
+            "to 65535.",
+            quoted(text).text);
+    const int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    return endpoint_leave(endpoint, peer_add_server(&endpoint->engine, &name, peer));
+}
+
+int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer)
+{
+    struct address parsed;
+    if (!address || !peer)
+        return FAIL_NULL("the address, or the place for the peer,");
+    if (strchr(address, ':'))
+        return add_server(endpoint, address, peer);
+    const int status = address_parse(address, &parsed);
+    return status == WEFT_OK ? add(endpoint, &parsed, peer) : status;
+}
+
+int weft_peer_add_packed(weft_endpoint *endpoint, const uint8_t packed[WEFT_PACKED_ADDRESS_SIZE],
+                         weft_peer *peer)
+{
+    struct address parsed;
+    if (!packed || !peer)
+        return FAIL_NULL("the address, or the place for the peer,");
+    const int status = address_decode(packed, WEFT_PACKED_ADDRESS_SIZE, &parsed);
+    return status == WEFT_OK ? add(endpoint, &parsed, peer) : status;
+}
+
+int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer)
+{
+    struct peer *known;
+    int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    status = find_peer(&endpoint->engine, peer, &known);
+    if (status == WEFT_OK) {
+        peer_remove(&endpoint->engine, known);
+        sessions_pump(&endpoint->engine.sessions);
+    }
+    return endpoint_leave(endpoint, status);
+}
+
+int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report)
+{
+    struct peer *known;
+    weft_peer_report whole;
+    int status = report ? check_size("weft_peer_report", report->size, sizeof whole)
+                        : FAIL_NULL("the report");
+    if (status == WEFT_OK)
+        status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    status = find_peer(&endpoint->engine, peer, &known);
+    if (status == WEFT_OK) {
+        peer_report(known, &whole);
+        copy_out(report, &whole, sizeof whole);
+    }
+    return endpoint_leave(endpoint, status);
+}

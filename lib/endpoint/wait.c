@@ -1,0 +1,161 @@
+/* Waiting: one call at a time leads, spinning and then sleeping, and the others follow it. */
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+#include "endpoint/endpoint.h"
+
+/* Past a round trip on a fast network, the peer may be waiting for this very core. */
+#define YIELD_AFTER (25 * MICROSECOND)
+enum { HANDLERS_AT_ONCE = 256 };
+
+int endpoint_may_block(const weft_endpoint *endpoint)
+{
+    if (endpoint->handling && pthread_equal(endpoint->handler_thread, pthread_self()))
+        return FAIL(WEFT_ERR_STATE, "a handler may not block. Use the non-blocking calls.");
+    return WEFT_OK;
+}
+
+static bool run_handlers(weft_endpoint *endpoint)
+{
+    struct engine *const engine = &endpoint->engine;
+    if (list_empty(&engine->active_lanes) || endpoint->handling)
+        return false;
+    endpoint->handling = true;
+    endpoint->handler_thread = pthread_self();
+    for (size_t i = 0; i < HANDLERS_AT_ONCE; i++) {
+        weft_event message;
+        struct handler handler;
+        struct arrival *const arrival = active_next(engine, &message, &handler);
+        if (!arrival)
+            break;
+        endpoint_unlock(endpoint);
+        handler.run(endpoint, &message, arrival->data);
+        endpoint_lock(endpoint);
+        arrival_free(engine, arrival);
+    }
+    endpoint->handling = false;
+    endpoint->handled++;
+    /* Their replies are not part of a burst that a poll will end: this is the poll. */
+    sessions_pump(&engine->sessions);
+    return true;
+}
+
+static bool step(weft_endpoint *endpoint, uint64_t now)
+{
+    const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
+    atomic_store_explicit(&endpoint->polls, polls + 1, memory_order_relaxed);
+    endpoint->last_poll = now;
+    endpoint->disarmed = true;
+    const bool worked = engine_progress(&endpoint->engine, now);
+    return run_handlers(endpoint) || worked;
+}
+
+void endpoint_poll(weft_endpoint *endpoint)
+{
+    step(endpoint, clock_now());
+}
+
+static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
+{
+    struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->alarm, POLLIN, 0}};
+    eventfd_t rings;
+    if (!providers_arm(&endpoint->engine.sessions.path))
+        return;
+    for (size_t i = 0; i < endpoint->descriptor_count; i++)
+        watched[1 + i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
+    const uint64_t now = clock_now(), until = MIN(deadline, endpoint->engine.base.timers.due);
+    if (until <= now)
+        return;
+    const struct timespec timeout = timespec_of(until - now);
+    endpoint->disarmed = false;
+    endpoint->asleep_until = until;
+    endpoint_unlock(endpoint);
+    ppoll(watched, 1 + endpoint->descriptor_count, until == NEVER ? NULL : &timeout, NULL);
+    endpoint_lock(endpoint);
+    endpoint->asleep_until = 0;
+    if (watched[0].revents)
+        eventfd_read(endpoint->alarm, &rings);
+}
+
+static void hand_over_lock(weft_endpoint *endpoint)
+{
+    enum { PATIENCE = 1000 };
+    endpoint_unlock(endpoint);
+    for (size_t i = 0; i < PATIENCE && atomic_load(&endpoint->contenders) > 0; i++)
+        sched_yield();
+    endpoint_lock(endpoint);
+}
+
+static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
+{
+    uint64_t now = clock_now(), last_work = now;
+    endpoint->leader = waiter;
+    for (;; now = clock_now()) {
+        const bool worked = step(endpoint, now);
+        endpoint->changes += endpoint->engine.news;
+        endpoint->engine.news = false;
+        if (waiter->ready(endpoint, waiter) || now >= deadline)
+            break;
+        if (worked)
+            last_work = clock_now();
+        if (atomic_load_explicit(&endpoint->contenders, memory_order_relaxed) > 0)
+            hand_over_lock(endpoint);
+        else if (!worked && now - last_work >= endpoint->engine.base.settings.spin)
+            sleep_until(endpoint, deadline);
+        else if (!list_empty(&endpoint->followers) || (worked && endpoint->beacon.epoll >= 0))
+            endpoint_publish(endpoint);
+        if (!worked && now - last_work >= YIELD_AFTER &&
+            now - last_work < endpoint->engine.base.settings.spin)
+            sched_yield();
+    }
+    endpoint->leader = NULL;
+}
+
+/* Returns when it is ready, late, or needed as the leader. */
+static void follow(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
+{
+    const struct timespec until = timespec_of(MIN(deadline, INT64_MAX));
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&waiter->turn, &attributes);
+    list_append(&endpoint->followers, &waiter->place);
+    endpoint_publish(endpoint);
+    while (endpoint->leader && !waiter->ready(endpoint, waiter) &&
+           pthread_cond_timedwait(&waiter->turn, &endpoint->lock, &until) == 0)
+        continue;
+    list_remove(&waiter->place);
+    pthread_cond_destroy(&waiter->turn);
+}
+
+void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
+{
+    if (endpoint->leader) {
+        sessions_pump(&endpoint->engine.sessions);
+        follow(endpoint, waiter, deadline);
+    }
+    if (!endpoint->leader && !waiter->ready(endpoint, waiter))
+        lead(endpoint, waiter, deadline);
+}
+
+static bool op_is_done(const weft_endpoint *endpoint, const struct waiter *waiter)
+{
+    (void)endpoint;
+    return waiter->op->flags & OP_DONE;
+}
+
+int endpoint_await(weft_endpoint *endpoint, struct op *op, weft_event *event)
+{
+    if (!op)
+        return FAIL_MEMORY();
+    if (!(op->flags & OP_DONE)) {
+        struct waiter waiter = {.ready = op_is_done, .op = op};
+        endpoint_wait(endpoint, &waiter, NEVER);
+    }
+    const int status = op_explain(op);
+    if (event)
+        *event = op->event;
+    op_free(&endpoint->engine, op);
+    return status;
+}

@@ -1,0 +1,63 @@
+core_sources = files(
+  'base/error.c', 'base/index.c', 'base/pool.c', 'base/settings.c', 'base/slots.c', 'base/text.c',
+  'base/values.c',
+
+  'path/address.c', 'path/admission.c', 'path/contact.c', 'path/dial.c', 'path/dial_report.c',
+  'path/handshake.c', 'path/identity.c', 'path/interfaces.c', 'path/ip.c', 'path/link.c',
+  'path/listen.c', 'path/lookup.c', 'path/netlink.c', 'path/path.c', 'path/plan.c',
+  'path/providers.c',
+
+  'session/bulk.c', 'session/credit.c', 'session/inbound.c', 'session/lane.c',
+  'session/outbound.c', 'session/session.c',
+
+  'message/active.c', 'message/arrival.c', 'message/engine.c', 'message/match.c', 'message/op.c',
+  'message/peer.c', 'message/receive.c', 'message/request.c', 'message/send.c',
+  'message/target.c', 'message/transfer.c',
+
+  'endpoint/arguments.c', 'endpoint/beacon.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
+  'endpoint/keeper.c', 'endpoint/lock.c', 'endpoint/messages.c', 'endpoint/one_sided.c',
+  'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/wait.c',
+
+  'job/card.c', 'job/guest.c', 'job/host.c', 'job/join.c',
+)
+
+core_dependencies = [
+  threads,
+  dependency('libevent_core', include_type: 'system'),
+  dependency('libnl-route-3.0', include_type: 'system'),
+  dependency('libsodium'),
+  cc.find_library('dl', required: false),
+]
+
+core = static_library('core', core_sources,
+  c_args: ['-DVERSION="@0@"'.format(meson.project_version()), '-fno-semantic-interposition'],
+  include_directories: public_include,
+  dependencies: core_dependencies,
+  gnu_symbol_visibility: 'hidden',
+)
+
+# For unit tests, which reach inside.
+core_dep = declare_dependency(
+  link_with: [core, builtin_providers],
+  include_directories: [public_include, include_directories('.')],
+  dependencies: core_dependencies,
+)
+
+# It cannot be unloaded: a name lookup may still be running on a thread of its own.
+libweft = library('weft',
+  link_whole: [core, builtin_providers],
+  dependencies: core_dependencies,
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map', '-Wl,-z,nodelete'],
+  link_depends: 'weft.map',
+  version: meson.project_version(),
+  soversion: '0',
+  install: true,
+)
+weft_dep = declare_dependency(link_with: libweft, include_directories: public_include)
+
+# The run path lets a program built against any prefix start without LD_LIBRARY_PATH.
+import('pkgconfig').generate(libweft,
+  name: 'weft',
+  description: 'Messages and one-sided operations between processes',
+  libraries: ['-Wl,-rpath,${libdir}'],
+)
