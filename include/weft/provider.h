@@ -57,9 +57,10 @@ struct weft_core {
     /* Asks for a `progress` at `time` or before, even if no descriptor shows work. */
     void (*progress_by)(const struct weft_core *core, uint64_t time);
 
-    /* Somebody dialled us. On false the provider frees the link. */
+    /* Somebody dialled us. On false the provider frees the link. The core may set route->device,
+     * for the link to leave by if that is where it came in. */
     bool (*link_accepted)(const struct weft_core *core, struct weft_link *link,
-                          const struct weft_route *route);
+                          struct weft_route *route);
     /* A `connect` succeeded. */
     void (*link_up)(struct weft_link *link);
     /* Nothing more will arrive: `error` is an errno, or 0 if the peer closed. `disconnect` follows.

@@ -37,7 +37,8 @@ void admission_reject(struct link *link)
 {
     struct path *const path = path_of(link);
     path->counters.handshakes--;
-    path->counters.strays += guid_is_blank(&link->handshake->guid);
+    path->counters.strays +=
+        guid_is_blank(&link->handshake->guid) || link->state == LINK_AWAITS_PROOF;
     link_drop(link);
 }
 
@@ -85,7 +86,7 @@ static bool make_room(struct path *path)
 }
 
 bool admission_accept(struct provider *provider, struct weft_link *handle,
-                      const struct weft_route *route)
+                      struct weft_route *route)
 {
     struct path *const path = provider->path;
     path->counters.accepts++;
@@ -99,6 +100,10 @@ bool admission_accept(struct provider *provider, struct weft_link *handle,
     }
     const struct interface *const local = interface_with_address(&path->interfaces, &route->local);
     link->route.device = local ? local->index : route->device;
+    /* With two NICs on one subnet, the kernel would answer by the first, selected or not. */
+    if (local && path->interfaces.filtered && !local->detached &&
+        ip_in_subnet(&route->remote, &local->address, local->prefix))
+        route->device = local->index;
     link_adopt(link, handle);
     link->deadline = clock_now() + path->base->settings.handshake_timeout;
     list_append(&path->unproven, &link->place);

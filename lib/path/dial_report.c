@@ -135,7 +135,7 @@ int dial_report(const struct path *path, const struct dial *dial, uint64_t now, 
     text_add(text, "cannot reach %s after %s:\n", path->up->name(dial->contact).text,
              duration_phrase(now - dial->started).text);
     if (dial->count == 0 && server)
-        text_add(text, "  the name %s gives no address: %s\nCheck the name, and this host's DNS.",
+        text_add(text, "  the name %s does not resolve: %s\nCheck the name, and this host's DNS.",
                  quoted(server->host).text,
                  dial->lookup_failure ? dial->lookup_failure : "the resolver did not answer");
     else if (dial->count == 0)

@@ -88,6 +88,10 @@ static void plan_other_ways(struct plan *plan, const ip_address *candidate, size
                 add(plan, candidate, own->index, stranded ? TIER_DIRECT : TIER_ROUTED);
             attempt->route.local = own->address;
             attempt->route.device = own->index;
+            /* A strict reverse-path filter lets nothing in by that NIC. */
+            if (stranded && routes_find(plan->routes, candidate, &own->address, &route) &&
+                route.device != own->index)
+                add(plan, candidate, route.device, TIER_NO_ROUTE)->route.local = own->address;
             tried++;
         } else if (stranded) {
             if (routes_find(plan->routes, candidate, &own->address, &route) &&

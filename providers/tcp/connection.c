@@ -2,25 +2,12 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "tcp.h"
 
 /* What may queue in the kernel unsent, and so ahead of a small message. */
 enum { UNSENT_MAX = 1 << 20 };
-
-/* An idle link is probed from half of peer_timeout on, and given up at its end. */
-static void keep_alive(int descriptor, uint64_t peer_timeout)
-{
-    enum { KERNEL_SECONDS_MAX = 32767 };
-    const int seconds = (int)MIN(peer_timeout / 1000000000, 2 * KERNEL_SECONDS_MAX);
-    const int idle = MAX(seconds / 2, 1), interval = MAX(seconds / 10, 1);
-    set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, idle);
-    set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, interval);
-    set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, MAX((seconds - idle) / interval, 1));
-}
 
 int socket_create(const struct tcp *tcp, sa_family_t family)
 {

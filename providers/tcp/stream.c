@@ -65,6 +65,8 @@ size_t tcp_send(void *self, struct weft_link *link, const struct iovec *parts, s
         (socket->pipe || (parts[count - 1].iov_len >= WORTH_LENDING && lend_begin(tcp, socket)));
     const size_t taken = lends ? lend_last(tcp, socket, parts, count)
                                : copy(socket, parts, count, flags & WEFT_SEND_MORE);
+    if (!socket->sending)
+        silence_watch(tcp, socket);
     /* If the core has taken back the rest of a loan, what the pipe holds of it must go too. */
     if (socket->pipe && (!lends || socket->pipe->held == 0))
         lend_end(socket);

@@ -117,6 +117,11 @@ static bool tcp_progress(void *self, uint64_t now)
     struct tcp *const tcp = self;
     struct epoll_event events[EVENTS_AT_ONCE];
     bool worked = false;
+    tcp->now = now;
+    if (tcp->next_check)
+        silence_check(tcp);
+    if (tcp->accept_again)
+        listeners_resume(tcp, now);
     if (tcp->direct) {
         worked = socket_read(tcp, tcp->recent);
         /* What has just arrived should not wait for the others, unless they are starving. */
@@ -124,8 +129,6 @@ static bool tcp_progress(void *self, uint64_t now)
             return worked;
         tcp->next_epoll = now + EPOLL_INTERVAL;
     }
-    if (tcp->accept_again)
-        listeners_resume(tcp, now);
     const int count = epoll_wait(tcp->epoll, events, EVENTS_AT_ONCE, 0);
     for (int i = 0; i < count; i++)
         serve(tcp, events[i].data.ptr, events[i].events, now);

@@ -25,6 +25,8 @@ struct tcp_socket {
     uint32_t watched; /* the events that epoll has been asked for */
     int write_error;
     bool blocked;
+    bool sending;          /* it may have bytes that the other host has not acknowledged */
+    uint64_t silent_since; /* or 0 */
     bool in_bulk; /* its last read went straight into place */
     struct pipe *pipe;
 };
@@ -35,6 +37,8 @@ struct tcp {
     LIST_HEAD(, tcp_socket) sockets;
     const char *congestion;
     uint64_t peer_timeout;
+    uint64_t now;          /* as of the last progress */
+    uint64_t next_check;   /* of the sockets that are sending, or 0 */
     uint64_t accept_again; /* when listeners that ran out of descriptors resume, or 0 */
 
     /* A socket that has had all the recent traffic is read directly, and leaves the epoll set. */
@@ -83,6 +87,11 @@ bool socket_read(struct tcp *tcp, struct tcp_socket *socket);
 void socket_writable(struct tcp *tcp, struct tcp_socket *socket);
 /* Ends the socket by way of its read side, so that what has arrived is still delivered. */
 void socket_abort(struct tcp_socket *socket, int error);
+
+/* silence.c */
+void keep_alive(int descriptor, uint64_t peer_timeout);
+void silence_watch(struct tcp *tcp, struct tcp_socket *socket);
+void silence_check(struct tcp *tcp);
 
 /* lend.c */
 /* Gives the socket a pipe, or returns false. */

@@ -1,0 +1,205 @@
+/* Active messages, and what their handlers may do. */
+#include "cases.h"
+
+#include <pthread.h>
+
+enum { CHANNEL = 7, ROUND = 16 };
+
+/* The context of a handler. Messages are tagged 0, 1, 2 and so on. */
+struct inbox {
+    weft_peer from;
+    uint64_t handled;
+    pthread_t thread;
+};
+
+static size_t size_of(uint64_t tag)
+{
+    static const size_t sizes[] = {0, 1, LARGE, 15, 3000, 32 * KIB, 32 * KIB + 1, 100};
+    return sizes[tag % COUNT(sizes)];
+}
+
+static struct op *start_active(weft_peer peer, uint64_t tag)
+{
+    struct op *op = op_new();
+    op->length = size_of(tag);
+    op->buffer = pattern_new(op->length, tag);
+    size_t cut = op->length / 3;
+    struct iovec parts[] = {{op->buffer, cut}, {op->buffer + cut, op->length - cut}};
+    CHECK_OK(weft_send_active(ep, peer, CHANNEL, tag, parts, COUNT(parts),
+                              OPTIONS(.flags = tag % 2 ? WEFT_IMMEDIATE : 0, .immediate = ~tag),
+                              op));
+    return op;
+}
+
+static void check_next(weft_endpoint *endpoint, const weft_event *message, const void *data)
+{
+    struct inbox *inbox = message->context;
+    CHECK(endpoint == ep && pthread_equal(inbox->thread, pthread_self()));
+    CHECK(message->kind == WEFT_EVENT_ACTIVE && message->channel == CHANNEL);
+    CHECK_EQ(message->peer, inbox->from);
+    CHECK_EQ(message->tag, inbox->handled);
+    CHECK_EQ(message->length, size_of(message->tag));
+    CHECK_EQ(message->flags & WEFT_IMMEDIATE, message->tag % 2 ? WEFT_IMMEDIATE : 0);
+    CHECK(message->tag % 2 == 0 || message->value == ~message->tag);
+    CHECK_EQ((uintptr_t)data % 16, 0);
+    pattern_check(data, message->length, message->tag);
+    expect_carried(message->peer, 0, message->length);
+    inbox->handled++;
+}
+
+static struct inbox *listen_with(weft_handler *handler, weft_peer from)
+{
+    static struct inbox inbox;
+    inbox.from = from;
+    inbox.thread = pthread_self();
+    CHECK_OK(weft_set_handler(ep, CHANNEL, handler, &inbox));
+    return &inbox;
+}
+
+static void exchange_a_round(weft_peer peer)
+{
+    struct op *ops[ROUND];
+    struct inbox *inbox = listen_with(check_next, peer);
+    for (uint64_t tag = 0; tag < ROUND; tag++)
+        ops[tag] = start_active(peer, tag);
+    for (uint64_t tag = 0; tag < ROUND; tag++)
+        finish_send(ops[tag]);
+    UNTIL(inbox->handled == ROUND, pump(patience_ms()));
+}
+
+static void active_messages_of_any_size_are_handled_in_order(void)
+{
+    exchange_a_round(other);
+}
+
+static void active_messages_to_oneself_are_handled_in_order(void)
+{
+    exchange_a_round(me);
+}
+
+static void active_messages_beyond_the_eager_memory_are_handled(void)
+{
+    exchange_a_round(other);
+}
+
+/* A rally: rank 0 serves each tag, and rank 1 returns it. */
+static struct op *rally[ROUND];
+
+static void answer(weft_endpoint *endpoint, const weft_event *message, const void *data)
+{
+    check_next(endpoint, message, data);
+    uint64_t tag = message->tag + (me == 0);
+    if (tag < ROUND)
+        rally[tag] = start_active(other, tag);
+}
+
+static void finish_answers(void)
+{
+    for (size_t tag = 0; tag < ROUND; tag++)
+        finish_send(rally[tag]);
+}
+
+static void a_handler_may_send(void)
+{
+    struct inbox *inbox = listen_with(answer, other);
+    if (me == 0)
+        rally[0] = start_active(1, 0);
+    UNTIL(inbox->handled == ROUND, pump(patience_ms()));
+    finish_answers();
+}
+
+static void try_to_block(weft_endpoint *endpoint, const weft_event *message, const void *data)
+{
+    static bool inside;
+    static uint8_t buffer[LARGE];
+    weft_event event;
+    CHECK(!inside);
+    inside = true;
+    CHECK_ERROR(weft_recv(ep, 0, 0, 1, buffer, 8, NULL), WEFT_ERR_STATE, "handler");
+    CHECK_STATUS(weft_send(ep, 0, 0, 1, buffer, sizeof buffer), WEFT_ERR_STATE);
+    CHECK_STATUS(weft_probe(ep, 0, 0, 1, NULL, WEFT_FOREVER, &event), WEFT_ERR_STATE);
+    CHECK_STATUS(weft_poll(ep, &event, 1, WEFT_FOREVER), WEFT_ERR_STATE);
+    CHECK_STATUS(weft_flush(ep, 0), WEFT_ERR_STATE);
+    pump(0); /* allowed, and runs no second handler inside this one */
+    check_next(endpoint, message, data);
+    inside = false;
+}
+
+static void a_handler_may_poll_but_not_block(void)
+{
+    if (me == 0) {
+        struct op *first = start_active(1, 0);
+        finish_send(start_active(1, 1));
+        finish_send(first);
+    } else {
+        struct inbox *inbox = listen_with(try_to_block, 0);
+        UNTIL(inbox->handled == 2, pump(patience_ms()));
+    }
+    greet(other);
+}
+
+static void active_messages_wait_for_a_handler(void)
+{
+    for (uint64_t first = 0; first < 2 * (uint64_t)ROUND; first += ROUND) {
+        if (me == 0) {
+            struct op *ops[ROUND];
+            hear_polling(1);
+            for (size_t i = 0; i < ROUND; i++)
+                ops[i] = start_active(1, first + i);
+            greet(1);
+            for (size_t i = 0; i < ROUND; i++)
+                finish_send(ops[i]);
+            continue;
+        }
+        weft_event found;
+        tell(0, "send");
+        greet(0);
+        pump_for(10);
+        CHECK_EQ(weft_probe(ep, 0, CHANNEL, WEFT_ANY_TAG, NULL, 0, &found), 0);
+        struct inbox *inbox = listen_with(check_next, 0);
+        CHECK_EQ(inbox->handled, first);
+        UNTIL(inbox->handled == first + ROUND, pump(patience_ms()));
+        CHECK_OK(weft_set_handler(ep, CHANNEL, NULL, NULL));
+    }
+}
+
+static void handlers_run_inside_a_blocking_receive(void)
+{
+    struct inbox *inbox = listen_with(answer, other);
+    if (me == 0) {
+        rally[0] = start_active(1, 0);
+        UNTIL(inbox->handled == ROUND, pump(patience_ms()));
+    }
+    greet(other); /* rank 1 makes no other call */
+    CHECK_EQ(inbox->handled, ROUND);
+    finish_answers();
+}
+
+static void the_keeper_runs_no_handler(void)
+{
+    struct inbox *inbox = listen_with(check_next, other);
+    struct region region = region_share(8, WEFT_ACCESS_PUT);
+    if (me == 0) {
+        finish_send(start_active(1, 0));
+        finish_send(start_active(1, 1));
+        finish_put(start_put(1, region.key, 0, 8, NULL)); /* the keeper has read this far */
+        tell(1, "sent");
+    } else {
+        hear(0);
+        CHECK_EQ(inbox->handled, 0);
+        UNTIL(inbox->handled == 2, pump(patience_ms()));
+    }
+    region_end(&region);
+}
+
+const struct test_case active_cases[] = {
+    CASE(active_messages_of_any_size_are_handled_in_order, 2),
+    CASE(active_messages_to_oneself_are_handled_in_order, 1),
+    CASE(active_messages_beyond_the_eager_memory_are_handled, 2, .settings = "eager_memory=64KiB"),
+    CASE(a_handler_may_send, 2),
+    CASE(a_handler_may_poll_but_not_block, 2),
+    CASE(active_messages_wait_for_a_handler, 2),
+    CASE(handlers_run_inside_a_blocking_receive, 2),
+    CASE(the_keeper_runs_no_handler, 2, .settings = "keeper=on"),
+    {0},
+};

@@ -1,0 +1,40 @@
+# One suite for every provider. A new provider adds a line to `variants`.
+conformance = executable('conformance',
+  'active.c', 'channels.c', 'death.c', 'faults.c', 'huge.c', 'main.c', 'matching.c', 'memory.c',
+  'messages.c', 'peers.c', 'progress.c', 'protection.c', 'region.c', 'threads.c',
+  dependencies: harness_dep,
+)
+packet_provider = shared_module('packets', 'packet_provider.c', include_directories: public_include)
+preload = shared_module('preload', 'preload.c',
+  dependencies: cc.find_library('dl', required: false),
+  override_options: ['b_sanitize=none'],
+)
+
+faulty = {'LD_PRELOAD': preload.full_path()}
+variants = {
+  'tcp': [[], {}],
+  'tcp-sleeping': [[], {'WEFT_SPIN': '0', 'WEFT_BATCH': 'off', 'WEFT_TCP_LEND': 'off'}],
+  'tcp-short-counts': [['--faults'], faulty + {'TEST_FAULTS': 'short'}],
+  'tcp-no-vmsplice': [['--faults', '*faults*', '*size*'], faulty + {'TEST_FAULTS': 'no-vmsplice'}],
+  'tcp-no-splice': [['--faults', '*faults*', '*size*'], faulty + {'TEST_FAULTS': 'no-splice'}],
+  'module': [['--provider=packets'], {'WEFT_PROVIDERS': packet_provider.full_path()}],
+}
+foreach name, variant : variants
+  test(name, conformance,
+    args: ['--huge=no'] + variant[0],
+    env: test_env + variant[1],
+    depends: [packet_provider, preload],
+    protocol: 'tap',
+    suite: name == 'tcp' ? ['conformance', 'threads'] : ['conformance'],
+    timeout: 300,
+  )
+endforeach
+
+test('tcp-huge', conformance,
+  args: '--huge=only',
+  env: test_env,
+  is_parallel: false,
+  protocol: 'tap',
+  suite: 'conformance',
+  timeout: 300,
+)

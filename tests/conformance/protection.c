@@ -1,0 +1,201 @@
+/* One-sided operations that the target must refuse, leaving its memory and the session intact. */
+#include "cases.h"
+
+static void check_refused(struct op *op, enum weft_event_kind kind, int status, const char *part)
+{
+    CHECK_EQ(finish(op, kind, status)->peer, 1);
+    CHECK_TEXT(op->error, part);
+}
+
+static void check_key_is_refused(weft_key key)
+{
+    char text[32];
+    (void)snprintf(text, sizeof text, "%" PRIx64, key);
+    check_refused(start_put(1, key, 0, 8, OPTIONS(WEFT_NOTIFY)), WEFT_EVENT_PUT, WEFT_ERR_KEY,
+                  text);
+    check_refused(start_put(1, key, 0, LARGE, NULL), WEFT_EVENT_PUT, WEFT_ERR_KEY, text);
+    check_refused(start_get(1, key, 0, LARGE), WEFT_EVENT_GET, WEFT_ERR_KEY, text);
+    check_refused(start_atomic(1, key, 0, WEFT_ADD64, 1, 0), WEFT_EVENT_ATOMIC, WEFT_ERR_KEY, text);
+}
+
+static void check_untouched_and_end(struct region *region)
+{
+    greet(other);
+    if (me == 1)
+        blank_check(region->base, region->length);
+    region_end(region);
+    CHECK_EQ(count_events(WEFT_EVENT_NOTICE, other), 0);
+}
+
+static void a_wrong_key_is_refused(void)
+{
+    struct region region = region_share(LARGE, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        check_key_is_refused(region.key ^ 0x40);
+        check_key_is_refused(region.key ^ (uint64_t)1 << 62);
+        check_key_is_refused(UINT64_MAX);
+    }
+    check_untouched_and_end(&region);
+}
+
+static void a_stale_key_is_refused_when_the_memory_is_registered_again(void)
+{
+    struct region region = region_share(LARGE, WEFT_ACCESS_ALL);
+    weft_key stale = region.key;
+    if (me == 0)
+        finish(start_get(1, stale, 0, LARGE), WEFT_EVENT_GET, WEFT_OK); /* it may be cached now */
+    meet_polling();
+    if (me == 1) {
+        CHECK_OK(weft_deregister(ep, stale));
+        CHECK_OK(weft_register(ep, region.base, LARGE, WEFT_ACCESS_ALL, NULL, &region.key));
+        CHECK(region.key != stale);
+        CHECK_STATUS(weft_deregister(ep, stale), WEFT_ERR_KEY);
+    }
+    meet_polling();
+    if (me == 0)
+        check_key_is_refused(stale);
+    check_untouched_and_end(&region);
+}
+
+static void operations_outside_the_region_are_refused(void)
+{
+    static const struct {
+        uint64_t offset;
+        size_t length;
+    } outside[] = {{LARGE, 1},     {LARGE - 7, 8},      {1, LARGE},
+                   {LARGE + 1, 0}, {UINT64_MAX - 3, 8}, {(uint64_t)1 << 32, 8}};
+    struct region region = region_share(LARGE, WEFT_ACCESS_ALL);
+    for (size_t i = 0; me == 0 && i < COUNT(outside); i++) {
+        char text[32];
+        (void)snprintf(text, sizeof text, "%" PRIu64, outside[i].offset);
+        check_refused(start_put(1, region.key, outside[i].offset, outside[i].length, NULL),
+                      WEFT_EVENT_PUT, WEFT_ERR_RANGE, text);
+        struct op *get = start_get(1, region.key, outside[i].offset, outside[i].length);
+        check_refused(get, WEFT_EVENT_GET, WEFT_ERR_RANGE, text);
+        blank_check(get->buffer, get->length + GUARD);
+    }
+    check_untouched_and_end(&region);
+}
+
+static void misaligned_and_overhanging_atomics_are_refused(void)
+{
+    static const struct {
+        weft_atomic_op kind;
+        uint64_t offset;
+    } wrong[] = {{WEFT_ADD64, 4},   {WEFT_SWAP32, 2}, {WEFT_COMPARE_SWAP64, 1},
+                 {WEFT_SWAP64, 16}, {WEFT_ADD32, 20}, {WEFT_ADD64, UINT64_MAX - 7}};
+    struct region region = region_share(20, WEFT_ACCESS_ALL);
+    for (size_t i = 0; me == 0 && i < COUNT(wrong); i++)
+        finish(start_atomic(1, region.key, wrong[i].offset, wrong[i].kind, 1, 0), WEFT_EVENT_ATOMIC,
+               WEFT_ERR_RANGE);
+    check_untouched_and_end(&region);
+}
+
+static void each_right_admits_only_its_own_operation(void)
+{
+    for (uint32_t access = 1; access <= WEFT_ACCESS_ALL; access++) {
+        struct region region = region_share(24, access);
+        if (me == 0) {
+            finish(start_put(1, region.key, 0, 8, NULL), WEFT_EVENT_PUT,
+                   access & WEFT_ACCESS_PUT ? WEFT_OK : WEFT_ERR_ACCESS);
+            finish(start_get(1, region.key, 8, 8), WEFT_EVENT_GET,
+                   access & WEFT_ACCESS_GET ? WEFT_OK : WEFT_ERR_ACCESS);
+            finish(start_atomic(1, region.key, 16, WEFT_SWAP64, 0, 0), WEFT_EVENT_ATOMIC,
+                   access & WEFT_ACCESS_ATOMIC ? WEFT_OK : WEFT_ERR_ACCESS);
+        }
+        meet_polling();
+        if (me == 1) {
+            if (access & WEFT_ACCESS_PUT)
+                pattern_check(region.base, 8, 8);
+            else
+                blank_check(region.base, 8);
+            CHECK_EQ(region.base[16], access & WEFT_ACCESS_ATOMIC ? 0 : BLANK);
+        }
+        region_end(&region);
+    }
+}
+
+static void a_flush_reports_a_quiet_failure_once(void)
+{
+    struct region region = region_share(8, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        uint64_t data = 1;
+        CHECK_OK(weft_put(ep, 1, region.key, 4321, &data, 8, OPTIONS(WEFT_QUIET), NULL));
+        CHECK_ERROR(weft_flush(ep, 1), WEFT_ERR_RANGE, "4321");
+        CHECK_OK(weft_flush(ep, 1));
+
+        struct op *flush = op_new();
+        CHECK_OK(weft_get(ep, 1, ~region.key, 0, &data, 8, OPTIONS(WEFT_QUIET), NULL));
+        CHECK_OK(weft_iflush(ep, WEFT_ANY_PEER, NULL, flush));
+        finish(flush, WEFT_EVENT_FLUSH, WEFT_ERR_KEY);
+
+        /* An event has told of this one. */
+        finish(start_put(1, region.key, 8, 8, NULL), WEFT_EVENT_PUT, WEFT_ERR_RANGE);
+        CHECK_OK(weft_flush(ep, WEFT_ANY_PEER));
+
+        /* An early event may come before the refusal; then the flush tells. */
+        int early = await(start_put(1, region.key, 8, 8, OPTIONS(WEFT_EARLY)))->status;
+        CHECK(early == WEFT_OK || early == WEFT_ERR_RANGE);
+        CHECK_STATUS(weft_flush(ep, 1), early == WEFT_OK ? WEFT_ERR_RANGE : WEFT_OK);
+    }
+    check_untouched_and_end(&region);
+}
+
+static void deregistering_stops_a_put_halfway(void)
+{
+    struct region region = region_share(BULK, WEFT_ACCESS_PUT);
+    greet(other);
+    if (me == 0) {
+        struct op *put = start_put(1, region.key, 0, BULK, OPTIONS(WEFT_NOTIFY));
+        advance_for_peer();
+        hear(1);
+        finish(put, WEFT_EVENT_PUT, WEFT_ERR_KEY);
+        greet(1);
+        return;
+    }
+    advance_until_landing(region.base, BULK);
+    CHECK_OK(weft_deregister(ep, region.key));
+    memset(region.base, BLANK, BULK);
+    tell(0, "deregistered");
+    greet(0);
+    pump(0);
+    blank_check(region.base, BULK);
+    CHECK_EQ(count_events(WEFT_EVENT_NOTICE, 0), 0);
+    free(region.base);
+}
+
+static void deregistering_stops_a_get_halfway(void)
+{
+    enum { SECRET = 0x55 };
+    if (me == 1) {
+        struct op *get = start_get(0, hear_number(0), 0, BULK);
+        advance_until_landing(get->buffer, BULK);
+        hear(0);
+        finish(get, WEFT_EVENT_GET, WEFT_ERR_KEY);
+        CHECK(!memchr(get->buffer, SECRET, BULK));
+        greet(0);
+        return;
+    }
+    weft_key key;
+    uint8_t *base = memset(blank_new(BULK), 1, BULK);
+    CHECK_OK(weft_register(ep, base, BULK, WEFT_ACCESS_GET, NULL, &key));
+    tell_number(1, key);
+    advance_for_peer();
+    CHECK_OK(weft_deregister(ep, key));
+    memset(base, SECRET, BULK);
+    tell(1, "deregistered");
+    greet(1);
+    free(base);
+}
+
+const struct test_case protection_cases[] = {
+    CASE(a_wrong_key_is_refused, 2),
+    CASE(a_stale_key_is_refused_when_the_memory_is_registered_again, 2),
+    CASE(operations_outside_the_region_are_refused, 2),
+    CASE(misaligned_and_overhanging_atomics_are_refused, 2),
+    CASE(each_right_admits_only_its_own_operation, 2),
+    CASE(a_flush_reports_a_quiet_failure_once, 2),
+    CASE(deregistering_stops_a_put_halfway, 2, .settings = "keeper=off"),
+    CASE(deregistering_stops_a_get_halfway, 2, .settings = "keeper=off"),
+    {0},
+};

@@ -1,0 +1,16 @@
+# Tests in sealed networks of several hosts. Each case is skipped where it cannot make its lab.
+network_programs = [
+  executable('exchange', 'exchange.c', 'rank.c', dependencies: weft_dep),
+  executable('crowd', 'crowd.c', 'rank.c', dependencies: weft_dep),
+  executable('without_family', 'without_family.c'),
+]
+
+foreach name : ['scenarios', 'failures', 'interfaces', 'selection', 'addresses', 'names']
+  test(name, find_program(name + '.sh'),
+    env: {'BUILD': meson.project_build_root()},
+    depends: [network_programs, weft_command],
+    protocol: 'tap',
+    suite: 'network',
+    timeout: 300,
+  )
+endforeach

@@ -1,0 +1,139 @@
+/* Joining a job without a launcher. */
+#include "cases.h"
+
+static weft_endpoint *open_rank(uint32_t rank, uint32_t size, unsigned port, const char *more)
+{
+    return open_endpoint("rank=%u size=%u key=job-key rendezvous=127.0.0.1:%u %s", rank, size, port,
+                         more);
+}
+
+static void join_and_greet_all(void)
+{
+    weft_job job = WEFT_JOB_INIT;
+    CHECK_OK(weft_join(ep, &job));
+    CHECK(job.rank == me && job.size == ranks);
+    CHECK(job.local_rank == me && job.local_size == ranks);
+    for (uint32_t rank = 0; rank < ranks; rank++)
+        if (rank != me)
+            greet(rank);
+    CHECK_STATUS(weft_join(ep, &job), WEFT_ERR_STATE);
+}
+
+static void join_in_order(const uint32_t order[4])
+{
+    unsigned port = share_ports(1);
+    size_t place = 0;
+    while (order[place] != me)
+        place++;
+    if (place > 0) {
+        hear(order[place - 1]);
+        nap_ms(20); /* lets the one before get into its join */
+    }
+    ep = open_rank(me, ranks, port, "");
+    if (place + 1 < ranks)
+        tell(order[place + 1], "joining");
+    join_and_greet_all();
+}
+
+static void ranks_join_after_rank_0(void)
+{
+    join_in_order((uint32_t[]){0, 3, 1, 2});
+}
+
+static void ranks_join_before_rank_0(void)
+{
+    join_in_order((uint32_t[]){2, 3, 1, 0});
+}
+
+static void ranks_join_by_the_environment(void)
+{
+    char text[32];
+    (void)snprintf(text, sizeof text, "127.0.0.1:%u", share_ports(1));
+    CHECK_EQ(setenv("WEFT_RENDEZVOUS", text, 1), 0);
+    (void)snprintf(text, sizeof text, "%u", me);
+    CHECK_EQ(setenv("WEFT_RANK", text, 1), 0);
+    CHECK_EQ(setenv("WEFT_SIZE", "3", 1), 0);
+    CHECK_EQ(setenv("WEFT_KEY", "job key", 1), 0);
+    CHECK_OK(weft_open(me == 1 ? "keeper=off" : NULL, &ep));
+    join_and_greet_all();
+}
+
+static void without_settings_a_job_has_one_rank(void)
+{
+    CHECK_OK(weft_open(NULL, &ep));
+    join_and_greet_all();
+    send_checked(0, 0, 1, 100);
+    recv_checked(0, 0, 1, 100);
+}
+
+static void incomplete_job_settings_name_what_is_wrong(void)
+{
+    static const char *const bad[][2] = {
+        {"rank=0 size=2 key=k", "rendezvous"},
+        {"rank=0 size=2 rendezvous=127.0.0.1:%u", "key"},
+        {"size=2 key=k rendezvous=127.0.0.1:%u", "rank"},
+        {"rank=0 key=k rendezvous=127.0.0.1:%u", "size"},
+        {"rank=47 size=2 key=k rendezvous=127.0.0.1:%u", "47"},
+        {"rank=0 size=2 key=k rendezvous=127.0.0.1", "127.0.0.1"},
+    };
+    unsigned port = share_ports(1);
+    for (size_t i = 0; i < COUNT(bad); i++) {
+        char settings[128];
+        int length = (int)strcspn(bad[i][0], "%");
+        (void)snprintf(settings, sizeof settings, "%.*s%.0u", length, bad[i][0],
+                       bad[i][0][length] ? port : 0);
+        weft_endpoint *endpoint = NULL;
+        int status = weft_open(settings, &endpoint);
+        if (status == WEFT_OK)
+            status = weft_join(endpoint, &(weft_job)WEFT_JOB_INIT);
+        CHECK_STATUS(status, WEFT_ERR_SETTING);
+        CHECK(strcasestr(weft_last_error(), bad[i][1]));
+        CHECK_OK(weft_close(endpoint));
+    }
+}
+
+/* Joins as `rank`, expecting failure, and returns the explanation. */
+static const char *fail_to_join(uint32_t rank, uint32_t size, unsigned port, const char *more,
+                                int *status)
+{
+    static char error[4096];
+    weft_endpoint *endpoint = open_rank(rank, size, port, more);
+    meet();
+    *status = weft_join(endpoint, &(weft_job)WEFT_JOB_INIT);
+    CHECK(*status < 0);
+    (void)snprintf(error, sizeof error, "%s", weft_last_error());
+    weft_close(endpoint);
+    return error;
+}
+
+static void the_deadline_lists_the_ranks_that_never_came(void)
+{
+    static const uint32_t present[] = {0, 2};
+    int status;
+    const char *error =
+        fail_to_join(present[me], 4, share_ports(1), me ? "" : "join_timeout=2s", &status);
+    CHECK_STATUS(status, WEFT_ERR_TIMEOUT);
+    CHECK_TEXT(error, "1, 3");
+}
+
+static void a_rank_that_finds_no_rank_0_names_the_rendezvous(void)
+{
+    char rendezvous[32];
+    int status;
+    unsigned port = share_ports(1);
+    const char *error = fail_to_join(1, 2, port, "join_timeout=200ms log=off", &status);
+    CHECK(status == WEFT_ERR_TIMEOUT || status == WEFT_ERR_UNREACHABLE);
+    (void)snprintf(rendezvous, sizeof rendezvous, "127.0.0.1:%u", port);
+    CHECK_TEXT(error, rendezvous);
+}
+
+const struct test_case join_cases[] = {
+    CASE(ranks_join_after_rank_0, 4, CASE_BARE),
+    CASE(ranks_join_before_rank_0, 4, CASE_BARE),
+    CASE(ranks_join_by_the_environment, 3, CASE_BARE),
+    CASE(without_settings_a_job_has_one_rank, 1, CASE_BARE),
+    CASE(incomplete_job_settings_name_what_is_wrong, 1, CASE_BARE),
+    CASE(the_deadline_lists_the_ranks_that_never_came, 2, CASE_BARE),
+    CASE(a_rank_that_finds_no_rank_0_names_the_rendezvous, 1, CASE_BARE),
+    {0},
+};
