@@ -26,7 +26,7 @@ union weft_socket_address {
 struct weft_route {
     union weft_socket_address remote;
     union weft_socket_address local; /* AF_UNSPEC leaves the choice to the kernel */
-    uint32_t device;                 /* the interface to leave by, or 0 */
+    uint32_t device;                 /* the interface by which it should leave, or 0 */
 };
 
 /* The first member of a provider's own link, which the provider allocates. */
@@ -57,10 +57,9 @@ struct weft_core {
     /* Asks for a `progress` at `time` or before, even if no descriptor shows work. */
     void (*progress_by)(const struct weft_core *core, uint64_t time);
 
-    /* Somebody dialled us. On false the provider frees the link. The core may set route->device,
-     * for the link to leave by if that is where it came in. */
+    /* Somebody dialled us. On false the provider frees the link. */
     bool (*link_accepted)(const struct weft_core *core, struct weft_link *link,
-                          struct weft_route *route);
+                          const struct weft_route *route);
     /* A `connect` succeeded. */
     void (*link_up)(struct weft_link *link);
     /* Nothing more will arrive: `error` is an errno, or 0 if the peer closed. `disconnect` follows.

@@ -86,7 +86,7 @@ static bool make_room(struct path *path)
 }
 
 bool admission_accept(struct provider *provider, struct weft_link *handle,
-                      struct weft_route *route)
+                      const struct weft_route *route)
 {
     struct path *const path = provider->path;
     path->counters.accepts++;
@@ -100,10 +100,6 @@ bool admission_accept(struct provider *provider, struct weft_link *handle,
     }
     const struct interface *const local = interface_with_address(&path->interfaces, &route->local);
     link->route.device = local ? local->index : route->device;
-    /* With two NICs on one subnet, the kernel would answer by the first, selected or not. */
-    if (local && path->interfaces.filtered && !local->detached &&
-        ip_in_subnet(&route->remote, &local->address, local->prefix))
-        route->device = local->index;
     link_adopt(link, handle);
     link->deadline = clock_now() + path->base->settings.handshake_timeout;
     list_append(&path->unproven, &link->place);

@@ -124,7 +124,7 @@ void contact_forget(struct path *path, struct contact *contact);
 /* admission.c: takes a link through the handshake, and chooses among links that crossed. */
 void admission_init(struct path *path);
 bool admission_accept(struct provider *provider, struct weft_link *handle,
-                      struct weft_route *route);
+                      const struct weft_route *route);
 void admission_greet(struct link *link);
 void admission_frame(struct link *link, const uint8_t *head, size_t length);
 void admission_reject(struct link *link);

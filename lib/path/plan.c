@@ -70,35 +70,27 @@ static bool is_selected(const struct interfaces *interfaces, uint32_t device)
     return !interfaces->filtered || (interface && interface->selected);
 }
 
-/* Ways that the kernel would not take by itself: a second NIC on the candidate's subnet, or a
- * selected source address that has routes of its own. */
+/* Ways that need a source address: a second NIC on the candidate's subnet, or a selected address
+ * that has routes of its own. No socket is tied to a device: with two NICs on one subnet, ARP may
+ * bring the answers in by either, and the kernel would then reset the connection. */
 static void plan_other_ways(struct plan *plan, const ip_address *candidate, size_t first)
 {
     const struct interfaces *const interfaces = &plan->path->interfaces;
     const bool stranded = plan->count == first && interfaces->filtered;
     for (size_t i = 0, tried = 0; i < interfaces->count && tried < SOURCES_MAX; i++) {
         const struct interface *const own = &interfaces->all[i];
+        const bool near = ip_in_subnet(candidate, &own->address, own->prefix);
         struct route route;
         if (!own->selected || own->address.any.sa_family != candidate->any.sa_family ||
             own->standing == STANDING_LOOPBACK || ip_needs_scope(&own->address) ||
-            already_by(plan, first, own->index))
+            !(near || stranded))
             continue;
-        if (!own->detached && ip_in_subnet(candidate, &own->address, own->prefix)) {
-            struct attempt *const attempt =
-                add(plan, candidate, own->index, stranded ? TIER_DIRECT : TIER_ROUTED);
-            attempt->route.local = own->address;
-            attempt->route.device = own->index;
-            /* A strict reverse-path filter lets nothing in by that NIC. */
-            if (stranded && routes_find(plan->routes, candidate, &own->address, &route) &&
-                route.device != own->index)
-                add(plan, candidate, route.device, TIER_NO_ROUTE)->route.local = own->address;
-            tried++;
-        } else if (stranded) {
-            if (routes_find(plan->routes, candidate, &own->address, &route) &&
-                (own->detached || is_selected(interfaces, route.device)))
-                add(plan, candidate, route.device, TIER_ROUTED)->route.local = own->address;
-            tried++;
-        }
+        tried++;
+        if (routes_find(plan->routes, candidate, &own->address, &route) &&
+            !already_by(plan, first, route.device) &&
+            (near || own->detached || is_selected(interfaces, route.device)))
+            add(plan, candidate, route.device, stranded && near ? TIER_DIRECT : TIER_ROUTED)
+                ->route.local = own->address;
     }
 }
 

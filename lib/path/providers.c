@@ -67,7 +67,7 @@ static void on_provider_timer(struct timer *timer, uint64_t now)
 }
 
 static bool on_accepted(const struct weft_core *core, struct weft_link *handle,
-                        struct weft_route *route)
+                        const struct weft_route *route)
 {
     return admission_accept(provider_of(core), handle, route);
 }

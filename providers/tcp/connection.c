@@ -104,9 +104,6 @@ void tcp_disconnect(void *self, struct weft_link *link)
 /* The port is left to connect(): binding one first would take it whole, for every destination. */
 static bool bind_source(int descriptor, const struct weft_route *route)
 {
-    /* Before Linux 5.7 this needs privileges, and the source address alone often does as well. */
-    if (route->device)
-        set_option(descriptor, SOL_SOCKET, SO_BINDTOIFINDEX, (int)route->device);
     return route->local.any.sa_family == AF_UNSPEC ||
            (set_option(descriptor, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1) == 0 &&
             bind(descriptor, &route->local.any, address_size(&route->local)) == 0);

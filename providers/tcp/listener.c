@@ -1,7 +1,6 @@
 /* Listening on one port at several addresses, and accepting. */
 #include <errno.h>
 #include <limits.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "tcp.h"
@@ -66,27 +65,6 @@ void listeners_resume(struct tcp *tcp, uint64_t now)
         tcp->core->progress_by(tcp->core, tcp->accept_again);
 }
 
-/* Returns the interface by which the connection came in, or 0. */
-static uint32_t arrival_device(int descriptor, sa_family_t family)
-{
-    const bool six = family == AF_INET6;
-    const int level = six ? IPPROTO_IPV6 : IPPROTO_IP, ask = six ? IPV6_RECVPKTINFO : IP_PKTINFO;
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof(struct in6_pktinfo))];
-    } answer = {0};
-    socklen_t size = sizeof answer;
-    uint32_t device = 0;
-    set_option(descriptor, level, ask, 1);
-    if (getsockopt(descriptor, level, six ? IPV6_2292PKTOPTIONS : IP_PKTOPTIONS, &answer, &size) == 0)
-        memcpy(&device,
-               answer.room + CMSG_LEN(six ? offsetof(struct in6_pktinfo, ipi6_ifindex)
-                                          : offsetof(struct in_pktinfo, ipi_ifindex)),
-               sizeof device);
-    set_option(descriptor, level, ask, 0);
-    return device;
-}
-
 static void admit(struct tcp *tcp, int descriptor, struct weft_route *route)
 {
     socklen_t size = sizeof route->local;
@@ -98,8 +76,6 @@ static void admit(struct tcp *tcp, int descriptor, struct weft_route *route)
         tcp_disconnect(tcp, &socket->link);
         return;
     }
-    if (route->device && route->device == arrival_device(descriptor, route->local.any.sa_family))
-        set_option(descriptor, SOL_SOCKET, SO_BINDTOIFINDEX, (int)route->device);
     /* A peer's hello is often here already, and sets it apart from strangers that may follow. */
     socket_read(tcp, socket);
 }

@@ -116,20 +116,17 @@ test_two_nics_on_one_subnet_connect() {
   done
 }
 
-test_second_nic_on_one_subnet_carries_the_data_when_selected() {
+# Without source routing the kernel sends by eth0, so only eth1's addresses can be honoured.
+test_second_nic_on_one_subnet_lends_its_addresses_when_selected() {
+  local filter
   add_second_nic_on_the_subnet
   expect_text "$(ip -n h1 route get 10.77.0.102)" 'dev eth0'
-  exchange swap "h1 h2 h3" WEFT_IF_INCLUDE=eth1
-  expect_route 10.77.0.10@ eth1
-  expect_unused eth0
-}
-
-# The filter lets nothing in by eth1 here, not even ARP, so only eth1's addresses can be honoured.
-test_second_nic_on_one_subnet_connects_under_strict_rp_filter() {
-  add_second_nic_on_the_subnet
-  filter_reverse_paths
-  exchange swap "h1 h2 h3" WEFT_IF_INCLUDE=eth1
-  expect_paths '10.77.0.10@:[0-9]+ via eth[01]'
+  for filter in true filter_reverse_paths; do
+    "$filter"
+    each_ip 'neigh flush all'
+    exchange swap "h1 h2 h3" WEFT_IF_INCLUDE=eth1
+    expect_paths '10.77.0.10@:[0-9]+ via eth[01]'
+  done
 }
 
 # As cloud images set up a second NIC: the source address picks the route.
