@@ -2,7 +2,8 @@ project('weft', 'c',
   version: '0.1.0',
   license: 'BSD-3-Clause',
   meson_version: '>= 0.61',
-  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized', 'libdir=lib'],
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized', 'libdir=lib',
+    'b_lto=true'],
 )
 
 cc = meson.get_compiler('c')

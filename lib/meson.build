@@ -1,6 +1,6 @@
 core_sources = files(
-  'base/error.c', 'base/index.c', 'base/pool.c', 'base/settings.c', 'base/slots.c', 'base/text.c',
-  'base/values.c',
+  'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
+  'base/text.c', 'base/values.c',
 
   'path/address.c', 'path/admission.c', 'path/contact.c', 'path/dial.c', 'path/dial_report.c',
   'path/handshake.c', 'path/identity.c', 'path/interfaces.c', 'path/ip.c', 'path/link.c',
@@ -15,7 +15,7 @@ core_sources = files(
   'message/target.c', 'message/transfer.c',
 
   'endpoint/arguments.c', 'endpoint/beacon.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
-  'endpoint/keeper.c', 'endpoint/lock.c', 'endpoint/messages.c', 'endpoint/one_sided.c',
+  'endpoint/keeper.c', 'endpoint/publish.c', 'endpoint/messages.c', 'endpoint/one_sided.c',
   'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/wait.c',
 
   'job/card.c', 'job/guest.c', 'job/host.c', 'job/join.c',
@@ -29,8 +29,10 @@ core_dependencies = [
   cc.find_library('dl', required: false),
 ]
 
+# Vectors that are loaded right after their halves were stored stall the path of a small message.
 core = static_library('core', core_sources,
-  c_args: ['-DVERSION="@0@"'.format(meson.project_version()), '-fno-semantic-interposition'],
+  c_args: ['-DVERSION="@0@"'.format(meson.project_version()), '-fno-plt',
+    '-fno-tree-slp-vectorize'],
   include_directories: public_include,
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'hidden',
@@ -47,7 +49,8 @@ core_dep = declare_dependency(
 libweft = library('weft',
   link_whole: [core, builtin_providers],
   dependencies: core_dependencies,
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map', '-Wl,-z,nodelete'],
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map', '-Wl,-z,nodelete',
+    '-Wl,-Bsymbolic-functions'],
   link_depends: 'weft.map',
   version: meson.project_version(),
   soversion: '0',

@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/hints.h"
+
 enum {
     POOL_SMALLEST_SHIFT = 7,
     POOL_CLASSES = 10,
@@ -25,11 +27,11 @@ struct pool {
 };
 
 /* For what lives long: zeroed, and of the exact size. */
-void *pool_allocate(struct pool *pool, size_t size);
-void pool_release(struct pool *pool, void *memory, size_t size);
+RARE void *pool_allocate(struct pool *pool, size_t size);
+APART void pool_release(struct pool *pool, void *memory, size_t size);
 
 /* Not zeroed. */
-void *pool_allocate_raw(struct pool *pool, size_t size);
+RARE void *pool_allocate_raw(struct pool *pool, size_t size);
 
 /* Returns the spares to the system. */
 void pool_trim(struct pool *pool);

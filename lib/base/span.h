@@ -23,25 +23,34 @@ static inline struct iovec span_at(struct span *span, uint64_t offset)
     return (struct iovec){(char *)part.iov_base + skip, part.iov_len - skip};
 }
 
-/* Copy the first `length` bytes of a list that is at least so long. */
+/* Spares the call for the commonest small sizes. */
+static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
+{
+    if (length >= 8 && length <= 16) {
+        memcpy(to, from, 8);
+        memcpy(to + length - 8, from + length - 8, 8);
+    } else if (length > 0) {
+        memcpy(to, from, length);
+    }
+}
+
+/* Copy the first `length` bytes of a list that is not empty, and at least so long. */
 static inline void gather(uint8_t *to, const struct iovec *parts, size_t length)
 {
-    for (; length > 0; parts++) {
-        const size_t step = MIN(length, parts->iov_len);
-        if (step > 0)
-            memcpy(to, parts->iov_base, step);
-        to += step;
-        length -= step;
+    for (; length > parts->iov_len; parts++) {
+        copy_bytes(to, parts->iov_base, parts->iov_len);
+        to += parts->iov_len;
+        length -= parts->iov_len;
     }
+    copy_bytes(to, parts->iov_base, length);
 }
 
 static inline void scatter(const struct iovec *parts, const uint8_t *from, size_t length)
 {
-    for (; length > 0; parts++) {
-        const size_t step = MIN(length, parts->iov_len);
-        if (step > 0)
-            memcpy(parts->iov_base, from, step);
-        from += step;
-        length -= step;
+    for (; length > parts->iov_len; parts++) {
+        copy_bytes(parts->iov_base, from, parts->iov_len);
+        from += parts->iov_len;
+        length -= parts->iov_len;
     }
+    copy_bytes(parts->iov_base, from, length);
 }

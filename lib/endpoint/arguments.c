@@ -27,23 +27,23 @@ int check_options(const weft_options *options, uint32_t known_flags)
     return WEFT_OK;
 }
 
-int check_parts(const struct iovec *parts, size_t count, uint64_t *length)
+int64_t check_parts(const struct iovec *parts, size_t count)
 {
     if (count > WEFT_GATHER_MAX)
         return FAIL(WEFT_ERR_ARGUMENT, "a gather list of %zu parts is too long; the most is %u.",
                     count, WEFT_GATHER_MAX);
     if (count > 0 && !parts)
         return FAIL_NULL("the gather list");
-    *length = 0;
+    uint64_t length = 0;
     for (size_t i = 0; i < count; i++) {
         if (!parts[i].iov_base && parts[i].iov_len > 0)
             return FAIL(WEFT_ERR_ARGUMENT, "a buffer of %zu bytes is NULL.", parts[i].iov_len);
-        if (parts[i].iov_len > INT64_MAX - *length)
+        if (parts[i].iov_len > INT64_MAX - length)
             return FAIL(WEFT_ERR_ARGUMENT, "a length of %zu makes 2^63 bytes or more.",
                         parts[i].iov_len);
-        *length += parts[i].iov_len;
+        length += parts[i].iov_len;
     }
-    return WEFT_OK;
+    return (int64_t)length;
 }
 
 void explain_peer(const struct engine *engine, weft_peer number)

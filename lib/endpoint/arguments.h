@@ -10,9 +10,10 @@ int check_size(const char *type, uint32_t size, size_t first_size);
 /* Copies all but the size field to a caller's struct, whose size has been checked. */
 void copy_out(void *to, const void *from, size_t size);
 
-int check_options(const weft_options *options, uint32_t known_flags);
-int check_parts(const struct iovec *parts, size_t count, uint64_t *length);
-void explain_peer(const struct engine *engine, weft_peer number);
+APART int check_options(const weft_options *options, uint32_t known_flags);
+/* Returns their length, or a negative status. */
+APART int64_t check_parts(const struct iovec *parts, size_t count);
+RARE void explain_peer(const struct engine *engine, weft_peer number);
 
 static inline int check_channel(uint32_t channel)
 {
@@ -50,10 +51,10 @@ static inline int check_order(struct order *order, const weft_options *options,
         order->flags |= options->flags;
         order->immediate = options->immediate;
     }
-    if (buffers->count == 1 && buffers->parts && buffers->parts->iov_base &&
-        buffers->parts->iov_len <= INT64_MAX)
-        buffers->length = buffers->parts->iov_len;
-    else if (check_parts(buffers->parts, buffers->count, &buffers->length) != WEFT_OK)
-        return WEFT_ERR_ARGUMENT;
-    return check_channel(order->channel);
+    const bool plain = buffers->count == 1 && buffers->parts && buffers->parts->iov_base &&
+                       buffers->parts->iov_len <= INT64_MAX;
+    const int64_t length =
+        plain ? (int64_t)buffers->parts->iov_len : check_parts(buffers->parts, buffers->count);
+    buffers->length = (uint64_t)length;
+    return length < 0 ? WEFT_ERR_ARGUMENT : check_channel(order->channel);
 }

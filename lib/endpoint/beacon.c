@@ -66,6 +66,7 @@ static int beacon_open(weft_endpoint *endpoint)
         beacon->signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (made && watch(beacon->epoll, beacon->signal)) {
         endpoint->disarmed = true;
+        endpoint->audience++;
         return beacon->epoll;
     }
     const int error = errno;

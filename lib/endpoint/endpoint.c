@@ -29,11 +29,8 @@ static void before_fork(void)
 
 static void after_fork_in_parent(void)
 {
-    LIST_EACH (node, &registry) {
-        weft_endpoint *const endpoint = OWNER(node, weft_endpoint, place);
-        if (endpoint->locking)
-            pthread_mutex_unlock(&endpoint->lock);
-    }
+    LIST_EACH (node, &registry)
+        lock_give(&OWNER(node, weft_endpoint, place)->lock);
     pthread_mutex_unlock(&registry_lock);
 }
 
@@ -50,6 +47,12 @@ static void after_fork_in_child(void)
         endpoint->locking = false;
     }
     pthread_mutex_unlock(&registry_lock);
+}
+
+void endpoint_refuse(const weft_endpoint *endpoint)
+{
+    error_set(endpoint ? "this endpoint belongs to the parent process. Open a new one after fork."
+                       : "the endpoint is NULL.");
 }
 
 static void watch_forks(void)
@@ -71,7 +74,6 @@ static void destroy(weft_endpoint *endpoint)
     engine_close(&endpoint->engine);
     settings_destroy(&endpoint->engine.base.settings);
     close_descriptors(endpoint);
-    pthread_mutex_destroy(&endpoint->lock);
     free(endpoint);
 }
 
@@ -98,7 +100,6 @@ int endpoint_open(struct settings *settings, weft_endpoint **opened)
     endpoint->engine.base.settings = *settings;
     endpoint->alarm = endpoint->keeper.nudge = -1;
     endpoint->beacon = (struct beacon){.epoll = -1, .signal = -1, .timer = -1};
-    pthread_mutex_init(&endpoint->lock, NULL);
     list_init(&endpoint->followers);
     const int status = start(endpoint);
     if (status != WEFT_OK) {

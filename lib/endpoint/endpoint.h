@@ -2,8 +2,10 @@
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
+#include "base/lock.h"
 #include "message/engine.h"
 
 /* When the keeper will next look at the endpoint. */
@@ -47,13 +49,13 @@ struct waiter {
     const struct op *op;
     uint64_t since; /* the value of a counter that it waits to see change */
     struct list place;
-    pthread_cond_t turn;
+    sem_t turn;
+    bool called;
 };
 
 struct weft_endpoint {
     struct engine engine;
-    pthread_mutex_t lock;
-    atomic_uint contenders;
+    struct lock lock;
     bool locking, forked, joining;
 
     struct waiter *leader;
@@ -61,7 +63,7 @@ struct weft_endpoint {
     uint64_t asleep_until; /* the leader's, or 0 */
     int alarm;             /* an eventfd that wakes it */
     atomic_bool woken;
-    uint64_t changes; /* counts the engine's news */
+    uint32_t audience; /* the followers, a leader that sleeps, and the beacon */
 
     bool handling;
     pthread_t handler_thread;
@@ -81,23 +83,33 @@ struct weft_endpoint {
 /* endpoint.c. Takes over the settings, even when it fails. */
 int endpoint_open(struct settings *settings, weft_endpoint **opened);
 
-/* lock.c */
-void endpoint_lock_slowly(weft_endpoint *endpoint);
-void endpoint_refuse(const weft_endpoint *endpoint);
+RARE void endpoint_refuse(const weft_endpoint *endpoint);
+
+/* publish.c */
 /* Tells whoever sleeps on the endpoint of what the lock's holder has changed. */
-void endpoint_publish(weft_endpoint *endpoint);
+APART void endpoint_publish(weft_endpoint *endpoint);
 
 static inline void endpoint_lock(weft_endpoint *endpoint)
 {
-    if (endpoint->locking && pthread_mutex_trylock(&endpoint->lock) != 0)
-        endpoint_lock_slowly(endpoint);
+    if (endpoint->locking)
+        lock_take(&endpoint->lock);
+}
+
+/* Whether the keeper will look soon enough without being told. */
+static inline bool keeper_is_content(const weft_endpoint *endpoint)
+{
+    const enum pace pace = atomic_load_explicit(&endpoint->keeper.pace, memory_order_relaxed);
+    if (!engine_holds_work(&endpoint->engine))
+        return pace <= PACE_SLOW;
+    return pace == PACE_FAST && atomic_load_explicit(&endpoint->keeper.held, memory_order_relaxed);
 }
 
 static inline void endpoint_unlock(weft_endpoint *endpoint)
 {
-    endpoint_publish(endpoint);
+    if (endpoint->audience || (endpoint->locking && !keeper_is_content(endpoint)))
+        endpoint_publish(endpoint);
     if (endpoint->locking)
-        pthread_mutex_unlock(&endpoint->lock);
+        lock_give(&endpoint->lock);
 }
 
 /* Every public call begins with the one and, if that succeeds, ends with the other. */
@@ -123,7 +135,7 @@ int endpoint_may_block(const weft_endpoint *endpoint);
 /* Moves data and runs handlers once, without waiting. */
 void endpoint_poll(weft_endpoint *endpoint);
 /* Does so until the waiter is ready or the deadline has passed. */
-void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
+APART void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
 /* Waits for an operation that was started with OP_AWAITED, frees it, and returns its status. */
 int endpoint_await(weft_endpoint *endpoint, struct op *op, weft_event *event);
 

@@ -51,7 +51,7 @@ static void stand_by(weft_endpoint *endpoint)
     struct keeper *const keeper = &endpoint->keeper;
     const bool held = atomic_exchange(&keeper->held, false);
     const enum pace before = atomic_exchange(&keeper->pace, held ? PACE_FAST : PACE_SLOW);
-    if (held && pthread_mutex_trylock(&endpoint->lock) == 0) {
+    if (held && lock_borrow(&endpoint->lock, false)) {
         sessions_pump(&endpoint->engine.sessions);
         endpoint_unlock(endpoint);
     }
@@ -63,7 +63,7 @@ static void take_over(weft_endpoint *endpoint)
 {
     struct keeper *const keeper = &endpoint->keeper;
     struct engine *const engine = &endpoint->engine;
-    endpoint_lock(endpoint);
+    lock_borrow(&endpoint->lock, true);
     atomic_store(&keeper->held, false);
     if (endpoint->asleep_until) {
         atomic_store(&keeper->pace, PACE_PARKED);
@@ -158,6 +158,7 @@ int keeper_start(weft_endpoint *endpoint)
         error = create_events(endpoint);
     if (error)
         return fail_system("set up the keeper thread", error);
+    lock_init(&endpoint->lock);
     endpoint->locking = keeper->running = true;
     error = thread_start(&keeper->thread, "weft-keeper", run, endpoint);
     if (!error)

@@ -31,8 +31,8 @@ static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct order *ord
     return endpoint_leave(endpoint, send_locked(endpoint, peer, order, options, known_flags));
 }
 
-int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-              const void *data, size_t length)
+FLAT int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                   const void *data, size_t length)
 {
     const struct iovec part = {(void *)data, length};
     struct order order = {
@@ -40,24 +40,27 @@ int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_
     return send_parts(endpoint, peer, &order, NULL, 0);
 }
 
-int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-               const void *data, size_t length, const weft_options *options, void *context)
+FLAT int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                    const void *data, size_t length, const weft_options *options, void *context)
 {
     const struct iovec part = {(void *)data, length};
-    return weft_isendv(endpoint, peer, channel, tag, &part, 1, options, context);
+    struct order order = {
+        .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
+    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_SYNC);
 }
 
-int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                const struct iovec *parts, size_t count, const weft_options *options, void *context)
+FLAT int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                     const struct iovec *parts, size_t count, const weft_options *options,
+                     void *context)
 {
     struct order order = {
         .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};
     return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_SYNC);
 }
 
-int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                     const struct iovec *parts, size_t count, const weft_options *options,
-                     void *context)
+FLAT int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                          const struct iovec *parts, size_t count, const weft_options *options,
+                          void *context)
 {
     struct order order = {.channel = channel,
                           .flags = OP_ACTIVE,
@@ -96,7 +99,7 @@ static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct order 
         order->channel = 0;
     int status = check_order(order, options, WEFT_MASKED);
     if (status == WEFT_OK && claimed)
-        return receive_claimed(&endpoint->engine, order, options->claim);
+        return receive_claimed(&endpoint->engine, *order, options->claim);
     if (status == WEFT_OK)
         status = find_peer_or_any(&endpoint->engine, peer, &order->peer);
     if (status == WEFT_OK && (order->flags & OP_AWAITED))
@@ -118,8 +121,8 @@ static int receive_parts(weft_endpoint *endpoint, weft_peer peer, struct order *
     return endpoint_leave(endpoint, receive_locked(endpoint, peer, order, options, event));
 }
 
-int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag, void *buffer,
-              size_t capacity, weft_event *status)
+FLAT int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                   void *buffer, size_t capacity, weft_event *status)
 {
     const struct iovec part = {buffer, capacity};
     struct order order = {
@@ -127,15 +130,18 @@ int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_
     return receive_parts(endpoint, peer, &order, NULL, status);
 }
 
-int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-               void *buffer, size_t capacity, const weft_options *options, void *context)
+FLAT int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                    void *buffer, size_t capacity, const weft_options *options, void *context)
 {
     const struct iovec part = {buffer, capacity};
-    return weft_irecvv(endpoint, peer, channel, tag, &part, 1, options, context);
+    struct order order = {
+        .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
+    return receive_parts(endpoint, peer, &order, options, NULL);
 }
 
-int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                const struct iovec *parts, size_t count, const weft_options *options, void *context)
+FLAT int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                     const struct iovec *parts, size_t count, const weft_options *options,
+                     void *context)
 {
     struct order order = {
         .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};
@@ -154,7 +160,7 @@ int weft_cancel(weft_endpoint *endpoint, void *context)
 
 static bool has_changed(const weft_endpoint *endpoint, const struct waiter *waiter)
 {
-    return endpoint->changes != waiter->since;
+    return endpoint->engine.news != waiter->since;
 }
 
 static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order, uint64_t mask,
@@ -168,7 +174,7 @@ static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *o
             result = receive_probe(&endpoint->engine, order, mask, found);
         if (result != 0 || last)
             return result;
-        struct waiter waiter = {.ready = has_changed, .since = endpoint->changes};
+        struct waiter waiter = {.ready = has_changed, .since = endpoint->engine.news};
         if (timeout_ms == 0)
             endpoint_poll(endpoint);
         else

@@ -4,7 +4,6 @@
 
 static int check_region(void *base, size_t length, uint32_t access, const weft_memory *memory)
 {
-    uint64_t total;
     if (memory && check_size("weft_memory", memory->size, sizeof *memory) != WEFT_OK)
         return WEFT_ERR_ARGUMENT;
     if (memory && memory->kind != WEFT_MEMORY_HOST)
@@ -13,7 +12,7 @@ static int check_region(void *base, size_t length, uint32_t access, const weft_m
     if (access & ~(uint32_t)WEFT_ACCESS_ALL)
         return FAIL(WEFT_ERR_ARGUMENT, "the access rights 0x%x are unknown. Use WEFT_ACCESS_*.",
                     access);
-    return check_parts(&(struct iovec){base, length}, 1, &total);
+    return check_parts(&(struct iovec){base, length}, 1) < 0 ? WEFT_ERR_ARGUMENT : WEFT_OK;
 }
 
 int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,

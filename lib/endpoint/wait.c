@@ -70,20 +70,20 @@ static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
     const struct timespec timeout = timespec_of(until - now);
     endpoint->disarmed = false;
     endpoint->asleep_until = until;
+    endpoint->audience++;
     endpoint_unlock(endpoint);
     ppoll(watched, 1 + endpoint->descriptor_count, until == NEVER ? NULL : &timeout, NULL);
     endpoint_lock(endpoint);
     endpoint->asleep_until = 0;
+    endpoint->audience--;
     if (watched[0].revents)
         eventfd_read(endpoint->alarm, &rings);
 }
 
 static void hand_over_lock(weft_endpoint *endpoint)
 {
-    enum { PATIENCE = 1000 };
     endpoint_unlock(endpoint);
-    for (size_t i = 0; i < PATIENCE && atomic_load(&endpoint->contenders) > 0; i++)
-        sched_yield();
+    sched_yield();
     endpoint_lock(endpoint);
 }
 
@@ -93,13 +93,11 @@ static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadli
     endpoint->leader = waiter;
     for (;; now = clock_now()) {
         const bool worked = step(endpoint, now);
-        endpoint->changes += endpoint->engine.news;
-        endpoint->engine.news = false;
         if (waiter->ready(endpoint, waiter) || now >= deadline)
             break;
         if (worked)
             last_work = clock_now();
-        if (atomic_load_explicit(&endpoint->contenders, memory_order_relaxed) > 0)
+        if (lock_is_wanted(&endpoint->lock))
             hand_over_lock(endpoint);
         else if (!worked && now - last_work >= endpoint->engine.base.settings.spin)
             sleep_until(endpoint, deadline);
@@ -115,18 +113,22 @@ static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadli
 /* Returns when it is ready, late, or needed as the leader. */
 static void follow(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
-    const struct timespec until = timespec_of(MIN(deadline, INT64_MAX));
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&waiter->turn, &attributes);
+    const struct timespec until = timespec_of(deadline);
+    sem_init(&waiter->turn, 0, 0);
     list_append(&endpoint->followers, &waiter->place);
-    endpoint_publish(endpoint);
-    while (endpoint->leader && !waiter->ready(endpoint, waiter) &&
-           pthread_cond_timedwait(&waiter->turn, &endpoint->lock, &until) == 0)
-        continue;
+    endpoint->audience++;
+    while (endpoint->leader && !waiter->ready(endpoint, waiter) && clock_now() < deadline) {
+        waiter->called = false;
+        endpoint_unlock(endpoint);
+        if (deadline == NEVER)
+            sem_wait(&waiter->turn);
+        else
+            sem_clockwait(&waiter->turn, CLOCK_MONOTONIC, &until);
+        endpoint_lock(endpoint);
+    }
+    endpoint->audience--;
     list_remove(&waiter->place);
-    pthread_cond_destroy(&waiter->turn);
+    sem_destroy(&waiter->turn);
 }
 
 void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)

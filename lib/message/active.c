@@ -15,7 +15,7 @@ static void update_readiness(struct engine *engine, struct lane *lane)
     const struct arrival *const first = first_of(&lane->active);
     if (first && !first->incomplete && engine->handlers[lane->channel].run) {
         list_append_once(&engine->active_lanes, &lane->active_place);
-        engine->news = true;
+        engine->news++;
     } else {
         list_remove(&lane->active_place);
     }

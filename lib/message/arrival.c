@@ -61,8 +61,8 @@ bool arrival_make_room(struct engine *engine, struct arrival *arrival)
     return arrival->data != NULL;
 }
 
-static bool keep(struct engine *engine, struct peer *peer, const struct arrival *message,
-                 const uint8_t *data)
+APART static bool keep(struct engine *engine, struct peer *peer, const struct arrival *message,
+                       const uint8_t *data)
 {
     struct arrival *const arrival = pool_take(&engine->base.pool, sizeof *arrival);
     if (!arrival)
@@ -86,7 +86,7 @@ static bool keep(struct engine *engine, struct peer *peer, const struct arrival 
         active_arrived(engine, arrival);
     else
         matcher_keep(&engine->matcher, &engine->base.pool, arrival, peer->number);
-    engine->news = true;
+    engine->news++;
     return true;
 }
 
@@ -123,7 +123,8 @@ bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *
     struct op *const receive =
         peer->removed || (message.flags & RECORD_ACTIVE)
             ? NULL
-            : matcher_take_receive(&engine->matcher, peer->number, record->channel, message.tag);
+            : matcher_take_receive(&engine->matcher, &engine->base.pool, peer->number,
+                                   record->channel, message.tag);
     lane_charge(message.lane, currency, cost, receive || peer->removed ? 0 : held_by(&message));
     if (receive) {
         peer->posted -= receive->peer != NULL;

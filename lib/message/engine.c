@@ -58,7 +58,7 @@ static bool on_record(struct session *session, struct record *record)
 {
     struct engine *const engine = engine_of(session);
     struct peer *const peer = peer_of(session);
-    switch (record->type) {
+    switch (session->said_goodbye ? RECORD_GOODBYE : record->type) {
     case RECORD_MESSAGE:
     case RECORD_ENVELOPE:
         return arrival_on_record(engine, peer, record);
@@ -73,8 +73,17 @@ static bool on_record(struct session *session, struct record *record)
     case RECORD_ATOMIC:
         return target_on_record(engine, peer, record);
     default:
-        return false;
+        return session_on_record(session, record);
     }
+}
+
+FLAT static bool on_records(struct session *session, struct reader frame)
+{
+    struct record record;
+    while (frame.left > 0 && session->state == SESSION_OPEN)
+        if (!record_read(&frame, &record) || !on_record(session, &record))
+            return false;
+    return true;
 }
 
 static struct transfer *on_sink(struct session *session, uint64_t id)
@@ -165,7 +174,7 @@ int engine_open(struct engine *engine)
         .busy = on_busy,
         .emit = on_emit,
         .written = on_written,
-        .record = on_record,
+        .records = on_records,
         .sink = on_sink,
         .filled = on_filled,
     };

@@ -44,7 +44,7 @@ struct engine {
     struct list busy_peers, untold;
     struct list active_lanes; /* whose first message can be handled */
     struct handler handlers[WEFT_CHANNELS];
-    bool news; /* something has happened that a waiting call may care about */
+    uint64_t news; /* counts what has happened that a waiting call may care about */
 
     int given_up; /* how the first send or put failed since closing began */
     char *given_up_why;
@@ -86,7 +86,7 @@ static inline struct op *op_create(struct engine *engine, enum op_role role, uin
     return op;
 }
 
-void op_free_extras(struct engine *engine, struct op *op);
+APART void op_free_extras(struct engine *engine, struct op *op);
 
 static inline void op_free(struct engine *engine, struct op *op)
 {
@@ -100,8 +100,8 @@ static inline bool op_set_buffers(struct engine *engine, struct op *op,
 {
     op->length = buffers->length;
     if (buffers->count > 1)
-        return op_copy_parts(engine, op, buffers);
-    op->part = buffers->count ? buffers->parts[0] : (struct iovec){NULL, 0};
+        return op_copy_parts(engine, op, buffers->parts, buffers->count);
+    op->part = (struct iovec){buffers->count ? buffers->parts->iov_base : NULL, buffers->length};
     return true;
 }
 
@@ -112,7 +112,7 @@ static inline void op_complete(struct engine *engine, struct op *op)
     op->peer = NULL;
     if (!(op->flags & OP_AWAITED))
         list_append(&engine->events, &op->ticket.place);
-    engine->news = true;
+    engine->news++;
 }
 
 /* What a call gives to start an operation. */
@@ -146,7 +146,7 @@ int peer_add_server(struct engine *engine, const struct server_name *name, weft_
 void peer_remove(struct engine *engine, struct peer *peer);
 void peer_opened(struct engine *engine, struct peer *peer);
 void peer_ended(struct engine *engine, struct peer *peer);
-struct phrase peer_name(const struct peer *peer);
+RARE struct phrase peer_name(const struct peer *peer);
 void peer_report(const struct peer *peer, weft_peer_report *report);
 
 /* send.c: tagged and active sends. NULL without memory, like all that start an operation. */
@@ -155,13 +155,14 @@ bool send_emit(struct engine *engine, struct lane *lane, struct op *op);
 
 /* transfer.c: pull, reply and confirm, the steps that all bulk operations share. */
 void reply(struct peer *peer, uint64_t id, int status, uint64_t value, struct iovec data);
-void decline(struct peer *peer, uint64_t id, int status);
+APART void decline(struct peer *peer, uint64_t id, int status);
 /* Asks for the first `length` bytes of the peer's operation `remote_id`. */
-void transfer_pull(struct engine *engine, struct op *sink, uint64_t length, uint64_t remote_id);
+APART void transfer_pull(struct engine *engine, struct op *sink, uint64_t length,
+                         uint64_t remote_id);
 void transfer_filled(struct engine *engine, struct op *sink);
-bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record);
-bool transfer_on_reply(struct engine *engine, struct peer *peer, struct record *record);
-bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record *record);
+APART bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record);
+APART bool transfer_on_reply(struct engine *engine, struct peer *peer, struct record *record);
+APART bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record *record);
 
 /* arrival.c */
 bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *record);
@@ -176,7 +177,7 @@ void arrival_discard(struct engine *engine, struct arrival *arrival, int status)
 
 /* receive.c */
 struct op *receive_start(struct engine *engine, const struct order *order, uint64_t mask);
-int receive_claimed(struct engine *engine, const struct order *order, uint64_t claim);
+APART int receive_claimed(struct engine *engine, struct order order, uint64_t claim);
 /* `peer` sent what `message` describes; its data is at `data`, unless this is an envelope. */
 void receive_deliver(struct engine *engine, struct op *receive, struct peer *peer,
                      const struct arrival *message, const uint8_t *data);
@@ -191,7 +192,7 @@ void receives_forget_peer(struct engine *engine, struct peer *peer);
 
 /* active.c */
 void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler);
-void active_arrived(struct engine *engine, struct arrival *arrival);
+APART void active_arrived(struct engine *engine, struct arrival *arrival);
 void active_filled(struct engine *engine, struct arrival *arrival, bool whole);
 /* The next message to handle, or NULL. The caller frees it. */
 struct arrival *active_next(struct engine *engine, weft_event *event, struct handler *handler);
@@ -208,7 +209,7 @@ struct request {
 };
 struct op *request_start(struct engine *engine, const struct order *order,
                          const struct request *request);
-bool request_emit(struct engine *engine, struct lane *lane, struct op *op);
+APART bool request_emit(struct engine *engine, struct lane *lane, struct op *op);
 bool request_on_reply(struct engine *engine, struct op *op, int status, uint64_t value,
                       struct reader data);
 void request_finished(struct engine *engine, struct op *op);
@@ -219,7 +220,7 @@ enum { GET_INLINE_MAX = 4096 };
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     weft_key *key);
 int region_deregister(struct engine *engine, weft_key key);
-bool target_on_record(struct engine *engine, struct peer *peer, struct record *record);
+APART bool target_on_record(struct engine *engine, struct peer *peer, struct record *record);
 void target_finished(struct engine *engine, struct op *op);
 void notice_polled(struct engine *engine, const struct op *notice);
 

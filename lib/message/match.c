@@ -9,6 +9,7 @@ static struct index_key key_of(weft_peer peer, uint32_t channel, uint64_t tag, u
 bool matcher_init(struct matcher *matcher, struct pool *pool)
 {
     list_init(&matcher->posted_order);
+    matcher->unindexed = &matcher->posted_order;
     for (size_t i = 0; i < WEFT_CHANNELS; i++)
         list_init(&matcher->channels[i]);
     return index_init(&matcher->posted, pool) && index_init(&matcher->unexpected, pool);
@@ -38,14 +39,13 @@ static bool grow_shapes(struct matcher *matcher, struct pool *pool)
     return true;
 }
 
-static struct shape *shape_for(struct matcher *matcher, struct pool *pool,
-                               const struct query *query)
+static struct shape *shape_for(struct matcher *matcher, struct pool *pool, uint64_t mask,
+                               bool any_peer)
 {
-    const bool any_peer = query->peer == WEFT_ANY_PEER;
     uint32_t vacant = matcher->shape_count;
     for (uint32_t i = 0; i < matcher->shape_count; i++) {
         struct shape *const shape = &matcher->shapes[i];
-        if (shape->mask == query->mask && shape->any_peer == any_peer)
+        if (shape->mask == mask && shape->any_peer == any_peer)
             return shape;
         if (shape->users == 0)
             vacant = i;
@@ -53,38 +53,78 @@ static struct shape *shape_for(struct matcher *matcher, struct pool *pool,
     if (vacant == matcher->shape_capacity && !grow_shapes(matcher, pool))
         return NULL;
     matcher->shape_count += vacant == matcher->shape_count;
-    matcher->shapes[vacant] = (struct shape){query->mask, any_peer, 0};
+    matcher->shapes[vacant] = (struct shape){mask, any_peer, 0};
     return &matcher->shapes[vacant];
 }
 
-bool matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive,
-                  const struct query *query)
+static struct op *receive_at(const struct list *node)
 {
-    struct shape *const shape = shape_for(matcher, pool, query);
-    if (!shape)
-        return false;
-    shape->users++;
-    receive->posted.shape = (uint32_t)(shape - matcher->shapes);
-    receive->posted.stamp = matcher->stamps++;
-    index_add(&matcher->posted, pool, &receive->posted.entry,
-              key_of(query->peer, query->channel, query->tag & query->mask, receive->posted.shape));
-    list_append(&matcher->posted_order, &receive->ticket.place);
-    return true;
+    return OWNER(node, struct op, ticket.place);
 }
 
-void matcher_unpost(struct matcher *matcher, struct op *receive)
+/* Without memory for a shape, the rest stay unindexed and are searched one by one. */
+APART static void index_receives(struct matcher *matcher, struct pool *pool)
+{
+    for (; matcher->unindexed_count > 0; matcher->unindexed_count--) {
+        struct op *const receive = receive_at(matcher->unindexed);
+        const weft_event *const wanted = &receive->event;
+        struct shape *const shape =
+            shape_for(matcher, pool, receive->posted.mask, wanted->peer == WEFT_ANY_PEER);
+        if (!shape)
+            return;
+        shape->users++;
+        receive->posted.shape = (uint32_t)(shape - matcher->shapes);
+        receive->posted.stamp = matcher->stamps++;
+        index_add(&matcher->posted, pool, &receive->posted.entry,
+                  key_of(wanted->peer, wanted->channel, wanted->tag & shape->mask,
+                         receive->posted.shape));
+        matcher->unindexed = matcher->unindexed->next;
+    }
+}
+
+void matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive, uint64_t mask)
+{
+    enum { UNINDEXED_MAX = 256 };
+    receive->posted.mask = mask;
+    receive->posted.shape = NO_SHAPE;
+    list_append(&matcher->posted_order, &receive->ticket.place);
+    if (matcher->unindexed_count++ == 0)
+        matcher->unindexed = &receive->ticket.place;
+    else if (matcher->unindexed_count > UNINDEXED_MAX)
+        index_receives(matcher, pool);
+}
+
+APART static void unindex(struct matcher *matcher, struct op *receive)
 {
     matcher->shapes[receive->posted.shape].users--;
     while (matcher->shape_count > 1 && matcher->shapes[matcher->shape_count - 1].users == 0)
         matcher->shape_count--;
     index_remove(&matcher->posted, &receive->posted.entry);
+}
+
+void matcher_unpost(struct matcher *matcher, struct op *receive)
+{
+    if (receive->posted.shape != NO_SHAPE)
+        unindex(matcher, receive);
+    else
+        matcher->unindexed_count--;
+    if (matcher->unindexed == &receive->ticket.place)
+        matcher->unindexed = matcher->unindexed->next;
     list_remove(&receive->ticket.place);
 }
 
-struct op *matcher_take_receive(struct matcher *matcher, weft_peer peer, uint32_t channel,
-                                uint64_t tag)
+static bool accepts(const struct op *receive, weft_peer peer, uint32_t channel, uint64_t tag)
+{
+    const weft_event *const wanted = &receive->event;
+    return ((wanted->tag ^ tag) & receive->posted.mask) == 0 && wanted->channel == channel &&
+           (wanted->peer == peer || wanted->peer == WEFT_ANY_PEER);
+}
+
+APART static struct op *look_up(struct matcher *matcher, struct pool *pool, weft_peer peer,
+                                uint32_t channel, uint64_t tag)
 {
     struct op *oldest = NULL;
+    index_receives(matcher, pool);
     for (uint32_t i = 0; i < matcher->shape_count; i++) {
         const struct shape *const shape = &matcher->shapes[i];
         if (shape->users == 0)
@@ -96,9 +136,24 @@ struct op *matcher_take_receive(struct matcher *matcher, weft_peer peer, uint32_
         if (receive && (!oldest || receive->posted.stamp < oldest->posted.stamp))
             oldest = receive;
     }
-    if (oldest)
-        matcher_unpost(matcher, oldest);
+    for (const struct list *at = matcher->unindexed; !oldest && at != &matcher->posted_order;
+         at = at->next)
+        if (accepts(receive_at(at), peer, channel, tag))
+            oldest = receive_at(at);
     return oldest;
+}
+
+struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft_peer peer,
+                                uint32_t channel, uint64_t tag)
+{
+    if (list_empty(&matcher->posted_order))
+        return NULL;
+    struct op *receive = receive_at(matcher->posted_order.next);
+    if (!accepts(receive, peer, channel, tag))
+        receive = look_up(matcher, pool, peer, channel, tag);
+    if (receive)
+        matcher_unpost(matcher, receive);
+    return receive;
 }
 
 /* From both ends, since programs cancel either their oldest receives or their newest. */
@@ -107,8 +162,7 @@ struct op *matcher_find_context(const struct matcher *matcher, const void *conte
     const struct list *const head = &matcher->posted_order;
     for (struct list *front = head->next, *back = head->prev; front != head;
          front = front->next, back = back->prev) {
-        struct op *const ends[] = {OWNER(front, struct op, ticket.place),
-                                   OWNER(back, struct op, ticket.place)};
+        struct op *const ends[] = {receive_at(front), receive_at(back)};
         for (size_t i = 0; i < COUNT_OF(ends); i++)
             if (ends[i]->event.context == context && !(ends[i]->flags & OP_AWAITED))
                 return ends[i];

@@ -31,9 +31,14 @@ struct shape {
     size_t users;
 };
 
+#define NO_SHAPE UINT32_MAX
+
+/* Most messages match the oldest receive, so the latest few are not indexed until one does not. */
 struct matcher {
     struct index posted;
     struct list posted_order;
+    struct list *unindexed; /* the first of them, or the list's head */
+    uint32_t unindexed_count;
     struct shape *shapes;
     uint32_t shape_count, shape_capacity;
     uint64_t stamps;
@@ -45,12 +50,12 @@ struct matcher {
 bool matcher_init(struct matcher *matcher, struct pool *pool);
 void matcher_destroy(struct matcher *matcher, struct pool *pool);
 
-bool matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive,
-                  const struct query *query);
+/* Its event holds the peer, channel and tag. */
+void matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive, uint64_t mask);
 void matcher_unpost(struct matcher *matcher, struct op *receive);
 /* Unposts and returns the oldest receive that matches, or NULL. */
-struct op *matcher_take_receive(struct matcher *matcher, weft_peer peer, uint32_t channel,
-                                uint64_t tag);
+struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft_peer peer,
+                                uint32_t channel, uint64_t tag);
 struct op *matcher_find_context(const struct matcher *matcher, const void *context);
 
 void matcher_keep(struct matcher *matcher, struct pool *pool, struct arrival *arrival,
@@ -59,5 +64,5 @@ void matcher_keep(struct matcher *matcher, struct pool *pool, struct arrival *ar
 void matcher_hide(struct matcher *matcher, struct arrival *arrival);
 void matcher_drop(struct matcher *matcher, struct arrival *arrival);
 /* The oldest that matches, or NULL. `lane` is the named peer's. */
-struct arrival *matcher_find_arrival(const struct matcher *matcher, const struct query *query,
-                                     const struct lane *lane);
+APART struct arrival *matcher_find_arrival(const struct matcher *matcher, const struct query *query,
+                                           const struct lane *lane);

@@ -3,14 +3,14 @@
 
 #include "message/engine.h"
 
-bool op_copy_parts(struct engine *engine, struct op *op, const struct buffers *buffers)
+bool op_copy_parts(struct engine *engine, struct op *op, const struct iovec *list, size_t count)
 {
-    const size_t size = buffers->count * sizeof *buffers->parts;
+    const size_t size = count * sizeof *list;
     struct iovec *const parts = pool_take(&engine->base.pool, size);
     if (!parts)
         return false;
-    op->parts = memcpy(parts, buffers->parts, size);
-    op->part_count = buffers->count;
+    op->parts = memcpy(parts, list, size);
+    op->part_count = count;
     return true;
 }
 

@@ -45,9 +45,10 @@ struct op {
 
     union {
         struct {
-            struct index_entry entry;
+            uint64_t mask;
+            uint32_t shape; /* or NO_SHAPE until it is indexed */
             uint64_t stamp;
-            uint32_t shape;
+            struct index_entry entry;
         } posted;
         struct transfer transfer;
     };
@@ -75,10 +76,11 @@ struct buffers {
 };
 
 /* Takes a copy of a gather list of several parts. */
-bool op_copy_parts(struct engine *engine, struct op *op, const struct buffers *buffers);
+APART bool op_copy_parts(struct engine *engine, struct op *op, const struct iovec *list,
+                         size_t count);
 
 /* Gives it a number by which its peer can refer to it; false without memory. */
-bool op_enlist(struct engine *engine, struct op *op);
+APART bool op_enlist(struct engine *engine, struct op *op);
 struct op *op_find(struct engine *engine, const struct peer *peer, uint64_t id);
 void op_delist(struct engine *engine, struct op *op);
 
@@ -87,10 +89,10 @@ void op_prepare_transfer(struct op *op, uint64_t length, uint64_t remote_id);
 
 /* Ends an operation, wherever it is queued. */
 PRINTF(4) void op_fail(struct engine *engine, struct op *op, int status, const char *format, ...);
-void op_fail_memory(struct engine *engine, struct op *op);
-void op_fail_with_peer(struct engine *engine, struct op *op, const struct peer *peer);
+RARE void op_fail_memory(struct engine *engine, struct op *op);
+RARE void op_fail_with_peer(struct engine *engine, struct op *op, const struct peer *peer);
 /* Ends one that is in no queue, with the status that its event holds. */
-void op_finish(struct engine *engine, struct op *op);
+APART void op_finish(struct engine *engine, struct op *op);
 
 /* Sets this thread's last error, if it failed, and returns its status. */
 int op_explain(const struct op *op);

@@ -36,7 +36,7 @@ static void destroy(struct engine *engine, struct peer *peer)
 {
     engine->peers[peer->number] = NULL;
     engine->live_peers--;
-    engine->news = true;
+    engine->news++;
     session_destroy(&peer->session);
     pool_release(&engine->base.pool, peer, sizeof *peer);
 }
@@ -105,7 +105,7 @@ void peer_remove(struct engine *engine, struct peer *peer)
     receives_forget_peer(engine, peer);
     for (struct lane *lane = peer->session.lanes; lane; lane = lane->next)
         active_drop(engine, lane, true);
-    engine->news = true;
+    engine->news++;
     if (peer->session.state == SESSION_ENDED)
         destroy(engine, peer);
     else
@@ -162,7 +162,7 @@ void peer_ended(struct engine *engine, struct peer *peer)
     receives_fail(engine, peer, session->status, session_why(session));
     announce(engine, peer,
              session->status == WEFT_ERR_PEER_LEFT ? WEFT_EVENT_PEER_LEFT : WEFT_EVENT_PEER_LOST);
-    engine->news = true;
+    engine->news++;
     if (peer->removed)
         destroy(engine, peer);
 }

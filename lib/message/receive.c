@@ -55,7 +55,7 @@ static struct op *create(struct engine *engine, const struct order *order)
     return receive;
 }
 
-static void consume(struct engine *engine, struct op *receive, struct arrival *arrival)
+APART static void consume(struct engine *engine, struct op *receive, struct arrival *arrival)
 {
     struct session *const session = arrival->lane->session;
     receive_deliver(engine, receive, peer_of(session), arrival, arrival->data);
@@ -99,15 +99,15 @@ struct op *receive_start(struct engine *engine, const struct order *order, uint6
         consume(engine, receive, arrival);
     } else if (!may_still_send(order->peer)) {
         op_fail_with_peer(engine, receive, order->peer);
-    } else if (!matcher_post(&engine->matcher, &engine->base.pool, receive, &query)) {
-        op_fail_memory(engine, receive);
-    } else if (order->peer) {
-        order->peer->posted++;
+    } else {
+        matcher_post(&engine->matcher, &engine->base.pool, receive, mask);
+        if (order->peer)
+            order->peer->posted++;
     }
     return receive;
 }
 
-int receive_claimed(struct engine *engine, const struct order *order, uint64_t claim)
+int receive_claimed(struct engine *engine, struct order order, uint64_t claim)
 {
     struct arrival *const arrival = slots_find(&engine->claims, claim);
     if (!arrival)
@@ -115,7 +115,7 @@ int receive_claimed(struct engine *engine, const struct order *order, uint64_t c
                     "the claim 0x%" PRIx64 " is unknown: its message has been received already, or "
                     "its peer removed.",
                     claim);
-    struct op *const receive = create(engine, order);
+    struct op *const receive = create(engine, &order);
     if (!receive)
         return FAIL_MEMORY();
     slots_remove(&engine->claims, claim);

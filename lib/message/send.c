@@ -44,7 +44,7 @@ static bool emit_whole(struct lane *lane, struct op *op)
     return true;
 }
 
-static bool emit_envelope(struct engine *engine, struct lane *lane, struct op *op)
+APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct op *op)
 {
     const struct record record = record_of(op, RECORD_ENVELOPE);
     uint8_t *const body =

@@ -1,7 +1,7 @@
 /* Bulk data: cut into chunks that name their operation and offset, and landed straight in place. */
 #include "session/session.h"
 
-enum { CHUNK_MAX = 512 << 10 };
+enum { CHUNK_MAX = 1 << 20 };
 
 void bulk_start(struct lane *lane, struct transfer *source)
 {
@@ -35,23 +35,33 @@ static struct transfer *next_source(struct session *session)
     return NULL;
 }
 
-bool bulk_send_chunk(struct session *session, struct link *link)
+static bool has_more(const struct session *session)
+{
+    LIST_EACH (node, &session->bulk_lanes)
+        if (!list_empty(&OWNER(node, struct lane, bulk_place)->transfers))
+            return true;
+    return false;
+}
+
+size_t bulk_send_chunk(struct session *session, struct link *link, size_t budget)
 {
     struct transfer *const source = next_source(session);
     if (!source)
-        return false;
+        return 0;
     struct iovec parts[] = {{session->head, CHUNK_HEADER}, span_at(&source->span, source->done)};
-    parts[1].iov_len = MIN(parts[1].iov_len, MIN(source->length - source->done, CHUNK_MAX));
+    const size_t length = MIN(parts[1].iov_len, MIN(source->length - source->done, CHUNK_MAX));
+    parts[1].iov_len = length;
     session_stamp(session, session->head, FRAME_CHUNK | (source->lent ? CHUNK_LENT << 8 : 0),
-                  CHUNK_HEADER, parts[1].iov_len, session->sent);
+                  CHUNK_HEADER, length, session->sent);
     store64(session->head + CHUNK_SINK_AT, source->remote_id);
     store64(session->head + CHUNK_SOURCE_AT, source->id);
     store64(session->head + CHUNK_OFFSET_AT, source->done);
-    source->done += parts[1].iov_len;
+    source->done += length;
     if (source->done == source->length)
         list_remove(&source->place);
-    link_send(link, parts, COUNT_OF(parts), source->lent ? WEFT_SEND_LEND : 0, source);
-    return true;
+    const uint32_t more = length < budget && has_more(session) ? WEFT_SEND_MORE : 0;
+    link_send(link, parts, COUNT_OF(parts), more | (source->lent ? WEFT_SEND_LEND : 0), source);
+    return length;
 }
 
 /* Looked up for every piece, since the operation may end between two of them. */

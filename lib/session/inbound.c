@@ -38,7 +38,7 @@ static void owe_ack(struct session *session, size_t length)
     list_append_once(&all->in_debt, &session->debt_place);
 }
 
-static bool on_record(struct session *session, struct record *record)
+bool session_on_record(struct session *session, struct record *record)
 {
     if (record->type == RECORD_GOODBYE) {
         session_fail(session, WEFT_ERR_PEER_LEFT,
@@ -48,35 +48,18 @@ static bool on_record(struct session *session, struct record *record)
     }
     if (record->type >= RECORD_FIRST_OPTIONAL || session->said_goodbye)
         return true;
-    if (record->type == RECORD_CREDIT)
-        return lane_on_credit(session, record);
-    return session->all->up->record(session, record);
+    return record->type == RECORD_CREDIT && lane_on_credit(session, record);
 }
 
 static bool on_records(struct session *session, const uint8_t *head, size_t length)
 {
     const uint32_t number = load32(head + FRAME_NUMBER_AT);
-    const uint8_t *at = head + FRAME_HEADER, *const end = head + length;
     owe_ack(session, length);
     if (number != session->contact.expected)
         return number_before(number, session->contact.expected);
     session->contact.expected++;
-    while (at < end && session->state == SESSION_OPEN) {
-        if (end - at < RECORD_HEADER)
-            return false;
-        const uint64_t start = load64(at);
-        const size_t body = start >> 32;
-        struct record record = {(uint8_t)start,
-                                (uint8_t)(start >> 8),
-                                (uint16_t)(start >> 16),
-                                load64(at + WORD),
-                                {at + RECORD_HEADER, body, false}};
-        at += RECORD_HEADER;
-        if (body > (size_t)(end - at) || !on_record(session, &record))
-            return false;
-        at += body;
-    }
-    return true;
+    return session->all->up->records(
+        session, (struct reader){head + FRAME_HEADER, length - FRAME_HEADER, false});
 }
 
 static bool on_frame(struct session *session, struct link *link, const uint8_t *head, size_t length)

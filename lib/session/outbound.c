@@ -4,7 +4,7 @@
 #include "session/session.h"
 
 enum {
-    CHUNKS_PER_PUMP = 4, /* so that a long transfer leaves time to read */
+    BULK_PER_PUMP = 2 << 20, /* so that a long transfer leaves time to read */
     FRAME_CAPACITY_MAX = POOL_LARGEST - sizeof(struct frame),
     LONG_BURST = 8,
 };
@@ -146,13 +146,14 @@ static void transmit(struct session *session, struct link *link)
         report_written(session, session->sent);
     while (session->unsent && !link->out.blocked)
         send_frame(session, link, session->unsent->place.next != &session->log);
-    size_t chunks = 0;
-    while (chunks < CHUNKS_PER_PUMP && !link->out.blocked && bulk_send_chunk(session, link))
-        chunks++;
+    size_t sent = 0;
+    for (size_t length = 1; length > 0 && sent < BULK_PER_PUMP && !link->out.blocked;
+         sent += length)
+        length = bulk_send_chunk(session, link, BULK_PER_PUMP - sent);
     if (session->ack_debt >= ACK_DEBT_MAX && !link->out.blocked)
         send_ack(session, link);
     list_remove(&session->dirty_place);
-    if (chunks == CHUNKS_PER_PUMP && !link->out.blocked)
+    if (sent >= BULK_PER_PUMP && !link->out.blocked)
         session_touch(session);
 }
 
@@ -182,6 +183,12 @@ void sessions_pump(struct sessions *all)
     list_remove(&all->round_end);
 }
 
+APART static void send_full_frames(struct session *session, struct link *link)
+{
+    while (session->unsent && session->unsent->place.next != &session->log && !link->out.blocked)
+        send_frame(session, link, false);
+}
+
 /* The first send since the last poll goes at once, and the rest of its burst in one call. But a
  * call costs as much as a hundred batched sends, so after a long burst the first waits too. */
 void session_release(struct session *session)
@@ -199,6 +206,6 @@ void session_release(struct session *session)
         session_pump(session);
         return;
     }
-    while (session->unsent && session->unsent->place.next != &session->log && !link->out.blocked)
-        send_frame(session, link, false);
+    if (session->unsent && session->unsent->place.next != &session->log)
+        send_full_frames(session, link);
 }

@@ -107,8 +107,9 @@ struct session_events {
     bool (*emit)(struct lane *lane, struct ticket *ticket);
     void (*written)(struct session *session, struct ticket *ticket);
 
-    /* False if the record makes no sense. */
-    bool (*record)(struct session *session, struct record *record);
+    /* A frame's records, to be taken while the session stays open; false if one makes no sense.
+     * Those that are not its own go to session_on_record(), as all do after our goodbye. */
+    bool (*records)(struct session *session, struct reader frame);
     /* NULL if that operation has ended. */
     struct transfer *(*sink)(struct session *session, uint64_t id);
     void (*filled)(struct session *session, struct transfer *transfer);
@@ -134,13 +135,13 @@ void sessions_close(struct sessions *all);
 void session_init(struct session *session, struct sessions *all);
 void session_destroy(struct session *session);
 /* Starts dialling, if it is idle. */
-void session_connect(struct session *session);
+RARE void session_connect(struct session *session);
 /* Says goodbye once nothing is left to finish, and then ends with WEFT_OK. */
 void session_leave(struct session *session);
 /* Ends it at the next pump. */
 PRINTF(3) void session_fail(struct session *session, int status, const char *format, ...);
-void session_fail_memory(struct session *session);
-const char *session_why(const struct session *session);
+RARE void session_fail_memory(struct session *session);
+RARE const char *session_why(const struct session *session);
 /* Both steps are the pump's. */
 void session_consider_goodbye(struct session *session);
 void session_end(struct session *session);
@@ -151,11 +152,11 @@ static inline void session_touch(struct session *session)
 }
 
 /* lane.c */
-struct lane *lane_find_slowly(struct session *session, uint32_t channel);
+APART struct lane *lane_find_slowly(struct session *session, uint32_t channel);
 void lanes_destroy(struct session *session);
-void lane_stall(struct lane *lane, struct ticket *ticket);
+APART void lane_stall(struct lane *lane, struct ticket *ticket);
 void lanes_unstall(struct session *session);
-void lane_review(struct lane *lane, enum currency currency);
+APART void lane_review(struct lane *lane, enum currency currency);
 bool lane_on_credit(struct session *session, struct record *record);
 
 /* Creates it on first use; NULL without memory. */
@@ -193,17 +194,17 @@ static inline void lane_release(struct lane *lane, enum currency currency, uint6
 }
 
 /* outbound.c */
-uint8_t *session_append_slowly(struct session *session, size_t size);
+APART uint8_t *session_append_slowly(struct session *session, size_t size);
 /* A record that needs no credit or room. Without memory for it, the session fails. */
-void session_control(struct session *session, const struct record *record, const uint64_t *words,
-                     size_t count, struct iovec data);
+APART void session_control(struct session *session, const struct record *record,
+                           const uint64_t *words, size_t count, struct iovec data);
 /* The ticket comes back by `written` once the last record has left. */
 void session_await_write(struct session *session, struct ticket *ticket);
 void session_acknowledged(struct session *session, uint32_t ack);
 void session_drop_log(struct session *session);
 /* After a call that may have added records: sends them, unless they are part of a burst. */
 void session_release(struct session *session);
-void session_pump(struct session *session);
+APART void session_pump(struct session *session);
 /* Sends all that is held. */
 void sessions_pump(struct sessions *all);
 
@@ -248,14 +249,16 @@ static inline void session_stamp(struct session *session, uint8_t *head, uint32_
 /* inbound.c */
 enum { ACK_DEBT_MAX = 256 << 10 };
 void inbound_init(struct sessions *all);
+APART bool session_on_record(struct session *session, struct record *record);
 void inbound_frame(struct link *link, const uint8_t *head, size_t length);
 
 /* bulk.c */
 void bulk_start(struct lane *lane, struct transfer *source);
 /* After this the source's memory is not touched again. */
 void bulk_stop(struct session *session, struct transfer *source);
-/* Sends one chunk on a link that is not blocked; false if there is none. */
-bool bulk_send_chunk(struct session *session, struct link *link);
+/* Sends one chunk on a link that is not blocked, and returns its length, or 0 if there is none.
+ * The caller asks for another at once unless this one uses up the `budget`. */
+size_t bulk_send_chunk(struct session *session, struct link *link, size_t budget);
 bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length);
 struct iovec bulk_place(struct link *link);
 void bulk_landed(struct link *link, size_t length);

@@ -51,6 +51,18 @@ struct record {
     struct reader body; /* of one that arrived: words, then any data */
 };
 
+/* Takes the next record off the rest of a frame; false if it is cut short. */
+static inline bool record_read(struct reader *frame, struct record *record)
+{
+    if (frame->left < RECORD_HEADER)
+        return false;
+    const uint8_t *const at = read_part(frame, RECORD_HEADER).at;
+    const uint64_t start = load64(at);
+    *record = (struct record){(uint8_t)start, (uint8_t)(start >> 8), (uint16_t)(start >> 16),
+                              load64(at + WORD), read_part(frame, start >> 32)};
+    return !frame->overrun;
+}
+
 /* Frame numbers wrap. */
 static inline bool number_before(uint32_t a, uint32_t b)
 {

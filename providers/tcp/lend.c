@@ -46,7 +46,7 @@ void lend_end(struct tcp_socket *socket)
 }
 
 /* Moves as much as the socket takes. If that is not all, errno says why. */
-static size_t pass_on(struct pipe *pipe, int descriptor, struct iovec part)
+static size_t pass_on(struct pipe *pipe, int descriptor, struct iovec part, bool more)
 {
     size_t done = 0;
     while (done < part.iov_len) {
@@ -57,9 +57,9 @@ static size_t pass_on(struct pipe *pipe, int descriptor, struct iovec part)
                 break;
             pipe->held = (size_t)lent;
         }
-        const unsigned more = done + pipe->held < part.iov_len ? SPLICE_F_MORE : 0;
+        const unsigned cork = more || done + pipe->held < part.iov_len ? SPLICE_F_MORE : 0;
         const ssize_t moved =
-            splice(pipe->ends[0], NULL, descriptor, NULL, pipe->held, SPLICE_F_NONBLOCK | more);
+            splice(pipe->ends[0], NULL, descriptor, NULL, pipe->held, SPLICE_F_NONBLOCK | cork);
         if (moved <= 0)
             break;
         pipe->held -= (size_t)moved;
@@ -69,7 +69,7 @@ static size_t pass_on(struct pipe *pipe, int descriptor, struct iovec part)
 }
 
 /* splice() has no MSG_NOSIGNAL. */
-static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec part)
+static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec part, bool more)
 {
     sigset_t broken_pipe, before, pending;
     sigemptyset(&broken_pipe);
@@ -78,7 +78,7 @@ static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec p
     const bool was_blocked = sigismember(&before, SIGPIPE);
     const bool was_pending =
         was_blocked && sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
-    const size_t done = pass_on(pipe, descriptor, part);
+    const size_t done = pass_on(pipe, descriptor, part, more);
     const int error = errno;
     if (done < part.iov_len && error != EAGAIN && !was_pending)
         sigtimedwait(&broken_pipe, NULL, &(struct timespec){0, 0});
@@ -88,9 +88,9 @@ static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec p
     return done;
 }
 
-ssize_t lend(struct tcp *tcp, struct tcp_socket *socket, struct iovec part)
+ssize_t lend(struct tcp *tcp, struct tcp_socket *socket, struct iovec part, bool more)
 {
-    const size_t done = pass_on_silently(socket->pipe, socket->descriptor, part);
+    const size_t done = pass_on_silently(socket->pipe, socket->descriptor, part, more);
     if (done == part.iov_len || (done > 0 && errno == EAGAIN))
         return (ssize_t)done;
     /* A sandbox may forbid the calls, and some memory, such as a device's, cannot be lent. */

@@ -42,15 +42,15 @@ static size_t copy(struct tcp_socket *socket, const struct iovec *parts, size_t 
 }
 
 static size_t lend_last(struct tcp *tcp, struct tcp_socket *socket, const struct iovec *parts,
-                        size_t count)
+                        size_t count, bool more)
 {
     const size_t ahead = total(parts, count - 1);
     const size_t copied = ahead ? copy(socket, parts, count - 1, true) : 0;
     if (copied < ahead)
         return copied;
-    const ssize_t result = lend(tcp, socket, parts[count - 1]);
+    const ssize_t result = lend(tcp, socket, parts[count - 1], more);
     if (result < 0 && errno == EOPNOTSUPP)
-        return copied + copy(socket, &parts[count - 1], 1, false);
+        return copied + copy(socket, &parts[count - 1], 1, more);
     return copied + taken_by(socket, result);
 }
 
@@ -63,7 +63,7 @@ size_t tcp_send(void *self, struct weft_link *link, const struct iovec *parts, s
     const bool lends =
         (flags & WEFT_SEND_LEND) &&
         (socket->pipe || (parts[count - 1].iov_len >= WORTH_LENDING && lend_begin(tcp, socket)));
-    const size_t taken = lends ? lend_last(tcp, socket, parts, count)
+    const size_t taken = lends ? lend_last(tcp, socket, parts, count, flags & WEFT_SEND_MORE)
                                : copy(socket, parts, count, flags & WEFT_SEND_MORE);
     if (!socket->sending)
         silence_watch(tcp, socket);
@@ -85,7 +85,8 @@ void socket_writable(struct tcp *tcp, struct tcp_socket *socket)
     socket_watch(tcp, socket);
 }
 
-bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
+/* Returns how much it read. */
+static size_t read_once(struct tcp *tcp, struct tcp_socket *socket)
 {
     const struct weft_core *const core = tcp->core;
     const struct iovec place = core->place(&socket->link);
@@ -95,10 +96,10 @@ bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
     const ssize_t result = place.iov_len ? recvmsg(socket->descriptor, &message, 0)
                                          : recv(socket->descriptor, tcp->staging, staged, 0);
     if (result < 0 && is_transient(errno))
-        return false;
+        return 0;
     if (result <= 0) {
         socket_down(tcp, socket, result < 0 ? errno : socket->write_error);
-        return true;
+        return 0;
     }
     const size_t length = (size_t)result;
     socket->in_bulk = place.iov_len > 0;
@@ -106,5 +107,16 @@ bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
         core->landed(&socket->link, length < place.iov_len ? length : place.iov_len);
     if (length > place.iov_len)
         core->received(&socket->link, tcp->staging, length - place.iov_len);
-    return true;
+    return length;
+}
+
+/* Bulk data is read for as long as it keeps coming, so that the replies to it leave together. */
+bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
+{
+    enum { BULK_FROM = 16 << 10, BULK_AT_ONCE = 4 << 20 };
+    size_t length = 0, last;
+    do
+        length += last = read_once(tcp, socket);
+    while (last >= BULK_FROM && length < BULK_AT_ONCE);
+    return length > 0 || socket->state != SOCKET_OPEN;
 }

@@ -7,8 +7,8 @@
 enum {
     LEND_FROM = 64 << 10,
     EVENTS_AT_ONCE = 64,
-    DIRECT_STREAK = 16,    /* reads in a row that earn a socket direct reading */
-    EPOLL_INTERVAL = 4000, /* ns for which the other sockets may wait meanwhile */
+    DIRECT_STREAK = 16,     /* reads in a row that earn a socket direct reading */
+    EPOLL_INTERVAL = 10000, /* ns for which the other sockets may wait meanwhile */
 };
 
 static void close_descriptors(void *self)
@@ -125,7 +125,7 @@ static bool tcp_progress(void *self, uint64_t now)
     if (tcp->direct) {
         worked = socket_read(tcp, tcp->recent);
         /* What has just arrived should not wait for the others, unless they are starving. */
-        if (now < tcp->next_epoll + (worked ? 8 * EPOLL_INTERVAL : 0))
+        if (now < tcp->next_epoll + (worked ? 3 * EPOLL_INTERVAL : 0))
             return worked;
         tcp->next_epoll = now + EPOLL_INTERVAL;
     }

@@ -27,7 +27,7 @@ struct tcp_socket {
     bool blocked;
     bool sending;          /* it may have bytes that the other host has not acknowledged */
     uint64_t silent_since; /* or 0 */
-    bool in_bulk; /* its last read went straight into place */
+    bool in_bulk;          /* its last read went straight into place */
     struct pipe *pipe;
 };
 
@@ -82,7 +82,7 @@ void listeners_resume(struct tcp *tcp, uint64_t now);
 /* stream.c */
 size_t tcp_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
                 uint32_t flags);
-/* Reads once, and says whether anything happened. */
+/* Says whether anything happened. */
 bool socket_read(struct tcp *tcp, struct tcp_socket *socket);
 void socket_writable(struct tcp *tcp, struct tcp_socket *socket);
 /* Ends the socket by way of its read side, so that what has arrived is still delivered. */
@@ -97,6 +97,6 @@ void silence_check(struct tcp *tcp);
 /* Gives the socket a pipe, or returns false. */
 bool lend_begin(struct tcp *tcp, struct tcp_socket *socket);
 /* Like send(). With EOPNOTSUPP the bytes must be copied instead. */
-ssize_t lend(struct tcp *tcp, struct tcp_socket *socket, struct iovec part);
+ssize_t lend(struct tcp *tcp, struct tcp_socket *socket, struct iovec part, bool more);
 void lend_end(struct tcp_socket *socket);
 void pipe_close(struct pipe *pipe);

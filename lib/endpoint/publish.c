@@ -1,21 +1,7 @@
-/* Taking the endpoint's lock, and what has to happen before it is given up. */
+/* Telling those who sleep on an endpoint what the holder of its lock has changed. */
 #include <sys/eventfd.h>
 
 #include "endpoint/endpoint.h"
-
-/* A call that spins holds the lock, and hands it over when it sees a contender. */
-void endpoint_lock_slowly(weft_endpoint *endpoint)
-{
-    atomic_fetch_add(&endpoint->contenders, 1);
-    pthread_mutex_lock(&endpoint->lock);
-    atomic_fetch_sub(&endpoint->contenders, 1);
-}
-
-void endpoint_refuse(const weft_endpoint *endpoint)
-{
-    error_set(endpoint ? "this endpoint belongs to the parent process. Open a new one after fork."
-                       : "the endpoint is NULL.");
-}
 
 static void wake_followers(weft_endpoint *endpoint)
 {
@@ -23,8 +9,9 @@ static void wake_followers(weft_endpoint *endpoint)
     LIST_EACH (node, &endpoint->followers) {
         struct waiter *const follower = OWNER(node, struct waiter, place);
         const bool ready = follower->ready(endpoint, follower);
-        if (ready || !led)
-            pthread_cond_signal(&follower->turn);
+        if ((ready || !led) && !follower->called)
+            sem_post(&follower->turn);
+        follower->called |= ready || !led;
         led |= !ready;
     }
 }
@@ -43,8 +30,6 @@ static void wake_leader(weft_endpoint *endpoint)
 
 void endpoint_publish(weft_endpoint *endpoint)
 {
-    endpoint->changes += endpoint->engine.news;
-    endpoint->engine.news = false;
     if (!list_empty(&endpoint->followers))
         wake_followers(endpoint);
     if (endpoint->asleep_until)

@@ -1,0 +1,87 @@
+/* Taking a lock from under its favoured thread, or from another. */
+#include "base/lock.h"
+
+#include <linux/membarrier.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/timers.h"
+
+enum { FAVOUR_AFTER = 256 };
+
+void lock_init(struct lock *lock)
+{
+    *lock =
+        (struct lock){.may_favour = syscall(SYS_membarrier,
+                                            MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0};
+}
+
+/* Sleeping in the end lets a holder of lower priority run. */
+static void back_off(uint32_t *tries)
+{
+    enum { YIELDS = 200 };
+    if (++*tries < YIELDS)
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){0, 20 * MICROSECOND}, NULL);
+}
+
+static bool grab(struct lock *lock)
+{
+    return !atomic_exchange_explicit(&lock->taken, true, memory_order_acquire);
+}
+
+/* After the barrier, either the favourite has seen its favour end, or we see it inside. */
+static void end_favour(struct lock *lock)
+{
+    atomic_fetch_add(&lock->contenders, 1);
+    atomic_store(&lock->favoured, 0);
+    syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+    for (uint32_t tries = 0; atomic_load(&lock->favourite_inside);)
+        back_off(&tries);
+    atomic_fetch_sub(&lock->contenders, 1);
+}
+
+static void enter(struct lock *lock)
+{
+    const uintptr_t self = (uintptr_t)pthread_self();
+    if (atomic_load_explicit(&lock->favoured, memory_order_relaxed))
+        end_favour(lock);
+    lock->by_favour = false;
+    lock->streak = lock->last_holder == self ? lock->streak + 1 : 0;
+    lock->last_holder = self;
+}
+
+static void contend(struct lock *lock)
+{
+    uint32_t tries = 0;
+    /* Those who were waiting already go first. */
+    if (atomic_fetch_add(&lock->contenders, 1) > 0)
+        back_off(&tries);
+    while (atomic_load(&lock->taken) || !grab(lock))
+        back_off(&tries);
+    atomic_fetch_sub(&lock->contenders, 1);
+}
+
+void lock_take_slowly(struct lock *lock)
+{
+    if (lock_is_wanted(lock) || !grab(lock))
+        contend(lock);
+    enter(lock);
+    if (lock->streak >= FAVOUR_AFTER && lock->may_favour &&
+        (!lock->favourite || lock->favourite == lock->last_holder)) {
+        lock->favourite = lock->last_holder;
+        atomic_store_explicit(&lock->favoured, lock->favourite, memory_order_relaxed);
+    }
+}
+
+bool lock_borrow(struct lock *lock, bool insists)
+{
+    if (insists)
+        contend(lock);
+    else if (atomic_load(&lock->favourite_inside) || !grab(lock))
+        return false;
+    enter(lock);
+    return true;
+}
