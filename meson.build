@@ -23,6 +23,11 @@ install_headers('include/weft/provider.h', subdir: 'weft')
 
 subdir('providers')
 subdir('lib')
+foreach name : ['ompi', 'libfabric']
+  if import('fs').exists('adapters' / name / 'meson.build')
+    subdir('adapters' / name)
+  endif
+endforeach
 subdir('bench')
 subdir('tools')
 if get_option('tests').allowed()

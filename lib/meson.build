@@ -58,6 +58,16 @@ libweft = library('weft',
 )
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_include)
 
+modules = []
+foreach name, module : provider_modules
+  modules += shared_module('weft-' + name, module['sources'],
+    include_directories: public_include,
+    dependencies: module['dependencies'],
+    gnu_symbol_visibility: 'hidden',
+    install: true,
+  )
+endforeach
+
 # The run path lets a program built against any prefix start without LD_LIBRARY_PATH.
 import('pkgconfig').generate(libweft,
   name: 'weft',

@@ -1,7 +1,18 @@
-# The providers that are part of libweft. They see include/ alone.
-builtin_providers = static_library('providers',
-  'self/self.c', 'tcp/connection.c', 'tcp/lend.c', 'tcp/listener.c', 'tcp/silence.c',
-  'tcp/stream.c', 'tcp/tcp.c',
+# Providers see include/ alone. Each adds itself to the sources of libweft, or else to the modules
+# as NAME: {'sources': ..., 'dependencies': ...}, which become libweft-NAME.so beside libweft.
+builtin_sources = files(
+  'self/self.c',
+  'tcp/connection.c', 'tcp/lend.c', 'tcp/listener.c', 'tcp/silence.c', 'tcp/stream.c', 'tcp/tcp.c',
+)
+provider_modules = {}
+
+foreach name : ['shm', 'verbs', 'ofi']
+  if import('fs').exists(name / 'meson.build')
+    subdir(name)
+  endif
+endforeach
+
+builtin_providers = static_library('providers', builtin_sources,
   include_directories: public_include,
   dependencies: threads,
   gnu_symbol_visibility: 'hidden',

@@ -12,6 +12,8 @@ enum setting_source { SOURCE_DEFAULT, SOURCE_ENVIRONMENT, SOURCE_STRING };
 /* Switches are 0 or 1, durations are in nanoseconds, and texts are never NULL. */
 struct settings {
     const char *if_include, *if_exclude, *providers, *key, *rendezvous, *tcp_congestion;
+    const char *shm_directory, *verbs_device, *ofi_provider, *ofi_fabric, *ofi_device;
+    uint64_t shm_single_copy, verbs_port, verbs_gid, verbs_pkey;
     struct port_range ports;
     uint64_t listen, keeper, batch, tcp_lend, log;
     uint64_t spin, connect_timeout, handshake_timeout, peer_timeout, close_timeout, join_timeout;

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/timers.h"
@@ -33,7 +34,7 @@ static bool parse_word(const char *typed, const struct word *words, uint64_t *va
     return words->name != NULL;
 }
 
-/* Not strtoull or strtod: those take signs, hexadecimal and the locale's decimal comma. A number
+/* Not strtoull or strtod: those take signs, octal and the locale's decimal comma. A number
  * too large stays at the maximum, to be refused as out of range. */
 static bool parse_digits(const char **at, uint64_t *value)
 {
@@ -102,6 +103,11 @@ static bool parse_number(enum value_type type, const char *typed, uint64_t *numb
         return parse_amount(typed, time_units, number);
     default:
         *expected = "is not a whole number. Write digits only";
+        if (strncasecmp(typed, "0x", 2) == 0 && isxdigit((unsigned char)typed[2])) {
+            char *end;
+            *number = strtoull(typed, &end, 16);
+            return *end == '\0';
+        }
         return parse_amount(typed, no_units, number);
     }
 }

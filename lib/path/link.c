@@ -53,7 +53,7 @@ static void release_copy(struct link *link)
 void link_free(struct link *link)
 {
     if (link->handle)
-        link->provider->calls.disconnect(link->provider->self, link->handle);
+        link->provider->calls.disconnect(link->provider->self, link->handle, false);
     if (link->in.head)
         pool_give(pool_of(link), link->in.head, link->in.head_length);
     admission_forget(link);

@@ -36,8 +36,9 @@ static void provider_log(const struct weft_core *core, enum weft_log_level level
     va_end(arguments);
 }
 
-PRINTF(2) static int provider_fail(int status, const char *format, ...)
+PRINTF(3) static int provider_fail(const struct weft_core *core, int status, const char *format, ...)
 {
+    (void)core;
     va_list arguments;
     va_start(arguments, format);
     error_set_list(format, arguments);
@@ -115,7 +116,7 @@ static int open_provider(struct path *path, const struct weft_provider *calls,
 
 static bool is_complete(const struct weft_provider *calls)
 {
-    return calls && calls->size >= offsetof(struct weft_provider, descriptor) + sizeof(void *) &&
+    return calls && calls->size >= offsetof(struct weft_provider, connect) + sizeof(void *) &&
            calls->name && calls->open && calls->close && calls->listen && calls->connect &&
            calls->disconnect && calls->send && calls->progress && calls->arm && calls->descriptor;
 }

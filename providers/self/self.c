@@ -25,7 +25,7 @@ static int self_open(const struct weft_core *core, void **self)
 {
     struct loops *const loops = core->allocate(core, sizeof *loops);
     if (!loops)
-        return core->fail(WEFT_ERR_MEMORY, "out of memory");
+        return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     loops->core = core;
     *self = loops;
     return WEFT_OK;
@@ -50,8 +50,9 @@ static int self_connect(void *self, const struct weft_route *route, struct weft_
     return 0;
 }
 
-static void self_disconnect(void *self, struct weft_link *link)
+static void self_disconnect(void *self, struct weft_link *link, bool abrupt)
 {
+    (void)abrupt;
     const struct loops *const loops = self;
     struct loop *const loop = (struct loop *)link;
     LIST_REMOVE(loop, place);
@@ -114,6 +115,7 @@ static int self_descriptor(void *self)
 const struct weft_provider weft_self_provider = {
     .size = sizeof(struct weft_provider),
     .name = "self",
+    .reach = WEFT_BY_GUID,
     .open = self_open,
     .close = self_close,
     .connect = self_connect,

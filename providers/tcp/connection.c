@@ -91,12 +91,15 @@ void socket_down(struct tcp *tcp, struct tcp_socket *socket, int error)
     tcp->core->link_down(&socket->link, error);
 }
 
-void tcp_disconnect(void *self, struct weft_link *link)
+void tcp_disconnect(void *self, struct weft_link *link, bool abrupt)
 {
     struct tcp *const tcp = self;
     struct tcp_socket *const socket = (struct tcp_socket *)link;
     retire(tcp, socket);
     LIST_REMOVE(socket, place);
+    if (abrupt)
+        setsockopt(socket->descriptor, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+                   sizeof(struct linger));
     close(socket->descriptor);
     tcp->core->release(tcp->core, socket, sizeof *socket);
 }

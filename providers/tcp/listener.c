@@ -41,7 +41,7 @@ int tcp_listen(void *self, const union weft_socket_address *addresses, size_t co
             opened++;
         } else if (result != -EAFNOSUPPORT) {
             while (opened-- > 0)
-                tcp_disconnect(tcp, &LIST_FIRST(&tcp->sockets)->link);
+                tcp_disconnect(tcp, &LIST_FIRST(&tcp->sockets)->link, false);
             return result;
         }
     }
@@ -73,7 +73,7 @@ static void admit(struct tcp *tcp, int descriptor, struct weft_route *route)
     if (!socket)
         return;
     if (!tcp->core->link_accepted(tcp->core, &socket->link, route)) {
-        tcp_disconnect(tcp, &socket->link);
+        tcp_disconnect(tcp, &socket->link, false);
         return;
     }
     /* A peer's hello is often here already, and sets it apart from strangers that may follow. */

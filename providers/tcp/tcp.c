@@ -27,7 +27,7 @@ static void tcp_close(void *self)
     struct tcp *const tcp = self;
     for (struct tcp_socket *at = LIST_FIRST(&tcp->sockets), *next; at; at = next) {
         next = LIST_NEXT(at, place);
-        tcp_disconnect(tcp, &at->link);
+        tcp_disconnect(tcp, &at->link, false);
     }
     close_descriptors(tcp);
     tcp->core->release(tcp->core, tcp, sizeof *tcp);
@@ -42,7 +42,7 @@ static int check_congestion(const struct tcp *tcp)
         close(descriptor);
     if (descriptor != -ENOENT && descriptor != -EPERM)
         return WEFT_OK;
-    return tcp->core->fail(WEFT_ERR_SETTING,
+    return tcp->core->fail(tcp->core, WEFT_ERR_SETTING,
                            "tcp_congestion=\"%.32s\" is not available. Choose one that the sysctl "
                            "net.ipv4.tcp_allowed_congestion_control lists.",
                            tcp->congestion);
@@ -52,7 +52,7 @@ static int tcp_open(const struct weft_core *core, void **self)
 {
     struct tcp *const tcp = core->allocate(core, sizeof *tcp);
     if (!tcp)
-        return core->fail(WEFT_ERR_MEMORY, "out of memory");
+        return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     tcp->core = core;
     tcp->congestion = core->setting_text(core, "tcp_congestion");
     tcp->peer_timeout = core->setting_number(core, "peer_timeout");
@@ -61,7 +61,7 @@ static int tcp_open(const struct weft_core *core, void **self)
         tcp->pipes[i] = (struct pipe){.ends = {-1, -1}};
     tcp->epoll = epoll_create1(EPOLL_CLOEXEC);
     const int status = tcp->epoll < 0
-                           ? core->fail(WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
+                           ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
                            : check_congestion(tcp);
     if (status == WEFT_OK)
         *self = tcp;
@@ -151,6 +151,7 @@ static int tcp_descriptor(void *self)
 const struct weft_provider weft_tcp_provider = {
     .size = sizeof(struct weft_provider),
     .name = "tcp",
+    .reach = WEFT_BY_IP,
     .lend_from = LEND_FROM,
     .open = tcp_open,
     .close = tcp_close,

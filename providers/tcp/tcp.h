@@ -72,7 +72,7 @@ bool socket_watch(struct tcp *tcp, struct tcp_socket *socket);
 void socket_down(struct tcp *tcp, struct tcp_socket *socket, int error);
 void socket_connected(struct tcp *tcp, struct tcp_socket *socket);
 int tcp_connect(void *self, const struct weft_route *route, struct weft_link **link);
-void tcp_disconnect(void *self, struct weft_link *link);
+void tcp_disconnect(void *self, struct weft_link *link, bool abrupt);
 
 /* listener.c */
 int tcp_listen(void *self, const union weft_socket_address *addresses, size_t count, uint16_t port);

@@ -42,11 +42,11 @@ static int packets_open(const struct weft_core *core, void **self)
 {
     struct packets *packets = core->allocate(core, sizeof *packets);
     if (!packets)
-        return core->fail(WEFT_ERR_MEMORY, "no memory for the packet provider");
+        return core->fail(core, WEFT_ERR_MEMORY, "no memory for the packet provider");
     *packets = (struct packets){core, epoll_create1(EPOLL_CLOEXEC), -1};
     if (packets->epoll < 0) {
         core->release(core, packets, sizeof *packets);
-        return core->fail(WEFT_ERR_SYSTEM, "the packet provider cannot create an epoll set");
+        return core->fail(core, WEFT_ERR_SYSTEM, "the packet provider cannot create an epoll set");
     }
     *self = packets;
     return WEFT_OK;
@@ -122,8 +122,9 @@ static int packets_connect(void *self, const struct weft_route *route, struct we
     return link ? 0 : -ENOMEM;
 }
 
-static void packets_disconnect(void *self, struct weft_link *base)
+static void packets_disconnect(void *self, struct weft_link *base, bool abrupt)
 {
+    (void)abrupt;
     struct packets *packets = self;
     struct packet_link *link = (struct packet_link *)base;
     if (!link->down)
@@ -170,7 +171,7 @@ static void accept_one(struct packets *packets)
     struct weft_route route = {.remote.v4 = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}}};
     route.local = route.remote;
     if (link && !packets->core->link_accepted(packets->core, &link->base, &route))
-        packets_disconnect(packets, &link->base);
+        packets_disconnect(packets, &link->base, false);
 }
 
 static void receive(struct packets *packets, struct packet_link *link)
@@ -233,6 +234,7 @@ static int packets_descriptor(void *self)
 WEFT_API const struct weft_provider weft_provider = {
     .size = sizeof(struct weft_provider),
     .name = "packets",
+    .reach = WEFT_BY_IP,
     .open = packets_open,
     .close = packets_close,
     .listen = packets_listen,
