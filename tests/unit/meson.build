@@ -5,3 +5,12 @@ test('settings_page', find_program('settings_page.sh'),
   protocol: 'tap',
   suite: 'unit',
 )
+
+foreach name : ['addresses', 'containers', 'credit', 'lock', 'match', 'settings']
+  test(name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
+    env: test_env,
+    protocol: 'tap',
+    suite: name == 'lock' ? ['unit', 'threads'] : ['unit'],
+    timeout: 120,
+  )
+endforeach

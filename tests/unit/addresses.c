@@ -1,0 +1,84 @@
+/* Addresses as words, and selection among made-up interfaces. Nothing here opens a socket. */
+#include "unit.h"
+
+#include "path/address.h"
+#include "path/interfaces.h"
+
+static ip_address ip(const char *text)
+{
+    ip_address address;
+    assert_true(ip_parse(text, &address));
+    return address;
+}
+
+TEST(an_address_survives_as_a_word_but_not_cut_short)
+{
+    struct address sent = {.secret = {7},
+                           .host = "a",
+                           .count = 2,
+                           .candidates = {ip("192.0.2.1"), ip("2001:db8::1")}},
+                   read;
+    char word[WEFT_ADDRESS_MAX];
+    memset(&sent.guid, 9, sizeof sent.guid);
+    for (size_t i = 0; i < sent.count; i++)
+        ip_set_port(&sent.candidates[i], 20000);
+    address_format(&sent, word);
+    assert_int_equal(address_parse(word, &read), WEFT_OK);
+    assert_memory_equal(read.secret, sent.secret, SECRET_SIZE);
+    assert_int_equal(read.count, 2);
+    assert_string_equal(ip_phrase(&read.candidates[1]).text, "[2001:db8::1]:20000");
+    for (size_t length = strlen(word); length-- > 0;) {
+        word[length] = '\0';
+        assert_int_equal(address_parse(word, &read), WEFT_ERR_ADDRESS);
+    }
+}
+
+/* `expected` names those selected, the best first; NULL expects a refusal. */
+static void check_selection(const char *include, const char *exclude, const char *expected)
+{
+    struct interface all[] = {
+        {ip("127.0.0.1"), .prefix = 8, .index = 1, .name = "lo", .label = "lo",
+         .standing = STANDING_LOOPBACK},
+        {ip("172.17.0.1"), .prefix = 16, .index = 2, .name = "br0", .label = "br0",
+         .standing = STANDING_VIRTUAL, .speed = 10000},
+        {ip("10.0.0.1"), .prefix = 24, .index = 3, .name = "eth0", .label = "eth0",
+         .standing = STANDING_ORDINARY, .speed = 1000},
+        {ip("10.0.1.1"), .prefix = 24, .index = 3, .name = "eth0", .label = "eth0:1",
+         .standing = STANDING_ORDINARY, .speed = 1000},
+        {ip("fd00::1"), .prefix = 64, .index = 4, .name = "eth10", .label = "eth10",
+         .standing = STANDING_ORDINARY, .speed = 25000},
+        {ip("10.0.2.1"), .prefix = 24, .index = 5, .name = "eth1", .label = "eth1",
+         .unusable = "down"},
+    };
+    struct interfaces interfaces = {all, COUNT_OF(all)};
+    assert_int_equal(interfaces_select(&interfaces, include, exclude),
+                     expected ? WEFT_OK : WEFT_ERR_SETTING);
+    char names[128];
+    struct text text = text_in(names, sizeof names);
+    for (size_t i = 0; i < COUNT_OF(all) && all[i].selected; i++)
+        text_add(&text, "%s%s", i ? " " : "", all[i].label);
+    if (expected)
+        assert_string_equal(names, expected);
+    else
+        assert_contains(weft_last_error(), include);
+}
+
+TEST(interfaces_are_selected_and_ranked)
+{
+    check_selection("", "", "eth10 eth0 eth0:1 br0 lo");
+    check_selection("ETH*", "eth0:1", "eth10 eth0");
+    check_selection("10.0.0.0/23 , lo", "", "eth0 eth0:1 lo");
+    check_selection("", "0.0.0.0/0", "eth10");
+    check_selection("fc00::/7", "", "eth10");
+    check_selection("eth1", "", NULL);
+    check_selection("10.0.0.0/33", "", NULL);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_address_survives_as_a_word_but_not_cut_short),
+        cmocka_unit_test(interfaces_are_selected_and_ranked),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

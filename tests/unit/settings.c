@@ -1,0 +1,83 @@
+/* Settings as people type them, and the text of messages. */
+#include "unit.h"
+
+#include "base/settings.h"
+#include "base/timers.h"
+
+TEST(units_case_and_spaces_are_understood)
+{
+    static const struct {
+        const char *typed, *name;
+        uint64_t value;
+    } rows[] = {
+        {"", "eager_limit", 32768},
+        {"eager_limit=", "eager_limit", 32768},
+        {" EAGER_LIMIT = 1.5 kb ", "eager_limit", 1536},
+        {"spin=0.25ms", "spin", 250 * MICROSECOND},
+        {"join_timeout=2", "join_timeout", 2 * SECOND},
+        {"keeper=No", "keeper", 0},
+        {"size=010", "size", 10},
+        {"size=0x10", "size", 16},
+        {"", "rank", UNSET},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        struct settings settings;
+        assert_int_equal(settings_read(&settings, rows[i].typed), WEFT_OK);
+        assert_int_equal(settings_number(&settings, rows[i].name), rows[i].value);
+        settings_destroy(&settings);
+    }
+}
+
+TEST(a_value_runs_to_the_next_name_or_its_quote)
+{
+    struct settings settings;
+    assert_int_equal(settings_read(&settings, "if_include=a, b key='x y=z' ports=5 - 9"), WEFT_OK);
+    assert_string_equal(settings.if_include, "a, b");
+    assert_string_equal(settings.key, "x y=z");
+    assert_string_equal(settings_text(&settings, "key"), "");
+    assert_int_equal(settings.ports.first, 5);
+    assert_int_equal(settings.ports.last, 9);
+    settings_destroy(&settings);
+}
+
+TEST(mistakes_are_explained)
+{
+    static const char *const rows[][2] = {
+        {"prots=1", "\"prots\""},
+        {"ports=9-5", "first: 5-9"},
+        {"ports=65536", "1 to 65535"},
+        {"size=-1", "whole number"},
+        {"size=18446744073709551617", "out of range"},
+        {"spin=1,5s", "not a duration"},
+        {"keeper", "NAME=VALUE"},
+        {"key='a", "closing quote"},
+    };
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        struct settings settings;
+        assert_int_equal(settings_read(&settings, rows[i][0]), WEFT_ERR_SETTING);
+        assert_contains(weft_last_error(), rows[i][1]);
+        settings_destroy(&settings);
+    }
+}
+
+TEST(text_is_cut_short_and_escaped)
+{
+    char buffer[4];
+    struct text text = text_in(buffer, sizeof buffer);
+    text_add(&text, "abcde");
+    text_add(&text, "fg");
+    assert_string_equal(buffer, "abc");
+    assert_int_equal(text.length, 7);
+    assert_string_equal(quoted("a\nb").text, "\"a\\x0ab\"");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(units_case_and_spaces_are_understood),
+        cmocka_unit_test(a_value_runs_to_the_next_name_or_its_quote),
+        cmocka_unit_test(mistakes_are_explained),
+        cmocka_unit_test(text_is_cut_short_and_escaped),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
