@@ -1,0 +1,11 @@
+# Portable MPI programs that check their own data, built here for the system's Open MPI.
+mpi_programs = {}
+mpi = dependency('ompi-c', include_type: 'system', required: false)
+if not mpi.found() or get_option('b_sanitize') == 'thread'
+  subdir_done()
+endif
+
+foreach name : ['collectives', 'compute', 'datatypes', 'mpi_soak', 'mpi_yardstick', 'one_sided',
+  'probes', 'spawn', 'synchronous', 'threads']
+  mpi_programs += {name: executable(name, name + '.c', dependencies: [mpi, threads])}
+endforeach
