@@ -1,0 +1,227 @@
+/* Finding the devices that the settings allow, and reading their ports' tables. */
+#include <endian.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "verbs.h"
+
+enum { BUFFER_BUDGET = 15 << 20 }; /* of all devices together */
+
+static void read_gids(struct port *port)
+{
+    struct ibv_context *const context = port->device->context;
+    const size_t capacity = (size_t)port->device->limits.phys_port_cnt * port->state.gid_tbl_len;
+    struct ibv_gid_entry *const entries = calloc(capacity + 1, sizeof *entries);
+    const ssize_t count = entries ? ibv_query_gid_table(context, entries, capacity, 0) : 0;
+    for (ssize_t i = 0; i < count; i++) {
+        const struct ibv_gid_entry *const entry = &entries[i];
+        if (entry->port_num == port->number && entry->gid_index < GIDS_MAX) {
+            port->gids[entry->gid_index].value = entry->gid;
+            port->gids[entry->gid_index].kind = gid_kind_of(entry);
+        }
+    }
+    free(entries);
+}
+
+/* A port that cannot be read counts as down. */
+static void read_port(struct port *port)
+{
+    struct ibv_context *const context = port->device->context;
+    *port = (struct port){.device = port->device, .name = port->name, .number = port->number};
+    if (port->device->failure || ibv_query_port(context, port->number, &port->state) != 0)
+        port->state.state = IBV_PORT_DOWN;
+    if (port->state.state < IBV_PORT_ACTIVE)
+        return;
+    read_gids(port);
+    for (int i = 0; i < MIN(port->state.pkey_tbl_len, PKEYS_MAX); i++) {
+        __be16 pkey;
+        if (ibv_query_pkey(context, port->number, i, &pkey) == 0)
+            port->pkeys[i] = be16toh(pkey);
+    }
+}
+
+void ports_refresh(struct verbs *verbs)
+{
+    events_read(verbs);
+    for (size_t i = 0; verbs->ports_stale && i < verbs->port_count; i++)
+        read_port(&verbs->ports[i]);
+    verbs->ports_stale = false;
+}
+
+int fail_ports(const struct verbs *verbs, const struct wishes *wishes, int result)
+{
+    char text[2 * REASON_SIZE] = "";
+    if (wishes->remote)
+        snprintf(text, sizeof text, " %s was offered.", gid_kind_name(wishes->remote->kind));
+    for (const struct port *port = verbs->ports; port < verbs->ports + verbs->port_count; port++) {
+        const size_t used = strlen(text);
+        struct way way;
+        snprintf(text + used, sizeof text - used, " %s port %u %s.", port->name, port->number,
+                 port->device->failure ? "has failed. See the kernel's log"
+                                       : way_by_port(port, wishes, &way));
+    }
+    return FAIL(verbs, result, "%s", text + 1);
+}
+
+static bool is_listed(const char *list, const char *name)
+{
+    bool empty = true;
+    for (size_t length; *(list += strspn(list, ", ")); list += length) {
+        char pattern[IBV_SYSFS_NAME_MAX];
+        length = strcspn(list, ", ");
+        snprintf(pattern, sizeof pattern, "%.*s", (int)length, list);
+        if (fnmatch(pattern, name, 0) == 0)
+            return true;
+        empty = false;
+    }
+    return empty;
+}
+
+/* Whether the kernel knows a channel adapter, which libibverbs may be unable to see. */
+static bool kernel_has_adapter(void)
+{
+    glob_t files;
+    bool found = false;
+    if (glob("/sys/class/infiniband/*/node_type", 0, NULL, &files) != 0)
+        return false;
+    for (size_t i = 0; i < files.gl_pathc && !found; i++) {
+        FILE *const file = fopen(files.gl_pathv[i], "re");
+        if (file) {
+            found = fgetc(file) == '0' + IBV_NODE_CA;
+            fclose(file);
+        }
+    }
+    globfree(&files);
+    return found;
+}
+
+/* On failure it leaves the reason in `why`. */
+static void open_device(struct verbs *verbs, struct ibv_device *found, char why[REASON_SIZE])
+{
+    const struct weft_core *const core = verbs->core;
+    if (found->transport_type == IBV_TRANSPORT_IWARP) {
+        snprintf(why, REASON_SIZE,
+                 "%s speaks iWARP, which this provider does not. Switch it to RoCE, or set "
+                 "ofi_provider=verbs;ofi_rxm.",
+                 found->name);
+        return;
+    }
+    struct device *const device = core->allocate(core, sizeof *device);
+    if (device) {
+        device->verbs = verbs;
+        device->context = ibv_open_device(found);
+    }
+    if (device && device->context && ibv_query_device(device->context, &device->limits) == 0 &&
+        events_watch(device, device->context->async_fd)) {
+        verbs->devices[verbs->device_count++] = device;
+        return;
+    }
+    snprintf(why, REASON_SIZE,
+             "cannot open %s: %m. This process needs to read and write /dev/infiniband/%s.",
+             found->name, found->dev_name);
+    if (device && device->context)
+        ibv_close_device(device->context);
+    if (device)
+        core->release(core, device, sizeof *device);
+}
+
+static int open_listed(struct verbs *verbs)
+{
+    const char *const wanted = verbs->core->setting_text(verbs->core, "verbs_device");
+    struct ibv_device **const list = ibv_get_device_list(NULL);
+    char why[REASON_SIZE] = "";
+    bool any = false;
+    for (struct ibv_device **at = list; at && *at && verbs->device_count < PORTS_MAX; at++) {
+        /* EFA and usNIC have no reliable connections. */
+        if ((*at)->transport_type != IBV_TRANSPORT_IB &&
+            (*at)->transport_type != IBV_TRANSPORT_IWARP)
+            continue;
+        any = true;
+        if (is_listed(wanted, (*at)->name))
+            open_device(verbs, *at, why);
+    }
+    if (list)
+        ibv_free_device_list(list);
+    if (verbs->device_count > 0)
+        return WEFT_OK;
+    if (*why)
+        return FAIL(verbs, WEFT_ERR_SYSTEM, "%s", why);
+    if (any)
+        return FAIL(verbs, WEFT_ERR_UNSUPPORTED,
+                    "verbs_device=%.64s matches no device. `ibv_devices` lists them.", wanted);
+    if (kernel_has_adapter())
+        return FAIL(verbs, WEFT_ERR_SYSTEM,
+                    "this host has an RDMA device that libibverbs cannot see. Install its driver "
+                    "(ibverbs-providers), and give a container /dev/infiniband.");
+    return FAIL(verbs, WEFT_ERR_NOT_FOUND, "this host has no InfiniBand or RoCE device.");
+}
+
+static int list_ports(struct verbs *verbs)
+{
+    const uint64_t wanted = verbs->core->setting_number(verbs->core, "verbs_port");
+    struct {
+        struct device *device;
+        uint8_t number;
+    } found[PORTS_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < verbs->device_count; i++)
+        for (int number = 1; number <= verbs->devices[i]->limits.phys_port_cnt; number++)
+            if ((wanted == UNSET || wanted == (uint64_t)number) && count < PORTS_MAX) {
+                found[count].device = verbs->devices[i];
+                found[count++].number = (uint8_t)number;
+            }
+    if (count == 0)
+        return FAIL(verbs, WEFT_ERR_UNSUPPORTED,
+                    "no device has the port that verbs_port names. `rdma link` lists them.");
+    verbs->ports = verbs->core->allocate(verbs->core, count * sizeof *verbs->ports);
+    if (!verbs->ports)
+        return FAIL(verbs, WEFT_ERR_MEMORY, "out of memory.");
+    for (size_t i = 0; i < count; i++) {
+        verbs->ports[i].device = found[i].device;
+        verbs->ports[i].name = device_name(found[i].device);
+        verbs->ports[i].number = found[i].number;
+    }
+    verbs->port_count = count;
+    verbs->ports_stale = true;
+    return WEFT_OK;
+}
+
+/* One device starts now, so that too little locked memory shows when the endpoint opens. */
+static int start_best(struct verbs *verbs)
+{
+    struct way ways[PORTS_MAX];
+    char why[REASON_SIZE];
+    ports_refresh(verbs);
+    const size_t count = ways_rank(verbs->ports, verbs->port_count, &verbs->wishes, ways);
+    if (count == 0)
+        return fail_ports(verbs, &verbs->wishes, WEFT_ERR_UNREACHABLE);
+    verbs->buffer_count = MIN(BUFFERS_MAX, BUFFER_BUDGET / BUFFER_SIZE / verbs->device_count);
+    for (size_t i = 0; i < count; i++)
+        if (queues_start(ways[i].port->device, why) == 0)
+            return WEFT_OK;
+    return FAIL(verbs, WEFT_ERR_SYSTEM, "%s", why);
+}
+
+int devices_open(struct verbs *verbs)
+{
+    int status = open_listed(verbs);
+    if (status == WEFT_OK)
+        status = list_ports(verbs);
+    return status == WEFT_OK ? start_best(verbs) : status;
+}
+
+void devices_close(struct verbs *verbs)
+{
+    const struct weft_core *const core = verbs->core;
+    for (size_t i = 0; i < verbs->device_count; i++) {
+        queues_stop(verbs->devices[i]);
+        ibv_close_device(verbs->devices[i]->context);
+        core->release(core, verbs->devices[i], sizeof(struct device));
+    }
+    if (verbs->ports)
+        core->release(core, verbs->ports, verbs->port_count * sizeof *verbs->ports);
+}

@@ -1,0 +1,214 @@
+/* The life of a link: its queue pair, its failure and its end. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "verbs.h"
+
+#define LINGER (2000 * MILLISECOND)
+#define DRAIN (1000 * MILLISECOND) /* for a device that never says that it has drained */
+enum { COPY_FROM = 128 << 10, PACKET_NUMBERS = 1 << 24 };
+
+uint64_t clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * MILLISECOND + (uint64_t)now.tv_nsec;
+}
+
+/* No query tells how much a device can inline, so it is asked for less until it agrees. */
+static int create_pair(struct verbs_link *link)
+{
+    struct device *const device = link->device;
+    for (link->inline_max = device->inline_max;; link->inline_max /= 2) {
+        struct ibv_qp_init_attr shape = {
+            .qp_context = link,
+            .send_cq = device->completions,
+            .recv_cq = device->completions,
+            .srq = device->receives,
+            .cap = {.max_send_wr = SEND_DEPTH,
+                    .max_send_sge = 1,
+                    .max_inline_data = link->inline_max},
+            .qp_type = IBV_QPT_RC,
+        };
+        link->pair = ibv_create_qp(device->domain, &shape);
+        if (link->pair)
+            break;
+        if (link->inline_max == 0)
+            return errno ? errno : EIO;
+    }
+    device->inline_max = link->inline_max;
+    struct ibv_qp_attr state = {
+        .qp_state = IBV_QPS_INIT,
+        .pkey_index = link->way.pkey_index,
+        .port_num = link->way.port->number,
+        .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+    };
+    const int error = ibv_modify_qp(
+        link->pair, &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    if (error)
+        ibv_destroy_qp(link->pair);
+    return error;
+}
+
+int link_create(struct verbs *verbs, const struct way *way, struct verbs_link **created)
+{
+    struct device *const device = way->port->device;
+    char why[REASON_SIZE];
+    int error = queues_start(device, why);
+    if (error)
+        return FAIL(verbs, -EIO, "%s", why);
+    struct verbs_link *const link = verbs->core->allocate(verbs->core, sizeof *link);
+    if (!link)
+        return FAIL(verbs, -ENOMEM, "out of memory.");
+    link->device = device;
+    link->way = *way;
+    queues_make_room(device);
+    if ((error = create_pair(link))) {
+        verbs->core->release(verbs->core, link, sizeof *link);
+        explain_refusal(device, "make a queue pair", error, 0, why);
+        return FAIL(verbs, -EIO, "%s", why);
+    }
+    link->link.abilities = WEFT_CAN_READ | WEFT_CAN_WRITE | WEFT_ONE_SIDED | WEFT_FENCES;
+    link->link.copy_from = COPY_FROM;
+    /* Random, so that late packets for an earlier pair of this number are ignored. */
+    (void)!getrandom(&link->first_packet, sizeof link->first_packet, GRND_NONBLOCK);
+    link->first_packet %= PACKET_NUMBERS;
+    STAILQ_INIT(&link->waiting);
+    STAILQ_INIT(&link->refused);
+    LIST_INSERT_HEAD(&device->links[link->pair->qp_num % LINK_BUCKETS], link, place);
+    device->link_count++;
+    *created = link;
+    return 0;
+}
+
+static void clear_due(struct verbs_link *link)
+{
+    if (link->due)
+        TAILQ_REMOVE(&link->device->verbs->due, link, due_place);
+    link->due = false;
+}
+
+void link_destroy(struct verbs_link *link)
+{
+    struct verbs *const verbs = link->device->verbs;
+    clear_due(link);
+    if (link->state >= LINK_LINGERING)
+        TAILQ_REMOVE(&verbs->closing, link, closing_place);
+    LIST_REMOVE(link, place);
+    link->device->link_count--;
+    ibv_destroy_qp(link->pair);
+    transmit_abandon(link);
+    verbs->core->release(verbs->core, link, sizeof *link);
+}
+
+void link_set_due(struct verbs_link *link)
+{
+    struct verbs *const verbs = link->device->verbs;
+    if (link->due)
+        return;
+    link->due = true;
+    TAILQ_INSERT_TAIL(&verbs->due, link, due_place);
+    verbs->core->progress_by(verbs->core, 0);
+}
+
+void link_fail(struct verbs_link *link, int error, const char *cause, const char *cure)
+{
+    if (link->state == LINK_LINGERING)
+        link_kill(link);
+    if (link->state >= LINK_DOWN)
+        return;
+    link->state = LINK_DOWN;
+    link->error = error;
+    link->cause = cause;
+    link->cure = cure;
+    link_set_due(link);
+}
+
+void link_serve(struct verbs_link *link)
+{
+    const struct weft_core *const core = link->device->verbs->core;
+    clear_due(link);
+    if (link->state == LINK_OPEN) {
+        transmit_resume(link);
+    } else if (link->state == LINK_DOWN && link->cause) {
+        char way[128];
+        verbs_describe(NULL, &link->link, way, sizeof way);
+        if (link->error)
+            core->fail(core, 0, "%s: %s. %s.", way, link->cause, link->cure);
+        link->cause = NULL;
+        core->link_down(&link->link, link->error);
+    }
+}
+
+static void start_closing(struct verbs_link *link, enum link_state state, uint64_t duration)
+{
+    struct verbs *const verbs = link->device->verbs;
+    if (link->state < LINK_LINGERING)
+        TAILQ_INSERT_TAIL(&verbs->closing, link, closing_place);
+    link->state = state;
+    link->deadline = clock_now() + duration;
+    verbs->core->progress_by(verbs->core, link->deadline);
+}
+
+/* Destroying the pair at once would lose any shared receive buffer that it has taken. */
+void link_kill(struct verbs_link *link)
+{
+    ibv_modify_qp(link->pair, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    start_closing(link, LINK_DRAINING, DRAIN);
+    transmit_abandon(link);
+}
+
+/* The completion queues have just been found empty. */
+void links_expire(struct verbs *verbs, uint64_t now)
+{
+    uint64_t soonest = UINT64_MAX;
+    for (struct verbs_link *at = TAILQ_FIRST(&verbs->closing), *next; at; at = next) {
+        next = TAILQ_NEXT(at, closing_place);
+        if (at->deadline > now)
+            soonest = MIN(soonest, at->deadline);
+        else if (at->state == LINK_LINGERING)
+            link_kill(at);
+        else
+            link_destroy(at);
+    }
+    if (soonest != UINT64_MAX)
+        verbs->core->progress_by(verbs->core, soonest);
+}
+
+/* An orderly end delivers what was sent, but must stop the copies of both sides now. The peer's
+ * lose their right; our own can be stopped only with the whole pair. */
+void verbs_disconnect(void *self, struct weft_link *handle, bool abrupt)
+{
+    struct verbs_link *const link = (struct verbs_link *)handle;
+    (void)self;
+    if (link->state == LINK_OFFERED) {
+        link_destroy(link);
+        return;
+    }
+    const bool open = link->state == LINK_OPEN;
+    const bool lingers =
+        open && !abrupt && link->copying == 0 &&
+        ibv_modify_qp(link->pair, &(struct ibv_qp_attr){0}, IBV_QP_ACCESS_FLAGS) == 0;
+    if (open && transmit_farewell(link, lingers ? FAREWELL_ORDERLY : FAREWELL_ABRUPT) && lingers)
+        start_closing(link, LINK_LINGERING, LINGER);
+    else
+        link_kill(link);
+}
+
+void verbs_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
+{
+    const struct verbs_link *const link = (const struct verbs_link *)handle;
+    const struct address *const remote = &link->remote;
+    char to[INET6_ADDRSTRLEN] = "a peer";
+    (void)self;
+    if (remote->kind == GID_INFINIBAND)
+        snprintf(to, sizeof to, "LID %u in partition 0x%04x", remote->lid, link->way.address.pkey);
+    else if (remote->kind == GID_V2_IPV4)
+        inet_ntop(AF_INET, remote->gid.raw + 12, to, sizeof to);
+    else if (remote->kind != GID_NONE)
+        inet_ntop(AF_INET6, remote->gid.raw, to, sizeof to);
+    snprintf(text, capacity, "%s port %u to %s", link->way.port->name, link->way.port->number, to);
+}
