@@ -1,0 +1,263 @@
+/* The libfabric provider named weft. Each libfabric endpoint is one weft endpoint, and one lock
+ * for each domain guards everything that was opened from it. */
+#pragma once
+
+#include <pthread.h>
+#include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/queue.h>
+#include <weft.h>
+
+enum {
+    ADDRESS_SIZE = WEFT_PACKED_ADDRESS_SIZE,
+    INJECT_SIZE = 1024,
+    IOV_LIMIT = 32,
+    QUEUE_SIZE = 16384, /* transmissions whose completion nobody awaits; others are not limited */
+    ERROR_DATA_SIZE = 4096,
+    CHANNEL_TAGGED = 0,
+    CHANNEL_UNTAGGED = 1,
+};
+
+#define COMPLETION_LEVELS                                                                          \
+    (FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define TRANSMIT_DEFAULTS (FI_COMPLETION | FI_INJECT | COMPLETION_LEVELS)
+#define RECEIVE_DEFAULTS (FI_COMPLETION | FI_MULTI_RECV)
+/* A flag of the provider's own, for the inject calls: no entry unless the operation fails. */
+#define UNREPORTED (1ULL << 63)
+#define INJECTED (FI_INJECT | UNREPORTED)
+
+/* Fills any slot that returns an error code: libfabric calls through its tables unchecked. */
+#define REFUSED ((void *)refuse)
+#define FID_OPS(closer, binder, controller)                                                        \
+    {                                                                                              \
+        .size = sizeof(struct fi_ops), .close = (closer), .bind = (binder),                        \
+        .control = (controller), .ops_open = REFUSED                                               \
+    }
+
+struct fabric {
+    struct fid_fabric fid;
+    atomic_size_t users;
+};
+
+struct domain {
+    struct fid_domain fid;
+    struct fabric *fabric;
+    pthread_mutex_t lock;
+    atomic_size_t users;
+    LIST_HEAD(, endpoint) endpoints;
+};
+
+struct address {
+    uint8_t packed[ADDRESS_SIZE];
+    bool used;
+};
+
+/* An address vector. An fi_addr_t is an index into it. */
+struct addresses {
+    struct fid_av fid;
+    struct domain *domain;
+    struct address *entries;
+    size_t count, capacity, first_free;
+};
+
+struct completion {
+    struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
+    size_t excess;
+    int error, status; /* libfabric's code and weft's */
+    char *why;
+};
+
+/* A completion queue: a ring that grows, so it cannot overrun. */
+struct queue {
+    struct fid_cq fid;
+    struct domain *domain;
+    struct completion *ring;
+    size_t head, tail, capacity, entry_size;
+    char *why; /* of the last error that was read */
+    bool waits, overrun;
+    atomic_bool signalled;
+};
+
+struct counter {
+    struct fid_cntr fid;
+    struct domain *domain;
+    uint64_t value, errors;
+    bool waits;
+};
+
+struct region {
+    struct fid_mr fid;
+    struct domain *domain;
+    struct endpoint *endpoint;
+    LIST_ENTRY(region) place;
+    struct iovec memory;
+    uint32_t access;
+};
+
+enum direction { SENDING, RECEIVING, READING, WRITING, DIRECTIONS };
+
+/* What weft gets as the context of a call. */
+struct operation {
+    TAILQ_ENTRY(operation) place;
+    void *context;
+    uint64_t flags; /* of its completion entry */
+    enum direction direction;
+    bool reported; /* on success */
+    bool discards; /* a receive, for which truncation is no failure */
+    bool canceled; /* a receive, which the program wants back */
+    bool orphaned; /* a receive, which weft has given back since its peer left */
+    weft_peer peer;
+    size_t room;
+    size_t count; /* of the caller's buffers, listed at the start of `data`, that it must fill */
+    _Alignas(16) uint8_t data[];
+};
+TAILQ_HEAD(operations, operation);
+
+struct endpoint {
+    struct fid_ep fid;
+    struct domain *domain;
+    weft_endpoint *weft;
+    LIST_ENTRY(endpoint) place;
+    uint64_t caps, transmit_flags, receive_flags;
+    bool enabled;
+
+    struct addresses *addresses;
+    weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
+    size_t peer_count;
+    struct queue *transmit_queue, *receive_queue;
+    uint64_t transmit_always, receive_always; /* FI_COMPLETION, unless the binding is selective */
+    struct counter *counters[DIRECTIONS];
+    LIST_HEAD(, region) regions;
+
+    struct operations started, spare[2];
+    size_t unawaited, since_progress;
+    weft_peer last_explained;
+
+    /* weft is given one multi-receive buffer at a time; later untagged receives wait behind it. */
+    struct operation *filling;
+    struct operations waiting;
+    size_t min_multi_receive;
+};
+
+static inline void lock(struct domain *domain)
+{
+    pthread_mutex_lock(&domain->lock);
+}
+
+static inline ssize_t unlock(struct domain *domain, ssize_t result)
+{
+    pthread_mutex_unlock(&domain->lock);
+    return result;
+}
+
+static inline struct endpoint *endpoint_of(struct fid_ep *fid)
+{
+    return container_of(fid, struct endpoint, fid);
+}
+
+static inline struct domain *domain_of(struct fid_domain *fid)
+{
+    return container_of(fid, struct domain, fid);
+}
+
+static inline size_t total_length(const struct iovec *parts, size_t count)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < count; i++)
+        length += parts[i].iov_len;
+    return length;
+}
+
+/* fabric.c */
+ssize_t refuse(void);
+bool report_is_wanted(void);
+/* Prints weft's last error, of which libfabric's callers would show only the code. */
+void explain(void);
+/* The positive libfabric error for a weft_status. */
+int error_of(int status);
+const char *error_text(int status, const char *why, char *buffer, size_t capacity);
+
+/* info.c */
+extern _Thread_local bool opening_weft;
+int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
+             const struct fi_info *hints, struct fi_info **info);
+bool info_is_acceptable(const struct fi_info *info);
+
+/* addresses.c */
+int addresses_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
+                   void *context);
+int peer_add(struct endpoint *endpoint, fi_addr_t address, weft_peer *peer);
+
+static inline int peer_find(struct endpoint *endpoint, fi_addr_t address, weft_peer *peer)
+{
+    *peer = address < endpoint->peer_count ? endpoint->peers[address] : WEFT_ANY_PEER;
+    return *peer != WEFT_ANY_PEER ? 0 : peer_add(endpoint, address, peer);
+}
+
+/* queue.c */
+int queue_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
+               void *context);
+/* Takes over completion->why. */
+void queue_add(struct queue *queue, const struct completion *completion);
+
+/* counter.c */
+int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
+                 void *context);
+
+/* memory.c */
+extern struct fi_ops_mr memory_ops;
+void region_detach(struct region *region);
+
+/* endpoint.c. `object` is an address vector, a completion queue or a counter. */
+int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+                  void *context);
+/* Frees the object's place in its domain, unless an endpoint is bound to it. */
+int domain_release(struct domain *domain, const void *object);
+void domain_progress(struct domain *domain, const void *object);
+/* The deadline for a timeout in milliseconds, which is endless if negative. */
+uint64_t deadline_after(int timeout);
+/* Gives up the lock until the object may have news. Returns false once the deadline has passed. */
+bool domain_doze(struct domain *domain, const void *object, uint64_t deadline);
+
+/* operation.c */
+/* The checks that every transmission needs. It may make progress, and return -FI_EAGAIN. */
+int transmit_prepare(struct endpoint *endpoint, fi_addr_t address, uint64_t flags, weft_peer *peer);
+/* `kind` has the flags of the completion entry, and `flags` those of the call. */
+struct operation *operation_create(struct endpoint *endpoint, enum direction direction,
+                                   uint64_t kind, uint64_t flags, size_t room, void *context);
+/* Takes what weft answered to the call, and gives libfabric's answer. */
+int operation_started(struct endpoint *endpoint, struct operation *operation, int status);
+void operation_report(struct endpoint *endpoint, const struct operation *operation,
+                      const weft_event *event, void *buffer);
+void operation_free(struct endpoint *endpoint, struct operation *operation);
+void operations_destroy(struct endpoint *endpoint);
+void endpoint_progress(struct endpoint *endpoint);
+void gather(uint8_t *to, const struct iovec *parts, size_t count);
+
+/* send.c and receive.c */
+extern struct fi_ops_msg message_ops;
+extern struct fi_ops_tagged tagged_ops;
+ssize_t receive_start(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t kind,
+                      uint64_t flags);
+void receive_finish(struct endpoint *endpoint, struct operation *receive, const weft_event *event);
+ssize_t receive_cancel(fid_t fid, void *context);
+
+/* rma.c and atomic.c */
+extern struct fi_ops_rma rma_ops;
+extern struct fi_ops_atomic atomic_ops;
+/* Stores what a fetching atomic found. */
+void atomic_deliver(const struct operation *operation, uint64_t found);
+int atomic_query(struct fid_domain *domain, enum fi_datatype type, enum fi_op op,
+                 struct fi_atomic_attr *attr, uint64_t flags);

@@ -1,0 +1,220 @@
+/* Atomics: add, swap, read and compare-swap on one integer of 32 or 64 bits. Open MPI 5 builds all
+ * of its one-sided calls from these. */
+#include "adapter.h"
+
+/* `form` is 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC. Returns the integer's size, or 0. */
+static size_t width_of(enum fi_datatype type, enum fi_op op, uint64_t form)
+{
+    const bool known = form == FI_COMPARE_ATOMIC ? op == FI_CSWAP
+                                                 : op == FI_SUM || op == FI_ATOMIC_WRITE ||
+                                                       (form && op == FI_ATOMIC_READ);
+    if (known && (type == FI_INT32 || type == FI_UINT32))
+        return sizeof(uint32_t);
+    return known && (type == FI_INT64 || type == FI_UINT64) ? sizeof(uint64_t) : 0;
+}
+
+static weft_atomic_op op_of(enum fi_op op, size_t width)
+{
+    const bool wide = width == sizeof(uint64_t);
+    if (op == FI_CSWAP)
+        return wide ? WEFT_COMPARE_SWAP64 : WEFT_COMPARE_SWAP32;
+    if (op == FI_ATOMIC_WRITE)
+        return wide ? WEFT_SWAP64 : WEFT_SWAP32;
+    return wide ? WEFT_ADD64 : WEFT_ADD32;
+}
+
+static uint64_t load(const struct fi_ioc *integer, size_t width)
+{
+    union {
+        uint32_t narrow;
+        uint64_t wide;
+    } value = {.wide = 0};
+    memcpy(&value, integer->addr, width);
+    return width == sizeof value.wide ? value.wide : value.narrow;
+}
+
+void atomic_deliver(const struct operation *operation, uint64_t found)
+{
+    const struct iovec *const result = (const struct iovec *)operation->data;
+    const uint32_t narrow = (uint32_t)found;
+    memcpy(result->iov_base, result->iov_len == sizeof found ? (const void *)&found : &narrow,
+           result->iov_len);
+}
+
+static bool is_single(const struct fi_ioc *list, size_t count)
+{
+    return count == 1 && list->count == 1 && list->addr;
+}
+
+/* `compare` and `result` are single integers, or NULL where the form has none. */
+static int start_locked(struct endpoint *endpoint, const struct fi_msg_atomic *message,
+                        const struct fi_ioc *compare, const struct fi_ioc *result, uint64_t flags)
+{
+    const size_t width = width_of(message->datatype, message->op,
+                                  compare  ? FI_COMPARE_ATOMIC
+                                  : result ? FI_FETCH_ATOMIC
+                                           : 0);
+    const bool reads = message->op == FI_ATOMIC_READ;
+    weft_peer peer;
+    if (width == 0)
+        return -FI_EOPNOTSUPP;
+    if (message->rma_iov_count != 1 || message->rma_iov->count != 1 ||
+        (!reads && !is_single(message->msg_iov, message->iov_count)))
+        return -FI_EMSGSIZE;
+    const int error = flags & FI_REMOTE_CQ_DATA
+                          ? -FI_EBADFLAGS
+                          : transmit_prepare(endpoint, message->addr, flags, &peer);
+    if (error != 0)
+        return error;
+    struct operation *const operation = operation_create(
+        endpoint, result ? READING : WRITING, FI_ATOMIC | (result ? FI_READ : FI_WRITE), flags,
+        sizeof(struct iovec), message->context);
+    if (!operation)
+        return -FI_ENOMEM;
+    if (result)
+        ((struct iovec *)operation->data)[operation->count++] = (struct iovec){result->addr, width};
+    return operation_started(
+        endpoint, operation,
+        weft_atomic(endpoint->weft, peer, message->rma_iov->key, message->rma_iov->addr,
+                    op_of(message->op, width), reads ? 0 : load(message->msg_iov, width),
+                    compare ? load(compare, width) : 0, NULL, NULL, operation));
+}
+
+static ssize_t start(struct fid_ep *fid, const struct fi_msg_atomic *message,
+                     const struct fi_ioc *compare, const struct fi_ioc *result, uint64_t flags)
+{
+    struct endpoint *const endpoint = endpoint_of(fid);
+    lock(endpoint->domain);
+    return unlock(endpoint->domain, start_locked(endpoint, message, compare, result, flags));
+}
+
+/* ---- Without a result ---- */
+
+static ssize_t applymsg(struct fid_ep *fid, const struct fi_msg_atomic *message, uint64_t flags)
+{
+    return start(fid, message, NULL, NULL, flags);
+}
+
+static ssize_t applyv(struct fid_ep *fid, const struct fi_ioc *operands, void **desc, size_t count,
+                      fi_addr_t to, uint64_t offset, uint64_t key, enum fi_datatype type,
+                      enum fi_op op, void *context)
+{
+    const struct fi_rma_ioc remote = {offset, 1, key};
+    const struct fi_msg_atomic message = {operands, desc, count, to, &remote, 1, type, op, context};
+    return applymsg(fid, &message, endpoint_of(fid)->transmit_flags);
+}
+
+static ssize_t apply(struct fid_ep *fid, const void *operand, size_t count, void *desc,
+                     fi_addr_t to, uint64_t offset, uint64_t key, enum fi_datatype type,
+                     enum fi_op op, void *context)
+{
+    return applyv(fid, &(struct fi_ioc){(void *)operand, count}, NULL, 1, to, offset, key, type, op,
+                  context);
+}
+
+static ssize_t inject(struct fid_ep *fid, const void *operand, size_t count, fi_addr_t to,
+                      uint64_t offset, uint64_t key, enum fi_datatype type, enum fi_op op)
+{
+    const struct fi_ioc operands = {(void *)operand, count};
+    const struct fi_rma_ioc remote = {offset, 1, key};
+    const struct fi_msg_atomic message = {&operands, NULL, 1, to, &remote, 1, type, op};
+    return applymsg(fid, &message, INJECTED);
+}
+
+/* ---- Fetching ---- */
+
+static ssize_t fetchmsg(struct fid_ep *fid, const struct fi_msg_atomic *message,
+                        struct fi_ioc *results, void **result_desc, size_t result_count,
+                        uint64_t flags)
+{
+    return is_single(results, result_count) ? start(fid, message, NULL, results, flags)
+                                            : -FI_EMSGSIZE;
+}
+
+static ssize_t fetchv(struct fid_ep *fid, const struct fi_ioc *operands, void **desc, size_t count,
+                      struct fi_ioc *results, void **result_desc, size_t result_count, fi_addr_t to,
+                      uint64_t offset, uint64_t key, enum fi_datatype type, enum fi_op op,
+                      void *context)
+{
+    const struct fi_rma_ioc remote = {offset, 1, key};
+    const struct fi_msg_atomic message = {operands, desc, count, to, &remote, 1, type, op, context};
+    return fetchmsg(fid, &message, results, NULL, result_count, endpoint_of(fid)->transmit_flags);
+}
+
+static ssize_t fetch(struct fid_ep *fid, const void *operand, size_t count, void *desc,
+                     void *result, void *result_desc, fi_addr_t to, uint64_t offset, uint64_t key,
+                     enum fi_datatype type, enum fi_op op, void *context)
+{
+    return fetchv(fid, &(struct fi_ioc){(void *)operand, count}, NULL, 1,
+                  &(struct fi_ioc){result, count}, NULL, 1, to, offset, key, type, op, context);
+}
+
+/* ---- Comparing ---- */
+
+static ssize_t comparemsg(struct fid_ep *fid, const struct fi_msg_atomic *message,
+                          const struct fi_ioc *compares, void **compare_desc, size_t compare_count,
+                          struct fi_ioc *results, void **result_desc, size_t result_count,
+                          uint64_t flags)
+{
+    if (!is_single(compares, compare_count) || !is_single(results, result_count))
+        return -FI_EMSGSIZE;
+    return start(fid, message, compares, results, flags);
+}
+
+static ssize_t comparev(struct fid_ep *fid, const struct fi_ioc *operands, void **desc,
+                        size_t count, const struct fi_ioc *compares, void **compare_desc,
+                        size_t compare_count, struct fi_ioc *results, void **result_desc,
+                        size_t result_count, fi_addr_t to, uint64_t offset, uint64_t key,
+                        enum fi_datatype type, enum fi_op op, void *context)
+{
+    const struct fi_rma_ioc remote = {offset, 1, key};
+    const struct fi_msg_atomic message = {operands, desc, count, to, &remote, 1, type, op, context};
+    return comparemsg(fid, &message, compares, NULL, compare_count, results, NULL, result_count,
+                      endpoint_of(fid)->transmit_flags);
+}
+
+static ssize_t compare_one(struct fid_ep *fid, const void *operand, size_t count, void *desc,
+                           const void *compare, void *compare_desc, void *result, void *result_desc,
+                           fi_addr_t to, uint64_t offset, uint64_t key, enum fi_datatype type,
+                           enum fi_op op, void *context)
+{
+    return comparev(fid, &(struct fi_ioc){(void *)operand, count}, NULL, 1,
+                    &(struct fi_ioc){(void *)compare, count}, NULL, 1,
+                    &(struct fi_ioc){result, count}, NULL, 1, to, offset, key, type, op, context);
+}
+
+/* ---- Asking what is supported ---- */
+
+static int count_for(enum fi_datatype type, enum fi_op op, uint64_t form, size_t *count)
+{
+    *count = width_of(type, op, form) > 0;
+    return *count > 0 ? 0 : -FI_EOPNOTSUPP;
+}
+
+int atomic_query(struct fid_domain *domain, enum fi_datatype type, enum fi_op op,
+                 struct fi_atomic_attr *attr, uint64_t flags)
+{
+    if (flags != 0 && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
+        return flags & FI_TAGGED ? -FI_EOPNOTSUPP : -FI_EBADFLAGS;
+    attr->size = width_of(type, op, flags);
+    return count_for(type, op, flags, &attr->count);
+}
+
+static int apply_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+    return count_for(type, op, 0, count);
+}
+
+static int fetch_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+    return count_for(type, op, FI_FETCH_ATOMIC, count);
+}
+
+static int compare_valid(struct fid_ep *fid, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+    return count_for(type, op, FI_COMPARE_ATOMIC, count);
+}
+
+struct fi_ops_atomic atomic_ops = {
+    sizeof atomic_ops, apply,       applyv,   applymsg,   inject,      fetch,       fetchv,
+    fetchmsg,          compare_one, comparev, comparemsg, apply_valid, fetch_valid, compare_valid};

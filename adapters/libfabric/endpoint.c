@@ -1,0 +1,304 @@
+/* Endpoints: opening, binding and closing them, and finding those that are bound to an object. */
+#include <poll.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "adapter.h"
+
+enum { DEFAULT_MIN_MULTI_RECEIVE = 64, WATCHED_MAX = 16 };
+
+static struct endpoint *endpoint_at(struct fid *fid)
+{
+    return container_of(fid, struct endpoint, fid.fid);
+}
+
+/* ---- The endpoints behind an object ---- */
+
+static bool is_bound(const struct endpoint *endpoint, const void *object)
+{
+    bool bound = object == endpoint->transmit_queue || object == endpoint->receive_queue ||
+                 object == endpoint->addresses;
+    for (size_t i = 0; i < DIRECTIONS && !bound; i++)
+        bound = object == endpoint->counters[i];
+    return bound;
+}
+
+int domain_release(struct domain *domain, const void *object)
+{
+    lock(domain);
+    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place))
+        if (is_bound(at, object))
+            return (int)unlock(domain, -FI_EBUSY);
+    unlock(domain, 0);
+    domain->users--;
+    return 0;
+}
+
+void domain_progress(struct domain *domain, const void *object)
+{
+    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place))
+        if (is_bound(at, object))
+            endpoint_progress(at);
+}
+
+static uint64_t microseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+uint64_t deadline_after(int timeout)
+{
+    return timeout < 0 ? UINT64_MAX : microseconds() + (uint64_t)timeout * 1000;
+}
+
+/* For a millisecond at most, since another thread may fetch the news meanwhile. */
+bool domain_doze(struct domain *domain, const void *object, uint64_t deadline)
+{
+    struct pollfd watched[WATCHED_MAX];
+    nfds_t count = 0;
+    if (microseconds() >= deadline)
+        return false;
+    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place))
+        if (count < WATCHED_MAX && is_bound(at, object))
+            watched[count++] = (struct pollfd){weft_descriptor(at->weft), POLLIN, 0};
+    unlock(domain, 0);
+    poll(watched, count, 1);
+    lock(domain);
+    return true;
+}
+
+/* ---- Binding ---- */
+
+static int bind_queue(struct endpoint *endpoint, struct queue *queue, uint64_t flags)
+{
+    const uint64_t always = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+    if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) ||
+        !(flags & (FI_TRANSMIT | FI_RECV)))
+        return -FI_EBADFLAGS;
+    if (queue->domain != endpoint->domain || ((flags & FI_TRANSMIT) && endpoint->transmit_queue) ||
+        ((flags & FI_RECV) && endpoint->receive_queue))
+        return -FI_EINVAL;
+    if (flags & FI_TRANSMIT) {
+        endpoint->transmit_queue = queue;
+        endpoint->transmit_always = always;
+    }
+    if (flags & FI_RECV) {
+        endpoint->receive_queue = queue;
+        endpoint->receive_always = always;
+    }
+    return 0;
+}
+
+static int bind_counter(struct endpoint *endpoint, struct counter *counter, uint64_t flags)
+{
+    static const uint64_t counted[DIRECTIONS] = {
+        [SENDING] = FI_SEND, [RECEIVING] = FI_RECV, [READING] = FI_READ, [WRITING] = FI_WRITE};
+    if (flags & ~(FI_SEND | FI_RECV | FI_READ | FI_WRITE))
+        return -FI_EBADFLAGS;
+    for (size_t i = 0; i < DIRECTIONS; i++)
+        if (counter->domain != endpoint->domain || ((flags & counted[i]) && endpoint->counters[i]))
+            return -FI_EINVAL;
+    for (size_t i = 0; i < DIRECTIONS; i++)
+        if (flags & counted[i])
+            endpoint->counters[i] = counter;
+    return 0;
+}
+
+static int bind_addresses(struct endpoint *endpoint, struct addresses *addresses)
+{
+    if (addresses->domain != endpoint->domain || endpoint->addresses)
+        return -FI_EINVAL;
+    endpoint->addresses = addresses;
+    return 0;
+}
+
+static int bind_object(struct endpoint *endpoint, struct fid *object, uint64_t flags)
+{
+    if (endpoint->enabled)
+        return -FI_EOPBADSTATE;
+    switch (object->fclass) {
+    case FI_CLASS_CQ:
+        return bind_queue(endpoint, container_of(object, struct queue, fid.fid), flags);
+    case FI_CLASS_CNTR:
+        return bind_counter(endpoint, container_of(object, struct counter, fid.fid), flags);
+    case FI_CLASS_AV:
+        return bind_addresses(endpoint, container_of(object, struct addresses, fid.fid));
+    case FI_CLASS_EQ:
+        return 0;
+    default:
+        return -FI_ENOSYS;
+    }
+}
+
+static int endpoint_bind(struct fid *fid, struct fid *object, uint64_t flags)
+{
+    struct endpoint *const endpoint = endpoint_at(fid);
+    lock(endpoint->domain);
+    return (int)unlock(endpoint->domain, bind_object(endpoint, object, flags));
+}
+
+static int endpoint_control(struct fid *fid, int command, void *argument)
+{
+    struct endpoint *const endpoint = endpoint_at(fid);
+    if (command != FI_ENABLE)
+        return -FI_ENOSYS;
+    if (!endpoint->addresses)
+        return -FI_ENOAV;
+    if (((endpoint->caps & (FI_SEND | FI_READ | FI_WRITE)) && !endpoint->transmit_queue) ||
+        ((endpoint->caps & FI_RECV) && !endpoint->receive_queue))
+        return -FI_ENOCQ;
+    endpoint->enabled = true;
+    return 0;
+}
+
+/* ---- Options and the name ---- */
+
+static int get_option(fid_t fid, int level, int name, void *value, size_t *length)
+{
+    if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+        return -FI_ENOPROTOOPT;
+    const size_t room = *length;
+    *length = sizeof(size_t);
+    if (room < sizeof(size_t))
+        return -FI_ETOOSMALL;
+    memcpy(value, &endpoint_at(fid)->min_multi_receive, sizeof(size_t));
+    return 0;
+}
+
+static int set_option(fid_t fid, int level, int name, const void *value, size_t length)
+{
+    struct endpoint *const endpoint = endpoint_at(fid);
+    if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+        return -FI_ENOPROTOOPT;
+    if (length != sizeof(size_t))
+        return -FI_EINVAL;
+    lock(endpoint->domain);
+    memcpy(&endpoint->min_multi_receive, value, length);
+    return (int)unlock(endpoint->domain, 0);
+}
+
+static int get_name(fid_t fid, void *name, size_t *length)
+{
+    struct endpoint *const endpoint = endpoint_at(fid);
+    const size_t room = *length;
+    *length = ADDRESS_SIZE;
+    if (room < ADDRESS_SIZE)
+        return -FI_ETOOSMALL;
+    lock(endpoint->domain);
+    return (int)unlock(endpoint->domain, -error_of(weft_address_packed(endpoint->weft, name)));
+}
+
+/* ---- Opening and closing ---- */
+
+static void report_peers(weft_endpoint *weft)
+{
+    enum { ROOM_TO_GROW = 4096 };
+    const size_t capacity = (size_t)MAX(weft_describe(weft, NULL, 0), 0) + ROOM_TO_GROW;
+    char *const text = malloc(capacity), *rest = text;
+    if (text && weft_describe(weft, text, capacity) > 0)
+        for (const char *line; (line = strsep(&rest, "\n"));)
+            if (strncmp(line, "peer ", strlen("peer ")) == 0 && strstr(line, " by "))
+                fprintf(stderr, "weft[%d]: %s\n", getpid(), line);
+    free(text);
+}
+
+static int endpoint_close(struct fid *fid)
+{
+    struct endpoint *const endpoint = endpoint_at(fid);
+    lock(endpoint->domain);
+    LIST_REMOVE(endpoint, place);
+    while (!LIST_EMPTY(&endpoint->regions))
+        region_detach(LIST_FIRST(&endpoint->regions));
+    unlock(endpoint->domain, 0);
+    if (report_is_wanted())
+        report_peers(endpoint->weft);
+    /* This delivers what was injected. The endpoint is gone even if that fails. */
+    if (weft_close(endpoint->weft) != WEFT_OK)
+        explain();
+    operations_destroy(endpoint);
+    endpoint->domain->users--;
+    free(endpoint->peers);
+    free(endpoint);
+    return 0;
+}
+
+static struct fi_ops fid_ops = FID_OPS(endpoint_close, endpoint_bind, endpoint_control);
+static struct fi_ops_ep endpoint_ops = {sizeof endpoint_ops,
+                                        receive_cancel,
+                                        get_option,
+                                        set_option,
+                                        REFUSED,
+                                        REFUSED,
+                                        REFUSED,
+                                        REFUSED};
+static struct fi_ops_cm connection_ops = {sizeof connection_ops,
+                                          REFUSED,
+                                          get_name,
+                                          REFUSED,
+                                          REFUSED,
+                                          REFUSED,
+                                          REFUSED,
+                                          REFUSED,
+                                          REFUSED,
+                                          REFUSED};
+static struct fi_ops_collective collective_ops = {sizeof collective_ops,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED,
+                                                  REFUSED};
+
+static void initialise(struct endpoint *endpoint, const struct fi_info *info, void *context)
+{
+    endpoint->fid = (struct fid_ep){.fid = {FI_CLASS_EP, context, &fid_ops},
+                                    .ops = &endpoint_ops,
+                                    .cm = &connection_ops,
+                                    .msg = &message_ops,
+                                    .rma = &rma_ops,
+                                    .tagged = &tagged_ops,
+                                    .atomic = &atomic_ops,
+                                    .collective = &collective_ops};
+    endpoint->caps = info->caps;
+    endpoint->transmit_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
+    endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
+    endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
+    endpoint->last_explained = WEFT_ANY_PEER;
+    TAILQ_INIT(&endpoint->started);
+    TAILQ_INIT(&endpoint->waiting);
+    for (size_t i = 0; i < count_of(endpoint->spare); i++)
+        TAILQ_INIT(&endpoint->spare[i]);
+}
+
+int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+                  void *context)
+{
+    if (!info || !info_is_acceptable(info) || opening_weft)
+        return -FI_EINVAL;
+    struct endpoint *const endpoint = calloc(1, sizeof *endpoint);
+    if (!endpoint)
+        return -FI_ENOMEM;
+    opening_weft = true;
+    const int status = weft_open(NULL, &endpoint->weft);
+    opening_weft = false;
+    if (status != WEFT_OK) {
+        explain();
+        free(endpoint);
+        return -error_of(status);
+    }
+    initialise(endpoint, info, context);
+    endpoint->domain = domain_of(domain);
+    endpoint->domain->users++;
+    lock(endpoint->domain);
+    LIST_INSERT_HEAD(&endpoint->domain->endpoints, endpoint, place);
+    *opened = &endpoint->fid;
+    return (int)unlock(endpoint->domain, 0);
+}

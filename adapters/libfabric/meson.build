@@ -1,0 +1,23 @@
+# libweft-fi.so, the libfabric provider named weft.
+
+libfabric = dependency('libfabric', version: '>= 1.17', include_type: 'system',
+  required: get_option('libfabric_adapter'))
+if not libfabric.found()
+  message('Skipping the libfabric adapter: it is disabled, or libfabric-dev 1.17 is missing.')
+  subdir_done()
+endif
+
+# libfabric dictates the signatures, with many parameters that this provider has no use for.
+libfabric_adapter = shared_module('weft-fi',
+  'addresses.c', 'atomic.c', 'counter.c', 'endpoint.c', 'fabric.c', 'info.c', 'memory.c',
+  'operation.c', 'queue.c', 'receive.c', 'rma.c', 'send.c',
+  c_args: ['-Wno-unused-parameter', '-fno-plt',
+    '-DVERSION_MAJOR=' + meson.project_version().split('.')[0],
+    '-DVERSION_MINOR=' + meson.project_version().split('.')[1]],
+  dependencies: [weft_dep, libfabric, threads],
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_dir: get_option('libdir') / 'libfabric',
+  install_rpath: '$ORIGIN/..',
+)
+libfabric_adapter_directory = meson.current_build_dir()
