@@ -55,9 +55,10 @@ typedef enum weft_status {
     WEFT_ERR_TRUNCATED = -14,
     WEFT_ERR_CANCELED = -15,
     WEFT_ERR_NOT_FOUND = -16,
-    WEFT_ERR_KEY = -17,    /* no such region, or no longer */
-    WEFT_ERR_RANGE = -18,  /* outside the region, or a misaligned atomic */
-    WEFT_ERR_ACCESS = -19, /* the region was registered without that right */
+    WEFT_ERR_KEY = -17,       /* no such region, or no longer */
+    WEFT_ERR_RANGE = -18,     /* outside the region, or a misaligned atomic */
+    WEFT_ERR_ACCESS = -19,    /* the region was registered without that right */
+    WEFT_ERR_UNCERTAIN = -20, /* a link broke under a put that may yet take effect */
 } weft_status;
 
 /* ---- Options and events ---- */
@@ -181,10 +182,11 @@ typedef struct weft_peer_report {
     char provider[16]; /* what carries or last carried the data: "tcp", "self"; "" before that */
     char host[64];     /* as the peer calls itself; "" if unknown */
     char path[128];    /* "10.0.0.7:20011 via eth0" */
+    char passed_over[512]; /* why each better provider is not used: "shm: ...; verbs: ..." */
 } weft_peer_report;
 #define WEFT_PEER_REPORT_INIT                                                                      \
     {                                                                                              \
-        sizeof(weft_peer_report), 0, 0, 0, 0, 0, {0}, "", "", ""                                   \
+        sizeof(weft_peer_report), 0, 0, 0, 0, 0, {0}, "", "", "", ""                               \
     }
 
 WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);
@@ -331,8 +333,8 @@ WEFT_API const char *weft_last_error(void);
 
 /* Writes the endpoint's state as snprintf() would, and returns the length needed. Each line is one
  * of "setting NAME=VALUE (SOURCE)", "interface NAME ADDRESS (REMARK)", "listen ADDRESS:PORT",
- * "counter NAME=NUMBER" and "peer NUMBER WORDS"; later releases may add others. With no endpoint,
- * lists every setting as "NAME<tab>DEFAULT<tab>HELP". */
+ * "provider NAME: WORDS", "counter NAME=NUMBER" and "peer NUMBER WORDS"; later releases may add
+ * others. With no endpoint, lists every setting as "NAME<tab>DEFAULT<tab>HELP". */
 WEFT_API int weft_describe(weft_endpoint *endpoint, char *text, size_t capacity);
 
 /* "MAJOR.MINOR.PATCH", static. */

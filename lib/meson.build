@@ -5,14 +5,15 @@ core_sources = files(
   'path/address.c', 'path/admission.c', 'path/contact.c', 'path/dial.c', 'path/dial_report.c',
   'path/handshake.c', 'path/identity.c', 'path/interfaces.c', 'path/ip.c', 'path/link.c',
   'path/listen.c', 'path/lookup.c', 'path/netlink.c', 'path/path.c', 'path/plan.c',
-  'path/providers.c',
+  'path/providers.c', 'path/budget.c', 'path/carrier.c', 'path/catalogue.c', 'path/choice.c',
+  'path/offer.c', 'path/attempt.c', 'path/verdict.c',
 
-  'session/bulk.c', 'session/credit.c', 'session/inbound.c', 'session/lane.c',
+  'session/bulk.c', 'session/copy.c', 'session/credit.c', 'session/inbound.c', 'session/lane.c',
   'session/outbound.c', 'session/session.c',
 
   'message/active.c', 'message/arrival.c', 'message/engine.c', 'message/match.c', 'message/op.c',
   'message/peer.c', 'message/receive.c', 'message/request.c', 'message/send.c',
-  'message/target.c', 'message/transfer.c',
+  'message/direct.c', 'message/target.c', 'message/transfer.c',
 
   'endpoint/arguments.c', 'endpoint/beacon.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
   'endpoint/keeper.c', 'endpoint/publish.c', 'endpoint/messages.c', 'endpoint/one_sided.c',

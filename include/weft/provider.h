@@ -128,6 +128,9 @@ struct weft_core {
      * data before any bytes sent from now on. With an errno the link goes on, nothing more of that
      * copy will take effect, and the core sends the data instead. */
     void (*copied)(struct weft_link *link, uint64_t token, int error);
+
+    /* A link cannot be accepted for want of descriptors, so the core should close some. */
+    void (*out_of_descriptors)(const struct weft_core *core);
 };
 
 /* A module exports one of these as `weft_provider`. `self` is whatever `open` made. */
@@ -149,7 +152,8 @@ struct weft_provider {
 
     /* Offers bytes, and returns how many were taken; the parts are the core's again on return.
      * What was taken must arrive even if the program makes no further call. After a short count
-     * the core waits for `link_writable` or `link_down`, and offers the rest before anything else. */
+     * the core waits for `link_writable` or `link_down`, and offers the rest before anything else.
+     */
     size_t (*send)(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
                    uint32_t flags);
 
@@ -188,7 +192,8 @@ struct weft_provider {
 
     /* In a forked child: close the descriptors, and touch nothing that they share. */
     void (*forked)(void *self);
-    /* Writes the link's way in a few words, such as "mlx5_0 port 1 to fe80::1", as snprintf() would. */
+    /* Writes the link's way in a few words, such as "mlx5_0 port 1 to fe80::1", as snprintf()
+     * would. */
     void (*describe)(void *self, const struct weft_link *link, char *text, size_t capacity);
 
     /* Opens memory to the peer of `link`, with WEFT_ACCESS_GET and WEFT_ACCESS_PUT, or with 0 only

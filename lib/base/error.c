@@ -38,6 +38,7 @@ const char *weft_strerror(int status)
         [-WEFT_ERR_KEY] = "unknown or stale key",
         [-WEFT_ERR_RANGE] = "outside the region",
         [-WEFT_ERR_ACCESS] = "access not granted",
+        [-WEFT_ERR_UNCERTAIN] = "outcome unknown",
     };
     return status <= 0 && status > -(int)COUNT_OF(words) ? words[-status] : "unknown status";
 }

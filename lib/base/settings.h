@@ -5,7 +5,7 @@
 
 #include "base/values.h"
 
-enum { SETTINGS_MAX = 64, EAGER_LIMIT_MAX = 60 << 10, JOB_SIZE_MAX = 1 << 24 };
+enum { SETTINGS_MAX = 64, RAILS_MAX = 16, EAGER_LIMIT_MAX = 60 << 10, JOB_SIZE_MAX = 1 << 24 };
 
 enum setting_source { SOURCE_DEFAULT, SOURCE_ENVIRONMENT, SOURCE_STRING };
 
@@ -17,7 +17,7 @@ struct settings {
     struct port_range ports;
     uint64_t listen, keeper, batch, tcp_lend, log;
     uint64_t spin, connect_timeout, handshake_timeout, peer_timeout, close_timeout, join_timeout;
-    uint64_t eager_limit, eager_memory, envelopes, max_handshakes, rank, size;
+    uint64_t eager_limit, eager_memory, envelopes, max_handshakes, max_links, rails, rank, size;
     struct {
         char *text;
         enum setting_source source;

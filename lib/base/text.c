@@ -64,11 +64,20 @@ struct phrase errno_phrase(int error)
     return phrase;
 }
 
-void copy_printable(char *to, size_t capacity, const void *from, size_t length)
+static void copy_from(char lowest, char *to, size_t capacity, const char *from, size_t length)
 {
-    const char *const letters = from;
     size_t at = 0;
     for (; at < length && at + 1 < capacity; at++)
-        to[at] = (char)(letters[at] > ' ' && letters[at] < 0x7f ? letters[at] : '?');
+        to[at] = (char)(from[at] >= lowest && from[at] < 0x7f ? from[at] : '?');
     to[at] = '\0';
+}
+
+void copy_printable(char *to, size_t capacity, const void *from, size_t length)
+{
+    copy_from('!', to, capacity, from, length);
+}
+
+void copy_sentence(char *to, size_t capacity, const void *from, size_t length)
+{
+    copy_from(' ', to, capacity, from, length);
 }

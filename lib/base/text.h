@@ -32,3 +32,5 @@ struct phrase errno_phrase(int error);
 
 /* Copies a name that a peer sent, replacing all but visible ASCII. */
 void copy_printable(char *to, size_t capacity, const void *from, size_t length);
+/* The same, but spaces stay. */
+void copy_sentence(char *to, size_t capacity, const void *from, size_t length);

@@ -19,6 +19,8 @@ static void describe_peer(const struct peer *peer, struct text *text)
     if (report.provider[0])
         text_add(text, " by %s%s%s, sent %" PRIu64 ", received %" PRIu64, report.provider,
                  report.path[0] ? " " : "", report.path, report.bytes_sent, report.bytes_received);
+    if (report.passed_over[0])
+        text_add(text, " (%s)", report.passed_over);
     text_add(text, "\n");
 }
 

@@ -37,7 +37,7 @@ int weft_deregister(weft_endpoint *endpoint, weft_key key)
     return endpoint_leave(endpoint, status);
 }
 
-static int start(weft_endpoint *endpoint, weft_peer peer, const struct request *request,
+static int start(weft_endpoint *endpoint, weft_peer peer, struct request *request,
                  struct iovec local, const weft_options *options, void *context)
 {
     const uint32_t known = WEFT_QUIET | (request->role == OP_PUT ? WEFT_NOTIFY | WEFT_EARLY : 0);
@@ -48,6 +48,7 @@ static int start(weft_endpoint *endpoint, weft_peer peer, const struct request *
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
+    request->local_region = options ? options->region : 0;
     if (atomic)
         order.buffers.length = local.iov_len;
     status = find_peer(&endpoint->engine, peer, &order.peer);
@@ -61,14 +62,14 @@ static int start(weft_endpoint *endpoint, weft_peer peer, const struct request *
 int weft_put(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
              const void *data, size_t length, const weft_options *options, void *context)
 {
-    const struct request request = {.role = OP_PUT, .key = key, .offset = offset};
+    struct request request = {.role = OP_PUT, .key = key, .offset = offset};
     return start(endpoint, peer, &request, (struct iovec){(void *)data, length}, options, context);
 }
 
 int weft_get(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset, void *buffer,
              size_t length, const weft_options *options, void *context)
 {
-    const struct request request = {.role = OP_GET, .key = key, .offset = offset};
+    struct request request = {.role = OP_GET, .key = key, .offset = offset};
     return start(endpoint, peer, &request, (struct iovec){buffer, length}, options, context);
 }
 
@@ -76,7 +77,7 @@ int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t 
                 weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
                 const weft_options *options, void *context)
 {
-    const struct request request = {OP_ATOMIC, key, offset, operand, compare, found, op};
+    struct request request = {OP_ATOMIC, key, offset, operand, compare, found, op, 0};
     if (op < WEFT_ADD32 || op > WEFT_COMPARE_SWAP64)
         return FAIL(WEFT_ERR_ARGUMENT, "there is no atomic operation %d. Use a weft_atomic_op.",
                     op);

@@ -38,10 +38,10 @@ static int open_room(struct meeting *meeting)
 {
     const struct settings *const model = settings_of(meeting->endpoint);
     const char *const changes[][2] = {
-        {"if_include", ""}, {"if_exclude", ""},
-        {"listen", "off"},  {"keeper", "off"},
-        {"providers", ""},  {"connect_timeout", settings_text(model, "join_timeout")},
-        {"spin", "0"},      {"close_timeout", "5s"},
+        {"if_include", ""},   {"if_exclude", ""},
+        {"listen", "off"},    {"keeper", "off"},
+        {"providers", "tcp"}, {"connect_timeout", settings_text(model, "join_timeout")},
+        {"spin", "0"},        {"close_timeout", "5s"},
     };
     struct settings settings;
     int status = settings_copy(&settings, model);

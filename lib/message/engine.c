@@ -23,9 +23,29 @@ static struct phrase on_name(const struct session *session)
     return peer_name(peer_of(session));
 }
 
-static void on_opened(struct session *session)
+static void on_attached(struct session *session, bool first)
 {
-    peer_opened(engine_of(session), peer_of(session));
+    peer_attached(engine_of(session), peer_of(session), first);
+}
+
+static void on_detaching(struct session *session)
+{
+    direct_detach(engine_of(session), peer_of(session));
+}
+
+static bool on_awaited(const struct session *session)
+{
+    const struct peer *const peer = peer_of(session);
+    return peer->posted > 0 || peer->enlisted > 0 || peer->probed;
+}
+
+static void on_copied(struct session *session, uint64_t id, int error)
+{
+    struct op *const op = op_find(engine_of(session), peer_of(session), id);
+    if (op && (op->flags & OP_DIRECT))
+        direct_ended(engine_of(session), op, error);
+    else if (op && (op->flags & (OP_SINK | OP_SOURCE)))
+        copy_ended(session, &op->transfer, error);
 }
 
 static void on_ended(struct session *session)
@@ -72,6 +92,9 @@ static bool on_record(struct session *session, struct record *record)
     case RECORD_GET:
     case RECORD_ATOMIC:
         return target_on_record(engine, peer, record);
+    case RECORD_GRANT:
+    case RECORD_REVOKE:
+        return direct_on_record(engine, peer, record);
     default:
         return session_on_record(session, record);
     }
@@ -169,7 +192,10 @@ int engine_open(struct engine *engine)
     static const struct session_events events = {
         .newcomer = on_newcomer,
         .name = on_name,
-        .opened = on_opened,
+        .attached = on_attached,
+        .detaching = on_detaching,
+        .awaited = on_awaited,
+        .copied = on_copied,
         .ended = on_ended,
         .busy = on_busy,
         .emit = on_emit,
@@ -184,7 +210,8 @@ int engine_open(struct engine *engine)
     list_init(&engine->active_lanes);
     engine->base.timers.due = NEVER;
     timer_init(&engine->base.timers, &engine->trim_timer, trim);
-    if (!matcher_init(&engine->matcher, &engine->base.pool))
+    if (!matcher_init(&engine->matcher, &engine->base.pool) ||
+        !index_init(&engine->grants, &engine->base.pool))
         return FAIL_MEMORY();
     const int status = sessions_open(&engine->sessions, &engine->base, &events);
     /* So that one endpoint's key is stale at another. */
@@ -211,6 +238,7 @@ void engine_close(struct engine *engine)
     slots_destroy(&engine->ops, pool);
     slots_destroy(&engine->regions, pool);
     slots_destroy(&engine->claims, pool);
+    index_destroy(&engine->grants, pool);
     matcher_destroy(&engine->matcher, pool);
     pool_release(pool, engine->peers, engine->peer_capacity * sizeof(void *));
     pool_trim(pool);

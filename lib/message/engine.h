@@ -10,6 +10,9 @@ struct peer {
     weft_peer number;
     bool removed;
     bool has_quiet_failure;
+    bool probed; /* since it last got a link */
+    struct list grants;
+    uint32_t grant_count;
     uint32_t enlisted;      /* operations that it can refer to */
     uint32_t posted;        /* receives that name it */
     uint32_t in_flight;     /* one-sided requests that it has not answered */
@@ -22,6 +25,7 @@ struct region {
     uint64_t length;
     uint32_t access;
     uint32_t users;
+    struct list grants;
 };
 
 struct handler {
@@ -40,6 +44,7 @@ struct engine {
     uint32_t live_peers;
 
     struct slots ops, regions, claims;
+    struct index grants;
     struct list events;
     struct list busy_peers, untold;
     struct list active_lanes; /* whose first message can be handled */
@@ -144,7 +149,7 @@ struct peer *peer_create(struct engine *engine);
 int peer_add(struct engine *engine, const struct address *address, weft_peer *number);
 int peer_add_server(struct engine *engine, const struct server_name *name, weft_peer *number);
 void peer_remove(struct engine *engine, struct peer *peer);
-void peer_opened(struct engine *engine, struct peer *peer);
+void peer_attached(struct engine *engine, struct peer *peer, bool first);
 void peer_ended(struct engine *engine, struct peer *peer);
 RARE struct phrase peer_name(const struct peer *peer);
 void peer_report(const struct peer *peer, weft_peer_report *report);
@@ -206,6 +211,7 @@ struct request {
     uint64_t offset, operand, compare;
     uint64_t *found;
     weft_atomic_op atomic;
+    weft_key local_region;
 };
 struct op *request_start(struct engine *engine, const struct order *order,
                          const struct request *request);
@@ -214,6 +220,16 @@ bool request_on_reply(struct engine *engine, struct op *op, int status, uint64_t
                       struct reader data);
 void request_finished(struct engine *engine, struct op *op);
 struct op *flush_start(struct engine *engine, const struct order *order);
+
+/* direct.c: puts and gets that the provider does alone, by a key that the target has granted. */
+/* Starts an enlisted one that way, if it can be. */
+bool direct_start(struct engine *engine, struct op *op);
+bool direct_wants_key(const struct engine *engine, const struct op *op);
+void direct_ended(struct engine *engine, struct op *op, int error);
+void direct_grant(struct engine *engine, struct peer *peer, weft_key key, struct region *region);
+void direct_revoke(struct engine *engine, weft_key key, struct region *region);
+void direct_detach(struct engine *engine, struct peer *peer);
+APART bool direct_on_record(struct engine *engine, struct peer *peer, struct record *record);
 
 /* target.c: regions, and the one-sided operations that peers start on them. */
 enum { GET_INLINE_MAX = 4096 };

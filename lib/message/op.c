@@ -39,7 +39,7 @@ void op_delist(struct engine *engine, struct op *op)
     if (!op->id)
         return;
     struct session *const session = &op->peer->session;
-    if (op->flags & OP_SOURCE)
+    if (op->flags & (OP_SOURCE | OP_SINK))
         bulk_stop(session, &op->transfer);
     if (op->role == OP_PUT || op->role == OP_GET || op->role == OP_ATOMIC) {
         op->peer->in_flight--;
@@ -57,6 +57,7 @@ void op_prepare_transfer(struct op *op, uint64_t length, uint64_t remote_id)
     op->transfer = (struct transfer){
         .span.parts = op->parts, .id = op->id, .remote_id = remote_id, .length = length};
     list_init(&op->transfer.place);
+    list_init(&op->transfer.session_place);
 }
 
 static void note_given_up(struct engine *engine, const struct op *op)

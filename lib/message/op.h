@@ -27,6 +27,8 @@ enum {
     OP_SINK = 1 << 19,   /* its transfer takes chunks */
     OP_SOURCE = 1 << 20, /* its transfer has been started */
     OP_UNTOLD = 1 << 21, /* it is among the failures that a flush would report */
+    OP_DIRECT = 1 << 22, /* the provider is copying it, with no help from the target */
+    OP_ASKS = 1 << 23,   /* it must go as a request, since that failed */
 };
 
 struct op {
@@ -56,7 +58,7 @@ struct op {
     union {
         struct {
             struct list place; /* among the peer's requests, and then among the untold */
-            weft_key key;
+            weft_key key, local_region;
             uint64_t offset, operand, compare;
             uint64_t *found;
             weft_atomic_op atomic;

@@ -24,6 +24,7 @@ struct peer *peer_create(struct engine *engine)
     if (!peer)
         return NULL;
     session_init(&peer->session, &engine->sessions);
+    list_init(&peer->grants);
     list_init(&peer->requests);
     list_init(&peer->busy_place);
     peer->number = engine->peer_count++;
@@ -123,9 +124,12 @@ static void announce(struct engine *engine, struct peer *peer, uint16_t kind)
         op_complete(engine, op);
 }
 
-void peer_opened(struct engine *engine, struct peer *peer)
+void peer_attached(struct engine *engine, struct peer *peer, bool first)
 {
-    announce(engine, peer, WEFT_EVENT_PEER_JOINED);
+    peer->probed = false;
+    engine->news++;
+    if (first)
+        announce(engine, peer, WEFT_EVENT_PEER_JOINED);
 }
 
 static void fail_tickets(struct engine *engine, struct peer *peer, struct list *tickets)
@@ -188,7 +192,8 @@ static uint32_t public_state(const struct session *session)
     case SESSION_CONNECTING:
         return WEFT_PEER_CONNECTING;
     case SESSION_OPEN:
-        return WEFT_PEER_CONNECTED;
+        return session->contact.link || session->contact.parked ? WEFT_PEER_CONNECTED
+                                                                : WEFT_PEER_CONNECTING;
     default:
         return session->status == WEFT_ERR_PEER_LEFT ? WEFT_PEER_LEFT : WEFT_PEER_LOST;
     }
@@ -197,21 +202,28 @@ static uint32_t public_state(const struct session *session)
 void peer_report(const struct peer *peer, weft_peer_report *report)
 {
     const struct contact *const contact = &peer->session.contact;
-    const struct link_summary link =
-        contact->link ? link_summary(contact->link) : peer->session.last_link;
+    const struct provider *const provider = contact->way.provider;
     *report = (weft_peer_report){
         .state = public_state(&peer->session),
-        .bytes_sent = link.sent,
-        .bytes_received = link.received,
-        .links = contact->dial ? dial_count_links(contact->dial, LINK_DIALLING) : !!contact->link,
+        .links = contact->link != NULL,
         .epoch = contact->epoch,
     };
+    LIST_EACH (node, &contact->companions)
+        report->links++;
+    if (contact->dial)
+        report->links += dial_count_links(contact->dial, LINK_DIALLING);
+    carrier_count_bytes(contact, &report->bytes_sent, &report->bytes_received);
     memcpy(report->guid, contact->guid.bytes, sizeof report->guid);
     memcpy(report->host, contact->host, sizeof report->host);
-    if (!link.provider)
+    if (!provider)
         return;
     struct text text = text_in(report->provider, sizeof report->provider);
-    text_add(&text, "%s", link.provider->calls.name);
+    text_add(&text, "%s", provider->calls.name);
     text = text_in(report->path, sizeof report->path);
-    text_add(&text, "%s", route_phrase(link.provider->path, &link.route).text);
+    if (contact->link || contact->way.phrase)
+        text_add(&text, "%s",
+                 contact->link ? link_phrase(contact->link).text : contact->way.phrase);
+    text = text_in(report->passed_over, sizeof report->passed_over);
+    providers_passed_over(provider->path, provider, contact->providers, contact->trial_failure,
+                          &text);
 }

@@ -128,6 +128,8 @@ int receive_probe(struct engine *engine, const struct order *order, uint64_t mas
 {
     const struct query query = query_of(order, mask);
     struct arrival *const arrival = find_arrival(engine, order->peer, &query);
+    if (!arrival && order->peer)
+        order->peer->probed = true;
     if (!arrival)
         return may_still_send(order->peer)
                    ? 0

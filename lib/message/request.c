@@ -27,6 +27,7 @@ struct op *request_start(struct engine *engine, const struct order *order,
     op->event.context = order->context;
     op->event.length = op->event.full_length = op->length;
     op->request.key = request->key;
+    op->request.local_region = request->local_region;
     op->request.offset = request->offset;
     op->request.operand = request->role == OP_PUT ? order->immediate : request->operand;
     op->request.compare = request->compare;
@@ -38,16 +39,16 @@ struct op *request_start(struct engine *engine, const struct order *order,
 }
 
 static bool write_request(struct lane *lane, const struct op *op, const struct record *record,
-                          const uint64_t *words, size_t count, size_t data)
+                          const uint64_t *words, size_t count, struct iovec data)
 {
-    uint8_t *const body = session_append(lane->session, record, (2 + count) * WORD + data);
+    uint8_t *const body = session_append(lane->session, record, (2 + count) * WORD + data.iov_len);
     if (!body)
         return false;
     store64(body, op->request.key);
     store64(body + WORD, op->request.offset);
     for (size_t i = 0; i < count; i++)
         store64(body + (2 + i) * WORD, words[i]);
-    gather(body + (2 + count) * WORD, op->parts, data);
+    gather(body + (2 + count) * WORD, &data, data.iov_len);
     return true;
 }
 
@@ -67,11 +68,14 @@ static bool write_put(struct engine *engine, struct lane *lane, struct op *put)
 {
     const bool whole = put->length <= lane->session->eager_limit;
     const bool notify = put->flags & WEFT_NOTIFY;
-    const struct record record = {
-        RECORD_PUT, (uint8_t)((whole ? RECORD_INLINE : 0) | (notify ? RECORD_NOTIFY : 0)), 0,
-        put->id};
+    const struct record record = {RECORD_PUT,
+                                  (uint8_t)((whole ? RECORD_INLINE : 0) |
+                                            (notify ? RECORD_NOTIFY : 0) |
+                                            (direct_wants_key(engine, put) ? RECORD_WANTS_KEY : 0)),
+                                  0, put->id};
     const uint64_t words[] = {put->length, notify ? put->request.operand : 0};
-    if (!write_request(lane, put, &record, words, COUNT_OF(words), whole ? put->length : 0))
+    if (!write_request(lane, put, &record, words, COUNT_OF(words),
+                       whole ? put->part : (struct iovec){NULL, 0}))
         return false;
     lane->budgets[CURRENCY_ENVELOPES].spent += notify;
     if (whole && (put->flags & (WEFT_EARLY | WEFT_QUIET)) == WEFT_EARLY)
@@ -79,21 +83,27 @@ static bool write_put(struct engine *engine, struct lane *lane, struct op *put)
     return true;
 }
 
-static bool write_get(struct lane *lane, struct op *get)
+static bool write_get(struct engine *engine, struct lane *lane, struct op *get)
 {
+    struct pull pull = {.epoch = 0};
     if (get->length > GET_INLINE_MAX) {
         op_prepare_transfer(get, get->length, 0);
         get->flags |= OP_SINK;
+        get->transfer.of_get = true;
+        pull = bulk_expect(lane->session, &get->transfer, true);
     }
-    return write_request(lane, get, &(struct record){.type = RECORD_GET, .word = get->id},
-                         &get->length, 1, 0);
+    const unsigned flags = (pull.may_fetch ? RECORD_MAY_FETCH : 0) |
+                           (direct_wants_key(engine, get) ? RECORD_WANTS_KEY : 0);
+    const uint64_t words[] = {get->length, pull.epoch};
+    return write_request(lane, get, &(struct record){RECORD_GET, (uint8_t)flags, 0, get->id}, words,
+                         COUNT_OF(words), pull.key);
 }
 
 static bool write_atomic(struct lane *lane, const struct op *op)
 {
     const uint64_t words[] = {op->request.operand, op->request.compare};
     const struct record record = {RECORD_ATOMIC, (uint8_t)op->request.atomic, 0, op->id};
-    return write_request(lane, op, &record, words, COUNT_OF(words), 0);
+    return write_request(lane, op, &record, words, COUNT_OF(words), (struct iovec){NULL, 0});
 }
 
 bool request_emit(struct engine *engine, struct lane *lane, struct op *op)
@@ -105,8 +115,10 @@ bool request_emit(struct engine *engine, struct lane *lane, struct op *op)
     bool written = op_enlist(engine, op);
     if (written) {
         op->peer->in_flight++;
+        if (direct_start(engine, op))
+            return true;
         written = op->role == OP_PUT   ? write_put(engine, lane, op)
-                  : op->role == OP_GET ? write_get(lane, op)
+                  : op->role == OP_GET ? write_get(engine, lane, op)
                                        : write_atomic(lane, op);
     }
     if (!written)

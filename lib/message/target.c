@@ -14,7 +14,8 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
         pool_release(pool, region, sizeof *region);
         return FAIL_MEMORY();
     }
-    *region = (struct region){base, length, access, 0};
+    *region = (struct region){base, length, access, 0, {NULL, NULL}};
+    list_init(&region->grants);
     return WEFT_OK;
 }
 
@@ -34,6 +35,7 @@ int region_deregister(struct engine *engine, weft_key key)
             op_finish(engine, op);
         }
     }
+    direct_revoke(engine, key, region);
     slots_remove(&engine->regions, key);
     pool_release(&engine->base.pool, region, sizeof *region);
     return WEFT_OK;
@@ -47,6 +49,7 @@ struct aim {
     uint64_t offset, length;
     struct region *region;
     uint8_t *at;
+    bool wants_key;
 };
 
 /* Refuses the request unless it is sound. */
@@ -67,6 +70,8 @@ static bool check(struct engine *engine, struct aim *aim, uint32_t access, size_
         reply(aim->peer, aim->id, status, region ? region->length : 0, (struct iovec){NULL, 0});
         return false;
     }
+    if (aim->wants_key)
+        direct_grant(engine, aim->peer, aim->key, region);
     aim->region = region;
     aim->at = aim->length ? region->base + aim->offset : NULL;
     return true;
@@ -139,6 +144,9 @@ static bool on_put(struct engine *engine, struct lane *lane, struct aim *aim, st
 static bool on_get(struct engine *engine, struct lane *lane, struct aim *aim, struct record *record)
 {
     aim->length = read_number(&record->body, WORD);
+    const uint32_t epoch = (uint32_t)read_number(&record->body, WORD);
+    const struct pull pull = {
+        0, epoch, record->flags & RECORD_MAY_FETCH, {(void *)record->body.at, record->body.left}};
     if (record->body.overrun)
         return false;
     if (!check(engine, aim, WEFT_ACCESS_GET, 1))
@@ -151,7 +159,10 @@ static bool on_get(struct engine *engine, struct lane *lane, struct aim *aim, st
     if (source && op_enlist(engine, source)) {
         op_prepare_transfer(source, aim->length, aim->id);
         source->flags |= OP_SOURCE;
-        bulk_start(lane, &source->transfer);
+        source->transfer.of_get = true;
+        bulk_start(lane, &source->transfer, &pull);
+        if (epoch != lane->session->contact.epoch)
+            copy_ask_for_pull(lane->session, &source->transfer);
     } else if (source) {
         decline(aim->peer, aim->id, WEFT_ERR_MEMORY);
         op_fail_memory(engine, source);
@@ -205,6 +216,7 @@ bool target_on_record(struct engine *engine, struct peer *peer, struct record *r
 {
     struct aim aim = {.peer = peer, .id = record->word};
     struct lane *const lane = lane_find(&peer->session, ONE_SIDED_CHANNEL);
+    aim.wants_key = record->type != RECORD_ATOMIC && (record->flags & RECORD_WANTS_KEY);
     aim.key = read_number(&record->body, WORD);
     aim.offset = read_number(&record->body, WORD);
     if (!lane) {

@@ -43,14 +43,14 @@ void transfer_pull(struct engine *engine, struct op *sink, uint64_t length, uint
         transfer_filled(engine, sink);
         return;
     }
-    const uint64_t words[] = {sink->id, length};
-    session_control(&peer->session, &(struct record){.type = RECORD_PULL, .word = remote_id}, words,
-                    COUNT_OF(words), no_data);
+    bulk_pull(&peer->session, &sink->transfer, true);
 }
 
 void transfer_filled(struct engine *engine, struct op *sink)
 {
-    reply(sink->peer, sink->transfer.remote_id, WEFT_OK, 0, no_data);
+    if (sink->id)
+        bulk_stop(&sink->peer->session, &sink->transfer);
+    reply(sink->peer, sink->transfer.remote_id, WEFT_OK, sink->transfer.lent, no_data);
     if (!sink->transfer.lent)
         sink_finish(engine, sink);
 }
@@ -66,19 +66,30 @@ bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record
     return true;
 }
 
+/* A source may be pulled again, and that of a get may have been deregistered meanwhile. */
 bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record)
 {
-    const uint64_t sink_id = read_number(&record->body, WORD);
-    const uint64_t length = read_number(&record->body, WORD);
+    struct reader *const body = &record->body;
+    const uint64_t sink_id = read_number(body, WORD), length = read_number(body, WORD);
+    const uint64_t offset = read_number(body, WORD), epoch = read_number(body, WORD);
+    const struct pull pull = {
+        offset, (uint32_t)epoch, record->flags & RECORD_MAY_FETCH, {(void *)body->at, body->left}};
     struct op *const source = op_find(engine, peer, record->word);
-    if (!source || (source->role != OP_SEND && source->role != OP_PUT) ||
-        (source->flags & OP_SOURCE) || length == 0 || length > source->length)
+    if (!source)
+        return true;
+    if (body->overrun || offset >= length || length > source->length ||
+        (source->flags & OP_DIRECT) ||
+        (source->role != OP_SEND && source->role != OP_PUT && source->role != OP_GET_SOURCE))
         return false;
-    const uint32_t channel = source->role == OP_PUT ? ONE_SIDED_CHANNEL : source->event.channel;
-    op_prepare_transfer(source, length, sink_id);
-    source->flags |= OP_SOURCE;
-    source->transfer.may_lend = true;
-    bulk_start(lane_find(&peer->session, channel), &source->transfer);
+    if (!(source->flags & OP_SOURCE)) {
+        op_prepare_transfer(source, length, sink_id);
+        source->flags |= OP_SOURCE;
+        source->transfer.may_lend = true;
+    }
+    const uint32_t channel = source->role == OP_SEND ? source->event.channel : ONE_SIDED_CHANNEL;
+    if (length != source->transfer.length)
+        return false;
+    bulk_start(lane_find(&peer->session, channel), &source->transfer, &pull);
     return true;
 }
 
@@ -105,7 +116,9 @@ bool transfer_on_reply(struct engine *engine, struct peer *peer, struct record *
         return false;
     if (!op)
         return true;
-    if (status == WEFT_OK && (op->flags & OP_SOURCE) && op->transfer.lent)
+    if (op->flags & OP_DIRECT)
+        return false;
+    if (status == WEFT_OK && (op->flags & OP_SOURCE) && op->transfer.may_lend && value)
         confirm(engine, peer, op);
     else if (op->role == OP_PUT || op->role == OP_GET || op->role == OP_ATOMIC)
         return request_on_reply(engine, op, status, value, record->body);

@@ -119,7 +119,7 @@ static bool read_items(struct reader *reader, struct address *address)
     return !reader->overrun;
 }
 
-static bool intact(const uint8_t *bytes, size_t length)
+bool address_is_intact(const uint8_t *bytes, size_t length)
 {
     uint8_t check[CHECK_SIZE];
     if (length < FIXED_SIZE + CHECK_SIZE)
@@ -131,7 +131,7 @@ static bool intact(const uint8_t *bytes, size_t length)
 /* `shown` stops short of the secret. */
 static int decode(const uint8_t *bytes, size_t length, const char *shown, struct address *address)
 {
-    if (intact(bytes, length)) {
+    if (address_is_intact(bytes, length)) {
         struct reader reader = {bytes, length - CHECK_SIZE, false};
         const uint64_t version = read_number(&reader, 1);
         if (version != ADDRESS_VERSION)

@@ -20,6 +20,7 @@ struct address {
 
 /* Keeps the best candidates that fit, and returns the length. */
 size_t address_encode(const struct address *address, uint8_t *bytes, size_t capacity);
+bool address_is_intact(const uint8_t *bytes, size_t length);
 int address_decode(const uint8_t *bytes, size_t length, struct address *address);
 
 static inline const uint8_t *address_secret(const uint8_t *encoded)

@@ -1,44 +1,74 @@
-/* Takes links through the handshake, keeps strangers cheap, and chooses among links that crossed.
- */
+/* Takes links through the handshake, and keeps strangers cheap. */
 #include <errno.h>
 #include <sodium.h>
 
-#include "path/path.h"
+#include "path/candidacy.h"
 
-static struct path *path_of(const struct link *link)
+static struct terms own_terms(const struct path *path, const struct contact *contact,
+                              enum purpose purpose)
 {
-    return link->provider->path;
+    struct terms terms = {.eager_limit = (uint32_t)path->base->settings.eager_limit,
+                          .purpose = purpose};
+    providers_name(path, terms.providers);
+    if (contact) {
+        terms.session = contact->session;
+        terms.epoch = contact->epoch;
+        terms.resume = contact->expected;
+        terms.wary = contact->wary || purpose == PURPOSE_BETTER_ROUTE;
+    }
+    return terms;
 }
 
-static struct terms own_terms(const struct path *path, const struct contact *contact)
+static struct handshake *handshake_of(const struct link *link)
 {
-    return (struct terms){.epoch = contact ? contact->epoch : 0,
-                          .resume = contact ? contact->expected : 0,
-                          .eager_limit = (uint32_t)path->base->settings.eager_limit};
+    return &link->candidacy->handshake;
 }
 
 static bool begin_handshake(struct link *link)
 {
-    link->handshake = pool_allocate(&path_of(link)->base->pool, sizeof *link->handshake);
-    return link->handshake != NULL;
+    link->candidacy = pool_allocate(&path_of_link(link)->base->pool, sizeof *link->candidacy);
+    return link->candidacy != NULL;
 }
 
 void admission_forget(struct link *link)
 {
-    if (link->handshake)
-        sodium_memzero(link->handshake, sizeof *link->handshake);
-    pool_release(&path_of(link)->base->pool, link->handshake, sizeof *link->handshake);
-    link->handshake = NULL;
+    if (link->candidacy)
+        sodium_memzero(link->candidacy, sizeof *link->candidacy);
+    pool_release(&path_of_link(link)->base->pool, link->candidacy, sizeof *link->candidacy);
+    link->candidacy = NULL;
+}
+
+void admission_extend(struct link *link)
+{
+    struct path *const path = path_of_link(link);
+    link->deadline = clock_now() + path->base->settings.handshake_timeout;
+    if (link->attempt) {
+        timer_by(&path->base->timers, &path->dial_timer, link->deadline);
+        return;
+    }
+    list_remove(&link->place);
+    list_append(&path->unproven, &link->place);
+    timer_by(&path->base->timers, &path->handshake_timer, link->deadline);
+}
+
+void admission_release(struct link *link)
+{
+    if (link->attempt) {
+        dial_link_taken(link);
+    } else {
+        list_remove(&link->place);
+        path_of_link(link)->counters.handshakes--;
+    }
 }
 
 /* ---- Accepted links that are not yet live ---- */
 
 void admission_reject(struct link *link)
 {
-    struct path *const path = path_of(link);
+    struct path *const path = path_of_link(link);
     path->counters.handshakes--;
     path->counters.strays +=
-        guid_is_blank(&link->handshake->guid) || link->state == LINK_AWAITS_PROOF;
+        guid_is_blank(&handshake_of(link)->guid) || link->state == LINK_AWAITS_PROOF;
     link_drop(link);
 }
 
@@ -46,7 +76,7 @@ void admission_reject_all(struct path *path, const struct guid *guid)
 {
     LIST_EACH (node, &path->unproven) {
         struct link *const link = OWNER(node, struct link, place);
-        if (!guid || guid_compare(&link->handshake->guid, guid) == 0)
+        if (!guid || guid_compare(&handshake_of(link)->guid, guid) == 0)
             admission_reject(link);
     }
 }
@@ -73,11 +103,11 @@ void admission_init(struct path *path)
 /* The oldest link that has not shown the secret gives way, so strangers cannot keep peers out. */
 static bool make_room(struct path *path)
 {
-    if (path->counters.handshakes < path->base->settings.max_handshakes)
+    if (path->counters.handshakes < path->base->settings.max_handshakes && budget_admits(path))
         return true;
     LIST_EACH (node, &path->unproven) {
         struct link *const link = OWNER(node, struct link, place);
-        if (guid_is_blank(&link->handshake->guid)) {
+        if (guid_is_blank(&handshake_of(link)->guid)) {
             admission_reject(link);
             return true;
         }
@@ -101,100 +131,16 @@ bool admission_accept(struct provider *provider, struct weft_link *handle,
     const struct interface *const local = interface_with_address(&path->interfaces, &route->local);
     link->route.device = local ? local->index : route->device;
     link_adopt(link, handle);
-    link->deadline = clock_now() + path->base->settings.handshake_timeout;
-    list_append(&path->unproven, &link->place);
+    admission_extend(link);
     path->counters.handshakes++;
-    timer_by(&path->base->timers, &path->handshake_timer, link->deadline);
     return true;
-}
-
-/* ---- Making a link the session's ---- */
-
-void admission_attach(struct link *link, struct contact *contact, const struct terms *terms)
-{
-    struct path *const path = path_of(link);
-    const uint32_t resume = terms->resume;
-    dial_stop(path, contact, link);
-    link->state = LINK_LIVE;
-    link->contact = contact;
-    contact->link = link;
-    contact->epoch = terms->epoch;
-    contact->eager_limit = terms->eager_limit;
-    if (terms->host[0])
-        memcpy(contact->host, terms->host, sizeof contact->host);
-    admission_forget(link);
-    admission_reject_all(path, &contact->guid);
-    LOG(path->base, INFO, "%s is reached by %s %s", path->up->name(contact).text,
-        link->provider->calls.name, link_phrase(link).text);
-    path->up->attached(contact, resume);
-}
-
-/* Both sides may dial at once. The lower GUID picks among the links that finished their
- * handshake, so the choice also works when only one direction can be dialled. */
-static bool may_choose(const struct link *link)
-{
-    return guid_compare(&path_of(link)->identity.guid, &link->handshake->guid) < 0;
-}
-
-/* The contact that a proven link is for, unless it has a link already. */
-static struct contact *take_contact(struct link *link)
-{
-    struct path *const path = path_of(link);
-    struct contact *contact = link->contact;
-    if (!contact)
-        contact = contact_find_open(path, &link->handshake->guid);
-    if (!contact && !path->closing)
-        contact = path->up->newcomer(path);
-    if (!contact || contact->link) {
-        link_failed(link, EALREADY);
-        return NULL;
-    }
-    contact_set_guid(path, contact, &link->handshake->guid);
-    if (!link->attempt) {
-        list_remove(&link->place);
-        path->counters.handshakes--;
-    }
-    return contact;
-}
-
-static void proven(struct link *link)
-{
-    link->state = LINK_PROVEN;
-    struct contact *const contact = may_choose(link) ? take_contact(link) : NULL;
-    if (!contact)
-        return;
-    uint8_t head[FRAME_PREFIX + 8];
-    struct terms terms = link->handshake->terms;
-    struct writer out = frame_begin(head, sizeof head, FRAME_ATTACH);
-    terms.epoch = MAX(terms.epoch, contact->epoch) + 1;
-    write_number(&out, terms.epoch, 4);
-    write_number(&out, contact->expected, 4);
-    frame_end(&out, 0);
-    /* Attaching only queues the session's frames, so this one still goes first. */
-    admission_attach(link, contact, &terms);
-    link_post(link, head, out.length);
-}
-
-static void on_attach(struct link *link, const uint8_t *head, size_t length)
-{
-    struct reader reader = frame_body(head, length);
-    struct terms terms = link->handshake->terms;
-    terms.epoch = (uint32_t)read_number(&reader, 4);
-    terms.resume = (uint32_t)read_number(&reader, 4);
-    if (head[FRAME_KIND_AT] != FRAME_ATTACH || reader.overrun || may_choose(link)) {
-        link_failed(link, EPROTO);
-        return;
-    }
-    struct contact *const contact = take_contact(link);
-    if (contact)
-        admission_attach(link, contact, &terms);
 }
 
 /* ---- The acceptor's side ---- */
 
-static void refuse(struct link *link, const struct refusal *refusal)
+void admission_refuse(struct link *link, const struct refusal *refusal)
 {
-    struct path *const path = path_of(link);
+    struct path *const path = path_of_link(link);
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
     LOG(path->base, DEBUG, "refused a hello from %s, for reason %d", link_phrase(link).text,
@@ -204,27 +150,33 @@ static void refuse(struct link *link, const struct refusal *refusal)
         admission_reject(link);
         return;
     }
-    link->state = LINK_REFUSED;
     refusal_write(refusal, &out);
     link_post(link, head, out.length);
+    if (link->state != LINK_DEAD)
+        link->state = LINK_REFUSED;
 }
 
 static void on_hello(struct link *link, const uint8_t *hello, size_t length)
 {
-    struct path *const path = path_of(link);
+    struct path *const path = path_of_link(link);
+    struct handshake *const handshake = handshake_of(link);
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
-    struct refusal refusal = hello_read(link->handshake, &path->identity, hello, length);
+    struct refusal refusal = hello_read(handshake, &path->identity, hello, length);
     if (refusal.reason == REFUSAL_NONE) {
-        const struct contact *const contact = contact_find_open(path, &link->handshake->guid);
-        const struct terms terms = own_terms(path, contact);
-        if (contact ? contact->link != NULL : path->closing)
+        const struct contact *const contact = candidate_contact(link);
+        const struct terms terms = own_terms(path, contact, handshake->terms.purpose);
+        link->candidacy->purpose = terms.purpose;
+        link->candidacy->wary = terms.wary;
+        link->candidacy->resumes = terms.session != 0;
+        if (!choice_is_timely(contact, terms.purpose, &handshake->terms) ||
+            (!contact && path->closing))
             refusal.reason = REFUSAL_BUSY;
-        else if (!welcome_write(link->handshake, &path->identity, &terms, &out))
+        else if (!welcome_write(handshake, &path->identity, &terms, &out))
             refusal.reason = REFUSAL_GARBLED;
     }
     if (refusal.reason != REFUSAL_NONE) {
-        refuse(link, &refusal);
+        admission_refuse(link, &refusal);
         return;
     }
     link->state = LINK_AWAITS_PROOF;
@@ -235,46 +187,65 @@ static void on_hello(struct link *link, const uint8_t *hello, size_t length)
 
 void admission_greet(struct link *link)
 {
-    struct path *const path = path_of(link);
+    struct path *const path = path_of_link(link);
     const struct contact *const contact = link->contact;
-    const struct terms terms = own_terms(path, contact);
+    const struct terms terms = own_terms(path, contact, dial_purpose(contact->dial));
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
     if (!begin_handshake(link)) {
         link_failed(link, ENOMEM);
         return;
     }
-    link->handshake->guid = contact->guid;
-    memcpy(link->handshake->secret,
+    struct handshake *const handshake = handshake_of(link);
+    link->candidacy->purpose = terms.purpose;
+    link->candidacy->wary = terms.wary;
+    link->candidacy->resumes = terms.session != 0;
+    handshake->guid = contact->guid;
+    handshake->by_key = !contact->address;
+    memcpy(handshake->secret,
            contact->address ? address_secret(contact->address) : path->identity.key_secret,
            SECRET_SIZE);
-    hello_write(link->handshake, &path->identity, &terms, &out);
+    hello_write(handshake, &path->identity, &terms, &out);
     link->state = LINK_AWAITS_WELCOME;
-    link->deadline = clock_now() + path->base->settings.handshake_timeout;
-    timer_by(&path->base->timers, &path->dial_timer, link->deadline);
+    admission_extend(link);
+    timer_by(&path->base->timers, &path->dial_timer, link->contact->epoch ? 0 : NEVER);
+    link_post(link, head, out.length);
+}
+
+static void send_proof(struct link *link)
+{
+    struct handshake *const handshake = handshake_of(link);
+    uint8_t head[HANDSHAKE_HEAD_MAX];
+    struct writer out = {head, sizeof head, 0, false};
+    struct address own;
+    path_address(path_of_link(link), &own);
+    handshake->address_length = address_encode(&own, handshake->address, sizeof handshake->address);
+    proof_write(handshake, &out);
     link_post(link, head, out.length);
 }
 
 static void on_welcome(struct link *link, const uint8_t *welcome, size_t length)
 {
-    struct path *const path = path_of(link);
-    uint8_t head[FRAME_PREFIX + TAG_SIZE];
-    struct writer out = {head, sizeof head, 0, false};
+    struct path *const path = path_of_link(link);
+    struct handshake *const handshake = handshake_of(link);
     struct refusal refusal = welcome[FRAME_KIND_AT] == FRAME_REFUSAL
                                  ? refusal_read(welcome, length)
-                                 : welcome_read(link->handshake, &path->identity, welcome, length);
+                                 : welcome_read(handshake, &path->identity, welcome, length);
+    const bool named_now = refusal.reason == REFUSAL_NONE && !link->contact->indexed;
     /* A server named by host:port may turn out to be a peer that is known by its address. */
-    if (refusal.reason == REFUSAL_NONE && !link->contact->indexed &&
-        contact_find_open(path, &link->handshake->guid))
+    if (named_now && contact_find_open(path, &handshake->guid))
         refusal.reason = REFUSAL_BUSY;
     if (refusal.reason != REFUSAL_NONE) {
         dial_link_refused(link, &refusal);
         return;
     }
-    proof_write(link->handshake, &out);
-    link_post(link, head, out.length);
+    contact_set_guid(path, link->contact, &handshake->guid);
+    if (named_now && dial_prefer_near(link))
+        return;
+    admission_extend(link);
+    send_proof(link);
     if (link->state != LINK_DEAD)
-        proven(link);
+        choice_begin(link);
 }
 
 void admission_frame(struct link *link, const uint8_t *head, size_t length)
@@ -283,10 +254,8 @@ void admission_frame(struct link *link, const uint8_t *head, size_t length)
         on_hello(link, head, length);
     else if (link->state == LINK_AWAITS_WELCOME)
         on_welcome(link, head, length);
-    else if (link->state == LINK_AWAITS_PROOF && proof_read(link->handshake, head, length))
-        proven(link);
-    else if (link->state == LINK_PROVEN)
-        on_attach(link, head, length);
+    else if (link->state == LINK_AWAITS_PROOF && proof_read(handshake_of(link), head, length))
+        choice_begin(link);
     else
         link_failed(link, EPROTO);
 }

@@ -1,11 +1,26 @@
 /* What the path layer knows of each peer, and finding that by GUID. */
 #include <sodium.h>
+#include <stdlib.h>
 
 #include "path/path.h"
 
 static struct index_key key_of(const struct guid *guid)
 {
     return (struct index_key){load64(guid->bytes), load64(guid->bytes + 8)};
+}
+
+void contact_init(struct contact *contact)
+{
+    list_init(&contact->companions);
+    list_init(&contact->tended_place);
+    list_init(&contact->linked_place);
+}
+
+void contact_destroy(struct path *path, struct contact *contact)
+{
+    contact_forget(path, contact);
+    free(contact->way.phrase);
+    free(contact->trial_failure);
 }
 
 struct contact *contact_find(const struct path *path, const struct guid *guid)
@@ -68,6 +83,7 @@ int contact_set_address(struct path *path, struct contact *contact, const struct
     forget_address(path, contact);
     contact->address = memcpy(copy, bytes, size);
     contact->address_size = size;
+    contact->listens = address->count > 0;
     if (address->host[0])
         memcpy(contact->host, address->host, sizeof contact->host);
     contact_set_guid(path, contact, &address->guid);
@@ -80,6 +96,7 @@ int contact_set_server(struct path *path, struct contact *contact, const struct 
     if (!contact->server)
         return FAIL_MEMORY();
     *contact->server = *name;
+    contact->listens = true;
     copy_printable(contact->host, sizeof contact->host, name->host, strlen(name->host));
     return WEFT_OK;
 }
@@ -87,9 +104,8 @@ int contact_set_server(struct path *path, struct contact *contact, const struct 
 void contact_close(struct path *path, struct contact *contact)
 {
     dial_stop(path, contact, NULL);
-    if (contact->link)
-        link_drop(contact->link);
-    contact->link = NULL;
+    carrier_drop(path, contact, false);
+    list_remove(&contact->tended_place);
     contact->closed = true;
     forget_address(path, contact);
     pool_release(&path->base->pool, contact->server, sizeof *contact->server);

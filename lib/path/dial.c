@@ -1,136 +1,23 @@
 /* The dial race: attempts start in staggered waves, and the first to finish the handshake wins. */
 #include "path/dial.h"
 
-#include <errno.h>
-#include <sodium.h>
-
 #define WAVE_INTERVAL (25 * MILLISECOND)
 /* Something answered, and is most likely the peer, only busy. */
 #define ANSWERED_INTERVAL (250 * MILLISECOND)
-/* The kernel doubles its wait after each lost SYN, so a new socket soon does better. */
-#define SYN_PATIENCE (2500 * MILLISECOND)
 #define LOOKUP_POLL MILLISECOND
 #define LOOKUP_INTERVAL (500 * MILLISECOND)
 
-static struct path *path_of(const struct link *link)
-{
-    return link->provider->path;
-}
-
-/* From 10 ms to a second, and spread so that ranks that failed together do not return together. */
-static uint64_t backoff(uint32_t tries)
-{
-    const uint32_t milliseconds = 5U << MIN(tries, 7);
-    return (milliseconds + randombytes_uniform(milliseconds)) * MILLISECOND;
-}
-
-static void end_try(struct path *path, struct attempt *attempt, int error)
-{
-    attempt->greeted = attempt->link && attempt->link->state != LINK_DIALLING;
-    if (attempt->link)
-        link_drop(attempt->link);
-    attempt->link = NULL;
-    attempt->error = error;
-    attempt->refusal.reason = REFUSAL_NONE;
-    attempt->retry_at = clock_now() + backoff(attempt->tries);
-    timer_by(&path->base->timers, &path->dial_timer, 0);
-    LOG(path->base, DEBUG, "dialling %s: %s", ip_phrase(&attempt->route.remote).text,
-        error ? errno_phrase(error).text : "closed or refused");
-}
-
-void dial_link_failed(struct link *link, int error)
-{
-    end_try(path_of(link), link->attempt, error);
-}
-
-void dial_link_refused(struct link *link, const struct refusal *refusal)
-{
-    struct attempt *const attempt = link->attempt;
-    end_try(path_of(link), attempt, 0);
-    attempt->refusal = *refusal;
-}
-
-static struct link *connect_by(struct provider *provider, const struct weft_route *route,
-                               int *error)
-{
-    struct weft_link *handle = NULL;
-    struct link *const link = link_create(provider, route, LINK_DIALLING);
-    *error = link ? -provider->calls.connect(provider->self, route, &handle) : ENOMEM;
-    if (link && *error == 0) {
-        link_adopt(link, handle);
-        return link;
-    }
-    if (link)
-        link_drop(link);
-    return NULL;
-}
-
-static void try_attempt(struct path *path, struct dial *dial, struct attempt *attempt, uint64_t now)
-{
-    int error;
-    attempt->tries++;
-    path->counters.dials++;
-    attempt->link = connect_by(path->dialler, &attempt->route, &error);
-    if (!attempt->link) {
-        end_try(path, attempt, error);
-        return;
-    }
-    attempt->link->contact = dial->contact;
-    attempt->link->attempt = attempt;
-    attempt->link->route.device = attempt->device;
-    attempt->link->deadline = now + SYN_PATIENCE + backoff(attempt->tries);
-}
-
-/* An address exists only once its endpoint listens, so a closed port will stay closed. A server
- * that is named by host:port may not have started yet. */
-static bool is_final(const struct dial *dial, const struct attempt *attempt)
-{
-    if (attempt->tier == TIER_NOT_SELECTED)
-        return true;
-    if (attempt->link || attempt->tries == 0)
-        return false;
-    if (attempt_was_denied(attempt))
-        return true;
-    return !dial->contact->server &&
-           (attempt->refusal.reason == REFUSAL_WRONG_PEER ||
-            attempt->refusal.reason == REFUSAL_GARBLED || attempt->error == ECONNREFUSED ||
-            attempt->error == EPROTO || attempt->error == EAFNOSUPPORT);
-}
-
-static bool is_unroutable(const struct attempt *attempt)
-{
-    return !attempt->link && attempt->tries > 0 &&
-           (attempt->error == ENETUNREACH || attempt->error == EHOSTUNREACH ||
-            attempt->error == EADDRNOTAVAIL);
-}
-
-/* A network may yet come up, so missing routes are waited for, unless the peer's own host has
- * answered. A local address answers for this host, which need not be the peer's. */
-static bool is_hopeless(const struct dial *dial)
-{
-    bool answered = false, unroutable = false;
-    for (size_t i = 0; i < dial->count; i++) {
-        const struct attempt *const attempt = &dial->attempts[i];
-        if (is_final(dial, attempt))
-            answered |= attempt->tries > 0 && attempt->error != EAFNOSUPPORT &&
-                        (attempt->tier != TIER_LOCAL || dial->attempts[0].tier == TIER_LOCAL ||
-                         attempt_was_denied(attempt));
-        else if (is_unroutable(attempt))
-            unroutable = true;
-        else if (!dial->contact->server || attempt->link || attempt->tries == 0)
-            return false;
-        else
-            unroutable = true;
-    }
-    return dial->contact->server ? answered : answered || !unroutable;
-}
+/* For a dial that the session can do without. */
+#define SIDE_DIAL_TIME (8 * SECOND)
+/* So many dials start within a second, or as soon as others end. */
+enum { YOUNG_DIALS_MAX = 64 };
 
 static uint64_t next_wave_at(const struct dial *dial)
 {
     uint64_t interval = 0;
     if (dial->launched == dial->count || dial->attempts[dial->launched].tier == TIER_NOT_SELECTED)
         return NEVER;
-    for (size_t i = 0; i < dial->launched; i++) {
+    for (size_t i = 0; i < dial->launched && dial->purpose == PURPOSE_CARRY; i++) {
         const struct link *const link = dial->attempts[i].link;
         if (link)
             interval =
@@ -143,7 +30,7 @@ static uint64_t next_wave_at(const struct dial *dial)
 }
 
 /* Waves grow, so that even dozens of dead candidates cost only a few intervals. */
-static void launch_wave(struct path *path, struct dial *dial, uint64_t now)
+static void launch_wave(struct dial *dial, uint64_t now)
 {
     const bool local = dial->attempts[dial->launched].tier >= TIER_LOCAL;
     bool waiting = false;
@@ -156,40 +43,49 @@ static void launch_wave(struct path *path, struct dial *dial, uint64_t now)
         if (attempt->tier == TIER_NOT_SELECTED || (attempt->tier >= TIER_LOCAL) != local)
             break;
         dial->launched++;
-        try_attempt(path, dial, attempt, now);
+        attempt_step(dial, attempt, now);
     }
 }
 
 /* Returns when it next has something to do. */
-static uint64_t race(struct path *path, struct dial *dial, uint64_t now)
+static uint64_t race(struct dial *dial, uint64_t now)
 {
+    enum { NEAR_TRIES = 4 };
+    struct attempt *const near = &dial->near;
+    uint64_t due = NEVER;
+    /* A peer on this host is worth waiting for, unless it keeps hanging up. */
+    if (near->provider && dial->contact->indexed) {
+        due = attempt_step(dial, near, now);
+        if (!attempt_is_final(dial, near) && (near->tries < NEAR_TRIES || near->error == EAGAIN))
+            return due;
+    }
     while (next_wave_at(dial) <= now)
-        launch_wave(path, dial, now);
-    uint64_t due = next_wave_at(dial);
+        launch_wave(dial, now);
+    due = MIN(due, next_wave_at(dial));
     for (size_t i = 0; i < dial->launched; i++) {
-        struct attempt *const attempt = &dial->attempts[i];
-        if (attempt->link && attempt->link->deadline <= now)
-            end_try(path, attempt, ETIMEDOUT);
-        if (is_final(dial, attempt))
-            continue;
-        if (!attempt->link && attempt->retry_at <= now)
-            try_attempt(path, dial, attempt, now);
-        due = MIN(due, attempt->link ? attempt->link->deadline : attempt->retry_at);
+        const uint64_t next = attempt_step(dial, &dial->attempts[i], now);
+        due = MIN(due, next);
     }
     return due;
 }
 
+static void drop_attempt(struct path *path, struct attempt *attempt, const struct link *winner)
+{
+    struct link *const link = attempt->link;
+    if (!link)
+        return;
+    if (link != winner)
+        link_drop(link);
+    else if (attempt->provider == path->dialler)
+        plan_learn(path, attempt);
+    link->attempt = NULL;
+    attempt->link = NULL;
+}
+
 static void drop_attempts(struct path *path, struct dial *dial, const struct link *winner)
 {
-    for (size_t i = 0; i < dial->count; i++) {
-        struct link *const link = dial->attempts[i].link;
-        if (link && link == winner)
-            plan_learn(path, link->attempt);
-        else if (link)
-            link_drop(link);
-        if (link)
-            link->attempt = NULL;
-    }
+    for (size_t i = 0; i < dial->count; i++)
+        drop_attempt(path, &dial->attempts[i], winner);
     pool_release(&path->base->pool, dial->attempts, dial->count * sizeof *dial->attempts);
     dial->attempts = NULL;
     dial->count = dial->launched = 0;
@@ -204,7 +100,7 @@ static bool set_candidates(struct path *path, struct dial *dial, const ip_addres
     if (!planned)
         return false;
     drop_attempts(path, dial, NULL);
-    count = plan_attempts(path, candidates, count, planned);
+    count = plan_attempts(path, dial, candidates, count, planned);
     dial->attempts = count ? pool_allocate(pool, count * sizeof *planned) : NULL;
     if (dial->attempts) {
         memcpy(dial->attempts, planned, count * sizeof *planned);
@@ -237,7 +133,7 @@ static uint64_t resolve(struct path *path, struct dial *dial, uint64_t now)
     const struct lookup_result *const result = dial->lookup ? lookup_result(dial->lookup) : NULL;
     if (result) {
         dial->lookup_failure = result->failure;
-        if (!has_candidates(dial, result))
+        if (dial->count == 0 || (dial->purpose == PURPOSE_CARRY && !has_candidates(dial, result)))
             set_candidates(path, dial, result->addresses, result->count);
         lookup_release(dial->lookup);
         dial->lookup = NULL;
@@ -245,38 +141,98 @@ static uint64_t resolve(struct path *path, struct dial *dial, uint64_t now)
     return dial->lookup ? now + LOOKUP_POLL + (now - dial->started) / 64 : dial->next_lookup;
 }
 
+/* Said while another way is still there to carry the session. */
+static void warn_of_mtu(struct path *path, const struct dial *dial)
+{
+    for (size_t i = 0; i < dial->count && !path->warned_of_mtu; i++) {
+        const struct attempt *const attempt = &dial->attempts[i];
+        path->warned_of_mtu = !attempt->link && attempt_suggests_mtu(attempt);
+        if (path->warned_of_mtu)
+            LOG(path->base, WARN,
+                "the way to %s by %s passes the handshake, but not large packets. Its MTU is the "
+                "suspect: give both ends and all between them the same.",
+                path->up->name(dial->contact).text, ip_phrase(&attempt->route.remote).text);
+    }
+}
+
 static void give_up(struct path *path, struct dial *dial, uint64_t now)
 {
     char why[ERROR_TEXT_MAX];
     struct text text = text_in(why, sizeof why);
     struct contact *const contact = dial->contact;
-    const int status = dial_report(path, dial, now, &text);
+    const bool needed = dial->purpose == PURPOSE_CARRY;
+    const int status = needed ? dial_report(path, dial, now, &text) : WEFT_OK;
+    if (!needed)
+        warn_of_mtu(path, dial);
     dial_stop(path, contact, NULL);
-    path->up->unreachable(contact, status, why);
+    if (needed)
+        path->up->unreachable(contact, status, why);
+    else if (!contact->link)
+        path->up->broken(contact);
 }
 
 static uint64_t step(struct path *path, struct dial *dial, uint64_t now)
 {
     const struct contact *const contact = dial->contact;
     /* The peer tells sessions apart by GUID, so an earlier one with it must end first. */
-    const bool queued = contact->indexed && contact_find(path, &contact->guid) != contact;
-    uint64_t due = queued ? now + WAVE_INTERVAL : NEVER;
+    const bool behind = contact->indexed && contact_find(path, &contact->guid) != contact;
+    uint64_t due = behind ? now + WAVE_INTERVAL : NEVER;
+    /* Time in which this process did not run is not the peer's fault. */
+    if (dial->due < now && now - dial->due > ANSWERED_INTERVAL) {
+        dial->deadline += now - dial->due;
+        dial->started += now - dial->due;
+    }
+    /* A peer whose kernel answered for a long time gets its time again when it wakes. */
+    if (dial->answered_since && now - dial->answered_since > 2 * SECOND)
+        dial->deadline = MAX(dial->deadline, now + path->base->settings.peer_timeout);
     if (contact->server)
         due = resolve(path, dial, now);
-    if (!queued && now < dial->deadline) {
-        const uint64_t next = race(path, dial, now);
+    if (!behind) {
+        const uint64_t next = race(dial, now);
         due = MIN(due, next);
     }
-    /* A peer that does not listen may still dial us. */
-    if (now < dial->deadline && (dial->count == 0 || !is_hopeless(dial)))
-        return MIN(due, dial->deadline);
+    const uint64_t last_moment = dial_last_moment(dial);
+    if (last_moment != NEVER || !dial->answered_since)
+        dial->answered_since = last_moment == NEVER ? now : 0;
+    if (now < last_moment)
+        return dial->due = MIN(due, last_moment);
     give_up(path, dial, now);
     return NEVER;
+}
+
+static uint64_t time_allowed(const struct path *path, const struct dial *dial)
+{
+    const struct settings *const settings = &path->base->settings;
+    if (dial->purpose != PURPOSE_CARRY)
+        return SIDE_DIAL_TIME;
+    if (!dial_resumes(dial))
+        return settings->connect_timeout;
+    /* Noticing the silence took part of it. */
+    const uint64_t spent = dial->contact->breakage == ETIMEDOUT ? 3 * SECOND / 2 : 0;
+    return MAX(settings->peer_timeout, spent + SECOND / 2) - spent;
+}
+
+static void start_queued(struct path *path, uint64_t now)
+{
+    size_t young = 0, started = 0;
+    LIST_EACH (node, &path->dials)
+        young += now - OWNER(node, struct dial, place)->started < SECOND;
+    while (!list_empty(&path->queued_dials) && young + started < YOUNG_DIALS_MAX &&
+           budget_has_room(path, started + 1)) {
+        struct dial *const dial = OWNER(list_shift(&path->queued_dials), struct dial, place);
+        list_append(&path->dials, &dial->place);
+        dial->started = dial->due = now;
+        dial->deadline = now + time_allowed(path, dial);
+        started++;
+    }
+    if (!list_empty(&path->queued_dials))
+        timer_by(&path->base->timers, &path->dial_timer, now + ANSWERED_INTERVAL);
 }
 
 static void run_dials(struct timer *timer, uint64_t now)
 {
     struct path *const path = OWNER(timer, struct path, dial_timer);
+    start_queued(path, now);
     LIST_EACH (node, &path->dials)
         timer_by(&path->base->timers, timer, step(path, OWNER(node, struct dial, place), now));
 }
@@ -284,20 +240,24 @@ static void run_dials(struct timer *timer, uint64_t now)
 void dial_init(struct path *path)
 {
     list_init(&path->dials);
+    list_init(&path->queued_dials);
     timer_init(&path->base->timers, &path->dial_timer, run_dials);
 }
 
 static bool dial_self(struct path *path, struct contact *contact)
 {
     int error;
-    const struct terms terms = {1, 0, (uint32_t)path->base->settings.eager_limit, ""};
-    struct link *const link = connect_by(path->loopback, &(struct weft_route){0}, &error);
+    const struct terms terms = {.session = 1,
+                                .epoch = contact->epoch + 1,
+                                .resume = contact->expected,
+                                .eager_limit = (uint32_t)path->base->settings.eager_limit};
+    struct link *const link = link_connect(path->loopback, &(struct weft_route){0}, &error);
     if (link)
-        admission_attach(link, contact, &terms);
+        carrier_attach(link, contact, &terms);
     return link != NULL;
 }
 
-bool dial_start(struct path *path, struct contact *contact)
+bool dial_start(struct path *path, struct contact *contact, enum purpose purpose)
 {
     struct address address = {.count = 0};
     if (contact_is_self(path, contact))
@@ -307,9 +267,9 @@ bool dial_start(struct path *path, struct contact *contact)
         return false;
     contact->dial = dial;
     dial->contact = contact;
-    dial->started = clock_now();
-    dial->deadline = dial->started + path->base->settings.connect_timeout;
-    list_append(&path->dials, &dial->place);
+    dial->purpose = purpose;
+    dial->near.provider = purpose == PURPOSE_CARRY ? path->near : NULL;
+    list_append(&path->queued_dials, &dial->place);
     if (contact->address && (address_decode(contact->address, contact->address_size, &address) ||
                              !set_candidates(path, dial, address.candidates, address.count))) {
         dial_stop(path, contact, NULL);
@@ -324,16 +284,24 @@ void dial_stop(struct path *path, struct contact *contact, const struct link *wi
     struct dial *const dial = contact->dial;
     if (!dial)
         return;
+    drop_attempt(path, &dial->near, winner);
     drop_attempts(path, dial, winner);
     lookup_release(dial->lookup);
     list_remove(&dial->place);
     pool_release(&path->base->pool, dial, sizeof *dial);
     contact->dial = NULL;
+    if (!list_empty(&path->queued_dials))
+        timer_by(&path->base->timers, &path->dial_timer, 0);
+}
+
+enum purpose dial_purpose(const struct dial *dial)
+{
+    return dial->purpose;
 }
 
 uint32_t dial_count_links(const struct dial *dial, enum link_state least)
 {
-    uint32_t links = 0;
+    uint32_t links = dial->near.link && dial->near.link->state >= least;
     for (size_t i = 0; i < dial->count; i++)
         links += dial->attempts[i].link && dial->attempts[i].link->state >= least;
     return links;

@@ -12,12 +12,14 @@ enum tier {
     TIER_DIRECT,
     TIER_ROUTED,
     TIER_LINK_LOCAL,
-    TIER_LOCAL, /* also an address of this host; but a tunnel's near end looks like that */
+    TIER_SILENT, /* it has just stopped answering */
+    TIER_LOCAL,  /* also an address of this host; but a tunnel's near end looks like that */
     TIER_NO_ROUTE,
     TIER_NOT_SELECTED, /* reported, never dialled */
 };
 
 struct attempt {
+    struct provider *provider;
     struct weft_route route;
     uint32_t device; /* by which it is expected to leave */
     enum tier tier;
@@ -27,6 +29,8 @@ struct attempt {
     uint32_t tries;
     uint64_t retry_at;
     bool greeted; /* the last try got as far as the handshake */
+    bool proven;  /* and through it */
+    bool taken;   /* its link has become a rail */
     int error;    /* how the last try ended, unless it was refused */
     struct refusal refusal;
 };
@@ -34,7 +38,10 @@ struct attempt {
 struct dial {
     struct list place;
     struct contact *contact;
-    uint64_t started, deadline;
+    enum purpose purpose;
+    uint64_t answered_since; /* by the kernel of a peer that does not run; or 0 */
+    uint64_t started, deadline, due;
+    struct attempt near; /* by GUID, which goes before all others */
     struct attempt *attempts;
     size_t count, launched;
     size_t wave;
@@ -46,16 +53,42 @@ struct dial {
 };
 
 /* plan.c: lists the attempts for these candidates in order, and returns how many. */
-size_t plan_attempts(const struct path *path, const ip_address *candidates, size_t count,
-                     struct attempt attempts[ATTEMPTS_MAX]);
+size_t plan_attempts(const struct path *path, const struct dial *dial, const ip_address *candidates,
+                     size_t count, struct attempt attempts[ATTEMPTS_MAX]);
 void plan_learn(struct path *path, const struct attempt *winner);
+
+/* attempt.c: one way's tries. */
+struct link *link_connect(struct provider *provider, const struct weft_route *route, int *error);
+/* Starts a try, ends one or does nothing, and returns when it next has something to do. */
+uint64_t attempt_step(struct dial *dial, struct attempt *attempt, uint64_t now);
+
+/* verdict.c: when trying is of no more use. */
+bool attempt_is_final(const struct dial *dial, const struct attempt *attempt);
+/* Whether the process that the session was with is known to be no more. */
+bool dial_found_peer_gone(const struct dial *dial);
+/* When it should be given up, unless something changes. */
+uint64_t dial_last_moment(const struct dial *dial);
 
 /* dial_report.c: says what was tried, what happened and what to do; returns the status. */
 int dial_report(const struct path *path, const struct dial *dial, uint64_t now, struct text *text);
+
+/* Whether it is for a session that has had a link. */
+static inline bool dial_resumes(const struct dial *dial)
+{
+    return dial->contact->epoch > 0;
+}
+
+/* The handshake passed, and then nothing did. */
+static inline bool attempt_suggests_mtu(const struct attempt *attempt)
+{
+    return attempt->link ? attempt->link->state == LINK_PROVEN
+                         : attempt->proven && attempt->error == ETIMEDOUT;
+}
 
 /* It answered as the intended endpoint would, and will not have us. */
 static inline bool attempt_was_denied(const struct attempt *attempt)
 {
     const enum refusal_reason reason = attempt->refusal.reason;
-    return reason == REFUSAL_KEY || reason == REFUSAL_VERSION || reason == REFUSAL_FEATURE;
+    return reason == REFUSAL_KEY || reason == REFUSAL_VERSION || reason == REFUSAL_FEATURE ||
+           reason == REFUSAL_PROVIDER;
 }

@@ -12,8 +12,10 @@ enum cure {
     CURE_CHECK_ALIVE,
     CURE_OPEN_PORTS,
     CURE_CHECK_STOPPED,
+    CURE_MTU,
     CURE_ADD_ONCE,
     CURE_MORE_DESCRIPTORS,
+    CURE_PROVIDERS,
     CURE_UPGRADE,
     CURE_SAME_KEY,
 };
@@ -30,6 +32,8 @@ static const char *const cures[] = {
                            "keeper=off; raise connect_timeout to wait longer.",
     [CURE_ADD_ONCE] = "Add each peer in one way only, and check that it is not closing.",
     [CURE_MORE_DESCRIPTORS] = "Raise the limit on descriptors with `ulimit -n`.",
+    [CURE_MTU] = "Give both ends and all between them the same MTU, or let ICMP through.",
+    [CURE_PROVIDERS] = "Mend that provider, or widen the setting providers on both sides.",
     [CURE_UPGRADE] = "Upgrade the older weft.",
     [CURE_SAME_KEY] = "Give both sides the same WEFT_KEY, and check that the port does not belong "
                       "to another job.",
@@ -53,6 +57,10 @@ static enum cure explain_refusal(const struct path *path, const struct attempt *
         text_add(text, "one side requires the feature %s, which the other lacks",
                  quoted(refusal->text).text);
         return CURE_UPGRADE;
+    case REFUSAL_PROVIDER:
+        text_add(text, "no provider serves both: %s", refusal->text);
+        return CURE_PROVIDERS;
+    case REFUSAL_GONE:
     case REFUSAL_BUSY:
         text_add(text, "it is closing, or has a session with this endpoint already");
         return CURE_ADD_ONCE;
@@ -97,6 +105,10 @@ static enum cure explain(const struct path *path, const struct dial *dial,
     }
     if (attempt->refusal.reason != REFUSAL_NONE)
         return explain_refusal(path, attempt, text);
+    if (attempt_suggests_mtu(attempt)) {
+        text_add(text, "the handshake passed, but large packets do not; the MTU is the suspect");
+        return CURE_MTU;
+    }
     if (error == ETIMEDOUT || (attempt->link && attempt->tries == 1))
         return explain_silence(path, attempt, text);
     if (error == ECONNREFUSED) {
@@ -127,34 +139,79 @@ static struct phrase attempt_phrase(const struct path *path, const struct attemp
     return phrase;
 }
 
-int dial_report(const struct path *path, const struct dial *dial, uint64_t now, struct text *text)
+static enum cure list_attempts(const struct path *path, const struct dial *dial, struct text *text)
 {
-    const struct server_name *const server = dial->contact->server;
     enum cure cure = CURE_SHARE_NETWORK;
-    int status = WEFT_ERR_UNREACHABLE;
-    text_add(text, "cannot reach %s after %s:\n", path->up->name(dial->contact).text,
-             duration_phrase(now - dial->started).text);
-    if (dial->count == 0 && server)
-        text_add(text, "  the name %s does not resolve: %s\nCheck the name, and this host's DNS.",
-                 quoted(server->host).text,
-                 dial->lookup_failure ? dial->lookup_failure : "the resolver did not answer");
-    else if (dial->count == 0)
-        text_add(text, "  it does not listen, and did not dial this endpoint\n"
-                       "Let it send first, or open it without listen=off.");
-    if (dial->count == 0)
-        return status;
-
     for (size_t i = 0; i < dial->count; i++) {
         struct text unseen = text_in(NULL, 0), *const line = i < LINES_MAX ? text : &unseen;
         text_add(line, "  %-36s ", attempt_phrase(path, &dial->attempts[i]).text);
         const enum cure suggested = explain(path, dial, &dial->attempts[i], line);
         text_add(line, "\n");
         cure = MAX(cure, suggested);
-        if (attempt_was_denied(&dial->attempts[i]))
-            status = WEFT_ERR_REFUSED;
     }
     if (dial->count > LINES_MAX)
         text_add(text, "  and %zu more\n", dial->count - LINES_MAX);
-    text_add(text, "%s", cures[cure]);
+    return cure;
+}
+
+static const char *breakage_words(const struct contact *contact, struct phrase *other)
+{
+    if (contact->parked)
+        return "closed while idle, to save descriptors";
+    if (contact->breakage == 0)
+        return "it closed the connection without a goodbye";
+    if (contact->breakage == ECONNRESET || contact->breakage == EPIPE)
+        return "the connection was reset";
+    *other = errno_phrase(contact->breakage);
+    return contact->breakage == ETIMEDOUT ? "it stopped answering" : other->text;
+}
+
+static int report_loss(const struct path *path, const struct dial *dial, struct text *text)
+{
+    const struct contact *const contact = dial->contact;
+    const bool gone = dial_found_peer_gone(dial);
+    struct text unseen = text_in(NULL, 0);
+    struct phrase other;
+    text_add(text, "lost %s: ", path->up->name(contact).text);
+    if (gone)
+        text_add(text, "its process has ended.\n");
+    else
+        text_add(text, "no path to its host has worked for %s.\n",
+                 duration_phrase(path->base->settings.peer_timeout).text);
+    text_add(text, "  %s %s   %s\n", contact->way.provider->calls.name,
+             contact->way.phrase ? contact->way.phrase : "", breakage_words(contact, &other));
+    const enum cure cure = list_attempts(path, dial, gone ? &unseen : text);
+    text_add(text, "%s",
+             gone               ? "It has exited or been killed; look at its output."
+             : cure >= CURE_MTU ? cures[cure]
+                                : "Check that host and the network, or raise peer_timeout.");
+    return WEFT_ERR_PEER_LOST;
+}
+
+int dial_report(const struct path *path, const struct dial *dial, uint64_t now, struct text *text)
+{
+    const struct server_name *const server = dial->contact->server;
+    int status = WEFT_ERR_UNREACHABLE;
+    if (dial_resumes(dial))
+        return report_loss(path, dial, text);
+    text_add(text, "cannot reach %s after %s:\n", path->up->name(dial->contact).text,
+             duration_phrase(now - dial->started).text);
+    if (dial->near.link || dial->near.greeted || dial->near.error == EAGAIN)
+        text_add(text, "  %-36s it is on this host, but the handshake did not succeed\n",
+                 dial->near.provider->calls.name);
+    if (dial->near.link || dial->near.error == EAGAIN)
+        text_add(text, "%s", cures[CURE_CHECK_STOPPED]);
+    else if (dial->count > 0)
+        text_add(text, "%s", cures[list_attempts(path, dial, text)]);
+    else if (server)
+        text_add(text, "  the name %s does not resolve: %s\nCheck the name, and this host's DNS.",
+                 quoted(server->host).text,
+                 dial->lookup_failure ? dial->lookup_failure : "the resolver did not answer");
+    else
+        text_add(text, "  it does not listen, and did not dial this endpoint\n"
+                       "Let it send first, or open it without listen=off.");
+    for (size_t i = 0; i < dial->count; i++)
+        if (attempt_was_denied(&dial->attempts[i]))
+            status = WEFT_ERR_REFUSED;
     return status;
 }

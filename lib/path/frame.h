@@ -21,10 +21,15 @@ enum frame_kind {
     FRAME_PROOF = 3,
     FRAME_REFUSAL = 4,
     FRAME_ATTACH = 5,
-    FRAME_FIRST_OF_SESSION = 16,
+    FRAME_PROBE = 6,
+    FRAME_ECHO = 7,
+    FRAME_OFFER = 8,
+    FRAME_ANSWER = 9,
+    FRAME_RAIL = 10,
     FRAME_RECORDS = 16,
     FRAME_ACK = 17,
     FRAME_CHUNK = 18,
+    FRAME_PARK = 19,
 };
 
 /* For the frames that have no payload and are not on the fast path. */

@@ -5,7 +5,7 @@
 
 enum { NONCE_SIZE = 16 };
 enum admission { ADMIT_BY_ADDRESS = 0, ADMIT_BY_KEY = 1 };
-enum field { FIELD_REQUIRES = 1, FIELD_HOST = 2, FIELD_EAGER_LIMIT = 3 };
+enum field { FIELD_REQUIRES = 1, FIELD_HOST = 2, FIELD_EAGER_LIMIT = 3, FIELD_PROVIDERS = 4 };
 
 static const uint8_t magic[4] = {'w', 'e', 'f', 't'};
 
@@ -49,12 +49,16 @@ static void write_greeting(const struct handshake *handshake, enum frame_kind ki
     randombytes_buf(nonce, sizeof nonce);
     store32(limit, terms->eager_limit);
     write_opening(out, kind);
-    write_number(out, guid_is_blank(&handshake->guid) ? ADMIT_BY_KEY : ADMIT_BY_ADDRESS, 1);
+    write_number(out, handshake->by_key ? ADMIT_BY_KEY : ADMIT_BY_ADDRESS, 1);
     write_bytes(out, self->public_key, KEY_SIZE);
     write_bytes(out, handshake->guid.bytes, GUID_SIZE);
     write_bytes(out, nonce, sizeof nonce);
     write_number(out, terms->epoch, 4);
     write_number(out, terms->resume, 4);
+    write_number(out, terms->session, 8);
+    write_number(out, terms->purpose, 1);
+    write_number(out, terms->wary, 1);
+    write_field(out, FIELD_PROVIDERS, terms->providers, strlen(terms->providers));
     write_field(out, FIELD_HOST, self->host, strlen(self->host));
     write_field(out, FIELD_EAGER_LIMIT, limit, sizeof limit);
     frame_end(out, TAG_SIZE);
@@ -67,6 +71,8 @@ static void read_fields(struct reader *reader, struct terms *terms, struct refus
         struct reader value = read_part(reader, read_number(reader, 2));
         if (field == FIELD_HOST) {
             copy_printable(terms->host, sizeof terms->host, value.at, value.left);
+        } else if (field == FIELD_PROVIDERS) {
+            copy_printable(terms->providers, sizeof terms->providers, value.at, value.left);
         } else if (field == FIELD_EAGER_LIMIT) {
             terms->eager_limit = (uint32_t)read_number(&value, 4);
         } else if (field == FIELD_REQUIRES) {
@@ -94,9 +100,14 @@ static struct refusal read_greeting(struct handshake *handshake, enum frame_kind
     read_part(&reader, NONCE_SIZE);
     handshake->terms = (struct terms){.epoch = (uint32_t)read_number(&reader, 4)};
     handshake->terms.resume = (uint32_t)read_number(&reader, 4);
+    handshake->terms.session = read_number(&reader, 8);
+    handshake->terms.purpose = (enum purpose)read_number(&reader, 1);
+    handshake->terms.wary = read_number(&reader, 1) & 1;
     read_fields(&reader, &handshake->terms, &refusal);
     greeting->tag = read_part(&reader, TAG_SIZE).at;
-    return reader.overrun ? (struct refusal){REFUSAL_GARBLED} : refusal;
+    return reader.overrun || handshake->terms.purpose > PURPOSE_RAIL
+               ? (struct refusal){REFUSAL_GARBLED}
+               : refusal;
 }
 
 /* Adds a greeting, less its tag, to the transcript. */
@@ -154,7 +165,8 @@ struct refusal hello_read(struct handshake *handshake, const struct identity *se
     absorb(handshake, head, length - TAG_SIZE);
 
     if (guid_compare(&sender, &self->guid) == 0 ||
-        (!by_key && guid_compare(&hello.receiver, &self->guid) != 0))
+        (!(by_key && guid_is_blank(&hello.receiver)) &&
+         guid_compare(&hello.receiver, &self->guid) != 0))
         refusal.reason = REFUSAL_WRONG_PEER;
     else if ((by_key && !self->has_key) || !tag_holds(handshake, FRAME_HELLO, hello.tag))
         refusal.reason = REFUSAL_KEY;
@@ -194,17 +206,37 @@ struct refusal welcome_read(struct handshake *handshake, const struct identity *
     return refusal;
 }
 
-void proof_write(const struct handshake *handshake, struct writer *out)
+/* An address holds its secret, so it does not travel in the clear. Done twice, this undoes itself.
+ */
+static void veil_address(struct handshake *handshake)
 {
-    *out = frame_begin(out->bytes, out->capacity, FRAME_PROOF);
-    write_tag(handshake, FRAME_PROOF, out);
-    frame_end(out, 0);
+    _Static_assert(KEY_SIZE >= crypto_stream_NONCEBYTES, "the transcript serves as the nonce");
+    crypto_stream_xor(handshake->address, handshake->address, handshake->address_length,
+                      handshake->transcript, handshake->session_key);
 }
 
-bool proof_read(const struct handshake *handshake, const uint8_t *head, size_t length)
+void proof_write(struct handshake *handshake, struct writer *out)
 {
-    return head[FRAME_KIND_AT] == FRAME_PROOF && length == FRAME_PREFIX + TAG_SIZE &&
-           tag_holds(handshake, FRAME_PROOF, head + FRAME_PREFIX);
+    *out = frame_begin(out->bytes, out->capacity, FRAME_PROOF);
+    veil_address(handshake);
+    write_bytes(out, handshake->address, handshake->address_length);
+    handshake->address_length = 0;
+    frame_end(out, TAG_SIZE);
+    absorb(handshake, out->bytes, out->length);
+    write_tag(handshake, FRAME_PROOF, out);
+}
+
+bool proof_read(struct handshake *handshake, const uint8_t *head, size_t length)
+{
+    const size_t around = FRAME_PREFIX + TAG_SIZE;
+    if (head[FRAME_KIND_AT] != FRAME_PROOF || length < around ||
+        length > around + ADDRESS_BYTES_MAX)
+        return false;
+    handshake->address_length = length - around;
+    memcpy(handshake->address, head + FRAME_PREFIX, handshake->address_length);
+    veil_address(handshake);
+    absorb(handshake, head, length - TAG_SIZE);
+    return tag_holds(handshake, FRAME_PROOF, head + length - TAG_SIZE);
 }
 
 void refusal_write(const struct refusal *refusal, struct writer *out)
@@ -221,8 +253,8 @@ struct refusal refusal_read(const uint8_t *head, size_t length)
     struct reader reader = frame_body(head, length);
     const bool ours = read_opening(&reader, &refusal);
     const uint64_t reason = read_number(&reader, 1);
-    if (ours && reason > REFUSAL_GARBLED && reason <= REFUSAL_BUSY)
+    if (ours && reason > REFUSAL_GARBLED && reason <= REFUSAL_GONE)
         refusal.reason = (enum refusal_reason)reason;
-    copy_printable(refusal.text, sizeof refusal.text, reader.at, reader.left);
+    copy_sentence(refusal.text, sizeof refusal.text, reader.at, reader.left);
     return refusal;
 }

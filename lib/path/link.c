@@ -35,12 +35,24 @@ void link_drop(struct link *link)
     struct path *const path = link->provider->path;
     if (link->state == LINK_DEAD)
         return;
+    struct link *const offered = link->state == LINK_OFFERED ? NULL : link->partner;
+    if (link->partner)
+        link->partner->partner = NULL;
+    link->partner = NULL;
+    if (offered)
+        link_drop(offered);
     link->state = LINK_DEAD;
     link->out.blocked = true;
     list_remove(&link->place);
     list_append(&path->dead_links, &link->place);
     path->counters.links -= link->handle != NULL;
     timer_by(&path->base->timers, &path->reaper, 0);
+}
+
+void link_abort(struct link *link)
+{
+    link->abrupt = true;
+    link_drop(link);
 }
 
 static void release_copy(struct link *link)
@@ -53,7 +65,7 @@ static void release_copy(struct link *link)
 void link_free(struct link *link)
 {
     if (link->handle)
-        link->provider->calls.disconnect(link->provider->self, link->handle, false);
+        link->provider->calls.disconnect(link->provider->self, link->handle, link->abrupt);
     if (link->in.head)
         pool_give(pool_of(link), link->in.head, link->in.head_length);
     admission_forget(link);
@@ -71,6 +83,15 @@ struct phrase route_phrase(const struct path *path, const struct weft_route *rou
         text_add(&text, "%s", ip_phrase(&route->remote).text);
     if (interface)
         text_add(&text, " via %s", interface->name);
+    return phrase;
+}
+
+struct phrase link_phrase(const struct link *link)
+{
+    const struct provider *const provider = link->provider;
+    struct phrase phrase = route_phrase(provider->path, &link->route);
+    if (provider->calls.describe && link->handle)
+        provider->calls.describe(provider->self, link->handle, phrase.text, sizeof phrase.text);
     return phrase;
 }
 
@@ -149,7 +170,8 @@ static bool lengths_are_sane(struct link *link, const uint8_t *prefix)
 {
     const uint32_t head = load32(prefix + FRAME_HEAD_LENGTH_AT);
     const bool live = link->state == LINK_LIVE;
-    if (head >= FRAME_PREFIX && head <= (live ? HEAD_MAX : HANDSHAKE_HEAD_MAX) &&
+    if (head >= FRAME_PREFIX &&
+        head <= (link->state >= LINK_PROVEN ? HEAD_MAX : HANDSHAKE_HEAD_MAX) &&
         (load32(prefix + FRAME_PAYLOAD_LENGTH_AT) == 0 ||
          (live && prefix[FRAME_KIND_AT] == FRAME_CHUNK)))
         return true;
@@ -162,6 +184,8 @@ static void deliver(struct link *link, const uint8_t *head, size_t length)
     link->in.payload_left = load32(head + FRAME_PAYLOAD_LENGTH_AT);
     if (link->state == LINK_LIVE)
         link->provider->path->up->frame(link, head, length);
+    else if (link->state >= LINK_PROVEN)
+        choice_frame(link, head, length);
     else
         admission_frame(link, head, length);
 }
@@ -248,8 +272,16 @@ static void on_landed(struct weft_link *handle, size_t length)
     advance(link, length);
 }
 
+static void on_copied(struct weft_link *handle, uint64_t token, int error)
+{
+    struct link *const link = handle->core;
+    if (link->state == LINK_LIVE)
+        link->provider->path->up->copied(link, token, error);
+}
+
 void link_offer_calls(struct weft_core *core)
 {
+    core->copied = on_copied;
     core->link_writable = on_writable;
     core->received = on_received;
     core->place = on_place;

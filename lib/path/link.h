@@ -7,8 +7,10 @@
 
 struct attempt;
 struct contact;
-struct handshake;
+struct candidacy;
 struct path;
+
+enum { PROVIDER_WHY_SIZE = 512 };
 
 /* An open provider. */
 struct provider {
@@ -17,6 +19,9 @@ struct provider {
     void *self;
     void *module;
     struct path *path;
+    bool carries;                /* data, and not only offers */
+    bool warned;                 /* that it is passed over */
+    char why[PROVIDER_WHY_SIZE]; /* what it last said by `fail` */
 };
 
 enum link_state {
@@ -24,9 +29,11 @@ enum link_state {
     LINK_AWAITS_HELLO,
     LINK_AWAITS_WELCOME,
     LINK_AWAITS_PROOF,
-    LINK_PROVEN,  /* until the lower GUID chooses it */
     LINK_REFUSED, /* until the dialler has read why */
-    LINK_LIVE,
+    LINK_PROVEN,  /* until the lower GUID chooses it */
+    LINK_OFFERED, /* by way of a proven one, and on trial */
+    LINK_BESIDE,  /* kept beside the one that it brought about, to show the peer's death */
+    LINK_LIVE,    /* it carries the session, or is one of its rails */
     LINK_DEAD,
 };
 
@@ -34,10 +41,12 @@ struct link {
     struct provider *provider;
     struct weft_link *handle;
     enum link_state state;
-    struct contact *contact; /* NULL on an accepted link until it is live */
-    struct attempt *attempt; /* on a dialled link, until then */
-    struct handshake *handshake;
-    struct list place; /* among the path's unproven or dead links */
+    struct contact *contact;     /* NULL on an accepted link until it is live */
+    struct attempt *attempt;     /* on a dialled link, until then */
+    struct candidacy *candidacy; /* until then */
+    struct link *partner;        /* an offered link's proven one, and the reverse, until then */
+    struct list place; /* among the unproven, the offered, a contact's companions, or the dead */
+    bool abrupt;       /* how it is to be disconnected */
     uint64_t deadline;
     struct weft_route route;
 
@@ -56,6 +65,7 @@ struct link {
         uint8_t *copy;
         size_t copy_size;
         bool blocked;
+        uint8_t head[48]; /* of a chunk or an acknowledgement; the session's */
     } out;
 
     uint64_t bytes_sent, bytes_received;
@@ -71,6 +81,7 @@ void link_adopt(struct link *link, struct weft_link *handle);
 
 /* Nothing more is heard from it. It is freed later, when its provider is not at work. */
 void link_drop(struct link *link);
+void link_abort(struct link *link);
 void link_free(struct link *link);
 
 /* Sends a frame on a link that is not blocked, and says whether all was taken. If not, the link is
@@ -86,20 +97,12 @@ void link_disown(struct link *link, const void *owner);
 /* "10.0.0.7:20011 via eth0" */
 struct phrase route_phrase(const struct path *path, const struct weft_route *route);
 
-static inline struct phrase link_phrase(const struct link *link)
+struct phrase link_phrase(const struct link *link);
+
+static inline struct path *path_of_link(const struct link *link)
 {
-    return route_phrase(link->provider->path, &link->route);
+    return link->provider->path;
 }
 
-/* What is still told of a link after it has gone. */
-struct link_summary {
-    const struct provider *provider;
-    struct weft_route route;
-    uint64_t sent, received;
-};
-
-static inline struct link_summary link_summary(const struct link *link)
-{
-    return (struct link_summary){link->provider, link->route, link->bytes_sent,
-                                 link->bytes_received};
-}
+/* The provider's words for its last failure, which this uses up, or else the errno's. */
+void provider_explain(struct provider *provider, int error, struct text *text);

@@ -91,6 +91,14 @@ int path_listen(struct path *path)
     if (result < 0)
         return fail_system("listen", -result);
     path->port = (uint16_t)result;
+    if (path->near && (result = path->near->calls.listen(path->near->self, NULL, 0, 0)) < 0) {
+        char why[PROVIDER_WHY_SIZE];
+        struct text text = text_in(why, sizeof why);
+        provider_explain(path->near, -result, &text);
+        if (*path->base->settings.providers || *path->base->settings.shm_directory)
+            return FAIL(WEFT_ERR_SETTING, "%s cannot listen: %s", path->near->calls.name, why);
+        LOG(path->base, WARN, "%s cannot listen: %s", path->near->calls.name, why);
+    }
     return WEFT_OK;
 }
 

@@ -1,27 +1,30 @@
 /* Opening and closing the path layer, and routing the end of a link to whoever waits for it. */
-#include "path/path.h"
-
 #include <inttypes.h>
 #include <sodium.h>
 
-static void reap(struct timer *timer, uint64_t now)
+#include "path/candidacy.h"
+
+void path_reap(struct path *path)
 {
-    (void)now;
-    struct path *const path = OWNER(timer, struct path, reaper);
     while (!list_empty(&path->dead_links))
         link_free(OWNER(list_shift(&path->dead_links), struct link, place));
 }
 
+static void reap(struct timer *timer, uint64_t now)
+{
+    (void)now;
+    path_reap(OWNER(timer, struct path, reaper));
+}
+
 void link_failed(struct link *link, int error)
 {
-    if (link->state == LINK_DEAD)
-        return;
-    if (link->state == LINK_LIVE)
-        link->provider->path->up->broken(link->contact, error);
-    else if (link->attempt)
-        dial_link_failed(link, error);
-    else
-        admission_reject(link);
+    if (link->state == LINK_LIVE || link->state == LINK_BESIDE)
+        carrier_link_failed(link, error);
+    else if (link->state == LINK_OFFERED)
+        offered_link_failed(link, error);
+    else if (link->state != LINK_DEAD)
+        link->attempt ? dial_link_failed(link, error) : admission_reject(link);
+    link->provider->why[0] = '\0';
 }
 
 int path_open(struct path *path, struct base *base, const struct path_events *up)
@@ -32,7 +35,11 @@ int path_open(struct path *path, struct base *base, const struct path_events *up
     list_init(&path->dead_links);
     timer_init(&base->timers, &path->reaper, reap);
     admission_init(path);
+    offers_init(path);
+    carrier_init(path);
+    budget_init(path);
     dial_init(path);
+    providers_init(path);
 
     int status = index_init(&path->contacts, &base->pool) ? WEFT_OK : FAIL_MEMORY();
     if (status == WEFT_OK)
@@ -53,7 +60,7 @@ void path_close(struct path *path)
     if (!path->base)
         return;
     admission_reject_all(path, NULL);
-    reap(&path->reaper, 0);
+    path_reap(path);
     providers_close(path);
     interfaces_destroy(&path->interfaces, &path->base->pool);
     index_destroy(&path->contacts, &path->base->pool);
@@ -64,10 +71,17 @@ void path_describe(const struct path *path, struct text *text)
 {
     interfaces_describe(&path->interfaces, text);
     listeners_describe(path, text);
-    text_add(text,
-             "counter links=%" PRIu64 "\ncounter handshakes=%" PRIu64 "\ncounter dials=%" PRIu64
-             "\ncounter accepts=%" PRIu64 "\ncounter strays=%" PRIu64
-             "\ncounter wrong_keys=%" PRIu64 "\n",
-             path->counters.links, path->counters.handshakes, path->counters.dials,
-             path->counters.accepts, path->counters.strays, path->counters.wrong_keys);
+    const struct {
+        const char *name;
+        uint64_t value;
+    } counters[] = {
+        {"links", path->counters.links},           {"link_limit", path->link_limit},
+        {"handshakes", path->counters.handshakes}, {"dials", path->counters.dials},
+        {"accepts", path->counters.accepts},       {"strays", path->counters.strays},
+        {"wrong_keys", path->counters.wrong_keys}, {"breaks", path->counters.breaks},
+        {"parks", path->counters.parks},
+    };
+    providers_describe(path, text);
+    for (size_t i = 0; i < COUNT_OF(counters); i++)
+        text_add(text, "counter %s=%" PRIu64 "\n", counters[i].name, counters[i].value);
 }

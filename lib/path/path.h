@@ -10,22 +10,58 @@
 
 enum { PROVIDERS_MAX = 8, KNOWN_HOSTS = 256 };
 
+/* The link that carries a session, or last did. */
+struct way {
+    struct provider *provider;
+    uint32_t choice;   /* of an offered link */
+    bool dialled;      /* by this side */
+    bool near;         /* the peer was reached by its GUID */
+    ip_address remote; /* of the link that was dialled */
+    uint64_t since;
+    uint64_t sent, received; /* by the provider's links that have gone */
+    char *phrase;            /* once the link has gone; may be NULL */
+};
+
+/* A better way than the present one, which is tried again from time to time. */
+struct hope {
+    enum purpose purpose; /* PURPOSE_CARRY if there is none */
+    ip_address remote;
+    uint64_t due, interval;
+};
+
 /* What the path layer knows of a peer. */
 struct contact {
     struct guid guid; /* blank until a server that was named by host:port answers */
     struct index_entry by_guid;
     bool indexed;
     bool closed;
-    uint8_t *address; /* encoded; NULL if the peer came to us, or is a server */
+    bool listens;
+    uint8_t *address; /* encoded; NULL for a server */
     size_t address_size;
     struct server_name *server;
     char host[HOST_NAME_SIZE];
 
     struct dial *dial;
-    struct link *link; /* the one that carries the session */
-    uint32_t epoch;    /* counts those links */
+    struct link *link;      /* the one that carries the session */
+    struct list companions; /* its rails, or the link beside it */
+    uint32_t rails;
+    uint64_t session;
+    uint32_t epoch;    /* counts the links that have carried it */
     uint32_t expected; /* the number of the next frame from the peer; the session's */
     uint32_t eager_limit;
+    uint32_t heard_epoch; /* of the last frame from the peer, or 0; the session's */
+    uint32_t providers;   /* a bit for each of ours that the peer can use too */
+    char *trial_failure;  /* why offers came to nothing; may be NULL */
+    struct way way;
+
+    int breakage; /* how the last link ended, as an errno */
+    bool wary;    /* it went silent */
+    bool parked;  /* it was closed on purpose, or is about to be */
+    bool parting; /* the session has said goodbye */
+    struct hope hope;
+    uint64_t break_at; /* when the link is given up, or a parked peer checked; or 0 */
+    uint64_t rails_due, rail_bytes, seen_bytes;
+    struct list tended_place, linked_place;
 };
 
 /* The calls upward. */
@@ -36,16 +72,26 @@ struct path_events {
     struct phrase (*name)(const struct contact *contact);
     /* contact->link is live, and the peer expects frame `resume` or later. */
     void (*attached)(struct contact *contact, uint32_t resume);
-    /* contact->link has ended, and is dropped after the call. */
-    void (*broken)(struct contact *contact, int error);
-    /* The dial has ended with no link. */
+    /* contact->link and its companions are dropped after the call. */
+    void (*detaching)(struct contact *contact);
+    /* They have been, after a failure or by parking. The session may dial, wait or end. */
+    void (*broken)(struct contact *contact);
+    /* There will be no more links. */
     void (*unreachable)(struct contact *contact, int status, const char *why);
+    /* Whether it has transfers that a rail may be carrying. */
+    bool (*in_bulk)(const struct contact *contact);
+    /* Whether operations would wait for ever if the peer had died. */
+    bool (*awaited)(const struct contact *contact);
+    /* Asks the peer to close the link. False if it is in use, or even if the path `insists`,
+     * if that cannot be said just now. */
+    bool (*park)(struct contact *contact, bool insists);
 
     void (*frame)(struct link *link, const uint8_t *head, size_t length);
     /* Where the payload goes on: never of length 0, and with a NULL base to drop it. */
     struct iovec (*place)(struct link *link);
     void (*landed)(struct link *link, size_t length);
     void (*writable)(struct link *link);
+    void (*copied)(struct link *link, uint64_t token, int error);
 };
 
 struct path {
@@ -55,22 +101,33 @@ struct path {
     struct interfaces interfaces;
     struct index contacts;
 
-    struct provider providers[PROVIDERS_MAX];
+    struct provider providers[PROVIDERS_MAX]; /* the best first */
     size_t provider_count;
-    struct provider *dialler;  /* reaches IP addresses */
-    struct provider *loopback; /* reaches this endpoint */
+    struct provider *loopback;          /* reaches this endpoint */
+    struct provider *near;              /* reaches a GUID on this host; may be NULL */
+    struct provider *dialler;           /* reaches IP addresses */
+    char absent[2 * PROVIDER_WHY_SIZE]; /* "NAME: why" for each that is not open, a line each */
+    struct provider *busiest;           /* see providers_progress() */
+    uint32_t busy_streak;
+    uint64_t next_sweep;
 
     uint16_t port; /* 0 if not listening */
     bool closing;
+    bool warned_of_failover, warned_of_mtu;
 
-    struct list dials;
+    struct list dials, queued_dials;
     struct list unproven; /* accepted links, the oldest first */
+    struct list offered;
+    struct list tended; /* contacts with something due */
+    struct list linked; /* contacts with a link that could be parked, the longest unused first */
     struct list dead_links;
-    struct timer dial_timer, handshake_timer, provider_timer, reaper;
+    struct timer dial_timer, handshake_timer, offer_timer, contact_timer, budget_timer;
+    struct timer provider_timer, reaper;
     uint32_t known_hosts[KNOWN_HOSTS]; /* hashes of addresses that have won a race */
+    uint64_t link_limit, foreign_descriptors, parking, turned_away;
 
     struct {
-        uint64_t links, handshakes, dials, accepts, strays, wrong_keys;
+        uint64_t links, handshakes, dials, accepts, strays, wrong_keys, breaks, parks;
     } counters;
 };
 
@@ -78,23 +135,34 @@ struct path {
 int path_open(struct path *path, struct base *base, const struct path_events *up);
 void path_close(struct path *path);
 void path_describe(const struct path *path, struct text *text);
+/* Disconnects the links that were dropped. Not from inside a provider's progress. */
+void path_reap(struct path *path);
 /* Reports an error on a link of any state to whoever waits for that link, and drops it. */
 void link_failed(struct link *link, int error);
 
-/* providers.c */
+/* catalogue.c: which providers there are. */
 int providers_open(struct path *path);
+void providers_describe(const struct path *path, struct text *text);
+void providers_name(const struct path *path, char names[PROVIDER_NAMES_SIZE]);
+/* A bit for each of ours that may carry data, and is among the peer's `names`. */
+uint32_t providers_in_common(const struct path *path, const char *names);
+/* Why none of those before `chosen` carries a peer's data. */
+void providers_passed_over(const struct path *path, const struct provider *chosen, uint32_t common,
+                           const char *trial_failure, struct text *text);
+
+static inline uint32_t provider_bit(const struct provider *provider)
+{
+    return 1U << (provider - provider->path->providers);
+}
+
+/* providers.c: running them. On failure provider->why says why. */
+void providers_init(struct path *path);
+int provider_open(struct path *path, struct provider *provider, const struct weft_provider *calls);
 void providers_close(struct path *path);
+bool providers_progress(struct path *path, uint64_t now);
 bool providers_arm(struct path *path);
 size_t providers_descriptors(const struct path *path, int descriptors[PROVIDERS_MAX]);
 void providers_forked(struct path *path);
-
-static inline bool providers_progress(struct path *path, uint64_t now)
-{
-    bool worked = false;
-    for (size_t i = 0; i < path->provider_count; i++)
-        worked |= path->providers[i].calls.progress(path->providers[i].self, now);
-    return worked;
-}
 
 /* listen.c */
 int path_listen(struct path *path);
@@ -107,7 +175,9 @@ void path_address(const struct path *path, struct address *address);
 void path_prefer(struct path *path, const ip_address *local);
 void listeners_describe(const struct path *path, struct text *text);
 
-/* contact.c. A contact starts zeroed. */
+/* contact.c */
+void contact_init(struct contact *contact);
+void contact_destroy(struct path *path, struct contact *contact);
 struct contact *contact_find(const struct path *path, const struct guid *guid);
 struct contact *contact_find_open(const struct path *path, const struct guid *guid);
 /* After `contact`, the next with its GUID: one that was added again while the first is leaving. */
@@ -121,21 +191,57 @@ bool contact_is_self(const struct path *path, const struct contact *contact);
 void contact_close(struct path *path, struct contact *contact);
 void contact_forget(struct path *path, struct contact *contact);
 
-/* admission.c: takes a link through the handshake, and chooses among links that crossed. */
+/* admission.c: takes a link through the handshake. */
 void admission_init(struct path *path);
 bool admission_accept(struct provider *provider, struct weft_link *handle,
                       const struct weft_route *route);
 void admission_greet(struct link *link);
 void admission_frame(struct link *link, const uint8_t *head, size_t length);
+void admission_refuse(struct link *link, const struct refusal *refusal);
 void admission_reject(struct link *link);
 void admission_reject_all(struct path *path, const struct guid *guid);
+/* Gives a link that is being negotiated another handshake_timeout. */
+void admission_extend(struct link *link);
+/* The link is a contact's now. */
+void admission_release(struct link *link);
 void admission_forget(struct link *link);
-void admission_attach(struct link *link, struct contact *contact, const struct terms *terms);
 
-/* dial.c: races a contact's candidates. The outcome is `attached` or `unreachable`, later. */
+/* choice.c: what becomes of a proven link. */
+void choice_begin(struct link *link);
+void choice_frame(struct link *link, const uint8_t *head, size_t length);
+
+/* carrier.c: a contact's links, from attaching to breaking. */
+void carrier_init(struct path *path);
+void carrier_attach(struct link *link, struct contact *contact, const struct terms *terms);
+void carrier_add_rail(struct link *link, struct contact *contact);
+void carrier_link_failed(struct link *link, int error);
+/* Drops all its links, and tells the session. */
+void carrier_break(struct path *path, struct contact *contact, int error);
+/* The peer has asked for the link to be closed. */
+void carrier_park(struct path *path, struct contact *contact);
+void carrier_drop(struct path *path, struct contact *contact, bool abruptly);
+void carrier_hope(struct path *path, struct contact *contact, enum purpose purpose);
+void carrier_tend(struct path *path, struct contact *contact);
+/* Dials rails, if it has none and may have some. */
+void carrier_widen(struct path *path, struct contact *contact);
+void carrier_count_bytes(const struct contact *contact, uint64_t *sent, uint64_t *received);
+
+/* budget.c: keeping within the descriptors, by parking the links that are least used. */
+void budget_init(struct path *path);
+/* Whether there is room for `more` links. If not, some will be made. */
+bool budget_has_room(struct path *path, uint64_t more);
+bool budget_admits(struct path *path);
+void budget_exhausted(struct path *path);
+
+/* dial.c: races a contact's candidates. To carry, the outcome is `attached` or `unreachable`,
+ * later; with another purpose, failure is silent. False without memory. */
 void dial_init(struct path *path);
-bool dial_start(struct path *path, struct contact *contact);
+bool dial_start(struct path *path, struct contact *contact, enum purpose purpose);
 void dial_stop(struct path *path, struct contact *contact, const struct link *winner);
+enum purpose dial_purpose(const struct dial *dial);
 uint32_t dial_count_links(const struct dial *dial, enum link_state least);
+/* A server has just named its GUID on this link. True if it is dialled by that instead. */
+bool dial_prefer_near(struct link *link);
 void dial_link_failed(struct link *link, int error);
 void dial_link_refused(struct link *link, const struct refusal *refusal);
+void dial_link_taken(struct link *link);

@@ -8,6 +8,7 @@ enum { SCOPES_MAX = 16, SOURCES_MAX = 8 };
 
 struct plan {
     const struct path *path;
+    const struct contact *contact;
     struct nl_sock *routes;
     struct attempt *attempts;
     size_t count;
@@ -35,8 +36,14 @@ static struct attempt *add(struct plan *plan, const ip_address *remote, uint32_t
     const uint32_t hash = host_hash(remote, device);
     if (tier < TIER_LOCAL && plan->path->known_hosts[hash / 2 % KNOWN_HOSTS] == hash)
         tier = TIER_KNOWN;
-    *attempt = (struct attempt){
-        .route.remote = *remote, .device = device, .tier = tier, .position = (uint32_t)plan->count};
+    if (tier < TIER_SILENT && plan->contact->hope.purpose == PURPOSE_BETTER_ROUTE &&
+        ip_equal(remote, &plan->contact->hope.remote))
+        tier = TIER_SILENT;
+    *attempt = (struct attempt){.provider = plan->path->dialler,
+                                .route.remote = *remote,
+                                .device = device,
+                                .tier = tier,
+                                .position = (uint32_t)plan->count};
     return attempt;
 }
 
@@ -122,13 +129,49 @@ static int by_tier(const void *left, const void *right)
     return a->tier != b->tier ? (int)a->tier - (int)b->tier : (int)a->position - (int)b->position;
 }
 
-size_t plan_attempts(const struct path *path, const ip_address *candidates, size_t count,
-                     struct attempt attempts[ATTEMPTS_MAX])
+static uint32_t speed_by(const struct path *path, uint32_t device)
 {
-    struct plan plan = {path, routes_open(), attempts, 0};
+    const struct interface *const interface = interface_with_index(&path->interfaces, device);
+    return interface ? interface->speed : 0;
+}
+
+/* One rail takes the session's own way, so that its small messages have a socket to themselves.
+ * The others take a NIC each, but not one so slow that a transfer would only wait for it. */
+static bool is_good_rail(const struct plan *plan, const struct attempt *attempt)
+{
+    const struct path *const path = plan->path;
+    const uint32_t own_device = plan->contact->link->route.device;
+    const struct interface *const interface =
+        interface_with_index(&path->interfaces, attempt->device);
+    if (plan->count >= path->base->settings.rails || already_by(plan, 0, attempt->device))
+        return false;
+    if (ip_equal(&attempt->route.remote, &plan->contact->way.remote))
+        return attempt->tier <= TIER_LOCAL;
+    return attempt->tier <= TIER_ROUTED && attempt->device != own_device && interface &&
+           interface->standing == STANDING_ORDINARY &&
+           speed_by(path, attempt->device) >= speed_by(path, own_device) / 4;
+}
+
+static bool serves(const struct plan *plan, enum purpose purpose, const struct attempt *attempt)
+{
+    if (purpose == PURPOSE_RAIL)
+        return is_good_rail(plan, attempt);
+    return purpose == PURPOSE_CARRY ||
+           ip_equal(&attempt->route.remote, &plan->contact->hope.remote);
+}
+
+size_t plan_attempts(const struct path *path, const struct dial *dial, const ip_address *candidates,
+                     size_t count, struct attempt attempts[ATTEMPTS_MAX])
+{
+    struct plan plan = {path, dial->contact, routes_open(), attempts, 0};
     for (size_t i = 0; i < count && plan.count < ATTEMPTS_MAX; i++)
         plan_candidate(&plan, &candidates[i]);
     routes_close(plan.routes);
     qsort(attempts, plan.count, sizeof *attempts, by_tier);
+    const size_t planned = plan.count;
+    plan.count = 0;
+    for (size_t i = 0; i < planned; i++)
+        if (serves(&plan, dial->purpose, &attempts[i]))
+            memmove(&attempts[plan.count++], &attempts[i], sizeof *attempts);
     return plan.count;
 }

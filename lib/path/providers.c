@@ -1,10 +1,7 @@
-/* Opening providers, built in or from modules, and the services that the core gives them. */
+/* Running providers, and the services that the core gives them. */
 #include <dlfcn.h>
-#include <limits.h>
 
 #include "path/path.h"
-
-extern const struct weft_provider weft_tcp_provider, weft_self_provider;
 
 static struct provider *provider_of(const struct weft_core *core)
 {
@@ -36,14 +33,31 @@ static void provider_log(const struct weft_core *core, enum weft_log_level level
     va_end(arguments);
 }
 
-PRINTF(3) static int provider_fail(const struct weft_core *core, int status, const char *format, ...)
+PRINTF(3)
+static int provider_fail(const struct weft_core *core, int result, const char *format, ...)
 {
-    (void)core;
+    char why[PROVIDER_WHY_SIZE];
+    struct text text = text_in(why, sizeof why);
     va_list arguments;
     va_start(arguments, format);
-    error_set_list(format, arguments);
+    text_add_list(&text, format, arguments);
     va_end(arguments);
-    return status;
+    copy_sentence(provider_of(core)->why, sizeof why, why, strlen(why));
+    return result;
+}
+
+void provider_explain(struct provider *provider, int error, struct text *text)
+{
+    if (provider->why[0])
+        text_add(text, "%s", provider->why);
+    else
+        text_add(text, "%s", error ? errno_phrase(error).text : "the peer closed it");
+    provider->why[0] = '\0';
+}
+
+static void out_of_descriptors(const struct weft_core *core)
+{
+    budget_exhausted(provider_of(core)->path);
 }
 
 static void *allocate(const struct weft_core *core, size_t size)
@@ -64,7 +78,14 @@ static void progress_by(const struct weft_core *core, uint64_t time)
 /* Timers run after the providers, so one more round is what they asked for. */
 static void on_provider_timer(struct timer *timer, uint64_t now)
 {
-    providers_progress(OWNER(timer, struct path, provider_timer), now);
+    struct path *const path = OWNER(timer, struct path, provider_timer);
+    path->next_sweep = 0;
+    providers_progress(path, now);
+}
+
+void providers_init(struct path *path)
+{
+    timer_init(&path->base->timers, &path->provider_timer, on_provider_timer);
 }
 
 static bool on_accepted(const struct weft_core *core, struct weft_link *handle,
@@ -85,10 +106,8 @@ static void on_down(struct weft_link *handle, int error)
     link_failed(handle->core, error);
 }
 
-static int open_provider(struct path *path, const struct weft_provider *calls,
-                         struct provider **opened)
+int provider_open(struct path *path, struct provider *provider, const struct weft_provider *calls)
 {
-    struct provider *const provider = &path->providers[path->provider_count];
     *provider = (struct provider){.path = path};
     /* A table from an earlier release is shorter, and lacks only optional calls. */
     memcpy(&provider->calls, calls, MIN(calls->size, sizeof *calls));
@@ -104,57 +123,11 @@ static int open_provider(struct path *path, const struct weft_provider *calls,
         .link_accepted = on_accepted,
         .link_up = on_up,
         .link_down = on_down,
+        .out_of_descriptors = out_of_descriptors,
     };
     link_offer_calls(&provider->core);
-    const int status = calls->open(&provider->core, &provider->self);
-    if (status == WEFT_OK) {
-        path->provider_count++;
-        *opened = provider;
-    }
-    return status;
-}
-
-static bool is_complete(const struct weft_provider *calls)
-{
-    return calls && calls->size >= offsetof(struct weft_provider, connect) + sizeof(void *) &&
-           calls->name && calls->open && calls->close && calls->listen && calls->connect &&
-           calls->disconnect && calls->send && calls->progress && calls->arm && calls->descriptor;
-}
-
-static int open_module(struct path *path, const char *file)
-{
-    void *const module = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-    if (!module)
-        return FAIL(WEFT_ERR_SETTING, "providers names %s, which cannot be loaded: %s.",
-                    quoted(file).text, dlerror());
-    const struct weft_provider *const calls = dlsym(module, "weft_provider");
-    const int status = is_complete(calls)
-                           ? open_provider(path, calls, &path->dialler)
-                           : FAIL(WEFT_ERR_SETTING,
-                                  "providers names %s, which exports no whole weft_provider table.",
-                                  quoted(file).text);
-    if (status == WEFT_OK)
-        path->dialler->module = module;
-    else
-        dlclose(module);
-    return status;
-}
-
-int providers_open(struct path *path)
-{
-    const char *const wanted = path->base->settings.providers, *list = wanted;
-    char name[PATH_MAX], extra[2];
-    const bool named = next_item(&list, name, sizeof name), module = strchr(name, '/');
-    if (next_item(&list, extra, sizeof extra) || (named && !module && strcasecmp(name, "tcp") != 0))
-        return FAIL(WEFT_ERR_SETTING,
-                    "providers=%s is not a provider. Write tcp, or the path of one module.",
-                    quoted(wanted).text);
-    timer_init(&path->base->timers, &path->provider_timer, on_provider_timer);
-    const int status = open_provider(path, &weft_self_provider, &path->loopback);
-    if (status != WEFT_OK)
-        return status;
-    return module ? open_module(path, name)
-                  : open_provider(path, &weft_tcp_provider, &path->dialler);
+    memcpy(provider->core.guid, path->identity.guid.bytes, GUID_SIZE);
+    return calls->open(&provider->core, &provider->self);
 }
 
 void providers_close(struct path *path)
@@ -167,9 +140,29 @@ void providers_close(struct path *path)
     }
 }
 
+/* An idle socket costs more to poll than a message through shared memory does to cross. So while
+ * one provider has had all the recent work, the others are only swept now and then. */
+bool providers_progress(struct path *path, uint64_t now)
+{
+    enum { BUSY_STREAK = 16, SWEEP_INTERVAL = 10 * MICROSECOND };
+    if (now < path->next_sweep)
+        return path->busiest->calls.progress(path->busiest->self, now);
+    bool worked = false;
+    for (struct provider *at = path->providers; at < path->providers + path->provider_count; at++) {
+        if (!at->calls.progress(at->self, now))
+            continue;
+        worked = true;
+        path->busy_streak = at == path->busiest ? MIN(path->busy_streak + 1, BUSY_STREAK) : 0;
+        path->busiest = at;
+    }
+    path->next_sweep = path->busy_streak == BUSY_STREAK ? now + SWEEP_INTERVAL : 0;
+    return worked;
+}
+
 bool providers_arm(struct path *path)
 {
     bool idle = true;
+    path->next_sweep = 0;
     for (size_t i = 0; i < path->provider_count; i++)
         idle &= path->providers[i].calls.arm(path->providers[i].self);
     return idle;

@@ -1,12 +1,66 @@
-/* Bulk data: cut into chunks that name their operation and offset, and landed straight in place. */
+/* Bulk data: cut into chunks that name their operation and offset, spread over the rails, and
+ * landed straight in place. Chunks are not kept for replay: after a break the sink pulls the rest
+ * again. */
+#include <errno.h>
+
 #include "session/session.h"
 
-enum { CHUNK_MAX = 1 << 20 };
+enum {
+    CHUNK_MAX = 1 << 20,
+    STRIPE_MAX = 256 << 10,
+    BULK_PER_PUMP = 2 << 20, /* so that a long transfer leaves time to read */
+    WIDEN_AFTER = 16 << 20,
+};
+_Static_assert(sizeof((struct link *)NULL)->out.head >= CHUNK_HEADER, "a link has room for one");
 
-void bulk_start(struct lane *lane, struct transfer *source)
+/* ---- Beginning and ending ---- */
+
+struct pull bulk_expect(struct session *session, struct transfer *sink, bool by_copy)
+{
+    struct pull pull = {sink->whole, session->contact.epoch, false, {NULL, 0}};
+    list_append_once(&session->transfers, &sink->session_place);
+    copy_withdraw(session, sink);
+    sink->is_sink = true;
+    sink->done = sink->furthest = sink->whole;
+    sink->by_copy = by_copy;
+    if (by_copy && session->contact.link)
+        copy_invite(session, sink, &pull);
+    return pull;
+}
+
+void bulk_pull(struct session *session, struct transfer *sink, bool by_copy)
+{
+    const struct pull pull = bulk_expect(session, sink, by_copy);
+    const struct record record = {RECORD_PULL, pull.may_fetch ? RECORD_MAY_FETCH : 0, 0,
+                                  sink->remote_id};
+    const uint64_t words[] = {sink->id, sink->length, pull.offset, pull.epoch};
+    if (session->contact.link)
+        session_control(session, &record, words, COUNT_OF(words), pull.key);
+    session_touch(session);
+}
+
+static void halt_source(struct session *session, struct transfer *source)
+{
+    list_remove(&source->place);
+    LIST_EACH (node, &session->contact.companions) {
+        link_disown(OWNER(node, struct link, place), source);
+        if (!session->contact.link)
+            return;
+    }
+    if (session->contact.link)
+        link_disown(session->contact.link, source);
+}
+
+void bulk_start(struct lane *lane, struct transfer *source, const struct pull *pull)
 {
     struct session *const session = lane->session;
-    if (session->state != SESSION_OPEN)
+    list_append_once(&session->transfers, &source->session_place);
+    if (pull->epoch != session->contact.epoch)
+        return;
+    halt_source(session, source);
+    copy_withdraw(session, source);
+    source->done = pull->offset;
+    if (!session->contact.link || copy_start(session, source, pull))
         return;
     const uint32_t lend_from = session->contact.link->provider->calls.lend_from;
     source->lent = source->may_lend && lend_from > 0 && source->length >= lend_from;
@@ -15,12 +69,42 @@ void bulk_start(struct lane *lane, struct transfer *source)
     session_touch(session);
 }
 
-void bulk_stop(struct session *session, struct transfer *source)
+void bulk_stop(struct session *session, struct transfer *transfer)
 {
-    list_remove(&source->place);
-    if (session->contact.link)
-        link_disown(session->contact.link, source);
+    list_remove(&transfer->session_place);
+    if (!transfer->is_sink)
+        halt_source(session, transfer);
+    copy_withdraw(session, transfer);
+    /* Nothing short of that stops a copy. */
+    if (transfer->copy_length > 0 && session->contact.link)
+        link_failed(session->contact.link, ECANCELED);
+    transfer->copy_length = 0;
 }
+
+void bulk_suspend_all(struct session *session)
+{
+    LIST_EACH (node, &session->transfers) {
+        struct transfer *const transfer = OWNER(node, struct transfer, session_place);
+        list_remove(&transfer->place);
+        copy_withdraw(session, transfer);
+        transfer->copy_length = 0;
+    }
+}
+
+void bulk_resume_all(struct session *session)
+{
+    LIST_EACH (node, &session->transfers) {
+        struct transfer *const transfer = OWNER(node, struct transfer, session_place);
+        const bool lacking = transfer->is_sink && transfer->done < transfer->length;
+        transfer->adrift = lacking && transfer->of_get;
+        if (lacking && !transfer->of_get)
+            bulk_pull(session, transfer, transfer->by_copy);
+        else if (transfer->of_get && !transfer->is_sink)
+            copy_ask_for_pull(session, transfer);
+    }
+}
+
+/* ---- Sending ---- */
 
 /* Channels take turns; within one, transfers finish in order. */
 static struct transfer *next_source(struct session *session)
@@ -43,32 +127,78 @@ static bool has_more(const struct session *session)
     return false;
 }
 
-size_t bulk_send_chunk(struct session *session, struct link *link, size_t budget)
+/* Unless this chunk uses up `corked`, another follows on the same link at once. */
+static size_t send_chunk(struct session *session, struct link *link, struct transfer *source,
+                         size_t most, size_t corked)
 {
-    struct transfer *const source = next_source(session);
-    if (!source)
-        return 0;
-    struct iovec parts[] = {{session->head, CHUNK_HEADER}, span_at(&source->span, source->done)};
-    const size_t length = MIN(parts[1].iov_len, MIN(source->length - source->done, CHUNK_MAX));
+    uint8_t *const head = link->out.head;
+    struct iovec parts[] = {{head, CHUNK_HEADER}, span_at(&source->span, source->done)};
+    const size_t length = MIN(parts[1].iov_len, MIN(source->length - source->done, most));
     parts[1].iov_len = length;
-    session_stamp(session, session->head, FRAME_CHUNK | (source->lent ? CHUNK_LENT << 8 : 0),
-                  CHUNK_HEADER, length, session->sent);
-    store64(session->head + CHUNK_SINK_AT, source->remote_id);
-    store64(session->head + CHUNK_SOURCE_AT, source->id);
-    store64(session->head + CHUNK_OFFSET_AT, source->done);
+    session_stamp(session, head, FRAME_CHUNK | (source->lent ? CHUNK_LENT << 8 : 0), CHUNK_HEADER,
+                  length, session->sent);
+    store64(head + CHUNK_SINK_AT, source->remote_id);
+    store64(head + CHUNK_SOURCE_AT, source->id);
+    store64(head + CHUNK_OFFSET_AT, source->done);
     source->done += length;
     if (source->done == source->length)
         list_remove(&source->place);
-    const uint32_t more = length < budget && has_more(session) ? WEFT_SEND_MORE : 0;
+    const uint32_t more = length < corked && has_more(session) ? WEFT_SEND_MORE : 0;
     link_send(link, parts, COUNT_OF(parts), more | (source->lent ? WEFT_SEND_LEND : 0), source);
     return length;
 }
+
+/* The session's own link is left to small messages once a rail goes the same way. */
+static size_t bulk_links(const struct contact *contact, struct link *links[RAILS_MAX + 1])
+{
+    size_t count = 0;
+    bool relieved = false;
+    LIST_EACH (node, &contact->companions) {
+        struct link *const rail = OWNER(node, struct link, place);
+        if (rail->state == LINK_LIVE && count < RAILS_MAX) {
+            links[count++] = rail;
+            relieved |= rail->route.device == contact->link->route.device;
+        }
+    }
+    if (!relieved)
+        links[count++] = contact->link;
+    return count;
+}
+
+/* Each link gets a chunk whenever it has room, and so a share in proportion to its speed. */
+bool bulk_send(struct session *session)
+{
+    struct link *links[RAILS_MAX + 1];
+    const size_t count = bulk_links(&session->contact, links);
+    size_t sent = 0;
+    for (size_t blocked = 0; blocked < count && sent < BULK_PER_PUMP;) {
+        struct link *const link = links[session->stripe++ % count];
+        struct transfer *const source = link->out.blocked ? NULL : next_source(session);
+        blocked = source ? 0 : blocked + 1;
+        if (source)
+            sent += count == 1 ? send_chunk(session, link, source, CHUNK_MAX, BULK_PER_PUMP - sent)
+                               : send_chunk(session, link, source, STRIPE_MAX, 0);
+    }
+    session->bulk_bytes += sent;
+    if (session->bulk_bytes >= WIDEN_AFTER) {
+        session->bulk_bytes = 0;
+        carrier_widen(&session->all->path, &session->contact);
+    }
+    return sent >= BULK_PER_PUMP;
+}
+
+/* ---- Receiving ---- */
 
 /* Looked up for every piece, since the operation may end between two of them. */
 static struct transfer *sink_of(const struct link *link)
 {
     struct session *const session = session_of(link);
     return session->all->up->sink(session, link->in.transfer);
+}
+
+bool bulk_has_room(const struct transfer *sink, uint64_t offset, uint64_t length)
+{
+    return length > 0 && offset <= sink->length && length <= sink->length - MAX(offset, sink->done);
 }
 
 bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length)
@@ -85,8 +215,7 @@ bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length)
     }
     sink->remote_id = load64(head + CHUNK_SOURCE_AT);
     sink->lent |= head[FRAME_FLAGS_AT] & CHUNK_LENT;
-    return link->in.offset <= sink->length &&
-           link->in.payload_left <= sink->length - MAX(link->in.offset, sink->done);
+    return bulk_has_room(sink, link->in.offset, link->in.payload_left);
 }
 
 struct iovec bulk_place(struct link *link)
@@ -95,13 +224,22 @@ struct iovec bulk_place(struct link *link)
     return sink ? span_at(&sink->span, link->in.offset) : (struct iovec){NULL, SIZE_MAX};
 }
 
+void bulk_arrived(struct session *session, struct transfer *sink, uint64_t offset, uint64_t length)
+{
+    sink->done += length;
+    sink->furthest = MAX(sink->furthest, offset + length);
+    if (sink->done == sink->furthest)
+        sink->whole = sink->done;
+    else if (offset == sink->whole)
+        sink->whole += length;
+    if (sink->done == sink->length)
+        session->all->up->filled(session, sink);
+}
+
 void bulk_landed(struct link *link, size_t length)
 {
     struct transfer *const sink = sink_of(link);
     link->in.offset += length;
-    if (!sink)
-        return;
-    sink->done += length;
-    if (sink->done == sink->length)
-        session_of(link)->all->up->filled(session_of(link), sink);
+    if (sink)
+        bulk_arrived(session_of(link), sink, link->in.offset - length, length);
 }

@@ -48,6 +48,8 @@ bool session_on_record(struct session *session, struct record *record)
     }
     if (record->type >= RECORD_FIRST_OPTIONAL || session->said_goodbye)
         return true;
+    if (record->type == RECORD_COPY)
+        return copy_on_record(session, record);
     return record->type == RECORD_CREDIT && lane_on_credit(session, record);
 }
 
@@ -66,21 +68,27 @@ static bool on_frame(struct session *session, struct link *link, const uint8_t *
 {
     if (length < FRAME_HEADER || load32(head + FRAME_EPOCH_AT) != session->contact.epoch)
         return false;
+    session->contact.heard_epoch = session->contact.epoch;
     session_acknowledged(session, load32(head + FRAME_ACK_AT));
-    if (session->state != SESSION_OPEN)
+    if (link->state != LINK_LIVE)
         return true;
-    switch (head[FRAME_KIND_AT]) {
-    case FRAME_RECORDS:
-        return on_records(session, head, length);
-    case FRAME_CHUNK:
+    if (head[FRAME_KIND_AT] == FRAME_CHUNK)
         return bulk_on_chunk(link, head, length);
-    default:
-        return head[FRAME_KIND_AT] == FRAME_ACK;
+    if (link != session->contact.link)
+        return false;
+    if (head[FRAME_KIND_AT] == FRAME_RECORDS)
+        return on_records(session, head, length);
+    if (head[FRAME_KIND_AT] == FRAME_PARK) {
+        session_post(session, FRAME_ACK);
+        if (link->state == LINK_LIVE)
+            carrier_park(&session->all->path, &session->contact);
+        return true;
     }
+    return head[FRAME_KIND_AT] == FRAME_ACK;
 }
 
 void inbound_frame(struct link *link, const uint8_t *head, size_t length)
 {
     if (!on_frame(session_of(link), link, head, length))
-        link_failed(link, EPROTO);
+        session_fail_garbled(session_of(link));
 }

@@ -1,10 +1,7 @@
 /* Batching records into frames, handing those to the link, and keeping them until acknowledged. */
-#include <errno.h>
-
 #include "session/session.h"
 
 enum {
-    BULK_PER_PUMP = 2 << 20, /* so that a long transfer leaves time to read */
     FRAME_CAPACITY_MAX = POOL_LARGEST - sizeof(struct frame),
     LONG_BURST = 8,
 };
@@ -41,13 +38,14 @@ static void frame_free(struct session *session, struct frame *frame)
 /* A frame starts small, as most hold one record, and a batch moves to a much larger one. */
 uint8_t *session_append_slowly(struct session *session, size_t size)
 {
-    struct frame *const last = session->unsent ? frame_at(session, session->log.prev) : NULL;
+    struct frame *const last = session->batch;
     const bool grows = last && last->length + size <= FRAME_CAPACITY_MAX;
     const size_t length = (grows ? last->length : FRAME_HEADER) + size;
     struct frame *const frame = frame_create(session, last ? length * 8 : length);
     if (!frame)
         return NULL;
     frame->length = (uint32_t)length;
+    session->batch = frame;
     if (!session->unsent || (grows && session->unsent == last))
         session->unsent = frame;
     if (grows) {
@@ -97,13 +95,15 @@ static void report_written(struct session *session, uint32_t before)
 void session_acknowledged(struct session *session, uint32_t ack)
 {
     if (number_before(session->sent, ack)) {
-        link_failed(session->contact.link, EPROTO);
+        session_fail_garbled(session);
         return;
     }
     struct frame *frame;
     while ((frame = frame_at(session, session->log.next)) && number_before(frame->number, ack)) {
         if (session->contact.link)
             link_disown(session->contact.link, frame);
+        if (session->unsent == frame)
+            session->unsent = frame_at(session, frame->place.next);
         session->log_bytes -= frame->length;
         frame_free(session, frame);
         session->unstall = true;
@@ -114,11 +114,16 @@ void session_acknowledged(struct session *session, uint32_t ack)
         session_touch(session);
 }
 
+void session_rewind(struct session *session)
+{
+    session->unsent = frame_at(session, session->log.next);
+}
+
 void session_drop_log(struct session *session)
 {
     LIST_EACH (node, &session->log)
         frame_free(session, OWNER(node, struct frame, place));
-    session->unsent = NULL;
+    session->unsent = session->batch = NULL;
     session->log_bytes = 0;
 }
 
@@ -126,35 +131,41 @@ static void send_frame(struct session *session, struct link *link, bool more)
 {
     struct frame *const frame = session->unsent;
     session->unsent = frame_at(session, frame->place.next);
-    session->sent = frame->number + 1;
+    if (frame == session->batch)
+        session->batch = NULL;
+    if (frame->number == session->sent)
+        session->sent++;
     session_stamp(session, frame->bytes, FRAME_RECORDS, frame->length, 0, frame->number);
     if (link_send(link, &(struct iovec){frame->bytes, frame->length}, 1, more ? WEFT_SEND_MORE : 0,
                   frame))
-        report_written(session, session->sent);
+        report_written(session, frame->number + 1);
 }
 
-static void send_ack(struct session *session, struct link *link)
+void session_post(struct session *session, enum frame_kind kind)
 {
-    session_stamp(session, session->head, FRAME_ACK, FRAME_HEADER, 0, session->sent);
-    link_send(link, &(struct iovec){session->head, FRAME_HEADER}, 1, 0, session);
+    uint8_t head[FRAME_HEADER];
+    session_stamp(session, head, kind, FRAME_HEADER, 0, session->sent);
+    link_post(session->contact.link, head, sizeof head);
 }
 
 /* Records go before chunks, so a small message waits for one chunk at most. */
 static void transmit(struct session *session, struct link *link)
 {
-    if (!link->out.blocked)
-        report_written(session, session->sent);
+    if (!link->out.blocked && !list_empty(&session->tickets))
+        report_written(session, session->unsent ? session->unsent->number : session->sent);
     while (session->unsent && !link->out.blocked)
         send_frame(session, link, session->unsent->place.next != &session->log);
-    size_t sent = 0;
-    for (size_t length = 1; length > 0 && sent < BULK_PER_PUMP && !link->out.blocked;
-         sent += length)
-        length = bulk_send_chunk(session, link, BULK_PER_PUMP - sent);
-    if (session->ack_debt >= ACK_DEBT_MAX && !link->out.blocked)
-        send_ack(session, link);
+    const bool more = !list_empty(&session->bulk_lanes) && bulk_send(session);
     list_remove(&session->dirty_place);
-    if (sent >= BULK_PER_PUMP && !link->out.blocked)
+    if (session->ack_debt >= ACK_DEBT_MAX && !link->out.blocked)
+        session_post(session, FRAME_ACK);
+    if (more)
         session_touch(session);
+}
+
+static bool can_transmit(const struct session *session)
+{
+    return session->contact.link && !session->contact.parked;
 }
 
 void session_pump(struct session *session)
@@ -163,12 +174,14 @@ void session_pump(struct session *session)
         lanes_unstall(session);
     if (session->leaving && session->state < SESSION_ENDING)
         session_consider_goodbye(session);
-    if (session->state == SESSION_OPEN) {
+    if (can_transmit(session)) {
         transmit(session, session->contact.link);
         return;
     }
     list_remove(&session->dirty_place);
-    if (session->state == SESSION_ENDING)
+    if (session->state == SESSION_OPEN)
+        session_consider_dialling(session);
+    else if (session->state == SESSION_ENDING)
         session_end(session);
 }
 
@@ -177,6 +190,7 @@ void sessions_pump(struct sessions *all)
     all->round++;
     if (list_empty(&all->dirty))
         return;
+    path_reap(&all->path);
     list_append(&all->dirty, &all->round_end);
     while (all->dirty.next != &all->round_end)
         session_pump(OWNER(all->dirty.next, struct session, dirty_place));
@@ -202,7 +216,7 @@ void session_release(struct session *session)
         session->burst = 0;
     }
     const bool first = session->burst++ == 0 && session->last_burst < LONG_BURST;
-    if (first || session->state != SESSION_OPEN || !session->all->base->settings.batch) {
+    if (first || !can_transmit(session) || !session->all->base->settings.batch) {
         session_pump(session);
         return;
     }

@@ -1,7 +1,6 @@
 /* A session's life: dialling on first use, attaching a link, the goodbye, and the end. */
 #include "session/session.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 enum { WIDEST_BYTES = 2 << 20, WIDEST_ENVELOPES = 8192 };
@@ -14,6 +13,8 @@ static struct session *session_of_contact(const struct contact *contact)
 void session_init(struct session *session, struct sessions *all)
 {
     session->all = all;
+    contact_init(&session->contact);
+    list_init(&session->transfers);
     list_init(&session->log);
     list_init(&session->tickets);
     list_init(&session->stalled_lanes);
@@ -25,7 +26,7 @@ void session_init(struct session *session, struct sessions *all)
 
 void session_destroy(struct session *session)
 {
-    contact_forget(&session->all->path, &session->contact);
+    contact_destroy(&session->all->path, &session->contact);
     list_remove(&session->dirty_place);
     lanes_destroy(session);
     free(session->why);
@@ -38,7 +39,6 @@ const char *session_why(const struct session *session)
 
 void session_fail(struct session *session, int status, const char *format, ...)
 {
-    const struct link *const link = session->contact.link;
     char why[ERROR_TEXT_MAX];
     struct text text = text_in(why, sizeof why);
     va_list arguments;
@@ -47,8 +47,6 @@ void session_fail(struct session *session, int status, const char *format, ...)
     va_start(arguments, format);
     text_add_list(&text, format, arguments);
     va_end(arguments);
-    if (link)
-        session->last_link = link_summary(link);
     session->state = SESSION_ENDING;
     session->status = status;
     session->why = strdup(why);
@@ -62,8 +60,19 @@ void session_fail_memory(struct session *session)
                  session->all->up->name(session).text);
 }
 
+void session_fail_garbled(struct session *session)
+{
+    session_fail(
+        session, WEFT_ERR_PEER_LOST,
+        "lost %s: it sent something that makes no sense. Look for memory corruption in it, "
+        "or for a proxy that alters the stream.",
+        session->all->up->name(session).text);
+}
+
+/* Its links must be gone for good before any buffer is handed back. */
 void session_end(struct session *session)
 {
+    path_reap(&session->all->path);
     session->state = SESSION_ENDED;
     session_drop_log(session);
     list_remove(&session->debt_place);
@@ -81,7 +90,18 @@ void session_connect(struct session *session)
     if (session->state != SESSION_IDLE)
         return;
     session->state = SESSION_CONNECTING;
-    if (!dial_start(&session->all->path, &session->contact))
+    if (!dial_start(&session->all->path, &session->contact, PURPOSE_CARRY))
+        session_fail_memory(session);
+}
+
+/* After a break it dials even with nothing to say, or the peer's death would go unseen. */
+void session_consider_dialling(struct session *session)
+{
+    struct contact *const contact = &session->contact;
+    const bool wanted =
+        !contact->parked || !list_empty(&session->log) || !list_empty(&session->transfers);
+    if (wanted && !contact->link && !contact->dial &&
+        !dial_start(&session->all->path, contact, PURPOSE_CARRY))
         session_fail_memory(session);
 }
 
@@ -116,7 +136,7 @@ void session_consider_goodbye(struct session *session)
         !contact_is_self(&session->all->path, &session->contact)) {
         session_control(session, &(struct record){.type = RECORD_GOODBYE}, NULL, 0,
                         (struct iovec){NULL, 0});
-        session->said_goodbye = true;
+        session->said_goodbye = session->contact.parting = true;
     } else if (!dial || dial_count_links(dial, LINK_PROVEN) == 0) {
         /* With a proven link the peer may count the session as open, and is owed a goodbye. */
         finish_leaving(session);
@@ -155,55 +175,88 @@ static struct phrase on_name(const struct contact *contact)
     return session->all->up->name(session);
 }
 
-static void on_attached(struct contact *contact, uint32_t resume)
+static void set_terms(struct session *session)
 {
-    struct session *const session = session_of_contact(contact);
-    const uint64_t limit = MIN(session->all->base->settings.eager_limit, contact->eager_limit);
+    const uint64_t limit =
+        MIN(session->all->base->settings.eager_limit, session->contact.eager_limit);
     const uint64_t unit = limit + MESSAGE_OVERHEAD;
     session->eager_limit = (uint32_t)limit;
     session->terms[CURRENCY_BYTES] = (struct credit_terms){unit, 2 * unit, WIDEST_BYTES};
     session->terms[CURRENCY_ENVELOPES] = (struct credit_terms){1, BASE_ENVELOPES, WIDEST_ENVELOPES};
-    session->state = SESSION_OPEN;
-    session->unstall = true;
-    session_touch(session);
-    session->all->up->opened(session);
-    session_acknowledged(session, resume);
 }
 
-static void on_broken(struct contact *contact, int error)
+/* Some frame goes at once, which shows the peer that the link has been taken up. */
+static void on_attached(struct contact *contact, uint32_t resume)
 {
     struct session *const session = session_of_contact(contact);
-    const char *what = "it closed the connection without a goodbye",
-               *cure = "It has probably exited or been killed; look at its output.";
-    const struct phrase reason = errno_phrase(error);
-    if (session->said_goodbye) {
+    const bool first = session->state != SESSION_OPEN;
+    if (first)
+        set_terms(session);
+    session->state = SESSION_OPEN;
+    session->unstall = true;
+    session->ack_debt = ACK_DEBT_MAX;
+    session_touch(session);
+    session_rewind(session);
+    session->all->up->attached(session, first);
+    session_acknowledged(session, resume);
+    bulk_resume_all(session);
+}
+
+static void on_detaching(struct contact *contact)
+{
+    struct session *const session = session_of_contact(contact);
+    bulk_suspend_all(session);
+    session->all->up->detaching(session);
+}
+
+static void on_broken(struct contact *contact)
+{
+    struct session *const session = session_of_contact(contact);
+    const bool heard = (contact->breakage == 0 && !contact->parked && !session->unsent) ||
+                       list_empty(&session->log);
+    if (session->said_goodbye && heard)
         finish_leaving(session);
-        return;
-    }
-    if (error == ECONNRESET || error == EPIPE) {
-        what = "the connection was reset";
-    } else if (error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH) {
-        what = "its host stopped answering";
-        cure = "Check that host and the network, or raise peer_timeout.";
-    } else if (error == EPROTO) {
-        what = "it sent something that makes no sense";
-        cure = "Look for memory corruption in it, or for a proxy that alters the stream.";
-    } else if (error != 0) {
-        what = reason.text;
-        cure = "Check this host's memory and limits.";
-    }
-    session_fail(session, WEFT_ERR_PEER_LOST, "lost %s:\n  %s %s   %s\n%s", on_name(contact).text,
-                 contact->link->provider->calls.name, link_phrase(contact->link).text, what, cure);
+    session_touch(session);
 }
 
 static void on_unreachable(struct contact *contact, int status, const char *why)
 {
-    session_fail(session_of_contact(contact), status, "%s", why);
+    struct session *const session = session_of_contact(contact);
+    if (session->said_goodbye)
+        finish_leaving(session);
+    else
+        session_fail(session, status, "%s", why);
+}
+
+static bool on_in_bulk(const struct contact *contact)
+{
+    return !list_empty(&session_of_contact(contact)->transfers);
+}
+
+static bool on_awaited(const struct contact *contact)
+{
+    const struct session *const session = session_of_contact(contact);
+    return !list_empty(&session->stalled_lanes) || session->all->up->awaited(session);
+}
+
+static bool on_park(struct contact *contact, bool insists)
+{
+    struct session *const session = session_of_contact(contact);
+    const bool in_use = !list_empty(&session->log) || !list_empty(&session->transfers);
+    if (contact->link->out.blocked || (in_use && !insists))
+        return false;
+    session_post(session, FRAME_PARK);
+    return true;
 }
 
 static void on_writable(struct link *link)
 {
     session_touch(session_of(link));
+}
+
+static void on_copied(struct link *link, uint64_t token, int error)
+{
+    session_of(link)->all->up->copied(session_of(link), token, error);
 }
 
 int sessions_open(struct sessions *all, struct base *base, const struct session_events *up)
@@ -212,7 +265,12 @@ int sessions_open(struct sessions *all, struct base *base, const struct session_
         .newcomer = on_newcomer,
         .name = on_name,
         .attached = on_attached,
+        .detaching = on_detaching,
         .broken = on_broken,
+        .in_bulk = on_in_bulk,
+        .awaited = on_awaited,
+        .park = on_park,
+        .copied = on_copied,
         .unreachable = on_unreachable,
         .frame = inbound_frame,
         .place = bulk_place,

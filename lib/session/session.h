@@ -27,14 +27,30 @@ struct ticket {
     uint32_t frame;
 };
 
-/* Bulk data, at either end. */
+/* Bulk data, at either end. The sink pulls it, and after a break pulls what it lacks again. */
 struct transfer {
-    struct list place;
+    struct list place;         /* a source's, on its lane */
+    struct list session_place; /* once it has begun */
     struct span span;
     uint64_t id, remote_id;
     uint64_t length, done;
+    uint64_t whole, furthest; /* a sink has all before the one, and nothing after the other */
+    struct weft_exposure *exposure;
+    uint64_t copy_at, copy_length; /* of its own copy, while that is under way */
+    bool is_sink;
+    bool of_get;   /* the sink may not know its source, which has to speak first after a break */
+    bool adrift;   /* such a sink, until then */
+    bool by_copy;  /* the sink's last pull allowed copies */
     bool may_lend; /* nobody writes the source meanwhile */
     bool lent;     /* the sink may trust it only once the source confirms */
+};
+
+/* What a sink asks of its source. */
+struct pull {
+    uint64_t offset;
+    uint32_t epoch; /* in any other it is void */
+    bool may_fetch;
+    struct iovec key; /* by which the source may write, if it has any length */
 };
 
 /* One channel of one session. */
@@ -69,15 +85,18 @@ struct session {
     uint32_t eager_limit;
     struct credit_terms terms[CURRENCIES];
 
-    struct list log; /* frames that are not acknowledged */
-    struct frame *unsent;
+    struct list log;      /* frames that are not acknowledged */
+    struct frame *unsent; /* by the present link */
+    struct frame *batch;  /* the last, if no link has had it yet */
     size_t log_bytes;
     uint32_t next_number;
     uint32_t sent;       /* frames before this have been offered to a link */
     struct list tickets; /* operations that complete when their frame has left */
     struct list stalled_lanes, bulk_lanes;
     bool unstall;
-    uint8_t head[CHUNK_HEADER]; /* of the chunk or acknowledgement being sent */
+    struct list transfers;
+    uint32_t stripe;
+    uint64_t bulk_bytes; /* sent since rails were last considered */
 
     size_t ack_debt;
     struct list dirty_place, debt_place;
@@ -90,14 +109,19 @@ struct session {
 
     int status; /* once it is ending */
     char *why;  /* may be NULL */
-    struct link_summary last_link;
 };
 
 /* The calls upward. None is made from inside a call downward, except by the pumps. */
 struct session_events {
     struct session *(*newcomer)(struct sessions *all);
     struct phrase (*name)(const struct session *session);
-    void (*opened)(struct session *session);
+    /* It has a link, for the `first` time or again. */
+    void (*attached)(struct session *session, bool first);
+    /* What has been exposed on its link must be withdrawn, and copies on it will not end. */
+    void (*detaching)(struct session *session);
+    /* Whether anything waits for the peer. */
+    bool (*awaited)(const struct session *session);
+    void (*copied)(struct session *session, uint64_t id, int error);
     /* It must take every ticket and transfer back, and may destroy the session. */
     void (*ended)(struct session *session);
     /* Whether a leaving session still has operations to finish. */
@@ -141,8 +165,10 @@ void session_leave(struct session *session);
 /* Ends it at the next pump. */
 PRINTF(3) void session_fail(struct session *session, int status, const char *format, ...);
 RARE void session_fail_memory(struct session *session);
+RARE void session_fail_garbled(struct session *session);
 RARE const char *session_why(const struct session *session);
-/* Both steps are the pump's. */
+/* These steps are the pump's. */
+void session_consider_dialling(struct session *session);
 void session_consider_goodbye(struct session *session);
 void session_end(struct session *session);
 
@@ -201,6 +227,9 @@ APART void session_control(struct session *session, const struct record *record,
 /* The ticket comes back by `written` once the last record has left. */
 void session_await_write(struct session *session, struct ticket *ticket);
 void session_acknowledged(struct session *session, uint32_t ack);
+/* Starts again from the oldest frame that is not acknowledged. */
+void session_rewind(struct session *session);
+void session_post(struct session *session, enum frame_kind kind);
 void session_drop_log(struct session *session);
 /* After a call that may have added records: sends them, unless they are part of a burst. */
 void session_release(struct session *session);
@@ -217,10 +246,10 @@ static inline bool session_has_room(const struct session *session)
 static inline uint8_t *session_append(struct session *session, const struct record *record,
                                       size_t body)
 {
-    struct frame *const last = OWNER(session->log.prev, struct frame, place);
+    struct frame *const last = session->batch;
     const size_t size = RECORD_HEADER + body;
     uint8_t *at;
-    if (session->unsent && last->length + size <= last->capacity) {
+    if (last && last->length + size <= last->capacity) {
         at = last->bytes + last->length;
         last->length += (uint32_t)size;
     } else if (!(at = session_append_slowly(session, size))) {
@@ -253,15 +282,30 @@ APART bool session_on_record(struct session *session, struct record *record);
 void inbound_frame(struct link *link, const uint8_t *head, size_t length);
 
 /* bulk.c */
-void bulk_start(struct lane *lane, struct transfer *source);
-/* After this the source's memory is not touched again. */
-void bulk_stop(struct session *session, struct transfer *source);
-/* Sends one chunk on a link that is not blocked, and returns its length, or 0 if there is none.
- * The caller asks for another at once unless this one uses up the `budget`. */
-size_t bulk_send_chunk(struct session *session, struct link *link, size_t budget);
+/* Readies a sink for what it lacks, and says what to ask for. bulk_pull() also asks. */
+struct pull bulk_expect(struct session *session, struct transfer *sink, bool by_copy);
+void bulk_pull(struct session *session, struct transfer *sink, bool by_copy);
+void bulk_start(struct lane *lane, struct transfer *source, const struct pull *pull);
+/* After this, and the next pump, the transfer's memory is not touched again. */
+void bulk_stop(struct session *session, struct transfer *transfer);
+void bulk_suspend_all(struct session *session);
+void bulk_resume_all(struct session *session);
+/* Sends a bounded amount, and says whether more could be sent at once. */
+bool bulk_send(struct session *session);
+void bulk_arrived(struct session *session, struct transfer *sink, uint64_t offset, uint64_t length);
+bool bulk_has_room(const struct transfer *sink, uint64_t offset, uint64_t length);
 bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length);
 struct iovec bulk_place(struct link *link);
 void bulk_landed(struct link *link, size_t length);
+
+/* copy.c: bulk data that a provider copies straight between the two buffers. */
+void copy_invite(struct session *session, struct transfer *sink, struct pull *pull);
+/* False if the data has to be sent. */
+bool copy_start(struct session *session, struct transfer *source, const struct pull *pull);
+void copy_ask_for_pull(struct session *session, const struct transfer *source);
+void copy_ended(struct session *session, struct transfer *transfer, int error);
+void copy_withdraw(struct session *session, struct transfer *transfer);
+bool copy_on_record(struct session *session, struct record *record);
 
 static inline struct session *session_of(const struct link *link)
 {

@@ -34,6 +34,9 @@ enum record_type {
     RECORD_PUT = 8,
     RECORD_GET = 9,
     RECORD_ATOMIC = 10,
+    RECORD_COPY = 11,
+    RECORD_GRANT = 12,
+    RECORD_REVOKE = 13,
     RECORD_FIRST_OPTIONAL = 128, /* from here on an unknown type is skipped */
 };
 
@@ -42,7 +45,12 @@ enum record_flag {
     RECORD_ACTIVE = 1 << 1,
     RECORD_NOTIFY = 1 << 0, /* put */
     RECORD_INLINE = 1 << 1,
+    RECORD_WANTS_KEY = 1 << 2, /* put, get */
+    RECORD_MAY_FETCH = 1 << 3, /* pull, get */
 };
+
+/* A copy record's flags. */
+enum copy_step { COPY_FETCH = 1, COPY_WRITTEN = 2, COPY_PULL_AGAIN = 3 };
 
 struct record {
     uint8_t type, flags;

@@ -92,6 +92,8 @@ void listener_accept(struct tcp *tcp, const struct tcp_socket *listener, uint64_
         } else if (errno == EAGAIN) {
             return;
         } else if (errno != ECONNABORTED && errno != EINTR) {
+            if (errno == EMFILE)
+                tcp->core->out_of_descriptors(tcp->core);
             pause_until(tcp, now + ACCEPT_PAUSE);
             listeners_resume(tcp, now);
         }

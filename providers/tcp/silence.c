@@ -8,19 +8,23 @@
 
 #include "tcp.h"
 
-#define MILLISECOND UINT64_C(1000000)
-#define CHECK_INTERVAL (500 * MILLISECOND)
+#define SECOND UINT64_C(1000000000)
+#define CHECK_INTERVAL (SECOND / 5)
 
-/* An idle socket is probed from half of peer_timeout on, and given up at its end. */
+/* A false alarm only costs a new connection. Three retransmissions take 1.4 s at the least. */
+enum { UNANSWERED_MAX = 3 };
+
+/* The probes also keep a middlebox from forgetting an idle connection. */
 void keep_alive(int descriptor, uint64_t peer_timeout)
 {
-    enum { KERNEL_SECONDS_MAX = 32767 };
-    const int seconds = (int)MIN(peer_timeout / (1000 * MILLISECOND), 2 * KERNEL_SECONDS_MAX);
-    const int idle = MAX(seconds / 2, 1), interval = MAX(seconds / 10, 1);
+    enum { IDLE_SECONDS_MAX = 60, RTO_MAX_MS = 44 };
+    const int idle = (int)MIN(MAX(peer_timeout / SECOND / 5, 1), IDLE_SECONDS_MAX);
     set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, idle);
-    set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, interval);
-    set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, MAX((seconds - idle) / interval, 1));
+    set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+    set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, MIN(idle + 1, UNANSWERED_MAX));
+    /* Before Linux 6.15, probes of a full window come up to two minutes apart. */
+    set_option(descriptor, IPPROTO_TCP, RTO_MAX_MS, 2000);
 }
 
 void silence_watch(struct tcp *tcp, struct tcp_socket *socket)
@@ -39,15 +43,9 @@ static void check(struct tcp *tcp, struct tcp_socket *socket)
     socket->sending = socket->state == SOCKET_OPEN &&
                       ioctl(socket->descriptor, SIOCOUTQ, &queued) == 0 && queued > 0 &&
                       getsockopt(socket->descriptor, IPPROTO_TCP, TCP_INFO, &info, &size) == 0;
-    /* One probe of a full window may just be on its way. */
-    if (!socket->sending || (info.tcpi_retransmits == 0 && info.tcpi_probes < 2)) {
-        socket->silent_since = 0;
-        return;
-    }
-    if (!socket->silent_since)
-        socket->silent_since = tcp->now - CHECK_INTERVAL;
-    if (MIN(tcp->now - socket->silent_since, info.tcpi_last_ack_recv * MILLISECOND) >=
-        tcp->peer_timeout)
+    /* A probe of a full window may just be on its way, and the answers to them are rationed. */
+    if (socket->sending &&
+        (info.tcpi_retransmits >= UNANSWERED_MAX || info.tcpi_probes > UNANSWERED_MAX))
         socket_abort(socket, ETIMEDOUT);
 }
 

@@ -14,7 +14,7 @@ static bool is_transient(int error)
 void socket_abort(struct tcp_socket *socket, int error)
 {
     socket->write_error = socket->write_error ? socket->write_error : error;
-    shutdown(socket->descriptor, SHUT_RDWR);
+    shutdown(socket->descriptor, SHUT_RD);
 }
 
 static size_t total(const struct iovec *parts, size_t count)

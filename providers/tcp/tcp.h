@@ -25,9 +25,8 @@ struct tcp_socket {
     uint32_t watched; /* the events that epoll has been asked for */
     int write_error;
     bool blocked;
-    bool sending;          /* it may have bytes that the other host has not acknowledged */
-    uint64_t silent_since; /* or 0 */
-    bool in_bulk;          /* its last read went straight into place */
+    bool sending; /* it may have bytes that the other host has not acknowledged */
+    bool in_bulk; /* its last read went straight into place */
     struct pipe *pipe;
 };
 
