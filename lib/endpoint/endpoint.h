@@ -63,6 +63,7 @@ struct weft_endpoint {
     uint64_t asleep_until; /* the leader's, or 0 */
     int alarm;             /* an eventfd that wakes it */
     atomic_bool woken;
+    uint32_t waiting_polls; /* which have the first claim to that */
     uint32_t audience; /* the followers, a leader that sleeps, and the beacon */
 
     bool handling;

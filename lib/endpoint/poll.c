@@ -20,12 +20,16 @@ static int poll_locked(weft_endpoint *endpoint, weft_event *events, size_t capac
     if (timeout_ms != 0 && endpoint_may_block(endpoint) != WEFT_OK)
         return WEFT_ERR_STATE;
     sessions_pump(&engine->sessions);
-    if (timeout_ms != 0 && !has_result(endpoint, &waiter))
+    const bool waits = timeout_ms != 0 && !has_result(endpoint, &waiter);
+    if (waits) {
+        endpoint->waiting_polls++;
         endpoint_wait(endpoint, &waiter, deadline_after(timeout_ms));
-    else if (list_empty(&engine->events) || clock_now() - endpoint->last_poll > FRESH_FOR)
+        endpoint->waiting_polls--;
+    } else if (list_empty(&engine->events) || clock_now() - endpoint->last_poll > FRESH_FOR) {
         endpoint_poll(endpoint);
+    }
     const size_t count = engine_take_events(engine, events, MIN(capacity, INT_MAX));
-    if (atomic_load(&endpoint->woken))
+    if (atomic_load(&endpoint->woken) && (waits || endpoint->waiting_polls == 0))
         atomic_store(&endpoint->woken, false);
     if (count == 0 && endpoint->beacon.epoll >= 0)
         beacon_clear(&endpoint->beacon);

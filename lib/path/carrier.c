@@ -186,7 +186,7 @@ void carrier_break(struct path *path, struct contact *contact, int error)
         carrier_park(path, contact);
         return;
     }
-    carrier_drop(path, contact, true);
+    carrier_drop(path, contact, !contact->parting || error != 0);
     path->counters.breaks += !contact->parting;
     contact->breakage = error;
     after_drop(path, contact);

@@ -1,6 +1,8 @@
 /* One race for a link to a contact: shared by its planning, running and reporting. */
 #pragma once
 
+#include <errno.h>
+
 #include "path/lookup.h"
 #include "path/path.h"
 

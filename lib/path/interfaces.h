@@ -15,15 +15,14 @@ struct interface {
     uint32_t index;
     char name[IF_NAMESIZE];
     char label[IF_NAMESIZE]; /* an alias such as eth0:1, or else the name */
-    const char *unusable;    /* why, or NULL */
+    uint32_t speed; /* Mb/s, or 0 */
+    const char *unusable; /* why, or NULL */
+    uint64_t packets;
+    enum standing standing;
     bool selected;
     bool detached; /* on a loopback or dummy device, so its packets leave by another */
-
-    bool proven; /* it has carried this job's rendezvous */
-    enum standing standing;
-    uint32_t speed; /* Mb/s, or 0 */
+    bool proven;   /* it has carried this job's rendezvous */
     bool default_route;
-    uint64_t packets;
 };
 
 struct interfaces {

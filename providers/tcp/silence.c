@@ -35,7 +35,7 @@ void silence_watch(struct tcp *tcp, struct tcp_socket *socket)
     tcp->core->progress_by(tcp->core, tcp->next_check);
 }
 
-static void check(struct tcp *tcp, struct tcp_socket *socket)
+static void check(struct tcp_socket *socket)
 {
     struct tcp_info info;
     socklen_t size = sizeof info;
@@ -58,7 +58,7 @@ void silence_check(struct tcp *tcp)
     tcp->next_check = 0;
     for (struct tcp_socket *at = LIST_FIRST(&tcp->sockets); at; at = LIST_NEXT(at, place)) {
         if (at->sending)
-            check(tcp, at);
+            check(at);
         if (at->sending)
             silence_watch(tcp, at);
     }
