@@ -59,11 +59,12 @@ void budget_exhausted(struct path *path)
     review_soon(path);
 }
 
-/* A link must have carried something, and one side must be able to open it again. */
-static bool may_park(const struct contact *contact)
+/* A link must have carried something. A peer that cannot be dialled has to keep coming back, so it
+ * is parked only to let others in. */
+static bool may_park(const struct contact *contact, bool crowded)
 {
     return !contact->parting && contact->heard_epoch == contact->epoch &&
-           (contact->way.dialled || contact->listens);
+           (contact->way.dialled || contact->listens || crowded);
 }
 
 static void consider(struct path *path, struct contact *contact, uint64_t now)
@@ -71,7 +72,8 @@ static void consider(struct path *path, struct contact *contact, uint64_t now)
     uint64_t sent, received;
     carrier_count_bytes(contact, &sent, &received);
     const bool had_turn = now > contact->way.since + TURN;
-    const bool spare = may_park(contact) && (had_turn || sent + received == contact->seen_bytes);
+    const bool spare = may_park(contact, had_turn && now < path->crowded_until) &&
+                       (had_turn || sent + received == contact->seen_bytes);
     contact->seen_bytes = sent + received;
     list_remove(&contact->linked_place);
     if (!spare || !path->up->park(contact, had_turn)) {
@@ -90,6 +92,8 @@ static void review(struct timer *timer, uint64_t now)
     struct path *const path = OWNER(timer, struct path, budget_timer);
     const struct list *const last = path->linked.prev;
     set_limit(path);
+    if (path->turned_away > 0)
+        path->crowded_until = now + TURN;
     uint64_t wanted = path->turned_away;
     for (const struct list *node = path->queued_dials.next;
          node != &path->queued_dials && wanted < LOOKS_MAX; node = node->next)

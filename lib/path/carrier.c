@@ -160,6 +160,12 @@ void carrier_hope(struct path *path, struct contact *contact, enum purpose purpo
     carrier_tend(path, contact);
 }
 
+/* An endpoint that does not listen cannot be called back, so it comes by soon. */
+static uint64_t next_check(const struct path *path, uint64_t now)
+{
+    return now + (path->port ? PARKED_CHECK : PARKED_CHECK / 10);
+}
+
 /* A dial that has come far may be about to attach, which would explain the break. */
 static void after_drop(struct path *path, struct contact *contact)
 {
@@ -176,7 +182,7 @@ void carrier_park(struct path *path, struct contact *contact)
     path->counters.parks++;
     contact->parked = true;
     contact->breakage = 0;
-    contact->break_at = clock_now() + PARKED_CHECK;
+    contact->break_at = next_check(path, clock_now());
     after_drop(path, contact);
 }
 
@@ -261,8 +267,8 @@ static void close_idle_rails(struct path *path, struct contact *contact, uint64_
 /* Nothing shows that a parked peer has died, so one that is waited for is dialled now and then. */
 static void check_parked(struct path *path, struct contact *contact, uint64_t now)
 {
-    contact->break_at = now + PARKED_CHECK;
-    if (!contact->dial && path->up->awaited(contact))
+    contact->break_at = next_check(path, now);
+    if (!contact->dial && (!path->port || path->up->awaited(contact)))
         dial_start(path, contact, PURPOSE_CARRY);
 }
 

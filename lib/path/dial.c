@@ -8,7 +8,7 @@
 #define LOOKUP_INTERVAL (500 * MILLISECOND)
 
 /* For a dial that the session can do without. */
-#define SIDE_DIAL_TIME (8 * SECOND)
+#define SIDE_DIAL_TIME (3 * SECOND)
 /* So many dials start within a second, or as soon as others end. */
 enum { YOUNG_DIALS_MAX = 64 };
 
@@ -146,7 +146,8 @@ static void warn_of_mtu(struct path *path, const struct dial *dial)
 {
     for (size_t i = 0; i < dial->count && !path->warned_of_mtu; i++) {
         const struct attempt *const attempt = &dial->attempts[i];
-        path->warned_of_mtu = !attempt->link && attempt_suggests_mtu(attempt);
+        path->warned_of_mtu =
+            dial->purpose != PURPOSE_BETTER_PROVIDER && attempt_suggests_mtu(attempt);
         if (path->warned_of_mtu)
             LOG(path->base, WARN,
                 "the way to %s by %s passes the handshake, but not large packets. Its MTU is the "
@@ -204,7 +205,8 @@ static uint64_t time_allowed(const struct path *path, const struct dial *dial)
 {
     const struct settings *const settings = &path->base->settings;
     if (dial->purpose != PURPOSE_CARRY)
-        return SIDE_DIAL_TIME;
+        return dial->purpose == PURPOSE_BETTER_PROVIDER ? settings->handshake_timeout
+                                                        : SIDE_DIAL_TIME;
     if (!dial_resumes(dial))
         return settings->connect_timeout;
     /* Noticing the silence took part of it. */

@@ -15,8 +15,8 @@ struct interface {
     uint32_t index;
     char name[IF_NAMESIZE];
     char label[IF_NAMESIZE]; /* an alias such as eth0:1, or else the name */
-    uint32_t speed; /* Mb/s, or 0 */
-    const char *unusable; /* why, or NULL */
+    uint32_t speed;          /* Mb/s, or 0 */
+    const char *unusable;    /* why, or NULL */
     uint64_t packets;
     enum standing standing;
     bool selected;

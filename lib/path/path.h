@@ -124,7 +124,7 @@ struct path {
     struct timer dial_timer, handshake_timer, offer_timer, contact_timer, budget_timer;
     struct timer provider_timer, reaper;
     uint32_t known_hosts[KNOWN_HOSTS]; /* hashes of addresses that have won a race */
-    uint64_t link_limit, foreign_descriptors, parking, turned_away;
+    uint64_t link_limit, foreign_descriptors, parking, turned_away, crowded_until;
 
     struct {
         uint64_t links, handshakes, dials, accepts, strays, wrong_keys, breaks, parks;

@@ -5,7 +5,8 @@ network_programs = [
   executable('without_family', 'without_family.c'),
 ]
 
-foreach name : ['scenarios', 'failures', 'interfaces', 'selection', 'addresses', 'names']
+foreach name : ['scenarios', 'failures', 'interfaces', 'selection', 'addresses', 'names',
+  'recovery']
   test(name, find_program(name + '.sh'),
     env: {'BUILD': meson.project_build_root()},
     depends: [network_programs, weft_command],

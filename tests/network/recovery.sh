@@ -1,0 +1,157 @@
+#!/usr/bin/env bash
+# Jobs that go on through resets, dead rails, partitions and a lack of descriptors. The soak fails
+# on anything lost, repeated, reordered or applied twice.
+# shellcheck source-path=SCRIPTDIR source=harness.bash
+source "$(dirname "$0")/harness.bash"
+
+# start_soak "HOST..." SECONDS [WEFT_NAME=VALUE...]: its log tells the test what has happened.
+start_soak() {
+  new_folder
+  start "$1" WEFT_LOG=info "${@:3}" "$weft" bench soak --seconds "$2"
+}
+
+finish_soak() {
+  wait "$job_pid" || fail "the job ended with status $?"
+  expect_text "$(output 0)" '^provider tcp$'
+  note "the longest stall was $(reported 0 soak_longest_stall)"
+}
+
+logged() { cat "$folder"/err.* | grep -cE -- "$1" || true; }
+has_logged() { (($(logged "$1") >= ${2:-1})); }
+has_sent() { (($(sent "$1" "$2") >= $3)); }
+await_traffic() { await has_sent h1 "${1:-eth0}" $((4 * LARGE)); }
+pid_of() { cat "$folder/pid.$1"; }
+
+test_connection_reset_scenario_passes() {
+  under connection-reset
+  start_soak "h1 h2 h3" 6
+  finish_soak
+  has_logged 'has ended' 5 || fail "weft saw no resets"
+}
+
+test_rail_failure_scenario_passes() {
+  under rail-failure
+  start_soak "h1 h2 h3" 5
+  finish_soak
+  has_logged 'has ended: Connection timed out' || fail "weft saw no silence"
+}
+
+# RESETS=1000 makes it the long form.
+test_soak_outlives_many_resets() {
+  local wanted=${RESETS:-100} count=0 host=0
+  start_soak "h1 h2 h3" $((wanted / 50 + 1))
+  await_traffic
+  while kill -0 "$job_pid" 2>/dev/null; do
+    host=$((host % 3 + 1))
+    count=$((count + $(ss -N "h$host" -HKtn state established | wc -l)))
+  done
+  finish_soak
+  note "$count sockets were reset"
+  expect_between $((wanted / 10)) "$count" 1000000 "the count of resets"
+}
+
+test_traffic_leaves_a_dark_rail_and_returns_to_it() {
+  add_nic eth1 br1 10.1.0.@/24
+  start_soak "h1 h2" 7 WEFT_RAILS=0
+  await has_logged 'is reached by tcp' 2
+  local first second
+  first=$(sed -n 's/.*is reached by tcp .* via \(eth.\)$/\1/p' "$folder/err.0" | tail -n 1)
+  second=eth$((1 - ${first#eth}))
+  await_traffic "$first"
+  drop_tcp "iifname $first"
+  await_traffic "$second"
+  (($(total_packets fault dropped) > 0)) || fail "nothing was dropped"
+  stop_dropping
+  forget_sent
+  await_traffic "$first"
+  finish_soak
+  expect_between 1 "$(logged 'warning: .* went silent')" 2 "the count of warnings"
+}
+
+drop_large_packets() { drop_tcp "iifname $1 meta length > 1000"; }
+
+test_a_path_that_drops_large_packets_is_left_and_its_mtu_blamed() {
+  add_nic eth1 br1 10.1.0.@/24
+  drop_large_packets eth0
+  start_soak "h1 h2" 7 WEFT_RAILS=0
+  finish_soak
+  (($(total_packets fault dropped) > 0)) || fail "nothing was dropped"
+  expect_sent_by eth1
+  has_logged 'warning: .*10\.77\.0\.[12].*MTU is the suspect' || fail "the MTU was not blamed"
+}
+
+test_with_no_other_path_the_error_blames_the_mtu() {
+  drop_large_packets eth0
+  start_exchange swap "h1 h2" WEFT_PEER_TIMEOUT=3s
+  finish_failing
+  expect_text "$(errors 0 && errors 1)" 'MTU is the suspect'
+}
+
+test_a_partition_of_seconds_is_waited_out() {
+  start_soak "h1 h2" 2
+  await_traffic
+  drop_tcp 'iifname eth0'
+  await has_logged 'has ended: Connection timed out'
+  sleep 2
+  stop_dropping
+  finish_soak
+}
+
+test_a_stopped_peer_is_waited_for_past_peer_timeout_even_after_a_reset() {
+  start_soak "h1 h2" 1 WEFT_PEER_TIMEOUT=1s
+  await_traffic
+  kill -STOP "$(pid_of 1)"
+  sleep 1.5
+  (($(ss -N h1 -HKtn state established | wc -l) > 0)) || fail "nothing was reset"
+  await has_logged 'has ended'
+  sleep 2.5
+  kill -CONT "$(pid_of 1)"
+  finish_soak
+}
+
+test_a_killed_peer_is_told_from_a_silent_one() {
+  start_soak "h1 h2" 20
+  await_traffic
+  kill -KILL "$(pid_of 1)"
+  await has_logged 'lost rank 1 .*: its process has ended'
+  finish_failing
+
+  start_soak "h1 h2" 20 WEFT_PEER_TIMEOUT=2s
+  await_traffic
+  drop_tcp 'iifname eth0'
+  await has_logged 'lost rank . .*: no path to its host has worked for 2 s'
+  finish_failing
+}
+
+test_large_transfers_use_both_rails() {
+  local host
+  add_nic eth1 br1 10.1.0.@/24
+  for host in h1 h2; do
+    tc -n "$host" qdisc add dev eth0 root tbf rate 800mbit burst 256k latency 10ms
+    tc -n "$host" qdisc add dev eth1 root tbf rate 800mbit burst 256k latency 10ms
+  done
+  bench "h1 h2" bandwidth --sizes 1M --iterations 200
+  expect_text "$(output 0)" '^provider tcp$'
+  has_sent h1 eth0 $((30 * LARGE)) || fail "eth0 carried $(sent h1 eth0) bytes"
+  has_sent h1 eth1 $((30 * LARGE)) || fail "eth1 carried $(sent h1 eth1) bytes"
+}
+
+test_more_peers_than_links_lose_nothing() {
+  start_soak "h1 h1 h2 h2 h3 h3" 2 WEFT_MAX_LINKS=2 WEFT_PROVIDERS=tcp
+  finish_soak
+  has_logged 'is reached by' 60 || fail "no link was closed and opened again"
+}
+
+test_more_peers_than_descriptors_meet() {
+  local host placement=
+  for host in h1 h2 h3; do
+    on_start "$host" 'ulimit -n 40'
+    placement+=$(printf "$host %.0s" {1..14})
+  done
+  new_folder
+  start "$placement" WEFT_PROVIDERS=tcp "$weft" bench alltoall
+  finish
+  expect_text "$(output 0)" '^provider tcp$'
+}
+
+run_tests "$@"
