@@ -9,9 +9,10 @@
 static const char help[] = "Usage: weft COMMAND [OPTION]...\n"
                            "\n"
                            "Commands:\n"
-                           "  run     start the ranks of a job on this host\n"
-                           "  bench   measure speed and cost, checking the data\n"
-                           "  info    show the settings and interfaces that weft would use\n"
+                           "  run       start the ranks of a job on this host\n"
+                           "  bench     measure speed and cost, checking the data\n"
+                           "  info      show the settings and interfaces that weft would use\n"
+                           "  mpi-env   print the variables that make mpirun use weft\n"
                            "\n"
                            "Options:\n"
                            "  -h, --help   show this help, or after a command, its own\n"
@@ -35,6 +36,8 @@ static int dispatch(int argc, char **argv)
         return command_bench(argc - 1, argv + 1);
     if (strcmp(word, "info") == 0)
         return command_info(argc - 1, argv + 1);
+    if (strcmp(word, "mpi-env") == 0)
+        return command_mpi_env(argc - 1, argv + 1);
 
     if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
         fputs(help, stdout);
@@ -43,7 +46,7 @@ static int dispatch(int argc, char **argv)
     else if (word[0] == '-')
         usage_error("weft", "unknown option \"%s\"", word);
     else
-        usage_error("weft", "unknown command \"%s\"; there are run, bench and info", word);
+        usage_error("weft", "unknown command \"%s\"; there are run, bench, info and mpi-env", word);
     return EXIT_SUCCESS;
 }
 

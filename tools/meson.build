@@ -7,8 +7,9 @@ library_from_command = run_command(
 ).stdout().strip()
 
 weft_command = executable('weft',
-  'bench.c', 'descendants.c', 'info.c', 'main.c', 'options.c', 'run.c', 'supervisor.c',
-  dependencies: [weft_dep, bench_dep],
+  'bench.c', 'descendants.c', 'info.c', 'main.c', 'mpi_env.c', 'options.c', 'run.c',
+  'supervisor.c',
+  dependencies: [weft_dep, bench_dep, cc.find_library('dl', required: false)],
   install: true,
   install_rpath: '$ORIGIN' / library_from_command,
 )

@@ -17,7 +17,7 @@ test_version_is_the_projects() {
 
 test_every_help_has_an_example() {
     local name
-    for name in run bench info; do
+    for name in run bench info mpi-env; do
         expect_status 0 weft --help
         expect_text out "  $name "
         expect_status 0 weft "$name" --help

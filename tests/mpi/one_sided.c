@@ -102,6 +102,20 @@ static void accumulate_everywhere(MPI_Win window, const uint8_t *base)
         CHECK(((const int64_t *)base)[i] == i * size + size * (size - 1) / 2);
 }
 
+/* Few networks have these as atomics of their own. */
+static void apply_rare_operations(MPI_Win window, const uint8_t *base)
+{
+    const int64_t number = rank;
+    const double half = 0.5;
+    clear(window);
+    MPI_Win_fence(0, window);
+    MPI_Accumulate(&number, 1, MPI_INT64_T, 0, 0, 1, MPI_INT64_T, MPI_MAX, window);
+    MPI_Accumulate(&half, 1, MPI_DOUBLE, 0, 8, 1, MPI_DOUBLE, MPI_SUM, window);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    if (rank == 0)
+        CHECK(((const int64_t *)base)[0] == size - 1 && ((const double *)base)[1] == half * size);
+}
+
 static void use(MPI_Win window, const uint8_t *base)
 {
     for (int i = 0; i < COUNT_OF(lengths); i++)
@@ -110,6 +124,7 @@ static void use(MPI_Win window, const uint8_t *base)
     count_under_a_lock(window);
     draw_tickets(window);
     accumulate_everywhere(window, base);
+    apply_rare_operations(window, base);
     MPI_Win_free(&window);
 }
 

@@ -1,0 +1,76 @@
+/* Polling weft, and handing what arrives and what completes to Open MPI. */
+#include "btl.h"
+
+#include <stdatomic.h>
+
+enum { BATCH = 32 };
+
+struct batch {
+    int next, count;
+    weft_event events[BATCH];
+};
+
+/* A callback may wait, by calling progress(), for an event that is later in its own batch. */
+static _Thread_local struct batch *unfinished;
+static atomic_uint arrivals; /* only handlers write it, and they run one at a time */
+
+static void on_fragment(weft_endpoint *weft, const weft_event *message, const void *data)
+{
+    (void)weft;
+    const mca_btl_active_message_callback_t *const receiver =
+        message->tag < MCA_BTL_TAG_MAX ? &mca_btl_base_active_message_trigger[message->tag] : NULL;
+    if (OPAL_UNLIKELY(!receiver || !receiver->cbfunc))
+        abort_job("a peer sent a fragment for a component that this rank has not loaded. "
+                  "Give every rank the same MCA parameters.");
+    mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = message->length};
+    mca_btl_base_descriptor_t descriptor; /* receivers read no more of it than this */
+    descriptor.des_segments = &segment;
+    descriptor.des_segment_count = 1;
+    receiver->cbfunc(&btl.module, (mca_btl_base_tag_t)message->tag, &descriptor, receiver->cbdata);
+    atomic_store_explicit(&arrivals, atomic_load_explicit(&arrivals, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+static void dispatch(struct batch *batch)
+{
+    while (batch->next < batch->count) {
+        const weft_event *const event = &batch->events[batch->next++];
+        switch (event->kind) {
+        case WEFT_EVENT_SEND:
+            send_completed(event->context);
+            break;
+        case WEFT_EVENT_PUT:
+        case WEFT_EVENT_GET:
+        case WEFT_EVENT_ATOMIC:
+        case WEFT_EVENT_FLUSH:
+            one_sided_completed(event->context, event->value);
+            break;
+        default:
+            break;
+        }
+    }
+}
+
+int progress(void)
+{
+    if (OPAL_UNLIKELY(!btl.weft))
+        return 0;
+    struct batch batch, *const outer = unfinished;
+    if (OPAL_UNLIKELY(outer))
+        dispatch(outer);
+    const unsigned before = atomic_load_explicit(&arrivals, memory_order_relaxed);
+    batch.next = 0;
+    batch.count = must(weft_poll(btl.weft, batch.events, BATCH, 0));
+    if (batch.count > 0) {
+        must(batch.events[batch.count - 1].status);
+        unfinished = &batch;
+        dispatch(&batch);
+        unfinished = outer;
+    }
+    return batch.count + (atomic_load_explicit(&arrivals, memory_order_relaxed) != before);
+}
+
+void progress_open(void)
+{
+    must(weft_set_handler(btl.weft, CHANNEL, on_fragment, NULL));
+}

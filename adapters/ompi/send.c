@@ -1,0 +1,109 @@
+/* Fragments: making them, and sending them as active messages. */
+#include "btl.h"
+
+#include <sys/param.h>
+
+enum { SMALL_ROOM = 384 }; /* any header, or the most that ob1 sends without a request */
+
+static size_t large_room;
+
+struct operation *operation_take(struct mca_btl_base_endpoint_t *endpoint, size_t room)
+{
+    opal_free_list_t *const home = room <= SMALL_ROOM ? &btl.small : &btl.large;
+    struct operation *const operation =
+        room <= large_room ? (struct operation *)opal_free_list_get(home) : NULL;
+    if (OPAL_UNLIKELY(!operation))
+        return NULL;
+    operation->home = home;
+    operation->endpoint = endpoint;
+    return operation;
+}
+
+static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module,
+                                           struct mca_btl_base_endpoint_t *endpoint, uint8_t order,
+                                           size_t size, uint32_t flags)
+{
+    (void)module, (void)order;
+    struct operation *const send = operation_take(endpoint, size);
+    if (OPAL_UNLIKELY(!send))
+        return NULL;
+    send->segments[0].seg_addr.pval = send->bytes;
+    send->segments[0].seg_len = size;
+    send->descriptor.des_segments = send->segments;
+    send->descriptor.des_segment_count = 1;
+    send->descriptor.des_cbfunc = NULL;
+    send->descriptor.des_flags = flags;
+    send->descriptor.order = MCA_BTL_NO_ORDER;
+    return &send->descriptor;
+}
+
+static int release(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *descriptor)
+{
+    (void)module;
+    operation_give((struct operation *)descriptor);
+    return OPAL_SUCCESS;
+}
+
+/* Contiguous data stays where it is. The rest is packed behind the room for the header. */
+static mca_btl_base_descriptor_t *prepare(mca_btl_base_module_t *module,
+                                          struct mca_btl_base_endpoint_t *endpoint,
+                                          opal_convertor_t *convertor, uint8_t order,
+                                          size_t reserve, size_t *size, uint32_t flags)
+{
+    const bool packed = opal_convertor_need_buffers(convertor);
+    if (packed && *size > large_room - reserve)
+        *size = large_room - reserve;
+    struct operation *const send = (struct operation *)allocate(
+        module, endpoint, order, reserve + (packed ? *size : 0), flags);
+    if (OPAL_UNLIKELY(!send))
+        return NULL;
+    if (packed) {
+        struct iovec room = {send->bytes + reserve, *size};
+        if (opal_convertor_pack(convertor, &room, &(uint32_t){1}, size) < 0)
+            abort_job("Open MPI could not pack a datatype.");
+        send->segments[0].seg_len = reserve + *size;
+    } else {
+        opal_convertor_get_current_pointer(convertor, &send->segments[1].seg_addr.pval);
+        send->segments[1].seg_len = *size;
+        send->descriptor.des_segment_count = 2;
+    }
+    return &send->descriptor;
+}
+
+/* Never complete on return: weft may hold it for a batch, and the program has to come back. */
+static int send_fragment(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                         mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag)
+{
+    (void)module;
+    struct operation *const send = (struct operation *)descriptor;
+    const struct iovec parts[] = {{send->segments[0].seg_addr.pval, send->segments[0].seg_len},
+                                  {send->segments[1].seg_addr.pval, send->segments[1].seg_len}};
+    send->endpoint = endpoint;
+    must(weft_send_active(btl.weft, endpoint->peer, CHANNEL, tag, parts,
+                          descriptor->des_segment_count, NULL, send));
+    return OPAL_SUCCESS;
+}
+
+void send_completed(struct operation *send)
+{
+    mca_btl_base_descriptor_t *const descriptor = &send->descriptor;
+    const bool ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
+    if (descriptor->des_cbfunc)
+        descriptor->des_cbfunc(&btl.module, send->endpoint, descriptor, OPAL_SUCCESS);
+    if (ours)
+        operation_give(send);
+}
+
+void send_open(void)
+{
+    mca_btl_base_module_t *const module = &btl.module;
+    large_room = MAX(MAX(module->btl_eager_limit, module->btl_max_send_size), SMALL_ROOM);
+    pool_open(&btl.small, sizeof(struct operation) + SMALL_ROOM,
+              OBJ_CLASS(mca_btl_base_descriptor_t), 64);
+    pool_open(&btl.large, sizeof(struct operation) + large_room,
+              OBJ_CLASS(mca_btl_base_descriptor_t), 4);
+    module->btl_alloc = allocate;
+    module->btl_free = release;
+    module->btl_prepare_src = prepare;
+    module->btl_send = send_fragment;
+}

@@ -1,0 +1,76 @@
+#!/usr/bin/env bash
+# What `weft mpi-env` makes of each mpirun, here a stand-in that only tells its version.
+source "$(dirname "$0")/tap.bash"
+unset "${!OMPI_@}" "${!FI_@}" "${!MPIR_@}"
+
+# pretend TEXT: a library with both adapters, under an awkward name, and an mpirun that says TEXT.
+pretend() {
+    lib="$PWD/it's a \$lib"
+    mkdir -p bin "$lib"/{openmpi,libfabric}
+    cp "$(dirname "$COMMAND")/../lib/libweft.so.0" "$lib"
+    touch "$lib/openmpi/mca_btl_weft.so" "$lib/libfabric/libweft-fi.so"
+    echo "$1" >version
+    printf '#!/bin/sh\ncat version\n' >bin/mpirun
+    chmod +x bin/mpirun
+    export PATH=$PWD/bin:$PATH LD_LIBRARY_PATH=$lib
+}
+
+hydra() { printf "HYDRA build details:\n    Version:   %s\n    Configure options:  '%s'\n" "$@"; }
+
+apply() {
+    expect_status 0 weft mpi-env
+    eval "$(<out)"
+}
+
+refused() {
+    expect_status 1 weft mpi-env
+    expect_text err "$1"
+    ! eval "$(<out)" || fail "eval succeeded"
+}
+
+test_open_mpi_4_gets_the_component_once() {
+    pretend 'mpirun (Open MPI) 4.1.6'
+    export OMPI_MCA_mca_base_component_path=/mine
+    apply
+    apply
+    expect_equal "$OMPI_MCA_mca_base_component_path" "$lib/openmpi:/mine"
+    expect_equal "$(printenv OMPI_MCA_pml OMPI_MCA_btl | xargs)" "ob1 self,weft"
+}
+
+test_open_mpi_5_gets_the_provider() {
+    pretend 'mpirun (Open MPI) 5.0.11'
+    apply
+    expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
+    expect_equal "$(printenv OMPI_MCA_{pml,mtl,mtl_ofi_provider_include} | xargs)" "cm ofi weft"
+}
+
+test_mpich_gets_the_provider() {
+    pretend "$(hydra 5.0.2 --with-device=ch4:ucx,ofi)"
+    apply
+    expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
+    expect_equal "$(printenv FI_PROVIDER MPIR_CVAR_CH4_NETMOD | xargs)" "weft ofi"
+}
+
+test_an_unsupported_mpi_is_named() {
+    pretend 'mpirun (Open MPI) 4.0.3'
+    refused 'Open MPI 4.0.3 is not supported'
+    hydra 4.0.2 --with-device=ch4:ucx >version
+    refused 'MPICH 4.0.2 with the device ch4:ucx is not supported'
+    hydra 3.3 --prefix=/usr >version
+    refused 'MPICH 3.3 is not supported'
+    echo 'Other MPI, Version 2021.9' >version
+    refused 'not supported: "Other MPI, Version 2021.9"'
+}
+
+test_a_missing_adapter_is_named() {
+    pretend 'mpirun (Open MPI) 4.1.4'
+    rm "$lib/openmpi/mca_btl_weft.so"
+    refused 'openmpi/mca_btl_weft.so is missing. Install'
+}
+
+test_a_missing_mpirun_is_reported() {
+    expect_status 1 env PATH=/nonexistent "$COMMAND" mpi-env
+    expect_text err 'Put the mpirun'
+}
+
+run_tests
