@@ -47,15 +47,16 @@ launch() {
 # carried BYTES: every rank reports a peer on another host, and that much passed in all.
 carried() {
     local reporters bytes
-    reporters=$(grep -oP '^weft\[\d+\](?=: peer .* by tcp )' "$log" | sort -u | wc -l)
+    reporters=$(grep -aoP '^weft\[\d+\](?=: peer .* by tcp )' "$log" | sort -u | wc -l)
     bytes=$(awk '/^weft.* by tcp / { sum += $NF } END { printf "%.0f", sum }' "$log")
     ((reporters >= ranks && bytes >= $1)) ||
         fail "weft carried $bytes bytes for $reporters ranks, not $1 for $ranks"
 }
 
-# passes HOSTS BYTES PROGRAM ARGUMENT...
+# passes HOSTS BYTES PROGRAM ARGUMENT...: Open MPI 5 may exit with 0 after losing a daemon.
 passes() {
-    launch "$1" "${@:3}" && carried "$2"
+    launch "$1" "${@:3}" && carried "$2" || return
+    [[ $3 == mpi_* ]] || grep -aq "^$3: passed" "$log" || fail "the program did not finish"
 }
 
 soaks() {
@@ -67,6 +68,14 @@ soaks() {
 fails_without_the_provider() {
     ! FI_PROVIDER_PATH=$scratch launch h1,h2 probes || fail "the job ran" || return
     grep -qiE 'pml|ofi' "$log" || fail "the job failed for another reason"
+}
+
+# Loopback addresses lead nowhere from another host.
+explains_an_unreachable_peer() {
+    local status=0
+    WEFT_IF_INCLUDE=lo WEFT_CONNECT_TIMEOUT=1s launch h1,h2 probes || status=$?
+    ((status != 0 && status != 124)) || fail "the job ended with status $status" || return
+    grep -aq '^weft.*cannot reach' "$log" || fail "weft did not say why"
 }
 
 number=0 failures=0
@@ -91,11 +100,13 @@ for mpi in ompi5 mpich; do
     done
     check two-on-a-host passes h1,h1,h2,h2 10000 collectives
     check compute passes h1,h2 100 compute "$scratch/$mpi-answer"
-    check spawn passes h1,h2 100000 spawn
+    # Open MPI 5.0's launcher loses a daemon in this program, also over its own TCP.
+    [[ $mpi == ompi5 ]] || check spawn passes h1,h2 100000 spawn
     check yardstick passes h1,h2 1000000000 mpi_yardstick pair
     check alltoall passes h1,h2,h3 100 mpi_yardstick alltoall
     check soak soaks "" 3
     check missing-provider fails_without_the_provider
+    check unreachable-peer explains_an_unreachable_peer
     for name in connection-reset rail-failure; do
         [[ ! -e $tests/lab/scenarios/$name ]] || check "$name" soaks "$name" 15
     done

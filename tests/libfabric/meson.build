@@ -1,0 +1,27 @@
+# The libfabric provider, through the system's libfabric. mpi.sh needs conda-forge and is run apart.
+if not is_variable('libfabric_adapter')
+  subdir_done()
+endif
+
+fabric_env = test_env + {'FI_PROVIDER_PATH': libfabric_adapter_directory, 'FI_PROVIDER': 'weft'}
+
+test('libfabric_calls',
+  executable('libfabric_calls', 'messages.c', 'objects.c', 'one_sided.c', 'pair.c',
+    dependencies: [libfabric, cmocka, threads]),
+  depends: libfabric_adapter,
+  env: fabric_env,
+  protocol: 'tap',
+  suite: ['libfabric', 'threads'],
+  timeout: 120,
+)
+
+# These programs cannot load a library that was built with a sanitizer.
+if get_option('b_sanitize') == 'none'
+  test('libfabric_tools', find_program('tools.sh'),
+    depends: [libfabric_adapter, weft_command],
+    env: fabric_env + {'COMMAND': weft_command.full_path()},
+    protocol: 'tap',
+    suite: 'libfabric',
+    timeout: 120,
+  )
+endif

@@ -1,0 +1,168 @@
+/* Hints, address vectors, the life of objects, failures, and what the provider does not offer. */
+#include "pair.h"
+
+#include <rdma/fi_collective.h>
+
+static struct fi_context one;
+
+/* The capabilities on offer, or 0. Frees the hints. */
+static uint64_t offered(struct fi_info *hints)
+{
+    struct fi_info *found = NULL;
+    const int result = fi_getinfo(API, NULL, NULL, 0, hints, &found);
+    const uint64_t caps = found ? found->caps : 0;
+    assert_int_equal(result, found ? 0 : -FI_ENODATA);
+    fi_freeinfo(found);
+    fi_freeinfo(hints);
+    return caps;
+}
+
+#define REFUSES_HINT(field, value)                                                                 \
+    do {                                                                                           \
+        struct fi_info *const hints = hints_for(FI_MSG | FI_RMA);                                  \
+        hints->field = (value);                                                                    \
+        assert_int_equal(offered(hints), 0);                                                       \
+    } while (0)
+
+TEST(only_what_is_asked_for_and_implemented_is_offered)
+{
+    const uint64_t missing[] = {FI_HMEM,   FI_COLLECTIVE, FI_MULTICAST, FI_TRIGGER,     FI_FENCE,
+                                FI_SOURCE, FI_RMA_EVENT,  FI_SHARED_AV, FI_NAMED_RX_CTX};
+    assert_int_equal(offered(hints_for(FI_TAGGED | FI_SEND)),
+                     FI_TAGGED | FI_SEND | FI_LOCAL_COMM | FI_REMOTE_COMM);
+    for (size_t i = 0; i < count_of(missing); i++)
+        assert_int_equal(offered(hints_for(FI_MSG | missing[i])), 0);
+    REFUSES_HINT(ep_attr->type, FI_EP_MSG);
+    REFUSES_HINT(ep_attr->type, FI_EP_DGRAM);
+    REFUSES_HINT(addr_format, FI_SOCKADDR_IN);
+    REFUSES_HINT(tx_attr->msg_order, FI_ORDER_WAW);
+    REFUSES_HINT(tx_attr->inject_size, 1025);
+    REFUSES_HINT(domain_attr->mr_mode, FI_MR_PROV_KEY);
+    REFUSES_HINT(domain_attr->data_progress, FI_PROGRESS_AUTO);
+}
+
+TEST(what_is_missing_has_libfabrics_error_codes)
+{
+    struct fid_ep *ep;
+    struct fid_pep *passive;
+    struct fid_stx *shared;
+    struct fid_cq *cq;
+    struct fid_av *named;
+    fi_addr_t address;
+    size_t size = 1;
+    REFUSES(fi_passive_ep(fabric, info, &passive, NULL), FI_ENOSYS);
+    REFUSES(fi_scalable_ep(domain, info, &ep, NULL), FI_ENOSYS);
+    REFUSES(fi_srx_context(domain, info->rx_attr, &ep, NULL), FI_ENOSYS);
+    REFUSES(fi_stx_context(domain, info->tx_attr, &shared, NULL), FI_ENOSYS);
+    REFUSES(fi_cq_open(domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &cq, NULL), FI_ENOSYS);
+    REFUSES(fi_av_open(domain, &(struct fi_av_attr){.name = "shared"}, &named, NULL), FI_ENOSYS);
+    REFUSES(fi_av_insertsvc(av, "localhost", "1", &address, 0, NULL), FI_ENOSYS);
+    REFUSES(fi_connect(a.ep, source, NULL, 0), FI_ENOSYS);
+    REFUSES(fi_barrier(a.ep, b.address, NULL), FI_ENOSYS);
+    REFUSES(fi_setopt(&a.ep->fid, FI_OPT_ENDPOINT, FI_OPT_BUFFERED_MIN, &size, sizeof size),
+            FI_ENOPROTOOPT);
+}
+
+TEST(objects_insist_on_their_order)
+{
+    struct fid_ep *ep;
+    OK(fi_endpoint(domain, info, &ep, NULL));
+    REFUSES(fi_inject(ep, source, 1, b.address), FI_EOPBADSTATE);
+    REFUSES(fi_enable(ep), FI_ENOAV);
+    OK(fi_ep_bind(ep, &av->fid, 0));
+    REFUSES(fi_enable(ep), FI_ENOCQ);
+    REFUSES(fi_ep_bind(ep, &a.messages->fid, FI_REMOTE_WRITE), FI_EBADFLAGS);
+    OK(fi_close(&ep->fid));
+    REFUSES(fi_ep_bind(a.ep, &b.cq->fid, FI_RECV), FI_EOPBADSTATE);
+    struct fid *const in_use[] = {&a.cq->fid, &a.messages->fid, &av->fid, &domain->fid,
+                                  &fabric->fid};
+    for (size_t i = 0; i < count_of(in_use); i++)
+        REFUSES(fi_close(in_use[i]), FI_EBUSY);
+}
+
+TEST(a_removed_address_frees_its_index_and_can_come_back)
+{
+    char name[FI_NAME_MAX], again[FI_NAME_MAX];
+    size_t length = 0;
+    fi_addr_t index;
+    REFUSES(fi_getname(&a.ep->fid, NULL, &length), FI_ETOOSMALL);
+    assert_int_equal(length, 64);
+    OK(fi_getname(&a.ep->fid, name, &length));
+    OK(fi_av_lookup(av, a.address, again, &length));
+    assert_memory_equal(name, again, length);
+    OK(fi_inject(b.ep, "1", 1, a.address));
+    OK(fi_av_remove(av, &a.address, 1, 0));
+    REFUSES(fi_inject(b.ep, "x", 1, a.address), FI_EINVAL);
+    assert_int_equal(fi_av_insert(av, name, 1, &index, 0, NULL), 1);
+    assert_int_equal(index, a.address);
+    OK(fi_inject(b.ep, "2", 1, index));
+    for (size_t i = 0; i < 2; i++) {
+        OK(fi_recv(a.ep, sink + i, 1, NULL, b.address, &one));
+        expect(&a, &one, 0);
+    }
+    assert_memory_equal(sink, "12", 2);
+}
+
+TEST(a_damaged_address_fails_at_first_use)
+{
+    fi_addr_t index;
+    assert_int_equal(fi_av_insert(av, sink, 1, &index, 0, NULL), 1);
+    capture_start();
+    REFUSES(fi_inject(a.ep, source, 1, index), FI_EADDRNOTAVAIL);
+    assert_non_null(strstr(capture_end(), "address"));
+}
+
+TEST(a_bad_setting_is_explained)
+{
+    struct fid_ep *ep;
+    setenv("WEFT_PORTS", "many", 1);
+    capture_start();
+    const int result = fi_endpoint(domain, info, &ep, NULL);
+    unsetenv("WEFT_PORTS");
+    REFUSES(result, FI_EINVAL);
+    assert_non_null(strstr(capture_end(), "many"));
+}
+
+TEST(an_unreachable_peer_fails_each_send_and_is_explained_once)
+{
+    side_close(&a);
+    setenv("WEFT_CONNECT_TIMEOUT", "200ms", 1);
+    side_open(&a);
+    unsetenv("WEFT_CONNECT_TIMEOUT");
+    side_close(&b);
+    capture_start();
+    OK(fi_send(a.ep, source, 1, NULL, b.address, &one));
+    OK(fi_inject(a.ep, source, 1, b.address));
+    assert_non_null(strstr(expect(&a, &one, FI_EHOSTUNREACH).err_data, "cannot reach"));
+    expect(&a, NULL, FI_EHOSTUNREACH);
+    expect_nothing(&a);
+    const char *const printed = capture_end();
+    assert_non_null(strstr(printed, "cannot reach"));
+    assert_null(strstr(printed + strcspn(printed, "\n"), "cannot reach"));
+}
+
+TEST(waits_end_by_signal_and_by_timeout)
+{
+    struct fi_cq_tagged_entry entry;
+    OK(fi_cq_signal(a.cq));
+    REFUSES(fi_cq_sread(a.cq, &entry, 1, NULL, -1), FI_EAGAIN);
+    OK(fi_cntr_set(a.messages, 4));
+    OK(fi_cntr_add(a.messages, 1));
+    OK(fi_cntr_wait(a.messages, 5, -1));
+    REFUSES(fi_cntr_wait(a.messages, 6, 5), FI_ETIMEDOUT);
+}
+
+TEST(the_report_names_what_carried_the_data)
+{
+    OK(fi_recv(b.ep, sink, LARGE, NULL, a.address, &one));
+    OK(fi_send(a.ep, source, LARGE, NULL, b.address, &one));
+    expect(&b, &one, 0);
+    assert_memory_equal(sink, source, LARGE);
+    setenv("FI_WEFT_REPORT", "1", 1);
+    capture_start();
+    side_close(&b);
+    unsetenv("FI_WEFT_REPORT");
+    const char *const report = capture_end(), *const received = strstr(report, "received ");
+    assert_non_null(strstr(report, " by tcp "));
+    assert_true(received && strtoul(received + strlen("received "), NULL, 10) >= LARGE);
+}

@@ -1,0 +1,138 @@
+/* Memory regions, reads, writes and atomics. */
+#include "pair.h"
+
+static struct fi_context one;
+static struct fid_mr *region;
+
+static uint64_t expose(void *memory, size_t length, uint64_t access)
+{
+    OK(fi_mr_reg(domain, memory, length, access, 0, 0, 0, &region, NULL));
+    assert_int_equal(fi_mr_key(region), FI_KEY_NOTAVAIL);
+    REFUSES(fi_mr_enable(region), FI_EOPBADSTATE);
+    OK(fi_mr_bind(region, &b.ep->fid, 0));
+    OK(fi_mr_enable(region));
+    return fi_mr_key(region);
+}
+
+TEST(a_write_is_visible_when_it_completes)
+{
+    const uint64_t key = expose(sink, LARGE, FI_REMOTE_WRITE);
+    OK(fi_write(a.ep, source, LARGE - 8, NULL, b.address, 8, key, &one));
+    assert_int_equal(expect(&a, &one, 0).flags, FI_RMA | FI_WRITE);
+    assert_memory_equal(sink + 8, source, LARGE - 8);
+    char word[] = "injected";
+    OK(fi_inject_write(a.ep, word, 8, b.address, 0, key));
+    memset(word, 0, sizeof word);
+    OK(fi_cntr_wait(a.one_sided, 2, PATIENCE_MS));
+    expect_nothing(&a);
+    expect_nothing(&b);
+    assert_memory_equal(sink, "injected", 8);
+    OK(fi_close(&region->fid));
+}
+
+TEST(a_write_with_data_notifies_the_target)
+{
+    const uint64_t key = expose(sink, LARGE, FI_REMOTE_WRITE);
+    OK(fi_writedata(a.ep, source, 70000, NULL, 42, b.address, 0, key, &one));
+    const struct fi_cq_err_entry entry = expect(&b, NULL, 0);
+    assert_int_equal(entry.flags, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA);
+    assert_int_equal(entry.data, 42);
+    assert_memory_equal(sink, source, 70000);
+    expect(&a, &one, 0);
+    OK(fi_close(&region->fid));
+}
+
+TEST(reads_and_writes_take_lists)
+{
+    const uint64_t key = expose(sink, 5000, FI_REMOTE_READ | FI_REMOTE_WRITE);
+    const struct iovec from[] = {{source, 1}, {source + 1, 4999}};
+    const struct iovec to[] = {{sink + 20000, 3000}, {sink + 10000, 1000}};
+    OK(fi_writev(a.ep, from, NULL, 2, b.address, 0, key, &one));
+    expect(&a, &one, 0);
+    OK(fi_readv(a.ep, to, NULL, 2, b.address, 1000, key, &one));
+    assert_int_equal(expect(&a, &one, 0).flags, FI_RMA | FI_READ);
+    assert_memory_equal(sink + 20000, source + 1000, 3000);
+    assert_memory_equal(sink + 10000, source + 4000, 1000);
+    OK(fi_read(a.ep, sink + 30000, 5000, NULL, b.address, 0, key, &one));
+    expect(&a, &one, 0);
+    assert_memory_equal(sink + 30000, source, 5000);
+    OK(fi_close(&region->fid));
+}
+
+TEST(the_target_checks_rights_range_and_key)
+{
+    const uint64_t key = expose(sink, 100, FI_REMOTE_READ);
+    capture_start();
+    OK(fi_inject_write(a.ep, source, 8, b.address, 0, key));
+    expect(&a, NULL, FI_EACCES);
+    OK(fi_read(a.ep, sink + 200, 8, NULL, b.address, 93, key, &one));
+    expect(&a, &one, FI_EFAULT);
+    OK(fi_close(&region->fid));
+    OK(fi_read(a.ep, sink + 200, 8, NULL, b.address, 0, key, &one));
+    REFUSES(fi_cntr_wait(a.one_sided, 1, PATIENCE_MS), FI_EAVAIL);
+    expect(&a, &one, FI_EKEYREJECTED);
+    assert_non_null(strstr(capture_end(), "weft["));
+    assert_int_equal(fi_cntr_readerr(a.one_sided), 3);
+    assert_int_equal(sink[0], 0);
+}
+
+TEST(a_region_may_outlive_its_endpoint)
+{
+    expose(sink, 100, FI_REMOTE_READ);
+    side_close(&b);
+    assert_int_equal(fi_mr_key(region), FI_KEY_NOTAVAIL);
+    OK(fi_close(&region->fid));
+}
+
+TEST(atomics_add_swap_read_and_compare)
+{
+    static uint64_t word;
+    const uint64_t key = expose(&word, sizeof word, FI_REMOTE_READ | FI_REMOTE_WRITE);
+    const uint64_t big = 1ULL << 40, twice = 2 * big, five = 5;
+    uint64_t found = 0;
+    OK(fi_atomic(a.ep, &big, 1, NULL, b.address, 0, key, FI_UINT64, FI_ATOMIC_WRITE, &one));
+    assert_int_equal(expect(&a, &one, 0).flags, FI_ATOMIC | FI_WRITE);
+    OK(fi_inject_atomic(a.ep, &big, 1, b.address, 0, key, FI_UINT64, FI_SUM));
+    OK(fi_cntr_wait(a.one_sided, 2, PATIENCE_MS));
+    OK(fi_compare_atomic(a.ep, &five, 1, NULL, &big, NULL, &found, NULL, b.address, 0, key,
+                         FI_UINT64, FI_CSWAP, &one));
+    assert_int_equal(expect(&a, &one, 0).flags, FI_ATOMIC | FI_READ);
+    assert_int_equal(found, twice);
+    OK(fi_compare_atomic(a.ep, &five, 1, NULL, &twice, NULL, &found, NULL, b.address, 0, key,
+                         FI_UINT64, FI_CSWAP, &one));
+    expect(&a, &one, 0);
+    OK(fi_fetch_atomic(a.ep, NULL, 1, NULL, &found, NULL, b.address, 0, key, FI_UINT64,
+                       FI_ATOMIC_READ, &one));
+    expect(&a, &one, 0);
+    assert_int_equal(found, five);
+    OK(fi_close(&region->fid));
+}
+
+TEST(narrow_atomics_leave_their_neighbours_alone)
+{
+    static int32_t words[] = {3, 77};
+    const uint64_t key = expose(words, sizeof words, FI_REMOTE_READ | FI_REMOTE_WRITE);
+    const int32_t less = -5;
+    int32_t found[] = {0, 88};
+    OK(fi_fetch_atomic(a.ep, &less, 1, NULL, found, NULL, b.address, 0, key, FI_INT32, FI_SUM,
+                       &one));
+    expect(&a, &one, 0);
+    OK(fi_close(&region->fid));
+    assert_memory_equal(words, ((int32_t[]){-2, 77}), sizeof words);
+    assert_memory_equal(found, ((int32_t[]){3, 88}), sizeof found);
+}
+
+TEST(other_atomics_are_refused)
+{
+    struct fi_atomic_attr attr;
+    size_t count;
+    OK(fi_query_atomic(domain, FI_INT32, FI_CSWAP, &attr, FI_COMPARE_ATOMIC));
+    assert_int_equal(attr.count, 1);
+    assert_int_equal(attr.size, 4);
+    OK(fi_fetch_atomicvalid(a.ep, FI_INT64, FI_ATOMIC_READ, &count));
+    REFUSES(fi_atomicvalid(a.ep, FI_DOUBLE, FI_SUM, &count), FI_EOPNOTSUPP);
+    REFUSES(fi_compare_atomicvalid(a.ep, FI_INT64, FI_CSWAP_LE, &count), FI_EOPNOTSUPP);
+    REFUSES(fi_atomic(a.ep, source, 1, NULL, b.address, 0, 1, FI_INT64, FI_MAX, NULL),
+            FI_EOPNOTSUPP);
+    REFUSES(fi_atomic(a.ep, source, 2, NULL, b.address, 0, 1, FI_INT64, FI_SUM, NULL), FI_EMSGSIZE);
+}
