@@ -24,6 +24,7 @@ static inline struct iovec span_at(struct span *span, uint64_t offset)
 }
 
 /* Spares the call for the commonest small sizes. */
+/* NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): only an empty buffer may be NULL */
 static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
 {
     if (length >= 8 && length <= 16) {
@@ -33,6 +34,7 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
         memcpy(to, from, length);
     }
 }
+/* NOLINTEND(clang-analyzer-core.NonNullParamChecker) */
 
 /* Copy the first `length` bytes of a list that is not empty, and at least so long. */
 static inline void gather(uint8_t *to, const struct iovec *parts, size_t length)

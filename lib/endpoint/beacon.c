@@ -44,7 +44,8 @@ void beacon_close(struct beacon *beacon)
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         if (descriptors[i] >= 0)
             close(descriptors[i]);
-    beacon->epoll = beacon->signal = beacon->timer = -1;
+    beacon->epoll = beacon->timer = -1;
+    beacon->signal = -1;
 }
 
 static bool watch(int epoll, int descriptor)

@@ -86,7 +86,7 @@ static struct op *start_recv_shaped(unsigned shape)
 static void the_oldest_receive_wins_whatever_its_shape(void)
 {
     for (unsigned triple = 0; triple < SHAPES * SHAPES * SHAPES; triple++) {
-        struct op *ops[3];
+        struct op *ops[3] = {NULL};
         for (unsigned i = 0, rest = triple; me == 1 && i < COUNT(ops); i++, rest /= SHAPES)
             ops[i] = start_recv_shaped(rest % SHAPES);
         meet();

@@ -71,7 +71,7 @@ static void a_poll_fills_no_more_than_its_capacity(void)
 static void each_failed_event_has_its_own_explanation(void)
 {
     static const char *const lengths[] = {"701", "702", "703"};
-    struct op *ops[COUNT(lengths)];
+    struct op *ops[COUNT(lengths)] = {NULL};
     for (size_t i = 0; i < COUNT(ops); i++) {
         if (me == 0)
             send_checked(1, 0, i, 701 + i);
@@ -209,7 +209,7 @@ static void a_large_send_completes_while_the_receiver_computes(void)
 
 static void a_completed_send_needs_no_further_call(void)
 {
-    struct op *ops[50];
+    struct op *ops[50] = {NULL};
     greet(other);
     for (size_t i = 0; me == 0 && i < COUNT(ops); i++)
         ops[i] = start_send(1, 0, i, 8, NULL);

@@ -30,7 +30,7 @@ static void join_in_order(const uint32_t order[4])
         nap_ms(20); /* lets the one before get into its join */
     }
     ep = open_rank(me, ranks, port, "");
-    if (place + 1 < ranks)
+    if (place < 3)
         tell(order[place + 1], "joining");
     join_and_greet_all();
 }
