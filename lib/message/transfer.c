@@ -66,6 +66,15 @@ bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record
     return true;
 }
 
+/* A small put travels whole, and with WEFT_EARLY its buffer may be the caller's again. */
+static bool may_be_pulled(const struct op *op)
+{
+    if (op->flags & OP_DIRECT)
+        return false;
+    return op->role == OP_PUT ? op->length > op->peer->session.eager_limit
+                              : op->role == OP_SEND || op->role == OP_GET_SOURCE;
+}
+
 /* A source may be pulled again, and that of a get may have been deregistered meanwhile. */
 bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record)
 {
@@ -77,9 +86,7 @@ bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *r
     struct op *const source = op_find(engine, peer, record->word);
     if (!source)
         return true;
-    if (body->overrun || offset >= length || length > source->length ||
-        (source->flags & OP_DIRECT) ||
-        (source->role != OP_SEND && source->role != OP_PUT && source->role != OP_GET_SOURCE))
+    if (body->overrun || offset >= length || length > source->length || !may_be_pulled(source))
         return false;
     if (!(source->flags & OP_SOURCE)) {
         op_prepare_transfer(source, length, sink_id);
