@@ -96,6 +96,21 @@ static struct phrase host_of(const struct meeting *meeting, weft_peer peer)
     return quoted(report.host);
 }
 
+/* Its link is down, and it is not yet known whether it will come back. */
+static bool is_away(const struct roll *roll, const struct seat *seat)
+{
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    weft_peer_info(roll->meeting->room, seat->peer, &report);
+    return report.state != WEFT_PEER_CONNECTED;
+}
+
+static void vacate(struct roll *roll, struct seat *seat)
+{
+    free(seat->card);
+    seat->card = NULL;
+    roll->seated--;
+}
+
 static int on_card(struct roll *roll, weft_peer peer, struct reader in)
 {
     const struct meeting *const meeting = roll->meeting;
@@ -109,6 +124,8 @@ static int on_card(struct roll *roll, weft_peer peer, struct reader in)
             "rank %u, on %s, has size=%u, but rank 0 has size=%u. Give every rank the same.", rank,
             host_of(meeting, peer).text, size, meeting->size);
     struct seat *const seat = &roll->seats[rank];
+    if (seat->card && !roll->table && is_away(roll, seat))
+        vacate(roll, seat);
     if (seat->card)
         return FAIL(WEFT_ERR_SETTING,
                     "two processes have rank=%u, on %s and on %s. Give each a rank of its own, and "
@@ -137,11 +154,8 @@ static int on_departure(struct roll *roll, weft_peer peer)
     if (seat && roll->table)
         return FAIL(WEFT_ERR_PEER_LOST, "rank %td, on %s, ended while joining. Look at its output.",
                     seat - roll->seats, host_of(roll->meeting, peer).text);
-    if (seat) {
-        free(seat->card);
-        seat->card = NULL;
-        roll->seated--;
-    }
+    if (seat)
+        vacate(roll, seat);
     return WEFT_OK;
 }
 
@@ -167,15 +181,25 @@ static int on_message(struct roll *roll, const weft_event *event)
     return status == WEFT_OK ? expect_message(roll) : status;
 }
 
+static bool any_is_away(const struct roll *roll)
+{
+    for (uint32_t rank = 1; rank < roll->meeting->size; rank++)
+        if (is_away(roll, &roll->seats[rank]))
+            return true;
+    return false;
+}
+
 static int wait_for_all(struct roll *roll, const uint32_t *count, uint64_t deadline)
 {
+    enum { GLANCE_MS = 100 }; /* no event tells of a link that is back */
+    const uint32_t size = roll->meeting->size;
     int status = WEFT_OK;
-    while (status == WEFT_OK && *count < roll->meeting->size) {
+    while (status == WEFT_OK && (*count < size || (!roll->table && any_is_away(roll)))) {
         weft_event event;
         const int timeout_ms = milliseconds_until(deadline);
         if (timeout_ms == 0 || roll->late)
-            return fail_late(roll);
-        if (weft_poll(roll->meeting->room, &event, 1, timeout_ms) <= 0)
+            return *count < size ? fail_late(roll) : WEFT_OK;
+        if (weft_poll(roll->meeting->room, &event, 1, MIN(timeout_ms, GLANCE_MS)) <= 0)
             continue;
         if (event.kind == WEFT_EVENT_RECV)
             status = on_message(roll, &event);

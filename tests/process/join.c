@@ -1,6 +1,9 @@
 /* Joining a job without a launcher. */
 #include "cases.h"
 
+#include <signal.h>
+#include <sys/wait.h>
+
 static weft_endpoint *open_rank(uint32_t rank, uint32_t size, unsigned port, const char *more)
 {
     return open_endpoint("rank=%u size=%u key=job-key rendezvous=127.0.0.1:%u %s", rank, size, port,
@@ -43,6 +46,28 @@ static void ranks_join_after_rank_0(void)
 static void ranks_join_before_rank_0(void)
 {
     join_in_order((uint32_t[]){2, 3, 1, 0});
+}
+
+/* The others come while rank 0 still hopes that the first rank 1 has only lost its link. */
+static void a_restarted_rank_takes_its_seat_again(void)
+{
+    unsigned port = share_ports(1);
+    if (me == 1) {
+        int status;
+        pid_t first = fork();
+        CHECK(first >= 0);
+        if (first == 0)
+            _exit(weft_join(open_rank(1, ranks, port, "keeper=off"), &(weft_job)WEFT_JOB_INIT));
+        nap_ms(400); /* lets it take the seat */
+        CHECK_EQ(kill(first, SIGKILL), 0);
+        CHECK_EQ(waitpid(first, &status, 0), first);
+        CHECK(WIFSIGNALED(status));
+        tell(2, "restarting");
+    } else if (me == 2) {
+        hear(1);
+    }
+    ep = open_rank(me, ranks, port, "");
+    join_and_greet_all();
 }
 
 static void ranks_join_by_the_environment(void)
@@ -130,6 +155,7 @@ static void a_rank_that_finds_no_rank_0_names_the_rendezvous(void)
 const struct test_case join_cases[] = {
     CASE(ranks_join_after_rank_0, 4, CASE_BARE),
     CASE(ranks_join_before_rank_0, 4, CASE_BARE),
+    CASE(a_restarted_rank_takes_its_seat_again, 3, CASE_BARE),
     CASE(ranks_join_by_the_environment, 3, CASE_BARE),
     CASE(without_settings_a_job_has_one_rank, 1, CASE_BARE),
     CASE(incomplete_job_settings_name_what_is_wrong, 1, CASE_BARE),
