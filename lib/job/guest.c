@@ -13,11 +13,14 @@ static const char *rendezvous_of(const struct meeting *meeting)
 static int fail_without_host(const struct meeting *meeting, int status)
 {
     return FAIL(status == WEFT_ERR_UNREACHABLE ? WEFT_ERR_TIMEOUT : status,
-                "rank %u cannot join: rank 0 %s at the rendezvous %s.\n%s", meeting->rank,
+                "rank %u cannot join: rank 0 %s at the rendezvous %s.\n%s%s", meeting->rank,
                 status == WEFT_ERR_UNREACHABLE ? "never came, or cannot be reached,"
                 : status == WEFT_ERR_REFUSED   ? "refused it"
                                                : "went away",
-                quoted(rendezvous_of(meeting)).text, weft_last_error());
+                quoted(rendezvous_of(meeting)).text, weft_last_error(),
+                status == WEFT_ERR_UNREACHABLE ? "\nIf rank 0 has given up, its output says why. "
+                                                 "If it starts late, raise join_timeout."
+                                               : "");
 }
 
 static int take_failure(const uint8_t *message, size_t length)

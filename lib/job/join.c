@@ -33,7 +33,8 @@ static int read_job(const struct settings *settings, struct meeting *meeting)
     return WEFT_OK;
 }
 
-/* The rendezvous was named outright, so it is reached whichever interfaces carry the data. */
+/* The rendezvous was named outright, so it is reached whichever interfaces carry the data. With the
+ * default eager_limit, no blocking send here waits for a receive. */
 static int open_room(struct meeting *meeting)
 {
     const struct settings *const model = settings_of(meeting->endpoint);
@@ -42,6 +43,7 @@ static int open_room(struct meeting *meeting)
         {"listen", "off"},    {"keeper", "off"},
         {"providers", "tcp"}, {"connect_timeout", settings_text(model, "join_timeout")},
         {"spin", "0"},        {"close_timeout", "5s"},
+        {"eager_limit", ""},
     };
     struct settings settings;
     int status = settings_copy(&settings, model);

@@ -152,6 +152,24 @@ static void a_rank_that_finds_no_rank_0_names_the_rendezvous(void)
     CHECK_TEXT(error, rendezvous);
 }
 
+static void check_all_are_told(uint32_t rank, uint32_t size, const char *part)
+{
+    int status;
+    const char *error = fail_to_join(rank, size, share_ports(1), "eager_limit=0", &status);
+    CHECK_STATUS(status, WEFT_ERR_SETTING);
+    CHECK_TEXT(error, part);
+}
+
+static void a_rank_with_another_size_is_named(void)
+{
+    check_all_are_told(me, 2 + me, "has size=3, but rank 0 has size=2");
+}
+
+static void a_rank_given_twice_is_named(void)
+{
+    check_all_are_told(me > 0, 3, "two processes have rank=1");
+}
+
 const struct test_case join_cases[] = {
     CASE(ranks_join_after_rank_0, 4, CASE_BARE),
     CASE(ranks_join_before_rank_0, 4, CASE_BARE),
@@ -161,5 +179,7 @@ const struct test_case join_cases[] = {
     CASE(incomplete_job_settings_name_what_is_wrong, 1, CASE_BARE),
     CASE(the_deadline_lists_the_ranks_that_never_came, 2, CASE_BARE),
     CASE(a_rank_that_finds_no_rank_0_names_the_rendezvous, 1, CASE_BARE),
+    CASE(a_rank_with_another_size_is_named, 2, CASE_BARE),
+    CASE(a_rank_given_twice_is_named, 3, CASE_BARE),
     {0},
 };
