@@ -30,6 +30,7 @@ struct bench {
 
 void measure_latency(struct bench *bench);
 void measure_stream(struct bench *bench);
+void measure_mixed(struct bench *bench);
 void measure_put(struct bench *bench);
 void measure_get(struct bench *bench);
 void measure_yardstick(struct bench *bench);

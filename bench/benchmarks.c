@@ -13,6 +13,8 @@ const struct benchmark benchmarks[] = {
      .min_size = 8, .max_size = (size_t)8 * KIB},
     {"bandwidth", "bytes per second, by size", measure_stream, BY_SIZE, .is_pair = true,
      .min_size = (size_t)4 * KIB, .max_size = (size_t)4 * MIB},
+    {"mixed", "round trips of 8 bytes beside a stream of 1 MiB messages", measure_mixed,
+     BENCH_SECONDS, .is_pair = true, .seconds = 5},
     {"put", "time, rate and bandwidth of puts, by size", measure_put, BY_SIZE, .is_pair = true,
      .min_size = 8, .max_size = MIB},
     {"get", "the same for gets", measure_get, BY_SIZE, .is_pair = true, .min_size = 8,

@@ -17,7 +17,7 @@ static const char options_help[] =
     "  --min SIZE       or: start at this size, and double it ...\n"
     "  --max SIZE       ... up to this one\n"
     "  --iterations N   messages or operations to time in each row (those five, matching)\n"
-    "  --seconds N      how long to run (soak: 10, idle: 5)\n"
+    "  --seconds N      how long to run (soak: 10, idle and mixed: 5)\n"
     "  --peers N        how many idle peers to connect (memory: 128)\n"
     "  -h, --help       show this help\n"
     "\n"

@@ -106,6 +106,12 @@ test_idle_waits_as_long_as_asked() {
     expect_json '.results[0] | .wait_s >= 0.3 and .cpu_percent > 0'
 }
 
+test_mixed_times_round_trips_while_the_stream_moves() {
+    bench 2 mixed --seconds 0.2
+    expect_tcp
+    expect_json '.results[0] | .iterations > 0 and .p99_us >= .median_us and .bytes_per_s > 0'
+}
+
 test_matching_times_each_pattern_with_few_and_many_waiting() {
     bench 1 matching --iterations 100
     expect_json '.providers == ["self"] and all(.results[]; .median_ns > 0)'
