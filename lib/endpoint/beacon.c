@@ -1,5 +1,6 @@
 /* The descriptor for the caller's event loop, and weft_wake(). */
 #include <errno.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -30,12 +31,24 @@ void beacon_publish(weft_endpoint *endpoint)
     }
 }
 
-/* Also if it is not known to be signalled, since weft_wake() takes no lock. */
-void beacon_clear(struct beacon *beacon)
+static bool providers_are_readable(const weft_endpoint *endpoint)
 {
+    struct pollfd watched[PROVIDERS_MAX];
+    for (size_t i = 0; i < endpoint->descriptor_count; i++)
+        watched[i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
+    return poll(watched, endpoint->descriptor_count, 0) != 0;
+}
+
+/* Also if it is not known to be signalled, since weft_wake() takes no lock. */
+void beacon_clear(weft_endpoint *endpoint)
+{
+    struct beacon *const beacon = &endpoint->beacon;
     eventfd_t signals;
     eventfd_read(beacon->signal, &signals);
-    beacon->signalled = false;
+    /* An edge-triggered loop would not hear again of input that this poll has left unread. */
+    beacon->signalled = providers_are_readable(endpoint);
+    if (beacon->signalled)
+        eventfd_write(beacon->signal, 1);
 }
 
 void beacon_close(struct beacon *beacon)

@@ -64,7 +64,7 @@ struct weft_endpoint {
     int alarm;             /* an eventfd that wakes it */
     atomic_bool woken;
     uint32_t waiting_polls; /* which have the first claim to that */
-    uint32_t audience; /* the followers, a leader that sleeps, and the beacon */
+    uint32_t audience;      /* the followers, a leader that sleeps, and the beacon */
 
     bool handling;
     pthread_t handler_thread;
@@ -152,5 +152,5 @@ void keeper_publish(weft_endpoint *endpoint);
 
 /* beacon.c */
 void beacon_publish(weft_endpoint *endpoint);
-void beacon_clear(struct beacon *beacon);
+void beacon_clear(weft_endpoint *endpoint);
 void beacon_close(struct beacon *beacon);

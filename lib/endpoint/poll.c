@@ -32,7 +32,7 @@ static int poll_locked(weft_endpoint *endpoint, weft_event *events, size_t capac
     if (atomic_load(&endpoint->woken) && (waits || endpoint->waiting_polls == 0))
         atomic_store(&endpoint->woken, false);
     if (count == 0 && endpoint->beacon.epoll >= 0)
-        beacon_clear(&endpoint->beacon);
+        beacon_clear(endpoint);
     return (int)count;
 }
 

@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
 
 static void drain(void)
 {
@@ -115,6 +116,29 @@ static void the_descriptor_drives_an_event_loop(void)
 static void the_descriptor_drives_an_event_loop_without_a_keeper(void)
 {
     exchange_in_an_event_loop();
+}
+
+static void await_edge(int loop)
+{
+    struct epoll_event edge;
+    const bool owed = readable(weft_descriptor(ep), 0);
+    CHECK_EQ(epoll_wait(loop, &edge, 1, owed ? 50 : patience_ms()), 1);
+    drain();
+}
+
+/* One poll takes only some of what has arrived, and may complete nothing with it. */
+static void the_descriptor_drives_an_edge_triggered_loop(void)
+{
+    struct epoll_event edge = {.events = EPOLLIN | EPOLLET};
+    int loop = epoll_create1(EPOLL_CLOEXEC);
+    CHECK_EQ(epoll_ctl(loop, EPOLL_CTL_ADD, weft_descriptor(ep), &edge), 0);
+    for (uint64_t tag = 0; tag < 8; tag++) {
+        struct op *op =
+            me ? start_recv(0, 0, tag, 16 * MIB, NULL) : start_send(1, 0, tag, 16 * MIB, NULL);
+        UNTIL(op->done, await_edge(loop));
+        me ? finish_recv(op, 0, tag, 16 * MIB) : finish_send(op);
+    }
+    CHECK_EQ(close(loop), 0);
 }
 
 static void the_descriptor_tells_of_events_that_the_keeper_found(void)
@@ -231,6 +255,7 @@ const struct test_case progress_cases[] = {
     CASE(each_failed_event_has_its_own_explanation, 2),
     CASE(the_descriptor_drives_an_event_loop, 2, .settings = "keeper=on"),
     CASE(the_descriptor_drives_an_event_loop_without_a_keeper, 2, .settings = "keeper=off"),
+    CASE(the_descriptor_drives_an_edge_triggered_loop, 2, .settings = "keeper=off"),
     CASE(the_descriptor_tells_of_events_that_the_keeper_found, 2, .settings = "keeper=on"),
     CASE(a_wake_ends_the_next_poll_and_only_that, 2),
     CASE(everything_works_without_a_keeper, 2, .settings = "keeper=off"),
