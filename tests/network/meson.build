@@ -1,7 +1,8 @@
 # Tests in sealed networks of several hosts. Each case is skipped where it cannot make its lab.
+network_rank = static_library('rank', 'rank.c', dependencies: weft_dep)
 network_programs = [
-  executable('exchange', 'exchange.c', 'rank.c', dependencies: weft_dep),
-  executable('crowd', 'crowd.c', 'rank.c', dependencies: weft_dep),
+  executable('exchange', 'exchange.c', link_with: network_rank, dependencies: weft_dep),
+  executable('crowd', 'crowd.c', link_with: network_rank, dependencies: weft_dep),
   executable('without_family', 'without_family.c'),
 ]
 
