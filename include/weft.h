@@ -199,7 +199,8 @@ WEFT_API int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
                        const void *data, size_t length);
 
 /* Waits for a message. `status` may be NULL. A longer message fills the buffer and gives
- * WEFT_ERR_TRUNCATED. Peer errors come only if the peer is named and none of its messages match. */
+ * WEFT_ERR_TRUNCATED. Peer errors come if the peer is named and none of its messages match, or if
+ * the sender of the message that matched ends before all of it has arrived. */
 WEFT_API int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        void *buffer, size_t capacity, weft_event *status);
 
