@@ -17,14 +17,15 @@ enum { UNANSWERED_MAX = 3 };
 /* The probes also keep a middlebox from forgetting an idle connection. */
 void keep_alive(int descriptor, uint64_t peer_timeout)
 {
-    enum { IDLE_SECONDS_MAX = 60, RTO_MAX_MS = 44 };
+    enum { IDLE_SECONDS_MAX = 60 };
+    enum { OPTION_RTO_MAX_MS = 44 }; /* TCP_RTO_MAX_MS, which older headers lack */
     const int idle = (int)MIN(MAX(peer_timeout / SECOND / 5, 1), IDLE_SECONDS_MAX);
     set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, idle);
     set_option(descriptor, IPPROTO_TCP, TCP_KEEPINTVL, 1);
     set_option(descriptor, IPPROTO_TCP, TCP_KEEPCNT, MIN(idle + 1, UNANSWERED_MAX));
     /* Before Linux 6.15, probes of a full window come up to two minutes apart. */
-    set_option(descriptor, IPPROTO_TCP, RTO_MAX_MS, 2000);
+    set_option(descriptor, IPPROTO_TCP, OPTION_RTO_MAX_MS, 2000);
 }
 
 void silence_watch(struct tcp *tcp, struct tcp_socket *socket)
