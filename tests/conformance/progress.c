@@ -72,15 +72,16 @@ static void a_poll_fills_no_more_than_its_capacity(void)
 static void each_failed_event_has_its_own_explanation(void)
 {
     static const char *const lengths[] = {"701", "702", "703"};
+    const bool receives = me == 1;
     struct op *ops[COUNT(lengths)] = {NULL};
     for (size_t i = 0; i < COUNT(ops); i++) {
-        if (me == 0)
+        if (!receives)
             send_checked(1, 0, i, 701 + i);
         else
             ops[i] = start_recv(0, 0, i, 10, NULL);
     }
     greet(other); /* all three have failed before the first poll */
-    for (size_t i = 0; me == 1 && i < COUNT(ops); i++) {
+    for (size_t i = 0; receives && i < COUNT(ops); i++) {
         finish_recv(ops[i], 0, i, 701 + i);
         CHECK_TEXT(ops[i]->error, lengths[i]);
     }
