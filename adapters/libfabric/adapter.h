@@ -257,7 +257,6 @@ ssize_t receive_cancel(fid_t fid, void *context);
 /* rma.c and atomic.c */
 extern struct fi_ops_rma rma_ops;
 extern struct fi_ops_atomic atomic_ops;
-/* Stores what a fetching atomic found. */
-void atomic_deliver(const struct operation *operation, uint64_t found);
+void atomic_finish(struct endpoint *endpoint, struct operation *operation, weft_event event);
 int atomic_query(struct fid_domain *domain, enum fi_datatype type, enum fi_op op,
                  struct fi_atomic_attr *attr, uint64_t flags);

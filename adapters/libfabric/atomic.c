@@ -1,26 +1,79 @@
-/* Atomics: add, swap, read and compare-swap on one integer of 32 or 64 bits. Open MPI 5 builds all
- * of its one-sided calls from these. */
+/* Atomics on one integer of 32 or 64 bits, from which Open MPI 5 builds its one-sided calls. What
+ * weft has no operation for is a compare-swap, repeated until it finds what it expected. */
 #include "adapter.h"
+
+/* The data of an atomic's operation. */
+struct atomic {
+    void *result;
+    weft_key key;
+    uint64_t offset, operand, expected;
+    size_t width;
+    enum fi_op op;
+    bool is_signed;
+};
 
 /* `form` is 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC. Returns the integer's size, or 0. */
 static size_t width_of(enum fi_datatype type, enum fi_op op, uint64_t form)
 {
-    const bool known = form == FI_COMPARE_ATOMIC ? op == FI_CSWAP
-                                                 : op == FI_SUM || op == FI_ATOMIC_WRITE ||
-                                                       (form && op == FI_ATOMIC_READ);
+    const bool known = form == FI_COMPARE_ATOMIC
+                           ? op == FI_CSWAP
+                           : op <= FI_ATOMIC_WRITE && (form || op != FI_ATOMIC_READ);
     if (known && (type == FI_INT32 || type == FI_UINT32))
         return sizeof(uint32_t);
     return known && (type == FI_INT64 || type == FI_UINT64) ? sizeof(uint64_t) : 0;
 }
 
-static weft_atomic_op op_of(enum fi_op op, size_t width)
+static bool is_emulated(enum fi_op op)
 {
-    const bool wide = width == sizeof(uint64_t);
-    if (op == FI_CSWAP)
-        return wide ? WEFT_COMPARE_SWAP64 : WEFT_COMPARE_SWAP32;
-    if (op == FI_ATOMIC_WRITE)
-        return wide ? WEFT_SWAP64 : WEFT_SWAP32;
-    return wide ? WEFT_ADD64 : WEFT_ADD32;
+    return op != FI_SUM && op != FI_ATOMIC_READ && op != FI_ATOMIC_WRITE && op != FI_CSWAP;
+}
+
+/* What the target must hold afterwards, if it holds what is expected. */
+static uint64_t outcome(const struct atomic *atomic)
+{
+    const uint64_t old = atomic->expected, operand = atomic->operand;
+    const uint64_t sign = (uint64_t)atomic->is_signed << (8 * atomic->width - 1);
+    const bool less = (operand ^ sign) < (old ^ sign);
+    const uint64_t outcomes[] = {
+        [FI_MIN] = less ? operand : old, [FI_MAX] = less ? old : operand,
+        [FI_PROD] = old * operand,       [FI_LOR] = old || operand,
+        [FI_LAND] = old && operand,      [FI_LXOR] = !old != !operand,
+        [FI_BOR] = old | operand,        [FI_BAND] = old & operand,
+        [FI_BXOR] = old ^ operand,
+    };
+    return atomic->width == sizeof old ? outcomes[atomic->op] : (uint32_t)outcomes[atomic->op];
+}
+
+static int attempt(struct endpoint *endpoint, struct operation *operation)
+{
+    const struct atomic *const atomic = (const struct atomic *)operation->data;
+    const bool wide = atomic->width == sizeof(uint64_t), emulated = is_emulated(atomic->op);
+    weft_atomic_op op = wide ? WEFT_ADD64 : WEFT_ADD32;
+    if (emulated || atomic->op == FI_CSWAP)
+        op = wide ? WEFT_COMPARE_SWAP64 : WEFT_COMPARE_SWAP32;
+    else if (atomic->op == FI_ATOMIC_WRITE)
+        op = wide ? WEFT_SWAP64 : WEFT_SWAP32;
+    return weft_atomic(endpoint->weft, operation->peer, atomic->key, atomic->offset, op,
+                       emulated ? outcome(atomic) : atomic->operand, atomic->expected, NULL, NULL,
+                       operation);
+}
+
+void atomic_finish(struct endpoint *endpoint, struct operation *operation, weft_event event)
+{
+    struct atomic *const atomic = (struct atomic *)operation->data;
+    const uint32_t narrow = (uint32_t)event.value;
+    if (event.status == WEFT_OK && is_emulated(atomic->op) && event.value != atomic->expected) {
+        atomic->expected = event.value;
+        event.status = attempt(endpoint, operation);
+        if (event.status == WEFT_OK)
+            return;
+    }
+    if (event.status == WEFT_OK && atomic->result)
+        memcpy(atomic->result,
+               atomic->width == sizeof narrow ? (const void *)&narrow : &event.value,
+               atomic->width);
+    operation_report(endpoint, operation, &event, NULL);
+    operation_free(endpoint, operation);
 }
 
 static uint64_t load(const struct fi_ioc *integer, size_t width)
@@ -31,14 +84,6 @@ static uint64_t load(const struct fi_ioc *integer, size_t width)
     } value = {.wide = 0};
     memcpy(&value, integer->addr, width);
     return width == sizeof value.wide ? value.wide : value.narrow;
-}
-
-void atomic_deliver(const struct operation *operation, uint64_t found)
-{
-    const struct iovec *const result = (const struct iovec *)operation->data;
-    const uint32_t narrow = (uint32_t)found;
-    memcpy(result->iov_base, result->iov_len == sizeof found ? (const void *)&found : &narrow,
-           result->iov_len);
 }
 
 static bool is_single(const struct fi_ioc *list, size_t count)
@@ -68,16 +113,21 @@ static int start_locked(struct endpoint *endpoint, const struct fi_msg_atomic *m
         return error;
     struct operation *const operation = operation_create(
         endpoint, result ? READING : WRITING, FI_ATOMIC | (result ? FI_READ : FI_WRITE), flags,
-        sizeof(struct iovec), message->context);
+        sizeof(struct atomic), message->context);
     if (!operation)
         return -FI_ENOMEM;
-    if (result)
-        ((struct iovec *)operation->data)[operation->count++] = (struct iovec){result->addr, width};
-    return operation_started(
-        endpoint, operation,
-        weft_atomic(endpoint->weft, peer, message->rma_iov->key, message->rma_iov->addr,
-                    op_of(message->op, width), reads ? 0 : load(message->msg_iov, width),
-                    compare ? load(compare, width) : 0, NULL, NULL, operation));
+    operation->peer = peer;
+    *(struct atomic *)operation->data = (struct atomic){
+        .result = result ? result->addr : NULL,
+        .key = message->rma_iov->key,
+        .offset = message->rma_iov->addr,
+        .operand = reads ? 0 : load(message->msg_iov, width),
+        .expected = compare ? load(compare, width) : 0,
+        .width = width,
+        .op = message->op,
+        .is_signed = message->datatype == FI_INT32 || message->datatype == FI_INT64,
+    };
+    return operation_started(endpoint, operation, attempt(endpoint, operation));
 }
 
 static ssize_t start(struct fid_ep *fid, const struct fi_msg_atomic *message,

@@ -155,13 +155,11 @@ static void handle(struct endpoint *endpoint, const weft_event *event)
     struct operation *const operation = event->context;
     if (event->kind == WEFT_EVENT_RECV) {
         receive_finish(endpoint, operation, event);
+    } else if (event->kind == WEFT_EVENT_ATOMIC) {
+        atomic_finish(endpoint, operation, *event);
     } else if (operation) {
-        if (operation->count > 0 && event->status == WEFT_OK) {
-            if (event->kind == WEFT_EVENT_ATOMIC)
-                atomic_deliver(operation, event->value);
-            else
-                scatter(operation);
-        }
+        if (event->status == WEFT_OK)
+            scatter(operation);
         operation_report(endpoint, operation, event, NULL);
         operation_free(endpoint, operation);
     } else if (event->kind == WEFT_EVENT_NOTICE && endpoint->receive_queue) {

@@ -48,7 +48,8 @@ launch() {
 carried() {
     local reporters bytes
     reporters=$(grep -aoP '^weft\[\d+\](?=: peer .* by tcp )' "$log" | sort -u | wc -l)
-    bytes=$(awk '/^weft.* by tcp / { sum += $NF } END { printf "%.0f", sum }' "$log")
+    bytes=$(grep -aoP '^weft.* by tcp .*, received \K\d+' "$log" |
+        awk '{ sum += $1 } END { printf "%.0f", sum }')
     ((reporters >= ranks && bytes >= $1)) ||
         fail "weft carried $bytes bytes for $reporters ranks, not $1 for $ranks"
 }

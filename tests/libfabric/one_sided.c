@@ -122,6 +122,26 @@ TEST(narrow_atomics_leave_their_neighbours_alone)
     assert_memory_equal(found, ((int32_t[]){3, 88}), sizeof found);
 }
 
+TEST(the_other_integer_operations_are_built_from_compare_swap)
+{
+    static int32_t word = 6;
+    const uint64_t key = expose(&word, sizeof word, FI_REMOTE_READ | FI_REMOTE_WRITE);
+    const struct {
+        enum fi_op op;
+        int32_t operand, before;
+    } steps[] = {{FI_MIN, -3, 6},  {FI_PROD, 4, -3}, {FI_MAX, 12, -12}, {FI_BOR, 5, 12},
+                 {FI_BAND, 7, 13}, {FI_BXOR, 6, 5},  {FI_LAND, 8, 3},   {FI_LXOR, 2, 1},
+                 {FI_LOR, 9, 0},   {FI_SUM, 0, 1}};
+    for (size_t i = 0; i < count_of(steps); i++) {
+        int32_t found = 99;
+        OK(fi_fetch_atomic(a.ep, &steps[i].operand, 1, NULL, &found, NULL, b.address, 0, key,
+                           FI_INT32, steps[i].op, &one));
+        expect(&a, &one, 0);
+        assert_int_equal(found, steps[i].before);
+    }
+    OK(fi_close(&region->fid));
+}
+
 TEST(other_atomics_are_refused)
 {
     struct fi_atomic_attr attr;
@@ -132,7 +152,7 @@ TEST(other_atomics_are_refused)
     OK(fi_fetch_atomicvalid(a.ep, FI_INT64, FI_ATOMIC_READ, &count));
     REFUSES(fi_atomicvalid(a.ep, FI_DOUBLE, FI_SUM, &count), FI_EOPNOTSUPP);
     REFUSES(fi_compare_atomicvalid(a.ep, FI_INT64, FI_CSWAP_LE, &count), FI_EOPNOTSUPP);
-    REFUSES(fi_atomic(a.ep, source, 1, NULL, b.address, 0, 1, FI_INT64, FI_MAX, NULL),
+    REFUSES(fi_atomic(a.ep, source, 1, NULL, b.address, 0, 1, FI_INT16, FI_MAX, NULL),
             FI_EOPNOTSUPP);
     REFUSES(fi_atomic(a.ep, source, 2, NULL, b.address, 0, 1, FI_INT64, FI_SUM, NULL), FI_EMSGSIZE);
 }
