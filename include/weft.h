@@ -71,6 +71,7 @@ enum weft_flag {
     WEFT_NOTIFY = 1 << 4,    /* put: WEFT_EVENT_NOTICE at the target, with options.immediate */
     WEFT_EARLY = 1 << 5,     /* put: complete once the buffer is reusable, maybe not yet visible */
     WEFT_QUIET = 1 << 6,     /* put, get, atomic: no event; a flush tells the outcome */
+    WEFT_TRY = 1 << 7,       /* active send: at once and with no event, or else not at all */
 };
 
 /* NULL stands for WEFT_OPTIONS_INIT. A flag that the call does not know is WEFT_ERR_ARGUMENT. */
@@ -238,7 +239,9 @@ typedef void weft_handler(weft_endpoint *endpoint, const weft_event *message, co
 WEFT_API int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
                               void *context);
 
-/* Like weft_isendv(), to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE. */
+/* Like weft_isendv(), to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY.
+ * With WEFT_TRY it returns 1 if the message is on its way and the buffers are reusable, or 0,
+ * having started nothing, if it would have to wait for a link, for credit or for its batch. */
 WEFT_API int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
                               uint64_t tag, const struct iovec *parts, size_t count,
                               const weft_options *options, void *context);
@@ -250,6 +253,7 @@ enum weft_access {
     WEFT_ACCESS_PUT = 1 << 1,
     WEFT_ACCESS_ATOMIC = 1 << 2,
     WEFT_ACCESS_ALL = WEFT_ACCESS_GET | WEFT_ACCESS_PUT | WEFT_ACCESS_ATOMIC,
+    WEFT_ACCESS_STEADY = 1 << 3, /* a promise that nobody writes it, which saves gets a copy */
 };
 
 enum weft_memory_kind { WEFT_MEMORY_HOST = 0 };

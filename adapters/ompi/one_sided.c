@@ -20,7 +20,10 @@ static mca_btl_base_registration_handle_t *register_memory(mca_btl_base_module_t
                                                            void *base, size_t size, uint32_t flags)
 {
     (void)module, (void)endpoint;
-    const uint32_t access = (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? WEFT_ACCESS_GET : 0) |
+    /* ob1 registers a send buffer so, and MPI forbids writing it until the send is complete. */
+    const bool steady = flags == MCA_BTL_REG_FLAG_REMOTE_READ;
+    const uint32_t access = (steady ? WEFT_ACCESS_STEADY : 0) |
+                            (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? WEFT_ACCESS_GET : 0) |
                             (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? WEFT_ACCESS_PUT : 0) |
                             (flags & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? WEFT_ACCESS_ATOMIC : 0);
     struct registration *const registration =

@@ -84,6 +84,33 @@ static int send_fragment(mca_btl_base_module_t *module, struct mca_btl_base_endp
     return OPAL_SUCCESS;
 }
 
+/* Returns whether the message has left. The convertor stays where it was. */
+static bool try_send(const struct mca_btl_base_endpoint_t *endpoint, opal_convertor_t *convertor,
+                     struct iovec header, size_t size, mca_btl_base_tag_t tag)
+{
+    static const weft_options try = {.size = sizeof try, .flags = WEFT_TRY};
+    struct iovec parts[] = {header, {NULL, size}};
+    if (size > 0 && opal_convertor_need_buffers(convertor))
+        return false;
+    if (size > 0)
+        opal_convertor_get_current_pointer(convertor, &parts[1].iov_base);
+    return must(weft_send_active(btl.weft, endpoint->peer, CHANNEL, tag, parts, 1 + (size > 0),
+                                 &try, NULL));
+}
+
+/* Declined in a burst, so that ob1 makes a request, which the program has to come back for. */
+static int send_at_once(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                        opal_convertor_t *convertor, void *header, size_t header_size, size_t size,
+                        uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+                        mca_btl_base_descriptor_t **instead)
+{
+    if (try_send(endpoint, convertor, (struct iovec){header, header_size}, size, tag))
+        return OPAL_SUCCESS;
+    if (instead)
+        *instead = allocate(module, endpoint, order, header_size + size, flags);
+    return OPAL_ERR_RESOURCE_BUSY;
+}
+
 void send_completed(struct operation *send)
 {
     mca_btl_base_descriptor_t *const descriptor = &send->descriptor;
@@ -106,4 +133,5 @@ void send_open(void)
     module->btl_free = release;
     module->btl_prepare_src = prepare;
     module->btl_send = send_fragment;
+    module->btl_sendi = send_at_once;
 }

@@ -12,6 +12,8 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct or
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
         return status;
+    if (order->flags & known_flags & WEFT_TRY)
+        return send_try(order);
     struct session *const session = &order->peer->session;
     struct op *const op = send_start(&endpoint->engine, order);
     if (!(order->flags & OP_AWAITED)) {
@@ -67,7 +69,7 @@ FLAT int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t chan
                           .tag = tag,
                           .buffers = {parts, count},
                           .context = context};
-    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE);
+    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_TRY);
 }
 
 int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,

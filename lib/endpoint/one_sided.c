@@ -9,9 +9,12 @@ static int check_region(void *base, size_t length, uint32_t access, const weft_m
     if (memory && memory->kind != WEFT_MEMORY_HOST)
         return FAIL(WEFT_ERR_UNSUPPORTED, "memory of kind %u is unknown. Use WEFT_MEMORY_HOST.",
                     memory->kind);
-    if (access & ~(uint32_t)WEFT_ACCESS_ALL)
+    if (access & ~(uint32_t)(WEFT_ACCESS_ALL | WEFT_ACCESS_STEADY))
         return FAIL(WEFT_ERR_ARGUMENT, "the access rights 0x%x are unknown. Use WEFT_ACCESS_*.",
                     access);
+    if ((access & WEFT_ACCESS_STEADY) && (access & (WEFT_ACCESS_PUT | WEFT_ACCESS_ATOMIC)))
+        return FAIL(WEFT_ERR_ARGUMENT, "steady memory cannot be open to puts or atomics. Use "
+                                       "WEFT_ACCESS_STEADY with WEFT_ACCESS_GET alone.");
     return check_parts(&(struct iovec){base, length}, 1) < 0 ? WEFT_ERR_ARGUMENT : WEFT_OK;
 }
 

@@ -156,6 +156,8 @@ void peer_report(const struct peer *peer, weft_peer_report *report);
 
 /* send.c: tagged and active sends. NULL without memory, like all that start an operation. */
 struct op *send_start(struct engine *engine, const struct order *order);
+/* Sends an active message whole, with no operation, or does nothing if it would have to wait. */
+bool send_try(const struct order *order);
 bool send_emit(struct engine *engine, struct lane *lane, struct op *op);
 
 /* transfer.c: pull, reply and confirm, the steps that all bulk operations share. */

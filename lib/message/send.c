@@ -44,6 +44,30 @@ static bool emit_whole(struct lane *lane, struct op *op)
     return true;
 }
 
+bool send_try(const struct order *order)
+{
+    struct session *const session = &order->peer->session;
+    const uint64_t length = order->buffers.length;
+    struct lane *const lane = session_is_prompt(session) && length <= session->eager_limit
+                                  ? lane_find(session, order->channel)
+                                  : NULL;
+    if (!lane || !list_empty(&lane->tickets) ||
+        !lane_can_spend(lane, CURRENCY_BYTES, length + MESSAGE_OVERHEAD))
+        return false;
+    const size_t words = order->flags & WEFT_IMMEDIATE ? WORD : 0;
+    const struct record record = {RECORD_MESSAGE, RECORD_ACTIVE | (words ? RECORD_IMMEDIATE : 0),
+                                  (uint16_t)order->channel, order->tag};
+    uint8_t *const body = session_append(session, &record, words + length);
+    if (!body)
+        return false;
+    if (words)
+        store64(body, order->immediate);
+    gather(body + words, order->buffers.parts, length);
+    lane->budgets[CURRENCY_BYTES].spent += length + MESSAGE_OVERHEAD;
+    session_release(session);
+    return true;
+}
+
 APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct op *op)
 {
     const struct record record = record_of(op, RECORD_ENVELOPE);

@@ -140,7 +140,7 @@ static bool on_put(struct engine *engine, struct lane *lane, struct aim *aim, st
     return true;
 }
 
-/* The memory is not lent: others may be writing it. */
+/* Only steady memory is lent: others may be writing the rest. */
 static bool on_get(struct engine *engine, struct lane *lane, struct aim *aim, struct record *record)
 {
     aim->length = read_number(&record->body, WORD);
@@ -160,6 +160,7 @@ static bool on_get(struct engine *engine, struct lane *lane, struct aim *aim, st
         op_prepare_transfer(source, aim->length, aim->id);
         source->flags |= OP_SOURCE;
         source->transfer.of_get = true;
+        source->transfer.may_lend = aim->region->access & WEFT_ACCESS_STEADY;
         bulk_start(lane, &source->transfer, &pull);
         if (epoch != lane->session->contact.epoch)
             copy_ask_for_pull(lane->session, &source->transfer);

@@ -100,10 +100,15 @@ bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *r
     return true;
 }
 
-/* The source completes only when its confirmation has left: its caller may never call again. */
+/* A send or put completes only when its confirmation has left: its caller may never call again. */
 static void confirm(struct engine *engine, struct peer *peer, struct op *source)
 {
     const struct record record = {.type = RECORD_CONFIRM, .word = source->transfer.remote_id};
+    if (source->role == OP_GET_SOURCE) {
+        op_finish(engine, source);
+        session_control(&peer->session, &record, NULL, 0, no_data);
+        return;
+    }
     op_delist(engine, source);
     session_control(&peer->session, &record, NULL, 0, no_data);
     session_await_write(&peer->session, &source->ticket);

@@ -205,18 +205,27 @@ APART static void send_full_frames(struct session *session, struct link *link)
 
 /* The first send since the last poll goes at once, and the rest of its burst in one call. But a
  * call costs as much as a hundred batched sends, so after a long burst the first waits too. */
+static bool holds_next_send(const struct session *session)
+{
+    return session->all->base->settings.batch &&
+           (session->burst_round == session->all->round || session->burst >= LONG_BURST);
+}
+
+bool session_is_prompt(const struct session *session)
+{
+    return !holds_next_send(session) && session_has_room(session) && can_transmit(session) &&
+           !session->unsent && !session->contact.link->out.blocked;
+}
+
 void session_release(struct session *session)
 {
     struct link *const link = session->contact.link;
     if (!list_linked(&session->dirty_place))
         return;
-    if (session->burst_round != session->all->round) {
-        session->burst_round = session->all->round;
-        session->last_burst = session->burst;
-        session->burst = 0;
-    }
-    const bool first = session->burst++ == 0 && session->last_burst < LONG_BURST;
-    if (first || !can_transmit(session) || !session->all->base->settings.batch) {
+    const bool held = holds_next_send(session);
+    session->burst = session->burst_round == session->all->round ? session->burst + 1 : 1;
+    session->burst_round = session->all->round;
+    if (!held || !can_transmit(session)) {
         session_pump(session);
         return;
     }

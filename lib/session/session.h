@@ -101,7 +101,7 @@ struct session {
     size_t ack_debt;
     struct list dirty_place, debt_place;
     uint64_t burst_round;
-    uint32_t burst, last_burst;
+    uint32_t burst;
 
     struct list leaving_place;
     uint64_t leave_deadline;
@@ -233,6 +233,8 @@ void session_post(struct session *session, enum frame_kind kind);
 void session_drop_log(struct session *session);
 /* After a call that may have added records: sends them, unless they are part of a burst. */
 void session_release(struct session *session);
+/* Whether a record that is added now would leave with that call. */
+bool session_is_prompt(const struct session *session);
 APART void session_pump(struct session *session);
 /* Sends all that is held. */
 void sessions_pump(struct sessions *all);

@@ -192,10 +192,40 @@ static void the_keeper_runs_no_handler(void)
     region_end(&region);
 }
 
+static int try_active(weft_peer peer, uint64_t tag)
+{
+    const struct iovec part = {pattern_new(size_of(tag), tag), size_of(tag)};
+    const int sent = weft_send_active(
+        ep, peer, CHANNEL, tag, &part, 1,
+        OPTIONS(.flags = WEFT_TRY | (tag % 2 ? WEFT_IMMEDIATE : 0), .immediate = ~tag), NULL);
+    free(part.iov_base);
+    CHECK(sent == 0 || sent == 1);
+    return sent;
+}
+
+static void a_tried_send_leaves_at_once_or_not_at_all(void)
+{
+    if (me == 1) {
+        struct inbox *inbox = listen_with(check_next, 0);
+        UNTIL(inbox->handled == 2, pump(patience_ms()));
+        tell(0, "handled");
+        UNTIL(inbox->handled == 3, pump(patience_ms()));
+        return;
+    }
+    CHECK_EQ(try_active(1, 0), 0); /* there is no link */
+    finish_send(start_active(1, 0));
+    UNTIL(try_active(1, 1), pump(0));
+    hear(1);
+    pump(0);
+    CHECK_EQ(try_active(1, 2), 0); /* it is above the eager limit */
+    finish_send(start_active(1, 2));
+}
+
 const struct test_case active_cases[] = {
     CASE(active_messages_of_any_size_are_handled_in_order, 2),
     CASE(active_messages_to_oneself_are_handled_in_order, 1),
     CASE(active_messages_beyond_the_eager_memory_are_handled, 2, .settings = "eager_memory=64KiB"),
+    CASE(a_tried_send_leaves_at_once_or_not_at_all, 2),
     CASE(a_handler_may_send, 2),
     CASE(a_handler_may_poll_but_not_block, 2),
     CASE(active_messages_wait_for_a_handler, 2),

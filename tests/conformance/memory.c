@@ -47,6 +47,26 @@ static void gets_of_every_size_read_the_region(void)
     region_end(&region);
 }
 
+static void gets_read_steady_memory(void)
+{
+    weft_key key;
+    if (me == 0) {
+        key = hear_number(1);
+        finish_get(start_get(1, key, 0, ROOM), 1);
+        finish_get(start_get(1, key, 0, ROOM), 1);
+        tell(1, "got");
+        return;
+    }
+    uint8_t *base = pattern_new(ROOM, 1);
+    CHECK_EQ(weft_register(ep, base, ROOM, WEFT_ACCESS_PUT | WEFT_ACCESS_STEADY, NULL, &key),
+             WEFT_ERR_ARGUMENT);
+    CHECK_OK(weft_register(ep, base, ROOM, WEFT_ACCESS_GET | WEFT_ACCESS_STEADY, NULL, &key));
+    tell_number(0, key);
+    hear_polling(0);
+    CHECK_OK(weft_deregister(ep, key));
+    free(base);
+}
+
 static void one_sided_operations_on_oneself_work(void)
 {
     weft_key key;
@@ -262,6 +282,7 @@ static void atomics_from_peers_and_the_target_all_count(void)
 const struct test_case memory_cases[] = {
     CASE(a_completed_put_is_visible_at_the_target, 2, .settings = "keeper=on"),
     CASE(gets_of_every_size_read_the_region, 2),
+    CASE(gets_read_steady_memory, 2),
     CASE(one_sided_operations_on_oneself_work, 1),
     CASE(quiet_puts_are_visible_after_a_flush, 2, .settings = "keeper=on"),
     CASE(a_flush_of_all_peers_covers_each, 3, .settings = "keeper=on"),
