@@ -165,7 +165,10 @@ static void on_hello(struct link *link, const uint8_t *hello, size_t length)
     struct refusal refusal = hello_read(handshake, &path->identity, hello, length);
     if (refusal.reason == REFUSAL_NONE) {
         const struct contact *const contact = candidate_contact(link);
-        const struct terms terms = own_terms(path, contact, handshake->terms.purpose);
+        struct terms terms = own_terms(path, contact, handshake->terms.purpose);
+        /* An epoch without a session says that the dialler's has been here, and is over. */
+        if (terms.session == 0 && contact_has_ended(path, handshake->terms.session))
+            terms.epoch = 1;
         link->candidacy->purpose = terms.purpose;
         link->candidacy->wary = terms.wary;
         link->candidacy->resumes = terms.session != 0;

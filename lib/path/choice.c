@@ -69,7 +69,7 @@ static bool is_wanted(struct link *link)
         link_failed(link, EALREADY);
     } else if (theirs != ours && theirs != 0) {
         refuse(link, &(struct refusal){REFUSAL_GONE});
-    } else if (theirs != ours && contact->heard_epoch != 0) {
+    } else if (theirs != ours && (contact->heard_epoch != 0 || terms_of(link)->epoch != 0)) {
         link_failed(link, EALREADY);
         end_forgotten(path_of_link(link), contact);
     } else {
@@ -226,6 +226,7 @@ static void on_attach(struct link *proven, struct link *chosen, struct reader bo
     /* The session may have ended here, or gone on to a later link, since the handshake. */
     const bool fresh = !known || known->session == 0;
     if (body.overrun || terms.session == 0 ||
+        contact_has_ended(path_of_link(proven), terms.session) ||
         !(proven->candidacy->common & provider_bit(chosen->provider)) ||
         (fresh ? terms.resume != 0 || proven->candidacy->resumes
                : terms.session != known->session || terms.epoch <= known->epoch)) {

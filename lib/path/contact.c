@@ -101,8 +101,18 @@ int contact_set_server(struct path *path, struct contact *contact, const struct 
     return WEFT_OK;
 }
 
+bool contact_has_ended(const struct path *path, uint64_t session)
+{
+    for (size_t i = 0; i < ENDED_SESSIONS && session != 0; i++)
+        if (path->ended_sessions[i] == session)
+            return true;
+    return false;
+}
+
 void contact_close(struct path *path, struct contact *contact)
 {
+    if (contact->session != 0)
+        path->ended_sessions[path->ended_count++ % ENDED_SESSIONS] = contact->session;
     dial_stop(path, contact, NULL);
     carrier_drop(path, contact, false);
     list_remove(&contact->tended_place);

@@ -8,7 +8,7 @@
 #include "path/link.h"
 #include "path/lookup.h"
 
-enum { PROVIDERS_MAX = 8, KNOWN_HOSTS = 256 };
+enum { PROVIDERS_MAX = 8, KNOWN_HOSTS = 256, ENDED_SESSIONS = 256 };
 
 /* The link that carries a session, or last did. */
 struct way {
@@ -124,6 +124,7 @@ struct path {
     struct timer dial_timer, handshake_timer, offer_timer, contact_timer, budget_timer;
     struct timer provider_timer, reaper;
     uint32_t known_hosts[KNOWN_HOSTS]; /* hashes of addresses that have won a race */
+    uint64_t ended_sessions[ENDED_SESSIONS], ended_count; /* the latest, in a ring */
     uint64_t link_limit, foreign_descriptors, parking, turned_away, crowded_until;
 
     struct {
@@ -190,6 +191,8 @@ bool contact_is_self(const struct path *path, const struct contact *contact);
  * GUID makes a new contact. */
 void contact_close(struct path *path, struct contact *contact);
 void contact_forget(struct path *path, struct contact *contact);
+/* A peer that never heard from us would start such a session afresh, and so repeat its frames. */
+bool contact_has_ended(const struct path *path, uint64_t session);
 
 /* admission.c: takes a link through the handshake. */
 void admission_init(struct path *path);
