@@ -41,6 +41,8 @@ static void owe_ack(struct session *session, size_t length)
 bool session_on_record(struct session *session, struct record *record)
 {
     if (record->type == RECORD_GOODBYE) {
+        if (session->contact.link)
+            session_post(session, FRAME_ACK);
         session_fail(session, WEFT_ERR_PEER_LEFT,
                      "%s has left: it closed its endpoint, or removed this one.",
                      session->all->up->name(session).text);
