@@ -1,0 +1,112 @@
+/* The simulator: the real core over a simulated network and clock, all driven by one seed. */
+#pragma once
+
+#include <sys/param.h>
+#include <weft/provider.h>
+
+#include "base/timers.h"
+
+enum { HOSTS_MAX = 4, NETWORKS = 2 };
+
+/* What happened in all schedules so far, to show that the faults hit. */
+#define TALLIES(X)                                                                                 \
+    X(operations)                                                                                  \
+    X(resets)                                                                                      \
+    X(silences)                                                                                    \
+    X(cuts_that_lost_bytes)                                                                        \
+    X(cuts_while_closing)                                                                          \
+    X(stalls)                                                                                      \
+    X(outages)                                                                                     \
+    X(freezes)                                                                                     \
+    X(short_counts)                                                                                \
+    X(crossed_dials)                                                                               \
+    X(resumed_sessions)                                                                            \
+    X(parked_links)                                                                                \
+    X(rails)                                                                                       \
+    X(offers)                                                                                      \
+    X(copies)                                                                                      \
+    X(failed_copies)                                                                               \
+    X(late_writes)                                                                                 \
+    X(uncertain_puts)
+
+struct tally {
+    uint64_t seed; /* that is running */
+#define X(name) uint64_t name;
+    TALLIES(X)
+#undef X
+};
+
+struct host {
+    weft_endpoint *endpoint; /* NULL once it has closed */
+    weft_peer peers[HOSTS_MAX];
+    uint64_t frozen_until;
+};
+
+struct world {
+    uint64_t random, now, steps;
+    struct host hosts[HOSTS_MAX];
+    unsigned host_count, networks;
+    unsigned current; /* the host that is being opened */
+    struct host *closing;
+    bool verbose;
+
+    /* What the seed chose. */
+    enum weft_reach fabric; /* of the best provider */
+    uint32_t abilities, copy_from;
+    size_t eager_limit;
+    unsigned faults; /* that are left */
+    uint64_t faults_until;
+    unsigned fault_odds, short_odds, copy_odds;
+};
+
+extern struct world world;
+extern struct tally *tally;
+
+/* world.c */
+uint64_t random_bits(void);
+__attribute__((format(printf, 1, 2), noreturn)) void fail(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void trace(const char *format, ...);
+/* Uses up one of the schedule's faults, once in `odds` times. */
+bool fault_strikes(unsigned odds);
+/* Runs the other hosts until it is the closing one's turn. */
+void world_yield(void);
+void world_run(uint64_t seed, bool verbose);
+
+static inline size_t below(size_t limit)
+{
+    return (size_t)((random_bits() >> 32) * limit >> 32);
+}
+
+static inline bool one_in(unsigned odds)
+{
+    return odds && below(odds) == 0;
+}
+
+/* From 1 to 2^bits, with each order of magnitude as likely as another. */
+static inline size_t any_scale(unsigned bits)
+{
+    return 1 + below((size_t)1 << below(bits + 1));
+}
+
+/* model.c: the program that runs on the hosts, and what it must see. */
+void model_begin(void);
+void model_start_any(void);
+/* Starts the receives, sends and flushes that those so far wait for. */
+void model_pair_up(void);
+/* A host's last sends, which its close has to finish. */
+void model_last_words(unsigned host);
+void model_poll(unsigned host);
+bool model_is_settled(void);
+void model_describe_unsettled(void);
+void model_end(void);
+
+/* network.c */
+void network_begin(void);
+void network_strike(void);
+uint64_t network_due(unsigned host);
+void network_end(void);
+
+/* inside.c: the few places where the simulator reaches past weft.h. */
+uint64_t endpoint_due(const weft_endpoint *endpoint);
+void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer);
+void endpoint_tally(const weft_endpoint *endpoint);

@@ -1,0 +1,217 @@
+/* One schedule: chooses its hosts and faults from the seed, and decides who runs next. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "network.h"
+
+/* All faults are over long before a peer may be given up, so none may be. */
+#define START (1000 * SECOND)
+#define FAULTY_TIME (12 * SECOND)
+#define PATIENCE (60 * SECOND)
+enum { STEPS_MAX = 400000 };
+
+struct world world;
+struct tally *tally;
+static uint64_t deadline;
+
+/* SplitMix64. */
+uint64_t random_bits(void)
+{
+    uint64_t bits = world.random += UINT64_C(0x9e3779b97f4a7c15);
+    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+    return bits ^ bits >> 31;
+}
+
+__attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
+{
+    fprintf(stderr, "# seed %" PRIu64 " at %.6f s: ", tally->seed,
+            (double)(world.now - START) / SECOND);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+}
+
+void fail(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+    _exit(1);
+}
+
+void trace(const char *format, ...)
+{
+    va_list arguments;
+    if (!world.verbose)
+        return;
+    va_start(arguments, format);
+    say(format, arguments);
+    va_end(arguments);
+}
+
+bool fault_strikes(unsigned odds)
+{
+    const bool strikes = world.faults > 0 && world.now < world.faults_until && one_in(odds);
+    world.faults -= strikes;
+    return strikes;
+}
+
+static void strike(void)
+{
+    const unsigned host = (unsigned)below(world.host_count);
+    if (!one_in(8)) {
+        network_strike();
+        return;
+    }
+    trace("host %u freezes", host);
+    tally->freezes++;
+    world.hosts[host].frozen_until = world.now + any_scale(12) * MILLISECOND;
+}
+
+/* One of those with work to do now. If there is none, the clock jumps, but not past `until`. */
+static struct host *next_host(uint64_t until)
+{
+    struct host *chosen = NULL;
+    unsigned ready = 0;
+    for (unsigned i = 0; i < world.host_count; i++) {
+        struct host *const host = &world.hosts[i];
+        if (!host->endpoint)
+            continue;
+        const uint64_t core = endpoint_due(host->endpoint);
+        const uint64_t network = core <= world.now ? 0 : network_due(i);
+        const uint64_t due = MAX(MIN(core, network), host->frozen_until);
+        if (due <= world.now && one_in(++ready))
+            chosen = host;
+        until = MIN(until, due);
+    }
+    world.now = MAX(world.now + any_scale(17), MIN(until, deadline));
+    return chosen;
+}
+
+/* Returns the host that ran, or that should if it is closing. */
+static const struct host *step(uint64_t until)
+{
+    if (++world.steps > STEPS_MAX || world.now >= deadline) {
+        model_describe_unsettled();
+        fail("%s hangs, after %" PRIu64 " steps", world.closing ? "a close" : "the job",
+             world.steps);
+    }
+    if (fault_strikes(world.fault_odds))
+        strike();
+    copies_haunt();
+    struct host *const host = next_host(until);
+    if (host && host != world.closing)
+        model_poll((unsigned)(host - world.hosts));
+    return host;
+}
+
+void world_yield(void)
+{
+    while (step(NEVER) != world.closing)
+        continue;
+}
+
+static void settle(void)
+{
+    while (!model_is_settled())
+        step(NEVER);
+}
+
+static void choose(void)
+{
+    static const uint32_t both = WEFT_CAN_READ | WEFT_CAN_WRITE;
+    const uint32_t abilities[] = {
+        0,
+        both | WEFT_COPIES_BY_CPU | WEFT_FENCES,
+        both | WEFT_ONE_SIDED | WEFT_FENCES,
+        both | WEFT_ONE_SIDED,
+        WEFT_CAN_READ | WEFT_ONE_SIDED,
+        WEFT_CAN_READ | WEFT_COPIES_BY_CPU,
+    };
+    world.host_count = one_in(2) ? 2 : 3 + (unsigned)below(2);
+    world.networks = 1 + (unsigned)below(NETWORKS);
+    world.fabric = one_in(2) ? WEFT_BY_IP : one_in(2) ? WEFT_BY_GUID : WEFT_BY_OFFER;
+    if (world.fabric != WEFT_BY_IP)
+        world.abilities = abilities[below(sizeof abilities / sizeof *abilities)];
+    world.copy_from = (uint32_t)any_scale(11);
+    world.eager_limit = any_scale(9);
+    world.faults = (unsigned)any_scale(4);
+    world.faults_until = START + FAULTY_TIME;
+    world.fault_odds = 4 + (unsigned)any_scale(6);
+    world.short_odds = one_in(2) ? 0 : (unsigned)any_scale(3);
+    world.copy_odds = one_in(2) ? 0 : 1 + (unsigned)any_scale(3);
+}
+
+static void open_hosts(void)
+{
+    static const char *const providers[] = {
+        [WEFT_BY_IP] = "tcp", [WEFT_BY_GUID] = "shm,tcp", [WEFT_BY_OFFER] = "verbs,tcp"};
+    char settings[256], addresses[HOSTS_MAX][WEFT_ADDRESS_MAX];
+    const bool parks = one_in(4), scarce = one_in(4), batches = one_in(2);
+    snprintf(
+        settings, sizeof settings,
+        "keeper=off spin=0 close_timeout=120s log=%s providers=%s eager_limit=%zu batch=%s%s%s",
+        world.verbose ? "debug" : "off", providers[world.fabric], world.eager_limit,
+        batches ? "on" : "off", parks ? " max_links=2" : "", scarce ? " eager_memory=0" : "");
+    trace("%u hosts, %u networks, abilities %#x, %s", world.host_count, world.networks,
+          world.abilities, settings);
+    for (world.current = 0; world.current < world.host_count; world.current++) {
+        weft_endpoint **const endpoint = &world.hosts[world.current].endpoint;
+        if (weft_open(settings, endpoint) || weft_address(*endpoint, addresses[world.current]))
+            fail("%s", weft_last_error());
+    }
+    for (struct host *host = world.hosts; host < world.hosts + world.host_count; host++)
+        for (unsigned i = 0; i < world.host_count; i++)
+            if (weft_peer_add(host->endpoint, addresses[i], &host->peers[i]))
+                fail("%s", weft_last_error());
+}
+
+static void work(void)
+{
+    const unsigned pace = (unsigned)any_scale(4);
+    for (size_t left = 2 + any_scale(6); left > 0; left--) {
+        /* Long enough for idle rails to close, and for parked peers to be checked. */
+        const uint64_t until = world.now + (one_in(24) ? any_scale(13) * MILLISECOND : 0);
+        deadline = until + PATIENCE;
+        model_start_any();
+        for (size_t steps = below(pace + 1); steps > 0 || world.now<until; steps -= steps> 0)
+            step(until);
+    }
+    model_pair_up();
+    settle();
+}
+
+static void close_host(unsigned number)
+{
+    struct host *const host = world.closing = &world.hosts[number];
+    trace("host %u closes", number);
+    world.faults += one_in(2);
+    world.faults_until = world.now + SECOND;
+    deadline = world.now + PATIENCE;
+    endpoint_tally(host->endpoint);
+    model_last_words(number);
+    if (weft_close(host->endpoint) != WEFT_OK)
+        fail("host %u: %s", number, weft_last_error());
+    host->endpoint = NULL;
+    world.closing = NULL;
+    settle();
+}
+
+void world_run(uint64_t seed, bool verbose)
+{
+    world = (struct world){.random = seed, .now = START, .verbose = verbose};
+    world.random = random_bits();
+    tally->seed = seed;
+    choose();
+    network_begin();
+    open_hosts();
+    model_begin();
+    work();
+    for (unsigned host = 0; host < world.host_count; host++)
+        close_host(host);
+    model_end();
+    network_end();
+}
