@@ -15,6 +15,7 @@ struct transfer {
     size_t size;
     uint8_t *buffer; /* a window's worth; the region, at the target */
     weft_key key;
+    weft_options options; /* names the origin's own region, which RDMA then registers only once */
     uint64_t seed;
 };
 
@@ -26,10 +27,10 @@ static void move_window(const struct transfer *transfer, size_t window)
         uint8_t *local = transfer->buffer + offset;
         if (transfer->direction == PUT)
             bench_check(bench, weft_put(bench->endpoint, TARGET, transfer->key, offset, local,
-                                        transfer->size, NULL, NULL));
+                                        transfer->size, &transfer->options, NULL));
         else
             bench_check(bench, weft_get(bench->endpoint, TARGET, transfer->key, offset, local,
-                                        transfer->size, NULL, NULL));
+                                        transfer->size, &transfer->options, NULL));
     }
     bench_await(bench, window, transfer->size);
 }
@@ -95,15 +96,16 @@ static void measure(const struct bench *bench, enum direction direction)
     for (size_t i = 0; i < bench->options->size_count; i++) {
         const size_t size = bench->options->sizes[i], window = window_for(size);
         uint8_t *buffer = bench_allocate(bench, window, size);
-        weft_key key = 0;
-        if (bench->rank == TARGET)
-            bench_check(bench, weft_register(bench->endpoint, buffer, window * size,
-                                             direction == PUT ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET,
-                                             NULL, &key));
+        weft_key own;
+        bench_check(bench, weft_register(bench->endpoint, buffer, window * size,
+                                         direction == PUT ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET, NULL,
+                                         &own));
+        weft_options options = WEFT_OPTIONS_INIT;
+        options.region = own;
+        weft_key key = bench->rank == TARGET ? own : 0;
         bench_share(bench, &key, sizeof key);
-        time_row(&(struct transfer){bench, direction, size, buffer, key}, window);
-        if (bench->rank == TARGET)
-            bench_check(bench, weft_deregister(bench->endpoint, key));
+        time_row(&(struct transfer){bench, direction, size, buffer, key, options}, window);
+        bench_check(bench, weft_deregister(bench->endpoint, own));
         free(buffer);
     }
 }

@@ -10,7 +10,7 @@ enum {
     ROUNDS = 4, /* how many of the peer's ways each of ours is tried with */
     PIECE_MAX = 1 << 20,
     READS_MAX = 16,
-    RETRIES = 7,
+    RETRIES = 6, /* Soft-RoCE takes 7 to mean without end */
     RNR_FOREVER = 7,
     RNR_1280_US = 14,
 };

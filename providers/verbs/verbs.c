@@ -9,7 +9,7 @@
 
 #define EVENTS_INTERVAL (10 * MILLISECOND)
 enum { COMPLETIONS_AT_ONCE = 16, SPENT_MAX = 16 };
-/* A request is tried eight times, each for 4.096 us times two to this power. */
+/* A request is tried seven times, each for 4.096 us times two to this power. */
 enum { ACK_TIMEOUT_268_MS = 16, ACK_TIMEOUT_67_MS = 14 };
 
 static void on_receive(struct verbs_link *link, const struct ibv_wc *completion, size_t buffer)

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Measures weft beside perftest, between two RDMA devices of this host, in alternating rounds.
+#
+#   compare.sh WEFT DEVICE DEVICE [GID]     WEFT is the command; GID is perftest's index (1)
+#
+# Prints the median of each figure. With valgrind it also counts the instructions of a small message.
+# shellcheck disable=SC2016 # the ranks' shells do the expanding
+set -euo pipefail
+(($# >= 3)) || { echo "usage: compare.sh WEFT DEVICE DEVICE [GID]" >&2; exit 2; }
+weft=$1 first=$2 second=$3 gid=${4:-1} rounds=${ROUNDS:-5}
+readonly TRIPS=2000 PUT_SIZE=1048576 PUTS=32 PORT=18515
+export WEFT_PROVIDERS=verbs WEFT_IF_INCLUDE=lo
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Runs a command as both ranks.
+ranks() {
+    "$weft" run -n 2 sh -c '[ "$WEFT_RANK" = 0 ] && device=$0 || device=$1; shift
+        WEFT_VERBS_DEVICE=$device exec "$@"' "$first" "$second" "$@"
+}
+
+# perftest COLUMN PROGRAM ARGUMENT...
+perftest() {
+    local tries
+    timeout 120 "${@:2}" -F -p $PORT -x "$gid" -d "$second" >/dev/null 2>&1 &
+    for ((tries = 0; tries < 200; tries++)); do
+        [[ -z $(ss -Hltn "sport = $PORT") ]] || break
+        sleep 0.05
+    done
+    timeout 120 "${@:2}" -F -p $PORT -x "$gid" -d "$first" 127.0.0.1 2>/dev/null |
+        awk -v column="$1" '$1 ~ /^[0-9]+$/ && NF >= 5 { print $column }'
+    wait $!
+}
+
+median() {
+    sort -g "$scratch/$1" | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'
+}
+
+compare() {
+    awk -v name="$1" -v ours="$(median "weft-$1")" -v theirs="$(median "perftest-$1")" \
+        'BEGIN { printf "%s: weft %.1f, perftest %.1f, ratio %.2f\n", name, ours, theirs, ours / theirs }'
+}
+
+for ((round = 0; round < rounds; round++)); do
+    perftest 5 ib_send_lat -s 8 -n $TRIPS >>"$scratch/perftest-latency_us"
+    ranks "$weft" bench latency --sizes 8 --iterations $TRIPS --json |
+        jq '.results[0].median_us' >>"$scratch/weft-latency_us"
+    perftest 4 ib_write_bw -s $PUT_SIZE -n $PUTS -t 8 >>"$scratch/perftest-put_MiB_per_s"
+    ranks "$weft" bench put --sizes $PUT_SIZE --iterations $PUTS --json |
+        jq '.results[0].bytes_per_s / 1048576' >>"$scratch/weft-put_MiB_per_s"
+done
+compare latency_us
+compare put_MiB_per_s
+
+# The rank under callgrind is much the slower, so it seldom polls in vain. The difference between
+# two runs leaves out the set-up.
+instructions() {
+    ranks sh -c '[ "$WEFT_RANK" = 0 ] || shift 4; exec "$@"' - \
+        valgrind -q --tool=callgrind "--callgrind-out-file=$scratch/counts" \
+        "$weft" bench latency --sizes 8 --iterations "$1" >/dev/null
+    awk '$1 == "summary:" { print $2 }' "$scratch/counts"
+}
+
+if command -v valgrind >/dev/null; then
+    few=$(instructions $TRIPS) many=$(instructions $((3 * TRIPS)))
+    # The warm-up adds a tenth to the trips.
+    echo "instructions_per_send_and_receive: $(((many - few) * 10 / (2 * TRIPS * 11)))"
+fi

@@ -1,0 +1,196 @@
+#!/usr/bin/env bash
+# The verbs provider on Soft-RoCE, in one boot of a virtual machine.
+#
+#   soft-roce.sh BUILD            the short form
+#   soft-roce.sh BUILD full       the whole conformance suite, between two devices and within one
+#   soft-roce.sh BUILD PATTERN    the cases of the short form that match
+# shellcheck disable=SC2016 # the ranks' shells and jq do the expanding
+here=$(dirname "$(readlink -f "$0")")
+build=$(readlink -f "${1:?usage: soft-roce.sh BUILD [full | PATTERN]}") form=${2:-*}
+
+if [[ ! ${IN_GUEST:-} ]]; then
+    if ! command -v qemu-system-x86_64 >/dev/null; then
+        echo "1..0 # SKIP qemu-system-x86_64 is not installed"
+        exit 0
+    fi
+    # The guest has a /tmp of its own, so the scripts travel in the directory that it shares.
+    mkdir -p "$build/tests/verbs/guest/"{verbs,command} && cd "$build" &&
+        cp "$here/soft-roce.sh" tests/verbs/guest/verbs/ &&
+        cp "$here/../command/tap.bash" tests/verbs/guest/command/ || exit
+    [[ $form != full ]] || export RDMA_VM_TIMEOUT=${RDMA_VM_TIMEOUT:-3600}
+    RDMA_VM_DEVICES=4 exec "$here/../lab/rdma-vm" \
+        env IN_GUEST=1 tests/verbs/guest/verbs/soft-roce.sh "$build" "$form"
+fi
+
+COMMAND=$build/tools/weft
+# shellcheck source=tests/command/tap.bash
+source "$here/../command/tap.bash"
+PATH=$PATH:/usr/sbin:/sbin
+export WEFT_PROVIDERS=verbs
+wrapper=()
+
+# Root may lock any amount, until it gives up that right.
+limit_locked_memory() {
+    wrapper=(prlimit "--memlock=$(($1 << 10))" setpriv --bounding-set=-ipc_lock --inh-caps=-ipc_lock)
+}
+
+packets() {
+    cat "/sys/class/infiniband/$1/ports/1/hw_counters/sent_pkts"
+}
+
+# expect_packets DEVICE... -- COMMAND...: these devices send packets meanwhile, and no other does.
+expect_packets() {
+    local device wanted=
+    local -A before
+    while [[ $1 != -- ]]; do wanted+=" $1" && shift; done
+    for device in rxe{0..3}; do before[$device]=$(packets "$device"); done
+    "${@:2}"
+    for device in rxe{0..3}; do
+        local sent=$(($(packets "$device") - ${before[$device]}))
+        [[ $wanted == *$device* ]] || expect_equal "$device sent $sent" "$device sent 0"
+        [[ $wanted != *$device* ]] || ((sent > 500)) || fail "$device sent only $sent packets"
+    done
+}
+
+# suite PROGRAM DEVICE DEVICE ARGUMENT...: odd ranks get the second device.
+suite() {
+    WEFT_VERBS_DEVICE=$2 "$build/tests/$1" --provider=verbs --huge=no \
+        --prefix={1,3}":env WEFT_VERBS_DEVICE=$3" "${@:4}" >out 2>err ||
+        fail "$(grep -F FAILED out err)"
+}
+
+# soak SECONDS DEVICES...: a rank for each list of devices, or with none of them for "-". Each has
+# its own place to meet local peers, as on different hosts. `wrapper` starts the job.
+soak() {
+    expect_status 0 "${wrapper[@]}" weft run -n $(($# - 1)) unshare --mount sh -c '
+        shift "$WEFT_RANK"
+        if [ "$1" = - ]; then
+            for hidden in /sys/class/infiniband* /dev/infiniband; do
+                mount -t tmpfs none "$hidden" || exit
+            done
+            set -- ""
+        fi
+        export WEFT_VERBS_DEVICE="$1" WEFT_SHM_DIRECTORY="$(mktemp -d)"
+        exec weft bench soak --seconds "$0" --json' "$@"
+}
+
+verbs_soak() {
+    soak "$@"
+    expect_json '.providers == ["verbs"] and .results[0].rounds >= 2'
+}
+
+port_is() {
+    grep -q "$2" "/sys/class/infiniband/$1/ports/1/state"
+}
+
+has_sent() {
+    (($(packets "$1") > $2))
+}
+
+test_the_provider_keeps_its_contract() {
+    expect_packets rxe0 rxe1 -- expect_status 0 "$build/tests/verbs/links"
+}
+
+test_conformance_between_two_devices() {
+    expect_packets rxe0 rxe1 -- suite conformance/conformance rxe0 rxe1 \
+        'expected_messages_of_every*' 'truncation_fills*' 'a_notice_follows*' 'gets_of_every*' \
+        'local_buffers*' 'a_stale_key*' 'each_right*' 'a_connected_peer_killed*' \
+        'closing_finishes_a_large*' 'the_descriptor_drives_an_event_loop' 'a_computing_rank*'
+}
+
+test_conformance_within_one_device() {
+    expect_packets rxe2 -- suite conformance/conformance rxe2 rxe2 \
+        'a_completed_put*' 'wildcards_keep*' 'a_sleeping_poll*' 'messages_outlast*'
+}
+
+test_stopped_targets_and_forks() {
+    expect_packets rxe0 rxe1 -- suite verbs/ranks rxe0 rxe1
+}
+
+test_soak_between_two_devices() {
+    expect_packets rxe0 rxe1 -- verbs_soak 2 rxe0 rxe1
+    expect_equal "$(cat err)" ""
+}
+
+test_soak_within_one_device() {
+    expect_packets rxe0 -- verbs_soak 2 "" ""
+    expect_equal "$(cat err)" ""
+}
+
+test_a_port_that_is_down_warns_once_and_hides_no_other() {
+    trap 'ip link set eth2 up; eventually port_is rxe2 ACTIVE' EXIT
+    ip link set eth2 down
+    eventually port_is rxe2 DOWN
+    WEFT_VERBS_DEVICE=rxe2 expect_status 1 weft info
+    expect_text err "rxe2 port 1 is down"
+    unset WEFT_PROVIDERS
+    expect_packets rxe3 -- verbs_soak 0 rxe2,rxe3 rxe3
+    expect_equal "$(cat err)" ""
+    soak 0 rxe2 rxe3
+    expect_json '.providers == ["tcp"]'
+    expect_equal "$(grep -c 'warning.*rxe2 port 1 is down' err)" 1
+}
+
+test_too_little_locked_memory_says_how_much_is_needed() {
+    limit_locked_memory 64
+    local words='at least [0-9]* KiB of locked memory, and the limit is 64 KiB'
+    expect_status 1 "${wrapper[@]}" weft info
+    grep -q "verbs.*$words" err || fail "the error does not say how much"
+    unset WEFT_PROVIDERS
+    soak 0 rxe0 rxe1
+    expect_json '.providers == ["tcp"]'
+    expect_equal "$(grep -c "warning.*$words" err) of $(wc -l <err)" "2 of 2"
+}
+
+test_memory_that_cannot_be_locked_is_copied_instead() {
+    export WEFT_VERBS_DEVICE=rxe0
+    limit_locked_memory 5120
+    expect_packets rxe0 -- expect_status 0 "${wrapper[@]}" \
+        weft run -n 2 weft bench bandwidth --sizes 2M --iterations 8 --json
+    expect_json '.providers == ["verbs"]'
+    expect_text err "copies data through its buffers"
+}
+
+test_a_job_may_mix_ranks_with_and_without_rdma() {
+    unset WEFT_PROVIDERS
+    expect_packets rxe0 rxe1 -- soak 0 rxe0 rxe1 -
+    expect_json '.providers | sort == ["tcp", "verbs"]'
+    expect_equal "$(cat err)" ""
+}
+
+test_a_fabric_that_passes_no_packets_warns() {
+    trap 'tc qdisc del dev to-eth1 root' EXIT
+    tc qdisc add dev to-eth1 root netem loss 100%
+    unset WEFT_PROVIDERS
+    soak 0 rxe0 rxe1
+    expect_json '.providers == ["tcp"]'
+    grep -q 'warning.*verbs' err || fail "no warning"
+}
+
+# The rail stays up, so only silence tells of the cut.
+test_a_rail_cut_in_mid_soak_loses_nothing() {
+    local first second
+    first=$(packets rxe0) second=$(packets rxe2)
+    trap 'tc qdisc del dev to-eth1 root' EXIT
+    verbs_soak 4 rxe0,rxe2 rxe1,rxe3 &
+    eventually has_sent rxe0 $((first + 1000))
+    expect_equal "$(packets rxe2)" "$second"
+    tc qdisc add dev to-eth1 root netem loss 100%
+    wait $!
+    has_sent rxe2 $((second + 500)) || fail "the second rail carried nothing"
+    tc -s qdisc show dev to-eth1 | grep -q 'dropped [1-9]' || fail "the cut dropped nothing"
+}
+
+for name in $(compgen -A function test_); do
+    # shellcheck disable=SC2053 # it is a pattern
+    [[ ${name#test_} == $form ]] || unset -f "$name"
+done
+if [[ $form == full ]]; then
+    test_all_of_conformance_between_two_devices() {
+        expect_packets rxe0 rxe1 -- suite conformance/conformance rxe0 rxe1
+    }
+    test_all_of_conformance_within_one_device() {
+        expect_packets rxe2 -- suite conformance/conformance rxe2 rxe2
+    }
+fi
+run_tests
