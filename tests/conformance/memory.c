@@ -22,7 +22,7 @@ static void a_completed_put_is_visible_at_the_target(void)
         pattern_check(region.base + i, sizes[i], sizes[i]);
         blank_check(region.base + i + sizes[i], GUARD);
         memset(region.base + i, BLANK, sizes[i]);
-        expect_carried(0, 0, sizes[i]);
+        expect_served(0, 0, sizes[i]);
         tell(0, "checked");
     }
     region_end(&region);
@@ -40,7 +40,7 @@ static void gets_of_every_size_read_the_region(void)
             continue;
         }
         pattern_fill(region.base + offset, sizes[i], i);
-        expect_carried(0, sizes[i], 0);
+        expect_served(0, sizes[i], 0);
         tell(0, "filled");
         hear_polling(0);
     }

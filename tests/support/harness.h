@@ -141,6 +141,8 @@ void advance_for_peer(void);
 
 /* Adds to what the provider must have carried, for data that no event of a struct op reports. */
 void expect_carried(weft_peer peer, size_t sent, size_t received);
+/* The same at the target of puts and gets, unless the provider does those without its knowledge. */
+void expect_served(weft_peer peer, size_t sent, size_t received);
 void check_carried(void);
 bool is_peer_error(int status);
 

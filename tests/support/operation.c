@@ -23,6 +23,13 @@ void expect_carried(weft_peer peer, size_t sent, size_t received)
     must_receive[peer] += received;
 }
 
+void expect_served(weft_peer peer, size_t sent, size_t received)
+{
+    const char *provider = harness_options.provider;
+    if (strcmp(provider, "verbs") != 0 && strcmp(provider, "ofi") != 0)
+        expect_carried(peer, sent, received);
+}
+
 void check_carried(void)
 {
     bool any = false;

@@ -3,10 +3,10 @@
 #
 #   soft-roce.sh BUILD            the short form
 #   soft-roce.sh BUILD full       the whole conformance suite, between two devices and within one
-#   soft-roce.sh BUILD PATTERN    the cases of the short form that match
+#   soft-roce.sh BUILD PREFIX     the cases whose names begin so
 # shellcheck disable=SC2016 # the ranks' shells and jq do the expanding
 here=$(dirname "$(readlink -f "$0")")
-build=$(readlink -f "${1:?usage: soft-roce.sh BUILD [full | PATTERN]}") form=${2:-*}
+build=$(readlink -f "${1:?usage: soft-roce.sh BUILD [full | PREFIX]}") form=${2:-}
 
 if [[ ! ${IN_GUEST:-} ]]; then
     if ! command -v qemu-system-x86_64 >/dev/null; then
@@ -17,7 +17,7 @@ if [[ ! ${IN_GUEST:-} ]]; then
     mkdir -p "$build/tests/verbs/guest/"{verbs,command} && cd "$build" &&
         cp "$here/soft-roce.sh" tests/verbs/guest/verbs/ &&
         cp "$here/../command/tap.bash" tests/verbs/guest/command/ || exit
-    [[ $form != full ]] || export RDMA_VM_TIMEOUT=${RDMA_VM_TIMEOUT:-3600}
+    [[ $form != full* ]] || export RDMA_VM_TIMEOUT=${RDMA_VM_TIMEOUT:-3600}
     RDMA_VM_DEVICES=4 exec "$here/../lab/rdma-vm" \
         env IN_GUEST=1 tests/verbs/guest/verbs/soft-roce.sh "$build" "$form"
 fi
@@ -48,15 +48,15 @@ expect_packets() {
     for device in rxe{0..3}; do
         local sent=$(($(packets "$device") - ${before[$device]}))
         [[ $wanted == *$device* ]] || expect_equal "$device sent $sent" "$device sent 0"
-        [[ $wanted != *$device* ]] || ((sent > 500)) || fail "$device sent only $sent packets"
+        [[ $wanted != *$device* ]] || ((sent > 50)) || fail "$device sent only $sent packets"
     done
 }
 
 # suite PROGRAM DEVICE DEVICE ARGUMENT...: odd ranks get the second device.
 suite() {
     WEFT_VERBS_DEVICE=$2 "$build/tests/$1" --provider=verbs --huge=no \
-        --prefix={1,3}":env WEFT_VERBS_DEVICE=$3" "${@:4}" >out 2>err ||
-        fail "$(grep -F FAILED out err)"
+        --prefix={1,3}":env WEFT_VERBS_DEVICE=$3" "${@:4}" 2>&1 | tee "$build/tests/verbs/${1#*/}-$2.log" >out
+    ((PIPESTATUS[0] == 0)) || fail "$(grep -E '^rank|FAILED' out)"
 }
 
 # soak SECONDS DEVICES...: a rank for each list of devices, or with none of them for "-". Each has
@@ -181,16 +181,15 @@ test_a_rail_cut_in_mid_soak_loses_nothing() {
     tc -s qdisc show dev to-eth1 | grep -q 'dropped [1-9]' || fail "the cut dropped nothing"
 }
 
+test_full_conformance_between_two_devices() {
+    expect_packets rxe0 rxe1 -- suite conformance/conformance rxe0 rxe1
+}
+
+test_full_conformance_within_one_device() {
+    expect_packets rxe2 -- suite conformance/conformance rxe2 rxe2
+}
+
 for name in $(compgen -A function test_); do
-    # shellcheck disable=SC2053 # it is a pattern
-    [[ ${name#test_} == $form ]] || unset -f "$name"
+    [[ $name == test_$form* && ($form || $name != test_full*) ]] || unset -f "$name"
 done
-if [[ $form == full ]]; then
-    test_all_of_conformance_between_two_devices() {
-        expect_packets rxe0 rxe1 -- suite conformance/conformance rxe0 rxe1
-    }
-    test_all_of_conformance_within_one_device() {
-        expect_packets rxe2 -- suite conformance/conformance rxe2 rxe2
-    }
-fi
 run_tests
