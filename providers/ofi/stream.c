@@ -1,0 +1,304 @@
+/* A link's bytes as numbered packets: sending within a window, and putting them back in order.
+ * Nothing is queued here on the way out, so what `send` has taken is in the fabric's hands. */
+#include "ofi.h"
+
+enum {
+    PAYLOAD_SIZE = PACKET_SIZE - sizeof(struct header),
+    ACK_AFTER = WINDOW / 4,
+    FAREWELL_PATIENCE = 1000000000, /* ns */
+};
+
+/* A copy of a packet that came too soon. Were its buffer kept instead, the packets before it might
+ * find none. */
+struct early {
+    struct early *next;
+    uint32_t number;
+    enum packet_kind kind;
+    size_t length;
+    uint8_t bytes[];
+};
+
+void link_wait(struct ofi_link *link)
+{
+    if (link->waiting)
+        return;
+    link->waiting = true;
+    TAILQ_INSERT_TAIL(&link->rail->ofi->waiting, link, place);
+}
+
+void link_fail(struct ofi_link *link, int error, const char *cause)
+{
+    if (link->state != LINK_OPEN)
+        return;
+    link->state = LINK_FAILED;
+    link->error = error;
+    link->cause = cause;
+    link_wait(link);
+}
+
+/* It may be this peer alone that the fabric refuses, so only its link pauses. */
+static void back_off(struct ofi_link *link)
+{
+    const uint64_t now = clock_now();
+    if (!link->refused_since)
+        link->refused_since = now;
+    link->retry_at = now + MIN((now - link->refused_since) / 4, LONGEST_PAUSE);
+    link_wait(link);
+}
+
+bool link_posted(struct ofi_link *link, ssize_t result, struct copy *copy)
+{
+    if (result == 0) {
+        struct packet *const packet = next_packet(link);
+        SLIST_REMOVE_HEAD(&link->rail->free, place);
+        packet->link = link;
+        packet->copy = copy;
+        link->rail->free_count--;
+        link->in_flight++;
+        link->refused_since = link->retry_at = 0;
+    } else if (result == -FI_EAGAIN) {
+        back_off(link);
+    } else {
+        link->farewell = 0;
+        link_fail(link, errno_of((int)-result), "libfabric refused a packet");
+    }
+    return result == 0;
+}
+
+/* The payload is in next_packet() already. */
+static bool post(struct ofi_link *link, enum packet_kind kind, size_t length)
+{
+    struct packet *const packet = next_packet(link);
+    const struct header header = {link->peer_secret, link->peer_slot, htole32(kind),
+                                  htole32(link->sent), htole32(link->expected)};
+    memcpy(packet->bytes, &header, sizeof header);
+    const ssize_t result = fi_send(link->rail->ep, packet->bytes, sizeof header + length,
+                                   link->rail->pool_descriptor, link->address, packet);
+    if (!link_posted(link, result, NULL))
+        return false;
+    link->told = link->expected;
+    link->sent += kind == PACKET_DATA;
+    return true;
+}
+
+static bool window_is_open(const struct ofi_link *link)
+{
+    return link->sent - link->acknowledged < WINDOW;
+}
+
+size_t ofi_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
+                uint32_t flags)
+{
+    (void)flags;
+    struct ofi_link *const link = (struct ofi_link *)handle;
+    const struct iovec *const end = parts + count;
+    size_t taken = 0, offset = 0;
+    bool refused = false;
+    while (parts < end && link->state == LINK_OPEN && window_is_open(link) && link_may_post(link)) {
+        uint8_t *const payload = next_packet(link)->bytes + sizeof(struct header);
+        size_t length = 0;
+        while (parts < end && length < PAYLOAD_SIZE) {
+            const size_t piece = MIN(parts->iov_len - offset, PAYLOAD_SIZE - length);
+            if (piece > 0)
+                memcpy(payload + length, (const uint8_t *)parts->iov_base + offset, piece);
+            length += piece;
+            offset += piece;
+            for (; parts < end && offset == parts->iov_len; parts++)
+                offset = 0;
+        }
+        refused = length > 0 && !post(link, PACKET_DATA, length);
+        if (refused)
+            break;
+        taken += length;
+    }
+    if (refused || parts < end) {
+        link->blocked = true;
+        link_wait(link);
+    }
+    ofi_stir(self);
+    return taken;
+}
+
+void link_say_farewell(struct ofi_link *link)
+{
+    if (link->farewell && next_packet(link) && post(link, link->farewell, 0))
+        link->farewell = 0;
+}
+
+void packet_left(struct packet *packet, int error)
+{
+    struct ofi_link *const link = packet->link;
+    if (packet->copy)
+        copy_piece_ended(link, packet->copy, packet->bytes, error);
+    else if (error)
+        link_fail(link, error, "a packet was not delivered");
+    SLIST_INSERT_HEAD(&link->rail->free, packet, place);
+    link->rail->free_count++;
+    if (--link->in_flight == 0 && link->state == LINK_ENDED)
+        link_wait(link);
+}
+
+static void peer_left(struct ofi_link *link, int error)
+{
+    link->peer_gone = true;
+    link->lingers = false;
+    link->farewell = 0;
+    link_fail(link, error, "the peer ended the link");
+}
+
+static void deliver(struct ofi_link *link, enum packet_kind kind, const uint8_t *bytes,
+                    size_t length)
+{
+    link->expected++;
+    if (kind == PACKET_END)
+        peer_left(link, 0);
+    else
+        link->rail->ofi->core->received(&link->link, bytes, length);
+}
+
+static void drop_first_early(struct ofi_link *link)
+{
+    const struct weft_core *const core = link->rail->ofi->core;
+    struct early *const early = link->early;
+    link->early = early->next;
+    core->release(core, early, sizeof *early + early->length);
+}
+
+void link_drop_early(struct ofi_link *link)
+{
+    while (link->early)
+        drop_first_early(link);
+}
+
+static void keep_early(struct ofi_link *link, uint32_t number, enum packet_kind kind,
+                       const uint8_t *bytes, size_t length)
+{
+    const struct weft_core *const core = link->rail->ofi->core;
+    struct early **at = &link->early;
+    while (*at && (*at)->number - link->expected < number - link->expected)
+        at = &(*at)->next;
+    if (number - link->expected > WINDOW || (*at && (*at)->number == number)) {
+        link_fail(link, EPROTO, "a packet came twice, or outside the window,");
+        return;
+    }
+    struct early *const early = core->allocate(core, sizeof *early + length);
+    if (!early) {
+        link_fail(link, ENOMEM, "an early packet could not be kept");
+        return;
+    }
+    *early = (struct early){*at, number, kind, length};
+    memcpy(early->bytes, bytes, length);
+    *at = early;
+}
+
+static bool owes_ack(const struct ofi_link *link)
+{
+    return link->expected - link->told >= ACK_AFTER && link->address != FI_ADDR_NOTAVAIL;
+}
+
+static void take_numbered(struct ofi_link *link, uint32_t number, enum packet_kind kind,
+                          const uint8_t *bytes, size_t length)
+{
+    if (number != link->expected) {
+        keep_early(link, number, kind, bytes, length);
+        return;
+    }
+    deliver(link, kind, bytes, length);
+    while (link->early && link->early->number == link->expected && link->state == LINK_OPEN) {
+        deliver(link, link->early->kind, link->early->bytes, link->early->length);
+        drop_first_early(link);
+    }
+    if (owes_ack(link))
+        link_wait(link);
+}
+
+void packet_arrived(struct rail *rail, const uint8_t *bytes, size_t length)
+{
+    const struct ofi *const ofi = rail->ofi;
+    struct header header;
+    if (length < sizeof header || length > PACKET_SIZE)
+        return;
+    memcpy(&header, bytes, sizeof header);
+    const uint32_t slot = le32toh(header.slot), kind = le32toh(header.kind);
+    struct ofi_link *const link = slot < ofi->slot_count ? ofi->links[slot] : NULL;
+    if (!link || link->secret != header.secret)
+        return;
+    if (kind == PACKET_RESET || (kind == PACKET_END && link->state != LINK_OPEN))
+        peer_left(link, ECONNRESET);
+    if (link->state != LINK_OPEN)
+        return;
+    /* An acknowledgement that was overtaken falls outside this range. */
+    const uint32_t expected = le32toh(header.expected);
+    if (expected - link->acknowledged <= link->sent - link->acknowledged) {
+        link->acknowledged = expected;
+        if (link->blocked)
+            link_wait(link);
+    }
+    if (kind == PACKET_DATA || kind == PACKET_END)
+        take_numbered(link, le32toh(header.number), kind, bytes + sizeof header,
+                      length - sizeof header);
+    else if (kind != PACKET_ACK)
+        link_fail(link, EPROTO, "a packet of an unknown kind came");
+}
+
+static void serve_open(struct ofi_link *link)
+{
+    if (owes_ack(link) && next_packet(link))
+        post(link, PACKET_ACK, 0);
+    copies_start(link);
+    if (link->blocked && link->state == LINK_OPEN && window_is_open(link) && link_may_post(link)) {
+        link->blocked = false;
+        link->rail->ofi->core->link_writable(&link->link);
+    }
+}
+
+static bool has_work(const struct ofi_link *link)
+{
+    if (link->state == LINK_OPEN)
+        return owes_ack(link) || link->unstarted || (link->blocked && window_is_open(link));
+    return link->state == LINK_FAILED || link->farewell;
+}
+
+/* Says whether the link got further. */
+static bool serve(struct ofi_link *link, uint64_t now)
+{
+    const uint32_t in_flight = link->in_flight;
+    if (link->state == LINK_FAILED) {
+        link->state = LINK_DOWN;
+        if (link->error)
+            explain_link(link);
+        link->rail->ofi->core->link_down(&link->link, link->error);
+        return true;
+    }
+    if (now < link->retry_at)
+        return false;
+    if (link->state == LINK_OPEN)
+        serve_open(link);
+    else if (now > link->ended_at + FAREWELL_PATIENCE)
+        link->farewell = 0;
+    else
+        link_say_farewell(link);
+    return link->in_flight != in_flight || link->state == LINK_FAILED;
+}
+
+bool links_serve(struct ofi *ofi, uint64_t now)
+{
+    const struct ofi_link *const last = TAILQ_LAST(&ofi->waiting, link_queue);
+    bool worked = false, more = true;
+    for (struct ofi_link *link = TAILQ_FIRST(&ofi->waiting), *next; more; link = next) {
+        const bool moved = serve(link, now), stays = has_work(link);
+        worked |= moved;
+        more = link != last;
+        next = TAILQ_NEXT(link, place);
+        if (stays && !moved)
+            continue;
+        /* One that has had its turn goes to the back. */
+        TAILQ_REMOVE(&ofi->waiting, link, place);
+        link->waiting = false;
+        if (stays)
+            link_wait(link);
+        else if (link->state == LINK_ENDED && link->in_flight == 0)
+            link_free(link);
+    }
+    return worked;
+}

@@ -1,0 +1,125 @@
+/* Finding out why a fabric is missing or failed, and saying what to do about it. */
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "ofi.h"
+
+enum { AMAZON = 0x1d0f, EFA_DEVICES = 0xefa0, EFA_GENERATIONS = 0xf };
+
+static unsigned long read_number(const char *folder, const char *name)
+{
+    char path[PATH_MAX], text[32] = "";
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *const file = fopen(path, "re");
+    if (!file)
+        return 0;
+    const bool read = fgets(text, sizeof text, file);
+    fclose(file);
+    return read ? strtoul(text, NULL, 16) : 0;
+}
+
+static bool find_efa_card(char *card, size_t capacity)
+{
+    glob_t found;
+    *card = '\0';
+    if (glob("/sys/bus/pci/devices/*", 0, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc && !*card; i++)
+            if (read_number(found.gl_pathv[i], "vendor") == AMAZON &&
+                (read_number(found.gl_pathv[i], "device") & ~EFA_GENERATIONS) == EFA_DEVICES)
+                snprintf(card, capacity, "%s", strrchr(found.gl_pathv[i], '/') + 1);
+    globfree(&found);
+    return *card;
+}
+
+static bool can_open_a_device(void)
+{
+    glob_t found;
+    bool any = false;
+    if (glob("/dev/infiniband/uverbs*", 0, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc; i++)
+            any |= access(found.gl_pathv[i], R_OK | W_OK) == 0;
+    globfree(&found);
+    return any;
+}
+
+int explain_no_way(const struct ofi *ofi, const char *provider, bool filtered)
+{
+    const struct weft_core *const core = ofi->core;
+    const bool efa = strcasecmp(provider, "efa") == 0;
+    char card[64];
+    const bool present = efa && find_efa_card(card, sizeof card);
+    if (present && !ofi->infos && !can_open_a_device())
+        return core->fail(core, WEFT_ERR_SYSTEM,
+                          "this host has an EFA card (PCI %s), but no /dev/infiniband/uverbs* can "
+                          "be opened. In Kubernetes, request the resource vpc.amazonaws.com/efa; "
+                          "in Docker, pass --device /dev/infiniband; on the host, load the efa "
+                          "driver.",
+                          card);
+    if (filtered)
+        return core->fail(core, WEFT_ERR_UNSUPPORTED,
+                          "libfabric's \"%.64s\" has nothing that matches ofi_fabric=\"%.64s\" and "
+                          "ofi_device=\"%.128s\". `fi_info -t FI_EP_RDM` lists the fabrics and "
+                          "domains.",
+                          provider, core->setting_text(core, "ofi_fabric"),
+                          core->setting_text(core, "ofi_device"));
+    if (present)
+        return core->fail(core, WEFT_ERR_SYSTEM,
+                          "this host has an EFA card (PCI %s), but libfabric does not find it. "
+                          "Install a libfabric and an rdma-core that support EFA, leave efa in "
+                          "FI_PROVIDER, and check with `FI_LOG_LEVEL=warn fi_info -p efa`.",
+                          card);
+    if (!*core->setting_text(core, "ofi_provider"))
+        return core->fail(core, WEFT_ERR_NOT_FOUND,
+                          "this host has no EFA card. To use another of libfabric's providers, "
+                          "name it in ofi_provider.");
+    return core->fail(core, WEFT_ERR_UNSUPPORTED,
+                      "libfabric's \"%.64s\" has no reliable datagram endpoint here that weft can "
+                      "use. Set ofi_provider to one that `fi_info -t FI_EP_RDM` lists.",
+                      provider);
+}
+
+static int explain_step(const struct weft_core *core, const struct way *way, const char *step,
+                        size_t needed, int code)
+{
+    const char *const device = way->info->domain_attr->name;
+    struct rlimit limit;
+    if ((code == FI_ENOMEM || code == EPERM) && way->family != FAMILY_SOCKETS &&
+        getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+        return core->fail(core, -code,
+                          "cannot %s on %s: locked memory is limited to %llu KiB, and weft needs "
+                          "%zu KiB besides libfabric's own buffers. Raise the limit with `ulimit "
+                          "-l unlimited`, or Docker's --ulimit memlock=-1, or grant IPC_LOCK.",
+                          step, device, (unsigned long long)limit.rlim_cur >> 10, needed >> 10);
+    return core->fail(core, -errno_of(code),
+                      "cannot %s on %s (%s): %s. FI_LOG_LEVEL=warn makes libfabric say more.", step,
+                      device, way_kind(way), fi_strerror(code));
+}
+
+int explain_rail(const struct ofi *ofi, const struct way *way, const char *step, int code)
+{
+    return explain_step(ofi->core, way, step, (ofi->rail_count + 1) * POOL_SIZE, code);
+}
+
+int explain_registration(const struct rail *rail, size_t length, int code)
+{
+    return explain_step(rail->ofi->core, rail->way, "register memory for a copy",
+                        rail->ofi->rail_count * POOL_SIZE + length, code);
+}
+
+void explain_link(const struct ofi_link *link)
+{
+    struct ofi *const ofi = link->rail->ofi;
+    const bool blocked = link->rail->way->family == FAMILY_EFA &&
+                         (link->error == EHOSTUNREACH || link->error == ETIMEDOUT);
+    char way[160];
+    ofi_describe(ofi, &link->link, way, sizeof way);
+    ofi->core->fail(ofi->core, link->error, "%s on %s: %s.%s", link->cause, way,
+                    fi_strerror(link->error),
+                    blocked ? " EFA needs both hosts in one availability zone, and in a security "
+                              "group that allows all traffic to and from itself."
+                            : "");
+}

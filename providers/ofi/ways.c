@@ -1,0 +1,249 @@
+/* Asking libfabric what this host has, and choosing among it. */
+#include <fnmatch.h>
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "ofi.h"
+
+/* Whether `name` is one of the layers in a provider's name, such as "tcp;ofi_rxm". */
+static bool has_layer(const char *layers, const char *name)
+{
+    for (const char *at = layers; *at; at += *at == ';') {
+        const size_t length = strcspn(at, ";");
+        if (length == strlen(name) && strncasecmp(at, name, length) == 0)
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+static enum family family_of(const char *provider)
+{
+    static const char *const sockets[] = {"tcp", "udp", "net", "sockets"};
+    for (size_t i = 0; i < sizeof sockets / sizeof *sockets; i++)
+        if (has_layer(provider, sockets[i]))
+            return FAMILY_SOCKETS;
+    if (has_layer(provider, "verbs"))
+        return FAMILY_VERBS;
+    return has_layer(provider, "efa") ? FAMILY_EFA : FAMILY_OTHER;
+}
+
+static int ask(const char *provider, const char *fabric, uint64_t caps, struct fi_info **infos)
+{
+    struct fi_info *const hints = fi_allocinfo();
+    if (!hints)
+        return -FI_ENOMEM;
+    hints->caps = caps;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    /* With FI_MR_LOCAL, EFA keeps no cache of registrations, and so hooks no allocator. */
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    hints->fabric_attr->prov_name = strdup(provider);
+    hints->fabric_attr->name = *fabric ? strdup(fabric) : NULL;
+    /* Below 1.18, the first two generations of EFA leave their RDMA off. */
+    const uint32_t version = MIN(fi_version(), (uint32_t)FI_VERSION(1, 18));
+    const int result = hints->fabric_attr->prov_name && (hints->fabric_attr->name || !*fabric)
+                           ? fi_getinfo(version, NULL, NULL, 0, hints, infos)
+                           : -FI_ENOMEM;
+    fi_freeinfo(hints);
+    return result;
+}
+
+static int ask_for_hardware(const char *provider, const char *fabric, struct fi_info **infos)
+{
+    const int result = ask(provider, fabric, FI_MSG | FI_RMA, infos);
+    return result == -FI_ENODATA ? ask(provider, fabric, FI_MSG, infos) : result;
+}
+
+static bool has_soft_roce(void)
+{
+    glob_t found;
+    const bool any = glob("/sys/class/infiniband/*/parent", 0, NULL, &found) == 0;
+    globfree(&found);
+    return any;
+}
+
+static bool lend_variable(const char *name, const char *value)
+{
+    return !getenv(name) && setenv(name, value, 0) == 0;
+}
+
+/* Two defaults of libfabric's verbs can be changed only by variables, which it reads once. Its
+ * cache of registrations hooks the allocator and keeps closed keys alive, and its completion queue
+ * for 1024 peers is larger than Soft-RoCE allows. */
+static int ask_for_verbs(const char *provider, const char *fabric, struct fi_info **infos)
+{
+    static const char cache[] = "FI_MR_CACHE_MAX_COUNT", peers[] = "FI_UNIVERSE_SIZE";
+    const bool lent_cache = lend_variable(cache, "0");
+    const bool lent_peers = has_soft_roce() && lend_variable(peers, "64");
+    const int result = ask_for_hardware(provider, fabric, infos);
+    if (lent_cache)
+        unsetenv(cache);
+    if (lent_peers)
+        unsetenv(peers);
+    return result;
+}
+
+static bool is_listed(const char *list, const char *name)
+{
+    for (const char *at = list; *at; at += *at == ',') {
+        char pattern[256];
+        const size_t length = strcspn(at, ",");
+        snprintf(pattern, sizeof pattern, "%.*s", (int)length, at);
+        if (fnmatch(pattern, name, 0) == 0)
+            return true;
+        at += length;
+    }
+    return !*list;
+}
+
+static bool is_suitable(const struct fi_info *info)
+{
+    return !has_layer(info->fabric_attr->prov_name, "weft") && info->domain_attr->name &&
+           info->addr_format != FI_ADDR_STR && info->ep_attr->max_msg_size >= PACKET_SIZE;
+}
+
+static const union weft_socket_address *address_of(const struct way *way)
+{
+    const struct fi_info *const info = way->info;
+    const bool by_ip = info->addr_format == FI_SOCKADDR_IN ||
+                       info->addr_format == FI_SOCKADDR_IN6 || info->addr_format == FI_SOCKADDR;
+    return by_ip ? info->src_addr : NULL;
+}
+
+/* Layered providers list the same way several times, the best variant first. */
+static bool repeats(const struct way *way, const struct way *earlier)
+{
+    const struct fi_info *const one = way->info, *const other = earlier->info;
+    return way->device == earlier->device && strcmp(way_kind(way), way_kind(earlier)) == 0 &&
+           one->src_addrlen == other->src_addrlen &&
+           (!one->src_addrlen || memcmp(one->src_addr, other->src_addr, one->src_addrlen) == 0);
+}
+
+static void add_way(struct ofi *ofi, struct fi_info *info)
+{
+    struct way way = {info, family_of(info->fabric_attr->prov_name), ofi->device_count};
+    for (size_t i = 0; i < ofi->way_count; i++) {
+        if (strcmp(ofi->ways[i].info->domain_attr->name, info->domain_attr->name) == 0)
+            way.device = ofi->ways[i].device;
+        if (repeats(&way, &ofi->ways[i]))
+            return;
+    }
+    ofi->device_count += way.device == ofi->device_count;
+    ofi->ways[ofi->way_count++] = way;
+}
+
+int ways_find(struct ofi *ofi)
+{
+    const struct weft_core *const core = ofi->core;
+    const char *const named = core->setting_text(core, "ofi_provider");
+    const char *const fabric = core->setting_text(core, "ofi_fabric");
+    const char *const devices = core->setting_text(core, "ofi_device");
+    const char *const provider = *named ? named : "efa";
+    if (has_layer(provider, "weft"))
+        return core->fail(core, WEFT_ERR_SETTING,
+                          "ofi_provider=\"%.64s\" would run weft over itself. Name another of the "
+                          "providers that `fi_info -l` lists.",
+                          provider);
+    const enum family family = family_of(provider);
+    const int result = family == FAMILY_VERBS ? ask_for_verbs(provider, fabric, &ofi->infos)
+                       : family == FAMILY_EFA ? ask_for_hardware(provider, fabric, &ofi->infos)
+                                              : ask(provider, fabric, FI_MSG, &ofi->infos);
+    if (result != 0 && result != -FI_ENODATA)
+        return core->fail(core, WEFT_ERR_SYSTEM, "libfabric cannot list its devices: %s.",
+                          fi_strerror(-result));
+    for (const struct fi_info *info = ofi->infos; info; info = info->next)
+        ofi->way_capacity++;
+    if (ofi->infos && !(ofi->ways = core->allocate(core, ofi->way_capacity * sizeof *ofi->ways)))
+        return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
+    for (struct fi_info *info = ofi->infos; info; info = info->next)
+        if (is_suitable(info) && is_listed(devices, info->domain_attr->name))
+            add_way(ofi, info);
+    if (ofi->way_count == 0)
+        return explain_no_way(ofi, provider, *fabric || (*devices && ofi->infos));
+    /* Any EFA card reaches any other, so the processes of a host spread over its cards. */
+    if (family == FAMILY_EFA)
+        ofi->first_device = (uint32_t)getpid() % ofi->device_count;
+    return WEFT_OK;
+}
+
+void ways_free(struct ofi *ofi)
+{
+    if (ofi->ways)
+        ofi->core->release(ofi->core, ofi->ways, ofi->way_capacity * sizeof *ofi->ways);
+    fi_freeinfo(ofi->infos);
+}
+
+const char *way_kind(const struct way *way)
+{
+    const struct fi_fabric_attr *const fabric = way->info->fabric_attr;
+    return way->family == FAMILY_EFA ? fabric->name : fabric->prov_name;
+}
+
+bool same_host(const union weft_socket_address *one, const union weft_socket_address *other)
+{
+    if (one->any.sa_family != other->any.sa_family)
+        return false;
+    if (one->any.sa_family == AF_INET)
+        return one->v4.sin_addr.s_addr == other->v4.sin_addr.s_addr;
+    return one->any.sa_family == AF_INET6 &&
+           IN6_ARE_ADDR_EQUAL(&one->v6.sin6_addr, &other->v6.sin6_addr);
+}
+
+/* Connecting a datagram socket sends nothing, but shows the address that the kernel would use. */
+static union weft_socket_address local_end(const struct weft_route *route)
+{
+    union weft_socket_address local = route->local;
+    socklen_t size = sizeof local;
+    if (local.any.sa_family != AF_UNSPEC || route->remote.any.sa_family == AF_UNSPEC)
+        return local;
+    const int probe = socket(route->remote.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return local;
+    if (connect(probe, &route->remote.any, size) == 0)
+        getsockname(probe, &local.any, &size);
+    close(probe);
+    return local;
+}
+
+/* Lower is better, and no two are equal. UINT64_MAX rules the way out. */
+static uint64_t cost_of(const struct ofi *ofi, size_t index, const union weft_socket_address *local)
+{
+    const struct way *const way = &ofi->ways[index];
+    const union weft_socket_address *const address = address_of(way);
+    const bool beside = address && same_host(address, local);
+    if (way->failed || (way->family == FAMILY_SOCKETS && !beside))
+        return UINT64_MAX;
+    const bool link_local = address && address->any.sa_family == AF_INET6 &&
+                            IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
+    const uint64_t tier = beside ? 0 : 1 + link_local;
+    const uint64_t turn = (way->device + ofi->device_count - ofi->first_device) % ofi->device_count;
+    return 1 + (tier << 48 | turn << 24 | index);
+}
+
+struct way *way_choose(const struct ofi *ofi, const struct weft_route *beside, uint32_t choice,
+                       const char *kind, uint32_t format)
+{
+    const union weft_socket_address local = local_end(beside);
+    struct way *best = NULL;
+    uint64_t passed = 0;
+    for (uint32_t round = 0; round <= choice; round++) {
+        uint64_t lowest = UINT64_MAX;
+        best = NULL;
+        for (size_t i = 0; i < ofi->way_count; i++) {
+            struct way *const way = &ofi->ways[i];
+            const uint64_t cost = cost_of(ofi, i, &local);
+            if (cost <= passed || cost >= lowest ||
+                (kind && (strcmp(kind, way_kind(way)) != 0 || format != way->info->addr_format)))
+                continue;
+            lowest = cost;
+            best = way;
+        }
+        passed = lowest;
+    }
+    return best;
+}

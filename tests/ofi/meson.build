@@ -1,0 +1,23 @@
+# The libfabric provider: over a strict mock of EFA, and over libfabric's own providers.
+if not provider_modules.has_key('ofi')
+  subdir_done()
+endif
+subdir('mock')
+
+ofi_env = test_env + {'BUILD': meson.project_build_root()}
+mock_env = ofi_env + {'FI_PROVIDER_PATH': efa_mock_folder, 'FI_PROVIDER': 'efa'}
+
+foreach name, sources : {'links': ['links.c', 'sides.c', provider_modules['ofi']['sources']],
+  'rules': ['rules.c']}
+  test('ofi-' + name,
+    executable(name, sources,
+      include_directories: public_include,
+      dependencies: [ofi_library, cmocka],
+    ),
+    env: mock_env,
+    depends: efa_mock,
+    protocol: 'tap',
+    suite: 'ofi',
+    timeout: 120,
+  )
+endforeach

@@ -1,0 +1,245 @@
+/* The mock's domain: registered memory, addresses and the completion queue. */
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "mock.h"
+
+bool region_admits(const struct domain *domain, uint64_t key, uintptr_t address, size_t length,
+                   uint64_t access)
+{
+    for (const struct region *at = LIST_FIRST(&domain->regions); at; at = LIST_NEXT(at, place))
+        if (at->fid.key == key && (at->access & access) && address >= at->base &&
+            length <= at->length && address - at->base <= at->length - length)
+            return true;
+    return false;
+}
+
+static int region_close(struct fid *fid)
+{
+    struct region *const region = (struct region *)fid;
+    struct domain *const domain = region->domain;
+    pthread_mutex_lock(&domain->lock);
+    for (struct work *at = TAILQ_FIRST(&domain->receives); at; at = TAILQ_NEXT(at, place))
+        RULE(at->local_key != region->fid.key, "a posted receive keeps its region open");
+    LIST_REMOVE(region, place);
+    domain->registered -= region->length;
+    pthread_mutex_unlock(&domain->lock);
+    free(region);
+    return 0;
+}
+
+static int region_open(struct fid *fid, const void *base, size_t length, uint64_t access,
+                       uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **mr,
+                       void *context)
+{
+    static struct fi_ops basics = {sizeof basics, .close = region_close};
+    struct domain *const domain = (struct domain *)fid;
+    struct rlimit limit;
+    (void)requested_key;
+    RULE(length > 0 && offset == 0 && flags == 0, "a region has a length, and no offset or flags");
+    if (domain->direct && !mock_is("write") && (access & (FI_WRITE | FI_REMOTE_WRITE)))
+        return -FI_EOPNOTSUPP;
+    if (mock_is("memlock") && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+        domain->registered + length > limit.rlim_cur)
+        return -FI_ENOMEM;
+    struct region *const region = malloc(sizeof *region);
+    RULE(region, "there is memory");
+    pthread_mutex_lock(&domain->lock);
+    const uintptr_t key = mock_is("cache") ? (uint32_t)(uintptr_t)base | 1 : ++domain->numbers;
+    /* The descriptor is the key too, so that a stale one is found out and not followed. */
+    void *const descriptor = (void *)key; /* NOLINT(performance-no-int-to-ptr) */
+    *region = (struct region){{{FI_CLASS_MR, context, &basics}, descriptor, key}};
+    region->domain = domain;
+    region->base = (uintptr_t)base;
+    region->length = length;
+    region->access = access;
+    LIST_INSERT_HEAD(&domain->regions, region, place);
+    domain->registered += length;
+    domain->counts.most_registered = MAX(domain->counts.most_registered, domain->registered);
+    pthread_mutex_unlock(&domain->lock);
+    *mr = &region->fid;
+    return 0;
+}
+
+static int address_insert(struct fid_av *av, const void *name, size_t count, fi_addr_t *address,
+                          uint64_t flags, void *context)
+{
+    struct domain *const domain = DOMAIN_OF(av, av);
+    size_t index = 0;
+    (void)flags, (void)context;
+    pthread_mutex_lock(&domain->lock);
+    while (index < domain->peer_count &&
+           memcmp(&domain->peers[index].name, name, sizeof(struct name)) != 0)
+        index++;
+    RULE(count == 1 && index < PEERS_MAX, "the mock takes one address at a time");
+    memcpy(&domain->peers[index].name, name, sizeof(struct name));
+    RULE(domain->peers[index].name.direct == domain->direct, "both ends use one fabric");
+    domain->peer_count = MAX(domain->peer_count, index + 1);
+    pthread_mutex_unlock(&domain->lock);
+    *address = index;
+    return 1;
+}
+
+static const char *address_text(struct fid_av *av, const void *bytes, char *text, size_t *size)
+{
+    struct name name;
+    (void)av;
+    memcpy(&name, bytes, sizeof name);
+    *size = 1 + (size_t)snprintf(text, *size, "fi_addr_efa://mock:%u", (unsigned)name.process);
+    return text;
+}
+
+static int part_close(struct fid *fid)
+{
+    const bool av = fid->fclass == FI_CLASS_AV;
+    RULE(!(av ? DOMAIN_OF(fid, av) : DOMAIN_OF(fid, cq))->has_ep, "the endpoint closes first");
+    return 0;
+}
+
+static int addresses_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **av,
+                          void *context)
+{
+    static struct fi_ops basics = {sizeof basics, .close = part_close};
+    static struct fi_ops_av calls = {sizeof calls, .insert = address_insert,
+                                     .straddr = address_text};
+    RULE(attr->type == FI_AV_TABLE, "addresses are in a table");
+    *av = &((struct domain *)fid)->av;
+    **av = (struct fid_av){{FI_CLASS_AV, context, &basics}, &calls};
+    return 0;
+}
+
+void complete(struct domain *domain, struct work *work, int error)
+{
+    RULE(++domain->completion_count <= domain->queue_size, "the completion queue has room");
+    work->error = error;
+    TAILQ_INSERT_TAIL(&domain->completions, work, place);
+    if (domain->armed)
+        eventfd_write(domain->wait, 1);
+    domain->armed = false;
+}
+
+static void retire(struct domain *domain, struct work *work)
+{
+    if (domain->direct)
+        RULE(((uint64_t *)work->context)[7] == work->number, "a context is the provider's");
+    if (domain->direct)
+        memset(work->context, 0, sizeof(struct fi_context2));
+    TAILQ_REMOVE(&domain->completions, work, place);
+    domain->completion_count--;
+    *(work->verb == RECEIVE ? &domain->receive_count : &domain->send_count) -= 1;
+    free(work);
+}
+
+static ssize_t queue_read(struct fid_cq *cq, void *buffer, size_t capacity)
+{
+    struct domain *const domain = DOMAIN_OF(cq, cq);
+    struct fi_cq_msg_entry *const entries = buffer;
+    size_t count = 0;
+    pthread_mutex_lock(&domain->lock);
+    struct work *work = TAILQ_FIRST(&domain->completions);
+    for (struct work *next; work && !work->error && count < capacity; work = next) {
+        next = TAILQ_NEXT(work, place);
+        entries[count++] = (struct fi_cq_msg_entry){work->context, 0, work->done};
+        retire(domain, work);
+    }
+    pthread_mutex_unlock(&domain->lock);
+    return count ? (ssize_t)count : work ? -FI_EAVAIL : -FI_EAGAIN;
+}
+
+static ssize_t queue_read_error(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+    struct domain *const domain = DOMAIN_OF(cq, cq);
+    (void)flags;
+    pthread_mutex_lock(&domain->lock);
+    struct work *const work = TAILQ_FIRST(&domain->completions);
+    const bool failed = work && work->error;
+    if (failed) {
+        *entry = (struct fi_cq_err_entry){.op_context = work->context, .err = work->error};
+        retire(domain, work);
+    }
+    pthread_mutex_unlock(&domain->lock);
+    return failed ? 1 : -FI_EAGAIN;
+}
+
+static const char *queue_error_text(struct fid_cq *cq, int code, const void *data, char *text,
+                                    size_t capacity)
+{
+    (void)cq, (void)code, (void)data;
+    snprintf(text, capacity, "mock");
+    return text;
+}
+
+/* Nothing is announced unless this was called since the last announcement. */
+int queue_try_wait(struct fid_fabric *fabric, struct fid **queues, int count)
+{
+    struct domain *const domain = DOMAIN_OF(queues[0], cq);
+    eventfd_t rings;
+    (void)fabric;
+    RULE(count == 1 && domain->can_wait, "only a queue with a wait object is waited on");
+    pthread_mutex_lock(&domain->lock);
+    eventfd_read(domain->wait, &rings);
+    const bool idle = domain->armed = TAILQ_EMPTY(&domain->completions);
+    pthread_mutex_unlock(&domain->lock);
+    return idle ? 0 : -FI_EAGAIN;
+}
+
+static int queue_control(struct fid *fid, int command, void *argument)
+{
+    if (command != FI_GETWAIT || !DOMAIN_OF(fid, cq)->can_wait)
+        return -FI_ENOSYS;
+    *(int *)argument = DOMAIN_OF(fid, cq)->wait;
+    return 0;
+}
+
+static int queue_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **cq,
+                      void *context)
+{
+    static struct fi_ops basics = {sizeof basics, .close = part_close, .control = queue_control};
+    static struct fi_ops_cq calls = {sizeof calls, .read = queue_read, .readerr = queue_read_error,
+                                     .strerror = queue_error_text};
+    struct domain *const domain = (struct domain *)fid;
+    if (attr->format != FI_CQ_FORMAT_MSG || (attr->wait_obj != FI_WAIT_NONE && !domain->direct))
+        return -FI_ENOSYS;
+    domain->can_wait = attr->wait_obj == FI_WAIT_FD;
+    domain->queue_size = attr->size;
+    *cq = &domain->cq;
+    **cq = (struct fid_cq){{FI_CLASS_CQ, context, &basics}, &calls};
+    return 0;
+}
+
+static int domain_close(struct fid *fid)
+{
+    struct domain *const domain = (struct domain *)fid;
+    RULE(!domain->has_ep && LIST_EMPTY(&domain->regions), "the domain closes last");
+    close(domain->wait);
+    free(domain);
+    return 0;
+}
+
+int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
+                void *context)
+{
+    static struct fi_ops basics = {sizeof basics, .close = domain_close};
+    static struct fi_ops_domain calls = {sizeof calls, .av_open = addresses_open,
+                                         .cq_open = queue_open, .endpoint = endpoint_open};
+    static struct fi_ops_mr memory = {sizeof memory, .reg = region_open};
+    (void)fabric;
+    if (mock_is("broken") && strcmp(info->domain_attr->name, "mock0-rdm") == 0)
+        return -FI_ENODEV;
+    struct domain *const domain = calloc(1, sizeof *domain);
+    RULE(domain, "there is memory");
+    domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &basics}, &calls, &memory};
+    domain->direct = strcmp(info->fabric_attr->name, "efa-direct") == 0;
+    domain->rma = info->caps & FI_RMA;
+    domain->shared_memory = !domain->direct;
+    domain->wait = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    pthread_mutex_init(&domain->lock, NULL);
+    TAILQ_INIT(&domain->sends);
+    TAILQ_INIT(&domain->receives);
+    TAILQ_INIT(&domain->completions);
+    STAILQ_INIT(&domain->replies);
+    *opened = &domain->fid;
+    return 0;
+}

@@ -1,0 +1,125 @@
+/* A libfabric provider for tests that poses as `efa`, with the fabrics efa and efa-direct. It ends
+ * the process when one of EFA's rules is broken, delivers out of order, and pushes back.
+ *
+ *   EFA_MOCK         words: read, write (what the card does), old (libfabric 1.17: no efa-direct
+ *                    and no options), absent, two (cards), broken (the first card), silent (passes
+ *                    nothing), unreachable (the same, with errors), cache (of registrations),
+ *                    memlock (obeys the limit, even for root)
+ *   EFA_MOCK_STUCK   the index of a peer to which nothing can be posted
+ *   EFA_MOCK_REPORT  a file to which each endpoint appends its counters as it closes */
+#pragma once
+
+#include <pthread.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/queue.h>
+
+enum {
+    BROKEN_RULE = 70, /* the exit status */
+    MTU = 8928,
+    RMA_MAX = 512 << 10, /* small, so that copies must be cut */
+    SEND_QUEUE = 256,
+    RECEIVE_QUEUE = 64, /* small, so that receivers are often not ready */
+    PEERS_MAX = 1024,
+};
+
+#define RULE(holds, name) ((holds) ? (void)0 : broken(name))
+
+struct name {
+    uint64_t process, key;
+    uint64_t direct; /* the two fabrics do not understand each other */
+    uint64_t reserved;
+};
+
+struct region {
+    struct fid_mr fid;
+    LIST_ENTRY(region) place;
+    struct domain *domain;
+    uintptr_t base;
+    size_t length;
+    uint64_t access;
+};
+
+struct peer {
+    struct name name;
+    uint64_t refuse_until;
+    uint64_t latest; /* of its packets so far */
+};
+
+enum verb { SEND, RECEIVE, READ, WRITE };
+
+/* A posted operation, and then its completion. */
+struct work {
+    TAILQ_ENTRY(work) place;
+    enum verb verb;
+    uint8_t *bytes;
+    size_t length, done;
+    uint64_t local_key, address, key;
+    struct peer *peer;
+    void *context;
+    uint64_t number, due;
+    bool awaits_reply;
+    int error;
+};
+TAILQ_HEAD(works, work);
+
+/* A domain has one endpoint, one table of addresses and one queue, so they share this. */
+struct domain {
+    struct fid_domain fid;
+    struct fid_av av;
+    struct fid_cq cq;
+    struct fid_ep ep;
+    bool direct, rma, shared_memory;
+    bool has_av, has_cq, has_ep, enabled, can_wait;
+    size_t queue_size;
+
+    pthread_mutex_t lock; /* between the caller and the card */
+    pthread_t card;
+    bool stopping;
+    int socket, doorbell, wait;
+    bool armed;
+    struct name name;
+    struct peer peers[PEERS_MAX];
+    size_t peer_count;
+    LIST_HEAD(, region) regions;
+    struct works sends, receives, completions;
+    STAILQ_HEAD(, reply) replies;
+    size_t send_count, receive_count, completion_count;
+    uint64_t numbers, random;
+    size_t registered;
+    struct {
+        uint64_t sends, reordered, pushed_back, not_ready, reads, writes, most_registered;
+    } counts;
+};
+
+#define DOMAIN_OF(pointer, member)                                                                 \
+    ((struct domain *)((char *)(pointer)-offsetof(struct domain, member)))
+
+/* provider.c */
+_Noreturn void broken(const char *rule);
+bool mock_is(const char *word);
+uint64_t now_ns(void);
+/* True about once in `odds` calls. */
+bool by_chance(struct domain *domain, uint32_t odds);
+
+/* domain.c */
+int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
+                void *context);
+int queue_try_wait(struct fid_fabric *fabric, struct fid **queues, int count);
+/* Whether a key is alive, and admits this access to this range. */
+bool region_admits(const struct domain *domain, uint64_t key, uintptr_t address, size_t length,
+                   uint64_t access);
+void complete(struct domain *domain, struct work *work, int error);
+
+/* endpoint.c */
+int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
+                  void *context);
+
+/* card.c */
+void card_start(struct domain *domain);
+void card_stop(struct domain *domain);
