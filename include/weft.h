@@ -8,7 +8,8 @@
  *          buffers until weft_poll() reports it, exactly once. One that fails has started nothing.
  *          Options, gather lists and strings are copied during the call.
  * Threads. Any thread may call any function, except that weft_close() must be the last call, and
- *          that with keeper=off only weft_wake() may overlap another. Handlers may not block. */
+ *          that with keeper=off only weft_wake() may overlap another. Handlers may not block.
+ *          A thread must not be canceled inside a call. */
 #ifndef WEFT_H
 #define WEFT_H
 

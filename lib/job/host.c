@@ -232,6 +232,19 @@ static int hand_out_table(struct roll *roll)
     return status == WEFT_OK ? table_apply(meeting, out.bytes, out.length) : status;
 }
 
+/* Those whose links are parked have to come back for the word, which may take a while. */
+static void see_off(const struct roll *roll)
+{
+    const struct meeting *const meeting = roll->meeting;
+    const uint64_t deadline = MAX(meeting->deadline, clock_now()) + MEETING_GRACE;
+    for (uint32_t gone = 1; gone < meeting->size && clock_now() < deadline;) {
+        weft_event event;
+        gone += weft_poll(meeting->room, &event, 1, milliseconds_until(deadline)) > 0 &&
+                (event.kind == WEFT_EVENT_PEER_LEFT || event.kind == WEFT_EVENT_PEER_LOST) &&
+                seat_of(roll, event.peer);
+    }
+}
+
 static int conduct(struct roll *roll)
 {
     const struct meeting *const meeting = roll->meeting;
@@ -242,7 +255,11 @@ static int conduct(struct roll *roll)
         status = hand_out_table(roll);
     if (status == WEFT_OK)
         status = wait_for_all(roll, &roll->ready, meeting->deadline + MEETING_GRACE);
-    return status == WEFT_OK ? tell_all(roll, TAG_GO, NULL, 0) : status;
+    if (status == WEFT_OK)
+        status = tell_all(roll, TAG_GO, NULL, 0);
+    if (status == WEFT_OK)
+        see_off(roll);
+    return status;
 }
 
 int meeting_host(const struct meeting *meeting)

@@ -14,6 +14,7 @@ struct peer {
     struct list grants;
     uint32_t grant_count;
     uint32_t enlisted;      /* operations that it can refer to */
+    uint32_t served;        /* its requests that are under way here */
     uint32_t posted;        /* receives that name it */
     uint32_t in_flight;     /* one-sided requests that it has not answered */
     struct list requests;   /* all that are unfinished, in order, with the marks of flushes */
@@ -235,6 +236,8 @@ APART bool direct_on_record(struct engine *engine, struct peer *peer, struct rec
 
 /* target.c: regions, and the one-sided operations that peers start on them. */
 enum { GET_INLINE_MAX = 4096 };
+/* Bounds the replies that a target has to keep for one peer. */
+enum { IN_FLIGHT_MAX = 1024 };
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     weft_key *key);
 int region_deregister(struct engine *engine, weft_key key);

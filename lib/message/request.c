@@ -5,9 +5,6 @@
 
 #include "message/engine.h"
 
-/* Bounds the replies that a target has to keep for one peer. */
-enum { IN_FLIGHT_MAX = 1024 };
-
 static void enqueue(struct engine *engine, struct peer *peer, struct op *op)
 {
     list_append(&peer->requests, &op->request.place);

@@ -86,6 +86,7 @@ static struct op *serve(struct engine *engine, const struct aim *aim, enum op_ro
     }
     op->region = aim->region;
     op->region->users++;
+    aim->peer->served++;
     op->part = (struct iovec){aim->at, aim->length};
     op->length = op->event.length = op->event.full_length = aim->length;
     op->event.tag = aim->key;
@@ -108,6 +109,7 @@ void notice_polled(struct engine *engine, const struct op *notice)
 void target_finished(struct engine *engine, struct op *op)
 {
     op->region->users--;
+    op->peer->served--;
     if ((op->flags & WEFT_NOTIFY) && op->event.status == WEFT_OK) {
         op_complete(engine, op);
         return;
@@ -224,6 +226,9 @@ bool target_on_record(struct engine *engine, struct peer *peer, struct record *r
         session_fail_memory(&peer->session);
         return true;
     }
+    /* Far more than a peer can bring about that keeps to the limit and acknowledges. */
+    if (peer->served > 4 * IN_FLIGHT_MAX || peer->session.log_bytes > (size_t)256 * LOG_WINDOW)
+        return false;
     if (record->type == RECORD_PUT)
         return on_put(engine, lane, &aim, record);
     return record->type == RECORD_GET ? on_get(engine, lane, &aim, record)

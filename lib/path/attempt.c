@@ -19,12 +19,16 @@ static void end_try(struct attempt *attempt, int error)
     struct path *const path = attempt->provider->path;
     attempt->greeted = attempt->link && attempt->link->state != LINK_DIALLING;
     attempt->proven = attempt->link && attempt->link->state == LINK_PROVEN;
+    /* A full peer hangs up. Waiting ever longer would let those that it has just parked go first.
+     */
+    const bool turned_away = attempt->greeted && error != ETIMEDOUT && error != EPROTO;
     if (attempt->link)
         link_drop(attempt->link);
     attempt->link = NULL;
     attempt->error = error;
     attempt->refusal.reason = REFUSAL_NONE;
-    attempt->retry_at = clock_now() + backoff(attempt->tries);
+    attempt->retry_at =
+        clock_now() + backoff(turned_away ? MIN(attempt->tries, 4) : attempt->tries);
     timer_by(&path->base->timers, &path->dial_timer, 0);
     if (error == EMFILE)
         budget_exhausted(path);

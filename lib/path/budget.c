@@ -72,8 +72,9 @@ static void consider(struct path *path, struct contact *contact, uint64_t now)
     uint64_t sent, received;
     carrier_count_bytes(contact, &sent, &received);
     const bool had_turn = now > contact->way.since + TURN;
-    const bool spare = may_park(contact, had_turn && now < path->crowded_until) &&
-                       (had_turn || sent + received == contact->seen_bytes);
+    const bool spare =
+        may_park(contact, now > contact->way.since + TURN / 16 && now < path->crowded_until) &&
+        (had_turn || sent + received == contact->seen_bytes);
     contact->seen_bytes = sent + received;
     list_remove(&contact->linked_place);
     if (!spare || !path->up->park(contact, had_turn)) {

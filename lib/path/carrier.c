@@ -189,7 +189,8 @@ void carrier_park(struct path *path, struct contact *contact)
 void carrier_break(struct path *path, struct contact *contact, int error)
 {
     /* A quiet close means that a process has ended or has heard the goodbye. So it is not for a
-     * link whose parking the peer may have missed, and says nothing on one that it never took up. */
+     * link whose parking the peer may have missed, and says nothing on one that it never took up.
+     */
     if (contact->parked) {
         carrier_drop(path, contact, true);
         carrier_park(path, contact);

@@ -192,7 +192,7 @@ static uint64_t step(struct path *path, struct dial *dial, uint64_t now)
         const uint64_t next = race(dial, now);
         due = MIN(due, next);
     }
-    const uint64_t last_moment = dial_last_moment(dial);
+    const uint64_t last_moment = dial_last_moment(path, dial);
     if (last_moment != NEVER || !dial->answered_since)
         dial->answered_since = last_moment == NEVER ? now : 0;
     if (now < last_moment)

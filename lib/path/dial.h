@@ -69,7 +69,7 @@ bool attempt_is_final(const struct dial *dial, const struct attempt *attempt);
 /* Whether the process that the session was with is known to be no more. */
 bool dial_found_peer_gone(const struct dial *dial);
 /* When it should be given up, unless something changes. */
-uint64_t dial_last_moment(const struct dial *dial);
+uint64_t dial_last_moment(const struct path *path, const struct dial *dial);
 
 /* dial_report.c: says what was tried, what happened and what to do; returns the status. */
 int dial_report(const struct path *path, const struct dial *dial, uint64_t now, struct text *text);

@@ -207,6 +207,8 @@ int dial_report(const struct path *path, const struct dial *dial, uint64_t now, 
         text_add(text, "  the name %s does not resolve: %s\nCheck the name, and this host's DNS.",
                  quoted(server->host).text,
                  dial->lookup_failure ? dial->lookup_failure : "the resolver did not answer");
+    else if (!path->port)
+        text_add(text, "  neither it nor this endpoint listens\nOpen one without listen=off.");
     else
         text_add(text, "  it does not listen, and did not dial this endpoint\n"
                        "Let it send first, or open it without listen=off.");

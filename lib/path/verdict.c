@@ -120,15 +120,16 @@ static uint64_t last_moment_to_resume(const struct dial *dial)
     return certain ? 0 : MIN(dial->deadline, dial->started + LAST_CHANCE);
 }
 
-uint64_t dial_last_moment(const struct dial *dial)
+uint64_t dial_last_moment(const struct path *path, const struct dial *dial)
 {
     bool all_final = dial->count > 0 || !dial->contact->server;
     if (dial->purpose == PURPOSE_CARRY && dial_resumes(dial))
         return last_moment_to_resume(dial);
     if (dial->purpose == PURPOSE_CARRY) {
-        /* A peer that does not listen may still dial us. */
+        /* A peer that does not listen may still dial us, if we do. */
         const bool trying_near = dial->near.tries > 0 && !attempt_is_final(dial, &dial->near);
-        return dial->count > 0 && !trying_near && is_hopeless(dial) ? 0 : dial->deadline;
+        const bool deaf = !dial->contact->listens && !path->port && dial->contact->address;
+        return !trying_near && (dial->count > 0 ? is_hopeless(dial) : deaf) ? 0 : dial->deadline;
     }
     for (size_t i = 0; i < dial->count; i++)
         all_final &= attempt_is_final(dial, &dial->attempts[i]);

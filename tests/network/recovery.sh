@@ -145,7 +145,7 @@ test_more_peers_than_links_lose_nothing() {
 test_more_peers_than_descriptors_meet() {
   local host placement=
   for host in h1 h2 h3; do
-    on_start "$host" 'ulimit -n 40'
+    on_start "$host" 'ulimit -n 32'
     placement+=$(printf "$host %.0s" {1..14})
   done
   new_folder
