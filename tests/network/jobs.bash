@@ -4,6 +4,7 @@ programs=${BUILD:?set BUILD to the build directory}/tests/network
 weft=$BUILD/tools/weft
 readonly LARGE=$((1 << 20))
 folder='' placement=() held=() scenario=() job_pid=''
+usual_settings=(WEFT_PROVIDERS=tcp) # or ranks on one host would share memory
 
 # hold STAGE...: the next job waits at these stages until they are released.
 hold() { held=("$@"); }
@@ -21,7 +22,7 @@ new_folder() {
 
 # start "HOST..." [WEFT_NAME=VALUE...] COMMAND...: after new_folder.
 start() {
-  local settings=()
+  local settings=("${usual_settings[@]}")
   read -ra placement <<<"$1"
   shift
   while [[ $1 == WEFT_*=* ]]; do settings+=("$1") && shift; done
