@@ -96,7 +96,7 @@ static void perform(struct copy *copy)
 {
     const struct weft_copy *const order = &copy->order;
     uint8_t *const remote = copy->target->base + order->offset;
-    const bool allowed = may_touch(copy->target);
+    const bool allowed = !copy->target->withdrawn && may_touch(copy->target);
     copy->error = !allowed || one_in(world.copy_odds) ? EFAULT : 0;
     const size_t length = !allowed ? 0 : copy->error ? below(order->length) : order->length;
     memcpy(order->write ? remote : order->local, order->write ? order->local : remote, length);

@@ -49,6 +49,7 @@ struct operation {
     const uint8_t *contents;
     size_t length;
     bool done, noticed;
+    bool stale; /* its region has been deregistered */
 };
 
 static struct pair pairs[HOSTS_MAX][HOSTS_MAX];
@@ -227,6 +228,27 @@ void model_start_any(void)
         start_flush(pair);
 }
 
+void model_renew_region(void)
+{
+    struct operation *const operation = &operations[below(operation_count)];
+    struct pair *const pair = operation->pair;
+    weft_endpoint *const target = world.hosts[pair->to].endpoint;
+    if (operation->done || !operation->slot || operation->flags)
+        return;
+    /* Nothing else would tell which of the others had taken effect. */
+    for (const struct operation *other = operations; other < operations + operation_count; other++)
+        if (other != operation && other->pair == pair && !other->done &&
+            other->kind >= WEFT_EVENT_PUT)
+            return;
+    trace("operation %td loses its region", operation - operations);
+    must(weft_deregister(target, pair->key));
+    operation->stale = true;
+    *operation->slot = (struct slot){noise, LENGTH_MAX, true};
+    memcpy(pair->region.slots[operation->slot - pair->slots], noise, LENGTH_MAX);
+    must(weft_register(target, &pair->region, sizeof pair->region, WEFT_ACCESS_ALL, NULL,
+                       &pair->key));
+}
+
 void model_pair_up(void)
 {
     for (struct pair *pair = pairs[0]; pair < pairs[0] + HOSTS_MAX * HOSTS_MAX; pair++) {
@@ -245,7 +267,13 @@ void model_pair_up(void)
 void model_last_words(unsigned host)
 {
     for (unsigned to = host + 1; to < world.host_count; to++) {
-        struct pair *const pair = &pairs[host][to];
+        struct pair *const pair = &pairs[host][to], *const back = &pairs[to][host];
+        if (world.removes && one_in(2)) {
+            must(weft_peer_remove(endpoint_of(back), peer_of(back)));
+            back->left = true;
+            tally->crossed_goodbyes += back->joined;
+            continue;
+        }
         for (size_t count = below(3); count > 0; count--) {
             start_receive(pair, 0);
             start_send(pair, 0)->done = true;
@@ -288,6 +316,10 @@ static void on_completion(const weft_event *event)
     if (event->status == WEFT_ERR_UNCERTAIN && may_be_uncertain) {
         operation->pair->uncertain = true;
         tally->uncertain_puts++;
+    } else if (event->status == WEFT_ERR_KEY &&
+               (operation->stale || event->kind == WEFT_EVENT_FLUSH)) {
+        operation->length = 0;
+        tally->stale_keys++;
     } else {
         check(event->status == WEFT_OK, operation, weft_last_error());
     }
@@ -386,6 +418,10 @@ void model_begin(void)
                                WEFT_ACCESS_ALL, NULL, &pair->key));
         }
     }
+    /* Nobody else can make the first link. */
+    for (unsigned to = 0; to < world.host_count && world.firewalled < world.host_count; to++)
+        if (to != world.firewalled)
+            start_atomic(&pairs[world.firewalled][to]);
 }
 
 void model_end(void)

@@ -167,10 +167,11 @@ static uint64_t any_pause(void)
 
 static void begin_outage(unsigned network)
 {
-    tally->outages++;
-    out_until[network] = world.now + any_pause();
-    trace("network %u is out for %u ms", network,
-          (unsigned)((out_until[network] - world.now) / MILLISECOND));
+    const bool has_spare = network == NETWORKS || (network == 0 && world.networks > 1);
+    const bool for_good = has_spare && one_in(2);
+    ++*(for_good ? &tally->lost_networks : &tally->outages);
+    out_until[network] = for_good ? NEVER : world.now + any_pause();
+    trace("network %u is out %s", network, for_good ? "for good" : "for a while");
     for (unsigned i = 0; i < end_count; i++)
         if (ends[i]->network == network && ends[i]->state != END_GONE)
             cut_both(ends[i], true, true);

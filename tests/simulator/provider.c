@@ -77,7 +77,8 @@ static int connect_by_ip(void *self, const struct weft_route *route, struct weft
     struct port *const target = port_of(host_at(&route->remote), WEFT_BY_IP);
     struct end *const end = end_create(self, network_at(&route->remote));
     *link = &end->link;
-    if (network_is_out(end->network))
+    tally->firewalled_dials += target->host == world.firewalled;
+    if (network_is_out(end->network) || target->host == world.firewalled)
         return 0;
     if (target->core)
         knock(end, target);

@@ -17,6 +17,8 @@ enum { HOSTS_MAX = 4, NETWORKS = 2 };
     X(cuts_while_closing)                                                                          \
     X(stalls)                                                                                      \
     X(outages)                                                                                     \
+    X(lost_networks)                                                                               \
+    X(firewalled_dials)                                                                            \
     X(freezes)                                                                                     \
     X(short_counts)                                                                                \
     X(crossed_dials)                                                                               \
@@ -27,6 +29,8 @@ enum { HOSTS_MAX = 4, NETWORKS = 2 };
     X(copies)                                                                                      \
     X(failed_copies)                                                                               \
     X(late_writes)                                                                                 \
+    X(crossed_goodbyes)                                                                            \
+    X(stale_keys)                                                                                  \
     X(uncertain_puts)
 
 struct tally {
@@ -56,6 +60,8 @@ struct world {
     size_t eager_limit;
     unsigned faults; /* that are left */
     uint64_t faults_until;
+    bool parks, renews, removes;
+    unsigned firewalled; /* the host that answers no dial, if there is such a host */
     unsigned fault_odds, short_odds, copy_odds;
 };
 
@@ -95,6 +101,8 @@ void model_start_any(void);
 void model_pair_up(void);
 /* A host's last sends, which its close has to finish. */
 void model_last_words(unsigned host);
+/* Deregisters a region that a put or get is under way to, and registers it anew. */
+void model_renew_region(void);
 void model_poll(unsigned host);
 bool model_is_settled(void);
 void model_describe_unsettled(void);

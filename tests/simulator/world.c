@@ -140,6 +140,10 @@ static void choose(void)
     world.eager_limit = any_scale(9);
     world.faults = (unsigned)any_scale(4);
     world.faults_until = START + FAULTY_TIME;
+    world.parks = one_in(4);
+    world.firewalled = world.parks ? HOSTS_MAX : (unsigned)below(4 * HOSTS_MAX);
+    world.renews = one_in(4);
+    world.removes = one_in(4);
     world.fault_odds = 4 + (unsigned)any_scale(6);
     world.short_odds = one_in(2) ? 0 : (unsigned)any_scale(3);
     world.copy_odds = one_in(2) ? 0 : 1 + (unsigned)any_scale(3);
@@ -150,12 +154,12 @@ static void open_hosts(void)
     static const char *const providers[] = {
         [WEFT_BY_IP] = "tcp", [WEFT_BY_GUID] = "shm,tcp", [WEFT_BY_OFFER] = "verbs,tcp"};
     char settings[256], addresses[HOSTS_MAX][WEFT_ADDRESS_MAX];
-    const bool parks = one_in(4), scarce = one_in(4), batches = one_in(2);
+    const bool scarce = one_in(4), batches = one_in(2);
     snprintf(
         settings, sizeof settings,
         "keeper=off spin=0 close_timeout=120s log=%s providers=%s eager_limit=%zu batch=%s%s%s",
         world.verbose ? "debug" : "off", providers[world.fabric], world.eager_limit,
-        batches ? "on" : "off", parks ? " max_links=2" : "", scarce ? " eager_memory=0" : "");
+        batches ? "on" : "off", world.parks ? " max_links=2" : "", scarce ? " eager_memory=0" : "");
     trace("%u hosts, %u networks, abilities %#x, %s", world.host_count, world.networks,
           world.abilities, settings);
     for (world.current = 0; world.current < world.host_count; world.current++) {
@@ -177,6 +181,8 @@ static void work(void)
         const uint64_t until = world.now + (one_in(24) ? any_scale(13) * MILLISECOND : 0);
         deadline = until + PATIENCE;
         model_start_any();
+        if (world.renews && one_in(8))
+            model_renew_region();
         for (size_t steps = below(pace + 1); steps > 0 || world.now<until; steps -= steps> 0)
             step(until);
     }
