@@ -90,9 +90,12 @@ static void begin_try(struct dial *dial, struct attempt *attempt, uint64_t now)
     attempt->link->deadline = now + SYN_PATIENCE + backoff(attempt->tries);
 }
 
-/* A stopped peer's kernel keeps our hello for it, and the provider notices if that goes silent. */
+/* A stopped peer's kernel keeps our hello for it, and the provider notices if that goes silent.
+ * On this host, nothing but the peer's end can make a link fail. */
 static uint64_t deadline_of(const struct dial *dial, const struct link *link)
 {
+    if (link == dial->near.link && link->state < LINK_PROVEN)
+        return NEVER;
     return dial_resumes(dial) && link->state == LINK_AWAITS_WELCOME ? NEVER : link->deadline;
 }
 

@@ -103,7 +103,9 @@ static bool is_answered(const struct attempt *attempt)
 static uint64_t last_moment_to_resume(const struct dial *dial)
 {
     const struct contact *const contact = dial->contact;
-    bool answered = is_answered(&dial->near), under_way = dial->near.link;
+    bool answered =
+        dial->near.link ? dial->near.link->state < LINK_PROVEN : dial->near.error == EAGAIN;
+    bool under_way = dial->near.link;
     for (size_t i = 0; i < dial->count; i++) {
         const struct attempt *const attempt = &dial->attempts[i];
         answered |=
