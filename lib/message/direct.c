@@ -87,6 +87,7 @@ static const struct weft_exposure *expose(struct engine *engine, struct peer *pe
     if (link->provider->calls.expose(link->provider->self, link->handle, region->base,
                                      region->length, access, &grant->exposure) != 0)
         grant->exposure = NULL;
+    link->provider->why[0] = '\0';
     return grant->exposure;
 }
 

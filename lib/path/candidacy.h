@@ -14,6 +14,7 @@ struct candidacy {
     /* The offer on trial. The way that has just gone silent is left for a second pass. */
     uint32_t provider, choice, serial;
     bool second_pass, confirmed;
+    uint64_t enough_at; /* after this, a provider that has failed gets no more choices */
     char failure[REFUSAL_TEXT_SIZE]; /* of the first offer that failed */
 };
 

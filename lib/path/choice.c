@@ -82,7 +82,9 @@ void choice_begin(struct link *link)
 {
     struct candidacy *const candidacy = link->candidacy;
     const bool rail = candidacy->purpose == PURPOSE_RAIL;
+    const struct settings *const settings = &path_of_link(link)->base->settings;
     link->state = LINK_PROVEN;
+    candidacy->enough_at = clock_now() + MIN(settings->connect_timeout, settings->peer_timeout) / 4;
     candidacy->wary |= terms_of(link)->wary;
     candidacy->common = providers_in_common(path_of_link(link), terms_of(link)->providers);
     if (rail ? !link->attempt : !may_choose(link) || !is_wanted(link))

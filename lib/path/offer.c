@@ -86,6 +86,8 @@ static bool offer_by_provider(struct link *proven)
 {
     struct candidacy *const candidacy = proven->candidacy;
     for (; candidacy->choice < CHOICES_MAX; candidacy->choice++) {
+        if (candidacy->choice > 0 && !candidacy->second_pass && clock_now() > candidacy->enough_at)
+            break;
         if (has_just_gone_silent(proven) != candidacy->second_pass) {
             if (!candidacy->second_pass)
                 note_failure(proven, "its link went silent. Check that fabric and its cables.");

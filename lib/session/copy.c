@@ -19,6 +19,7 @@ static struct iovec expose(struct link *link, struct transfer *transfer, uint32_
     if (provider->calls.expose(provider->self, link->handle, transfer->span.parts[0].iov_base,
                                transfer->length, access, &transfer->exposure) == 0)
         return (struct iovec){transfer->exposure->key, transfer->exposure->key_length};
+    link->provider->why[0] = '\0';
     transfer->exposure = NULL;
     return no_key;
 }
