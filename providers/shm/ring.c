@@ -1,0 +1,66 @@
+/* A ring of an inbox: one sender, one receiver. */
+#include <string.h>
+
+#include "inbox.h"
+
+static uint64_t footprint(uint64_t length)
+{
+    return (RING_HEADER + length + LINE - 1) / LINE * LINE;
+}
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static uint64_t longest_at(uint64_t position)
+{
+    return least(PIECE_MAX, RING_SIZE - position % RING_SIZE - RING_HEADER);
+}
+
+uint64_t ring_room(struct ring_end *writer)
+{
+    const uint64_t consumed = atomic_load(&writer->ring->consumed);
+    if (writer->position - consumed > RING_SIZE || consumed % LINE != 0)
+        return UINT64_MAX;
+    writer->consumed = consumed;
+    return consumed + RING_SIZE - writer->position;
+}
+
+size_t ring_write(struct ring_end *writer, const void *bytes, size_t length)
+{
+    const uint64_t position = writer->position;
+    uint64_t taken = least(length, longest_at(position));
+    if (position + footprint(taken) > writer->consumed + RING_SIZE) {
+        const uint64_t room = ring_room(writer);
+        if (room == 0 || room > RING_SIZE)
+            return 0;
+        taken = least(taken, room - RING_HEADER);
+    }
+    writer->position += footprint(taken);
+    /* Old data might pass for the next header. Clearing it every time would cost a cache miss. */
+    _Atomic uint64_t *const next = ring_header(writer->ring, writer->position);
+    if (atomic_load_explicit(next, memory_order_relaxed) >> 32 == ring_stamp(writer->position))
+        atomic_store_explicit(next, 0, memory_order_relaxed);
+    _Atomic uint64_t *const header = ring_header(writer->ring, position);
+    memcpy((void *)(header + 1), bytes, taken);
+    atomic_store(header, (uint64_t)ring_stamp(position) << 32 | taken);
+    return taken;
+}
+
+const void *ring_piece(const struct ring_end *reader, uint32_t length)
+{
+    if (length == 0 || length > longest_at(reader->position))
+        return NULL;
+    return (const void *)(ring_header(reader->ring, reader->position) + 1);
+}
+
+bool ring_consume(struct ring_end *reader, uint32_t length)
+{
+    reader->position += footprint(length);
+    if (reader->position - reader->consumed < RING_SIZE / 4)
+        return false;
+    reader->consumed = reader->position;
+    atomic_store(&reader->ring->consumed, reader->consumed);
+    return true;
+}

@@ -1,0 +1,143 @@
+/* The shared-memory provider's table, and finding its work. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "shm.h"
+
+enum { EVENTS_AT_ONCE = 64 };
+/* While awake we need the sockets only for new links and deaths. */
+#define LOOK_INTERVAL (MILLISECOND / 10)
+
+static void close_descriptors(void *self)
+{
+    struct shm *const shm = self;
+    const int descriptors[] = {shm->epoll, shm->listener, shm->memory};
+    for (uint32_t i = 0; i < shm->seats_used; i++)
+        if (shm->links[i])
+            close(shm->links[i]->socket);
+    for (size_t i = 0; i < sizeof descriptors / sizeof *descriptors; i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+    /* A forked child must not pass for its parent. */
+    memset(&shm->token, 0, sizeof shm->token);
+}
+
+static void shm_close(void *self)
+{
+    struct shm *const shm = self;
+    shm_listener_remove(shm);
+    for (uint32_t i = 0; i < shm->seats_used; i++)
+        if (shm->links[i])
+            shm_link_destroy(shm, shm->links[i]);
+    inbox_unmap(shm->inbox);
+    close_descriptors(shm);
+    shm->core->release(shm->core, shm, sizeof *shm);
+}
+
+static int shm_start(const struct weft_core *core, void **self)
+{
+    struct shm *const shm = core->allocate(core, sizeof *shm);
+    if (!shm)
+        return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
+    shm->core = core;
+    shm->listener = shm->memory = -1;
+    shm->directory = core->setting_text(core, "shm_directory");
+    TAILQ_INIT(&shm->copies);
+    memcpy(shm->token.bytes, core->guid, WEFT_GUID_SIZE);
+    if (core->setting_number(core, "shm_single_copy"))
+        shm->token.address = (uintptr_t)shm->token.bytes;
+    shm->epoll = epoll_create1(EPOLL_CLOEXEC);
+    const int status = shm->epoll < 0
+                           ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
+                           : directory_check(shm);
+    if (status == WEFT_OK)
+        *self = shm;
+    else
+        shm_close(shm);
+    return status;
+}
+
+__attribute__((noinline)) static bool serve_sockets(struct shm *shm)
+{
+    struct epoll_event events[EVENTS_AT_ONCE];
+    if (shm->armed && shm->inbox)
+        atomic_store_explicit(&shm->inbox->asleep, 0, memory_order_relaxed);
+    shm->armed = false;
+    const int count = epoll_wait(shm->epoll, events, EVENTS_AT_ONCE, 0);
+    for (int i = 0; i < count; i++) {
+        if (events[i].data.ptr)
+            shm_link_serve(shm, events[i].data.ptr);
+        else
+            shm_listener_accept(shm);
+    }
+    shm->next_look = count > 0 ? 0 : shm->now + LOOK_INTERVAL;
+    return count > 0;
+}
+
+static bool shm_progress(void *self, uint64_t now)
+{
+    struct shm *const shm = self;
+    /* Copies come first, so one that an arrival starts waits until its peer has been told to do
+     * the other half. */
+    bool worked = !TAILQ_EMPTY(&shm->copies);
+    shm->now = now;
+    if (worked)
+        copies_advance(shm);
+    if (now >= shm->next_look)
+        worked |= serve_sockets(shm);
+    if (shm->retry_at)
+        retry_if_due(shm);
+    if (!LIST_EMPTY(&shm->blocked))
+        worked |= senders_resume(shm);
+    return (shm->inbox && inbox_read(shm)) || worked;
+}
+
+static bool shm_arm(void *self)
+{
+    struct shm *const shm = self;
+    bool idle = TAILQ_EMPTY(&shm->copies);
+    shm->armed = true;
+    shm->next_look = 0;
+    shm->naps++;
+    for (struct shm_link *at = LIST_FIRST(&shm->blocked); at; at = LIST_NEXT(at, blocked_place))
+        idle &= sender_arm(at);
+    if (!shm->inbox)
+        return idle;
+    atomic_store(&shm->inbox->asleep, shm->naps);
+    return idle && inbox_is_empty(shm);
+}
+
+static int shm_descriptor(void *self)
+{
+    return ((const struct shm *)self)->epoll;
+}
+
+static void shm_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
+{
+    (void)self;
+    const struct shm_link *const link = (const struct shm_link *)handle;
+    snprintf(text, capacity, "%s, %s", link->writer.ring ? "private ring" : "shared queue",
+             handle->abilities & WEFT_CAN_READ ? "single copy" : "two copies");
+}
+
+const struct weft_provider weft_shm_provider = {
+    .size = sizeof(struct weft_provider),
+    .name = "shm",
+    .reach = WEFT_BY_GUID,
+    .open = shm_start,
+    .close = shm_close,
+    .forked = close_descriptors,
+    .listen = shm_listen,
+    .connect = shm_connect,
+    .disconnect = shm_disconnect,
+    .send = shm_send,
+    .progress = shm_progress,
+    .arm = shm_arm,
+    .descriptor = shm_descriptor,
+    .describe = shm_describe,
+    .expose = shm_expose,
+    .withdraw = shm_withdraw,
+    .copy = shm_copy,
+};

@@ -1,0 +1,183 @@
+/* Direct copies: that they are used, that weft does without them, and that they can be stopped. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <signal.h>
+#include <stddef.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include "cases.h"
+#include "copy_watch.h"
+
+#define LENGTH (8 * MIB)
+
+static void check_path(const char *words)
+{
+    const weft_peer_report report = report_of(ep, other);
+    CHECK_TEXT(report.path, words);
+}
+
+/* A message, a put and a get. Returns how many of their bytes this rank copied directly. */
+static size_t move_each_kind(void)
+{
+    const size_t before = copy_watch.read + copy_watch.written;
+    struct region region = region_share(LENGTH, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        send_checked(1, 0, 1, LENGTH);
+        finish_put(start_put(1, region.key, 0, LENGTH, NULL));
+        finish_get(start_get(1, region.key, 0, LENGTH), LENGTH);
+    } else {
+        recv_checked(0, 0, 1, LENGTH);
+    }
+    region_end(&region);
+    return copy_watch.read + copy_watch.written - before;
+}
+
+static void both_sides_copy_a_share(void)
+{
+    const size_t copied = move_each_kind();
+    tell_number(other, copied);
+    CHECK_EQ(copied + hear_number(other), 3 * LENGTH);
+    CHECK_LE(LENGTH / 4, copied);
+    check_path("single copy");
+}
+
+static void one_side_can_turn_copies_off(void)
+{
+    CHECK_EQ(move_each_kind(), 0);
+    check_path("two copies");
+}
+
+static void a_seccomp_filter_leaves_two_copies(void)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    };
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
+                  &(struct sock_fprog){COUNT(steps), steps}) == 0);
+    meet();
+    CHECK_EQ(move_each_kind(), 0);
+    check_path("two copies");
+}
+
+static void forbid_midway(bool here)
+{
+    if (here)
+        copy_watch.allowed = 1;
+    const size_t copied = move_each_kind();
+    CHECK(!here || (copied > 0 && copied <= MIB && copy_watch.refusals > 0));
+    check_path(here ? "two copies" : "single copy");
+    CHECK_EQ(report_of(ep, other).epoch, 1);
+}
+
+static void copies_forbidden_mid_message_at_the_sender(void)
+{
+    forbid_midway(me == 0);
+}
+
+static void copies_forbidden_mid_message_at_the_receiver(void)
+{
+    forbid_midway(me == 1);
+}
+
+static void copies_forbidden_mid_message_at_both(void)
+{
+    forbid_midway(true);
+}
+
+/* ---- Fences: rank 0 has checked its key, and is about to enter the kernel ---- */
+
+static void announce(void)
+{
+    tell_number(1, (uint64_t)getpid());
+}
+
+static void dawdle(void)
+{
+    announce();
+    nap_ms(100);
+}
+
+static void stop(void)
+{
+    announce();
+    CHECK(raise(SIGSTOP) == 0);
+}
+
+static void perish(void)
+{
+    announce();
+    nap_ms(20);
+    die();
+}
+
+static void await_reuse(void)
+{
+    announce();
+    hear(1);
+}
+
+static void deregister_under(void (*delay)(void), bool put)
+{
+    struct region region = region_share(LENGTH, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        copy_watch.before = delay;
+        struct op *const op =
+            put ? start_put(1, region.key, 0, LENGTH, NULL) : start_get(1, region.key, 0, LENGTH);
+        CHECK_EQ(await(op)->status, WEFT_ERR_KEY);
+        CHECK(!copy_watch.before);
+        tell(1, "ended");
+        return;
+    }
+    const pid_t copier = (pid_t)strtol(hear_polling(0), NULL, 10);
+    CHECK_OK(weft_deregister(ep, region.key));
+    memset(region.base, BLANK, LENGTH);
+    if (delay == stop)
+        CHECK(kill(copier, SIGCONT) == 0);
+    if (delay == await_reuse)
+        tell(0, "reused");
+    CHECK_TEXT(hear_polling(0), delay == perish ? "dead" : "ended");
+    blank_check(region.base, LENGTH);
+    free(region.base);
+}
+
+static void deregistering_fences_a_slow_writer(void)
+{
+    deregister_under(dawdle, true);
+}
+
+static void deregistering_fences_a_stopped_writer_without_waiting(void)
+{
+    deregister_under(stop, true);
+}
+
+static void deregistering_does_not_wait_for_a_dead_writer(void)
+{
+    deregister_under(perish, true);
+}
+
+static void a_read_that_overlaps_deregistering_fails(void)
+{
+    deregister_under(await_reuse, false);
+}
+
+#define STEPPED "log=off keeper=off"
+
+const struct test_case copy_cases[] = {
+    CASE(both_sides_copy_a_share, 2),
+    CASE(one_side_can_turn_copies_off, 2, 0, NULL, {"shm_single_copy=off"}),
+    CASE(a_seccomp_filter_leaves_two_copies, 2),
+    CASE(copies_forbidden_mid_message_at_the_sender, 2),
+    CASE(copies_forbidden_mid_message_at_the_receiver, 2),
+    CASE(copies_forbidden_mid_message_at_both, 2),
+    CASE(deregistering_fences_a_slow_writer, 2, 0, STEPPED),
+    CASE(deregistering_fences_a_stopped_writer_without_waiting, 2, 0, STEPPED),
+    CASE(deregistering_does_not_wait_for_a_dead_writer, 2, 0, STEPPED),
+    CASE(a_read_that_overlaps_deregistering_fails, 2, 0, STEPPED),
+    {0},
+};

@@ -1,0 +1,14 @@
+/* Stands in front of the system calls that copy between processes. With TEST_COPIES=N in the
+ * environment it forbids them once N have moved data, as a container might. */
+#pragma once
+
+#include <stdatomic.h>
+
+struct copy_watch {
+    atomic_ulong read, written; /* bytes of data, which a token is not */
+    atomic_ulong copies, refusals;
+    atomic_ulong allowed;
+    void (*before)(void); /* runs once, ahead of the next copy of data */
+};
+
+extern struct copy_watch copy_watch;

@@ -1,0 +1,309 @@
+/* An inbox among many senders, and senders that stop, die or write nonsense. */
+#include <fcntl.h>
+#include <glob.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "harness.h"
+#include "inbox.h"
+
+enum { BURST = 40 }; /* messages that earn a ring */
+
+/* An endpoint keeps the descriptor of its own inbox only. */
+static int inbox_descriptor(void)
+{
+    glob_t files;
+    int found = -1;
+    CHECK_EQ(glob("/proc/self/fd/*", 0, NULL, &files), 0);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        char target[64] = "";
+        if (readlink(files.gl_pathv[i], target, sizeof target - 1) > 0 && strstr(target, "weft-in"))
+            found = (int)strtol(strrchr(files.gl_pathv[i], '/') + 1, NULL, 10);
+    }
+    globfree(&files);
+    return found;
+}
+
+static struct inbox *own_inbox(void)
+{
+    struct inbox *const inbox =
+        mmap(NULL, sizeof *inbox, PROT_READ | PROT_WRITE, MAP_SHARED, inbox_descriptor(), 0);
+    CHECK(inbox != MAP_FAILED);
+    return inbox;
+}
+
+static size_t cells_held(const struct inbox *inbox)
+{
+    size_t held = 0;
+    for (size_t i = 0; i < CELLS; i++)
+        held += inbox->queue.owners[i] != 0;
+    return held;
+}
+
+static bool uses_ring(weft_endpoint *endpoint, weft_peer peer)
+{
+    const weft_peer_report report = report_of(endpoint, peer);
+    return strstr(report.path, "private ring");
+}
+
+static void an_inbox_is_made_on_demand_and_cannot_shrink(void)
+{
+    CHECK_EQ(inbox_descriptor(), -1);
+    meet();
+    greet(other);
+    CHECK(ftruncate(inbox_descriptor(), 0) < 0 && errno == EPERM);
+}
+
+/* More busy peers than rings, in turns, so that every ring changes hands under traffic. */
+static void rings_go_to_whoever_is_busy(void)
+{
+    enum { SENDERS = RINGS + 3, ROUNDS = 3 };
+    weft_endpoint *const receiver = open_endpoint("batch=off"), *senders[SENDERS];
+    weft_peer peers[SENDERS];
+    for (size_t i = 0; i < SENDERS; i++) {
+        senders[i] = open_endpoint("batch=off");
+        peers[i] = add_endpoint(senders[i], receiver);
+    }
+    for (size_t turn = 0; turn < (size_t)ROUNDS * SENDERS; turn++) {
+        const size_t i = turn % SENDERS;
+        size_t with_rings = 0;
+        UNTIL(uses_ring(senders[i], peers[i]), deliver(senders[i], peers[i], receiver));
+        deliver(senders[i], peers[i], receiver);
+        for (size_t j = 0; j < SENDERS; j++)
+            with_rings += uses_ring(senders[j], peers[j]);
+        CHECK_LE(with_rings, RINGS);
+        CHECK_EQ(report_of(senders[i], peers[i]).epoch, 1);
+    }
+    for (size_t i = 0; i < SENDERS; i++)
+        CHECK_OK(weft_close(senders[i]));
+    CHECK_OK(weft_close(receiver));
+}
+
+static void senders_asleep_on_a_full_queue_are_woken(void)
+{
+    enum { MESSAGES = 20, LENGTH = 8000 };
+    for (uint32_t peer = 0; peer < ranks; peer++)
+        if ((me == 0) != (peer == 0))
+            greet(peer);
+    meet_polling();
+    meet();
+    if (me != 0) {
+        for (size_t i = 0; i < MESSAGES; i++)
+            send_checked(0, 0, i, LENGTH);
+        return;
+    }
+    const struct inbox *const inbox = own_inbox();
+    UNTIL(cells_held(inbox) == CELLS && inbox->queue.crowded, nap_ms(1));
+    for (size_t i = 0; i < MESSAGES; i++)
+        for (uint32_t peer = 1; peer < ranks; peer++)
+            recv_checked(peer, 0, i, LENGTH);
+}
+
+/* ---- A sender that faults in the middle of filling a cell ---- */
+
+static void stall_then_die(int signal)
+{
+    (void)signal;
+    tell(0, "stalled");
+    hear(0);
+    die();
+}
+
+static void send_from_a_torn_buffer(size_t length)
+{
+    uint8_t *const buffer = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const size_t page = (size_t)getpagesize();
+    CHECK(buffer != MAP_FAILED && mprotect(buffer + page, page, PROT_NONE) == 0);
+    CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = stall_then_die}, NULL) == 0);
+    weft_send(ep, 0, 0, 1, buffer + page - 1500, length - page);
+    FAIL("the send did not fault");
+}
+
+static void a_sender_killed_in_a_cell_blocks_nobody(void)
+{
+    if (me != 0)
+        greet(0);
+    if (me == 1)
+        send_from_a_torn_buffer(MIB);
+    if (me == 2) {
+        hear_polling(0);
+        send_checked(0, 0, 2, MIB);
+        return;
+    }
+    greet(1);
+    greet(2);
+    const struct inbox *const inbox = own_inbox();
+    struct op *const torn = start_recv(1, 0, 1, MIB, NULL);
+    hear_polling(1);
+    tell(2, "send");
+    recv_checked(2, 0, 2, MIB);
+    UNTIL(cells_held(inbox) == 1, pump(1));
+    pump_for(20);
+    CHECK(cells_held(inbox) > 0 && !torn->done);
+    tell(1, "die");
+    await_death(1);
+    const int64_t death = now_ms();
+    finish_lost(torn, 1);
+    CHECK_LE(now_ms() - death, 1000);
+    UNTIL(cells_held(inbox) == 0, pump(1));
+}
+
+/* ---- Corruption, which costs the link but no message ---- */
+
+/* Rank 0, which has no keeper, lets a message arrive and then spoils it. */
+static void survive(bool in_ring, bool (*spoil)(struct inbox *inbox))
+{
+    for (size_t i = 0; i < (in_ring ? BURST : 1); i++)
+        greet(other);
+    CHECK_EQ(uses_ring(ep, other), in_ring);
+    meet_polling();
+    meet();
+    if (me == 1) {
+        send_checked(0, 0, 1, 333);
+        tell(0, "sent");
+    } else {
+        hear(1);
+        CHECK(spoil(own_inbox()));
+        recv_checked(1, 0, 1, 333);
+    }
+    greet(other);
+    CHECK_EQ(report_of(ep, other).epoch, 2);
+}
+
+#define SPOILS_CELL(name, word, value)                                                             \
+    static bool spoil_##name(struct inbox *inbox)                                                  \
+    {                                                                                              \
+        const uint32_t index = inbox->queue.newest - 1;                                            \
+        return index < CELLS && atomic_exchange(&inbox->queue.word, value) != (value);             \
+    }                                                                                              \
+    static void name(void)                                                                         \
+    {                                                                                              \
+        survive(false, spoil_##name);                                                              \
+    }
+
+SPOILS_CELL(a_cell_that_is_too_long, cells[index].length, CELL_BYTES + 1)
+SPOILS_CELL(a_cell_after_pieces_that_never_came, cells[index].after, 5)
+SPOILS_CELL(a_cell_that_follows_itself, cells[index].older, index + 1)
+SPOILS_CELL(a_cell_outside_the_queue, newest, CELLS + 1)
+SPOILS_CELL(a_cell_of_no_seat, owners[index], SEATS + 1)
+
+static bool spoil_piece(struct inbox *inbox)
+{
+    struct ring_end reader = {.ring = &inbox->rings[0]};
+    for (uint32_t length; (length = ring_peek(&reader));) {
+        if (length > 333)
+            return atomic_fetch_or(ring_header(reader.ring, reader.position), 1U << 30);
+        reader.position += (RING_HEADER + length + LINE - 1) / LINE * LINE;
+    }
+    return false;
+}
+
+static void a_piece_that_is_too_long(void)
+{
+    survive(true, spoil_piece);
+}
+
+static void a_ring_consumed_beyond_its_end(void)
+{
+    for (size_t i = 0; i < BURST; i++)
+        greet(other);
+    meet_polling();
+    if (me == 0)
+        own_inbox()->rings[0].consumed = GIB;
+    meet();
+    if (me == 1) {
+        struct op *sends[BURST];
+        for (size_t i = 0; i < BURST; i++)
+            sends[i] = start_send(0, i % 4, i, 2000, NULL);
+        UNTIL(counter(ep, "breaks") == 1, pump(1));
+        tell(0, "noticed");
+        for (size_t i = 0; i < BURST; i++)
+            finish_send(sends[i]);
+    } else {
+        hear(1);
+        for (size_t i = 0; i < BURST; i++)
+            recv_checked(1, i % 4, i, 2000);
+    }
+    greet(other);
+    CHECK_EQ(report_of(ep, other).epoch, 2);
+}
+
+/* ---- The socket ---- */
+
+static int dial_own_socket(void)
+{
+    struct sockaddr_un name = {AF_UNIX, "\0weft-"};
+    const weft_peer_report self = report_of(ep, me);
+    for (size_t i = 0; i < sizeof self.guid; i++)
+        (void)snprintf(name.sun_path + 6 + 2 * i, 3, "%02x", self.guid[i]);
+    const int stranger = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    CHECK(connect(stranger, (struct sockaddr *)&name, sizeof name.sun_family + 38) == 0);
+    return stranger;
+}
+
+/* Returns the length of the answer to a greeting that is right but for its memory. */
+static ssize_t answer_to_memory(off_t size, int seals)
+{
+    struct {
+        uint16_t version, pointer_size;
+        uint32_t seat;
+        uint64_t token[3];
+    } greeting = {INBOX_VERSION, sizeof(void *), 1};
+    union {
+        char bytes[CMSG_SPACE(sizeof(int))];
+        struct cmsghdr header;
+    } rights = {{0}};
+    const int stranger = dial_own_socket(), memory = memfd_create("false", MFD_ALLOW_SEALING);
+    CHECK(ftruncate(memory, size) == 0 && fcntl(memory, F_ADD_SEALS, seals) == 0);
+    rights.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(rights.bytes + CMSG_LEN(0), &memory, sizeof memory);
+    const struct msghdr packet = {.msg_iov = &(struct iovec){&greeting, sizeof greeting},
+                                  .msg_iovlen = 1,
+                                  .msg_control = &rights,
+                                  .msg_controllen = sizeof rights};
+    CHECK_EQ(sendmsg(stranger, &packet, 0), sizeof greeting);
+    UNTIL(poll(&(struct pollfd){stranger, POLLIN, 0}, 1, 0) == 1, pump(1));
+    const ssize_t length = recv(stranger, &greeting, sizeof greeting, 0);
+    close(stranger);
+    close(memory);
+    return length;
+}
+
+static void memory_that_could_fault_is_refused(void)
+{
+    const int sealed = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+    CHECK_EQ(answer_to_memory(sizeof(struct inbox), 0), 0);
+    CHECK_EQ(answer_to_memory(4096, sealed), 0);
+    CHECK(answer_to_memory(sizeof(struct inbox), sealed) > 0);
+    greet(other);
+}
+
+static void a_bad_directory_is_explained(void)
+{
+    weft_endpoint *endpoint;
+    CHECK_ERROR(weft_open("shm_directory=here", &endpoint), WEFT_ERR_SETTING, "absolute path");
+    CHECK_ERROR(weft_open("shm_directory=/dev/null", &endpoint), WEFT_ERR_SETTING,
+                "Not a directory");
+}
+
+#define STEPPED "log=off keeper=off"
+
+const struct test_case inbox_cases[] = {
+    CASE(an_inbox_is_made_on_demand_and_cannot_shrink, 2),
+    CASE(rings_go_to_whoever_is_busy, 1, CASE_BARE),
+    CASE(senders_asleep_on_a_full_queue_are_woken, 7, 0, "spin=0", {"keeper=off"}),
+    CASE(a_sender_killed_in_a_cell_blocks_nobody, 3, CASE_MORTAL, STEPPED " shm_single_copy=off"),
+    CASE(a_cell_that_is_too_long, 2, 0, STEPPED),
+    CASE(a_cell_after_pieces_that_never_came, 2, 0, STEPPED),
+    CASE(a_cell_that_follows_itself, 2, 0, STEPPED),
+    CASE(a_cell_outside_the_queue, 2, 0, STEPPED),
+    CASE(a_cell_of_no_seat, 2, 0, STEPPED),
+    CASE(a_piece_that_is_too_long, 2, 0, STEPPED),
+    CASE(a_ring_consumed_beyond_its_end, 2, 0, STEPPED),
+    CASE(memory_that_could_fault_is_refused, 2, 0, "log=off"),
+    CASE(a_bad_directory_is_explained, 1, CASE_BARE),
+    {0},
+};

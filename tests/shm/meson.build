@@ -1,0 +1,51 @@
+# The shared-memory provider: the conformance suite, and what is peculiar to it.
+shm_include = include_directories('../../providers/shm', '../conformance')
+shm_env = test_env + {'WEFT_PROVIDERS': 'shm'}
+
+test('shm-stress', executable('stress', 'stress.c', inbox_sources,
+    include_directories: shm_include,
+    dependencies: [cmocka, threads],
+  ),
+  env: test_env,
+  protocol: 'tap',
+  suite: ['shm', 'threads'],
+  timeout: 120,
+)
+
+test('shm-cases', executable('cases',
+    'copies.c', 'copy_watch.c', 'inbox.c', 'main.c', '../conformance/region.c',
+    include_directories: shm_include,
+    dependencies: harness_dep,
+    export_dynamic: true,
+  ),
+  args: '--provider=shm',
+  env: shm_env,
+  protocol: 'tap',
+  suite: 'shm',
+  timeout: 300,
+)
+
+copy_watch = shared_module('copy_watch', 'copy_watch.c', override_options: ['b_sanitize=none'])
+watched = {'LD_PRELOAD': copy_watch.full_path()}
+foreach name, variables : {
+  'shm': {},
+  'shm-no-copies-sleeping': watched + {'TEST_COPIES': '0', 'WEFT_SPIN': '0', 'WEFT_BATCH': 'off'},
+  'shm-copies-cut-short': watched + {'TEST_COPIES': '1'},
+}
+  test(name, conformance,
+    args: ['--provider=shm', '--huge=no'],
+    env: shm_env + variables,
+    depends: copy_watch,
+    protocol: 'tap',
+    suite: name == 'shm' ? ['shm', 'threads'] : ['shm'],
+    timeout: 300,
+  )
+endforeach
+
+test('shm-hosts', find_program('hosts.sh'),
+  env: {'BUILD': meson.project_build_root()},
+  depends: [network_programs, weft_command],
+  protocol: 'tap',
+  suite: 'shm',
+  timeout: 300,
+)

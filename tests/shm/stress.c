@@ -1,0 +1,138 @@
+/* The queue and a ring between threads. They share one mapping here, so ThreadSanitizer can check
+ * the orders of their atomics, by C11's rules rather than this processor's. */
+#include <pthread.h>
+#include <sched.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "inbox.h"
+
+#include <cmocka.h>
+
+enum { SENDERS = 3, STREAM = 4 << 20, PERIOD = 251 };
+
+static struct inbox inbox;
+static uint8_t pattern[PERIOD + 2 * PIECE_MAX];
+
+static const uint8_t *stream_at(uint32_t seat, size_t offset)
+{
+    return pattern + (offset + seat) % PERIOD;
+}
+
+/* Mostly short, and now and then longer than a piece. */
+static size_t length_at(size_t offset, uint32_t turn)
+{
+    const size_t length = 1 + turn * 2654435761U % (turn % 64 ? 120 : 2 * PIECE_MAX);
+    return length < STREAM - offset ? length : STREAM - offset;
+}
+
+static void *fill_queue(void *argument)
+{
+    const uint32_t seat = *(const uint32_t *)argument;
+    uint32_t hint = 0, turn = 0;
+    for (size_t sent = 0, taken; sent < STREAM; sent += taken) {
+        taken = queue_push(&inbox.queue, seat, &hint, (uint32_t)sent, stream_at(seat, sent),
+                           length_at(sent, turn++));
+        if (taken == 0)
+            sched_yield();
+    }
+    return NULL;
+}
+
+static void *fill_ring(void *argument)
+{
+    struct ring_end writer = {.ring = argument};
+    uint32_t turn = 0;
+    for (size_t sent = 0, taken; sent < STREAM; sent += taken) {
+        taken = ring_write(&writer, stream_at(0, sent), length_at(sent, turn++));
+        if (taken == 0)
+            sched_yield();
+    }
+    return NULL;
+}
+
+static size_t check_cell(uint32_t index, size_t received[])
+{
+    const struct cell *const cell = &inbox.queue.cells[index];
+    const uint32_t seat = atomic_load_explicit(&inbox.queue.owners[index], memory_order_relaxed);
+    const uint32_t length = atomic_load_explicit(&cell->length, memory_order_relaxed);
+    assert_in_range(seat, 1, SENDERS);
+    assert_int_equal(atomic_load_explicit(&cell->after, memory_order_relaxed), received[seat]);
+    assert_memory_equal(cell->bytes, stream_at(seat, received[seat]), length);
+    received[seat] += length;
+    queue_release(&inbox.queue, index);
+    return length;
+}
+
+static void the_queue_keeps_each_senders_order(void **state)
+{
+    (void)state;
+    static uint32_t seats[SENDERS] = {1, 2, 3};
+    pthread_t threads[SENDERS];
+    size_t received[1 + SENDERS] = {0};
+    for (size_t i = 0; i < SENDERS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, fill_queue, &seats[i]), 0);
+    for (size_t total = 0; total < (size_t)SENDERS * STREAM;) {
+        uint32_t indices[CELLS];
+        int count = queue_take(&inbox.queue, indices);
+        assert_in_range(count, 0, CELLS);
+        if (count == 0)
+            sched_yield();
+        while (count-- > 0)
+            total += check_cell(indices[count], received);
+    }
+    for (size_t i = 0; i < SENDERS; i++)
+        pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < CELLS; i++)
+        assert_int_equal(inbox.queue.owners[i], 0);
+}
+
+static void a_ring_carries_a_stream(void **state)
+{
+    (void)state;
+    struct ring_end reader = {.ring = &inbox.rings[0]};
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, fill_ring, reader.ring), 0);
+    for (size_t received = 0; received < STREAM;) {
+        const uint32_t length = ring_peek(&reader);
+        if (length == 0) {
+            sched_yield();
+            continue;
+        }
+        assert_non_null(ring_piece(&reader, length));
+        assert_memory_equal(ring_piece(&reader, length), stream_at(0, received), length);
+        ring_consume(&reader, length);
+        received += length;
+    }
+    pthread_join(thread, NULL);
+    assert_int_equal(ring_peek(&reader), 0);
+}
+
+static void old_data_never_passes_for_a_header(void **state)
+{
+    (void)state;
+    struct ring_end writer = {.ring = &inbox.rings[1]}, reader = writer;
+    uint64_t forged[LINE / sizeof(uint64_t)] = {0};
+    forged[7] = (uint64_t)ring_stamp(RING_SIZE + LINE) << 32 | 1; /* it starts the second line */
+    for (size_t length = sizeof forged; reader.position <= RING_SIZE; length = 1) {
+        assert_int_equal(ring_write(&writer, forged, length), length);
+        assert_int_equal(ring_peek(&reader), length);
+        ring_consume(&reader, (uint32_t)length);
+        if (reader.position <= RING_SIZE)
+            assert_int_equal(*ring_header(reader.ring, LINE), forged[7]);
+        assert_int_equal(ring_peek(&reader), 0);
+    }
+}
+
+int main(void)
+{
+    static const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_queue_keeps_each_senders_order),
+        cmocka_unit_test(a_ring_carries_a_stream),
+        cmocka_unit_test(old_data_never_passes_for_a_header),
+    };
+    for (size_t i = 0; i < sizeof pattern; i++)
+        pattern[i] = (uint8_t)(i % PERIOD);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
