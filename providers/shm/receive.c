@@ -22,10 +22,14 @@ static void deliver(struct shm *shm, struct shm_link *link, const uint8_t *bytes
         bytes += step;
         length -= step;
     }
-    if (length > 0 && link->state == LINK_OPEN) {
+    if (length == 0 || link->state != LINK_OPEN)
+        return;
+    /* A fixed length needs no call, and what follows a cell or a piece is still in the inbox. */
+    if (length <= LINE - RING_HEADER)
+        memcpy(shm->staging, bytes, LINE - RING_HEADER);
+    else
         memcpy(shm->staging, bytes, length);
-        core->received(&link->link, shm->staging, length);
-    }
+    core->received(&link->link, shm->staging, length);
 }
 
 static void offer_room(const struct shm *shm, const struct shm_link *link)
@@ -136,7 +140,7 @@ static void drop_all_links(struct shm *shm)
             shm_link_corrupt(shm, shm->links[i]);
 }
 
-__attribute__((noinline)) static void read_queue(struct shm *shm)
+APART static void read_queue(struct shm *shm)
 {
     uint32_t indices[CELLS];
     int count = queue_take(&shm->inbox->queue, indices);

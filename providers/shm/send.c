@@ -59,7 +59,7 @@ bool sender_arm(struct shm_link *link)
     return !has_room(link);
 }
 
-static void block(struct shm *shm, struct shm_link *link)
+APART static void block(struct shm *shm, struct shm_link *link)
 {
     if (link->blocked || link->state > LINK_OPEN)
         return;
@@ -76,8 +76,8 @@ void sender_unblock(struct shm_link *link)
     link->blocked = false;
 }
 
-size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
-                uint32_t flags)
+FLAT size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
+                     uint32_t flags)
 {
     (void)flags;
     struct shm_link *const link = (struct shm_link *)handle;

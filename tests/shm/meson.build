@@ -49,3 +49,5 @@ test('shm-hosts', find_program('hosts.sh'),
   suite: 'shm',
   timeout: 300,
 )
+
+executable('idle_peers', 'idle_peers.c', dependencies: weft_dep)
