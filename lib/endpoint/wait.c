@@ -7,7 +7,7 @@
 
 /* Past a round trip on a fast network, the peer may be waiting for this very core. */
 #define YIELD_AFTER (25 * MICROSECOND)
-enum { HANDLERS_AT_ONCE = 256 };
+enum { HANDLERS_AT_ONCE = 256, STEPS_PER_TICK = 8 };
 
 int endpoint_may_block(const weft_endpoint *endpoint)
 {
@@ -16,11 +16,9 @@ int endpoint_may_block(const weft_endpoint *endpoint)
     return WEFT_OK;
 }
 
-static bool run_handlers(weft_endpoint *endpoint)
+APART static void run_handlers(weft_endpoint *endpoint)
 {
     struct engine *const engine = &endpoint->engine;
-    if (list_empty(&engine->active_lanes) || endpoint->handling)
-        return false;
     endpoint->handling = true;
     endpoint->handler_thread = pthread_self();
     for (size_t i = 0; i < HANDLERS_AT_ONCE; i++) {
@@ -38,7 +36,6 @@ static bool run_handlers(weft_endpoint *endpoint)
     endpoint->handled++;
     /* Their replies are not part of a burst that a poll will end: this is the poll. */
     sessions_pump(&engine->sessions);
-    return true;
 }
 
 static bool step(weft_endpoint *endpoint, uint64_t now)
@@ -48,7 +45,10 @@ static bool step(weft_endpoint *endpoint, uint64_t now)
     endpoint->last_poll = now;
     endpoint->disarmed = true;
     const bool worked = engine_progress(&endpoint->engine, now);
-    return run_handlers(endpoint) || worked;
+    if (list_empty(&endpoint->engine.active_lanes) || endpoint->handling)
+        return worked;
+    run_handlers(endpoint);
+    return true;
 }
 
 void endpoint_poll(weft_endpoint *endpoint)
@@ -56,7 +56,7 @@ void endpoint_poll(weft_endpoint *endpoint)
     step(endpoint, clock_now());
 }
 
-static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
+APART static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
 {
     struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->alarm, POLLIN, 0}};
     eventfd_t rings;
@@ -80,19 +80,29 @@ static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
         eventfd_read(endpoint->alarm, &rings);
 }
 
-static void hand_over_lock(weft_endpoint *endpoint)
+APART static void hand_over_lock(weft_endpoint *endpoint)
 {
     endpoint_unlock(endpoint);
     sched_yield();
     endpoint_lock(endpoint);
 }
 
-static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
+/* Reading the clock takes longer than looking at shared memory, so idle steps share a reading. */
+static bool spin(weft_endpoint *endpoint, uint64_t now, unsigned steps)
+{
+    bool worked = false;
+    while (steps-- > 0 && !worked)
+        worked = step(endpoint, now);
+    return worked;
+}
+
+FLAT static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
     uint64_t now = clock_now(), last_work = now;
     endpoint->leader = waiter;
     for (;; now = clock_now()) {
-        const bool worked = step(endpoint, now);
+        const bool eager = now - last_work < MIN(endpoint->engine.base.settings.spin, YIELD_AFTER);
+        const bool worked = spin(endpoint, now, eager ? STEPS_PER_TICK : 1);
         if (waiter->ready(endpoint, waiter) || now >= deadline)
             break;
         if (worked)

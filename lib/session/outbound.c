@@ -4,6 +4,8 @@
 enum {
     FRAME_CAPACITY_MAX = POOL_LARGEST - sizeof(struct frame),
     LONG_BURST = 8,
+    NEAR_BATCH_RECORDS = 16,
+    NEAR_BATCH_BYTES = 4096,
 };
 _Static_assert(FRAME_CAPACITY_MAX <= (int)HEAD_MAX && FRAME_CAPACITY_MAX > EAGER_LIMIT_MAX + 256,
                "a frame holds any eager message, and any peer takes it");
@@ -36,7 +38,7 @@ static void frame_free(struct session *session, struct frame *frame)
 }
 
 /* A frame starts small, as most hold one record, and a batch moves to a much larger one. */
-uint8_t *session_append_slowly(struct session *session, size_t size)
+FLAT uint8_t *session_append_slowly(struct session *session, size_t size)
 {
     struct frame *const last = session->batch;
     const bool grows = last && last->length + size <= FRAME_CAPACITY_MAX;
@@ -168,9 +170,9 @@ static bool can_transmit(const struct session *session)
     return session->contact.link && !session->contact.parked;
 }
 
-void session_pump(struct session *session)
+FLAT void session_pump(struct session *session)
 {
-    if (session->unstall)
+    if (session->unstall && !list_empty(&session->stalled_lanes))
         lanes_unstall(session);
     if (session->leaving && session->state < SESSION_ENDING)
         session_consider_goodbye(session);
@@ -185,16 +187,20 @@ void session_pump(struct session *session)
         session_end(session);
 }
 
-void sessions_pump(struct sessions *all)
+APART static void pump_dirty(struct sessions *all)
 {
-    all->round++;
-    if (list_empty(&all->dirty))
-        return;
     path_reap(&all->path);
     list_append(&all->dirty, &all->round_end);
     while (all->dirty.next != &all->round_end)
         session_pump(OWNER(all->dirty.next, struct session, dirty_place));
     list_remove(&all->round_end);
+}
+
+void sessions_pump(struct sessions *all)
+{
+    all->round++;
+    if (!list_empty(&all->dirty))
+        pump_dirty(all);
 }
 
 APART static void send_full_frames(struct session *session, struct link *link)
@@ -217,6 +223,13 @@ bool session_is_prompt(const struct session *session)
            !session->unsent && !session->contact.link->out.blocked;
 }
 
+/* Through shared memory a frame is cheap, and the receiver can work while the burst goes on. */
+static bool is_worth_a_frame(const struct session *session, const struct link *link)
+{
+    return link->provider->calls.reach == WEFT_BY_GUID && session->batch &&
+           (session->burst % NEAR_BATCH_RECORDS == 0 || session->batch->length >= NEAR_BATCH_BYTES);
+}
+
 void session_release(struct session *session)
 {
     struct link *const link = session->contact.link;
@@ -225,7 +238,7 @@ void session_release(struct session *session)
     const bool held = holds_next_send(session);
     session->burst = session->burst_round == session->all->round ? session->burst + 1 : 1;
     session->burst_round = session->all->round;
-    if (!held || !can_transmit(session)) {
+    if (!held || !can_transmit(session) || is_worth_a_frame(session, link)) {
         session_pump(session);
         return;
     }

@@ -168,9 +168,9 @@ RARE void session_fail_memory(struct session *session);
 RARE void session_fail_garbled(struct session *session);
 RARE const char *session_why(const struct session *session);
 /* These steps are the pump's. */
-void session_consider_dialling(struct session *session);
-void session_consider_goodbye(struct session *session);
-void session_end(struct session *session);
+RARE void session_consider_dialling(struct session *session);
+RARE void session_consider_goodbye(struct session *session);
+RARE void session_end(struct session *session);
 
 static inline void session_touch(struct session *session)
 {
@@ -181,7 +181,7 @@ static inline void session_touch(struct session *session)
 APART struct lane *lane_find_slowly(struct session *session, uint32_t channel);
 void lanes_destroy(struct session *session);
 APART void lane_stall(struct lane *lane, struct ticket *ticket);
-void lanes_unstall(struct session *session);
+APART void lanes_unstall(struct session *session);
 APART void lane_review(struct lane *lane, enum currency currency);
 bool lane_on_credit(struct session *session, struct record *record);
 
@@ -293,7 +293,7 @@ void bulk_stop(struct session *session, struct transfer *transfer);
 void bulk_suspend_all(struct session *session);
 void bulk_resume_all(struct session *session);
 /* Sends a bounded amount, and says whether more could be sent at once. */
-bool bulk_send(struct session *session);
+APART bool bulk_send(struct session *session);
 void bulk_arrived(struct session *session, struct transfer *sink, uint64_t offset, uint64_t length);
 bool bulk_has_room(const struct transfer *sink, uint64_t offset, uint64_t length);
 bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length);
