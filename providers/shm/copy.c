@@ -5,7 +5,8 @@
 #include "shm.h"
 
 enum { COPY_FROM = 32 << 10, STEP_MAX = 1 << 20 };
-/* Too short for a peer to die and for its pid to be given to another process. */
+/* Too short for a peer to die and its pid to be reused, unless we are stopped meanwhile. The kernel
+ * offers no copy by pidfd, which would close that gap. */
 #define PROOF_LASTS MILLISECOND
 
 struct copy {
@@ -56,6 +57,7 @@ void copies_enable(struct shm *shm, struct shm_link *link)
     link->link.copy_from = COPY_FROM;
     if (!shm->token.address || !link->token.address)
         return;
+    link->visible = threads_are_visible(link->pid);
     const int error = prove(shm, link);
     if (error)
         disable(shm, link, error);
@@ -117,6 +119,8 @@ static ssize_t write_step(const struct copy *copy, size_t length)
         done = process_vm_writev(copy->link->pid, &(struct iovec){copy->local, length}, 1,
                                  (const struct iovec *)&seat->target, 1, 0);
         done = done < 0 ? -errno : done;
+        if (atomic_load_explicit(&seat->target.base, memory_order_relaxed) != copy->remote)
+            done = -EPROTO;
     }
     atomic_store(&seat->writing, 0);
     return done;

@@ -21,6 +21,16 @@ struct exposure {
 };
 _Static_assert(sizeof(struct key) <= WEFT_NATIVE_KEY_MAX, "a key fits");
 
+/* /proc may be missing, hide other processes, or be that of another pid namespace. */
+bool threads_are_visible(pid_t pid)
+{
+    char text[64] = "";
+    if (readlink("/proc/self", text, sizeof text - 1) < 0 || strtol(text, NULL, 10) != getpid())
+        return false;
+    snprintf(text, sizeof text, "/proc/%d/task/%d/stat", (int)pid, (int)pid);
+    return access(text, R_OK) == 0;
+}
+
 static int publish(struct shm *shm, struct key *key)
 {
     for (size_t i = 0; i < EXPOSURES; i++) {
@@ -40,7 +50,7 @@ int shm_expose(void *self, struct weft_link *handle, void *base, size_t length, 
     struct shm *const shm = self;
     struct shm_link *const link = (struct shm_link *)handle;
     /* We could not tell that a writer whom we cannot see has stopped. */
-    if (!shm->token.address || !link->greeted || (link->pid == 0 && access & WEFT_ACCESS_PUT))
+    if (!shm->token.address || !link->greeted || (!link->visible && access & WEFT_ACCESS_PUT))
         return -EPERM;
     struct exposure *const exposure = shm->core->allocate(shm->core, sizeof *exposure);
     if (!exposure)
@@ -76,9 +86,6 @@ static bool is_halted(pid_t pid)
     glob_t threads;
     if (kill(pid, 0) < 0 && errno == ESRCH)
         return true;
-    /* This /proc may be that of another pid namespace. */
-    if (readlink("/proc/self", text, sizeof text - 1) < 0 || strtol(text, NULL, 10) != getpid())
-        return false;
     snprintf(text, sizeof text, "/proc/%d/task/*/stat", (int)pid);
     bool halted = glob(text, GLOB_NOSORT, NULL, &threads) == 0;
     for (size_t i = 0; halted && i < threads.gl_pathc; i++)

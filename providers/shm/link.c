@@ -16,7 +16,7 @@ static int attach(struct shm *shm, struct shm_link *link)
     while (index < SEATS && shm->links[index])
         index++;
     if (index == SEATS)
-        return ECONNREFUSED;
+        return ENOSPC;
     if (epoll_ctl(shm->epoll, EPOLL_CTL_ADD, link->socket, &event) < 0)
         return errno;
     shm->links[index] = link;

@@ -56,7 +56,12 @@ bool sender_arm(struct shm_link *link)
         return true;
     atomic_store(&link->seat->wants_room, true);
     atomic_store(&link->inbox->queue.crowded, true);
-    return !has_room(link);
+    if (has_room(link))
+        return false;
+    /* Whoever filled the queue may have stopped before it woke the receiver. */
+    if (!link->writer.ring)
+        wake(link);
+    return true;
 }
 
 APART static void block(struct shm *shm, struct shm_link *link)

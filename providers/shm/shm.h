@@ -56,7 +56,8 @@ struct shm_link {
     uint32_t cells_received, pieces_received;
     struct loan *loan;
 
-    pid_t pid; /* as we see it; 0 if we cannot */
+    pid_t pid;    /* as we see it; 0 if we cannot */
+    bool visible; /* we could tell that its threads have stopped */
     struct token token;
     uint64_t proof_expires;
 };
@@ -143,6 +144,7 @@ struct key {
     uint64_t serial, base, length;
     uint32_t index, access;
 };
+bool threads_are_visible(pid_t pid);
 int shm_expose(void *self, struct weft_link *handle, void *base, size_t length, uint32_t access,
                struct weft_exposure **exposed);
 void shm_withdraw(void *self, struct weft_exposure *handle);
