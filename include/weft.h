@@ -275,8 +275,8 @@ typedef struct weft_memory {
 WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
                            const weft_memory *memory, weft_key *key);
 
-/* On return no peer can touch the memory; their unfinished operations fail. Errors: WEFT_ERR_KEY.
- */
+/* On return no peer can touch the memory; their unfinished operations fail. But a get of steady
+ * memory that fails so may still have copied what is written later. Errors: WEFT_ERR_KEY. */
 WEFT_API int weft_deregister(weft_endpoint *endpoint, weft_key key);
 
 /* The next three are non-blocking, and address `offset` bytes into the peer's region `key`. Their

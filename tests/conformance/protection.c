@@ -164,7 +164,7 @@ static void deregistering_stops_a_put_halfway(void)
     free(region.base);
 }
 
-static void deregistering_stops_a_get_halfway(void)
+static void deregister_under_a_get(uint32_t access)
 {
     enum { SECRET = 0x55 };
     if (me == 1) {
@@ -172,13 +172,14 @@ static void deregistering_stops_a_get_halfway(void)
         advance_until_landing(get->buffer, BULK);
         hear(0);
         finish(get, WEFT_EVENT_GET, WEFT_ERR_KEY);
-        CHECK(!memchr(get->buffer, SECRET, BULK));
+        /* Pages that were lent show what they hold later, which is why such a get must fail. */
+        CHECK((access & WEFT_ACCESS_STEADY) || !memchr(get->buffer, SECRET, BULK));
         greet(0);
         return;
     }
     weft_key key;
     uint8_t *base = memset(blank_new(BULK), 1, BULK);
-    CHECK_OK(weft_register(ep, base, BULK, WEFT_ACCESS_GET, NULL, &key));
+    CHECK_OK(weft_register(ep, base, BULK, access, NULL, &key));
     tell_number(1, key);
     advance_for_peer();
     CHECK_OK(weft_deregister(ep, key));
@@ -186,6 +187,16 @@ static void deregistering_stops_a_get_halfway(void)
     tell(1, "deregistered");
     greet(1);
     free(base);
+}
+
+static void deregistering_stops_a_get_halfway(void)
+{
+    deregister_under_a_get(WEFT_ACCESS_GET);
+}
+
+static void deregistering_stops_a_get_halfway_through_steady_memory(void)
+{
+    deregister_under_a_get(WEFT_ACCESS_GET | WEFT_ACCESS_STEADY);
 }
 
 const struct test_case protection_cases[] = {
@@ -197,5 +208,6 @@ const struct test_case protection_cases[] = {
     CASE(a_flush_reports_a_quiet_failure_once, 2),
     CASE(deregistering_stops_a_put_halfway, 2, .settings = "keeper=off"),
     CASE(deregistering_stops_a_get_halfway, 2, .settings = "keeper=off"),
+    CASE(deregistering_stops_a_get_halfway_through_steady_memory, 2, .settings = "keeper=off"),
     {0},
 };
