@@ -35,12 +35,13 @@ struct copy {
 };
 
 /* Peers get exactly what was exposed. For local use, any registration around the memory will do
- * that no peer can reach, since a copy must not keep a withdrawn key alive. */
+ * that no peer can reach, since a copy must not keep a withdrawn key alive. A read shares none:
+ * only closing its registration can stop it. */
 static bool serves(const struct registration *known, const uint8_t *base, size_t length,
-                   uint32_t access)
+                   uint32_t access, uint64_t use)
 {
     const uintptr_t offset = (uintptr_t)base - (uintptr_t)known->base;
-    if (known->access != access)
+    if (known->access != access || known->use != use || use == FI_READ)
         return false;
     if (access)
         return offset == 0 && known->length == length;
@@ -52,7 +53,7 @@ static int hold(struct rail *rail, uint8_t *base, size_t length, uint32_t access
 {
     const struct weft_core *const core = rail->ofi->core;
     struct registration *at = LIST_FIRST(&rail->registrations);
-    while (at && !(serves(at, base, length, access) && (at->use & use) == use))
+    while (at && !serves(at, base, length, access, use))
         at = LIST_NEXT(at, place);
     if (!at) {
         if (!(at = core->allocate(core, sizeof *at)))
@@ -90,11 +91,11 @@ int ofi_expose(void *self, struct weft_link *link, void *base, size_t length, ui
     /* A card that cannot write refuses to register memory for it. */
     const bool put = (access & WEFT_ACCESS_PUT) && (link->abilities & WEFT_CAN_WRITE);
     const bool get = (access & WEFT_ACCESS_GET) && (link->abilities & WEFT_CAN_READ);
-    if (access && !put && !get)
+    if (access ? !put && !get : !(link->abilities & WEFT_CAN_WRITE))
         return -EOPNOTSUPP;
     access = (put ? WEFT_ACCESS_PUT : 0) | (get ? WEFT_ACCESS_GET : 0);
-    const uint64_t use = access ? (put ? FI_REMOTE_WRITE : 0) | (get ? FI_REMOTE_READ : 0)
-                                : local_use(link->abilities);
+    const uint64_t use =
+        access ? (put ? FI_REMOTE_WRITE : 0) | (get ? FI_REMOTE_READ : 0) : FI_WRITE;
     const int result = hold(((struct ofi_link *)link)->rail, base, length, access, use, &held);
     if (result != 0)
         return result;

@@ -198,6 +198,7 @@ void ofi_disconnect(void *self, struct weft_link *handle, bool abrupt)
         link->farewell = abrupt || link->state != LINK_OPEN ? PACKET_RESET : PACKET_END;
     link->lingers = link->farewell == PACKET_END;
     link->state = LINK_ENDED;
+    link->rail->abandoned += link->in_flight;
     link->ended_at = clock_now();
     link_drop_early(link);
     copies_abandon(link);

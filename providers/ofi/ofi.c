@@ -28,7 +28,8 @@ static bool ofi_progress(void *self, uint64_t now)
 /* Fabrics resend and connect only while they are polled, and wake nobody for it. */
 static bool needs_polling(const struct rail *rail)
 {
-    return !rail->can_wait || rail->free_count < rail->send_count || !SLIST_EMPTY(&rail->unposted);
+    return !rail->can_wait || rail->free_count + rail->abandoned < rail->send_count ||
+           !SLIST_EMPTY(&rail->unposted);
 }
 
 static bool ofi_arm(void *self)

@@ -81,6 +81,7 @@ struct rail {
     bool can_wait;
     uint32_t abilities;
     uint32_t free_count, send_count;
+    uint32_t abandoned; /* packets of ended links, which a dead peer may never let complete */
     struct packets free, unposted;
     LIST_HEAD(, registration) registrations;
     size_t name_length;
@@ -143,6 +144,7 @@ struct ofi {
 
     int epoll;
     bool armed;
+    bool warned; /* of too little locked memory for copies */
     uint64_t last_work;
     uint64_t next_key;
 };

@@ -91,9 +91,9 @@ static bool closing_revokes_keys(struct rail *rail)
 {
     struct fid_mr *one, *other;
     bool distinct = false;
-    if (rail_register(rail, rail->pool, PACKET_SIZE, FI_RECV, &one) != 0)
+    if (rail_register(rail, rail->pool, PACKET_SIZE, FI_REMOTE_READ, &one) != 0)
         return false;
-    if (rail_register(rail, rail->pool, PACKET_SIZE, FI_RECV, &other) == 0) {
+    if (rail_register(rail, rail->pool, PACKET_SIZE, FI_REMOTE_READ, &other) == 0) {
         distinct = fi_mr_key(one) != fi_mr_key(other);
         fi_close(&other->fid);
     }
@@ -213,8 +213,10 @@ static bool take_error(struct rail *rail)
     /* Layered providers also report failures of their own operations. */
     if ((uintptr_t)packet - (uintptr_t)rail->packets >= sizeof rail->packets)
         return true;
+    /* This is how EFA says that a peer has stopped answering. */
+    const bool silent = rail->way->family == FAMILY_EFA && entry.err == FI_ECONNABORTED;
     if (packet->link)
-        packet_left(packet, errno_of(entry.err));
+        packet_left(packet, silent ? ETIMEDOUT : errno_of(entry.err));
     else
         SLIST_INSERT_HEAD(&rail->unposted, packet, place);
     return true;

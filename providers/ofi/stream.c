@@ -54,6 +54,7 @@ bool link_posted(struct ofi_link *link, ssize_t result, struct copy *copy)
         packet->link = link;
         packet->copy = copy;
         link->rail->free_count--;
+        link->rail->abandoned += link->state == LINK_ENDED;
         link->in_flight++;
         link->refused_since = link->retry_at = 0;
     } else if (result == -FI_EAGAIN) {
@@ -134,6 +135,7 @@ void packet_left(struct packet *packet, int error)
         link_fail(link, error, "a packet was not delivered");
     SLIST_INSERT_HEAD(&link->rail->free, packet, place);
     link->rail->free_count++;
+    link->rail->abandoned -= link->state == LINK_ENDED;
     if (--link->in_flight == 0 && link->state == LINK_ENDED)
         link_wait(link);
 }
@@ -193,7 +195,7 @@ static void keep_early(struct ofi_link *link, uint32_t number, enum packet_kind 
 
 static bool owes_ack(const struct ofi_link *link)
 {
-    return link->expected - link->told >= ACK_AFTER && link->address != FI_ADDR_NOTAVAIL;
+    return link->expected - link->told >= ACK_AFTER;
 }
 
 static void take_numbered(struct ofi_link *link, uint32_t number, enum packet_kind kind,
@@ -221,7 +223,7 @@ void packet_arrived(struct rail *rail, const uint8_t *bytes, size_t length)
     memcpy(&header, bytes, sizeof header);
     const uint32_t slot = le32toh(header.slot), kind = le32toh(header.kind);
     struct ofi_link *const link = slot < ofi->slot_count ? ofi->links[slot] : NULL;
-    if (!link || link->secret != header.secret)
+    if (!link || link->secret != header.secret || link->address == FI_ADDR_NOTAVAIL)
         return;
     if (kind == PACKET_RESET || (kind == PACKET_END && link->state != LINK_OPEN))
         peer_left(link, ECONNRESET);

@@ -69,8 +69,8 @@ int explain_no_way(const struct ofi *ofi, const char *provider, bool filtered)
     if (present)
         return core->fail(core, WEFT_ERR_SYSTEM,
                           "this host has an EFA card (PCI %s), but libfabric does not find it. "
-                          "Install a libfabric and an rdma-core that support EFA, leave efa in "
-                          "FI_PROVIDER, and check with `FI_LOG_LEVEL=warn fi_info -p efa`.",
+                          "Install a libfabric and an rdma-core that support EFA, "
+                          "and check with `FI_LOG_LEVEL=warn fi_info -p efa`.",
                           card);
     if (!*core->setting_text(core, "ofi_provider"))
         return core->fail(core, WEFT_ERR_NOT_FOUND,
@@ -106,6 +106,14 @@ int explain_rail(const struct ofi *ofi, const struct way *way, const char *step,
 
 int explain_registration(const struct rail *rail, size_t length, int code)
 {
+    struct ofi *const ofi = rail->ofi;
+    if ((code == FI_ENOMEM || code == EPERM) && !ofi->warned) {
+        ofi->warned = true;
+        ofi->core->log(ofi->core, WEFT_LOG_WARN,
+                       "ofi cannot lock %zu KiB more for a direct copy, so it sends such data in "
+                       "packets, which is slower. Raise the limit with `ulimit -l unlimited`.",
+                       length >> 10);
+    }
     return explain_step(rail->ofi->core, rail->way, "register memory for a copy",
                         rail->ofi->rail_count * POOL_SIZE + length, code);
 }

@@ -7,6 +7,9 @@
 
 #include "ofi.h"
 
+#define LIST_HIDDEN (1ULL << 60) /* OFI_GETINFO_HIDDEN, which libfabric keeps out of its headers   \
+                                  */
+
 /* Whether `name` is one of the layers in a provider's name, such as "tcp;ofi_rxm". */
 static bool has_layer(const char *layers, const char *name)
 {
@@ -46,8 +49,10 @@ static int ask(const char *provider, const char *fabric, uint64_t caps, struct f
     hints->fabric_attr->name = *fabric ? strdup(fabric) : NULL;
     /* Below 1.18, the first two generations of EFA leave their RDMA off. */
     const uint32_t version = MIN(fi_version(), (uint32_t)FI_VERSION(1, 18));
+    /* MPI programs set FI_PROVIDER=weft, which must not hide the card from weft itself. */
+    const uint64_t flags = family_of(provider) == FAMILY_EFA ? LIST_HIDDEN : 0;
     const int result = hints->fabric_attr->prov_name && (hints->fabric_attr->name || !*fabric)
-                           ? fi_getinfo(version, NULL, NULL, 0, hints, infos)
+                           ? fi_getinfo(version, NULL, NULL, flags, hints, infos)
                            : -FI_ENOMEM;
     fi_freeinfo(hints);
     return result;
