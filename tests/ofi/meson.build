@@ -21,3 +21,11 @@ foreach name, sources : {'links': ['links.c', 'sides.c', provider_modules['ofi']
     timeout: 120,
   )
 endforeach
+
+test('ofi-fabrics', find_program('fabrics.sh'),
+  env: ofi_env,
+  depends: [conformance, efa_mock, modules, weft_command],
+  protocol: 'tap',
+  suite: 'ofi',
+  timeout: 400,
+)
