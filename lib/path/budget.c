@@ -63,9 +63,6 @@ void budget_exhausted(struct path *path)
  * is parked only to let others in. */
 static bool may_park(const struct contact *contact, bool crowded)
 {
-    /* Closing such a link would leave the outcome of its puts unknown. */
-    if ((contact->link->handle->abilities & (WEFT_ONE_SIDED | WEFT_FENCES)) == WEFT_ONE_SIDED)
-        return false;
     return !contact->parting && contact->heard_epoch == contact->epoch &&
            (contact->way.dialled || contact->listens || crowded);
 }

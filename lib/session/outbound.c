@@ -150,11 +150,16 @@ void session_post(struct session *session, enum frame_kind kind)
     link_post(session->contact.link, head, sizeof head);
 }
 
+void session_note_written(struct session *session)
+{
+    report_written(session, session->unsent ? session->unsent->number : session->sent);
+}
+
 /* Records go before chunks, so a small message waits for one chunk at most. */
 static void transmit(struct session *session, struct link *link)
 {
     if (!link->out.blocked && !list_empty(&session->tickets))
-        report_written(session, session->unsent ? session->unsent->number : session->sent);
+        session_note_written(session);
     while (session->unsent && !link->out.blocked)
         send_frame(session, link, session->unsent->place.next != &session->log);
     const bool more = !list_empty(&session->bulk_lanes) && bulk_send(session);

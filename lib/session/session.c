@@ -249,8 +249,11 @@ static bool on_park(struct contact *contact, bool insists)
     return true;
 }
 
+/* By the next pump the link may have gone, and a send that has arrived would count as given up. */
 static void on_writable(struct link *link)
 {
+    if (link == link->contact->link)
+        session_note_written(session_of(link));
     session_touch(session_of(link));
 }
 

@@ -226,6 +226,8 @@ APART void session_control(struct session *session, const struct record *record,
                            const uint64_t *words, size_t count, struct iovec data);
 /* The ticket comes back by `written` once the last record has left. */
 void session_await_write(struct session *session, struct ticket *ticket);
+/* The session's link has taken all that it was offered. */
+void session_note_written(struct session *session);
 void session_acknowledged(struct session *session, uint32_t ack);
 /* Starts again from the oldest frame that is not acknowledged. */
 void session_rewind(struct session *session);

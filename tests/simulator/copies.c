@@ -74,21 +74,15 @@ int copy_begin(void *self, struct weft_link *link, const struct weft_copy *order
     list_append(&end->copies, &copy->place);
     trace("end %u starts to %s %zu bytes", end->number, order->write ? "write" : "read",
           order->length);
+    /* Not one of the schedule's few faults, which are mostly spent before any key is granted. */
+    if (world.now < world.faults_until && one_in(16))
+        end_cut(end);
     return 0;
-}
-
-/* A key is good until every exposure of its memory has been withdrawn. */
-static bool is_exposed(const struct exposure *target)
-{
-    for (uint32_t i = 0; i < exposure_count && target->withdrawn; i++)
-        if (exposures[i].base == target->base && !exposures[i].withdrawn)
-            return true;
-    return !target->withdrawn;
 }
 
 static bool may_touch(const struct exposure *target)
 {
-    return is_exposed(target) &&
+    return !target->withdrawn &&
            (target->end->state != END_GONE || !(world.abilities & WEFT_FENCES));
 }
 
@@ -96,7 +90,7 @@ static void perform(struct copy *copy)
 {
     const struct weft_copy *const order = &copy->order;
     uint8_t *const remote = copy->target->base + order->offset;
-    const bool allowed = !copy->target->withdrawn && may_touch(copy->target);
+    const bool allowed = may_touch(copy->target);
     copy->error = !allowed || one_in(world.copy_odds) ? EFAULT : 0;
     const size_t length = !allowed ? 0 : copy->error ? below(order->length) : order->length;
     memcpy(order->write ? remote : order->local, order->write ? order->local : remote, length);

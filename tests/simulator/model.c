@@ -40,9 +40,9 @@ struct pair {
 };
 
 struct operation {
-    enum weft_event_kind kind;
     struct pair *pair;
     struct slot *slot;
+    enum weft_event_kind kind;
     uint32_t flags;
     uint64_t tag, found;
     uint8_t *buffer;
@@ -213,7 +213,7 @@ void model_start_any(void)
     struct pair *const pair =
         &pairs[from][(from + 1 + below(world.host_count - 1)) % world.host_count];
     struct slot *const slot = &pair->slots[below(SLOTS)];
-    const size_t kind = below(16);
+    const size_t kind = below(world.mostly_puts ? 7 : 16);
     if (one_in(4))
         endpoint_want_rails(endpoint_of(pair), peer_of(pair));
     if (kind < 6 && !slot->busy)

@@ -55,7 +55,7 @@ bool end_has_room(const struct end *end);
 int memory_expose(void *self, struct weft_link *link, void *base, size_t length, uint32_t access,
                   struct weft_exposure **exposure);
 void memory_withdraw(void *self, struct weft_exposure *exposure);
-int copy_begin(void *self, struct weft_link *link, const struct weft_copy *copy);
+int copy_begin(void *self, struct weft_link *link, const struct weft_copy *order);
 void copies_progress(struct end *end);
 /* Writes that had left may still land, when copies_haunt() picks them. */
 void copies_abandon(struct end *end);

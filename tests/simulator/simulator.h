@@ -60,7 +60,7 @@ struct world {
     size_t eager_limit;
     unsigned faults; /* that are left */
     uint64_t faults_until;
-    bool parks, renews, removes;
+    bool mostly_puts, parks, renews, removes;
     unsigned firewalled; /* the host that answers no dial, if there is such a host */
     unsigned fault_odds, short_odds, copy_odds;
 };

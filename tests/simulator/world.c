@@ -29,7 +29,7 @@ __attribute__((format(printf, 1, 0))) static void say(const char *format, va_lis
 {
     fprintf(stderr, "# seed %" PRIu64 " at %.6f s: ", tally->seed,
             (double)(world.now - START) / SECOND);
-    vfprintf(stderr, format, arguments);
+    vfprintf(stderr, format, arguments); /* NOLINT(clang-analyzer-valist.Uninitialized) */
     fputc('\n', stderr);
 }
 
@@ -142,6 +142,7 @@ static void choose(void)
     world.faults_until = START + FAULTY_TIME;
     world.parks = one_in(4);
     world.firewalled = world.parks ? HOSTS_MAX : (unsigned)below(4 * HOSTS_MAX);
+    world.mostly_puts = one_in(world.abilities & WEFT_ONE_SIDED ? 2 : 8);
     world.renews = one_in(4);
     world.removes = one_in(4);
     world.fault_odds = 4 + (unsigned)any_scale(6);

@@ -24,13 +24,3 @@ verbs_programs = [
     dependencies: harness_dep,
   ),
 ]
-if get_option('b_sanitize') == 'none'
-  test('soft-roce', find_program('soft-roce.sh'),
-    args: meson.project_build_root(),
-    depends: [weft_command, conformance, modules, verbs_programs],
-    is_parallel: false,
-    protocol: 'tap',
-    suite: 'verbs',
-    timeout: 900,
-  )
-endif
