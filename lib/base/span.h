@@ -39,6 +39,7 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
 /* Copy the first `length` bytes of a list that is not empty, and at least so long. */
 static inline void gather(uint8_t *to, const struct iovec *parts, size_t length)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the list is that long */
     for (; length > parts->iov_len; parts++) {
         copy_bytes(to, parts->iov_base, parts->iov_len);
         to += parts->iov_len;

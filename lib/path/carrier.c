@@ -75,7 +75,7 @@ static void note_way(struct path *path, struct contact *contact, const struct li
         way->sent = way->received = 0;
     way->provider = chosen->provider;
     way->dialled = dialled;
-    way->near = proven->provider->calls.reach == WEFT_BY_GUID;
+    way->near = proven->provider == path->near || proven->provider == path->loopback;
     way->remote = proven->route.remote;
     way->since = clock_now();
     if (contact->hope.purpose != PURPOSE_BETTER_ROUTE || way->near ||

@@ -14,7 +14,9 @@ static bool listens_everywhere(const struct path *path)
 static bool contains(const ip_address *addresses, size_t count, const ip_address *address)
 {
     for (size_t i = 0; i < count; i++)
-        if (memcmp(&addresses[i], address, sizeof *address) == 0)
+        if (ip_equal(&addresses[i], address) &&
+            (!ip_needs_scope(address) ||
+             addresses[i].v6.sin6_scope_id == address->v6.sin6_scope_id))
             return true;
     return false;
 }

@@ -7,8 +7,9 @@
 
 #include "ofi.h"
 
-#define LIST_HIDDEN (1ULL << 60) /* OFI_GETINFO_HIDDEN, which libfabric keeps out of its headers   \
-                                  */
+#define LIST_HIDDEN                                                                                \
+    (1ULL << 60) /* OFI_GETINFO_HIDDEN, which libfabric keeps out of its headers                   \
+                  */
 
 /* Whether `name` is one of the layers in a provider's name, such as "tcp;ofi_rxm". */
 static bool has_layer(const char *layers, const char *name)

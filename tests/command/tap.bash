@@ -4,7 +4,7 @@
 
 PATH=$(dirname "${COMMAND:?the path of the weft command}"):$PATH
 unset "${!WEFT_@}"
-export WEFT_IF_INCLUDE=lo LC_ALL=C
+export WEFT_IF_INCLUDE=lo WEFT_PROVIDERS=tcp LC_ALL=C
 
 readonly SKIPPED=77
 

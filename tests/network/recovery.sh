@@ -143,13 +143,13 @@ test_more_peers_than_links_lose_nothing() {
 }
 
 test_more_peers_than_descriptors_meet() {
-  local host placement=
+  local host crowd=
   for host in h1 h2 h3; do
     on_start "$host" 'ulimit -n 32'
-    placement+=$(printf "$host %.0s" {1..14})
+    crowd+=$(printf "$host %.0s" {1..14})
   done
   new_folder
-  start "$placement" WEFT_PROVIDERS=tcp "$weft" bench alltoall
+  start "$crowd" WEFT_PROVIDERS=tcp "$weft" bench alltoall
   finish
   expect_text "$(output 0)" '^provider tcp$'
 }
