@@ -219,8 +219,8 @@ int ofi_offer(void *self, const struct weft_route *beside, uint32_t choice, stru
 int ofi_answer(void *self, const struct weft_route *beside, const struct weft_offer *offer,
                struct weft_link **link, struct weft_offer *answer);
 int ofi_confirm(void *self, struct weft_link *link, const struct weft_offer *answer);
-void ofi_disconnect(void *self, struct weft_link *link, bool abrupt);
-void ofi_describe(void *self, const struct weft_link *link, char *text, size_t capacity);
+void ofi_disconnect(void *self, struct weft_link *handle, bool abrupt);
+void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t capacity);
 void link_free(struct ofi_link *link);
 
 /* stream.c */

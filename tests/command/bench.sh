@@ -91,10 +91,10 @@ test_alltoall_runs_on_any_number_of_ranks() {
 test_memory_stays_within_its_budgets() {
     bench 2 memory --peers 64
     expect_tcp
-    # The pools may still grow by a window or two, when more messages than before are in flight.
-    expect_json '.results[0] | .small_messages > 50000 and .small_message_allocations < 500'
     expect_json '.results[0] | .peers == 64 and .peer_heap_bytes > 0 and .peer_heap_bytes < 2048'
     if [[ $SANITIZERS == none ]]; then
+        # The pools may still grow by a window or two. Under AddressSanitizer they recycle nothing.
+        expect_json '.results[0] | .small_messages > 50000 and .small_message_allocations < 500'
         expect_json '.results[0].peer_malloc_bytes < 2048'
         expect_json '.results[0].endpoint_resident_bytes | . > 0 and . < 4 * 1024 * 1024'
     fi
