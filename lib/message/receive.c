@@ -131,7 +131,7 @@ int receive_probe(struct engine *engine, const struct order *order, uint64_t mas
     if (!arrival && order->peer)
         order->peer->probed = true;
     if (!arrival)
-        return may_still_send(order->peer)
+        return !order->peer || may_still_send(order->peer)
                    ? 0
                    : FAIL(order->peer->session.status, "%s", session_why(&order->peer->session));
     *found = arrival_event(arrival, WEFT_EVENT_RECV);

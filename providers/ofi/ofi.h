@@ -224,7 +224,7 @@ void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t
 void link_free(struct ofi_link *link);
 
 /* stream.c */
-size_t ofi_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
+size_t ofi_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
                 uint32_t flags);
 /* Takes the result of posting next_packet(), and says whether the fabric accepted it. */
 bool link_posted(struct ofi_link *link, ssize_t result, struct copy *copy);
@@ -242,7 +242,7 @@ bool links_serve(struct ofi *ofi, uint64_t now);
 int ofi_expose(void *self, struct weft_link *link, void *base, size_t length, uint32_t access,
                struct weft_exposure **exposure);
 void ofi_withdraw(void *self, struct weft_exposure *exposure);
-int ofi_copy(void *self, struct weft_link *link, const struct weft_copy *request);
+int ofi_copy(void *self, struct weft_link *handle, const struct weft_copy *request);
 void copies_start(struct ofi_link *link);
 void copy_piece_ended(struct ofi_link *link, struct copy *copy, const uint8_t *staged, int error);
 /* Cuts the link's copies off from local memory. */
