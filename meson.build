@@ -24,9 +24,7 @@ install_headers('include/weft/provider.h', subdir: 'weft')
 subdir('providers')
 subdir('lib')
 foreach name : ['ompi', 'libfabric']
-  if import('fs').exists('adapters' / name / 'meson.build')
-    subdir('adapters' / name)
-  endif
+  subdir('adapters' / name)
 endforeach
 subdir('bench')
 subdir('tools')

@@ -7,9 +7,7 @@ builtin_sources = files(
 provider_modules = {}
 
 foreach name : ['shm', 'verbs', 'ofi']
-  if import('fs').exists(name / 'meson.build')
-    subdir(name)
-  endif
+  subdir(name)
 endforeach
 
 builtin_providers = static_library('providers', builtin_sources,

@@ -10,7 +10,5 @@ test_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'WEFT_IF_INCLUDE': 'lo', 'WEFT_PROVI
 
 foreach suite : ['support', 'unit', 'fuzz', 'conformance', 'simulator', 'process', 'command', 'network',
   'shm', 'verbs', 'ofi', 'mpi', 'ompi', 'libfabric']
-  if import('fs').exists(suite / 'meson.build')
-    subdir(suite)
-  endif
+  subdir(suite)
 endforeach
