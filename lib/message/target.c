@@ -19,6 +19,25 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
     return WEFT_OK;
 }
 
+static void leave_region(struct op *op)
+{
+    if (op->region)
+        op->region->users--;
+    op->region = NULL;
+}
+
+/* A put that has landed whole has been told so, and only its notice still waits for the confirm. */
+static void evict(struct engine *engine, struct op *op)
+{
+    if (op->role == OP_PUT_SINK && op->transfer.done == op->transfer.length) {
+        leave_region(op);
+        return;
+    }
+    decline(op->peer, op->transfer.remote_id, WEFT_ERR_KEY);
+    op->event.status = WEFT_ERR_KEY;
+    op_finish(engine, op);
+}
+
 int region_deregister(struct engine *engine, weft_key key)
 {
     struct region *const region = slots_find(&engine->regions, key);
@@ -29,11 +48,8 @@ int region_deregister(struct engine *engine, weft_key key)
                     key);
     for (uint32_t i = 0; i < engine->ops.count && region->users > 0; i++) {
         struct op *const op = engine->ops.slots[i].object;
-        if (op && (op->role == OP_PUT_SINK || op->role == OP_GET_SOURCE) && op->region == region) {
-            decline(op->peer, op->transfer.remote_id, WEFT_ERR_KEY);
-            op->event.status = WEFT_ERR_KEY;
-            op_finish(engine, op);
-        }
+        if (op && (op->role == OP_PUT_SINK || op->role == OP_GET_SOURCE) && op->region == region)
+            evict(engine, op);
     }
     direct_revoke(engine, key, region);
     slots_remove(&engine->regions, key);
@@ -108,7 +124,7 @@ void notice_polled(struct engine *engine, const struct op *notice)
 
 void target_finished(struct engine *engine, struct op *op)
 {
-    op->region->users--;
+    leave_region(op);
     op->peer->served--;
     if ((op->flags & WEFT_NOTIFY) && op->event.status == WEFT_OK) {
         op_complete(engine, op);

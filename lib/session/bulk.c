@@ -193,7 +193,8 @@ bool bulk_send(struct session *session)
 static struct transfer *sink_of(const struct link *link)
 {
     struct session *const session = session_of(link);
-    return session->all->up->sink(session, link->in.transfer);
+    struct transfer *const sink = session->all->up->sink(session, link->in.transfer);
+    return sink && sink->done < sink->length ? sink : NULL;
 }
 
 bool bulk_has_room(const struct transfer *sink, uint64_t offset, uint64_t length)

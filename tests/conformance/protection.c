@@ -164,6 +164,33 @@ static void deregistering_stops_a_put_halfway(void)
     free(region.base);
 }
 
+/* Over TCP the last byte of a lent put lands a round trip before its notice may be given. */
+static void a_put_that_succeeds_has_its_notice_despite_deregistering(void)
+{
+    struct region region = region_share(LARGE, WEFT_ACCESS_PUT);
+    greet(other);
+    if (me == 0) {
+        struct op *put = start_put(1, region.key, 0, LARGE, OPTIONS(WEFT_NOTIFY));
+        advance_for_peer();
+        hear(1);
+        const int status = await(put)->status;
+        CHECK(status == WEFT_OK || strcmp(report_of(ep, 1).provider, "tcp") != 0);
+        greet(1);
+        tell_number(1, status == WEFT_OK);
+        return;
+    }
+    advance_until_landing(region.base + LARGE - 1, 1);
+    CHECK_OK(weft_deregister(ep, region.key));
+    tell(0, "deregistered");
+    greet(0);
+    pump(0);
+    const uint64_t succeeded = strtoull(hear_polling(0), NULL, 10);
+    CHECK_EQ(count_events(WEFT_EVENT_NOTICE, 0), succeeded);
+    if (succeeded)
+        pattern_check(region.base, LARGE, LARGE);
+    free(region.base);
+}
+
 static void deregister_under_a_get(uint32_t access)
 {
     enum { SECRET = 0x55 };
@@ -207,6 +234,7 @@ const struct test_case protection_cases[] = {
     CASE(each_right_admits_only_its_own_operation, 2),
     CASE(a_flush_reports_a_quiet_failure_once, 2),
     CASE(deregistering_stops_a_put_halfway, 2, .settings = "keeper=off"),
+    CASE(a_put_that_succeeds_has_its_notice_despite_deregistering, 2, .settings = "keeper=off"),
     CASE(deregistering_stops_a_get_halfway, 2, .settings = "keeper=off"),
     CASE(deregistering_stops_a_get_halfway_through_steady_memory, 2, .settings = "keeper=off"),
     {0},

@@ -15,6 +15,7 @@ struct exposure {
     size_t length;
     uint32_t access;
     bool withdrawn;
+    bool shared; /* a region that some other peer has too, so its key outlives this link */
 };
 
 struct copy {
@@ -23,6 +24,7 @@ struct copy {
     const struct exposure *target;
     bool done; /* but not reported */
     int error;
+    unsigned odds;  /* of landing at each step, once abandoned */
     uint8_t data[]; /* of a write that was abandoned */
 };
 
@@ -39,6 +41,7 @@ int memory_expose(void *self, struct weft_link *link, void *base, size_t length,
     struct exposure *const made = &exposures[exposure_count];
     *made = (struct exposure){
         {sizeof exposure_count, {0}}, OWNER(link, struct end, link), base, length, access, false};
+    made->shared = length > TRANSFER_MAX && one_in(2);
     memcpy(made->public.key, &exposure_count, sizeof exposure_count);
     exposure_count++;
     *exposure = &made->public;
@@ -75,14 +78,20 @@ int copy_begin(void *self, struct weft_link *link, const struct weft_copy *order
     trace("end %u starts to %s %zu bytes", end->number, order->write ? "write" : "read",
           order->length);
     /* Not one of the schedule's few faults, which are mostly spent before any key is granted. */
-    if (world.now < world.faults_until && one_in(16))
+    if (world.now < world.faults_until && one_in(world.abilities & WEFT_FENCES ? 16 : 6))
         end_cut(end);
     return 0;
 }
 
+void copies_forget(const void *base)
+{
+    for (uint32_t i = 0; i < exposure_count; i++)
+        exposures[i].shared &= exposures[i].base != base;
+}
+
 static bool may_touch(const struct exposure *target)
 {
-    return !target->withdrawn &&
+    return (!target->withdrawn || target->shared) &&
            (target->end->state != END_GONE || !(world.abilities & WEFT_FENCES));
 }
 
@@ -120,6 +129,7 @@ void copies_abandon(struct end *end)
         list_remove(node);
         if (copy->order.write && !copy->done) {
             memcpy(copy->data, copy->order.local, copy->order.length);
+            copy->odds = 8 + (unsigned)any_scale(7);
             list_append(&ghosts, node);
         } else {
             free(copy);
@@ -131,7 +141,7 @@ void copies_haunt(void)
 {
     LIST_EACH (node, &ghosts) {
         struct copy *const copy = OWNER(node, struct copy, place);
-        if (!one_in(32))
+        if (!one_in(copy->odds))
             continue;
         if (may_touch(copy->target)) {
             trace("a late write of %zu bytes lands", copy->order.length);

@@ -1,4 +1,4 @@
-/* simulator FIRST COUNT: runs so many schedules, and reports in TAP.
+/* simulator FIRST COUNT: runs so many schedules, or until one fails, and reports in TAP.
  * simulator SEED:        replays one, and tells all that happens in it. */
 #include <inttypes.h>
 #include <sodium.h>
@@ -10,7 +10,7 @@
 
 #include "simulator.h"
 
-enum { FAILURES_MAX = 20, SECONDS_PER_SCHEDULE = 60 };
+enum { SECONDS_PER_SCHEDULE = 60 };
 
 /* In a child, so that even a crash or an endless loop names its seed. */
 static bool run_until_failure(uint64_t first, uint64_t end)
@@ -37,15 +37,11 @@ static bool report(bool passed, const char *name, uint64_t count)
 
 static bool run_many(const char *program, uint64_t first, uint64_t count)
 {
-    unsigned failures = 0, tests = 1;
-    for (uint64_t seed = first; seed < first + count && failures < FAILURES_MAX;
-         seed = tally->seed + 1) {
-        if (run_until_failure(seed, first + count))
-            break;
+    unsigned tests = 1;
+    bool passed = run_until_failure(first, first + count);
+    if (!passed)
         printf("# a schedule failed. Replay it with: %s %" PRIu64 "\n", program, tally->seed);
-        failures++;
-    }
-    bool passed = report(failures == 0, "schedules", tally->seed + 1 - first);
+    report(passed, "schedules", tally->seed + 1 - first);
 #define X(name) tests++, passed &= report(tally->name > 0, #name, tally->name);
     TALLIES(X)
 #undef X

@@ -7,7 +7,6 @@
 
 enum {
     OPERATIONS_MAX = 256,
-    LENGTH_MAX = 12000, /* enough for a copy that both sides share */
     SLOTS = 2,
     PARTS_MAX = 4,
     TAGGED_CHANNELS = 2,
@@ -35,7 +34,7 @@ struct pair {
     weft_key key;
     struct {
         uint64_t counter;
-        uint8_t slots[SLOTS][LENGTH_MAX];
+        uint8_t slots[SLOTS][TRANSFER_MAX];
     } region;
 };
 
@@ -57,7 +56,7 @@ static struct operation operations[OPERATIONS_MAX];
 static size_t operation_count;
 static unsigned awaited; /* completions, notices, active messages and goodbyes */
 static uint64_t salt;
-static uint8_t noise[NOISE + LENGTH_MAX], scribbles[LENGTH_MAX];
+static uint8_t noise[NOISE + TRANSFER_MAX], scribbles[TRANSFER_MAX];
 
 static void check(bool holds, const struct operation *operation, const char *complaint)
 {
@@ -92,7 +91,7 @@ static uint64_t tag_of(const struct pair *pair, unsigned channel, unsigned place
 
 static size_t length_of(uint64_t tag)
 {
-    const size_t limits[] = {world.eager_limit + 1, world.eager_limit + 2, 1500, LENGTH_MAX};
+    const size_t limits[] = {world.eager_limit + 1, world.eager_limit + 2, 1500, TRANSFER_MAX};
     return (tag >> 24) % limits[tag >> 54];
 }
 
@@ -174,7 +173,7 @@ static bool slot_is_intact(const struct pair *pair, const struct slot *slot)
 static void start_put_or_get(struct pair *pair, struct slot *slot, bool put)
 {
     const uint64_t tag = random_bits() >> 8;
-    const uint64_t offset = sizeof(uint64_t) + (size_t)(slot - pair->slots) * LENGTH_MAX;
+    const uint64_t offset = sizeof(uint64_t) + (size_t)(slot - pair->slots) * TRANSFER_MAX;
     struct operation *const operation = create(put ? WEFT_EVENT_PUT : WEFT_EVENT_GET, pair, tag,
                                                put ? length_of(tag) : slot->length);
     const uint32_t notify = put && one_in(4) ? WEFT_NOTIFY : 0;
@@ -228,25 +227,36 @@ void model_start_any(void)
         start_flush(pair);
 }
 
+/* Nothing else would tell which of the others had taken effect. */
+static bool is_alone(const struct operation *operation)
+{
+    for (const struct operation *other = operations; other < operations + operation_count; other++)
+        if (other != operation && other->pair == operation->pair && !other->done &&
+            other->kind >= WEFT_EVENT_PUT)
+            return false;
+    return true;
+}
+
+static void renew_region(struct operation *operation)
+{
+    struct pair *const pair = operation->pair;
+    weft_endpoint *const target = world.hosts[pair->to].endpoint;
+    trace("operation %td loses its region", operation - operations);
+    must(weft_deregister(target, pair->key));
+    copies_forget(&pair->region);
+    operation->stale = true;
+    *operation->slot = (struct slot){noise, TRANSFER_MAX, !operation->done};
+    memcpy(pair->region.slots[operation->slot - pair->slots], noise, TRANSFER_MAX);
+    must(weft_register(target, &pair->region, sizeof pair->region, WEFT_ACCESS_ALL, NULL,
+                       &pair->key));
+}
+
 void model_renew_region(void)
 {
     struct operation *const operation = &operations[below(operation_count)];
-    struct pair *const pair = operation->pair;
-    weft_endpoint *const target = world.hosts[pair->to].endpoint;
-    if (operation->done || !operation->slot || operation->flags)
-        return;
-    /* Nothing else would tell which of the others had taken effect. */
-    for (const struct operation *other = operations; other < operations + operation_count; other++)
-        if (other != operation && other->pair == pair && !other->done &&
-            other->kind >= WEFT_EVENT_PUT)
-            return;
-    trace("operation %td loses its region", operation - operations);
-    must(weft_deregister(target, pair->key));
-    operation->stale = true;
-    *operation->slot = (struct slot){noise, LENGTH_MAX, true};
-    memcpy(pair->region.slots[operation->slot - pair->slots], noise, LENGTH_MAX);
-    must(weft_register(target, &pair->region, sizeof pair->region, WEFT_ACCESS_ALL, NULL,
-                       &pair->key));
+    if (!operation->done && operation->slot && !(operation->flags & WEFT_QUIET) &&
+        is_alone(operation))
+        renew_region(operation);
 }
 
 void model_pair_up(void)
@@ -318,6 +328,9 @@ static void on_completion(const weft_event *event)
         tally->uncertain_puts++;
     } else if (event->status == WEFT_ERR_KEY &&
                (operation->stale || event->kind == WEFT_EVENT_FLUSH)) {
+        awaited -= (operation->flags & WEFT_NOTIFY) != 0;
+        check(!operation->noticed, operation, "it failed, but had a notice");
+        operation->flags &= ~(uint32_t)WEFT_NOTIFY;
         operation->length = 0;
         tally->stale_keys++;
     } else {
@@ -336,6 +349,11 @@ static void on_completion(const weft_event *event)
         complete(before);
     }
     complete(operation);
+    if (world.renews && (operation->flags & WEFT_NOTIFY) && !operation->noticed &&
+        is_alone(operation)) {
+        tally->notices_after_deregistering++;
+        renew_region(operation);
+    }
 }
 
 static void on_active(weft_endpoint *endpoint, const weft_event *message, const void *data)

@@ -7,6 +7,7 @@
 #include "base/timers.h"
 
 enum { HOSTS_MAX = 4, NETWORKS = 2 };
+enum { TRANSFER_MAX = 12000 }; /* enough for a copy that both sides share */
 
 /* What happened in all schedules so far, to show that the faults hit. */
 #define TALLIES(X)                                                                                 \
@@ -31,6 +32,7 @@ enum { HOSTS_MAX = 4, NETWORKS = 2 };
     X(late_writes)                                                                                 \
     X(crossed_goodbyes)                                                                            \
     X(stale_keys)                                                                                  \
+    X(notices_after_deregistering)                                                                 \
     X(uncertain_puts)
 
 struct tally {
@@ -113,6 +115,9 @@ void network_begin(void);
 void network_strike(void);
 uint64_t network_due(unsigned host);
 void network_end(void);
+
+/* copies.c: the region at `base` has been deregistered. */
+void copies_forget(const void *base);
 
 /* inside.c: the few places where the simulator reaches past weft.h. */
 uint64_t endpoint_due(const weft_endpoint *endpoint);
