@@ -170,6 +170,12 @@ static bool slot_is_intact(const struct pair *pair, const struct slot *slot)
            memcmp(pair->region.slots[slot - pair->slots], slot->contents, slot->length) == 0;
 }
 
+static void overwrite(struct pair *pair, struct slot *slot)
+{
+    *slot = (struct slot){noise, TRANSFER_MAX, slot->busy};
+    memcpy(pair->region.slots[slot - pair->slots], noise, TRANSFER_MAX);
+}
+
 static void start_put_or_get(struct pair *pair, struct slot *slot, bool put)
 {
     const uint64_t tag = random_bits() >> 8;
@@ -245,8 +251,7 @@ static void renew_region(struct operation *operation)
     must(weft_deregister(target, pair->key));
     copies_forget(&pair->region);
     operation->stale = true;
-    *operation->slot = (struct slot){noise, TRANSFER_MAX, !operation->done};
-    memcpy(pair->region.slots[operation->slot - pair->slots], noise, TRANSFER_MAX);
+    overwrite(pair, operation->slot);
     must(weft_register(target, &pair->region, sizeof pair->region, WEFT_ACCESS_ALL, NULL,
                        &pair->key));
 }
@@ -312,6 +317,9 @@ static void complete(struct operation *operation)
     }
     if (operation->slot)
         operation->slot->busy = false;
+    /* The target may use its memory at once, which shows a put that lands again. */
+    if (operation->kind == WEFT_EVENT_PUT && one_in(2))
+        overwrite(pair, operation->slot);
     memset(operation->buffer, SCRIBBLE, operation->length);
     operation->done = true;
     awaited--;
