@@ -1,8 +1,7 @@
 /* The keeper thread: it sends held batches, and moves data once the caller has stayed away for a
  * tick. While the caller polls it watches nothing, or it would wake for every message. */
 #include <errno.h>
-#include <event2/event.h>
-#include <fcntl.h>
+#include <poll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -34,19 +33,14 @@ void keeper_publish(weft_endpoint *endpoint)
     }
 }
 
-static void schedule(weft_endpoint *endpoint, bool watch, uint64_t delay)
-{
-    struct keeper *const keeper = &endpoint->keeper;
-    const uint64_t microseconds = delay / MICROSECOND + (delay > 0);
-    const struct timeval timeout = {(time_t)(microseconds / 1000000),
-                                    (suseconds_t)(microseconds % 1000000)};
-    for (size_t i = 0; i < endpoint->descriptor_count; i++)
-        watch ? event_add(keeper->watches[i], NULL) : event_del(keeper->watches[i]);
-    delay == NEVER ? event_del(keeper->tick) : event_add(keeper->tick, &timeout);
-}
+/* What the keeper waits for next, besides a nudge. */
+struct vigil {
+    bool watches; /* the providers */
+    uint64_t until;
+};
 
 /* The caller is polling. If it is in a call just now, it will see to its batches itself. */
-static void stand_by(weft_endpoint *endpoint)
+static struct vigil stand_by(weft_endpoint *endpoint)
 {
     struct keeper *const keeper = &endpoint->keeper;
     const bool held = atomic_exchange(&keeper->held, false);
@@ -56,10 +50,11 @@ static void stand_by(weft_endpoint *endpoint)
         endpoint_unlock(endpoint);
     }
     /* A call may have seen the fast pace just before it ended, so one more fast tick follows. */
-    schedule(endpoint, false, held || before == PACE_FAST ? FAST_TICK : SLOW_TICK);
+    return (struct vigil){false,
+                          clock_now() + (held || before == PACE_FAST ? FAST_TICK : SLOW_TICK)};
 }
 
-static void take_over(weft_endpoint *endpoint)
+static struct vigil take_over(weft_endpoint *endpoint)
 {
     struct keeper *const keeper = &endpoint->keeper;
     struct engine *const engine = &endpoint->engine;
@@ -67,9 +62,8 @@ static void take_over(weft_endpoint *endpoint)
     atomic_store(&keeper->held, false);
     if (endpoint->asleep_until) {
         atomic_store(&keeper->pace, PACE_PARKED);
-        schedule(endpoint, false, NEVER);
         endpoint_unlock(endpoint);
-        return;
+        return (struct vigil){false, NEVER};
     }
     const uint64_t now = clock_now();
     const bool idle = !engine_progress(engine, now) && providers_arm(&engine->sessions.path);
@@ -77,90 +71,49 @@ static void take_over(weft_endpoint *endpoint)
     keeper->due = engine->base.timers.due;
     /* With more to do it comes straight back, and until then needs no nudge. */
     atomic_store(&keeper->pace, idle ? PACE_WATCHING : PACE_FAST);
-    if (!idle || keeper->due <= now)
-        schedule(endpoint, true, 0);
-    else
-        schedule(endpoint, true, keeper->due == NEVER ? NEVER : keeper->due - now);
     endpoint_unlock(endpoint);
+    return (struct vigil){true, idle ? keeper->due : now};
 }
 
-static void on_event(evutil_socket_t descriptor, short what, void *argument)
+/* False for a nudge that was set again meanwhile: it has nothing to read, and comes later. */
+static bool keep_vigil(const weft_endpoint *endpoint, struct vigil vigil)
 {
-    (void)what;
-    weft_endpoint *const endpoint = argument;
-    struct keeper *const keeper = &endpoint->keeper;
-    const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
+    struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->keeper.nudge, POLLIN, 0}};
+    const size_t count = vigil.watches ? endpoint->descriptor_count : 0;
+    const uint64_t now = clock_now();
+    const struct timespec timeout = timespec_of(MAX(vigil.until, now) - now);
     uint64_t expirations;
-    /* A nudge that was set again meanwhile has nothing to read, and comes later. */
-    if (descriptor == keeper->nudge && read(descriptor, &expirations, sizeof expirations) < 0)
-        return;
-    if (atomic_load(&keeper->stopping))
-        event_base_loopbreak(keeper->loop);
-    else if (polls != keeper->seen_polls)
-        stand_by(endpoint);
-    else
-        take_over(endpoint);
-    keeper->seen_polls = polls;
+    for (size_t i = 0; i < count; i++)
+        watched[1 + i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
+    ppoll(watched, 1 + count, vigil.until == NEVER ? NULL : &timeout, NULL);
+    return !watched[0].revents || read(watched[0].fd, &expirations, sizeof expirations) > 0;
 }
 
 static void *run(void *argument)
 {
     weft_endpoint *const endpoint = argument;
-    schedule(endpoint, false, 0);
-    event_base_dispatch(endpoint->keeper.loop);
-    return NULL;
-}
-
-/* libevent ends the process if it cannot make its own pipe, so there must be room for one. */
-static int create_loop(struct keeper *keeper)
-{
-    int room[2];
-    if (pipe2(room, O_CLOEXEC) < 0)
-        return errno;
-    close(room[0]);
-    close(room[1]);
-    struct event_config *const config = event_config_new();
-    if (!config)
-        return ENOMEM;
-    /* With so few descriptors, poll() makes it free to stop and start watching them. */
-    event_config_avoid_method(config, "epoll");
-    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
-                                      EVENT_BASE_FLAG_PRECISE_TIMER);
-    keeper->loop = event_base_new_with_config(config);
-    event_config_free(config);
-    return keeper->loop ? 0 : ENOMEM;
-}
-
-static struct event *create_watch(weft_endpoint *endpoint, int descriptor)
-{
-    return event_new(endpoint->keeper.loop, descriptor, EV_READ | EV_PERSIST, on_event, endpoint);
-}
-
-static int create_events(weft_endpoint *endpoint)
-{
-    struct keeper *const keeper = &endpoint->keeper;
-    keeper->tick = evtimer_new(keeper->loop, on_event, endpoint);
-    keeper->nudged = create_watch(endpoint, keeper->nudge);
-    bool made = keeper->tick && keeper->nudged && event_add(keeper->nudged, NULL) == 0;
-    for (size_t i = 0; i < endpoint->descriptor_count && made; i++) {
-        keeper->watches[i] = create_watch(endpoint, endpoint->descriptors[i]);
-        made = keeper->watches[i] != NULL;
+    struct vigil vigil = {false, 0};
+    uint32_t seen_polls = 0;
+    for (;;) {
+        if (!keep_vigil(endpoint, vigil))
+            continue;
+        if (atomic_load(&endpoint->keeper.stopping))
+            return NULL;
+        const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
+        vigil = polls != seen_polls ? stand_by(endpoint) : take_over(endpoint);
+        seen_polls = polls;
     }
-    return made ? 0 : ENOMEM;
 }
 
 int keeper_start(weft_endpoint *endpoint)
 {
     struct keeper *const keeper = &endpoint->keeper;
     keeper->nudge = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    int error = keeper->nudge < 0 ? errno : create_loop(keeper);
-    if (!error)
-        error = create_events(endpoint);
-    if (error)
-        return fail_system("set up the keeper thread", error);
+    if (keeper->nudge < 0)
+        return fail_system("set up the keeper thread", errno);
     lock_init(&endpoint->lock);
     endpoint->locking = keeper->running = true;
-    error = thread_start(&keeper->thread, "weft-keeper", run, endpoint);
+    const int error = thread_start(&keeper->thread, "weft-keeper", run, endpoint);
     if (!error)
         return WEFT_OK;
     keeper->running = false;
@@ -170,27 +123,15 @@ int keeper_start(weft_endpoint *endpoint)
         errno_phrase(error).text);
 }
 
-static void free_event(struct event *event)
-{
-    if (event)
-        event_free(event);
-}
-
 void keeper_stop(weft_endpoint *endpoint)
 {
     struct keeper *const keeper = &endpoint->keeper;
-    if (keeper->running) {
-        endpoint_lock(endpoint);
-        keeper->running = false;
-        atomic_store(&keeper->stopping, true);
-        nudge(keeper, PACE_FAST, 1);
-        endpoint_unlock(endpoint);
-        pthread_join(keeper->thread, NULL);
-    }
-    free_event(keeper->tick);
-    free_event(keeper->nudged);
-    for (size_t i = 0; i < PROVIDERS_MAX; i++)
-        free_event(keeper->watches[i]);
-    if (keeper->loop)
-        event_base_free(keeper->loop);
+    if (!keeper->running)
+        return;
+    endpoint_lock(endpoint);
+    keeper->running = false;
+    atomic_store(&keeper->stopping, true);
+    nudge(keeper, PACE_FAST, 1);
+    endpoint_unlock(endpoint);
+    pthread_join(keeper->thread, NULL);
 }
