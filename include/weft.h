@@ -29,6 +29,7 @@ typedef uint64_t weft_key;  /* names a region; never 0; may be sent to peers as 
 
 #define WEFT_ANY_PEER UINT32_MAX
 #define WEFT_ANY_TAG UINT64_MAX /* in a receive or probe without WEFT_MASKED */
+#define WEFT_NO_RANK UINT32_MAX
 #define WEFT_FOREVER (-1)
 
 enum {
@@ -185,10 +186,11 @@ typedef struct weft_peer_report {
     char host[64];     /* as the peer calls itself; "" if unknown */
     char path[128];    /* "10.0.0.7:20011 via eth0" */
     char passed_over[512]; /* why each better provider is not used: "shm: ...; verbs: ..." */
+    uint32_t rank;         /* in this job, or by its `shown_rank` setting; else WEFT_NO_RANK */
 } weft_peer_report;
 #define WEFT_PEER_REPORT_INIT                                                                      \
     {                                                                                              \
-        sizeof(weft_peer_report), 0, 0, 0, 0, 0, {0}, "", "", "", ""                               \
+        sizeof(weft_peer_report), 0, 0, 0, 0, 0, {0}, "", "", "", "", 0                            \
     }
 
 WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);

@@ -37,6 +37,8 @@ static const struct setting table[] = {
     {NAME(size), VALUE_COUNT, "", 1, JOB_SIZE_MAX, "The number of ranks, for weft_join."},
     {NAME(rendezvous), VALUE_TEXT, "", 0, 0, "The host:port where rank 0 meets the others."},
     {NAME(join_timeout), VALUE_DURATION, "120s", TIMEOUT, "How long weft_join waits for ranks."},
+    {NAME(shown_rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1,
+     "Without weft_join, the rank that peers' errors call this endpoint. MPI adapters set it."},
     {NAME(connect_timeout), VALUE_DURATION, "30s", TIMEOUT, "How long a peer is dialled."},
     {NAME(handshake_timeout), VALUE_DURATION, "10s", TIMEOUT,
      "How long one connection has to prove itself."},

@@ -15,6 +15,7 @@ struct settings {
     const char *shm_directory, *verbs_device, *ofi_provider, *ofi_fabric, *ofi_device;
     uint64_t shm_single_copy, verbs_port, verbs_gid, verbs_pkey;
     struct port_range ports;
+    uint64_t shown_rank;
     uint64_t listen, keeper, batch, tcp_lend, log;
     uint64_t spin, connect_timeout, handshake_timeout, peer_timeout, close_timeout, join_timeout;
     uint64_t eager_limit, eager_memory, envelopes, max_handshakes, max_links, rails, rank, size;

@@ -171,16 +171,24 @@ void peer_ended(struct engine *engine, struct peer *peer)
         destroy(engine, peer);
 }
 
+static uint32_t rank_of(const struct peer *peer)
+{
+    const struct shown_rank shown = peer->session.contact.rank;
+    if (peer->number < engine_of(&peer->session)->ranks)
+        return peer->number;
+    return shown.known ? shown.number : WEFT_NO_RANK;
+}
+
 struct phrase peer_name(const struct peer *peer)
 {
     const struct contact *const contact = &peer->session.contact;
     const bool known = !guid_is_blank(&contact->guid);
     struct phrase phrase;
     struct text text = text_in(phrase.text, sizeof phrase.text);
-    text_add(&text, "%s %u (%s%s%s)",
-             peer->number < engine_of(&peer->session)->ranks ? "rank" : "peer", peer->number,
-             contact->host, contact->host[0] && known ? ", " : "",
-             known ? guid_phrase(&contact->guid).text : "");
+    const bool ranked = rank_of(peer) != WEFT_NO_RANK;
+    text_add(&text, "%s %u (%s%s%s)", ranked ? "rank" : "peer",
+             ranked ? rank_of(peer) : peer->number, contact->host,
+             contact->host[0] && known ? ", " : "", known ? guid_phrase(&contact->guid).text : "");
     return phrase;
 }
 
@@ -207,6 +215,7 @@ void peer_report(const struct peer *peer, weft_peer_report *report)
         .state = public_state(&peer->session),
         .links = contact->link != NULL,
         .epoch = contact->epoch,
+        .rank = rank_of(peer),
     };
     LIST_EACH (node, &contact->companions)
         report->links++;

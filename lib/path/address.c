@@ -16,7 +16,8 @@ enum item {
     ITEM_PORT = 1, /* of the candidates that follow */
     ITEM_IPV4 = 2,
     ITEM_IPV6 = 3,
-    ITEM_LINK_LOCAL = 4,   /* the last 8 bytes of an address in fe80::/64 */
+    ITEM_LINK_LOCAL = 4, /* the last 8 bytes of an address in fe80::/64 */
+    ITEM_RANK = 5,
     ITEM_FIRST_SIZED = 16, /* from here on an item gives its length, and may be skipped */
     ITEM_HOST = 16,
 };
@@ -68,7 +69,15 @@ static size_t encode(const struct address *address, uint8_t *bytes, size_t capac
         write_number(&writer, strlen(address->host), 1);
         write_bytes(&writer, address->host, strlen(address->host));
     }
-    for (size_t i = 0; i < address->count; i++)
+    /* Where room is short, two candidates matter more than a rank, which the handshake repeats. */
+    size_t i = 0;
+    for (; i < MIN(address->count, 2); i++)
+        write_candidate(&writer, &address->candidates[i], &port);
+    if (address->rank.known && writer.length + 1 + RANK_SIZE <= writer.capacity) {
+        write_number(&writer, ITEM_RANK, 1);
+        write_number(&writer, address->rank.number, RANK_SIZE);
+    }
+    for (; i < address->count; i++)
         write_candidate(&writer, &address->candidates[i], &port);
     while (packed && writer.length < writer.capacity)
         write_number(&writer, ITEM_PADDING, 1);
@@ -108,6 +117,8 @@ static bool read_items(struct reader *reader, struct address *address)
             port = (uint16_t)read_number(reader, 2);
         } else if (item == ITEM_IPV4 || item == ITEM_IPV6 || item == ITEM_LINK_LOCAL) {
             read_candidate(reader, item, port, address);
+        } else if (item == ITEM_RANK) {
+            address->rank = (struct shown_rank){read_number(reader, RANK_SIZE), true};
         } else if (item >= ITEM_FIRST_SIZED) {
             const struct reader value = read_part(reader, read_number(reader, 1));
             if (item == ITEM_HOST)
@@ -141,6 +152,7 @@ static int decode(const uint8_t *bytes, size_t length, const char *shown, struct
         read_bytes(&reader, address->guid.bytes, GUID_SIZE);
         read_bytes(&reader, address->secret, SECRET_SIZE);
         address->host[0] = '\0';
+        address->rank = (struct shown_rank){0};
         address->count = 0;
         if (read_items(&reader, address) && !guid_is_blank(&address->guid))
             return WEFT_OK;

@@ -14,6 +14,7 @@ struct address {
     struct guid guid;
     uint8_t secret[SECRET_SIZE];
     char host[HOST_NAME_SIZE];
+    struct shown_rank rank;
     size_t count;
     ip_address candidates[CANDIDATES_MAX]; /* the best first */
 };

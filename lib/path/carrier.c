@@ -110,6 +110,8 @@ void carrier_attach(struct link *link, struct contact *contact, const struct ter
     contact->break_at = 0;
     if (terms->host[0])
         memcpy(contact->host, terms->host, sizeof contact->host);
+    if (terms->rank.known)
+        contact->rank = terms->rank;
     if (link->provider != path->loopback)
         list_append(&path->linked, &contact->linked_place);
     admission_forget(link);

@@ -86,6 +86,8 @@ int contact_set_address(struct path *path, struct contact *contact, const struct
     contact->listens = address->count > 0;
     if (address->host[0])
         memcpy(contact->host, address->host, sizeof contact->host);
+    if (address->rank.known)
+        contact->rank = address->rank;
     contact_set_guid(path, contact, &address->guid);
     return WEFT_OK;
 }

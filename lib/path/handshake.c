@@ -5,7 +5,13 @@
 
 enum { NONCE_SIZE = 16 };
 enum admission { ADMIT_BY_ADDRESS = 0, ADMIT_BY_KEY = 1 };
-enum field { FIELD_REQUIRES = 1, FIELD_HOST = 2, FIELD_EAGER_LIMIT = 3, FIELD_PROVIDERS = 4 };
+enum field {
+    FIELD_REQUIRES = 1,
+    FIELD_HOST = 2,
+    FIELD_EAGER_LIMIT = 3,
+    FIELD_PROVIDERS = 4,
+    FIELD_RANK = 5
+};
 
 static const uint8_t magic[4] = {'w', 'e', 'f', 't'};
 
@@ -45,9 +51,10 @@ static void write_greeting(const struct handshake *handshake, enum frame_kind ki
                            const struct identity *self, const struct terms *terms,
                            struct writer *out)
 {
-    uint8_t nonce[NONCE_SIZE], limit[4];
+    uint8_t nonce[NONCE_SIZE], limit[4], rank[4];
     randombytes_buf(nonce, sizeof nonce);
     store32(limit, terms->eager_limit);
+    store32(rank, self->rank.number);
     write_opening(out, kind);
     write_number(out, handshake->by_key ? ADMIT_BY_KEY : ADMIT_BY_ADDRESS, 1);
     write_bytes(out, self->public_key, KEY_SIZE);
@@ -61,6 +68,8 @@ static void write_greeting(const struct handshake *handshake, enum frame_kind ki
     write_field(out, FIELD_PROVIDERS, terms->providers, strlen(terms->providers));
     write_field(out, FIELD_HOST, self->host, strlen(self->host));
     write_field(out, FIELD_EAGER_LIMIT, limit, sizeof limit);
+    if (self->rank.known)
+        write_field(out, FIELD_RANK, rank, RANK_SIZE);
     frame_end(out, TAG_SIZE);
 }
 
@@ -75,6 +84,8 @@ static void read_fields(struct reader *reader, struct terms *terms, struct refus
             copy_printable(terms->providers, sizeof terms->providers, value.at, value.left);
         } else if (field == FIELD_EAGER_LIMIT) {
             terms->eager_limit = (uint32_t)read_number(&value, 4);
+        } else if (field == FIELD_RANK) {
+            terms->rank = (struct shown_rank){read_number(&value, RANK_SIZE), true};
         } else if (field == FIELD_REQUIRES) {
             /* This version has no optional feature, so it knows none that can be required. */
             refusal->reason = REFUSAL_FEATURE;

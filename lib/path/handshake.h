@@ -23,6 +23,7 @@ struct terms {
     enum purpose purpose;
     bool wary; /* that link went silent, so the next must show that it passes large packets */
     char host[HOST_NAME_SIZE];
+    struct shown_rank rank;
     char providers[PROVIDER_NAMES_SIZE]; /* that may carry its data, with commas */
 };
 

@@ -11,6 +11,12 @@ struct guid {
     uint8_t bytes[GUID_SIZE];
 };
 
+/* What an endpoint calls itself in a job that weft did not set up. It serves only to name it. */
+struct shown_rank {
+    uint32_t number : 24, known : 1;
+};
+enum { RANK_SIZE = 3 };
+
 struct identity {
     struct guid guid;
     uint8_t public_key[KEY_SIZE], private_key[KEY_SIZE];
@@ -18,6 +24,7 @@ struct identity {
     uint8_t key_secret[SECRET_SIZE]; /* admits whoever has the `key` setting */
     bool has_key;
     char host[HOST_NAME_SIZE];
+    struct shown_rank rank;
 };
 
 int identity_create(struct identity *identity, const char *key);

@@ -135,6 +135,7 @@ void path_address(const struct path *path, struct address *address)
     address->guid = path->identity.guid;
     memcpy(address->secret, path->identity.secret, SECRET_SIZE);
     memcpy(address->host, path->identity.host, HOST_NAME_SIZE);
+    address->rank = path->identity.rank;
     address->count = path->port ? best_addresses(&path->interfaces, address->candidates) : 0;
     for (size_t i = 0; i < address->count; i++)
         ip_set_port(&address->candidates[i], path->port);

@@ -46,6 +46,7 @@ int path_open(struct path *path, struct base *base, const struct path_events *up
         status = interfaces_discover(&path->interfaces, &base->pool);
     if (status == WEFT_OK)
         status = identity_create(&path->identity, settings->key);
+    path->identity.rank = (struct shown_rank){settings->shown_rank, settings->shown_rank != UNSET};
     if (status == WEFT_OK)
         status = interfaces_select(&path->interfaces, settings->if_include, settings->if_exclude);
     if (status == WEFT_OK)

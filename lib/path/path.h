@@ -40,6 +40,7 @@ struct contact {
     size_t address_size;
     struct server_name *server;
     char host[HOST_NAME_SIZE];
+    struct shown_rank rank;
 
     struct dial *dial;
     struct link *link;      /* the one that carries the session */

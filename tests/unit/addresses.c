@@ -33,6 +33,25 @@ TEST(an_address_survives_as_a_word_but_not_cut_short)
     }
 }
 
+TEST(a_packed_address_has_a_rank_if_there_is_room)
+{
+    struct address sent = {.rank = {70000, true}, .count = 6}, read;
+    uint8_t packed[WEFT_PACKED_ADDRESS_SIZE];
+    memset(&sent.guid, 9, sizeof sent.guid);
+    for (size_t i = 0; i < sent.count; i++) {
+        sent.candidates[i] = ip("192.0.2.1");
+        ip_set_port(&sent.candidates[i], 20000);
+    }
+    address_pack(&sent, packed);
+    assert_int_equal(address_decode(packed, sizeof packed, &read), WEFT_OK);
+    assert_true(read.rank.known && read.rank.number == 70000 && read.count == 4);
+    sent.candidates[1] = ip("2001:db8::1");
+    ip_set_port(&sent.candidates[1], 20000);
+    address_pack(&sent, packed);
+    assert_int_equal(address_decode(packed, sizeof packed, &read), WEFT_OK);
+    assert_true(!read.rank.known && read.count == 2);
+}
+
 /* `expected` names those selected, the best first; NULL expects a refusal. */
 static void check_selection(const char *include, const char *exclude, const char *expected)
 {
@@ -78,6 +97,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_address_survives_as_a_word_but_not_cut_short),
+        cmocka_unit_test(a_packed_address_has_a_rank_if_there_is_room),
         cmocka_unit_test(interfaces_are_selected_and_ranked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
