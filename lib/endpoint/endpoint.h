@@ -16,9 +16,6 @@ enum pace {
     PACE_PARKED,   /* when nudged: a call is asleep, and watches for itself */
 };
 
-struct event;
-struct event_base;
-
 struct keeper {
     pthread_t thread;
     bool running;
@@ -27,11 +24,6 @@ struct keeper {
     atomic_bool held; /* a call has left a batch behind since the last tick */
     uint64_t due;     /* while it is watching */
     int nudge;        /* a timerfd: setting it does not wake the keeper on the caller's core */
-
-    /* Only the keeper's thread touches these while it runs. */
-    struct event_base *loop;
-    struct event *tick, *nudged, *watches[PROVIDERS_MAX];
-    uint32_t seen_polls;
 };
 
 /* What weft_descriptor() gives out. */

@@ -182,14 +182,29 @@ static void lending_to_a_dead_peer_raises_no_sigpipe(void)
     write_to_the_dead(4 * MIB);
 }
 
-static void a_forked_child_cannot_use_or_disturb_the_endpoint(void)
+static unsigned count_descriptors(void)
+{
+    unsigned count = 0;
+    for (int i = 0; i < DESCRIPTORS; i++)
+        count += fcntl(i, F_GETFD) >= 0;
+    return count;
+}
+
+static void a_forked_child_keeps_no_descriptor_and_disturbs_nothing(void)
 {
     int status;
-    greet(other);
+    unsigned port = share_ports(1), before = count_descriptors();
+    open_and_join(port);
+    exchange(10);
+    CHECK(count_descriptors() > before);
     pid_t child = fork();
     CHECK(child >= 0);
-    if (child == 0)
-        _exit(weft_send(ep, other, 0, 1, "x", 1) == WEFT_ERR_STATE ? 0 : 1);
+    if (child == 0) {
+        CHECK_EQ(count_descriptors(), before);
+        CHECK_STATUS(weft_send(ep, other, 0, 1, "x", 1), WEFT_ERR_STATE);
+        CHECK_OK(weft_close(ep));
+        _exit(0);
+    }
     CHECK_EQ(waitpid(child, &status, 0), child);
     CHECK_EQ(status, 0);
     exchange(10);
@@ -259,7 +274,7 @@ const struct test_case guest_cases[] = {
     CASE(signals_are_left_as_they_were, 2, CASE_BARE),
     CASE(copying_to_a_dead_peer_raises_no_sigpipe, 2, CASE_MORTAL, "keeper=off batch=off log=off"),
     CASE(lending_to_a_dead_peer_raises_no_sigpipe, 2, CASE_MORTAL, "keeper=off batch=off log=off"),
-    CASE(a_forked_child_cannot_use_or_disturb_the_endpoint, 2),
+    CASE(a_forked_child_keeps_no_descriptor_and_disturbs_nothing, 2, CASE_BARE),
     CASE(a_forked_child_does_not_hide_its_parents_death, 2, CASE_MORTAL, "log=off"),
     CASE(nothing_is_printed_on_success, 2, CASE_BARE),
     CASE(endpoints_in_one_process_leave_each_other_alone, 1, CASE_BARE),
