@@ -40,3 +40,20 @@ void pool_trim(struct pool *pool)
     }
     pool->spare_bytes = 0;
 }
+
+bool pool_reserve(struct pool *pool)
+{
+    enum { RESERVE = 1 << 20 };
+    if (!pool->reserve)
+        pool->reserve = malloc(RESERVE);
+    return pool->reserve != NULL;
+}
+
+bool pool_spend_reserve(struct pool *pool)
+{
+    const bool had_some = pool->reserve || pool->spare_bytes > 0;
+    free(pool->reserve);
+    pool->reserve = NULL;
+    pool_trim(pool);
+    return had_some;
+}

@@ -1,6 +1,7 @@
 /* An endpoint's memory: counted, and recycled by size so that a message allocates nothing. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -24,6 +25,7 @@ struct pool {
     size_t spare_bytes;
     size_t bytes; /* spares included */
     uint64_t allocations;
+    void *reserve; /* never touched, so not resident and not counted; NULL once it is spent */
 };
 
 /* For what lives long: zeroed, and of the exact size. */
@@ -35,6 +37,11 @@ RARE void *pool_allocate_raw(struct pool *pool, size_t size);
 
 /* Returns the spares to the system. */
 void pool_trim(struct pool *pool);
+
+/* Sets memory aside for what a session cannot go on without, unless it is there already. */
+bool pool_reserve(struct pool *pool);
+/* Returns that and the spares to the system. False if there was none, so asking again is no use. */
+RARE bool pool_spend_reserve(struct pool *pool);
 
 static inline unsigned pool_class(size_t size)
 {

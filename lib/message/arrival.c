@@ -132,7 +132,9 @@ bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *
     } else if (peer->removed) {
         if (is_envelope(&message))
             decline(peer, message.remote_id, WEFT_ERR_PEER_LEFT);
-    } else if (!keep(engine, peer, &message, record->body.at)) {
+    } else if (!keep(engine, peer, &message, record->body.at) &&
+               !(pool_spend_reserve(&engine->base.pool) &&
+                 keep(engine, peer, &message, record->body.at))) {
         session_fail_memory(&peer->session);
     }
     return true;

@@ -135,11 +135,12 @@ void engine_submit(struct engine *engine, struct op *op, uint32_t channel)
         lane_stall(lane, &op->ticket);
 }
 
-/* Spare buffers go back to the system once a whole interval has passed without work. */
+/* Spare buffers go back to the system once a whole interval has passed without work, and a reserve
+ * that was spent is made up as soon as may be. */
 static void trim(struct timer *timer, uint64_t now)
 {
     struct engine *const engine = OWNER(timer, struct engine, trim_timer);
-    if (engine->worked)
+    if (!pool_reserve(&engine->base.pool) || engine->worked)
         timer_by(&engine->base.timers, timer, now + TRIM_INTERVAL);
     else
         pool_trim(&engine->base.pool);
@@ -211,7 +212,7 @@ int engine_open(struct engine *engine)
     engine->base.timers.due = NEVER;
     timer_init(&engine->base.timers, &engine->trim_timer, trim);
     if (!matcher_init(&engine->matcher, &engine->base.pool) ||
-        !index_init(&engine->grants, &engine->base.pool))
+        !index_init(&engine->grants, &engine->base.pool) || !pool_reserve(&engine->base.pool))
         return FAIL_MEMORY();
     const int status = sessions_open(&engine->sessions, &engine->base, &events);
     /* So that one endpoint's key is stale at another. */
@@ -241,6 +242,6 @@ void engine_close(struct engine *engine)
     index_destroy(&engine->grants, pool);
     matcher_destroy(&engine->matcher, pool);
     pool_release(pool, engine->peers, engine->peer_capacity * sizeof(void *));
-    pool_trim(pool);
+    pool_spend_reserve(pool);
     free(engine->given_up_why);
 }

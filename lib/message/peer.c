@@ -117,7 +117,9 @@ static void announce(struct engine *engine, struct peer *peer, uint16_t kind)
 {
     if (peer->removed || contact_is_self(&engine->sessions.path, &peer->session.contact))
         return;
-    struct op *const op = op_create(engine, OP_EVENT, kind, peer);
+    struct op *op = op_create(engine, OP_EVENT, kind, peer);
+    if (!op && pool_spend_reserve(&engine->base.pool))
+        op = op_create(engine, OP_EVENT, kind, peer);
     if (op && kind == WEFT_EVENT_PEER_LOST)
         op_fail_with_peer(engine, op, peer);
     else if (op)

@@ -3,7 +3,10 @@
 
 static struct lane *create(struct session *session, uint32_t channel)
 {
-    struct lane *const lane = pool_allocate(&session->all->base->pool, sizeof *lane);
+    struct pool *const pool = &session->all->base->pool;
+    struct lane *lane = pool_allocate(pool, sizeof *lane);
+    if (!lane && pool_spend_reserve(pool))
+        lane = pool_allocate(pool, sizeof *lane);
     if (!lane)
         return NULL;
     lane->session = session;

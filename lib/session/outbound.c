@@ -67,7 +67,9 @@ void session_control(struct session *session, const struct record *record, const
 {
     if (session->state != SESSION_OPEN || session->said_goodbye)
         return;
-    uint8_t *const body = session_append(session, record, count * WORD + data.iov_len);
+    uint8_t *body = session_append(session, record, count * WORD + data.iov_len);
+    if (!body && pool_spend_reserve(pool_of(session)))
+        body = session_append(session, record, count * WORD + data.iov_len);
     if (!body) {
         session_fail_memory(session);
         return;

@@ -85,13 +85,21 @@ void session_end(struct session *session)
     session->all->up->ended(session);
 }
 
+static void start_dialling(struct session *session)
+{
+    struct path *const path = &session->all->path;
+    if (!dial_start(path, &session->contact, PURPOSE_CARRY) &&
+        !(pool_spend_reserve(&path->base->pool) &&
+          dial_start(path, &session->contact, PURPOSE_CARRY)))
+        session_fail_memory(session);
+}
+
 void session_connect(struct session *session)
 {
     if (session->state != SESSION_IDLE)
         return;
     session->state = SESSION_CONNECTING;
-    if (!dial_start(&session->all->path, &session->contact, PURPOSE_CARRY))
-        session_fail_memory(session);
+    start_dialling(session);
 }
 
 /* After a break it dials even with nothing to say, or the peer's death would go unseen. */
@@ -100,9 +108,8 @@ void session_consider_dialling(struct session *session)
     struct contact *const contact = &session->contact;
     const bool wanted =
         !contact->parked || !list_empty(&session->log) || !list_empty(&session->transfers);
-    if (wanted && !contact->link && !contact->dial &&
-        !dial_start(&session->all->path, contact, PURPOSE_CARRY))
-        session_fail_memory(session);
+    if (wanted && !contact->link && !contact->dial)
+        start_dialling(session);
 }
 
 /* ---- Leaving ---- */

@@ -30,6 +30,17 @@ foreach name, variant : variants
   )
 endforeach
 
+# The core itself, so that the linker can put itself between weft and the C library.
+wrapped = ['accept4', 'bind', 'calloc', 'connect', 'epoll_create1', 'epoll_ctl', 'epoll_wait',
+  'eventfd', 'getsockname', 'getsockopt', 'listen', 'malloc', 'pipe2', 'pthread_create', 'recv',
+  'recvmsg', 'send', 'sendmsg', 'setsockopt', 'socket', 'splice', 'strdup', 'strndup',
+  'timerfd_create', 'vmsplice']
+in_turn = executable('in_turn', 'in_turn.c', 'in_turn_calls.c',
+  dependencies: core_dep,
+  link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
+)
+test('in-turn', in_turn, env: test_env, protocol: 'tap', suite: 'conformance', timeout: 300)
+
 test('tcp-huge', conformance,
   args: '--huge=only',
   env: test_env,
