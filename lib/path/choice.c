@@ -139,6 +139,12 @@ static void note_trial_failure(struct path *path, struct contact *contact, const
         LOG(path->base, WARN, "%s is reached by %s instead of %s", path->up->name(contact).text,
             contact->way.provider->calls.name, failure);
     }
+    if (contact->way.provider->calls.reach == WEFT_BY_OFFER && contact->way.choice > 0 &&
+        contact->link && !path->warned_of_failover) {
+        path->warned_of_failover = true;
+        LOG(path->base, WARN, "%s is reached by %s %s instead of %s", path->up->name(contact).text,
+            contact->way.provider->calls.name, link_phrase(contact->link).text, failure);
+    }
 }
 
 static void attach(struct link *proven, struct link *chosen, struct contact *contact,
