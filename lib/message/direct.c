@@ -69,9 +69,8 @@ static void destroy(struct engine *engine, struct grant *grant)
 static struct link *one_sided_link(const struct peer *peer)
 {
     struct link *const link = peer->session.contact.link;
-    return link && (link->handle->abilities & WEFT_ONE_SIDED) && !peer->session.contact.parked
-               ? link
-               : NULL;
+    const bool parking = peer->session.contact.parked || peer->session.park_step != PARK_NOTHING;
+    return link && (link->handle->abilities & WEFT_ONE_SIDED) && !parking ? link : NULL;
 }
 
 static const struct weft_exposure *expose(struct engine *engine, struct peer *peer, weft_key key,
@@ -175,6 +174,7 @@ bool direct_start(struct engine *engine, struct op *op)
     if (link->provider->calls.copy(link->provider->self, link->handle, &copy) != 0)
         return false;
     op->flags |= OP_DIRECT;
+    op->peer->session.unfenced_puts += op->role == OP_PUT && link_is_unfenced(link);
     return true;
 }
 
@@ -189,14 +189,18 @@ static void ask_instead(struct engine *engine, struct op *op)
 
 void direct_ended(struct engine *engine, struct op *op, int error)
 {
-    struct link *const link = op->peer->session.contact.link;
+    struct session *const session = &op->peer->session;
+    struct link *const link = session->contact.link;
     link->provider->why[0] = '\0';
+    session->unfenced_puts -= op->role == OP_PUT && session->unfenced_puts > 0;
     if (error) {
         ask_instead(engine, op);
-        return;
+    } else {
+        *(op->role == OP_PUT ? &link->bytes_sent : &link->bytes_received) += op->length;
+        op_finish(engine, op);
     }
-    *(op->role == OP_PUT ? &link->bytes_sent : &link->bytes_received) += op->length;
-    op_finish(engine, op);
+    if (session->park_step != PARK_NOTHING)
+        session_park(session, PARK_NOTHING);
 }
 
 /* A request travels by the next link, and so arrives after the target has given up this one. */

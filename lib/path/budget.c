@@ -67,6 +67,13 @@ static bool may_park(const struct contact *contact, bool crowded)
            (contact->way.dialled || contact->listens || crowded);
 }
 
+/* Where a break would fail the puts under way, both sides first let those finish. */
+static uint64_t park_patience(const struct path *path, const struct link *link)
+{
+    return link_is_unfenced(link) ? MAX(PARK_PATIENCE, path->base->settings.peer_timeout / 2)
+                                  : PARK_PATIENCE;
+}
+
 static void consider(struct path *path, struct contact *contact, uint64_t now)
 {
     uint64_t sent, received;
@@ -82,7 +89,7 @@ static void consider(struct path *path, struct contact *contact, uint64_t now)
     } else if (contact->link) {
         path->parking++;
         contact->parked = true;
-        contact->break_at = now + PARK_PATIENCE;
+        contact->break_at = now + park_patience(path, contact->link);
         carrier_tend(path, contact);
     }
 }

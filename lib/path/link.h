@@ -104,5 +104,11 @@ static inline struct path *path_of_link(const struct link *link)
     return link->provider->path;
 }
 
+/* Whether a put that is under way when it ends may yet take effect. */
+static inline bool link_is_unfenced(const struct link *link)
+{
+    return (link->handle->abilities & (WEFT_ONE_SIDED | WEFT_FENCES)) == WEFT_ONE_SIDED;
+}
+
 /* The provider's words for its last failure, which this uses up, or else the errno's. */
 void provider_explain(struct provider *provider, int error, struct text *text);

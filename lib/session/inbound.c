@@ -81,9 +81,7 @@ static bool on_frame(struct session *session, struct link *link, const uint8_t *
     if (head[FRAME_KIND_AT] == FRAME_RECORDS)
         return on_records(session, head, length);
     if (head[FRAME_KIND_AT] == FRAME_PARK) {
-        session_post(session, FRAME_ACK);
-        if (link->state == LINK_LIVE)
-            carrier_park(&session->all->path, &session->contact);
+        session_park(session, PARK_AGREE);
         return true;
     }
     return head[FRAME_KIND_AT] == FRAME_ACK;

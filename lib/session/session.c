@@ -112,6 +112,17 @@ void session_consider_dialling(struct session *session)
         start_dialling(session);
 }
 
+void session_park(struct session *session, enum park_step step)
+{
+    step = MAX(step, session->park_step);
+    session->park_step = session->unfenced_puts > 0 ? step : PARK_NOTHING;
+    if (session->unfenced_puts > 0 || step == PARK_NOTHING)
+        return;
+    session_post(session, step == PARK_ASK ? FRAME_PARK : FRAME_ACK);
+    if (step == PARK_AGREE && session->contact.link)
+        carrier_park(&session->all->path, &session->contact);
+}
+
 /* ---- Leaving ---- */
 
 static void finish_leaving(struct session *session)
@@ -213,6 +224,8 @@ static void on_detaching(struct contact *contact)
 {
     struct session *const session = session_of_contact(contact);
     bulk_suspend_all(session);
+    session->unfenced_puts = 0;
+    session->park_step = PARK_NOTHING;
     session->all->up->detaching(session);
 }
 
@@ -252,7 +265,7 @@ static bool on_park(struct contact *contact, bool insists)
     const bool in_use = !list_empty(&session->log) || !list_empty(&session->transfers);
     if (contact->link->out.blocked || (in_use && !insists))
         return false;
-    session_post(session, FRAME_PARK);
+    session_park(session, PARK_ASK);
     return true;
 }
 

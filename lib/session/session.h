@@ -77,6 +77,9 @@ enum session_state {
     SESSION_ENDED
 };
 
+/* What this side has yet to do for its link to be parked. */
+enum park_step { PARK_NOTHING, PARK_ASK, PARK_AGREE };
+
 struct session {
     struct contact contact;
     struct sessions *all;
@@ -97,6 +100,9 @@ struct session {
     struct list transfers;
     uint32_t stripe;
     uint64_t bulk_bytes; /* sent since rails were last considered */
+
+    uint32_t unfenced_puts; /* under way on a link whose end would leave their outcome unknown */
+    enum park_step park_step;
 
     size_t ack_debt;
     struct list dirty_place, debt_place;
@@ -167,6 +173,8 @@ PRINTF(3) void session_fail(struct session *session, int status, const char *for
 RARE void session_fail_memory(struct session *session);
 RARE void session_fail_garbled(struct session *session);
 RARE const char *session_why(const struct session *session);
+/* Takes that step, or one that was put off, unless an unfenced put is under way. */
+RARE void session_park(struct session *session, enum park_step step);
 /* These steps are the pump's. */
 RARE void session_consider_dialling(struct session *session);
 RARE void session_consider_goodbye(struct session *session);
