@@ -1,6 +1,7 @@
 /* Trying the providers whose links come about by an offer, the best first, until a round trip
  * succeeds. The lower GUID offers and the higher answers, over a link that is proven. */
 #include <errno.h>
+#include <unistd.h>
 
 #include "path/candidacy.h"
 
@@ -17,6 +18,23 @@ static struct link *create_offered(struct provider *provider, struct link *prove
         list_append(&provider->path->offered, &link->place);
     }
     return link;
+}
+
+/* A dialled route leaves its local address to the kernel, but providers choose a device by it.
+ * Connecting a datagram socket sends nothing, and shows the kernel's choice. */
+static struct weft_route route_beside(const struct link *proven)
+{
+    struct weft_route route = proven->route;
+    socklen_t size = sizeof route.local;
+    if (route.local.any.sa_family != AF_UNSPEC || route.remote.any.sa_family == AF_UNSPEC)
+        return route;
+    const int probe = socket(route.remote.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return route;
+    if (connect(probe, &route.remote.any, size) == 0)
+        getsockname(probe, &route.local.any, &size);
+    close(probe);
+    return route;
 }
 
 static struct provider *on_trial(const struct link *proven)
@@ -61,8 +79,9 @@ static int make_offer(struct link *proven)
     struct weft_offer offer;
     if (!link)
         return ENOMEM;
+    const struct weft_route beside = route_beside(proven);
     const int error =
-        -provider->calls.offer(provider->self, &proven->route, candidacy->choice, &handle, &offer);
+        -provider->calls.offer(provider->self, &beside, candidacy->choice, &handle, &offer);
     if (error) {
         link_drop(link);
         return error;
@@ -263,9 +282,9 @@ void offers_on_offer(struct link *proven, struct reader body)
         link_drop(proven->partner);
     admission_extend(proven);
     struct link *const link = create_offered(provider, proven);
+    const struct weft_route beside = route_beside(proven);
     const int error =
-        link ? -provider->calls.answer(provider->self, &proven->route, &offer, &handle, &answer)
-             : ENOMEM;
+        link ? -provider->calls.answer(provider->self, &beside, &offer, &handle, &answer) : ENOMEM;
     if (error) {
         decline(proven, provider, error);
         return;
