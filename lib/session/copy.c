@@ -39,7 +39,8 @@ void copy_invite(struct session *session, struct transfer *sink, struct pull *pu
     if (!is_worth_copying(link, sink))
         return;
     pull->may_fetch = link->handle->abilities & WEFT_CAN_READ;
-    if (link->handle->abilities & WEFT_CAN_WRITE)
+    /* A write that outlives its link could find the key alive, where a region shares it. */
+    if ((link->handle->abilities & WEFT_CAN_WRITE) && (link->handle->abilities & WEFT_FENCES))
         pull->key = expose(link, sink, WEFT_ACCESS_PUT);
 }
 
