@@ -61,7 +61,8 @@ static int read_terms(const struct weft_core *core, const struct weft_offer *off
 {
     memcpy(terms, offer->bytes, sizeof *terms);
     if (offer->length < sizeof *terms || le32toh(terms->version) != OFFER_VERSION ||
-        terms->kind[sizeof terms->kind - 1] != '\0')
+        terms->kind[sizeof terms->kind - 1] != '\0' ||
+        (le32toh(terms->format) == FI_ADDR_STR && !memchr(terms->name, 0, sizeof terms->name)))
         return core->fail(core, -EPROTO,
                           "the peer's offer cannot be read. Run the same release of weft on both.");
     return 0;

@@ -44,6 +44,11 @@ static int open_queue(struct rail *rail)
     return fi_cq_open(rail->domain, &queue, &rail->cq, NULL);
 }
 
+static bool is_rxm_on_verbs(const struct way *way)
+{
+    return way->family == FAMILY_VERBS && strstr(way_kind(way), "ofi_rxm");
+}
+
 static bool efa_hardware_does(struct rail *rail, int option)
 {
     bool emulated = true;
@@ -61,7 +66,7 @@ static uint32_t hardware_copies(struct rail *rail)
     if (!(way->info->caps & FI_RMA) || (way->info->domain_attr->mr_mode & needed) != needed)
         return 0;
     if (way->family == FAMILY_VERBS)
-        return strstr(way_kind(way), "ofi_rxm") ? WEFT_CAN_READ | WEFT_CAN_WRITE : 0;
+        return is_rxm_on_verbs(way) ? WEFT_CAN_READ | WEFT_CAN_WRITE : 0;
     if (strcmp(way_kind(way), "efa-direct") == 0)
         return WEFT_CAN_READ | WEFT_CAN_WRITE;
     if (fi_setopt(&rail->ep->fid, FI_OPT_ENDPOINT, OPTION_SHARED_MEMORY, &permitted,
@@ -71,9 +76,26 @@ static uint32_t hardware_copies(struct rail *rail)
            (efa_hardware_does(rail, OPTION_EMULATED_WRITE) ? WEFT_CAN_WRITE : 0);
 }
 
+/* Over verbs, ofi_rxm gives each connection its own receive buffers. It then crashes if one closes
+ * with a packet unread, by posting that buffer again to what it has just freed. A shared queue
+ * outlives the connections, and does not grow with them. The variable that asks for one is read
+ * here, perhaps on the keeper's thread, which must not set it. But ofi_rxm also shares the queue
+ * whenever the provider's name mentions tcp, even to exclude it. */
+static int create_endpoint(struct rail *rail)
+{
+    char name[] = "verbs;ofi_rxm;^tcp";
+    struct fi_info info = *rail->way->info;
+    struct fi_fabric_attr fabric = *info.fabric_attr;
+    if (!is_rxm_on_verbs(rail->way))
+        return fi_endpoint(rail->domain, rail->way->info, &rail->ep, NULL);
+    fabric.prov_name = name;
+    info.fabric_attr = &fabric;
+    return fi_endpoint(rail->domain, &info, &rail->ep, NULL);
+}
+
 static int open_endpoint(struct rail *rail)
 {
-    int result = fi_endpoint(rail->domain, rail->way->info, &rail->ep, NULL);
+    int result = create_endpoint(rail);
     if (result != 0)
         return result;
     rail->abilities = hardware_copies(rail);

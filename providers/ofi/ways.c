@@ -7,9 +7,8 @@
 
 #include "ofi.h"
 
-#define LIST_HIDDEN                                                                                \
-    (1ULL << 60) /* OFI_GETINFO_HIDDEN, which libfabric keeps out of its headers                   \
-                  */
+/* OFI_GETINFO_HIDDEN, which libfabric keeps out of its headers. */
+#define LIST_HIDDEN (1ULL << 60)
 
 /* Whether `name` is one of the layers in a provider's name, such as "tcp;ofi_rxm". */
 static bool has_layer(const char *layers, const char *name)
@@ -73,24 +72,26 @@ static bool has_soft_roce(void)
     return any;
 }
 
-static bool lend_variable(const char *name, const char *value)
-{
-    return !getenv(name) && setenv(name, value, 0) == 0;
-}
-
-/* Two defaults of libfabric's verbs can be changed only by variables, which it reads once. Its
- * cache of registrations hooks the allocator and keeps closed keys alive, and its completion queue
- * for 1024 peers is larger than Soft-RoCE allows. */
+/* Some defaults of libfabric's verbs can be changed only by variables, which it reads once. */
 static int ask_for_verbs(const char *provider, const char *fabric, struct fi_info **infos)
 {
-    static const char cache[] = "FI_MR_CACHE_MAX_COUNT", peers[] = "FI_UNIVERSE_SIZE";
-    const bool lent_cache = lend_variable(cache, "0");
-    const bool lent_peers = has_soft_roce() && lend_variable(peers, "64");
+    const char *variables[][2] = {
+        /* Its cache of registrations hooks the allocator, and keeps closed keys alive. */
+        {"FI_MR_CACHE_MAX_COUNT", "0"},
+        /* Its shared receive queue would lock 64 MiB. */
+        {"FI_OFI_RXM_MSG_RX_SIZE", "256"},
+        /* Its completion queue for 1024 peers is larger than Soft-RoCE allows. */
+        {"FI_UNIVERSE_SIZE", has_soft_roce() ? "64" : NULL},
+    };
+    enum { COUNT = sizeof variables / sizeof *variables };
+    bool lent[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        lent[i] = variables[i][1] && !getenv(variables[i][0]) &&
+                  setenv(variables[i][0], variables[i][1], 0) == 0;
     const int result = ask_for_hardware(provider, fabric, infos);
-    if (lent_cache)
-        unsetenv(cache);
-    if (lent_peers)
-        unsetenv(peers);
+    for (size_t i = 0; i < COUNT; i++)
+        if (lent[i])
+            unsetenv(variables[i][0]);
     return result;
 }
 
@@ -110,7 +111,7 @@ static bool is_listed(const char *list, const char *name)
 static bool is_suitable(const struct fi_info *info)
 {
     return !has_layer(info->fabric_attr->prov_name, "weft") && info->domain_attr->name &&
-           info->addr_format != FI_ADDR_STR && info->ep_attr->max_msg_size >= PACKET_SIZE;
+           info->ep_attr->max_msg_size >= PACKET_SIZE;
 }
 
 static const union weft_socket_address *address_of(const struct way *way)
@@ -200,22 +201,6 @@ bool same_host(const union weft_socket_address *one, const union weft_socket_add
            IN6_ARE_ADDR_EQUAL(&one->v6.sin6_addr, &other->v6.sin6_addr);
 }
 
-/* Connecting a datagram socket sends nothing, but shows the address that the kernel would use. */
-static union weft_socket_address local_end(const struct weft_route *route)
-{
-    union weft_socket_address local = route->local;
-    socklen_t size = sizeof local;
-    if (local.any.sa_family != AF_UNSPEC || route->remote.any.sa_family == AF_UNSPEC)
-        return local;
-    const int probe = socket(route->remote.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (probe < 0)
-        return local;
-    if (connect(probe, &route->remote.any, size) == 0)
-        getsockname(probe, &local.any, &size);
-    close(probe);
-    return local;
-}
-
 /* Lower is better, and no two are equal. UINT64_MAX rules the way out. */
 static uint64_t cost_of(const struct ofi *ofi, size_t index, const union weft_socket_address *local)
 {
@@ -234,7 +219,6 @@ static uint64_t cost_of(const struct ofi *ofi, size_t index, const union weft_so
 struct way *way_choose(const struct ofi *ofi, const struct weft_route *beside, uint32_t choice,
                        const char *kind, uint32_t format)
 {
-    const union weft_socket_address local = local_end(beside);
     struct way *best = NULL;
     uint64_t passed = 0;
     for (uint32_t round = 0; round <= choice; round++) {
@@ -242,7 +226,7 @@ struct way *way_choose(const struct ofi *ofi, const struct weft_route *beside, u
         best = NULL;
         for (size_t i = 0; i < ofi->way_count; i++) {
             struct way *const way = &ofi->ways[i];
-            const uint64_t cost = cost_of(ofi, i, &local);
+            const uint64_t cost = cost_of(ofi, i, &beside->local);
             if (cost <= passed || cost >= lowest ||
                 (kind && (strcmp(kind, way_kind(way)) != 0 || format != way->info->addr_format)))
                 continue;
