@@ -42,6 +42,11 @@ over_sockets() {
 
 test_tcp_carries_the_suite_and_the_soak() { over_sockets 'tcp;ofi_rxm'; }
 
+test_shm_carries_the_suite_and_the_soak() {
+  WEFT_OFI_PROVIDER=shm conform h1 h1 h1 h1
+  soak "h1 h1" WEFT_OFI_PROVIDER=shm
+}
+
 test_udp_carries_the_suite_and_the_soak() {
   each_nft 'table inet udp_watch {
     counter seen {}

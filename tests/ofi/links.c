@@ -15,9 +15,9 @@ static uint8_t near[LONG], far[LONG];
 
 static struct end *open_pair(const char *card, const char *fabric)
 {
-    use_card(card, fabric);
-    struct side *const one = side_open();
-    return link_sides(one, side_open());
+    setenv("EFA_MOCK", card, 1);
+    struct side *const one = side_open("ofi_fabric", fabric);
+    return link_sides(one, side_open("ofi_fabric", fabric));
 }
 
 static void exchange(struct end *pair, size_t total)
@@ -52,13 +52,13 @@ static void a_peer_that_takes_nothing_holds_up_no_other(void **state)
     (void)state;
     setenv("EFA_MOCK_STUCK", "1", 1);
     struct end *const healthy = open_pair("", "efa");
-    struct end *const stuck = link_sides(healthy->side, side_open());
+    struct end *const stuck = link_sides(healthy->side, side_open("ofi_fabric", "efa"));
     for (; healthy[1].received < LONG; step()) {
         end_send(stuck, LONG);
         end_send(healthy, LONG);
     }
-    assert_int_equal(stuck->sent, 0);
     unsetenv("EFA_MOCK_STUCK");
+    assert_int_equal(stuck->sent, 0);
     exchange(stuck, LONG);
 }
 
@@ -94,8 +94,8 @@ static void an_end_follows_the_last_byte_and_an_abrupt_one_is_an_error(void **st
 static void damaged_offers_are_refused(void **state)
 {
     (void)state;
-    use_card("", "");
-    const struct side *const side = side_open();
+    setenv("EFA_MOCK", "", 1);
+    const struct side *const side = side_open("ofi_fabric", "");
     const struct weft_route route = {0};
     struct weft_offer good, bad[4], answer;
     struct weft_link *link, *refused;
@@ -112,18 +112,6 @@ static void damaged_offers_are_refused(void **state)
     weft_provider.disconnect(side->self, link, true);
 }
 
-static int copy(struct end *end, const struct weft_exposure *key, bool write, size_t offset,
-                size_t length)
-{
-    const size_t before = end->copies;
-    const struct weft_copy request = {near,   length, write, key->key, key->key_length,
-                                      offset, before};
-    const int result = weft_provider.copy(end->side->self, end->link, &request);
-    while (result == 0 && end->copies == before)
-        step();
-    return result ? -result : end->copy_error;
-}
-
 static void copies_move_their_bytes_until_the_memory_is_withdrawn(void **state)
 {
     (void)state;
@@ -136,16 +124,16 @@ static void copies_move_their_bytes_until_the_memory_is_withdrawn(void **state)
     for (size_t length = 2; length < LONG; length = length * 8 + 1) {
         for (size_t i = 0; i < length; i++)
             near[i] = pattern_at(i + length);
-        assert_int_equal(copy(pair, &key, true, 5, length), 0);
+        assert_int_equal(end_copy(pair, near, &key, true, 5, length), 0);
         assert_memory_equal(far + 5, near, length);
-        assert_int_equal(copy(pair, &key, false, 6, length), 0);
+        assert_int_equal(end_copy(pair, near, &key, false, 6, length), 0);
         assert_memory_equal(far + 6, near, length);
     }
-    assert_int_equal(copy(pair, &key, true, 1, LONG), ERANGE);
+    assert_int_equal(end_copy(pair, near, &key, true, 1, LONG), ERANGE);
     weft_provider.withdraw(pair[1].side->self, exposure);
     memset(far, 0, LONG);
     memset(near, 1, LONG);
-    assert_int_equal(copy(pair, &key, true, 0, LONG), EINVAL);
+    assert_int_equal(end_copy(pair, near, &key, true, 0, LONG), EINVAL);
     assert_null(memchr(far, 1, LONG));
     exchange(pair, 1000);
 }

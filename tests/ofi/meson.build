@@ -7,11 +7,19 @@ subdir('mock')
 ofi_env = test_env + {'BUILD': meson.project_build_root()}
 mock_env = ofi_env + {'FI_PROVIDER_PATH': efa_mock_folder, 'FI_PROVIDER': 'efa'}
 
-foreach name, sources : {'links': ['links.c', 'sides.c', provider_modules['ofi']['sources']],
-  'rules': ['rules.c']}
+ofi_by_hand = [files('../support/sides.c'), provider_modules['ofi']['sources']]
+ofi_include = [public_include, include_directories('../support')]
+
+# It needs RDMA devices, so ../verbs/soft-roce.sh runs it.
+rxm_test = executable('rxm', 'rxm.c', ofi_by_hand,
+  include_directories: ofi_include,
+  dependencies: [ofi_library, cmocka],
+)
+
+foreach name, sources : {'links': ['links.c', ofi_by_hand], 'rules': ['rules.c']}
   test('ofi-' + name,
     executable(name, sources,
-      include_directories: public_include,
+      include_directories: ofi_include,
       dependencies: [ofi_library, cmocka],
     ),
     env: mock_env,
@@ -22,9 +30,14 @@ foreach name, sources : {'links': ['links.c', 'sides.c', provider_modules['ofi']
   )
 endforeach
 
+ofi_ranks = executable('ranks', 'ranks.c', '../conformance/region.c',
+  include_directories: '../conformance',
+  dependencies: harness_dep,
+)
+
 test('ofi-fabrics', find_program('fabrics.sh'),
   env: ofi_env,
-  depends: [conformance, efa_mock, modules, weft_command],
+  depends: [conformance, efa_mock, modules, ofi_ranks, weft_command],
   protocol: 'tap',
   suite: 'ofi',
   timeout: 400,

@@ -2,13 +2,11 @@
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
 
-#include "mock.h"
+#include "sides.h"
 #include "verbs.h"
 
 enum { MIB = 1 << 20 };
@@ -23,150 +21,123 @@ static struct weft_exposure *expose(struct end *end, void *base, uint32_t access
     return exposure;
 }
 
-/* Returns 0 or an errno, however it was reported. */
-static int copy(struct end *end, const struct weft_exposure *target, bool write, size_t offset,
-                size_t length)
+static struct side *open_on(const char *device)
 {
-    const struct weft_copy wanted = {local,  length,     write, target->key, target->key_length,
-                                     offset, end->copies};
-    const int error = -weft_provider.copy(end->side->self, end->link, &wanted);
-    while (!error && end->copies == wanted.token && !end->down)
-        turn();
-    return error ? error : end->down ? end->error : end->copy_error;
+    return side_open("verbs_device", device);
 }
 
-static void carry(struct end *from, const struct end *to, size_t length)
+static struct end *open_pair(void)
 {
-    for (const size_t total = from->sent + length; to->received < total; turn())
-        feed(from, total);
-}
-
-static size_t pinned_kib(void)
-{
-    char line[256];
-    size_t size = 0;
-    FILE *const file = fopen("/proc/self/status", "re");
-    while (file && fgets(line, sizeof line, file))
-        if (strncmp(line, "VmPin:", 6) == 0)
-            size = strtoul(line + 6, NULL, 10);
-    assert_true(file && fclose(file) == 0);
-    return size;
+    struct side *const one = open_on("rxe0");
+    return link_sides(one, open_on("none, rxe[1]"));
 }
 
 static void an_orderly_end_delivers_every_byte_and_an_abrupt_one_is_an_error(void **state)
 {
     (void)state;
-    struct end *near, *far;
-    sides_open();
-    near = join(&sides[0], &sides[1], &far);
+    struct end *near = open_pair(), *far = near + 1;
     for (size_t i = 0; i < 100; i++)
-        carry(far, near, 1 + i % 2);
-    carry(near, far, 5 * MIB);
-    feed(near, 6 * MIB);
-    hang_up(near, false);
+        end_carry(far, near, far->sent + 1 + i % 2);
+    end_carry(near, far, 2 * MIB);
+    end_send(near, 3 * MIB);
+    end_disconnect(near, false);
     while (!far->down)
-        turn();
+        step();
     assert_int_equal(far->error, 0);
     assert_int_equal(far->received, near->sent);
 
-    hang_up(join(&sides[0], &sides[1], &far), true);
+    near = link_sides(near->side, far->side);
+    far = near + 1;
+    end_disconnect(near, true);
     while (!far->down)
-        turn();
+        step();
     assert_int_equal(far->error, ECONNRESET);
-    sides_close();
 }
 
 static void copies_are_inlined_staged_or_registered_and_need_nothing_of_the_target(void **state)
 {
     (void)state;
     static const size_t sizes[] = {1, 200, 8192, 20001, 100000, 2 * MIB + 5};
-    struct end *near, *far;
-    sides_open();
-    near = join(&sides[0], &sides[1], &far);
+    struct end *const near = open_pair(), *const far = near + 1;
     struct weft_exposure *const target = expose(far, remote, WEFT_ACCESS_ALL);
     const size_t pinned = pinned_kib();
-    sides[1].stopped = true;
+    far->side->stopped = true;
     for (size_t i = 0; i < 2 * 6; i++) {
         struct weft_exposure *const ready = i % 2 ? expose(near, local, 0) : NULL;
         const size_t size = sizes[i / 2];
         for (size_t at = 0; at < size; at++)
-            local[at] = byte_at(at + i);
-        assert_int_equal(copy(near, target, true, i, size), 0);
+            local[at] = pattern_at(at + i);
+        assert_int_equal(end_copy(near, local, target, true, i, size), 0);
         assert_memory_equal(remote + i, local, size);
         memset(local, 0, size);
-        assert_int_equal(copy(near, target, false, i, size), 0);
+        assert_int_equal(end_copy(near, local, target, false, i, size), 0);
         assert_memory_equal(remote + i, local, size);
         if (ready)
-            weft_provider.withdraw(sides[0].self, ready);
+            weft_provider.withdraw(near->side->self, ready);
     }
     assert_int_equal(pinned_kib(), pinned);
-    weft_provider.withdraw(sides[1].self, target);
-    sides_close();
+    weft_provider.withdraw(far->side->self, target);
 }
 
 static void bad_copies_spare_the_link_and_a_withdrawn_key_is_dead(void **state)
 {
     (void)state;
-    struct end *near, *far, *second;
-    sides_open();
-    near = join(&sides[0], &sides[1], &far);
-    join(&sides[2], &sides[1], &second);
+    struct end *const near = open_pair(), *const far = near + 1;
+    struct end *const second = link_sides(open_on("rxe1"), far->side) + 1;
     struct weft_exposure *const shared = expose(far, remote, WEFT_ACCESS_GET), key = *shared;
     assert_ptr_equal(expose(second, remote, WEFT_ACCESS_GET), shared);
-    assert_int_equal(copy(near, &key, true, 0, 8), EACCES);
-    assert_int_equal(copy(near, &key, false, sizeof remote - 7, 8), ERANGE);
-    assert_int_equal(copy(near, &key, false, SIZE_MAX, 8), ERANGE);
-    assert_int_equal(copy(near, &(struct weft_exposure){3}, false, 0, 8), EPROTO);
-    weft_provider.withdraw(sides[1].self, shared);
-    assert_int_equal(copy(near, &key, false, 0, 8), 0);
-    weft_provider.withdraw(sides[1].self, shared);
-    assert_int_equal(copy(near, &key, false, 0, 8), EACCES);
-    assert_non_null(strstr(sides[0].why, "rxe0 port 1 to 10.78.0.2: remote access error"));
-    sides_close();
+    assert_int_equal(end_copy(near, local, &key, true, 0, 8), EACCES);
+    assert_int_equal(end_copy(near, local, &key, false, sizeof remote - 7, 8), ERANGE);
+    assert_int_equal(end_copy(near, local, &key, false, SIZE_MAX, 8), ERANGE);
+    assert_int_equal(end_copy(near, local, &(struct weft_exposure){3}, false, 0, 8), EPROTO);
+    weft_provider.withdraw(far->side->self, shared);
+    assert_int_equal(end_copy(near, local, &key, false, 0, 8), 0);
+    weft_provider.withdraw(far->side->self, shared);
+    assert_int_equal(end_copy(near, local, &key, false, 0, 8), EACCES);
+    assert_non_null(strstr(last_failure, "rxe0 port 1 to 10.78.0.2: remote access error"));
 }
 
 static void disconnecting_fences_off_the_peers_writes(void **state)
 {
-    (void)state;
-    sides_open();
     for (int abrupt = 0; abrupt < 2; abrupt++) {
-        struct end *far, *const near = join(&sides[0], &sides[1], &far);
+        struct end *const near = open_pair(), *const far = near + 1;
         struct weft_exposure *const target = expose(far, remote, WEFT_ACCESS_PUT);
         local[0] = 1;
         remote[0] = 0;
-        sides[1].stopped = true;
-        hang_up(far, abrupt);
-        copy(near, target, true, 0, 1);
+        far->side->stopped = true;
+        end_disconnect(far, abrupt);
+        end_copy(near, local, target, true, 0, 1);
         assert_true(near->down && near->copies == 0 && remote[0] == 0);
-        weft_provider.withdraw(sides[1].self, target);
+        weft_provider.withdraw(far->side->self, target);
+        assert_int_equal(sides_close(state), 0);
     }
-    sides_close();
 }
 
 static void stopped_peers_are_waited_for_and_starve_nobody(void **state)
 {
     (void)state;
     enum { STALLED = 24, EACH = 400000 };
-    struct end *far, *near;
-    sides_open();
+    struct end *const stalled = open_pair(); /* the first of the pairs */
+    struct side *const sender = stalled[0].side, *const stopped = stalled[1].side;
+    struct side *const third = open_on("rxe1");
     const size_t pinned = pinned_kib();
-    for (size_t i = 0; i < STALLED; i++)
-        join(&sides[0], &sides[1], &far);
-    near = join(&sides[0], &sides[2], &far);
+    for (size_t i = 1; i < STALLED; i++)
+        link_sides(sender, stopped);
+    struct end *const healthy = link_sides(sender, third);
     print_message("# each endpoint locks %zu KiB\n", pinned / 3);
     assert_true(pinned > 0 && pinned / 3 < 16 << 10);
     assert_int_equal(pinned_kib(), pinned);
 
-    sides[1].stopped = true;
-    for (const uint64_t end = clock_now() + 3000 * MILLISECOND; clock_now() < end; turn())
+    /* For longer than a silent link lasts. */
+    stopped->stopped = true;
+    const struct device *const device = ((struct verbs *)sender->self)->started[0];
+    for (const double end = seconds_now() + 3; seconds_now() < end || device->free_count; step())
         for (size_t i = 0; i < STALLED; i++)
-            feed(&sides[0].ends[i], EACH);
-    assert_int_equal(((struct verbs *)sides[0].self)->started[0]->free_count, 0);
-    carry(near, far, 50000);
-    sides[1].stopped = false;
+            end_send(&stalled[2 * i], EACH);
+    end_carry(healthy, healthy + 1, 50000);
+    stopped->stopped = false;
     for (size_t i = 0; i < STALLED; i++)
-        carry(&sides[0].ends[i], &sides[1].ends[i], EACH - sides[0].ends[i].sent);
-    sides_close();
+        end_carry(&stalled[2 * i], &stalled[2 * i + 1], EACH);
 }
 
 static void a_peer_that_never_answers_times_out_and_a_damaged_offer_is_refused(void **state)
@@ -174,40 +145,38 @@ static void a_peer_that_never_answers_times_out_and_a_damaged_offer_is_refused(v
     (void)state;
     const struct weft_route route = {0};
     struct weft_offer offer, answer, damaged;
-    struct weft_link *silent, *unused;
-    sides_open();
-    struct end *const end = &sides[1].ends[sides[1].end_count++];
-    assert_int_equal(weft_provider.offer(sides[0].self, &route, 0, &silent, &offer), 0);
+    struct weft_link *silent, *link;
+    struct side *const mute = open_on("rxe0"), *const side = open_on("rxe1");
+    assert_int_equal(weft_provider.offer(mute->self, &route, 0, &silent, &offer), 0);
     for (size_t i = 0; i < 4; i++) {
         damaged = offer;
         if (i < 3)
             damaged.bytes[i] = 0x7f;
         else
             damaged.length--;
-        assert_int_equal(weft_provider.answer(sides[1].self, &route, &damaged, &unused, &answer),
+        assert_int_equal(weft_provider.answer(side->self, &route, &damaged, &link, &answer),
                          -EPROTO);
     }
-    assert_int_equal(weft_provider.answer(sides[1].self, &route, &offer, &end->link, &answer), 0);
-    end->side = &sides[1];
-    end->link->core = end;
-    const uint64_t start = clock_now();
-    for (feed(end, 1); !end->down;)
-        turn();
-    print_message("# silent for %.2f s\n", (double)(clock_now() - start) * 1e-9);
+    assert_int_equal(weft_provider.answer(side->self, &route, &offer, &link, &answer), 0);
+    struct end *const end = end_adopt(side, link);
+    const double start = seconds_now();
+    for (end_send(end, 1); !end->down;)
+        step();
+    print_message("# silent for %.2f s\n", seconds_now() - start);
     assert_int_equal(end->error, ETIMEDOUT);
-    weft_provider.disconnect(sides[0].self, silent, true);
-    sides_close();
+    weft_provider.disconnect(mute->self, silent, true);
 }
 
 int main(void)
 {
+#define CASE(name) cmocka_unit_test_teardown(name, sides_close)
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(an_orderly_end_delivers_every_byte_and_an_abrupt_one_is_an_error),
-        cmocka_unit_test(copies_are_inlined_staged_or_registered_and_need_nothing_of_the_target),
-        cmocka_unit_test(bad_copies_spare_the_link_and_a_withdrawn_key_is_dead),
-        cmocka_unit_test(disconnecting_fences_off_the_peers_writes),
-        cmocka_unit_test(stopped_peers_are_waited_for_and_starve_nobody),
-        cmocka_unit_test(a_peer_that_never_answers_times_out_and_a_damaged_offer_is_refused),
+        CASE(an_orderly_end_delivers_every_byte_and_an_abrupt_one_is_an_error),
+        CASE(copies_are_inlined_staged_or_registered_and_need_nothing_of_the_target),
+        CASE(bad_copies_spare_the_link_and_a_withdrawn_key_is_dead),
+        CASE(disconnecting_fences_off_the_peers_writes),
+        CASE(stopped_peers_are_waited_for_and_starve_nobody),
+        CASE(a_peer_that_never_answers_times_out_and_a_damaged_offer_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

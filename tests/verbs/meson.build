@@ -15,8 +15,8 @@ test('ways',
 
 # These need RDMA devices, so soft-roce.sh runs them in a virtual machine.
 verbs_programs = [
-  executable('links', 'links.c', 'mock.c', provider_modules['verbs']['sources'],
-    include_directories: verbs_include,
+  executable('links', 'links.c', '../support/sides.c', provider_modules['verbs']['sources'],
+    include_directories: [verbs_include, '../support'],
     dependencies: [ibverbs, cmocka],
   ),
   executable('ranks', 'ranks.c', '../conformance/region.c',

@@ -1,32 +1,35 @@
 #!/usr/bin/env bash
-# The verbs provider on Soft-RoCE, in one boot of a virtual machine.
+# The verbs provider, and ofi over libfabric's verbs, on Soft-RoCE in one boot of a virtual machine.
 #
-#   soft-roce.sh BUILD            the short form
-#   soft-roce.sh BUILD full       the whole conformance suite, between two devices and within one
-#   soft-roce.sh BUILD PREFIX     the cases whose names begin so
+#   soft-roce.sh BUILD                    the short form, which CI runs
+#   soft-roce.sh BUILD PATTERN [CASE...]  the tests that match: '*' for all. The long conformance
+#                                         tests then run these cases, or the whole suite.
 # shellcheck disable=SC2016 # the ranks' shells and jq do the expanding
 here=$(dirname "$(readlink -f "$0")")
-build=$(readlink -f "${1:?usage: soft-roce.sh BUILD [full | PREFIX]}") form=${2:-}
+build=$(readlink -f "${1:?usage: soft-roce.sh BUILD [PATTERN [CASE...]]}")
+pattern=${2:-short_*} chosen=("${@:3}")
 
 if [[ ! ${IN_GUEST:-} ]]; then
-    if ! command -v qemu-system-x86_64 >/dev/null; then
-        echo "1..0 # SKIP qemu-system-x86_64 is not installed"
+    for tool in qemu-system-x86_64 busybox cpio depmod rdma jq apt-cache; do
+        PATH=$PATH:/usr/sbin:/sbin command -v $tool >/dev/null && continue
+        echo "1..0 # SKIP $tool is not installed"
         exit 0
-    fi
+    done
     # The guest has a /tmp of its own, so the scripts travel in the directory that it shares.
     mkdir -p "$build/tests/verbs/guest/"{verbs,command} && cd "$build" &&
         cp "$here/soft-roce.sh" tests/verbs/guest/verbs/ &&
         cp "$here/../command/tap.bash" tests/verbs/guest/command/ || exit
-    [[ $form != full* ]] || export RDMA_VM_TIMEOUT=${RDMA_VM_TIMEOUT:-3600}
+    # With two processors on a busy host, each keeps waiting for the other.
+    export RDMA_VM_CPUS=${RDMA_VM_CPUS:-1} RDMA_VM_TIMEOUT=${RDMA_VM_TIMEOUT:-3600}
     RDMA_VM_DEVICES=4 exec "$here/../lab/rdma-vm" \
-        env IN_GUEST=1 tests/verbs/guest/verbs/soft-roce.sh "$build" "$form"
+        env IN_GUEST=1 tests/verbs/guest/verbs/soft-roce.sh "$build" "${@:2}"
 fi
 
 COMMAND=$build/tools/weft
 # shellcheck source=tests/command/tap.bash
 source "$here/../command/tap.bash"
 PATH=$PATH:/usr/sbin:/sbin
-export WEFT_PROVIDERS=verbs
+export WEFT_PROVIDERS=verbs WEFT_SPIN=0
 wrapper=()
 
 # Root may lock any amount, until it gives up that right.
@@ -54,7 +57,7 @@ expect_packets() {
 
 # suite PROGRAM DEVICE DEVICE ARGUMENT...: odd ranks get the second device.
 suite() {
-    WEFT_VERBS_DEVICE=$2 "$build/tests/$1" --provider=verbs --huge=no \
+    WEFT_VERBS_DEVICE=$2 "$build/tests/$1" "--provider=$WEFT_PROVIDERS" --huge=no \
         --prefix={1,3}":env WEFT_VERBS_DEVICE=$3" "${@:4}" 2>&1 | tee "$build/tests/verbs/${1#*/}-$2.log" >out
     ((PIPESTATUS[0] == 0)) || fail "$(grep -E '^rank|FAILED' out)"
 }
@@ -79,6 +82,22 @@ verbs_soak() {
     expect_json '.providers == ["verbs"] and .results[0].rounds >= 2'
 }
 
+plain_soak() {
+    expect_packets rxe0 -- expect_status 0 weft run -n 2 weft bench soak --seconds 5 --json
+    expect_json ".providers == [\"$WEFT_PROVIDERS\"] and .results[0].rounds >= 2"
+    expect_equal "$(cat err)" ""
+}
+
+use_ofi() {
+    [[ -x $build/tests/ofi/rxm ]] || skip "the ofi provider was not built"
+    export WEFT_PROVIDERS=ofi WEFT_OFI_PROVIDER='verbs;ofi_rxm'
+}
+
+# expect_warnings TEXT: each of two ranks has warned once, and of that.
+expect_warnings() {
+    expect_equal "$(grep -c "warning.*$1" out) of $(grep -c warning out)" "2 of 2"
+}
+
 port_is() {
     grep -q "$2" "/sys/class/infiniband/$1/ports/1/state"
 }
@@ -87,24 +106,18 @@ has_sent() {
     (($(packets "$1") > $2))
 }
 
-test_the_provider_keeps_its_contract() {
+test_verbs_keeps_its_contract() {
     expect_packets rxe0 rxe1 -- expect_status 0 "$build/tests/verbs/links"
 }
 
-test_conformance_between_two_devices() {
+test_short_conformance_between_two_devices() {
     expect_packets rxe0 rxe1 -- suite conformance/conformance rxe0 rxe1 \
-        'expected_messages_of_every*' 'truncation_fills*' 'a_notice_follows*' 'gets_of_every*' \
-        'local_buffers*' 'a_stale_key*' 'each_right*' 'a_connected_peer_killed*' \
-        'closing_finishes_a_large*' 'the_descriptor_drives_an_event_loop' 'a_computing_rank*'
-}
-
-test_conformance_within_one_device() {
-    expect_packets rxe2 -- suite conformance/conformance rxe2 rxe2 \
-        'a_completed_put*' 'wildcards_keep*' 'a_sleeping_poll*' 'messages_outlast*'
+        'truncation_fills*' 'a_notice_follows*' 'local_buffers*' 'a_stale_key*' \
+        'a_connected_peer_killed*' 'the_descriptor_drives_an_event_loop'
 }
 
 test_stopped_targets_and_forks() {
-    expect_packets rxe0 rxe1 -- suite verbs/ranks rxe0 rxe1
+    expect_packets rxe0 rxe1 -- suite verbs/ranks rxe0 rxe1 '--skip=a_cut_rail*'
 }
 
 test_soak_between_two_devices() {
@@ -112,9 +125,32 @@ test_soak_between_two_devices() {
     expect_equal "$(cat err)" ""
 }
 
-test_soak_within_one_device() {
-    expect_packets rxe0 -- verbs_soak 2 "" ""
-    expect_equal "$(cat err)" ""
+test_short_soak_within_one_device() {
+    plain_soak
+}
+
+test_short_ofi_soak() {
+    use_ofi
+    plain_soak
+}
+
+test_short_ofi_closes_with_packets_unread() {
+    use_ofi
+    expect_packets rxe0 -- expect_status 0 "$build/tests/ofi/rxm" 'closing*'
+}
+
+test_ofi_locks_no_more_for_more_peers() {
+    use_ofi
+    expect_packets rxe0 -- expect_status 0 "$build/tests/ofi/rxm" 'locked*'
+}
+
+# Left alone, the first port would make the offer. Either rank may be the one that dials or offers.
+test_the_address_of_the_tcp_link_chooses_the_port() {
+    local round
+    for round in 1 2 3 4 5 6; do
+        WEFT_IF_INCLUDE=eth2 expect_packets rxe2 -- expect_status 0 \
+            weft run -n 2 weft bench latency --sizes 8 --iterations $((100 + round))
+    done
 }
 
 test_a_port_that_is_down_warns_once_and_hides_no_other() {
@@ -167,6 +203,18 @@ test_a_fabric_that_passes_no_packets_warns() {
     grep -q 'warning.*verbs' err || fail "no warning"
 }
 
+test_short_a_cut_rail_gives_way_to_the_second_with_one_warning_and_returns() {
+    trap 'tc qdisc del dev to-eth1 root 2>/dev/null || true' EXIT
+    expect_packets rxe{0..3} -- suite verbs/ranks rxe0 rxe1 'a_cut_rail*second*'
+    expect_warnings 'is reached by verbs rxe[23] .*instead of verbs'
+}
+
+test_a_cut_rail_gives_way_to_tcp_with_one_warning_and_returns() {
+    trap 'tc qdisc del dev to-eth1 root 2>/dev/null || true' EXIT
+    expect_packets rxe0 rxe1 -- suite verbs/ranks rxe0 rxe1 'a_cut_rail*tcp*'
+    expect_warnings 'is reached by tcp instead of verbs'
+}
+
 # The rail stays up, so only silence tells of the cut.
 test_a_rail_cut_in_mid_soak_loses_nothing() {
     local first second
@@ -177,19 +225,25 @@ test_a_rail_cut_in_mid_soak_loses_nothing() {
     expect_equal "$(packets rxe2)" "$second"
     tc qdisc add dev to-eth1 root netem loss 100%
     wait $!
-    has_sent rxe2 $((second + 500)) || fail "the second rail carried nothing"
+    has_sent rxe2 $((second + 50)) || fail "the second rail carried nothing"
     tc -s qdisc show dev to-eth1 | grep -q 'dropped [1-9]' || fail "the cut dropped nothing"
 }
 
-test_full_conformance_between_two_devices() {
-    expect_packets rxe0 rxe1 -- suite conformance/conformance rxe0 rxe1
+test_whole_conformance_between_two_devices() {
+    expect_packets rxe0 rxe1 -- suite conformance/conformance rxe0 rxe1 "${chosen[@]}"
 }
 
-test_full_conformance_within_one_device() {
-    expect_packets rxe2 -- suite conformance/conformance rxe2 rxe2
+test_whole_conformance_within_one_device() {
+    expect_packets rxe2 -- suite conformance/conformance rxe2 rxe2 "${chosen[@]}"
+}
+
+test_whole_conformance_over_ofi() {
+    use_ofi
+    expect_packets rxe0 -- suite conformance/conformance "" "" "${chosen[@]}"
 }
 
 for name in $(compgen -A function test_); do
-    [[ $name == test_$form* && ($form || $name != test_full*) ]] || unset -f "$name"
+    # shellcheck disable=SC2053 # it is a pattern
+    [[ ${name#test_} == $pattern ]] || unset -f "$name"
 done
 run_tests

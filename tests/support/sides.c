@@ -1,7 +1,7 @@
 /* The stand-in for the core. */
 #include "sides.h"
 
-#include <sched.h>
+#include <poll.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,14 +12,32 @@
 
 #include <cmocka.h>
 
-enum { SIDES_MAX = 4, ENDS_MAX = 8, PATIENCE = 30 };
+enum { SIDES_MAX = 10, ENDS_MAX = 64, PATIENCE_S = 90 };
 
 char last_failure[1024];
 static struct side sides[SIDES_MAX];
 static struct end ends[ENDS_MAX];
 static size_t side_count, end_count, allocated;
-static const char *chosen_fabric = "";
-static time_t deadline;
+static double deadline;
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+size_t pinned_kib(void)
+{
+    char line[256];
+    size_t size = 0;
+    FILE *const file = fopen("/proc/self/status", "re");
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, "VmPin:", 6) == 0)
+            size = strtoul(line + 6, NULL, 10);
+    assert_true(file && fclose(file) == 0);
+    return size;
+}
 
 uint8_t pattern_at(size_t offset)
 {
@@ -28,8 +46,14 @@ uint8_t pattern_at(size_t offset)
 
 static const char *setting_text(const struct weft_core *core, const char *name)
 {
-    (void)core;
-    return strcmp(name, "ofi_fabric") == 0 ? chosen_fabric : "";
+    const struct side *const side = (const struct side *)core;
+    return strcmp(name, side->setting) == 0 ? side->value : "";
+}
+
+static uint64_t setting_number(const struct weft_core *core, const char *name)
+{
+    (void)core, (void)name;
+    return UINT64_MAX;
 }
 
 static void log_nothing(const struct weft_core *core, enum weft_log_level level, const char *format,
@@ -97,19 +121,16 @@ static void on_copied(struct weft_link *link, uint64_t token, int error)
     end->copy_error = error;
 }
 
-void use_card(const char *words, const char *fabric)
+struct side *side_open(const char *setting, const char *value)
 {
-    setenv("EFA_MOCK", words, 1);
-    chosen_fabric = fabric;
-    deadline = time(NULL) + PATIENCE;
-}
-
-struct side *side_open(void)
-{
+    assert_true(side_count < SIDES_MAX);
     struct side *const side = &sides[side_count];
+    deadline = seconds_now() + PATIENCE_S;
+    *side = (struct side){.setting = setting, .value = value};
     side->core = (struct weft_core){
         .size = sizeof side->core,
         .setting_text = setting_text,
+        .setting_number = setting_number,
         .log = log_nothing,
         .fail = keep_failure,
         .allocate = allocate,
@@ -126,31 +147,44 @@ struct side *side_open(void)
     return side;
 }
 
+void side_close(struct side *side)
+{
+    for (struct end *end = ends; end < ends + end_count; end++)
+        if (end->side == side && end->link)
+            end_disconnect(end, true);
+    if (side->self)
+        weft_provider.close(side->self);
+    side->self = NULL;
+    side->stopped = true;
+}
+
 int sides_close(void **state)
 {
     (void)state;
-    for (; end_count > 0; end_count--)
-        if (ends[end_count - 1].link)
-            end_disconnect(&ends[end_count - 1], true);
-    for (; side_count > 0; side_count--)
-        weft_provider.close(sides[side_count - 1].self);
-    unsetenv("EFA_MOCK_STUCK");
+    while (side_count > 0)
+        side_close(&sides[--side_count]);
+    end_count = 0;
     return allocated != 0;
+}
+
+struct end *end_adopt(struct side *side, struct weft_link *link)
+{
+    assert_true(end_count < ENDS_MAX);
+    ends[end_count] = (struct end){side, link};
+    link->core = &ends[end_count];
+    return &ends[end_count++];
 }
 
 struct end *link_sides(struct side *one, struct side *other)
 {
     const struct weft_route route = {0};
     struct weft_offer offer, answer;
-    struct end *const pair = &ends[end_count];
-    pair[0] = (struct end){one};
-    pair[1] = (struct end){other};
-    end_count += 2;
-    assert_int_equal(weft_provider.offer(one->self, &route, 0, &pair[0].link, &offer), 0);
-    assert_int_equal(weft_provider.answer(other->self, &route, &offer, &pair[1].link, &answer), 0);
-    assert_int_equal(weft_provider.confirm(one->self, pair[0].link, &answer), 0);
-    pair[0].link->core = &pair[0];
-    pair[1].link->core = &pair[1];
+    struct weft_link *near, *far;
+    assert_int_equal(weft_provider.offer(one->self, &route, 0, &near, &offer), 0);
+    struct end *const pair = end_adopt(one, near);
+    assert_int_equal(weft_provider.answer(other->self, &route, &offer, &far, &answer), 0);
+    end_adopt(other, far);
+    assert_int_equal(weft_provider.confirm(one->self, near, &answer), 0);
     return pair;
 }
 
@@ -167,21 +201,47 @@ void end_send(struct end *end, size_t total)
         const size_t length = MIN(total - end->sent, 1 + end->sent * 7 % sizeof bytes);
         for (size_t i = 0; i < length; i++)
             bytes[i] = pattern_at(end->sent + i);
+        /* The shortest go in one part, as the core's small frames do. */
         const struct iovec parts[] = {
-            {bytes, length / 3}, {NULL, 0}, {bytes + length / 3, length - length / 3}};
-        const size_t taken = weft_provider.send(end->side->self, end->link, parts, 3, 0);
+            {bytes, length - length / 3}, {NULL, 0}, {bytes + length - length / 3, length / 3}};
+        const size_t taken =
+            weft_provider.send(end->side->self, end->link, parts, length < 3 ? 1 : 3, 0);
         end->sent += taken;
         end->blocked = taken < length;
     }
 }
 
+void end_carry(struct end *from, const struct end *to, size_t total)
+{
+    for (; to->received < total; step())
+        end_send(from, total);
+}
+
+int end_copy(struct end *end, void *local, const struct weft_exposure *target, bool write,
+             size_t offset, size_t length)
+{
+    const struct weft_copy copy = {local,  length,     write, target->key, target->key_length,
+                                   offset, end->copies};
+    const int error = -weft_provider.copy(end->side->self, end->link, &copy);
+    while (!error && end->copies == copy.token && !end->down)
+        step();
+    return error ? error : end->down ? end->error : end->copy_error;
+}
+
 void step(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    assert_true(time(NULL) < deadline);
-    for (size_t i = 0; i < side_count; i++)
-        weft_provider.progress(sides[i].self,
-                               (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec);
-    sched_yield();
+    struct pollfd watched[SIDES_MAX];
+    nfds_t count = 0;
+    bool idle = true;
+    const double now = seconds_now();
+    assert_true(now < deadline);
+    for (const struct side *side = sides; side < sides + side_count; side++) {
+        if (side->stopped)
+            continue;
+        idle &= !weft_provider.progress(side->self, (uint64_t)(now * 1e9)) &&
+                weft_provider.arm(side->self);
+        watched[count++] = (struct pollfd){weft_provider.descriptor(side->self), POLLIN, 0};
+    }
+    if (idle)
+        poll(watched, count, 1);
 }

@@ -1,0 +1,46 @@
+/* What links that cannot be fenced need of the core, through the public interface. */
+#include "cases.h"
+
+enum { RANKS = 3, DEPTH = 8, LENGTH = 4096 };
+
+/* No rank has room for both of its peers, and each always has puts under way to both. */
+static void parking_waits_for_direct_puts(void)
+{
+    uint8_t *const memory = blank_new(LENGTH);
+    struct op *puts[RANKS][DEPTH] = {{NULL}};
+    weft_key own, keys[RANKS] = {0};
+    CHECK_OK(weft_register(ep, memory, LENGTH, WEFT_ACCESS_PUT, NULL, &own));
+    for (uint32_t step = 1; step < RANKS; step++) {
+        const uint32_t from = (me + RANKS - step) % RANKS;
+        tell_number((me + step) % RANKS, own);
+        keys[from] = hear_number(from);
+    }
+    const int64_t end = now_ms() + patience_ms();
+    for (size_t turn = 0; counter(ep, "parks") < 12; turn++) {
+        CHECK(now_ms() < end);
+        for (weft_peer peer = 0; peer < RANKS; peer++) {
+            struct op **const put = &puts[peer][turn % DEPTH];
+            if (*put && (*put)->done)
+                finish_put(*put);
+            if (peer != me && (!*put || (*put)->done))
+                *put = start_put(peer, keys[peer], 0, LENGTH, NULL);
+        }
+        pump(turn % DEPTH == 0);
+    }
+    for (size_t i = 0; i < RANKS * DEPTH; i++)
+        if (puts[i / DEPTH][i % DEPTH])
+            finish_put(puts[i / DEPTH][i % DEPTH]);
+    meet_polling();
+    pattern_check(memory, LENGTH, LENGTH);
+    CHECK_OK(weft_deregister(ep, own));
+    free(memory);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct test_case cases[] = {
+        CASE(parking_waits_for_direct_puts, RANKS, .settings = "max_links=2"),
+        {0},
+    };
+    return harness_main(argc, argv, (const struct test_case *const[]){cases, NULL});
+}
