@@ -85,6 +85,12 @@ test_efa_with_reads_and_writes() { over_mock 'read write' efa; }
 test_efa_with_reads_only() { over_mock read efa; }
 test_efa_with_neither() { over_mock '' efa; }
 
+test_parking_waits_for_direct_puts() {
+  use_mock 'read write'
+  WEFT_PROVIDERS=ofi WEFT_IF_INCLUDE=lo "$BUILD/tests/ofi/ranks" --provider=ofi --patience=20
+  (($(counted writes) > 0)) || fail "the card wrote nothing"
+}
+
 test_registered_memory_does_not_grow_with_the_peers() {
   use_mock ''
   job "h1 h1" WEFT_PROVIDERS=ofi alltoall
