@@ -27,7 +27,7 @@ static void closing_with_packets_unread_is_safe(void **state)
     struct end *const pair = connect_sides(sender, receiver);
     receiver->stopped = true;
     for (const double end = seconds_now() + 0.5; seconds_now() < end; step())
-        end_send(pair, 20000);
+        end_send(pair, 300000);
     assert_true(pair[0].sent > 1 && pair[1].received == 1);
     side_close(receiver);
 }
