@@ -28,6 +28,7 @@ foreach name : ['ompi', 'libfabric']
 endforeach
 subdir('bench')
 subdir('tools')
+subdir('docs/examples')
 if get_option('tests').allowed()
   subdir('tests')
 endif

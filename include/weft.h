@@ -150,7 +150,7 @@ typedef struct weft_job {
     }
 
 /* Waits for all ranks of the job, which become peers 0 to size-1. Call it before the endpoint has
- * any peer. Without the settings of a job, it is a job of one.
+ * any peer. It finds the launcher by itself; with none, it is a job of one.
  * Errors: WEFT_ERR_SETTING, WEFT_ERR_PORTS, WEFT_ERR_TIMEOUT, WEFT_ERR_SYSTEM, peer errors. */
 WEFT_API int weft_join(weft_endpoint *endpoint, weft_job *job);
 

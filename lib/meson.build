@@ -1,6 +1,8 @@
-core_sources = files(
+subdir('job')
+
+core_sources = job_sources + files(
   'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
-  'base/text.c', 'base/values.c',
+  'base/launcher.c', 'base/text.c', 'base/values.c',
 
   'path/address.c', 'path/admission.c', 'path/contact.c', 'path/dial.c', 'path/dial_report.c',
   'path/handshake.c', 'path/identity.c', 'path/interfaces.c', 'path/ip.c', 'path/link.c',
@@ -18,8 +20,6 @@ core_sources = files(
   'endpoint/arguments.c', 'endpoint/beacon.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
   'endpoint/keeper.c', 'endpoint/publish.c', 'endpoint/messages.c', 'endpoint/one_sided.c',
   'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/wait.c',
-
-  'job/card.c', 'job/guest.c', 'job/host.c', 'job/join.c',
 )
 
 core_dependencies = [

@@ -6,12 +6,11 @@ library_from_command = run_command(
   check: true,
 ).stdout().strip()
 
+subdir('run')
 weft_command = executable('weft',
-  'bench.c', 'descendants.c', 'info.c', 'main.c', 'mpi_env.c', 'options.c', 'run.c',
-  'supervisor.c',
-  dependencies: [weft_dep, bench_dep, cc.find_library('dl', required: false)],
+  'bench.c', 'info.c', 'main.c', 'mpi_env.c', 'options.c', run_sources,
+  dependencies: [weft_dep, bench_dep, dependency('libevent_core', include_type: 'system'),
+    cc.find_library('dl', required: false)],
   install: true,
   install_rpath: '$ORIGIN' / library_from_command,
 )
-
-hello_example = executable('hello', '../docs/examples/hello.c', dependencies: weft_dep)

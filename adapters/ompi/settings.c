@@ -24,8 +24,8 @@ static char *describe(weft_endpoint *weft)
 /* Open MPI exchanges the addresses, and gives btl_weft_eager_limit its usual meaning. */
 static bool is_left_out(const char *name)
 {
-    static const char *const names[] = {"rank",         "size", "rendezvous",
-                                        "join_timeout", "key",  "eager_limit"};
+    static const char *const names[] = {"rank",        "size",         "rendezvous", "launcher",
+                                        "exit_notice", "join_timeout", "key",        "eager_limit"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(name, names[i]) == 0)
             return true;

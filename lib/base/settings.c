@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "base/launcher.h"
 #include "base/timers.h"
 
 struct setting {
@@ -33,12 +34,16 @@ static const struct setting table[] = {
      "Carry data only by these, the best first: shm, verbs, ofi, tcp or the path of a module."},
     {NAME(key), VALUE_SECRET, "", 0, 0,
      "The secret shared by a job, or by a server at a known host:port and its clients."},
+    {NAME(launcher), VALUE_TEXT, "", 0, 0,
+     "Where weft_join asks: weft, pmix, pmi, slurm, torchrun, kubernetes or none. Empty: found."},
     {NAME(rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1, "This process's rank, for weft_join."},
     {NAME(size), VALUE_COUNT, "", 1, JOB_SIZE_MAX, "The number of ranks, for weft_join."},
     {NAME(rendezvous), VALUE_TEXT, "", 0, 0, "The host:port where rank 0 meets the others."},
     {NAME(join_timeout), VALUE_DURATION, "120s", TIMEOUT, "How long weft_join waits for ranks."},
     {NAME(shown_rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1,
      "Without weft_join, the rank that peers' errors call this endpoint. MPI adapters set it."},
+    {NAME(exit_notice), VALUE_TEXT, "", 0, 0,
+     "Set by weft run: a file that appears once a rank has ended, and fails weft_join."},
     {NAME(connect_timeout), VALUE_DURATION, "30s", TIMEOUT, "How long a peer is dialled."},
     {NAME(handshake_timeout), VALUE_DURATION, "10s", TIMEOUT,
      "How long one connection has to prove itself."},
@@ -239,7 +244,9 @@ int settings_read(struct settings *settings, const char *string)
         status = read_environment(settings);
     while (status == WEFT_OK && string && *(string = skip_spaces(string)))
         status = read_one(settings, &string);
-    return status == WEFT_OK ? convert_all(settings) : status;
+    if (status == WEFT_OK)
+        status = convert_all(settings);
+    return status == WEFT_OK ? launcher_apply(settings) : status;
 }
 
 int settings_copy(struct settings *to, const struct settings *from)
@@ -252,13 +259,30 @@ int settings_copy(struct settings *to, const struct settings *from)
     return status == WEFT_OK ? convert_all(to) : status;
 }
 
-int settings_set(struct settings *settings, const char *name, const char *value)
+static int set(struct settings *settings, const char *name, const char *value,
+               enum setting_source source)
 {
     const struct setting *const row = find(name, strlen(name));
     if (!row)
         return fail_unknown(name, strlen(name), "");
-    const int status = assign(settings, row, value, strlen(value), SOURCE_STRING);
+    const int status = assign(settings, row, value, strlen(value), source);
     return status == WEFT_OK ? convert(settings, row) : status;
+}
+
+int settings_set(struct settings *settings, const char *name, const char *value)
+{
+    return set(settings, name, value, SOURCE_STRING);
+}
+
+int settings_derive(struct settings *settings, const char *name, const char *value)
+{
+    return set(settings, name, value, SOURCE_LAUNCHER);
+}
+
+enum setting_source settings_source(const struct settings *settings, const char *name)
+{
+    const struct setting *const row = find(name, strlen(name));
+    return row ? settings->given[row - table].source : SOURCE_DEFAULT;
 }
 
 void settings_destroy(struct settings *settings)
@@ -284,7 +308,7 @@ uint64_t settings_number(const struct settings *settings, const char *name)
 
 void settings_describe(const struct settings *settings, struct text *text)
 {
-    static const char *const sources[] = {"default", "environment", "weft_open"};
+    static const char *const sources[] = {"default", "environment", "weft_open", "launcher"};
     for (size_t i = 0; i < COUNT_OF(table); i++) {
         if (!settings) {
             text_add(text, "%s\t%s\t%s\n", table[i].name, table[i].preset, table[i].help);

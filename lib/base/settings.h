@@ -7,12 +7,13 @@
 
 enum { SETTINGS_MAX = 64, RAILS_MAX = 16, EAGER_LIMIT_MAX = 60 << 10, JOB_SIZE_MAX = 1 << 24 };
 
-enum setting_source { SOURCE_DEFAULT, SOURCE_ENVIRONMENT, SOURCE_STRING };
+enum setting_source { SOURCE_DEFAULT, SOURCE_ENVIRONMENT, SOURCE_STRING, SOURCE_LAUNCHER };
 
 /* Switches are 0 or 1, durations are in nanoseconds, and texts are never NULL. */
 struct settings {
     const char *if_include, *if_exclude, *providers, *key, *rendezvous, *tcp_congestion;
     const char *shm_directory, *verbs_device, *ofi_provider, *ofi_fabric, *ofi_device;
+    const char *launcher, *exit_notice;
     uint64_t shm_single_copy, verbs_port, verbs_gid, verbs_pkey;
     struct port_range ports;
     uint64_t shown_rank;
@@ -25,10 +26,14 @@ struct settings {
     } given[SETTINGS_MAX]; /* by row */
 };
 
-/* From the defaults, then the environment, then `string`. Destroy them even after a failure. */
+/* From the defaults, then the environment, then `string`, then the launcher. Destroy them even
+ * after a failure. */
 int settings_read(struct settings *settings, const char *string);
 int settings_copy(struct settings *to, const struct settings *from);
 int settings_set(struct settings *settings, const char *name, const char *value);
+/* The same, for what follows from the launcher. */
+int settings_derive(struct settings *settings, const char *name, const char *value);
+enum setting_source settings_source(const struct settings *settings, const char *name);
 void settings_destroy(struct settings *settings);
 
 /* By name, for providers: "" and 0 if there is no such setting. */

@@ -35,6 +35,9 @@ static int add(weft_endpoint *endpoint, const struct address *address, weft_peer
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
+    struct directory *const directory = endpoint->engine.sessions.path.directory;
+    if (directory)
+        directory->recognize(directory, address);
     return endpoint_leave(endpoint, peer_add(&endpoint->engine, address, peer));
 }
 

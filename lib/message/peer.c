@@ -188,9 +188,10 @@ struct phrase peer_name(const struct peer *peer)
     struct phrase phrase;
     struct text text = text_in(phrase.text, sizeof phrase.text);
     const bool ranked = rank_of(peer) != WEFT_NO_RANK;
-    text_add(&text, "%s %u (%s%s%s)", ranked ? "rank" : "peer",
-             ranked ? rank_of(peer) : peer->number, contact->host,
-             contact->host[0] && known ? ", " : "", known ? guid_phrase(&contact->guid).text : "");
+    text_add(&text, "%s %u", ranked ? "rank" : "peer", ranked ? rank_of(peer) : peer->number);
+    if (known || contact->host[0])
+        text_add(&text, " (%s%s%s)", contact->host, contact->host[0] && known ? ", " : "",
+                 known ? guid_phrase(&contact->guid).text : "");
     return phrase;
 }
 

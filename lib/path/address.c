@@ -20,6 +20,7 @@ enum item {
     ITEM_RANK = 5,
     ITEM_FIRST_SIZED = 16, /* from here on an item gives its length, and may be skipped */
     ITEM_HOST = 16,
+    ITEM_BADGE = 24,
 };
 
 static const char prefix[] = "weft.";
@@ -68,6 +69,11 @@ static size_t encode(const struct address *address, uint8_t *bytes, size_t capac
         write_number(&writer, ITEM_HOST, 1);
         write_number(&writer, strlen(address->host), 1);
         write_bytes(&writer, address->host, strlen(address->host));
+    }
+    if (!packed && !sodium_is_zero(address->badge, BADGE_SIZE)) {
+        write_number(&writer, ITEM_BADGE, 1);
+        write_number(&writer, BADGE_SIZE, 1);
+        write_bytes(&writer, address->badge, BADGE_SIZE);
     }
     /* Where room is short, two candidates matter more than a rank, which the handshake repeats. */
     size_t i = 0;
@@ -123,6 +129,8 @@ static bool read_items(struct reader *reader, struct address *address)
             const struct reader value = read_part(reader, read_number(reader, 1));
             if (item == ITEM_HOST)
                 copy_printable(address->host, sizeof address->host, value.at, value.left);
+            if (item == ITEM_BADGE && value.left == BADGE_SIZE)
+                memcpy(address->badge, value.at, BADGE_SIZE);
         } else if (item != ITEM_PADDING) {
             return false;
         }
@@ -152,6 +160,7 @@ static int decode(const uint8_t *bytes, size_t length, const char *shown, struct
         read_bytes(&reader, address->guid.bytes, GUID_SIZE);
         read_bytes(&reader, address->secret, SECRET_SIZE);
         address->host[0] = '\0';
+        memset(address->badge, 0, BADGE_SIZE);
         address->rank = (struct shown_rank){0};
         address->count = 0;
         if (read_items(&reader, address) && !guid_is_blank(&address->guid))

@@ -8,6 +8,7 @@ enum {
     CANDIDATES_MAX = 64,
     ADDRESS_BYTES_MAX = 760, /* what fits in WEFT_ADDRESS_MAX as text */
     SERVER_NAME_SIZE = 256,
+    BADGE_SIZE = 20,
 };
 
 struct address {
@@ -15,6 +16,7 @@ struct address {
     uint8_t secret[SECRET_SIZE];
     char host[HOST_NAME_SIZE];
     struct shown_rank rank;
+    uint8_t badge[BADGE_SIZE]; /* see struct directory; all zero if it has none */
     size_t count;
     ip_address candidates[CANDIDATES_MAX]; /* the best first */
 };

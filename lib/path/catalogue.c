@@ -84,8 +84,7 @@ static bool is_complete(const struct weft_provider *calls)
            calls->connect;
 }
 
-/* A module of weft's own lies beside the library. */
-static void locate(const char *name, struct text *file)
+void module_locate(const char *name, struct text *file)
 {
     Dl_info library = {.dli_fname = ""};
     dladdr(catalogue, &library);
@@ -102,7 +101,7 @@ static int open_module(struct path *path, struct provider *provider, const char 
 {
     char file[PATH_MAX];
     struct text text = text_in(file, sizeof file);
-    locate(name, &text);
+    module_locate(name, &text);
     void *const module = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const struct weft_provider *const calls = module ? dlsym(module, "weft_provider") : NULL;
     const int status =

@@ -78,8 +78,20 @@ static bool is_wanted(struct link *link)
     return false;
 }
 
+/* The address that a dialler has shown in its proof. */
+static bool shown_address(const struct handshake *from, struct address *address)
+{
+    return from->address_length > 0 && address_is_intact(from->address, from->address_length) &&
+           address_decode(from->address, from->address_length, address) == WEFT_OK &&
+           guid_compare(&address->guid, &from->guid) == 0;
+}
+
 void choice_begin(struct link *link)
 {
+    struct directory *const directory = path_of_link(link)->directory;
+    struct address address;
+    if (directory && shown_address(&link->candidacy->handshake, &address))
+        directory->recognize(directory, &address);
     struct candidacy *const candidacy = link->candidacy;
     const bool rail = candidacy->purpose == PURPOSE_RAIL;
     const struct settings *const settings = &path_of_link(link)->base->settings;
@@ -101,10 +113,7 @@ void choice_begin(struct link *link)
 static void learn_address(struct path *path, struct contact *contact, const struct handshake *from)
 {
     struct address address;
-    if (!contact->address && !contact->server && from->address_length > 0 &&
-        address_is_intact(from->address, from->address_length) &&
-        address_decode(from->address, from->address_length, &address) == WEFT_OK &&
-        guid_compare(&address.guid, &from->guid) == 0)
+    if (!contact->address && !contact->server && shown_address(from, &address))
         contact_set_address(path, contact, &address);
 }
 

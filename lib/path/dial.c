@@ -110,6 +110,14 @@ static bool set_candidates(struct path *path, struct dial *dial, const ip_addres
     return dial->count == count;
 }
 
+static bool plan_address(struct path *path, struct dial *dial)
+{
+    const struct contact *const contact = dial->contact;
+    struct address address;
+    return address_decode(contact->address, contact->address_size, &address) == WEFT_OK &&
+           set_candidates(path, dial, address.candidates, address.count);
+}
+
 static bool has_candidates(const struct dial *dial, const struct lookup_result *result)
 {
     for (size_t r = 0; r < result->count; r++) {
@@ -120,6 +128,11 @@ static bool has_candidates(const struct dial *dial, const struct lookup_result *
             return false;
     }
     return true;
+}
+
+static uint64_t next_glance(const struct dial *dial, uint64_t now)
+{
+    return now + LOOKUP_POLL + (now - dial->started) / 64;
 }
 
 /* A name may not resolve yet, or may move, as pods' names do. So it is looked up again and again.
@@ -138,7 +151,7 @@ static uint64_t resolve(struct path *path, struct dial *dial, uint64_t now)
         lookup_release(dial->lookup);
         dial->lookup = NULL;
     }
-    return dial->lookup ? now + LOOKUP_POLL + (now - dial->started) / 64 : dial->next_lookup;
+    return dial->lookup ? next_glance(dial, now) : dial->next_lookup;
 }
 
 /* Said while another way is still there to carry the session. */
@@ -172,6 +185,20 @@ static void give_up(struct path *path, struct dial *dial, uint64_t now)
         path->up->broken(contact);
 }
 
+static uint64_t fetch(struct path *path, struct dial *dial, uint64_t now)
+{
+    struct contact *const contact = dial->contact;
+    if (!contact->address)
+        dial->lookup_failure = path->directory->fetch(path->directory, contact);
+    dial->fetching = !contact->address || !plan_address(path, dial);
+    if (!dial->fetching)
+        return dial->due = now;
+    if (!dial->lookup_failure && now < dial->deadline)
+        return dial->due = next_glance(dial, now);
+    give_up(path, dial, now);
+    return NEVER;
+}
+
 static uint64_t step(struct path *path, struct dial *dial, uint64_t now)
 {
     const struct contact *const contact = dial->contact;
@@ -186,6 +213,8 @@ static uint64_t step(struct path *path, struct dial *dial, uint64_t now)
     /* A peer whose kernel answered for a long time gets its time again when it wakes. */
     if (dial->answered_since && now - dial->answered_since > 2 * SECOND)
         dial->deadline = MAX(dial->deadline, now + path->base->settings.peer_timeout);
+    if (dial->fetching)
+        return fetch(path, dial, now);
     if (contact->server)
         due = resolve(path, dial, now);
     if (!behind) {
@@ -261,7 +290,6 @@ static bool dial_self(struct path *path, struct contact *contact)
 
 bool dial_start(struct path *path, struct contact *contact, enum purpose purpose)
 {
-    struct address address = {.count = 0};
     if (contact_is_self(path, contact))
         return dial_self(path, contact);
     struct dial *const dial = pool_allocate(&path->base->pool, sizeof *dial);
@@ -272,8 +300,8 @@ bool dial_start(struct path *path, struct contact *contact, enum purpose purpose
     dial->purpose = purpose;
     dial->near.provider = purpose == PURPOSE_CARRY ? path->near : NULL;
     list_append(&path->queued_dials, &dial->place);
-    if (contact->address && (address_decode(contact->address, contact->address_size, &address) ||
-                             !set_candidates(path, dial, address.candidates, address.count))) {
+    dial->fetching = contact->listed && !contact->address;
+    if (contact->address && !plan_address(path, dial)) {
         dial_stop(path, contact, NULL);
         return false;
     }

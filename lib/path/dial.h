@@ -49,6 +49,7 @@ struct dial {
     size_t wave;
     uint64_t last_wave;
 
+    bool fetching; /* the contact's address, from the directory */
     struct lookup *lookup;
     const char *lookup_failure;
     uint64_t next_lookup;

@@ -203,6 +203,9 @@ int dial_report(const struct path *path, const struct dial *dial, uint64_t now, 
         text_add(text, "%s", cures[CURE_CHECK_STOPPED]);
     else if (dial->count > 0)
         text_add(text, "%s", cures[list_attempts(path, dial, text)]);
+    else if (dial->fetching)
+        text_add(text, "  its address was not fetched: %s\nCheck that it is still running.",
+                 dial->lookup_failure ? dial->lookup_failure : "the launcher did not answer");
     else if (server)
         text_add(text, "  the name %s does not resolve: %s\nCheck the name, and this host's DNS.",
                  quoted(server->host).text,

@@ -136,6 +136,7 @@ void path_address(const struct path *path, struct address *address)
     memcpy(address->secret, path->identity.secret, SECRET_SIZE);
     memcpy(address->host, path->identity.host, HOST_NAME_SIZE);
     address->rank = path->identity.rank;
+    memcpy(address->badge, path->badge, BADGE_SIZE);
     address->count = path->port ? best_addresses(&path->interfaces, address->candidates) : 0;
     for (size_t i = 0; i < address->count; i++)
         ip_set_port(&address->candidates[i], path->port);

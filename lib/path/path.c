@@ -63,6 +63,8 @@ void path_close(struct path *path)
     admission_reject_all(path, NULL);
     path_reap(path);
     providers_close(path);
+    if (path->directory)
+        path->directory->close(path->directory);
     interfaces_destroy(&path->interfaces, &path->base->pool);
     index_destroy(&path->contacts, &path->base->pool);
     sodium_memzero(&path->identity, sizeof path->identity);

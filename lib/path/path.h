@@ -36,7 +36,8 @@ struct contact {
     bool indexed;
     bool closed;
     bool listens;
-    uint8_t *address; /* encoded; NULL for a server */
+    bool listed;      /* in the directory */
+    uint8_t *address; /* encoded; NULL for a server, or until the directory has given it */
     size_t address_size;
     struct server_name *server;
     char host[HOST_NAME_SIZE];
@@ -63,6 +64,16 @@ struct contact {
     uint64_t break_at; /* when the link is given up, or a parked peer checked; or 0 */
     uint64_t rails_due, rail_bytes, seen_bytes;
     struct list tended_place, linked_place;
+};
+
+/* Where a job's addresses are fetched on first use. A rank that dials before its own has been
+ * fetched is known by the badge in the address that it shows. No call may block. */
+struct directory {
+    /* Called until it has set the contact's address, or returns why it cannot in static words. */
+    const char *(*fetch)(struct directory *directory, struct contact *contact);
+    /* Gives an address with a true badge to that rank's contact, if it has none yet. */
+    void (*recognize)(struct directory *directory, const struct address *address);
+    void (*close)(struct directory *directory);
 };
 
 /* The calls upward. */
@@ -101,6 +112,8 @@ struct path {
     struct identity identity;
     struct interfaces interfaces;
     struct index contacts;
+    struct directory *directory; /* may be NULL */
+    uint8_t badge[BADGE_SIZE];
 
     struct provider providers[PROVIDERS_MAX]; /* the best first */
     size_t provider_count;
@@ -144,6 +157,8 @@ void link_failed(struct link *link, int error);
 
 /* catalogue.c: which providers there are. */
 int providers_open(struct path *path);
+/* A module of weft's own lies beside the library. A name with a slash is a path already. */
+void module_locate(const char *name, struct text *file);
 void providers_describe(const struct path *path, struct text *text);
 void providers_name(const struct path *path, char names[PROVIDER_NAMES_SIZE]);
 /* A bit for each of ours that may carry data, and is among the peer's `names`. */

@@ -1,0 +1,1 @@
+hello_example = executable('hello', 'hello.c', dependencies: weft_dep)

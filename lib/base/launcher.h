@@ -1,0 +1,8 @@
+/* Which launcher started this process, and what its environment says of the job. */
+#pragma once
+
+#include "base/settings.h"
+
+/* Sets `launcher`, unless it is given or there is none, and what that launcher tells of `rank`,
+ * `size` and `rendezvous`. What it lacks is left for weft_join to ask for. */
+int launcher_apply(struct settings *settings);

@@ -1,0 +1,1 @@
+job_sources = files('card.c', 'guest.c', 'host.c', 'join.c')

@@ -1,0 +1,1 @@
+# Joining under each launcher, and `weft run` across the hosts of a lab.

@@ -1,0 +1,1 @@
+run_sources = files('descendants.c', 'run.c', 'supervisor.c')
