@@ -72,11 +72,14 @@ static void latency_row(const struct bench *bench, size_t size)
         samples_us[trip] = (now_seconds() - start) * 1e6 / 2;
     }
 
+    double mean = 0;
+    for (uint64_t trip = 0; trip < trips; trip++)
+        mean += samples_us[trip] / (double)trips;
     const double median = percentile(samples_us, trips, 50);
     const double p99 = percentile(samples_us, trips, 99);
     report_text(bench, "%12zu %14.2f %14.2f\n", size, median, p99);
-    report_result(bench, "{sI sI sf sf}", "size_bytes", (json_int_t)size, "iterations",
-                  (json_int_t)trips, "median_us", median, "p99_us", p99);
+    report_result(bench, "{sI sI sf sf sf}", "size_bytes", (json_int_t)size, "iterations",
+                  (json_int_t)trips, "median_us", median, "mean_us", mean, "p99_us", p99);
     free(samples_us);
     free(buffer);
 }

@@ -23,7 +23,7 @@ test_latency_has_a_median_and_a_99th_percentile_for_each_size() {
     bench 2 latency --sizes '0, 1,8,1k, 300KiB' --iterations 20
     expect_tcp
     expect_json '[.results[].size_bytes] == [0, 1, 8, 1024, 307200]'
-    expect_json 'all(.results[]; .iterations == 20 and .median_us > 0 and .p99_us >= .median_us)'
+    expect_json 'all(.results[]; .iterations == 20 and .median_us > 0 and .mean_us > 0 and .p99_us >= .median_us)'
 }
 
 test_a_table_has_units_and_names_the_provider() {
