@@ -1,7 +1,9 @@
 /* Lending the caller's pages to a socket by way of a pipe, which spares the sender's copy. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "tcp.h"
@@ -39,31 +41,54 @@ void lend_end(struct tcp_socket *socket)
 {
     if (!socket->pipe)
         return;
-    if (socket->pipe->held > 0)
+    if (socket->pipe->owed + socket->pipe->held > 0)
         pipe_close(socket->pipe);
     socket->pipe->busy = false;
     socket->pipe = NULL;
+}
+
+bool lend_queue_copy(struct pipe *pipe, struct iovec part)
+{
+    const bool queued =
+        part.iov_len <= PIPE_BUF && write(pipe->ends[1], part.iov_base, part.iov_len) > 0;
+    pipe->owed += queued ? part.iov_len : 0;
+    return queued;
+}
+
+static void fill(struct pipe *pipe, struct iovec part)
+{
+    const ssize_t lent = vmsplice(pipe->ends[1], &part, 1, SPLICE_F_NONBLOCK);
+    pipe->held = (size_t)MAX(lent, 0);
+}
+
+bool lend_queue(struct pipe *pipe, struct iovec part)
+{
+    fill(pipe, part);
+    if (pipe->held < part.iov_len)
+        return false;
+    pipe->owed += pipe->held;
+    pipe->held = 0;
+    return true;
 }
 
 /* Moves as much as the socket takes. If that is not all, errno says why. */
 static size_t pass_on(struct pipe *pipe, int descriptor, struct iovec part, bool more)
 {
     size_t done = 0;
-    while (done < part.iov_len) {
-        if (pipe->held == 0) {
-            const struct iovec rest = {(char *)part.iov_base + done, part.iov_len - done};
-            const ssize_t lent = vmsplice(pipe->ends[1], &rest, 1, SPLICE_F_NONBLOCK);
-            if (lent <= 0)
-                break;
-            pipe->held = (size_t)lent;
-        }
+    while (pipe->owed > 0 || done < part.iov_len) {
+        if (pipe->held == 0 && done < part.iov_len)
+            fill(pipe, (struct iovec){(char *)part.iov_base + done, part.iov_len - done});
+        const size_t length = pipe->owed + MIN(pipe->held, part.iov_len - done);
         const unsigned cork = more || done + pipe->held < part.iov_len ? SPLICE_F_MORE : 0;
         const ssize_t moved =
-            splice(pipe->ends[0], NULL, descriptor, NULL, pipe->held, SPLICE_F_NONBLOCK | cork);
+            length ? splice(pipe->ends[0], NULL, descriptor, NULL, length, SPLICE_F_NONBLOCK | cork)
+                   : -1;
         if (moved <= 0)
             break;
-        pipe->held -= (size_t)moved;
-        done += (size_t)moved;
+        const size_t paid = MIN((size_t)moved, pipe->owed);
+        pipe->owed -= paid;
+        pipe->held -= (size_t)moved - paid;
+        done += (size_t)moved - paid;
     }
     return done;
 }
@@ -80,7 +105,7 @@ static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec p
         was_blocked && sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
     const size_t done = pass_on(pipe, descriptor, part, more);
     const int error = errno;
-    if (done < part.iov_len && error != EAGAIN && !was_pending)
+    if ((pipe->owed > 0 || done < part.iov_len) && error != EAGAIN && !was_pending)
         sigtimedwait(&broken_pipe, NULL, &(struct timespec){0, 0});
     if (!was_blocked)
         pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -91,7 +116,9 @@ static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec p
 ssize_t lend(struct tcp *tcp, struct tcp_socket *socket, struct iovec part, bool more)
 {
     const size_t done = pass_on_silently(socket->pipe, socket->descriptor, part, more);
-    if (done == part.iov_len || (done > 0 && errno == EAGAIN))
+    const bool owes = socket->pipe->owed > 0;
+    tcp->has_lent |= done > 0;
+    if ((done == part.iov_len && !owes) || (done > 0 && errno == EAGAIN))
         return (ssize_t)done;
     /* A sandbox may forbid the calls, and some memory, such as a device's, cannot be lent. */
     const bool forbidden = errno == EPERM || errno == ENOSYS || errno == EINVAL || errno == EACCES;
@@ -99,7 +126,7 @@ ssize_t lend(struct tcp *tcp, struct tcp_socket *socket, struct iovec part, bool
         tcp->core->log(tcp->core, WEFT_LOG_DEBUG, "cannot lend pages, so they are copied: %m");
         tcp->lends = tcp->lends && !forbidden;
         lend_end(socket);
-        errno = EOPNOTSUPP;
+        errno = owes ? ECONNABORTED : EOPNOTSUPP;
     } else if (done > 0 && (errno == ECONNRESET || errno == ETIMEDOUT)) {
         /* The socket tells each error only once. */
         socket_abort(socket, errno);

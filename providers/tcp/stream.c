@@ -1,5 +1,6 @@
 /* Moving bytes: one system call for each send and each read. */
 #include <errno.h>
+#include <netinet/tcp.h>
 
 #include "tcp.h"
 
@@ -41,17 +42,47 @@ static size_t copy(struct tcp_socket *socket, const struct iovec *parts, size_t 
                                 : sendmsg(socket->descriptor, &message, flags));
 }
 
+/* What the pipe owes goes before anything that is copied. */
+static size_t copy_in_turn(struct tcp *tcp, struct tcp_socket *socket, const struct iovec *parts,
+                           size_t count, bool more)
+{
+    if (socket->pipe && socket->pipe->owed > 0 &&
+        lend(tcp, socket, (struct iovec){NULL, 0}, true) < 0)
+        return taken_by(socket, -1);
+    return copy(socket, parts, count, more);
+}
+
+/* MSG_MORE does not hold the odd end of a segment back when an acknowledgement comes. */
+static void set_corked(struct tcp_socket *socket, bool corked)
+{
+    if (socket->corked != corked)
+        set_option(socket->descriptor, IPPROTO_TCP, TCP_CORK, corked);
+    socket->corked = corked;
+}
+
+/* Short loans gather in the pipe with their heads. Sent singly, one of 64 KiB took three packets.
+ */
 static size_t lend_last(struct tcp *tcp, struct tcp_socket *socket, const struct iovec *parts,
                         size_t count, bool more)
 {
+    enum { GATHER_MAX = 128 << 10 };
+    const struct iovec last = parts[count - 1];
+    const bool gathers = more && last.iov_len <= GATHER_MAX && tcp->has_lent;
     const size_t ahead = total(parts, count - 1);
-    const size_t copied = ahead ? copy(socket, parts, count - 1, true) : 0;
-    if (copied < ahead)
-        return copied;
-    const ssize_t result = lend(tcp, socket, parts[count - 1], more);
+    if (count == 2 && (gathers || socket->pipe->owed > 0) &&
+        lend_queue_copy(socket->pipe, *parts)) {
+        set_corked(socket, true);
+        if (gathers && lend_queue(socket->pipe, last))
+            return ahead + last.iov_len;
+    } else if (ahead > 0) {
+        const size_t copied = copy_in_turn(tcp, socket, parts, count - 1, true);
+        if (copied < ahead)
+            return copied;
+    }
+    const ssize_t result = lend(tcp, socket, last, more);
     if (result < 0 && errno == EOPNOTSUPP)
-        return copied + copy(socket, &parts[count - 1], 1, more);
-    return copied + taken_by(socket, result);
+        return ahead + copy(socket, &last, 1, more);
+    return ahead + taken_by(socket, result);
 }
 
 size_t tcp_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
@@ -63,14 +94,18 @@ size_t tcp_send(void *self, struct weft_link *link, const struct iovec *parts, s
     const bool lends =
         (flags & WEFT_SEND_LEND) &&
         (socket->pipe || (parts[count - 1].iov_len >= WORTH_LENDING && lend_begin(tcp, socket)));
-    const size_t taken = lends ? lend_last(tcp, socket, parts, count, flags & WEFT_SEND_MORE)
-                               : copy(socket, parts, count, flags & WEFT_SEND_MORE);
+    const bool more = flags & WEFT_SEND_MORE;
+    const size_t taken = lends ? lend_last(tcp, socket, parts, count, more)
+                               : copy_in_turn(tcp, socket, parts, count, more);
+    const bool whole = taken == total(parts, count);
+    if (!more || !whole)
+        set_corked(socket, false);
     if (!socket->sending)
         silence_watch(tcp, socket);
     /* If the core has taken back the rest of a loan, what the pipe holds of it must go too. */
-    if (socket->pipe && (!lends || socket->pipe->held == 0))
+    if (socket->pipe && socket->pipe->owed == 0 && (!lends || socket->pipe->held == 0))
         lend_end(socket);
-    if (taken < total(parts, count) && !socket->write_error) {
+    if (!whole && !socket->write_error) {
         socket->blocked = true;
         if (!socket_watch(tcp, socket))
             socket_abort(socket, errno);

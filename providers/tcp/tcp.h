@@ -13,7 +13,8 @@ enum socket_state { SOCKET_LISTENING, SOCKET_CONNECTING, SOCKET_OPEN, SOCKET_DOW
 /* Carries lent pages from the caller's memory to a socket. */
 struct pipe {
     int ends[2]; /* -1 until it is needed */
-    size_t held; /* bytes that it has been lent, and the socket has not taken */
+    size_t owed; /* bytes at its front that the core counts as sent */
+    size_t held; /* bytes behind those, which the core will offer again */
     bool busy;
 };
 
@@ -24,7 +25,7 @@ struct tcp_socket {
     enum socket_state state;
     uint32_t watched; /* the events that epoll has been asked for */
     int write_error;
-    bool blocked;
+    bool blocked, corked;
     bool sending; /* it may have bytes that the other host has not acknowledged */
     bool in_bulk; /* its last read went straight into place */
     struct pipe *pipe;
@@ -46,7 +47,7 @@ struct tcp {
     bool direct;
     uint64_t next_epoll;
 
-    bool lends;
+    bool lends, has_lent;
     struct pipe pipes[PIPES_MAX];
     uint8_t staging[STAGING_SIZE];
 };
@@ -95,7 +96,10 @@ void silence_check(struct tcp *tcp);
 /* lend.c */
 /* Gives the socket a pipe, or returns false. */
 bool lend_begin(struct tcp *tcp, struct tcp_socket *socket);
-/* Like send(). With EOPNOTSUPP the bytes must be copied instead. */
+/* These put all of a part in the pipe, to leave with a later one, or else return false. */
+bool lend_queue_copy(struct pipe *pipe, struct iovec part);
+bool lend_queue(struct pipe *pipe, struct iovec part);
+/* Like send(), after what the pipe owes. With EOPNOTSUPP the bytes must be copied instead. */
 ssize_t lend(struct tcp *tcp, struct tcp_socket *socket, struct iovec part, bool more);
 void lend_end(struct tcp_socket *socket);
 void pipe_close(struct pipe *pipe);

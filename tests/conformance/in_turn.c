@@ -165,6 +165,20 @@ static int unexpected_message(size_t length)
     return finish_message(length);
 }
 
+static int burst_of_puts(size_t length)
+{
+    const weft_options quiet = {sizeof quiet, WEFT_QUIET};
+    int status = WEFT_OK;
+    memset(region, 0, sizeof region);
+    for (size_t at = 0; at < LARGE && status == WEFT_OK; at += length)
+        status = weft_put(job.sides[0], 0, job.key, at, outgoing + at, length, &quiet, NULL);
+    const int flushed = settle(weft_iflush(job.sides[0], 0, NULL, &job));
+    status = status != WEFT_OK ? status : flushed;
+    CHECK(status != WEFT_OK || memcmp(region, outgoing, LARGE) == 0);
+    POLL_UNTIL(list_empty(&job.sides[0]->engine.busy_peers));
+    return status;
+}
+
 static int message_through_a_reset(size_t length)
 {
     struct contact *const contact = &job.sides[0]->engine.peers[0]->session.contact;
@@ -214,13 +228,6 @@ static int add(size_t amount)
     return status;
 }
 
-/* A flush repeats the failure of an earlier step only if no event has told of it. */
-static int flush(size_t unused)
-{
-    (void)unused;
-    return settle(weft_iflush(job.sides[0], 0, NULL, &job));
-}
-
 static int part(size_t unused)
 {
     (void)unused;
@@ -256,7 +263,7 @@ static const struct {
     {get, SMALL},
     {get, LARGE},
     {add, 5},
-    {flush, 0},
+    {burst_of_puts, LARGE / 4},
     {part, 0},
 };
 

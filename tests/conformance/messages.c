@@ -276,6 +276,20 @@ static void a_blocking_receive_reports_truncation(void)
     free(buffer);
 }
 
+/* Lent and copied payloads alternate, and there are enough of them to fill the link. */
+static void a_window_of_each_medium_size_arrives(void)
+{
+    enum { WINDOW = 200 };
+    static const size_t sizes[] = {64 * KIB, 64 * KIB + 1, 100000, 64 * KIB,
+                                   40000,    128 * KIB,    200000};
+    struct op *ops[WINDOW];
+    greet(other);
+    for (size_t i = 0; i < WINDOW; i++)
+        ops[i] = (me == 0 ? start_send : start_recv)(other, 0, i, sizes[i % COUNT(sizes)], NULL);
+    for (size_t i = 0; i < WINDOW; i++)
+        me == 0 ? finish_send(ops[i]) : finish_recv(ops[i], 0, i, sizes[i % COUNT(sizes)]);
+}
+
 const struct test_case message_cases[] = {
     CASE(blocking_messages_of_every_size_arrive, 2),
     CASE(expected_messages_of_every_size_cross, 2),
@@ -284,6 +298,7 @@ const struct test_case message_cases[] = {
     CASE(unexpected_messages_to_oneself_arrive, 1),
     CASE(a_stream_of_each_small_size_arrives, 2),
     CASE(small_messages_never_overtake_large_ones, 2),
+    CASE(a_window_of_each_medium_size_arrives, 2),
     CASE(peers_with_different_eager_limits_agree, 2,
          .only = {"eager_limit=1KiB", "eager_limit=60KiB"}),
     CASE(gather_and_scatter_lists_need_not_match, 2),
