@@ -37,7 +37,7 @@ static void pull(struct engine *engine, struct lane *lane, struct arrival *arriv
     transfer_pull(engine, sink, arrival->length, arrival->remote_id);
 }
 
-static void advance(struct engine *engine, struct lane *lane)
+APART static void advance(struct engine *engine, struct lane *lane)
 {
     struct arrival *next;
     while ((next = first_of(&lane->active_later))) {
@@ -54,8 +54,15 @@ static void advance(struct engine *engine, struct lane *lane)
 
 void active_arrived(struct engine *engine, struct arrival *arrival)
 {
-    list_append(&arrival->lane->active_later, &arrival->in_lane);
-    advance(engine, arrival->lane);
+    struct lane *const lane = arrival->lane;
+    if (arrival->incomplete || !list_empty(&lane->active_later)) {
+        list_append(&lane->active_later, &arrival->in_lane);
+        advance(engine, lane);
+        return;
+    }
+    list_append(&lane->active, &arrival->in_lane);
+    if (!list_linked(&lane->active_place))
+        update_readiness(engine, lane);
 }
 
 static void take_off(struct arrival *arrival)
@@ -81,7 +88,7 @@ void active_filled(struct engine *engine, struct arrival *arrival, bool whole)
     update_readiness(engine, lane);
 }
 
-struct arrival *active_next(struct engine *engine, weft_event *event, struct handler *handler)
+FLAT struct arrival *active_next(struct engine *engine, weft_event *event, struct handler *handler)
 {
     if (list_empty(&engine->active_lanes))
         return NULL;
@@ -92,7 +99,10 @@ struct arrival *active_next(struct engine *engine, weft_event *event, struct han
     event->context = handler->context;
     take_off(arrival);
     arrival_release(arrival);
-    advance(engine, lane);
+    if (list_empty(&lane->active_later))
+        update_readiness(engine, lane);
+    else
+        advance(engine, lane);
     return arrival;
 }
 
