@@ -26,6 +26,7 @@ enum {
     IOV_LIMIT = 32,
     QUEUE_SIZE = 16384, /* transmissions whose completion nobody awaits; others are not limited */
     ERROR_DATA_SIZE = 4096,
+    RANKS_MAX = 1 << 24,
     CHANNEL_TAGGED = 0,
     CHANNEL_UNTAGGED = 1,
 };
@@ -143,7 +144,6 @@ struct endpoint {
 
     struct operations started, spare[2];
     size_t unawaited, since_progress;
-    weft_peer last_explained;
 
     /* weft is given one multi-receive buffer at a time; later untagged receives wait behind it. */
     struct operation *filling;
@@ -183,11 +183,18 @@ static inline size_t total_length(const struct iovec *parts, size_t count)
 /* fabric.c */
 ssize_t refuse(void);
 bool report_is_wanted(void);
-/* Prints weft's last error, of which libfabric's callers would show only the code. */
-void explain(void);
 /* The positive libfabric error for a weft_status. */
 int error_of(int status);
 const char *error_text(int status, const char *why, char *buffer, size_t capacity);
+
+/* report.c */
+/* What an MPI launcher has given this process, or WEFT_NO_RANK. */
+uint32_t own_rank(void);
+/* Prints weft's last error. */
+void explain(void);
+/* The same, unless this process has explained such a failure before. */
+void explain_once(int status);
+void report_traffic(weft_endpoint *weft);
 
 /* info.c */
 extern _Thread_local bool opening_weft;

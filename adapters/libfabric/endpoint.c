@@ -2,7 +2,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "adapter.h"
 
@@ -193,18 +192,6 @@ static int get_name(fid_t fid, void *name, size_t *length)
 
 /* ---- Opening and closing ---- */
 
-static void report_peers(weft_endpoint *weft)
-{
-    enum { ROOM_TO_GROW = 4096 };
-    const size_t capacity = (size_t)MAX(weft_describe(weft, NULL, 0), 0) + ROOM_TO_GROW;
-    char *const text = malloc(capacity), *rest = text;
-    if (text && weft_describe(weft, text, capacity) > 0)
-        for (const char *line; (line = strsep(&rest, "\n"));)
-            if (strncmp(line, "peer ", strlen("peer ")) == 0 && strstr(line, " by "))
-                fprintf(stderr, "weft[%d]: %s\n", getpid(), line);
-    free(text);
-}
-
 static int endpoint_close(struct fid *fid)
 {
     struct endpoint *const endpoint = endpoint_at(fid);
@@ -214,7 +201,7 @@ static int endpoint_close(struct fid *fid)
         region_detach(LIST_FIRST(&endpoint->regions));
     unlock(endpoint->domain, 0);
     if (report_is_wanted())
-        report_peers(endpoint->weft);
+        report_traffic(endpoint->weft);
     /* This delivers what was injected. The endpoint is gone even if that fails. */
     if (weft_close(endpoint->weft) != WEFT_OK)
         explain();
@@ -271,11 +258,22 @@ static void initialise(struct endpoint *endpoint, const struct fi_info *info, vo
     endpoint->transmit_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
-    endpoint->last_explained = WEFT_ANY_PEER;
     TAILQ_INIT(&endpoint->started);
     TAILQ_INIT(&endpoint->waiting);
     for (size_t i = 0; i < count_of(endpoint->spare); i++)
         TAILQ_INIT(&endpoint->spare[i]);
+}
+
+/* Nobody comes back for an inject, so only the keeper can see to it that one leaves. */
+static int open_weft(weft_endpoint **weft)
+{
+    char settings[64] = "launcher=none keeper=on", *const end = strchr(settings, '\0');
+    if (own_rank() != WEFT_NO_RANK)
+        snprintf(end, sizeof settings - strlen(settings), " shown_rank=%u", own_rank());
+    opening_weft = true;
+    const int status = weft_open(settings, weft);
+    opening_weft = false;
+    return status;
 }
 
 int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
@@ -286,9 +284,7 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     struct endpoint *const endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
         return -FI_ENOMEM;
-    opening_weft = true;
-    const int status = weft_open(NULL, &endpoint->weft);
-    opening_weft = false;
+    const int status = open_weft(&endpoint->weft);
     if (status != WEFT_OK) {
         explain();
         free(endpoint);

@@ -1,7 +1,6 @@
 /* The entry point, the fabric and its domains, and errors. */
 #include <rdma/providers/fi_prov.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "adapter.h"
 
@@ -11,13 +10,6 @@ ssize_t refuse(void)
 }
 
 /* ---- Errors ---- */
-
-void explain(void)
-{
-    const char *const level = getenv("WEFT_LOG");
-    if (!level || strcmp(level, "off") != 0)
-        fprintf(stderr, "weft[%d]: %s\n", getpid(), weft_last_error());
-}
 
 int error_of(int status)
 {

@@ -109,9 +109,7 @@ void operations_destroy(struct endpoint *endpoint)
 
 /* ---- Events ---- */
 
-/* A peer's failure hits many operations in a row, and is printed for the first. */
-static void describe_failure(struct endpoint *endpoint, const weft_event *event,
-                             struct completion *completion)
+static void describe_failure(const weft_event *event, struct completion *completion)
 {
     const int status = event->status;
     completion->status = status;
@@ -119,12 +117,10 @@ static void describe_failure(struct endpoint *endpoint, const weft_event *event,
     if (status == WEFT_ERR_NOT_FOUND || status == WEFT_ERR_CANCELED)
         return;
     completion->why = strndup(weft_last_error(), ERROR_DATA_SIZE - 1);
-    if (status == WEFT_ERR_TRUNCATED) {
+    if (status == WEFT_ERR_TRUNCATED)
         completion->excess = event->full_length - event->length;
-    } else if (event->peer != endpoint->last_explained) {
-        endpoint->last_explained = event->peer;
-        explain();
-    }
+    else
+        explain_once(status);
 }
 
 void operation_report(struct endpoint *endpoint, const struct operation *operation,
@@ -146,7 +142,7 @@ void operation_report(struct endpoint *endpoint, const struct operation *operati
         completion.entry.tag = event->tag;
     }
     if (failed)
-        describe_failure(endpoint, event, &completion);
+        describe_failure(event, &completion);
     queue_add(receives ? endpoint->receive_queue : endpoint->transmit_queue, &completion);
 }
 
@@ -167,9 +163,8 @@ static void handle(struct endpoint *endpoint, const weft_event *event)
                   &(struct completion){{.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
                                         .len = event->length,
                                         .data = event->value}});
-    } else if (event->kind == WEFT_EVENT_PEER_LOST && event->peer != endpoint->last_explained) {
-        endpoint->last_explained = event->peer;
-        explain();
+    } else if (event->kind == WEFT_EVENT_PEER_LOST) {
+        explain_once(event->status);
     }
 }
 

@@ -8,6 +8,10 @@
 
 enum { CHANNEL = 0 }; /* every fragment is an active message on it, tagged as Open MPI tags it */
 
+/* weft's tag holds Open MPI's in its low byte. With ob1's header, a message of one number is just
+ * too long for a cache line of shared memory, so its tail rides there too: a length, then bytes. */
+enum { LINE_ROOM = 16, TAIL_MAX = 6, TAIL_LENGTH_SHIFT = 8, TAIL_SHIFT = 16 };
+
 struct mca_btl_base_endpoint_t {
     weft_peer peer;
 };

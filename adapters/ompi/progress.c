@@ -1,6 +1,7 @@
 /* Polling weft, and handing what arrives and what completes to Open MPI. */
 #include "btl.h"
 
+#include <endian.h>
 #include <stdatomic.h>
 
 enum { BATCH = 32 };
@@ -17,16 +18,26 @@ static atomic_uint arrivals; /* only handlers write it, and they run one at a ti
 static void on_fragment(weft_endpoint *weft, const weft_event *message, const void *data)
 {
     (void)weft;
+    const mca_btl_base_tag_t tag = (uint8_t)message->tag;
+    const uint8_t tail = (uint8_t)(message->tag >> TAIL_LENGTH_SHIFT);
     const mca_btl_active_message_callback_t *const receiver =
-        message->tag < MCA_BTL_TAG_MAX ? &mca_btl_base_active_message_trigger[message->tag] : NULL;
+        tag < MCA_BTL_TAG_MAX ? &mca_btl_base_active_message_trigger[tag] : NULL;
     if (OPAL_UNLIKELY(!receiver || !receiver->cbfunc))
         abort_job("a peer sent a fragment for a component that this rank has not loaded. "
                   "Give every rank the same MCA parameters.");
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = message->length};
+    uint64_t whole[LINE_ROOM / sizeof(uint64_t) + 1];
+    if (tail > 0) {
+        if (OPAL_UNLIKELY(tail > TAIL_MAX || message->length != LINE_ROOM))
+            abort_job("a peer sent a garbled fragment. Use one version of weft on every host.");
+        memcpy(whole, data, LINE_ROOM);
+        whole[LINE_ROOM / sizeof *whole] = htole64(message->tag >> TAIL_SHIFT);
+        segment = (mca_btl_base_segment_t){.seg_addr.pval = whole, .seg_len = LINE_ROOM + tail};
+    }
     mca_btl_base_descriptor_t descriptor; /* receivers read no more of it than this */
     descriptor.des_segments = &segment;
     descriptor.des_segment_count = 1;
-    receiver->cbfunc(&btl.module, (mca_btl_base_tag_t)message->tag, &descriptor, receiver->cbdata);
+    receiver->cbfunc(&btl.module, tag, &descriptor, receiver->cbdata);
     atomic_store_explicit(&arrivals, atomic_load_explicit(&arrivals, memory_order_relaxed) + 1,
                           memory_order_relaxed);
 }

@@ -1,6 +1,7 @@
 /* Fragments: making them, and sending them as active messages. */
 #include "btl.h"
 
+#include <endian.h>
 #include <sys/param.h>
 
 enum { SMALL_ROOM = 384 }; /* any header, or the most that ob1 sends without a request */
@@ -70,32 +71,47 @@ static mca_btl_base_descriptor_t *prepare(mca_btl_base_module_t *module,
     return &send->descriptor;
 }
 
-/* Never complete on return: weft may hold it for a batch, and the program has to come back. */
+/* Returns whether the fragment has left. */
+static bool try_send(const struct mca_btl_base_endpoint_t *endpoint, uint64_t tag,
+                     struct iovec header, struct iovec data)
+{
+    static const weft_options try = {.size = sizeof try, .flags = WEFT_TRY};
+    const size_t length = header.iov_len + data.iov_len;
+    struct iovec parts[] = {header, data};
+    uint64_t whole[LINE_ROOM / sizeof(uint64_t) + 1] = {0};
+    if (length > LINE_ROOM && length <= LINE_ROOM + TAIL_MAX && data.iov_len > 0) {
+        memcpy(mempcpy(whole, header.iov_base, header.iov_len), data.iov_base, data.iov_len);
+        tag |= le64toh(whole[LINE_ROOM / sizeof *whole]) << TAIL_SHIFT | (length - LINE_ROOM)
+                                                                             << TAIL_LENGTH_SHIFT;
+        parts[0] = (struct iovec){whole, LINE_ROOM};
+        parts[1].iov_len = 0;
+    }
+    return must(weft_send_active(btl.weft, endpoint->peer, CHANNEL, tag, parts,
+                                 1 + (parts[1].iov_len > 0), &try, NULL));
+}
+
+/* Returns 1 if it has left. One that weft holds for a batch completes later, so that the program
+ * has to come back for it. */
 static int send_fragment(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
                          mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag)
 {
     (void)module;
     struct operation *const send = (struct operation *)descriptor;
-    const struct iovec parts[] = {{send->segments[0].seg_addr.pval, send->segments[0].seg_len},
-                                  {send->segments[1].seg_addr.pval, send->segments[1].seg_len}};
+    const struct iovec parts[] = {
+        {send->segments[0].seg_addr.pval, send->segments[0].seg_len},
+        {send->segments[1].seg_addr.pval,
+         descriptor->des_segment_count > 1 ? send->segments[1].seg_len : 0}};
+    const uint32_t flags = descriptor->des_flags;
+    if (!(flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK) &&
+        try_send(endpoint, tag, parts[0], parts[1])) {
+        if (flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP)
+            operation_give(send);
+        return 1;
+    }
     send->endpoint = endpoint;
     must(weft_send_active(btl.weft, endpoint->peer, CHANNEL, tag, parts,
                           descriptor->des_segment_count, NULL, send));
     return OPAL_SUCCESS;
-}
-
-/* Returns whether the message has left. The convertor stays where it was. */
-static bool try_send(const struct mca_btl_base_endpoint_t *endpoint, opal_convertor_t *convertor,
-                     struct iovec header, size_t size, mca_btl_base_tag_t tag)
-{
-    static const weft_options try = {.size = sizeof try, .flags = WEFT_TRY};
-    struct iovec parts[] = {header, {NULL, size}};
-    if (size > 0 && opal_convertor_need_buffers(convertor))
-        return false;
-    if (size > 0)
-        opal_convertor_get_current_pointer(convertor, &parts[1].iov_base);
-    return must(weft_send_active(btl.weft, endpoint->peer, CHANNEL, tag, parts, 1 + (size > 0),
-                                 &try, NULL));
 }
 
 /* Declined in a burst, so that ob1 makes a request, which the program has to come back for. */
@@ -104,7 +120,11 @@ static int send_at_once(mca_btl_base_module_t *module, struct mca_btl_base_endpo
                         uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
                         mca_btl_base_descriptor_t **instead)
 {
-    if (try_send(endpoint, convertor, (struct iovec){header, header_size}, size, tag))
+    const bool packed = size > 0 && opal_convertor_need_buffers(convertor);
+    struct iovec data = {NULL, size};
+    if (size > 0 && !packed)
+        opal_convertor_get_current_pointer(convertor, &data.iov_base);
+    if (!packed && try_send(endpoint, tag, (struct iovec){header, header_size}, data))
         return OPAL_SUCCESS;
     if (instead)
         *instead = allocate(module, endpoint, order, header_size + size, flags);

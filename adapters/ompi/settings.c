@@ -2,6 +2,7 @@
 #include "btl.h"
 
 #include <opal/mca/base/mca_base_var.h>
+#include <opal/util/proc.h>
 
 enum { PARAMETERS_MAX = 256, PORT_MAX = 65535, TCP_PORT_MIN = 1024 };
 
@@ -24,8 +25,9 @@ static char *describe(weft_endpoint *weft)
 /* Open MPI exchanges the addresses, and gives btl_weft_eager_limit its usual meaning. */
 static bool is_left_out(const char *name)
 {
-    static const char *const names[] = {"rank",        "size",         "rendezvous", "launcher",
-                                        "exit_notice", "join_timeout", "key",        "eager_limit"};
+    static const char *const names[] = {"rank",       "size",        "rendezvous",
+                                        "launcher",   "exit_notice", "join_timeout",
+                                        "shown_rank", "key",         "eager_limit"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(name, names[i]) == 0)
             return true;
@@ -91,11 +93,19 @@ static bool is_set(const char *variable)
     return value && *value;
 }
 
+static void add(FILE *settings, const char *name, const char *value)
+{
+    const char quote = strchr(value, '"') ? '\'' : '"';
+    if (strchr(value, quote))
+        abort_job("an MCA parameter for weft holds both kinds of quotation mark. Remove one.");
+    fprintf(settings, "%s=%c%s%c ", name, quote, value, quote);
+}
+
 static void add_tcp_interfaces(FILE *settings, const char *name, const char *variable)
 {
     char *const list = tcp_parameter(name, MCA_BASE_VAR_TYPE_STRING);
     if (list && !is_set(variable))
-        fprintf(settings, "%s=%s ", name, list);
+        add(settings, name, list);
     free(list);
 }
 
@@ -119,6 +129,7 @@ char *settings_gather(void)
     FILE *const settings = open_memstream(&text, &length);
     if (!settings)
         abort_job("out of memory.");
+    fprintf(settings, "launcher=none shown_rank=%u ", OPAL_PROC_MY_NAME.vpid);
     add_tcp_interfaces(settings, "if_include", "WEFT_IF_INCLUDE");
     add_tcp_interfaces(settings, "if_exclude", "WEFT_IF_EXCLUDE");
     add_tcp_ports(settings);
@@ -126,8 +137,8 @@ char *settings_gather(void)
         const mca_base_var_t *variable;
         if (given(parameters[i].index) &&
             mca_base_var_get(parameters[i].index, &variable) == OPAL_SUCCESS)
-            fprintf(settings, "%s=%s ", variable->mbv_variable_name,
-                    parameters[i].value ? parameters[i].value : "");
+            add(settings, variable->mbv_variable_name,
+                parameters[i].value ? parameters[i].value : "");
     }
     if (fclose(settings) != 0)
         abort_job("out of memory.");

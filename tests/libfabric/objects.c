@@ -162,7 +162,7 @@ TEST(the_report_names_what_carried_the_data)
     capture_start();
     side_close(&b);
     unsetenv("FI_WEFT_REPORT");
-    const char *const report = capture_end(), *const received = strstr(report, "received ");
+    const char *const report = capture_end(), *const received = strstr(report, "sent, ");
     assert_non_null(strstr(report, " by tcp "));
-    assert_true(received && strtoul(received + strlen("received "), NULL, 10) >= LARGE);
+    assert_true(received && strtoul(received + strlen("sent, "), NULL, 10) >= LARGE);
 }

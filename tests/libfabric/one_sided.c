@@ -71,7 +71,7 @@ TEST(the_target_checks_rights_range_and_key)
     OK(fi_read(a.ep, sink + 200, 8, NULL, b.address, 0, key, &one));
     REFUSES(fi_cntr_wait(a.one_sided, 1, PATIENCE_MS), FI_EAVAIL);
     expect(&a, &one, FI_EKEYREJECTED);
-    assert_non_null(strstr(capture_end(), "weft["));
+    assert_non_null(strstr(capture_end(), "weft fails at process "));
     assert_int_equal(fi_cntr_readerr(a.one_sided), 3);
     assert_int_equal(sink[0], 0);
 }

@@ -24,7 +24,7 @@ test_fi_pingpong_checks_its_data_between_hosts() {
             until [[ $(ss -N h1 -Hltn sport 47592) ]]; do sleep 0.05; done
             netlab-on h2 "$@" 10.77.0.1 && wait $!' - fi_pingpong -p weft -e rdm -m $mode -c -I 5
         grep -qE '^1m +5 +=5 ' out || fail "no row for 1 MiB"
-        expect_equal "$(grep -cE ' by tcp .* received [0-9]{7}' err)" 2
+        expect_equal "$(grep -cE '^weft: process [0-9]+ and peer 0: .* [0-9]{7,} received by tcp' err)" 2
     done
 }
 

@@ -6,6 +6,6 @@ if not mpi.found() or get_option('b_sanitize') == 'thread'
 endif
 
 foreach name : ['collectives', 'compute', 'datatypes', 'mpi_soak', 'mpi_yardstick', 'one_sided',
-  'probes', 'spawn', 'synchronous', 'threads']
+  'probes', 'spawn', 'startup', 'synchronous', 'threads']
   mpi_programs += {name: executable(name, name + '.c', dependencies: [mpi, threads])}
 endforeach

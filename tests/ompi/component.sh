@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# The component's parameters, and how it ends a job that cannot go on.
-# shellcheck source-path=SCRIPTDIR source=mpi.bash
-source "$(dirname "$0")/mpi.bash"
+# The component's parameters, and the ways in which only it moves data.
+# shellcheck source-path=SCRIPTDIR source=../mpi/mpi.bash
+source "$(dirname "$0")/../mpi/mpi.bash"
 
 test_ompi_info_shows_the_settings() {
   [[ ${SANITIZERS:-none} == none ]] || skip "ompi_info cannot load a sanitized component"
   local shown name preset
   use_weft
-  shown=$(LD_LIBRARY_PATH=$TMPDIR/lib ompi_info --param btl weft --parsable)
+  shown=$(ompi_info --param btl weft --parsable)
   while IFS=: read -r name preset _; do
-    [[ $name =~ ^(rank|size|rendezvous|join_timeout|key|eager_limit)$ ]] ||
+    [[ $name =~ ^(rank|size|rendezvous|launcher|exit_notice|join_timeout|shown_rank|key|eager_limit)$ ]] ||
       expect_text "$shown" ":btl_weft_$name:value:$preset\$"
   done < <("$weft" info --settings | tr '\t' :)
 }
@@ -37,35 +37,26 @@ test_tcp_port_parameters_keep_their_meaning() {
   expect_text "$(said)" '20100-20101'
 }
 
-expect_one_explanation() {
-  expect_between 1 "$(said | grep -c '^weft ends the job at rank')" 1 "explanations in $(said)"
-  expect_text "$(said)" "$1"
-}
-
-test_a_bad_setting_is_explained_once() {
-  fails h1:2,h2:2 --mca btl_weft_peer_timeout soon -- probes
-  expect_one_explanation 'peer_timeout="soon"'
-}
-
 test_threads_are_refused_without_locking() {
   fails h1,h2 --mca btl_weft_keeper off -- threads
   expect_one_explanation 'MPI_THREAD_MULTIPLE needs'
 }
 
-test_an_unreachable_peer_is_explained_once() {
-  drop_tcp 'ip saddr != 10.77.0.254 iifname eth0'
-  fails h1:2,h2:2 --mca btl_weft_connect_timeout 1s -- mpi_soak 1
-  expect_one_explanation 'tcp 10\.77\.0\.[12]:[0-9]+ via eth0'
+test_a_value_cannot_become_another_setting() {
+  fails h1,h2 --mca btl_weft_peer_timeout '1s log=off' -- probes
+  expect_one_explanation 'peer_timeout="1s log=off"'
 }
 
-has_traffic() { (($(sent h2 eth0) > LARGE)); }
+test_large_messages_by_put() { passes synchronous --mca btl_weft_flags send,put; }
 
-# mpirun still reaches every rank, so only weft can notice.
-test_a_lost_peer_ends_the_job_and_is_explained_once() {
-  (await has_traffic && drop_tcp 'ip saddr != 10.77.0.254 iifname eth0') &
-  fails h1:2,h2:2 --mca btl_weft_peer_timeout 1s --mca btl_weft_connect_timeout 1s -- mpi_soak 100
-  (($(total_packets fault dropped) > 0)) || fail "nothing was dropped"
-  expect_one_explanation '^lost peer [0-9]+ \(h[12], '
+test_windows_by_put_get_and_atomics() {
+  succeeds h1:3,h2 -- one_sided
+  expect_carried 2 3 7 'tcp .* via eth0'
+}
+
+test_windows_on_one_host() {
+  succeeds h1:3 --mca osc rdma -- one_sided
+  expect_carried 0 1 4 shm
 }
 
 run_tests "$@"

@@ -8,8 +8,9 @@ foreach name, program : mpi_programs
   mpi_targets += program
 endforeach
 
-foreach name : ['programs', 'component'] + (get_option('b_sanitize') == 'none' ? ['scenarios'] : [])
-  test('ompi_' + name, find_program(name + '.sh'),
+scripts = ['component', '../mpi/programs', '../mpi/failures']
+foreach script : scripts + (get_option('b_sanitize') == 'none' ? ['../mpi/scenarios'] : [])
+  test('ompi_' + script.split('/')[-1], find_program(script + '.sh'),
     env: {'BUILD': meson.project_build_root(), 'SANITIZERS': get_option('b_sanitize')},
     depends: mpi_targets,
     protocol: 'tap',

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The lab's scenarios under Open MPI 4.1, with no interface settings for weft.
+# The lab's scenarios, with no interface settings for weft.
 # shellcheck source-path=SCRIPTDIR source=mpi.bash
 source "$(dirname "$0")/mpi.bash"
 
@@ -7,6 +7,7 @@ source "$(dirname "$0")/mpi.bash"
 survives() {
   under "$1"
   succeeds "$2" -- mpi_soak "$3"
+  expect_text "$(said)" '^soak_messages [1-9]'
   expect_carried 0 2 6 'tcp .* via eth0'
   expect_sent_by eth0 h1 h2 h3
 }
@@ -20,6 +21,7 @@ test_rail_failure() {
   need_tun
   under rail-failure
   succeeds h1,h2,h3 -- mpi_soak 8
+  expect_text "$(said)" '^soak_messages [1-9]'
   expect_carried 0 2 6 tcp
 }
 

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# A job that cannot go on ends, and says why.
+# shellcheck source-path=SCRIPTDIR source=mpi.bash
+source "$(dirname "$0")/mpi.bash"
+
+# mpirun still reaches every rank, so only weft can notice.
+part_the_hosts() { drop_tcp 'ip saddr != 10.77.0.254 iifname eth0'; }
+
+test_a_bad_setting_is_explained_once() {
+  set_weft peer_timeout soon
+  fails h1:2,h2:2 -- probes
+  expect_one_explanation 'peer_timeout="soon"|WEFT_PEER_TIMEOUT="soon"'
+}
+
+test_an_unreachable_rank_is_explained_once() {
+  set_weft connect_timeout 1s
+  part_the_hosts
+  fails h1,h2 -- mpi_soak 1
+  expect_one_explanation 'cannot reach rank [01] \('
+  expect_text "$(said)" 'tcp 10\.77\.0\.[12]:[0-9]+ via eth0'
+}
+
+has_traffic() { (($(sent h2 eth0) > 8 * LARGE)); }
+
+test_a_lost_rank_ends_the_job_and_is_explained_once() {
+  set_weft peer_timeout 1s
+  (await has_traffic && part_the_hosts) &
+  fails h1:2,h2:2 -- mpi_soak 100
+  (($(total_packets fault dropped) > 0)) || fail "nothing was dropped"
+  expect_one_explanation 'lost (rank [01] \(h1|rank [23] \(h2), '
+}
+
+# The job would otherwise run on some other transport.
+test_a_missing_adapter_fails_the_job() {
+  use_weft
+  rm "$TMPDIR"/lib/*/*.so
+  fails h1,h2 -- probes
+  expect_text "$(said)" 'Component: weft|Framework: pml|PML cm|OFI.* (getinfo|provider)'
+}
+
+run_tests "$@"

@@ -1,0 +1,86 @@
+# shellcheck shell=bash source-path=SCRIPTDIR disable=SC2154 # harness.bash sets the rest
+# Runs MPI jobs in the lab, set up by `weft mpi-env` alone, and checks that weft carried them.
+# The MPI is the system's Open MPI 4.1, or with MPI=ompi5 or MPI=mpich the one in $PEERS/$MPI.
+source "$(dirname "${BASH_SOURCE[0]}")/../network/harness.bash"
+mpi=${MPI:-ompi4} sources=$here/../mpi forward=()
+if [[ $mpi == ompi4 ]]; then
+  mpi_programs=$BUILD/tests/mpi
+else
+  mpi_programs=$BUILD/tests/mpi/$mpi PATH=${PEERS:?}/$mpi/bin:$PATH
+fi
+
+# Ranks inherit nothing, as under ssh. The lab has more ranks than cores, and the launcher's own
+# traffic is not under test.
+use_launcher() {
+  command -v mpirun >/dev/null || skip "mpirun is not installed"
+  unset "${!WEFT_@}" "${!FI_@}"
+  export {OMPI_MCA_plm_rsh_agent,PRTE_MCA_plm_ssh_agent,HYDRA_LAUNCHER_EXEC}="$sources/bare-ssh"
+  export OMPI_MCA_mpi_yield_when_idle=1 {OMPI,PRTE}_MCA_oob_tcp_if_include=10.77.0.0/24
+  case $mpi in
+    ompi4) forward=(--bind-to none -x ASAN_OPTIONS=detect_leaks=0 -x UBSAN_OPTIONS=halt_on_error=1) ;;
+    ompi5) forward=(--bind-to none --prefix "$PEERS/$mpi") ;;
+    mpich) forward=(-iface br0) ;;
+  esac
+}
+
+# Lays out the build as it would be installed. Its own run paths are relative to the build.
+use_weft() {
+  local lib=$TMPDIR/lib adapter=ompi/mca_btl_weft.so place=openmpi
+  use_launcher
+  [[ $mpi == ompi4 ]] || adapter=libfabric/libweft-fi.so place=libfabric
+  mkdir -p "$lib/$place"
+  cp "$BUILD/lib/libweft.so.0" "$lib"
+  cp "$BUILD/adapters/$adapter" "$lib/$place"
+  export LD_LIBRARY_PATH=$lib FI_WEFT_REPORT=1
+  eval "$("$weft" mpi-env)"
+  [[ $mpi == mpich ]] || forward+=(-x LD_LIBRARY_PATH)
+  [[ $mpi != ompi4 ]] || forward+=(--mca btl_base_verbose 1)
+}
+
+# set_weft NAME VALUE: gives the next jobs a setting, in the way that this MPI forwards.
+set_weft() {
+  ((${#forward[@]})) || use_weft
+  if [[ $mpi == ompi4 ]]; then export "OMPI_MCA_btl_weft_$1=$2"; else export "WEFT_${1^^}=$2"; fi
+}
+
+# launch HOSTS [OPTION...] -- PROGRAM [ARGUMENT...]: leaves all output for `said`.
+launch() {
+  local options=(-H "$1") prefix=("${scenario[@]}") program
+  [[ $mpi != mpich ]] || options=(-hosts "$1")
+  [[ " $* " == *' -n '* ]] || options+=(-n "$(($(sed -E 's/h[0-9]://g; s/h[0-9]/1/g; s/,/+/g' <<<"$1")))")
+  shift
+  while [[ $1 != -- ]]; do options+=("$1") && shift; done
+  [[ $2 == /* ]] && program=$2 || program=$mpi_programs/$2
+  ((${#forward[@]})) || use_weft
+  scenario=()
+  forget_sent
+  "${prefix[@]}" mpirun "${forward[@]}" "${options[@]}" "$program" "${@:3}" >"$TMPDIR/log" 2>&1
+}
+
+said() { tr -d '\0' <"$TMPDIR/log" | grep -av 'mca: bml:'; }
+succeeds() { launch "$@" || fail "status $? from the job: $(said)"; }
+fails() { ! launch "$@" || fail "the job succeeded: $(said)"; }
+
+# expect_carried FROM TO DIGITS PATH: weft counted that many digits of bytes from rank to rank.
+expect_carried() {
+  expect_text "$(said)" "weft: rank $1 and rank $2: [0-9]{$3,} bytes sent, [0-9]+ received by $4"
+}
+
+# passes PROGRAM [OPTION...]: ranks 0 and 1 share a host, and each sends megabytes to the next.
+passes() {
+  succeeds h1:2,h2,h3 "${@:2}" -- "$1"
+  expect_text "$(said)" "^$1: passed on 4 ranks"
+  [[ $mpi == mpich ]] || expect_carried 0 1 4 shm # MPICH keeps its own
+  expect_carried 1 2 7 'tcp .* via eth0'
+  expect_sent_by eth0 h1 h2 h3
+}
+
+# Only Open MPI 4 can drop the repeats of other ranks.
+expect_one_explanation() {
+  local speakers
+  speakers=$(said | grep -aoE 'weft (ends the job|fails) at rank [0-9]+ on h[0-9]') ||
+    fail "no explanation in $(said)"
+  [[ $mpi != ompi4 ]] || speakers=${speakers//[0-9]/}
+  [[ -z $(sort <<<"$speakers" | uniq -d) ]] || fail "a repeated explanation in $(said)"
+  expect_text "$(said)" "$1"
+}

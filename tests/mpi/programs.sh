@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# The portable MPI programs, on one host and across three.
+# shellcheck source-path=SCRIPTDIR source=mpi.bash
+source "$(dirname "$0")/mpi.bash"
+
+test_collectives() { passes collectives; }
+test_datatypes() { passes datatypes; }
+test_probes() { passes probes; }
+test_send_modes() { passes synchronous; }
+test_threads() { passes threads; }
+test_windows_on_uneven_hosts() { passes one_sided; }
+
+test_soak() {
+  succeeds h1:2,h2,h3 -- mpi_soak 1
+  expect_text "$(said)" '^soak_messages [1-9]'
+  expect_carried 3 0 6 'tcp .* via eth0'
+  expect_sent_by eth0 h1 h2 h3
+}
+
+test_yardstick() {
+  [[ ${THOROUGH:-} ]] || skip "slow on a busy machine; ./dev test mpi runs it"
+  succeeds h1,h2 -- mpi_yardstick pair
+  expect_text "$(said)" '^bandwidth_1MiB '
+  expect_carried 0 1 10 'tcp .* via eth0'
+}
+
+test_all_to_all() {
+  succeeds h1:2,h2:2,h3:2 -- mpi_yardstick alltoall
+  expect_text "$(said)" '^alltoall_warm '
+  expect_carried 1 5 2 'tcp .* via eth0'
+}
+
+test_spawned_processes_reach_their_parents() {
+  [[ $mpi != ompi5 ]] || skip "Open MPI 5.0's launcher loses a daemon in it, also without weft"
+  local hosts=h1:2,h2:4
+  [[ $mpi != mpich ]] || hosts=h1,h2 # it spawns round the hosts
+  succeeds $hosts -n 2 -- spawn
+  expect_text "$(said)" '^spawn: passed on 2 ranks'
+  expect_between 2 "$(said | grep -c '^spawned: passed')" 2 "the number of jobs spawned"
+  (($(sent h2 eth0) > 8 * 200000)) || fail "h2 sent only $(sent h2 eth0) bytes"
+}
+
+test_sends_leave_while_the_sender_computes() {
+  succeeds h1,h2 -- compute "$TMPDIR/answer"
+  expect_text "$(said)" '^compute: passed'
+  expect_carried 0 1 4 'tcp .* via eth0'
+}
+
+run_tests "$@"
