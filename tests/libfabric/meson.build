@@ -1,4 +1,4 @@
-# The libfabric provider, through the system's libfabric. mpi.sh needs conda-forge and is run apart.
+# The libfabric provider, through the system's libfabric. tests/mpi has the MPI programs.
 if not is_variable('libfabric_adapter')
   subdir_done()
 endif
