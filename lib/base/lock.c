@@ -45,7 +45,7 @@ static void end_favour(struct lock *lock)
 
 static void enter(struct lock *lock)
 {
-    const uintptr_t self = (uintptr_t)pthread_self();
+    const uintptr_t self = lock_thread();
     if (atomic_load_explicit(&lock->favoured, memory_order_relaxed))
         end_favour(lock);
     lock->by_favour = false;

@@ -30,9 +30,19 @@ APART void lock_take_slowly(struct lock *lock);
  */
 bool lock_borrow(struct lock *lock, bool insists);
 
+/* Older compilers lack the built-in, which spares a call. */
+static inline uintptr_t lock_thread(void)
+{
+#if __GNUC__ >= 11 && (defined __x86_64__ || defined __aarch64__)
+    return (uintptr_t)__builtin_thread_pointer();
+#else
+    return (uintptr_t)pthread_self();
+#endif
+}
+
 static inline void lock_take(struct lock *lock)
 {
-    const uintptr_t self = (uintptr_t)pthread_self();
+    const uintptr_t self = lock_thread();
     if (atomic_load_explicit(&lock->favoured, memory_order_relaxed) == self) {
         atomic_store_explicit(&lock->favourite_inside, true, memory_order_relaxed);
         atomic_signal_fence(memory_order_seq_cst);

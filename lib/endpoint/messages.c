@@ -14,14 +14,10 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct or
         return status;
     if (order->flags & known_flags & WEFT_TRY)
         return send_try(order);
-    struct session *const session = &order->peer->session;
     struct op *const op = send_start(&endpoint->engine, order);
-    if (!(order->flags & OP_AWAITED)) {
-        session_release(session);
-        return op ? WEFT_OK : FAIL_MEMORY();
-    }
-    session_pump(session);
-    return endpoint_await(endpoint, op, NULL);
+    if (order->flags & OP_AWAITED)
+        return endpoint_await(endpoint, op, NULL);
+    return op ? WEFT_OK : FAIL_MEMORY();
 }
 
 static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct order *order,

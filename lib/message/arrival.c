@@ -61,8 +61,8 @@ bool arrival_make_room(struct engine *engine, struct arrival *arrival)
     return arrival->data != NULL;
 }
 
-APART static bool keep(struct engine *engine, struct peer *peer, const struct arrival *message,
-                       const uint8_t *data)
+static bool keep(struct engine *engine, struct peer *peer, const struct arrival *message,
+                 const uint8_t *data)
 {
     struct arrival *const arrival = pool_take(&engine->base.pool, sizeof *arrival);
     if (!arrival)
@@ -80,7 +80,7 @@ APART static bool keep(struct engine *engine, struct peer *peer, const struct ar
             arrival_free(engine, arrival);
             return false;
         }
-        memcpy(arrival->data, data, message->length);
+        copy_bytes(arrival->data, data, message->length);
     }
     if (message->flags & RECORD_ACTIVE)
         active_arrived(engine, arrival);

@@ -74,12 +74,11 @@ static void on_written(struct session *session, struct ticket *ticket)
         op_complete(engine_of(session), op);
 }
 
-static bool on_record(struct session *session, struct record *record)
+APART static bool on_other_record(struct session *session, struct record *record)
 {
     struct engine *const engine = engine_of(session);
     struct peer *const peer = peer_of(session);
     switch (session->said_goodbye ? RECORD_GOODBYE : record->type) {
-    case RECORD_MESSAGE:
     case RECORD_ENVELOPE:
         return arrival_on_record(engine, peer, record);
     case RECORD_PULL:
@@ -98,6 +97,14 @@ static bool on_record(struct session *session, struct record *record)
     default:
         return session_on_record(session, record);
     }
+}
+
+static bool on_record(struct session *session, struct record *record)
+{
+    if (record->type == RECORD_MESSAGE && !session->said_goodbye)
+        return arrival_on_record(engine_of(session), peer_of(session), record);
+    struct record copy = *record; /* so that a message's stays in registers */
+    return on_other_record(session, &copy);
 }
 
 FLAT static bool on_records(struct session *session, struct reader frame)

@@ -75,20 +75,26 @@ static inline struct peer *peer_find(const struct engine *engine, weft_peer numb
     return peer && !peer->removed ? peer : NULL;
 }
 
+/* All but its event. */
+static inline void op_init(struct op *op, enum op_role role, uint32_t flags, struct peer *peer)
+{
+    list_init(&op->ticket.place);
+    op->role = role;
+    op->flags = flags;
+    op->peer = peer;
+    op->why = NULL;
+    op->id = 0;
+    op->parts = &op->part;
+}
+
 static inline struct op *op_create(struct engine *engine, enum op_role role, uint16_t kind,
                                    struct peer *peer)
 {
     struct op *const op = pool_take(&engine->base.pool, sizeof *op);
     if (!op)
         return NULL;
-    list_init(&op->ticket.place);
-    op->role = role;
-    op->flags = 0;
-    op->peer = peer;
-    op->why = NULL;
-    op->id = 0;
+    op_init(op, role, 0, peer);
     op->event = (weft_event){.kind = kind, .peer = peer ? peer->number : WEFT_ANY_PEER};
-    op->parts = &op->part;
     return op;
 }
 

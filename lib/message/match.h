@@ -58,8 +58,8 @@ struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft
                                 uint32_t channel, uint64_t tag);
 struct op *matcher_find_context(const struct matcher *matcher, const void *context);
 
-void matcher_keep(struct matcher *matcher, struct pool *pool, struct arrival *arrival,
-                  weft_peer peer);
+APART void matcher_keep(struct matcher *matcher, struct pool *pool, struct arrival *arrival,
+                        weft_peer peer);
 /* From now on only a receive that names its peer matches it. */
 void matcher_hide(struct matcher *matcher, struct arrival *arrival);
 void matcher_drop(struct matcher *matcher, struct arrival *arrival);

@@ -2,75 +2,165 @@
  */
 #include "message/engine.h"
 
-struct op *send_start(struct engine *engine, const struct order *order)
+static struct record record_of(enum record_type type, uint32_t flags, uint32_t channel,
+                               uint64_t tag)
 {
-    struct op *const op = op_create(engine, OP_SEND, WEFT_EVENT_SEND, order->peer);
-    if (!op)
+    const unsigned bits =
+        (flags & WEFT_IMMEDIATE ? RECORD_IMMEDIATE : 0) | (flags & OP_ACTIVE ? RECORD_ACTIVE : 0);
+    return (struct record){(uint8_t)type, (uint8_t)bits, (uint16_t)channel, tag};
+}
+
+static bool is_small(const struct session *session, uint32_t flags, uint64_t length)
+{
+    return length <= session->eager_limit && !(flags & WEFT_SYNC);
+}
+
+/* The lane on which it can go whole just now, or NULL. */
+static struct lane *ready_lane(const struct order *order)
+{
+    struct session *const session = &order->peer->session;
+    const uint64_t length = order->buffers.length;
+    if (!session_has_room(session) || !is_small(session, order->flags, length))
         return NULL;
+    struct lane *const lane = lane_find(session, order->channel);
+    return lane && list_empty(&lane->tickets) &&
+                   lane_can_spend(lane, CURRENCY_BYTES, length + MESSAGE_OVERHEAD)
+               ? lane
+               : NULL;
+}
+
+static size_t body_length(const struct order *order)
+{
+    return (order->flags & WEFT_IMMEDIATE ? WORD : 0) + order->buffers.length;
+}
+
+static void write_message(uint8_t *at, struct lane *lane, const struct order *order)
+{
+    const struct record record =
+        record_of(RECORD_MESSAGE, order->flags, order->channel, order->tag);
+    uint8_t *data = record_write(at, &record, body_length(order));
+    if (order->flags & WEFT_IMMEDIATE) {
+        store64(data, order->immediate);
+        data += WORD;
+    }
+    if (order->buffers.length > 0)
+        gather(data, order->buffers.parts, order->buffers.length);
+    lane->budgets[CURRENCY_BYTES].spent += order->buffers.length + MESSAGE_OVERHEAD;
+}
+
+/* These two return false without memory. */
+static bool batch_message(struct lane *lane, const struct order *order)
+{
+    uint8_t *const at = session_extend(lane->session, RECORD_HEADER + body_length(order));
+    if (at)
+        write_message(at, lane, order);
+    return at != NULL;
+}
+
+static bool send_message(struct lane *lane, const struct order *order)
+{
+    struct session *const session = &order->peer->session;
+    struct frame *const frame = session_lone_frame(session, RECORD_HEADER + body_length(order));
+    if (!frame)
+        return false;
+    write_message(frame->bytes + FRAME_HEADER, lane, order);
+    session_send_lone(session, frame);
+    return true;
+}
+
+static void describe(struct op *op, const struct order *order)
+{
+    const uint32_t immediate = order->flags & WEFT_IMMEDIATE;
+    op_init(op, OP_SEND, order->flags, order->peer);
+    op->event = (weft_event){.context = order->context,
+                             .tag = order->tag,
+                             .length = order->buffers.length,
+                             .full_length = order->buffers.length,
+                             .value = immediate ? order->immediate : 0,
+                             .peer = order->peer->number,
+                             .kind = WEFT_EVENT_SEND,
+                             .channel = (uint16_t)order->channel,
+                             .flags = immediate};
+}
+
+static void release(struct session *session, uint32_t flags)
+{
+    if (flags & OP_AWAITED)
+        session_pump(session);
+    else
+        session_release(session);
+}
+
+APART static struct op *submit(struct engine *engine, struct op *op, const struct order *order)
+{
+    describe(op, order);
     if (!op_set_buffers(engine, op, &order->buffers)) {
         op_free(engine, op);
         return NULL;
     }
-    op->flags = order->flags;
-    op->event.context = order->context;
-    op->event.tag = order->tag;
-    op->event.channel = (uint16_t)order->channel;
-    op->event.length = op->event.full_length = op->length;
-    op->event.flags = order->flags & WEFT_IMMEDIATE;
-    op->event.value = op->event.flags ? order->immediate : 0;
     engine_submit(engine, op, order->channel);
+    release(&order->peer->session, order->flags);
     return op;
 }
 
-static struct record record_of(const struct op *op, enum record_type type)
+/* The operation is filled in last, while the message is already on its way. */
+struct op *send_start(struct engine *engine, const struct order *order)
 {
-    const unsigned flags = (op->flags & WEFT_IMMEDIATE ? RECORD_IMMEDIATE : 0) |
-                           (op->flags & OP_ACTIVE ? RECORD_ACTIVE : 0);
-    return (struct record){(uint8_t)type, (uint8_t)flags, op->event.channel, op->event.tag};
+    struct session *const session = &order->peer->session;
+    struct op *const op = pool_take(&engine->base.pool, sizeof *op);
+    if (!op)
+        return NULL;
+    struct lane *const lane = ready_lane(order);
+    const bool awaited = order->flags & OP_AWAITED;
+    const bool alone = lane && session_is_clear(session) && (awaited || !session_holds(session));
+    if (!lane || !(alone ? send_message(lane, order) : batch_message(lane, order))) {
+        const struct order copy = *order; /* so that the common case keeps it in registers */
+        return submit(engine, op, &copy);
+    }
+    describe(op, order);
+    if (alone && !awaited)
+        session_count_send(session);
+    if (alone && !session->contact.link->out.blocked) {
+        op_complete(engine, op);
+        return op;
+    }
+    session_await_write(session, &op->ticket);
+    if (!alone)
+        release(session, order->flags);
+    return op;
 }
 
-static bool emit_whole(struct lane *lane, struct op *op)
-{
-    const struct record record = record_of(op, RECORD_MESSAGE);
-    const size_t words = op->flags & WEFT_IMMEDIATE ? WORD : 0;
-    uint8_t *const body = session_append(lane->session, &record, words + op->length);
-    if (!body)
-        return false;
-    if (words)
-        store64(body, op->event.value);
-    gather(body + words, op->parts, op->length);
-    lane->budgets[CURRENCY_BYTES].spent += op->length + MESSAGE_OVERHEAD;
-    session_await_write(lane->session, &op->ticket);
-    return true;
-}
-
+/* Declining costs the caller more than a frame through shared memory does. */
 bool send_try(const struct order *order)
 {
     struct session *const session = &order->peer->session;
-    const uint64_t length = order->buffers.length;
-    struct lane *const lane = session_is_prompt(session) && length <= session->eager_limit
-                                  ? lane_find(session, order->channel)
-                                  : NULL;
-    if (!lane || !list_empty(&lane->tickets) ||
-        !lane_can_spend(lane, CURRENCY_BYTES, length + MESSAGE_OVERHEAD))
+    struct lane *const lane = ready_lane(order);
+    if (!lane || !session_is_clear(session) ||
+        (!session_is_near(session) && session_holds(session)) || !send_message(lane, order))
         return false;
-    const size_t words = order->flags & WEFT_IMMEDIATE ? WORD : 0;
-    const struct record record = {RECORD_MESSAGE, RECORD_ACTIVE | (words ? RECORD_IMMEDIATE : 0),
-                                  (uint16_t)order->channel, order->tag};
-    uint8_t *const body = session_append(session, &record, words + length);
-    if (!body)
+    session_count_send(session);
+    return true;
+}
+
+/* ---- Operations that have had to wait, or that go as envelopes ---- */
+
+static bool emit_whole(struct lane *lane, struct op *op)
+{
+    const struct order order = {.channel = lane->channel,
+                                .flags = op->flags,
+                                .tag = op->event.tag,
+                                .immediate = op->event.value,
+                                .buffers = {.parts = op->parts, .length = op->length}};
+    if (!batch_message(lane, &order))
         return false;
-    if (words)
-        store64(body, order->immediate);
-    gather(body + words, order->buffers.parts, length);
-    lane->budgets[CURRENCY_BYTES].spent += length + MESSAGE_OVERHEAD;
-    session_release(session);
+    session_await_write(lane->session, &op->ticket);
     return true;
 }
 
 APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct op *op)
 {
-    const struct record record = record_of(op, RECORD_ENVELOPE);
+    const struct record record =
+        record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
     uint8_t *const body =
         op_enlist(engine, op) ? session_append(lane->session, &record, 3 * (size_t)WORD) : NULL;
     if (!body)
@@ -84,7 +174,7 @@ APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct
 
 bool send_emit(struct engine *engine, struct lane *lane, struct op *op)
 {
-    const bool small = op->length <= lane->session->eager_limit && !(op->flags & WEFT_SYNC);
+    const bool small = is_small(lane->session, op->flags, op->length);
     const bool whole = small && lane_can_spend(lane, CURRENCY_BYTES, op->length + MESSAGE_OVERHEAD);
     if (!whole && ((small && !lane->budgets[CURRENCY_BYTES].dry) ||
                    !lane_can_spend(lane, CURRENCY_ENVELOPES, 1)))

@@ -117,7 +117,7 @@ bool link_send(struct link *link, const struct iovec *parts, size_t count, uint3
 }
 
 /* Replaces the rest by a copy of it, followed by `extra`. */
-static void copy_rest(struct link *link, const void *extra, size_t length)
+APART static void copy_rest(struct link *link, const void *extra, size_t length)
 {
     const struct iovec parts[] = {link->out.rest[0], link->out.rest[1], {(void *)extra, length}};
     const size_t size = parts[0].iov_len + parts[1].iov_len + length;
@@ -232,11 +232,9 @@ static void advance(struct link *link, size_t length)
     }
 }
 
-static void on_received(struct weft_link *handle, const void *bytes, size_t length)
+APART static void cut_into_frames(struct link *link, const uint8_t *at, size_t length)
 {
-    struct link *const link = handle->core;
-    const uint8_t *at = bytes, *const end = at + length;
-    link->bytes_received += length;
+    const uint8_t *const end = at + length;
     while (at < end && link->state != LINK_DEAD) {
         const size_t left = (size_t)(end - at);
         if (link->in.have == 0 && link->in.payload_left == 0 && left >= FRAME_PREFIX &&
@@ -254,6 +252,18 @@ static void on_received(struct weft_link *handle, const void *bytes, size_t leng
         at += step;
         advance(link, step);
     }
+}
+
+/* Most often they are exactly one frame of a session, with no payload. */
+static void on_received(struct weft_link *handle, const void *bytes, size_t length)
+{
+    struct link *const link = handle->core;
+    link->bytes_received += length;
+    if (link->state == LINK_LIVE && link->in.have == 0 && link->in.payload_left == 0 &&
+        length >= FRAME_PREFIX && length <= HEAD_MAX && load64(bytes) == length)
+        link->provider->path->up->frame(link, bytes, length);
+    else
+        cut_into_frames(link, bytes, length);
 }
 
 static struct iovec on_place(struct weft_link *handle)

@@ -66,6 +66,20 @@ static bool on_records(struct session *session, const uint8_t *head, size_t leng
         session, (struct reader){head + FRAME_HEADER, length - FRAME_HEADER, false});
 }
 
+APART static bool on_other_frame(struct session *session, struct link *link, const uint8_t *head,
+                                 size_t length)
+{
+    if (head[FRAME_KIND_AT] == FRAME_CHUNK)
+        return bulk_on_chunk(link, head, length);
+    if (link != session->contact.link)
+        return false;
+    if (head[FRAME_KIND_AT] == FRAME_PARK) {
+        session_park(session, PARK_AGREE);
+        return true;
+    }
+    return head[FRAME_KIND_AT] == FRAME_ACK;
+}
+
 static bool on_frame(struct session *session, struct link *link, const uint8_t *head, size_t length)
 {
     if (length < FRAME_HEADER || load32(head + FRAME_EPOCH_AT) != session->contact.epoch)
@@ -74,20 +88,12 @@ static bool on_frame(struct session *session, struct link *link, const uint8_t *
     session_acknowledged(session, load32(head + FRAME_ACK_AT));
     if (link->state != LINK_LIVE)
         return true;
-    if (head[FRAME_KIND_AT] == FRAME_CHUNK)
-        return bulk_on_chunk(link, head, length);
-    if (link != session->contact.link)
-        return false;
-    if (head[FRAME_KIND_AT] == FRAME_RECORDS)
+    if (head[FRAME_KIND_AT] == FRAME_RECORDS && link == session->contact.link)
         return on_records(session, head, length);
-    if (head[FRAME_KIND_AT] == FRAME_PARK) {
-        session_park(session, PARK_AGREE);
-        return true;
-    }
-    return head[FRAME_KIND_AT] == FRAME_ACK;
+    return on_other_frame(session, link, head, length);
 }
 
-void inbound_frame(struct link *link, const uint8_t *head, size_t length)
+FLAT void inbound_frame(struct link *link, const uint8_t *head, size_t length)
 {
     /* The end of a failed trial may still be on its way when the link beside it has taken over. */
     if (head[FRAME_KIND_AT] == FRAME_ECHO || head[FRAME_KIND_AT] == FRAME_ANSWER)

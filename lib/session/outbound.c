@@ -24,10 +24,8 @@ static struct frame *frame_create(struct session *session, size_t capacity)
 {
     const size_t size = pool_footprint(sizeof(struct frame) + MIN(capacity, FRAME_CAPACITY_MAX));
     struct frame *const frame = pool_take(pool_of(session), size);
-    if (frame) {
+    if (frame)
         frame->capacity = (uint32_t)(size - sizeof *frame);
-        list_append(&session->log, &frame->place);
-    }
     return frame;
 }
 
@@ -38,7 +36,7 @@ static void frame_free(struct session *session, struct frame *frame)
 }
 
 /* A frame starts small, as most hold one record, and a batch moves to a much larger one. */
-FLAT uint8_t *session_append_slowly(struct session *session, size_t size)
+FLAT uint8_t *session_extend_slowly(struct session *session, size_t size)
 {
     struct frame *const last = session->batch;
     const bool grows = last && last->length + size <= FRAME_CAPACITY_MAX;
@@ -46,7 +44,9 @@ FLAT uint8_t *session_append_slowly(struct session *session, size_t size)
     struct frame *const frame = frame_create(session, last ? length * 8 : length);
     if (!frame)
         return NULL;
+    list_append(&session->log, &frame->place);
     frame->length = (uint32_t)length;
+    session->log_bytes += size;
     session->batch = frame;
     if (!session->unsent || (grows && session->unsent == last))
         session->unsent = frame;
@@ -145,6 +145,26 @@ static void send_frame(struct session *session, struct link *link, bool more)
         report_written(session, frame->number + 1);
 }
 
+struct frame *session_lone_frame(struct session *session, size_t size)
+{
+    struct frame *const frame = frame_create(session, FRAME_HEADER + size);
+    if (frame)
+        frame->length = (uint32_t)(FRAME_HEADER + size);
+    return frame;
+}
+
+/* The books are kept afterwards, while the frame travels. */
+void session_send_lone(struct session *session, struct frame *frame)
+{
+    const uint32_t length = frame->length;
+    session_stamp(session, frame->bytes, FRAME_RECORDS, length, 0, session->next_number);
+    link_send(session->contact.link, &(struct iovec){frame->bytes, length}, 1, 0, frame);
+    frame->number = session->next_number++;
+    session->sent = session->next_number;
+    session->log_bytes += length;
+    list_append(&session->log, &frame->place);
+}
+
 void session_post(struct session *session, enum frame_kind kind)
 {
     uint8_t head[FRAME_HEADER];
@@ -218,37 +238,35 @@ APART static void send_full_frames(struct session *session, struct link *link)
 
 /* The first send since the last poll goes at once, and the rest of its burst in one call. But a
  * call costs as much as a hundred batched sends, so after a long burst the first waits too. */
-static bool holds_next_send(const struct session *session)
+bool session_holds(const struct session *session)
 {
-    return session->all->base->settings.batch &&
-           (session->burst_round == session->all->round || session->burst >= LONG_BURST);
+    return (session->burst_round == session->all->round || session->burst >= LONG_BURST) &&
+           session->all->base->settings.batch;
 }
 
-bool session_is_prompt(const struct session *session)
+void session_count_send(struct session *session)
 {
-    return !holds_next_send(session) && session_has_room(session) && can_transmit(session) &&
-           !session->unsent && !session->contact.link->out.blocked;
+    session->burst = session->burst_round == session->all->round ? session->burst + 1 : 1;
+    session->burst_round = session->all->round;
 }
 
-/* Through shared memory a frame is cheap, and the receiver can work while the burst goes on. */
-static bool is_worth_a_frame(const struct session *session, const struct link *link)
+/* Through shared memory the receiver can work while the burst goes on. */
+static bool is_worth_a_frame(const struct session *session)
 {
-    return link->provider->calls.reach == WEFT_BY_GUID && session->batch &&
-           (session->burst % NEAR_BATCH_RECORDS == 0 || session->batch->length >= NEAR_BATCH_BYTES);
+    return session->batch &&
+           (session->burst % NEAR_BATCH_RECORDS == 0 ||
+            session->batch->length >= NEAR_BATCH_BYTES) &&
+           session_is_near(session);
 }
 
 void session_release(struct session *session)
 {
-    struct link *const link = session->contact.link;
     if (!list_linked(&session->dirty_place))
         return;
-    const bool held = holds_next_send(session);
-    session->burst = session->burst_round == session->all->round ? session->burst + 1 : 1;
-    session->burst_round = session->all->round;
-    if (!held || !can_transmit(session) || is_worth_a_frame(session, link)) {
+    const bool held = session_holds(session);
+    session_count_send(session);
+    if (!held || !can_transmit(session) || is_worth_a_frame(session))
         session_pump(session);
-        return;
-    }
-    if (session->unsent && session->unsent->place.next != &session->log)
-        send_full_frames(session, link);
+    else if (session->unsent != session->batch)
+        send_full_frames(session, session->contact.link);
 }

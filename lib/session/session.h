@@ -223,12 +223,16 @@ static inline void lane_charge(struct lane *lane, enum currency currency, uint64
 
 static inline void lane_release(struct lane *lane, enum currency currency, uint64_t held)
 {
-    lane->allowances[currency].held -= held;
-    lane_review(lane, currency);
+    struct allowance *const allowance = &lane->allowances[currency];
+    allowance->held -= held;
+    if (lane->session->state != SESSION_OPEN ||
+        allowance->borrowed > allowance->held + allowance->window ||
+        allowance_is_low(allowance, &lane->session->terms[currency]))
+        lane_review(lane, currency);
 }
 
 /* outbound.c */
-APART uint8_t *session_append_slowly(struct session *session, size_t size);
+APART uint8_t *session_extend_slowly(struct session *session, size_t size);
 /* A record that needs no credit or room. Without memory for it, the session fails. */
 APART void session_control(struct session *session, const struct record *record,
                            const uint64_t *words, size_t count, struct iovec data);
@@ -243,8 +247,12 @@ void session_post(struct session *session, enum frame_kind kind);
 void session_drop_log(struct session *session);
 /* After a call that may have added records: sends them, unless they are part of a burst. */
 void session_release(struct session *session);
-/* Whether a record that is added now would leave with that call. */
-bool session_is_prompt(const struct session *session);
+/* Whether the next send would be held in that way. */
+bool session_holds(const struct session *session);
+void session_count_send(struct session *session);
+/* For a clear session: a frame with room for one record, or NULL. It must be sent at once. */
+struct frame *session_lone_frame(struct session *session, size_t size);
+void session_send_lone(struct session *session, struct frame *frame);
 APART void session_pump(struct session *session);
 /* Sends all that is held. */
 void sessions_pump(struct sessions *all);
@@ -254,24 +262,36 @@ static inline bool session_has_room(const struct session *session)
     return session->state == SESSION_OPEN && session->log_bytes < LOG_WINDOW;
 }
 
-/* Adds a record to an open session, and returns where its body goes; NULL without memory. */
+/* Whether a frame that is made now would be the next to leave. */
+static inline bool session_is_clear(const struct session *session)
+{
+    const struct link *const link = session->contact.link;
+    return !session->unsent && link && !session->contact.parked && !link->out.blocked;
+}
+
+/* Whether its link, which it must have, is shared memory: a frame is then cheap. */
+static inline bool session_is_near(const struct session *session)
+{
+    return session->contact.link->provider->calls.reach == WEFT_BY_GUID;
+}
+
+/* Makes room for a record in an open session's batch; NULL without memory. */
+static inline uint8_t *session_extend(struct session *session, size_t size)
+{
+    struct frame *const last = session->batch;
+    if (!last || last->length + size > last->capacity)
+        return session_extend_slowly(session, size);
+    last->length += (uint32_t)size;
+    session->log_bytes += size;
+    return last->bytes + last->length - size;
+}
+
+/* Adds a record there, and returns where its body goes; NULL without memory. */
 static inline uint8_t *session_append(struct session *session, const struct record *record,
                                       size_t body)
 {
-    struct frame *const last = session->batch;
-    const size_t size = RECORD_HEADER + body;
-    uint8_t *at;
-    if (last && last->length + size <= last->capacity) {
-        at = last->bytes + last->length;
-        last->length += (uint32_t)size;
-    } else if (!(at = session_append_slowly(session, size))) {
-        return NULL;
-    }
-    session->log_bytes += size;
-    store64(at, record->type | (uint64_t)record->flags << 8 | (uint64_t)record->channel << 16 |
-                    (uint64_t)body << 32);
-    store64(at + WORD, record->word);
-    return at + RECORD_HEADER;
+    uint8_t *const at = session_extend(session, RECORD_HEADER + body);
+    return at ? record_write(at, record, body) : NULL;
 }
 
 /* Fills in a frame's header, which acknowledges all that has arrived. */

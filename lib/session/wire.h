@@ -59,6 +59,15 @@ struct record {
     struct reader body; /* of one that arrived: words, then any data */
 };
 
+/* Writes a record's header, and returns where its body goes. */
+static inline uint8_t *record_write(uint8_t *at, const struct record *record, size_t body)
+{
+    store64(at, record->type | (uint64_t)record->flags << 8 | (uint64_t)record->channel << 16 |
+                    (uint64_t)body << 32);
+    store64(at + WORD, record->word);
+    return at + RECORD_HEADER;
+}
+
 /* Takes the next record off the rest of a frame; false if it is cut short. */
 static inline bool record_read(struct reader *frame, struct record *record)
 {

@@ -20,6 +20,7 @@ enum {
     RINGS = 8,
     RING_SIZE = 64 << 10,
     RING_HEADER = 8,
+    LINE_BYTES = LINE - RING_HEADER, /* of a piece that takes one line */
     PIECE_MAX = RING_SIZE / 4 - RING_HEADER,
     EXPOSURES = 4096,
 };
@@ -95,6 +96,8 @@ struct ring_end {
 uint64_t ring_room(struct ring_end *writer);
 /* Returns how many bytes it took, or 0 if it is full or corrupt. */
 size_t ring_write(struct ring_end *writer, const void *bytes, size_t length);
+/* A shortcut for a small frame, which takes all or nothing. */
+bool ring_write_line(struct ring_end *writer, const void *bytes, size_t length);
 /* Returns the bytes of the piece that ring_peek() found, or NULL if its length is impossible. */
 const void *ring_piece(const struct ring_end *reader, uint32_t length);
 /* Steps past that piece, and says whether the writer has been given more room. */
@@ -108,6 +111,19 @@ static inline _Atomic uint64_t *ring_header(const struct ring *ring, uint64_t po
 static inline uint32_t ring_stamp(uint64_t position)
 {
     return (uint32_t)(position / LINE);
+}
+
+/* Starts to fetch a line for writing, if there is a ring. */
+static inline void ring_prepare(const struct ring_end *writer, uint64_t ahead)
+{
+    if (!writer->ring)
+        return;
+    const void *const line = ring_header(writer->ring, writer->position + ahead);
+#ifdef __x86_64__
+    __asm__("prefetchw (%0)" : : "r"(line)); /* the built-in would only fetch it for reading */
+#else
+    __builtin_prefetch(line, 1);
+#endif
 }
 
 /* The length of the next piece, or 0 if there is none yet. */

@@ -9,7 +9,8 @@ enum { BUSY_CELLS = 16 };
 #define IDLE_LOAN (10 * MILLISECOND)
 
 /* The core parses only a private copy, which no peer can change after it has been checked. */
-static void deliver(struct shm *shm, struct shm_link *link, const uint8_t *bytes, size_t length)
+APART static void deliver(struct shm *shm, struct shm_link *link, const uint8_t *bytes,
+                          size_t length)
 {
     const struct weft_core *const core = shm->core;
     while (length > LINE && link->state == LINK_OPEN) {
@@ -24,15 +25,11 @@ static void deliver(struct shm *shm, struct shm_link *link, const uint8_t *bytes
     }
     if (length == 0 || link->state != LINK_OPEN)
         return;
-    /* A fixed length needs no call, and what follows a cell or a piece is still in the inbox. */
-    if (length <= LINE - RING_HEADER)
-        memcpy(shm->staging, bytes, LINE - RING_HEADER);
-    else
-        memcpy(shm->staging, bytes, length);
+    memcpy(shm->staging, bytes, length);
     core->received(&link->link, shm->staging, length);
 }
 
-static void offer_room(const struct shm *shm, const struct shm_link *link)
+APART static void offer_room(const struct shm *shm, const struct shm_link *link)
 {
     _Atomic uint32_t *const wanted = &seat_here(shm, link)->wants_room;
     if (atomic_load(wanted) && atomic_exchange(wanted, false))
@@ -56,6 +53,14 @@ static uint32_t bit_of(const struct shm *shm, const struct loan *loan)
     return UINT32_C(1) << (loan - shm->loans);
 }
 
+static void finish_piece(struct shm *shm, struct loan *loan, uint32_t length)
+{
+    loan->link->pieces_received++;
+    loan->last_used = shm->now;
+    if (ring_consume(&loan->reader, length))
+        offer_room(shm, loan->link);
+}
+
 static bool read_piece(struct shm *shm, struct loan *loan, uint32_t length)
 {
     struct shm_link *const link = loan->link;
@@ -66,10 +71,7 @@ static bool read_piece(struct shm *shm, struct loan *loan, uint32_t length)
         return false;
     }
     deliver(shm, link, bytes, length);
-    link->pieces_received++;
-    loan->last_used = shm->now;
-    if (ring_consume(&loan->reader, length))
-        offer_room(shm, link);
+    finish_piece(shm, loan, length);
     return true;
 }
 
@@ -157,7 +159,7 @@ APART static void read_queue(struct shm *shm)
 /* ---- Both ---- */
 
 /* Reads all that was there at the start, and at most one lap. */
-static void read_ring(struct shm *shm, struct loan *loan)
+APART static void read_ring(struct shm *shm, struct loan *loan)
 {
     if (loan->reader.position == 0)
         read_queue(shm);
@@ -167,20 +169,35 @@ static void read_ring(struct shm *shm, struct loan *loan)
             return;
 }
 
+/* A piece of one line is often answered, so the line for the answer is fetched while the caller
+ * works. Any sooner, and the peer's polling would have taken it back. */
+static void read_line(struct shm *shm, struct loan *loan, uint32_t length)
+{
+    struct shm_link *const link = loan->link;
+    memcpy(shm->staging, (const void *)(ring_header(loan->reader.ring, loan->reader.position) + 1),
+           LINE_BYTES);
+    shm->core->received(&link->link, shm->staging, length);
+    ring_prepare(&link->writer, 0);
+    finish_piece(shm, loan, length);
+}
+
 bool inbox_read(struct shm *shm)
 {
-    bool worked = false;
+    bool worked = atomic_load_explicit(&shm->inbox->queue.newest, memory_order_relaxed);
+    if (worked)
+        read_queue(shm);
     for (uint32_t left = shm->polled; left; left &= left - 1) {
         struct loan *const loan = &shm->loans[__builtin_ctz(left)];
-        if (ring_peek(&loan->reader)) {
+        const uint32_t length = ring_peek(&loan->reader);
+        if (length == 0)
+            continue;
+        worked = true;
+        if (length <= LINE_BYTES && loan->reader.position > 0 && loan->link->state == LINK_OPEN)
+            read_line(shm, loan, length);
+        if (ring_peek(&loan->reader))
             read_ring(shm, loan);
-            worked = true;
-        }
     }
-    if (!atomic_load_explicit(&shm->inbox->queue.newest, memory_order_relaxed))
-        return worked;
-    read_queue(shm);
-    return true;
+    return worked;
 }
 
 bool inbox_is_empty(const struct shm *shm)

@@ -3,6 +3,11 @@
 
 #include "inbox.h"
 
+/* ThreadSanitizer ignores fences. The one here orders only the look at a sleeper. */
+#if defined __SANITIZE_THREAD__ && __GNUC__ >= 11
+#pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
 static uint64_t footprint(uint64_t length)
 {
     return (RING_HEADER + length + LINE - 1) / LINE * LINE;
@@ -27,6 +32,26 @@ uint64_t ring_room(struct ring_end *writer)
     return consumed + RING_SIZE - writer->position;
 }
 
+/* Returns the header of a piece that has room. */
+static _Atomic uint64_t *begin_piece(struct ring_end *writer, uint64_t size)
+{
+    _Atomic uint64_t *const header = ring_header(writer->ring, writer->position);
+    writer->position += size;
+    /* Old data might pass for the next header. Clearing it every time would cost a cache miss. */
+    _Atomic uint64_t *const next = ring_header(writer->ring, writer->position);
+    if (atomic_load_explicit(next, memory_order_relaxed) >> 32 == ring_stamp(writer->position))
+        atomic_store_explicit(next, 0, memory_order_relaxed);
+    return header;
+}
+
+/* A locked store would let the reader take the line back between the bytes and their header. */
+static void publish(_Atomic uint64_t *header, uint64_t position, uint64_t length)
+{
+    atomic_store_explicit(header, (uint64_t)ring_stamp(position) << 32 | length,
+                          memory_order_release);
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
 size_t ring_write(struct ring_end *writer, const void *bytes, size_t length)
 {
     const uint64_t position = writer->position;
@@ -37,15 +62,25 @@ size_t ring_write(struct ring_end *writer, const void *bytes, size_t length)
             return 0;
         taken = least(taken, room - RING_HEADER);
     }
-    writer->position += footprint(taken);
-    /* Old data might pass for the next header. Clearing it every time would cost a cache miss. */
-    _Atomic uint64_t *const next = ring_header(writer->ring, writer->position);
-    if (atomic_load_explicit(next, memory_order_relaxed) >> 32 == ring_stamp(writer->position))
-        atomic_store_explicit(next, 0, memory_order_relaxed);
-    _Atomic uint64_t *const header = ring_header(writer->ring, position);
+    _Atomic uint64_t *const header = begin_piece(writer, footprint(taken));
     memcpy((void *)(header + 1), bytes, taken);
-    atomic_store(header, (uint64_t)ring_stamp(position) << 32 | taken);
+    publish(header, position, taken);
     return taken;
+}
+
+/* Two copies of a fixed length, which may overlap, need no call. */
+bool ring_write_line(struct ring_end *writer, const void *bytes, size_t length)
+{
+    enum { HEAD = 32, TAIL = LINE_BYTES - HEAD };
+    const uint64_t position = writer->position;
+    if (length < HEAD || length > LINE_BYTES || position - writer->consumed >= RING_SIZE)
+        return false;
+    _Atomic uint64_t *const header = begin_piece(writer, LINE);
+    char *const to = (char *)(header + 1);
+    memcpy(to, bytes, HEAD);
+    memcpy(to + length - TAIL, (const char *)bytes + length - TAIL, TAIL);
+    publish(header, position, length);
+    return true;
 }
 
 const void *ring_piece(const struct ring_end *reader, uint32_t length)

@@ -35,11 +35,17 @@ static size_t write_part(struct shm_link *link, struct iovec part)
 
 /* The flag is cleared only after the poke, or a sender that stopped in between would keep all the
  * others from waking the receiver. */
+APART static void end_nap(const struct shm_link *link, uint64_t nap)
+{
+    if (shm_link_poke(link))
+        atomic_compare_exchange_strong(&link->inbox->asleep, &nap, 0);
+}
+
 static void wake(const struct shm_link *link)
 {
-    uint64_t nap = atomic_load(&link->inbox->asleep);
-    if (nap && shm_link_poke(link))
-        atomic_compare_exchange_strong(&link->inbox->asleep, &nap, 0);
+    const uint64_t nap = atomic_load(&link->inbox->asleep);
+    if (nap)
+        end_nap(link, nap);
 }
 
 static bool has_room(struct shm_link *link)
@@ -81,11 +87,9 @@ void sender_unblock(struct shm_link *link)
     link->blocked = false;
 }
 
-FLAT size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
-                     uint32_t flags)
+FLAT APART static size_t write_parts(struct shm *shm, struct shm_link *link,
+                                     const struct iovec *parts, size_t count)
 {
-    (void)flags;
-    struct shm_link *const link = (struct shm_link *)handle;
     size_t total = 0;
     bool whole = link->state == LINK_OPEN;
     if (whole)
@@ -98,8 +102,21 @@ FLAT size_t shm_send(void *self, struct weft_link *handle, const struct iovec *p
     if (total > 0)
         wake(link);
     if (!whole)
-        block(self, link);
+        block(shm, link);
     return total;
+}
+
+FLAT size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
+                     uint32_t flags)
+{
+    (void)flags;
+    struct shm_link *const link = (struct shm_link *)handle;
+    /* A recall comes with a poke, so there is no need to look for one. */
+    if (count != 1 || !link->writer.ring || link->state != LINK_OPEN ||
+        !ring_write_line(&link->writer, parts->iov_base, parts->iov_len))
+        return write_parts(self, link, parts, count);
+    wake(link);
+    return parts->iov_len;
 }
 
 bool senders_resume(struct shm *shm)
