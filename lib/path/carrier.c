@@ -98,6 +98,7 @@ void carrier_attach(struct link *link, struct contact *contact, const struct ter
         list_remove(&chosen->place);
         list_append(&contact->companions, &link->place);
         link->state = LINK_BESIDE;
+        link->provider->links--;
         link->partner = chosen->partner = NULL;
     }
     chosen->state = LINK_LIVE;

@@ -27,6 +27,7 @@ void link_adopt(struct link *link, struct weft_link *handle)
 {
     link->handle = handle;
     handle->core = link;
+    link->provider->links++;
     link->provider->path->counters.links++;
 }
 
@@ -41,6 +42,7 @@ void link_drop(struct link *link)
     link->partner = NULL;
     if (offered)
         link_drop(offered);
+    link->provider->links -= link->handle && link->state != LINK_BESIDE;
     link->state = LINK_DEAD;
     link->out.blocked = true;
     list_remove(&link->place);

@@ -19,6 +19,7 @@ struct provider {
     void *self;
     void *module;
     struct path *path;
+    uint32_t links;              /* but for those beside another, which only show a death */
     bool carries;                /* data, and not only offers */
     bool warned;                 /* that it is passed over */
     char why[PROVIDER_WHY_SIZE]; /* what it last said by `fail` */

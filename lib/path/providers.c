@@ -140,11 +140,21 @@ void providers_close(struct path *path)
     }
 }
 
+/* Without a link, a provider can only tell of a newcomer or a death, and neither is urgent. */
+static uint64_t sweep_interval(const struct path *path)
+{
+    for (const struct provider *at = path->providers; at < path->providers + path->provider_count;
+         at++)
+        if (at != path->busiest && at->links > 0)
+            return 10 * MICROSECOND;
+    return 500 * MICROSECOND;
+}
+
 /* An idle socket costs more to poll than a message through shared memory does to cross. So while
  * one provider has had all the recent work, the others are only swept now and then. */
 bool providers_progress(struct path *path, uint64_t now)
 {
-    enum { BUSY_STREAK = 16, SWEEP_INTERVAL = 10 * MICROSECOND };
+    enum { BUSY_STREAK = 16 };
     if (now < path->next_sweep)
         return path->busiest->calls.progress(path->busiest->self, now);
     bool worked = false;
@@ -155,7 +165,7 @@ bool providers_progress(struct path *path, uint64_t now)
         path->busy_streak = at == path->busiest ? MIN(path->busy_streak + 1, BUSY_STREAK) : 0;
         path->busiest = at;
     }
-    path->next_sweep = path->busy_streak == BUSY_STREAK ? now + SWEEP_INTERVAL : 0;
+    path->next_sweep = path->busy_streak == BUSY_STREAK ? now + sweep_interval(path) : 0;
     return worked;
 }
 
