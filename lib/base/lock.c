@@ -12,9 +12,13 @@ enum { FAVOUR_AFTER = 256 };
 
 void lock_init(struct lock *lock)
 {
-    *lock =
-        (struct lock){.may_favour = syscall(SYS_membarrier,
-                                            MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0};
+    *lock = (struct lock){0};
+}
+
+void lock_allow_favour(struct lock *lock)
+{
+    lock->may_favour =
+        syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
 }
 
 /* Sleeping in the end lets a holder of lower priority run. */

@@ -16,15 +16,18 @@ struct lock {
     atomic_uintptr_t favoured; /* a thread, or 0 */
     atomic_bool favourite_inside;
     atomic_bool taken;
+    atomic_bool may_favour;
     atomic_uint contenders;
 
     /* The holder's. Only one thread is ever favoured, since it may be late to see a change. */
-    bool by_favour, may_favour;
+    bool by_favour;
     uintptr_t favourite, last_holder;
     uint32_t streak;
 };
 
 void lock_init(struct lock *lock);
+/* Nobody is favoured before this. Its first call in a process with threads takes some 10 ms. */
+void lock_allow_favour(struct lock *lock);
 APART void lock_take_slowly(struct lock *lock);
 /* For a helper thread, which is never favoured. Unless it `insists`, it fails if somebody holds it.
  */

@@ -101,6 +101,9 @@ static void *run(void *argument)
             return NULL;
         const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
         vigil = polls != seen_polls ? stand_by(endpoint) : take_over(endpoint);
+        /* It is slow, so it waits until the caller has begun to move the data itself. */
+        if (seen_polls == 0 && polls != 0)
+            lock_allow_favour(&endpoint->lock);
         seen_polls = polls;
     }
 }

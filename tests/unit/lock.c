@@ -32,6 +32,7 @@ static void *borrow_often(void *unused)
 TEST(no_update_is_lost_when_the_favour_is_revoked)
 {
     lock_init(&lock);
+    lock_allow_favour(&lock);
     for (int round = 0; round < ROUNDS; round++) {
         pthread_t taker, borrower;
         take_often(NULL);
