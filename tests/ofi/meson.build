@@ -7,19 +7,11 @@ subdir('mock')
 ofi_env = test_env + {'BUILD': meson.project_build_root()}
 mock_env = ofi_env + {'FI_PROVIDER_PATH': efa_mock_folder, 'FI_PROVIDER': 'efa'}
 
-ofi_by_hand = [files('../support/sides.c'), provider_modules['ofi']['sources']]
-ofi_include = [public_include, include_directories('../support')]
-
-# It needs RDMA devices, so ../verbs/soft-roce.sh runs it.
-rxm_test = executable('rxm', 'rxm.c', ofi_by_hand,
-  include_directories: ofi_include,
-  dependencies: [ofi_library, cmocka],
-)
-
+ofi_by_hand = ['../support/sides.c', provider_modules['ofi']['sources']]
 foreach name, sources : {'links': ['links.c', ofi_by_hand], 'rules': ['rules.c']}
   test('ofi-' + name,
     executable(name, sources,
-      include_directories: ofi_include,
+      include_directories: [public_include, '../support'],
       dependencies: [ofi_library, cmocka],
     ),
     env: mock_env,

@@ -3,7 +3,7 @@
 #
 #   compare.sh WEFT DEVICE DEVICE [GID]     WEFT is the command; GID is perftest's index (1)
 #
-# Prints the median of each figure. With valgrind it also counts the instructions of a small message.
+# Prints the median of each figure.
 # shellcheck disable=SC2016 # the ranks' shells do the expanding
 set -euo pipefail
 (($# >= 3)) || { echo "usage: compare.sh WEFT DEVICE DEVICE [GID]" >&2; exit 2; }
@@ -51,18 +51,3 @@ for ((round = 0; round < rounds; round++)); do
 done
 compare latency_us
 compare put_MiB_per_s
-
-# The rank under callgrind is much the slower, so it seldom polls in vain. The difference between
-# two runs leaves out the set-up.
-instructions() {
-    ranks sh -c '[ "$WEFT_RANK" = 0 ] || shift 4; exec "$@"' - \
-        valgrind -q --tool=callgrind "--callgrind-out-file=$scratch/counts" \
-        "$weft" bench latency --sizes 8 --iterations "$1" >/dev/null
-    awk '$1 == "summary:" { print $2 }' "$scratch/counts"
-}
-
-if command -v valgrind >/dev/null; then
-    few=$(instructions $TRIPS) many=$(instructions $((3 * TRIPS)))
-    # The warm-up adds a tenth to the trips.
-    echo "instructions_per_send_and_receive: $(((many - few) * 10 / (2 * TRIPS * 11)))"
-fi

@@ -24,3 +24,20 @@ verbs_programs = [
     dependencies: harness_dep,
   ),
 ]
+if 'ofi' in provider_modules
+  verbs_programs += executable('rxm', 'rxm.c', '../support/sides.c', provider_modules['ofi']['sources'],
+    include_directories: [public_include, '../support'],
+    dependencies: [ofi_library, cmocka],
+  )
+endif
+
+if get_option('b_sanitize') == 'none' and host_machine.cpu_family() == 'x86_64'
+  test('soft-roce', find_program('soft-roce.sh'),
+    args: meson.project_build_root(),
+    depends: [verbs_programs, conformance, modules, weft_command],
+    is_parallel: false,
+    protocol: 'tap',
+    suite: 'verbs',
+    timeout: 600,
+  )
+endif

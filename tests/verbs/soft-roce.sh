@@ -10,11 +10,15 @@ build=$(readlink -f "${1:?usage: soft-roce.sh BUILD [PATTERN [CASE...]]}")
 pattern=${2:-short_*} chosen=("${@:3}")
 
 if [[ ! ${IN_GUEST:-} ]]; then
-    for tool in qemu-system-x86_64 busybox cpio depmod rdma jq apt-cache; do
+    for tool in qemu-system-x86_64 busybox cpio depmod rdma jq; do
         PATH=$PATH:/usr/sbin:/sbin command -v $tool >/dev/null && continue
         echo "1..0 # SKIP $tool is not installed"
         exit 0
     done
+    if ! grep -qx ID=debian /etc/os-release; then
+        echo "1..0 # SKIP the machine boots Debian's kernel, and this is not Debian"
+        exit 0
+    fi
     # The guest has a /tmp of its own, so the scripts travel in the directory that it shares.
     mkdir -p "$build/tests/verbs/guest/"{verbs,command} && cd "$build" &&
         cp "$here/soft-roce.sh" tests/verbs/guest/verbs/ &&
@@ -89,7 +93,7 @@ plain_soak() {
 }
 
 use_ofi() {
-    [[ -x $build/tests/ofi/rxm ]] || skip "the ofi provider was not built"
+    [[ -x $build/tests/verbs/rxm ]] || skip "the ofi provider was not built"
     export WEFT_PROVIDERS=ofi WEFT_OFI_PROVIDER='verbs;ofi_rxm'
 }
 
@@ -136,12 +140,12 @@ test_short_ofi_soak() {
 
 test_short_ofi_closes_with_packets_unread() {
     use_ofi
-    expect_packets rxe0 -- expect_status 0 "$build/tests/ofi/rxm" 'closing*'
+    expect_packets rxe0 -- expect_status 0 "$build/tests/verbs/rxm" 'closing*'
 }
 
 test_ofi_locks_no_more_for_more_peers() {
     use_ofi
-    expect_packets rxe0 -- expect_status 0 "$build/tests/ofi/rxm" 'locked*'
+    expect_packets rxe0 -- expect_status 0 "$build/tests/verbs/rxm" 'locked*'
 }
 
 # Left alone, the first port would make the offer. Either rank may be the one that dials or offers.
