@@ -3,12 +3,12 @@
 #
 #   compare.sh WEFT DEVICE DEVICE [GID]     WEFT is the command; GID is perftest's index (1)
 #
-# Prints the median of each figure.
+# Prints each figure of each round, and the ratio of the medians.
 # shellcheck disable=SC2016 # the ranks' shells do the expanding
 set -euo pipefail
 (($# >= 3)) || { echo "usage: compare.sh WEFT DEVICE DEVICE [GID]" >&2; exit 2; }
-weft=$1 first=$2 second=$3 gid=${4:-1} rounds=${ROUNDS:-5}
-readonly TRIPS=2000 PUT_SIZE=1048576 PUTS=32 PORT=18515
+weft=$1 first=$2 second=$3 gid=${4:-1} rounds=${ROUNDS:-3}
+readonly TRIPS=2000 PUT_SIZE=1048576 PUTS=24 PORT=18515
 export WEFT_PROVIDERS=verbs WEFT_IF_INCLUDE=lo
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -37,17 +37,25 @@ median() {
 }
 
 compare() {
+    local name
+    for name in weft perftest; do echo "$name: $(paste -sd ' ' "$scratch/$name-$1")"; done
     awk -v name="$1" -v ours="$(median "weft-$1")" -v theirs="$(median "perftest-$1")" \
         'BEGIN { printf "%s: weft %.1f, perftest %.1f, ratio %.2f\n", name, ours, theirs, ours / theirs }'
 }
 
-for ((round = 0; round < rounds; round++)); do
+# bench FIELD ARGUMENT...
+bench() {
+    ranks "$weft" bench "${@:2}" --json | awk -v field="\"$1\":" '$1 == field { print $2 + 0 }'
+}
+
+# Latency varies more, so it gets three times the rounds.
+for ((round = 0; round < 3 * rounds; round++)); do
     perftest 5 ib_send_lat -s 8 -n $TRIPS >>"$scratch/perftest-latency_us"
-    ranks "$weft" bench latency --sizes 8 --iterations $TRIPS --json |
-        jq '.results[0].median_us' >>"$scratch/weft-latency_us"
+    bench median_us latency --sizes 8 --iterations $TRIPS >>"$scratch/weft-latency_us"
+    ((round % 3 == 0)) || continue
     perftest 4 ib_write_bw -s $PUT_SIZE -n $PUTS -t 8 >>"$scratch/perftest-put_MiB_per_s"
-    ranks "$weft" bench put --sizes $PUT_SIZE --iterations $PUTS --json |
-        jq '.results[0].bytes_per_s / 1048576' >>"$scratch/weft-put_MiB_per_s"
+    bench bytes_per_s put --sizes $PUT_SIZE --iterations $PUTS |
+        awk '{ print $1 / 1048576 }' >>"$scratch/weft-put_MiB_per_s"
 done
 compare latency_us
 compare put_MiB_per_s
