@@ -60,6 +60,8 @@ static inline void bench_expect(const struct bench *bench, bool holds, const cha
 
 /* Zeroed, and never NULL. */
 void *bench_allocate(const struct bench *bench, size_t count, size_t size);
+/* Not zeroed. */
+uint8_t *bench_allocate_pages(const struct bench *bench, size_t size);
 
 /* weft_poll() without the peer events, so it may return 0. */
 size_t bench_poll(const struct bench *bench, weft_event events[EVENT_BATCH], int timeout_ms);

@@ -128,7 +128,7 @@ static void receive_window(const struct bench *bench, const struct window *windo
 double stream(const struct bench *bench, size_t size, uint64_t windows, enum payload_check check)
 {
     const size_t count = window_for(size);
-    const struct window window = {bench_allocate(bench, count, size), count, size, check};
+    const struct window window = {bench_allocate_pages(bench, count * size), count, size, check};
     memset(window.buffer, 1, count * size); /* keeps page faults out of the timing */
     bench_barrier(bench);
     const double start = now_seconds();

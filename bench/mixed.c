@@ -99,7 +99,7 @@ static void serve(struct mixed *mixed)
 
 void measure_mixed(struct bench *bench)
 {
-    struct mixed mixed = {bench, bench_allocate(bench, WINDOW, MIB)};
+    struct mixed mixed = {bench, bench_allocate_pages(bench, (size_t)WINDOW * MIB)};
     bench_barrier(bench);
     for (size_t i = 0; i < WINDOW; i++)
         start_large(&mixed, mixed.window + i * MIB);

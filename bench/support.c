@@ -25,6 +25,16 @@ void bench_fail(const struct bench *bench, enum bench_exit status, const char *f
     _exit((int)status);
 }
 
+/* As the bare socket's are. Some CPUs copy at a third of their speed between buffers whose places
+ * in their pages differ by a few bytes, and where malloc() puts them is a matter of luck. */
+uint8_t *bench_allocate_pages(const struct bench *bench, size_t size)
+{
+    void *memory;
+    if (posix_memalign(&memory, (size_t)sysconf(_SC_PAGESIZE), size + 1) != 0)
+        bench_fail(bench, BENCH_EXIT_ERROR, "no memory for %zu bytes", size);
+    return memory;
+}
+
 void *bench_allocate(const struct bench *bench, size_t count, size_t size)
 {
     void *memory = count && size ? calloc(count, size) : calloc(1, 1);
