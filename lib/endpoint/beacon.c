@@ -19,11 +19,12 @@ static bool needs_poll(weft_endpoint *endpoint)
 void beacon_publish(weft_endpoint *endpoint)
 {
     struct beacon *const beacon = &endpoint->beacon;
-    const uint64_t due = endpoint->engine.base.timers.due;
     if (!beacon->signalled && needs_poll(endpoint)) {
         eventfd_write(beacon->signal, 1);
         beacon->signalled = true;
     }
+    /* Only now, as a provider may set a timer when it is armed. */
+    const uint64_t due = endpoint->engine.base.timers.due;
     if (due != beacon->timer_due) {
         const struct itimerspec once = {.it_value = timespec_of(due == NEVER ? 0 : MAX(due, 1))};
         timerfd_settime(beacon->timer, TFD_TIMER_ABSTIME, &once, NULL);
@@ -45,8 +46,11 @@ void beacon_clear(weft_endpoint *endpoint)
     struct beacon *const beacon = &endpoint->beacon;
     eventfd_t signals;
     eventfd_read(beacon->signal, &signals);
-    /* An edge-triggered loop would not hear again of input that this poll has left unread. */
-    beacon->signalled = providers_are_readable(endpoint);
+    /* An edge-triggered loop would not hear again of input that this poll has left unread.
+     * But some providers' descriptors stay readable, with no input, until they are armed. */
+    beacon->signalled =
+        providers_are_readable(endpoint) &&
+        (!providers_arm(&endpoint->engine.sessions.path) || providers_are_readable(endpoint));
     if (beacon->signalled)
         eventfd_write(beacon->signal, 1);
 }

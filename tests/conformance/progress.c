@@ -105,7 +105,8 @@ static void exchange_in_an_event_loop(void)
         finish_send(send);
         finish_recv(receive, other, i, sizes[i]);
     }
-    UNTIL(!readable(descriptor, 10), drain()); /* or the caller's loop would spin */
+    /* Or the caller's loop would spin. A fabric that has no descriptor is polled every 10 ms. */
+    UNTIL(!readable(descriptor, 5), drain());
     CHECK_EQ(weft_descriptor(ep), descriptor);
 }
 
