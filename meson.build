@@ -18,6 +18,8 @@ add_project_arguments(
 
 public_include = include_directories('include')
 threads = dependency('threads')
+libevent = dependency('libevent_core', include_type: 'system')
+libsodium = dependency('libsodium')
 install_headers('include/weft.h')
 install_headers('include/weft/provider.h', subdir: 'weft')
 

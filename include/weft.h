@@ -136,7 +136,7 @@ WEFT_API int weft_close(weft_endpoint *endpoint);
 /* Writes the endpoint's address, one printable word. Whoever holds it may connect. */
 WEFT_API int weft_address(weft_endpoint *endpoint, char address[WEFT_ADDRESS_MAX]);
 
-/* The same in binary, with only the best few candidates. */
+/* The same in binary, with only the best few candidates. Errors: WEFT_ERR_SETTING. */
 WEFT_API int weft_address_packed(weft_endpoint *endpoint, uint8_t packed[WEFT_PACKED_ADDRESS_SIZE]);
 
 typedef struct weft_job {

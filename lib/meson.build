@@ -8,7 +8,8 @@ core_sources = job_sources + files(
   'path/handshake.c', 'path/identity.c', 'path/interfaces.c', 'path/ip.c', 'path/link.c',
   'path/listen.c', 'path/lookup.c', 'path/netlink.c', 'path/path.c', 'path/plan.c',
   'path/providers.c', 'path/budget.c', 'path/carrier.c', 'path/catalogue.c', 'path/choice.c',
-  'path/offer.c', 'path/attempt.c', 'path/verdict.c',
+  'path/offer.c', 'path/attempt.c', 'path/verdict.c', 'path/advertise.c', 'path/gateway.c',
+  'path/dial_back.c',
 
   'session/bulk.c', 'session/copy.c', 'session/credit.c', 'session/inbound.c', 'session/lane.c',
   'session/outbound.c', 'session/session.c',
@@ -24,9 +25,9 @@ core_sources = job_sources + files(
 
 core_dependencies = [
   threads,
-  dependency('libevent_core', include_type: 'system'),
+  libevent,
   dependency('libnl-route-3.0', include_type: 'system'),
-  dependency('libsodium'),
+  libsodium,
   cc.find_library('dl', required: false),
 ]
 

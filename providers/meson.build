@@ -6,12 +6,12 @@ builtin_sources = files(
 )
 provider_modules = {}
 
-foreach name : ['shm', 'verbs', 'ofi']
+foreach name : ['shm', 'relay', 'verbs', 'ofi']
   subdir(name)
 endforeach
 
 builtin_providers = static_library('providers', builtin_sources,
   include_directories: public_include,
-  dependencies: threads,
+  dependencies: [threads, libevent, libsodium],
   gnu_symbol_visibility: 'hidden',
 )

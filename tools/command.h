@@ -12,6 +12,7 @@ enum { EXIT_USAGE = 2 };
 int command_run(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);
+int command_gateway(int argc, char **argv);
 int command_mpi_env(int argc, char **argv);
 
 /* Explains a mistake, points to the help of `command` ("weft run") and exits with EXIT_USAGE. */

@@ -12,6 +12,7 @@ static const char help[] = "Usage: weft COMMAND [OPTION]...\n"
                            "  run       start the ranks of a job, on this host or on several\n"
                            "  bench     measure speed and cost, checking the data\n"
                            "  info      show the launcher, providers, addresses and settings\n"
+                           "  gateway   relay between processes that cannot dial each other\n"
                            "  mpi-env   print the variables that make mpirun use weft\n"
                            "\n"
                            "Options:\n"
@@ -36,6 +37,8 @@ static int dispatch(int argc, char **argv)
         return command_bench(argc - 1, argv + 1);
     if (strcmp(word, "info") == 0)
         return command_info(argc - 1, argv + 1);
+    if (strcmp(word, "gateway") == 0)
+        return command_gateway(argc - 1, argv + 1);
     if (strcmp(word, "mpi-env") == 0)
         return command_mpi_env(argc - 1, argv + 1);
 
@@ -46,7 +49,9 @@ static int dispatch(int argc, char **argv)
     else if (word[0] == '-')
         usage_error("weft", "unknown option \"%s\"", word);
     else
-        usage_error("weft", "unknown command \"%s\"; there are run, bench, info and mpi-env", word);
+        usage_error("weft",
+                    "unknown command \"%s\"; there are run, bench, info, gateway and mpi-env",
+                    word);
     return EXIT_SUCCESS;
 }
 

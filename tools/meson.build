@@ -9,8 +9,8 @@ library_from_command = run_command(
 subdir('run')
 weft_command = executable('weft',
   'bench.c', 'info.c', 'main.c', 'mpi_env.c', 'options.c', run_sources,
-  dependencies: [weft_dep, bench_dep, dependency('libevent_core', include_type: 'system'),
-    cc.find_library('dl', required: false)],
+  'gateway/client.c', 'gateway/main.c', 'gateway/streams.c', relay_protocol,
+  dependencies: [weft_dep, bench_dep, libevent, libsodium, cc.find_library('dl', required: false)],
   install: true,
   install_rpath: '$ORIGIN' / library_from_command,
 )

@@ -23,6 +23,10 @@ enum weft_reach {
     WEFT_BY_IP = 1,    /* `listen` at addresses, and `connect` to route->remote */
     WEFT_BY_GUID = 2,  /* `listen` with no address, and `connect` to route->guid */
     WEFT_BY_OFFER = 3, /* `offer`, `answer` and `confirm`, by way of an authenticated link */
+    /* `listen` gives the addresses of this endpoint's gateway, or none to keep them, and fails
+     * until that knows it by core->guid. `connect` to route->guid, at the gateway route->remote or
+     * with AF_UNSPEC at its own; ENXIO says that the peer is not known there. */
+    WEFT_BY_GATEWAY = 4,
 };
 
 union weft_socket_address {
@@ -166,7 +170,7 @@ struct weft_provider {
     /* The same descriptor from `open` to `close`, or -1 if it has none. */
     int (*descriptor)(void *self);
 
-    /* ---- By IP or by GUID. These and the next return a negative errno on failure. ---- */
+    /* ---- By IP, GUID or gateway. These and the next fail with a negative errno. ---- */
 
     /* Listens at `port`, or at any free one if that is 0, on all of `addresses` or on none. Those
      * of a family that the kernel lacks are skipped. Returns the port, or 0 if it has none. */

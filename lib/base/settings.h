@@ -15,6 +15,7 @@ struct settings {
     const char *shm_directory, *verbs_device, *ofi_provider, *ofi_fabric, *ofi_device;
     const char *launcher, *exit_notice;
     uint64_t shm_single_copy, verbs_port, verbs_gid, verbs_pkey;
+    const char *advertise, *gateway;
     struct port_range ports;
     uint64_t shown_rank;
     uint64_t listen, keeper, batch, tcp_lend, log;

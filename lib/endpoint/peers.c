@@ -24,7 +24,9 @@ int weft_address(weft_endpoint *endpoint, char address[WEFT_ADDRESS_MAX])
 int weft_address_packed(weft_endpoint *endpoint, uint8_t packed[WEFT_PACKED_ADDRESS_SIZE])
 {
     struct address own;
-    const int status = own_address(endpoint, packed, &own);
+    int status = own_address(endpoint, packed, &own);
+    if (status == WEFT_OK)
+        status = advertise_shorten(&own);
     if (status == WEFT_OK)
         address_pack(&own, packed);
     return status;

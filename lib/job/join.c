@@ -39,11 +39,16 @@ static int open_room(struct meeting *meeting)
 {
     const struct settings *const model = settings_of(meeting->endpoint);
     const char *const changes[][2] = {
-        {"if_include", ""},   {"if_exclude", ""},
-        {"listen", "off"},    {"keeper", "off"},
-        {"providers", "tcp"}, {"connect_timeout", settings_text(model, "join_timeout")},
-        {"spin", "0"},        {"close_timeout", "5s"},
+        {"if_include", ""},
+        {"if_exclude", ""},
+        {"listen", "off"},
+        {"keeper", "off"},
+        {"providers", *model->gateway ? "tcp,relay" : "tcp"},
+        {"connect_timeout", settings_text(model, "join_timeout")},
+        {"spin", "0"},
+        {"close_timeout", "5s"},
         {"eager_limit", ""},
+        {"advertise", ""},
     };
     struct settings settings;
     int status = settings_copy(&settings, model);
@@ -112,5 +117,8 @@ int weft_join(weft_endpoint *endpoint, weft_job *job)
     /* From here on its peers keep it from joining again; without any, it may try again. */
     endpoint_lock(endpoint);
     endpoint->joining = false;
+    if (status == WEFT_OK && whole.local_size < whole.size)
+        calls_use_broker(path_of(endpoint), &endpoint->engine.peers[0]->session.contact,
+                         whole.size);
     return endpoint_leave(endpoint, status);
 }

@@ -20,6 +20,8 @@ enum item {
     ITEM_RANK = 5,
     ITEM_FIRST_SIZED = 16, /* from here on an item gives its length, and may be skipped */
     ITEM_HOST = 16,
+    ITEM_NAME = 17,    /* a port, and a name to resolve */
+    ITEM_GATEWAY = 18, /* a port, and an IP address unless it is on the same host */
     ITEM_BADGE = 24,
 };
 
@@ -58,6 +60,28 @@ static void write_candidate(struct writer *writer, const ip_address *candidate, 
     write_bytes(writer, bytes, length);
 }
 
+static void write_with_port(struct writer *writer, enum item item, uint16_t port, const void *bytes,
+                            size_t length)
+{
+    if (port == 0 || writer->length + 4 + length > writer->capacity)
+        return;
+    write_number(writer, item, 1);
+    write_number(writer, 2 + length, 1);
+    write_number(writer, port, 2);
+    write_bytes(writer, bytes, length);
+}
+
+/* A packed address has no room for a gateway's IPv6 address beside a candidate's. */
+static void write_detours(struct writer *writer, const struct address *address, bool packed)
+{
+    const ip_address *const gateway = &address->gateway;
+    const bool implied = ip_is_loopback(gateway) || (packed && ip_length(gateway) > 4);
+    write_with_port(writer, ITEM_GATEWAY, ip_port(gateway), ip_bytes(gateway),
+                    implied ? 0 : ip_length(gateway));
+    write_with_port(writer, ITEM_NAME, address->name.port, address->name.host,
+                    strlen(address->name.host));
+}
+
 static size_t encode(const struct address *address, uint8_t *bytes, size_t capacity, bool packed)
 {
     struct writer writer = {bytes, capacity - CHECK_SIZE, 0, false};
@@ -75,6 +99,7 @@ static size_t encode(const struct address *address, uint8_t *bytes, size_t capac
         write_number(&writer, BADGE_SIZE, 1);
         write_bytes(&writer, address->badge, BADGE_SIZE);
     }
+    write_detours(&writer, address, packed);
     /* Where room is short, two candidates matter more than a rank, which the handshake repeats. */
     size_t i = 0;
     for (; i < MIN(address->count, 2); i++)
@@ -114,6 +139,19 @@ static void read_candidate(struct reader *reader, enum item item, uint16_t port,
         address->candidates[address->count++] = candidate;
 }
 
+static void read_detour(enum item item, struct reader value, struct address *address)
+{
+    const uint16_t port = (uint16_t)read_number(&value, 2);
+    if (item == ITEM_NAME && value.left > 0) {
+        copy_printable(address->name.host, sizeof address->name.host, value.at, value.left);
+        address->name.port = port;
+    } else if (item == ITEM_GATEWAY && (value.left == 0 || value.left == 4 || value.left == 16)) {
+        address->gateway =
+            value.left ? ip_from_bytes(value.at, value.left) : ip_from_bytes(&in6addr_loopback, 16);
+        ip_set_port(&address->gateway, ip_may_be_dialled(&address->gateway) ? port : 0);
+    }
+}
+
 static bool read_items(struct reader *reader, struct address *address)
 {
     uint16_t port = 0;
@@ -131,6 +169,8 @@ static bool read_items(struct reader *reader, struct address *address)
                 copy_printable(address->host, sizeof address->host, value.at, value.left);
             if (item == ITEM_BADGE && value.left == BADGE_SIZE)
                 memcpy(address->badge, value.at, BADGE_SIZE);
+            if (item == ITEM_NAME || item == ITEM_GATEWAY)
+                read_detour(item, value, address);
         } else if (item != ITEM_PADDING) {
             return false;
         }
@@ -159,7 +199,9 @@ static int decode(const uint8_t *bytes, size_t length, const char *shown, struct
                         quoted(shown).text, (unsigned)version, ADDRESS_VERSION);
         read_bytes(&reader, address->guid.bytes, GUID_SIZE);
         read_bytes(&reader, address->secret, SECRET_SIZE);
-        address->host[0] = '\0';
+        address->host[0] = address->name.host[0] = '\0';
+        address->name.port = 0;
+        address->gateway = (ip_address){0};
         memset(address->badge, 0, BADGE_SIZE);
         address->rank = (struct shown_rank){0};
         address->count = 0;

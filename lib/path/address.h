@@ -9,6 +9,14 @@ enum {
     ADDRESS_BYTES_MAX = 760, /* what fits in WEFT_ADDRESS_MAX as text */
     SERVER_NAME_SIZE = 256,
     BADGE_SIZE = 20,
+    ADVERTISED_NAME_MAX = 253,
+    PACKED_NAME_MAX = 16,
+};
+
+/* "host:port" or "[IPv6]:port", for an endpoint whose GUID is not known. */
+struct server_name {
+    char host[SERVER_NAME_SIZE];
+    uint16_t port;
 };
 
 struct address {
@@ -17,6 +25,8 @@ struct address {
     char host[HOST_NAME_SIZE];
     struct shown_rank rank;
     uint8_t badge[BADGE_SIZE]; /* see struct directory; all zero if it has none */
+    struct server_name name;   /* to dial as well, unless its port is 0 */
+    ip_address gateway;        /* likewise; a loopback address stands for the endpoint's host */
     size_t count;
     ip_address candidates[CANDIDATES_MAX]; /* the best first */
 };
@@ -34,11 +44,5 @@ static inline const uint8_t *address_secret(const uint8_t *encoded)
 void address_pack(const struct address *address, uint8_t packed[WEFT_PACKED_ADDRESS_SIZE]);
 void address_format(const struct address *address, char word[WEFT_ADDRESS_MAX]);
 int address_parse(const char *word, struct address *address);
-
-/* "host:port" or "[IPv6]:port", for an endpoint whose GUID is not known. */
-struct server_name {
-    char host[SERVER_NAME_SIZE];
-    uint16_t port;
-};
 
 bool server_name_parse(const char *text, struct server_name *name);

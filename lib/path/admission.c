@@ -14,7 +14,8 @@ static struct terms own_terms(const struct path *path, const struct contact *con
         terms.session = contact->session;
         terms.epoch = contact->epoch;
         terms.resume = contact->expected;
-        terms.wary = contact->wary || purpose == PURPOSE_BETTER_ROUTE;
+        terms.wary = contact->wary || purpose == PURPOSE_BETTER_ROUTE ||
+                     (purpose == PURPOSE_BETTER_PROVIDER && contact->way.relayed);
     }
     return terms;
 }

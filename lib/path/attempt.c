@@ -78,6 +78,8 @@ static void begin_try(struct dial *dial, struct attempt *attempt, uint64_t now)
     int error;
     attempt->tries++;
     memcpy(attempt->route.guid, dial->contact->guid.bytes, GUID_SIZE);
+    if (attempt->tier == TIER_RELAY && dial->contact->server)
+        gateway_name_of(dial->contact->server, attempt->route.guid);
     attempt->link = link_connect(attempt->provider, &attempt->route, &error);
     attempt->provider->path->counters.dials += attempt->link || attempt != &dial->near;
     if (!attempt->link) {

@@ -80,6 +80,7 @@ static void consider(struct path *path, struct contact *contact, uint64_t now)
     carrier_count_bytes(contact, &sent, &received);
     const bool had_turn = now > contact->way.since + TURN;
     const bool spare =
+        !calls_depend_on(path, contact) &&
         may_park(contact, now > contact->way.since + TURN / 16 && now < path->crowded_until) &&
         (had_turn || sent + received == contact->seen_bytes);
     contact->seen_bytes = sent + received;

@@ -76,6 +76,7 @@ static void note_way(struct path *path, struct contact *contact, const struct li
     way->provider = chosen->provider;
     way->dialled = dialled;
     way->near = proven->provider == path->near || proven->provider == path->loopback;
+    way->relayed = proven->provider == path->relay;
     way->remote = proven->route.remote;
     way->since = clock_now();
     if (contact->hope.purpose != PURPOSE_BETTER_ROUTE || way->near ||
@@ -163,10 +164,15 @@ void carrier_hope(struct path *path, struct contact *contact, enum purpose purpo
     carrier_tend(path, contact);
 }
 
-/* An endpoint that does not listen cannot be called back, so it comes by soon. */
-static uint64_t next_check(const struct path *path, uint64_t now)
+/* An endpoint that the peer cannot dial has to come by, and soon. */
+static bool must_come_by(const struct path *path, const struct contact *contact)
 {
-    return now + (path->port ? PARKED_CHECK : PARKED_CHECK / 10);
+    return (!path->port && !path->relay) || calls_depend_on(path, contact);
+}
+
+static uint64_t next_check(const struct path *path, const struct contact *contact, uint64_t now)
+{
+    return now + (must_come_by(path, contact) ? PARKED_CHECK / 10 : PARKED_CHECK);
 }
 
 /* A dial that has come far may be about to attach, which would explain the break. */
@@ -185,7 +191,7 @@ void carrier_park(struct path *path, struct contact *contact)
     path->counters.parks++;
     contact->parked = true;
     contact->breakage = 0;
-    contact->break_at = next_check(path, clock_now());
+    contact->break_at = next_check(path, contact, clock_now());
     after_drop(path, contact);
 }
 
@@ -276,8 +282,8 @@ static void close_idle_rails(struct path *path, struct contact *contact, uint64_
 /* Nothing shows that a parked peer has died, so one that is waited for is dialled now and then. */
 static void check_parked(struct path *path, struct contact *contact, uint64_t now)
 {
-    contact->break_at = next_check(path, now);
-    if (!contact->dial && (!path->port || path->up->awaited(contact)))
+    contact->break_at = next_check(path, contact, now);
+    if (!contact->dial && (must_come_by(path, contact) || path->up->awaited(contact)))
         dial_start(path, contact, PURPOSE_CARRY);
 }
 

@@ -10,6 +10,7 @@
 
 extern const struct weft_provider weft_tcp_provider, weft_self_provider;
 extern const struct weft_provider weft_shm_provider __attribute__((weak));
+extern const struct weft_provider weft_relay_provider __attribute__((weak));
 
 static bool starts_with(const char *folder, const char *file, const char *start)
 {
@@ -66,10 +67,9 @@ static const struct entry {
     const struct weft_provider *calls;
     const char *(*why_not)(const struct settings *settings);
 } catalogue[] = {
-    {"shm", &weft_shm_provider, NULL},
-    {"ofi", NULL, why_not_ofi},
-    {"verbs", NULL, why_not_verbs},
-    {"tcp", &weft_tcp_provider, NULL},
+    {"shm", &weft_shm_provider, NULL},     {"ofi", NULL, why_not_ofi},
+    {"verbs", NULL, why_not_verbs},        {"tcp", &weft_tcp_provider, NULL},
+    {"relay", &weft_relay_provider, NULL},
 };
 
 static bool is_complete(const struct weft_provider *calls)
@@ -80,7 +80,7 @@ static bool is_complete(const struct weft_provider *calls)
         return false;
     if (calls->reach == WEFT_BY_OFFER)
         return calls->offer && calls->answer && calls->confirm;
-    return (calls->reach == WEFT_BY_IP || calls->reach == WEFT_BY_GUID) && calls->listen &&
+    return calls->reach >= WEFT_BY_IP && calls->reach <= WEFT_BY_GATEWAY && calls->listen &&
            calls->connect;
 }
 
@@ -148,6 +148,8 @@ static int add(struct path *path, const char *name, const struct weft_provider *
         path->near = provider;
     else if (provider->calls.reach == WEFT_BY_IP && !path->dialler)
         path->dialler = provider;
+    else if (provider->calls.reach == WEFT_BY_GATEWAY && !path->relay)
+        path->relay = provider;
     return WEFT_OK;
 }
 
@@ -164,7 +166,8 @@ static void note_absent(struct path *path, const char *name, const char *why)
 
 static int add_if_present(struct path *path, const struct entry *entry)
 {
-    if (!entry->calls && !entry->why_not)
+    if ((!entry->calls && !entry->why_not) ||
+        (entry->calls == &weft_relay_provider && !*path->base->settings.gateway))
         return WEFT_OK;
     const char *const why = entry->why_not ? entry->why_not(&path->base->settings) : NULL;
     const int status = why ? WEFT_ERR_NOT_FOUND : add(path, entry->name, entry->calls, true);
@@ -188,7 +191,7 @@ static int add_demanded(struct path *path, const char *name)
         return FAIL(
             WEFT_ERR_SETTING,
             "providers=%s has %s, which is not a provider or is one too many. Write some of "
-            "shm, verbs, ofi and tcp, or the path of a module.",
+            "shm, verbs, ofi, tcp and relay, or the path of a module.",
             quoted(list).text, quoted(name).text);
     for (size_t i = 0; entry < end && i < path->provider_count; i++)
         if (strcmp(path->providers[i].calls.name, entry->name) == 0)
@@ -261,12 +264,15 @@ void providers_passed_over(const struct path *path, const struct provider *chose
         const bool shared = common & provider_bit(better);
         if (better->carries && (!shared || better->calls.reach != WEFT_BY_OFFER))
             text_add(text, "%s%s: %s", text->length ? "; " : "", better->calls.name,
-                     shared ? "the peer is not reached that way, so it is on another host"
-                            : "the peer lacks it, or may not use it");
+                     !shared ? "the peer lacks it, or may not use it"
+                     : better == path->dialler
+                         ? "neither side has been able to dial the other"
+                         : "the peer is not reached that way, so it is on another host");
     }
-    if (chosen == path->dialler && *path->base->settings.providers)
+    const bool last = chosen == path->dialler || chosen == path->relay;
+    if (last && *path->base->settings.providers)
         text_add(text, "%sothers: not in the setting providers", text->length ? "; " : "");
-    else if (chosen == path->dialler)
+    else if (last)
         add_absent(path, "; ", "", text);
 }
 

@@ -17,7 +17,7 @@ static const struct terms *terms_of(const struct link *link)
 bool choice_is_timely(const struct contact *contact, enum purpose purpose,
                       const struct terms *terms)
 {
-    if (!contact || !contact->link)
+    if (!contact || !contact->link || purpose == PURPOSE_CALL)
         return purpose != PURPOSE_RAIL;
     /* A peer that knows of our link and still asks for one has lost its end. */
     return terms->session == contact->session &&
@@ -96,6 +96,9 @@ void choice_begin(struct link *link)
     const bool rail = candidacy->purpose == PURPOSE_RAIL;
     const struct settings *const settings = &path_of_link(link)->base->settings;
     link->state = LINK_PROVEN;
+    calls_on_proven(link);
+    if (candidacy->purpose == PURPOSE_CALL)
+        return;
     candidacy->enough_at = clock_now() + MIN(settings->connect_timeout, settings->peer_timeout) / 4;
     candidacy->wary |= terms_of(link)->wary;
     candidacy->common = providers_in_common(path_of_link(link), terms_of(link)->providers);
@@ -156,6 +159,17 @@ static void note_trial_failure(struct path *path, struct contact *contact, const
     }
 }
 
+/* The side that was dialled has not tried yet, and may be the only one that can. */
+static void hope_for_direct_way(struct path *path, struct contact *contact)
+{
+    if (path->dialler > path->relay || !(contact->providers & provider_bit(path->dialler)))
+        return;
+    carrier_hope(path, contact, PURPOSE_BETTER_PROVIDER);
+    if (!contact->way.dialled)
+        contact->hope.due = clock_now();
+    carrier_tend(path, contact);
+}
+
 static void attach(struct link *proven, struct link *chosen, struct contact *contact,
                    const struct terms *terms, const char *failure)
 {
@@ -167,6 +181,8 @@ static void attach(struct link *proven, struct link *chosen, struct contact *con
     carrier_attach(proven, contact, terms);
     contact->way.choice = choice;
     note_trial_failure(path, contact, failure);
+    if (chosen->provider == path->relay)
+        hope_for_direct_way(path, contact);
 }
 
 static void refuse_for_providers(struct link *proven)
@@ -316,7 +332,9 @@ void choice_frame(struct link *link, const uint8_t *head, size_t length)
     /* The end of a trial may still be on its way when the offered link has taken over. */
     if (link->state == LINK_BESIDE)
         return;
-    if (kind == FRAME_PROBE && link->bytes_sent + BACKLOG_MAX > link->bytes_received)
+    if (link->candidacy && link->candidacy->purpose == PURPOSE_CALL)
+        link_failed(link, EPROTO);
+    else if (kind == FRAME_PROBE && link->bytes_sent + BACKLOG_MAX > link->bytes_received)
         post_empty(link, FRAME_ECHO, PROBE_SIZE);
     else if (link->state == LINK_OFFERED)
         on_offered_frame(link, kind, body);

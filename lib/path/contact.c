@@ -83,7 +83,7 @@ int contact_set_address(struct path *path, struct contact *contact, const struct
     forget_address(path, contact);
     contact->address = memcpy(copy, bytes, size);
     contact->address_size = size;
-    contact->listens = address->count > 0;
+    contact->listens = address->count > 0 || address->name.port || ip_port(&address->gateway);
     if (address->host[0])
         memcpy(contact->host, address->host, sizeof contact->host);
     if (address->rank.known)
@@ -115,6 +115,7 @@ void contact_close(struct path *path, struct contact *contact)
 {
     if (contact->session != 0)
         path->ended_sessions[path->ended_count++ % ENDED_SESSIONS] = contact->session;
+    calls_forget(path, contact);
     dial_stop(path, contact, NULL);
     carrier_drop(path, contact, false);
     list_remove(&contact->tended_place);

@@ -4,6 +4,10 @@
 #define WAVE_INTERVAL (25 * MILLISECOND)
 /* Something answered, and is most likely the peer, only busy. */
 #define ANSWERED_INTERVAL (250 * MILLISECOND)
+/* How long a direct way has to itself: one that is silent, and one that has answered. */
+#define DETOUR_AFTER (100 * MILLISECOND)
+#define ANSWERED_DETOUR_AFTER (2 * SECOND)
+#define CALL_INTERVAL (400 * MILLISECOND)
 #define LOOKUP_POLL MILLISECOND
 #define LOOKUP_INTERVAL (500 * MILLISECOND)
 
@@ -14,41 +18,73 @@ enum { YOUNG_DIALS_MAX = 64 };
 
 static uint64_t next_wave_at(const struct dial *dial)
 {
-    uint64_t interval = 0;
+    bool waiting = false, answered = false;
     if (dial->launched == dial->count || dial->attempts[dial->launched].tier == TIER_NOT_SELECTED)
         return NEVER;
-    for (size_t i = 0; i < dial->launched && dial->purpose == PURPOSE_CARRY; i++) {
+    const enum tier next = dial->attempts[dial->launched].tier;
+    for (size_t i = 0; i < dial->launched; i++) {
         const struct link *const link = dial->attempts[i].link;
-        if (link)
-            interval =
-                MAX(interval, link->state == LINK_DIALLING ? WAVE_INTERVAL : ANSWERED_INTERVAL);
+        waiting |= link != NULL;
+        answered |= link && link->state != LINK_DIALLING;
     }
+    if (next == TIER_RELAY && dial->name.port && !dial->resolved)
+        return dial->started + ANSWERED_DETOUR_AFTER;
+    if (!waiting || !purpose_takes_any_way(dial->purpose) || dial->contact->way.relayed)
+        return dial->last_wave;
+    if (next == TIER_RELAY)
+        return dial->last_wave + (answered ? ANSWERED_DETOUR_AFTER : DETOUR_AFTER);
     /* Our own addresses most likely lead to a bystander, so they wait until nothing else does. */
-    if (interval && dial->attempts[dial->launched].tier == TIER_LOCAL)
-        interval = ANSWERED_INTERVAL;
-    return dial->last_wave + interval;
+    return dial->last_wave + (answered || next == TIER_LOCAL ? ANSWERED_INTERVAL : WAVE_INTERVAL);
+}
+
+/* No wave mixes these. */
+static enum tier class_of(const struct attempt *attempt)
+{
+    if (attempt->tier >= TIER_RELAY)
+        return attempt->tier;
+    return attempt->tier >= TIER_LOCAL ? TIER_LOCAL : TIER_DIRECT;
 }
 
 /* Waves grow, so that even dozens of dead candidates cost only a few intervals. */
 static void launch_wave(struct dial *dial, uint64_t now)
 {
-    const bool local = dial->attempts[dial->launched].tier >= TIER_LOCAL;
+    const enum tier class = class_of(&dial->attempts[dial->launched]);
     bool waiting = false;
     for (size_t i = 0; i < dial->launched; i++)
         waiting |= dial->attempts[i].link != NULL;
-    dial->wave = waiting ? dial->wave * 2 : 1;
+    dial->wave = waiting && class != TIER_RELAY ? dial->wave * 2 : 1;
     dial->last_wave = now;
     for (size_t i = 0; i < dial->wave && dial->launched < dial->count; i++) {
         struct attempt *const attempt = &dial->attempts[dial->launched];
-        if (attempt->tier == TIER_NOT_SELECTED || (attempt->tier >= TIER_LOCAL) != local)
+        if (class_of(attempt) != class)
             break;
         dial->launched++;
         attempt_step(dial, attempt, now);
     }
 }
 
+/* A peer that has answered on no way may still be able to dial us. */
+static uint64_t call_back(struct path *path, struct dial *dial, uint64_t now)
+{
+    bool elsewhere = dial->count == 0;
+    for (size_t i = 0; i < dial->count; i++)
+        elsewhere |= !ip_is_loopback(&dial->attempts[i].route.remote);
+    if (dial->purpose != PURPOSE_CARRY || dial->contact->server || !path->port || !elsewhere)
+        return NEVER;
+    const bool waiting = dial_count_links(dial, LINK_DIALLING) > 0;
+    const uint64_t due = dial->calls ? dial->last_call + CALL_INTERVAL
+                                     : dial->started + (waiting ? DETOUR_AFTER : 0);
+    if (now < due)
+        return due;
+    if (dial_count_links(dial, LINK_AWAITS_WELCOME) == 0) {
+        dial->called |= calls_ask(path, dial->contact, dial->calls++);
+        dial->last_call = now;
+    }
+    return now + CALL_INTERVAL;
+}
+
 /* Returns when it next has something to do. */
-static uint64_t race(struct dial *dial, uint64_t now)
+static uint64_t race(struct path *path, struct dial *dial, uint64_t now)
 {
     enum { NEAR_TRIES = 4 };
     struct attempt *const near = &dial->near;
@@ -66,7 +102,8 @@ static uint64_t race(struct dial *dial, uint64_t now)
         const uint64_t next = attempt_step(dial, &dial->attempts[i], now);
         due = MIN(due, next);
     }
-    return due;
+    const uint64_t next_call = call_back(path, dial, now);
+    return MIN(due, next_call);
 }
 
 static void drop_attempt(struct path *path, struct attempt *attempt, const struct link *winner)
@@ -91,16 +128,25 @@ static void drop_attempts(struct path *path, struct dial *dial, const struct lin
     dial->count = dial->launched = 0;
 }
 
-static bool set_candidates(struct path *path, struct dial *dial, const ip_address *candidates,
-                           size_t count)
+static bool set_candidates(struct path *path, struct dial *dial,
+                           const struct lookup_result *resolved)
 {
+    const struct contact *const contact = dial->contact;
+    struct address address = {.count = 0};
+    if (contact->address &&
+        address_decode(contact->address, contact->address_size, &address) != WEFT_OK)
+        return false;
+    dial->name = contact->server ? *contact->server : address.name;
+    /* A side dial cannot be planned twice, so it waits for the name. */
+    if (dial->name.port && !resolved && dial->purpose != PURPOSE_CARRY)
+        return true;
     struct pool *const pool = &path->base->pool;
     const size_t room = ATTEMPTS_MAX * sizeof(struct attempt);
     struct attempt *const planned = pool_take(pool, room);
     if (!planned)
         return false;
     drop_attempts(path, dial, NULL);
-    count = plan_attempts(path, dial, candidates, count, planned);
+    const size_t count = plan_attempts(path, dial, &address, resolved, planned);
     dial->attempts = count ? pool_allocate(pool, count * sizeof *planned) : NULL;
     if (dial->attempts) {
         memcpy(dial->attempts, planned, count * sizeof *planned);
@@ -110,24 +156,24 @@ static bool set_candidates(struct path *path, struct dial *dial, const ip_addres
     return dial->count == count;
 }
 
-static bool plan_address(struct path *path, struct dial *dial)
+static bool has_candidate(const struct dial *dial, const ip_address *candidate)
 {
-    const struct contact *const contact = dial->contact;
-    struct address address;
-    return address_decode(contact->address, contact->address_size, &address) == WEFT_OK &&
-           set_candidates(path, dial, address.candidates, address.count);
+    for (size_t i = 0; i < dial->count; i++) {
+        const ip_address *const remote = &dial->attempts[i].route.remote;
+        if (ip_equal(remote, candidate) && ip_port(remote) == ip_port(candidate))
+            return true;
+    }
+    return false;
 }
 
-static bool has_candidates(const struct dial *dial, const struct lookup_result *result)
+static bool needs_planning(const struct dial *dial, const struct lookup_result *result)
 {
-    for (size_t r = 0; r < result->count; r++) {
-        size_t i = 0;
-        while (i < dial->count && !ip_equal(&dial->attempts[i].route.remote, &result->addresses[r]))
-            i++;
-        if (i == dial->count)
-            return false;
-    }
-    return true;
+    if (dial->purpose != PURPOSE_CARRY)
+        return dial->count == 0;
+    for (size_t i = 0; i < result->count; i++)
+        if (!has_candidate(dial, &result->addresses[i]))
+            return true;
+    return false;
 }
 
 static uint64_t next_glance(const struct dial *dial, uint64_t now)
@@ -140,14 +186,15 @@ static uint64_t next_glance(const struct dial *dial, uint64_t now)
 static uint64_t resolve(struct path *path, struct dial *dial, uint64_t now)
 {
     if (!dial->lookup && now >= dial->next_lookup) {
-        dial->lookup = lookup_start(dial->contact->server);
+        dial->lookup = lookup_start(&dial->name);
         dial->next_lookup = now + LOOKUP_INTERVAL;
     }
     const struct lookup_result *const result = dial->lookup ? lookup_result(dial->lookup) : NULL;
     if (result) {
         dial->lookup_failure = result->failure;
-        if (dial->count == 0 || (dial->purpose == PURPOSE_CARRY && !has_candidates(dial, result)))
-            set_candidates(path, dial, result->addresses, result->count);
+        dial->resolved = true;
+        if (needs_planning(dial, result))
+            set_candidates(path, dial, result);
         lookup_release(dial->lookup);
         dial->lookup = NULL;
     }
@@ -176,7 +223,7 @@ static void give_up(struct path *path, struct dial *dial, uint64_t now)
     struct contact *const contact = dial->contact;
     const bool needed = dial->purpose == PURPOSE_CARRY;
     const int status = needed ? dial_report(path, dial, now, &text) : WEFT_OK;
-    if (!needed)
+    if (!purpose_takes_any_way(dial->purpose))
         warn_of_mtu(path, dial);
     dial_stop(path, contact, NULL);
     if (needed)
@@ -190,7 +237,7 @@ static uint64_t fetch(struct path *path, struct dial *dial, uint64_t now)
     struct contact *const contact = dial->contact;
     if (!contact->address)
         dial->lookup_failure = path->directory->fetch(path->directory, contact);
-    dial->fetching = !contact->address || !plan_address(path, dial);
+    dial->fetching = !contact->address || !set_candidates(path, dial, NULL);
     if (!dial->fetching)
         return dial->due = now;
     if (!dial->lookup_failure && now < dial->deadline)
@@ -215,13 +262,13 @@ static uint64_t step(struct path *path, struct dial *dial, uint64_t now)
         dial->deadline = MAX(dial->deadline, now + path->base->settings.peer_timeout);
     if (dial->fetching)
         return fetch(path, dial, now);
-    if (contact->server)
+    if (dial->name.port)
         due = resolve(path, dial, now);
-    if (!behind) {
-        const uint64_t next = race(dial, now);
+    if (!behind && !dial->finished) {
+        const uint64_t next = race(path, dial, now);
         due = MIN(due, next);
     }
-    const uint64_t last_moment = dial_last_moment(path, dial);
+    const uint64_t last_moment = dial->finished ? 0 : dial_last_moment(path, dial);
     if (last_moment != NEVER || !dial->answered_since)
         dial->answered_since = last_moment == NEVER ? now : 0;
     if (now < last_moment)
@@ -292,6 +339,7 @@ bool dial_start(struct path *path, struct contact *contact, enum purpose purpose
 {
     if (contact_is_self(path, contact))
         return dial_self(path, contact);
+    dial_stop(path, contact, NULL);
     struct dial *const dial = pool_allocate(&path->base->pool, sizeof *dial);
     if (!dial)
         return false;
@@ -301,7 +349,7 @@ bool dial_start(struct path *path, struct contact *contact, enum purpose purpose
     dial->near.provider = purpose == PURPOSE_CARRY ? path->near : NULL;
     list_append(&path->queued_dials, &dial->place);
     dial->fetching = contact->listed && !contact->address;
-    if (contact->address && !plan_address(path, dial)) {
+    if (!dial->fetching && !set_candidates(path, dial, NULL)) {
         dial_stop(path, contact, NULL);
         return false;
     }
@@ -324,9 +372,15 @@ void dial_stop(struct path *path, struct contact *contact, const struct link *wi
         timer_by(&path->base->timers, &path->dial_timer, 0);
 }
 
+void dial_finish(struct path *path, struct dial *dial)
+{
+    dial->finished = true;
+    timer_by(&path->base->timers, &path->dial_timer, 0);
+}
+
 enum purpose dial_purpose(const struct dial *dial)
 {
-    return dial->purpose;
+    return dial->purpose == PURPOSE_RETURN ? PURPOSE_CARRY : dial->purpose;
 }
 
 uint32_t dial_count_links(const struct dial *dial, enum link_state least)

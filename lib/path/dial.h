@@ -17,6 +17,7 @@ enum tier {
     TIER_SILENT, /* it has just stopped answering */
     TIER_LOCAL,  /* also an address of this host; but a tunnel's near end looks like that */
     TIER_NO_ROUTE,
+    TIER_RELAY,
     TIER_NOT_SELECTED, /* reported, never dialled */
 };
 
@@ -48,16 +49,24 @@ struct dial {
     size_t count, launched;
     size_t wave;
     uint64_t last_wave;
+    bool finished;
 
-    bool fetching; /* the contact's address, from the directory */
+    uint32_t calls; /* rounds of asking the peer to dial us */
+    uint64_t last_call;
+    bool called; /* somebody may have passed that on */
+
+    struct server_name name; /* a server's, or an advertised one; with port 0 if there is none */
+    bool resolved;           /* the first lookup has ended */
+    bool fetching;           /* the contact's address, from the directory */
     struct lookup *lookup;
     const char *lookup_failure;
     uint64_t next_lookup;
 };
 
 /* plan.c: lists the attempts for these candidates in order, and returns how many. */
-size_t plan_attempts(const struct path *path, const struct dial *dial, const ip_address *candidates,
-                     size_t count, struct attempt attempts[ATTEMPTS_MAX]);
+size_t plan_attempts(const struct path *path, const struct dial *dial,
+                     const struct address *address, const struct lookup_result *resolved,
+                     struct attempt attempts[ATTEMPTS_MAX]);
 void plan_learn(struct path *path, const struct attempt *winner);
 
 /* attempt.c: one way's tries. */
@@ -74,6 +83,12 @@ uint64_t dial_last_moment(const struct path *path, const struct dial *dial);
 
 /* dial_report.c: says what was tried, what happened and what to do; returns the status. */
 int dial_report(const struct path *path, const struct dial *dial, uint64_t now, struct text *text);
+
+/* Whether any way to the peer will do. */
+static inline bool purpose_takes_any_way(enum purpose purpose)
+{
+    return purpose == PURPOSE_CARRY || purpose == PURPOSE_CALL || purpose == PURPOSE_RETURN;
+}
 
 /* Whether it is for a session that has had a link. */
 static inline bool dial_resumes(const struct dial *dial)
@@ -94,4 +109,10 @@ static inline bool attempt_was_denied(const struct attempt *attempt)
     const enum refusal_reason reason = attempt->refusal.reason;
     return reason == REFUSAL_KEY || reason == REFUSAL_VERSION || reason == REFUSAL_FEATURE ||
            reason == REFUSAL_PROVIDER;
+}
+
+static inline bool gateway_denied(const struct attempt *attempt)
+{
+    return attempt->tier == TIER_RELAY &&
+           (attempt->error == EKEYREJECTED || attempt->error == EPROTONOSUPPORT);
 }

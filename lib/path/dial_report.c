@@ -11,6 +11,8 @@ enum cure {
     CURE_SELECT,
     CURE_CHECK_ALIVE,
     CURE_OPEN_PORTS,
+    CURE_CHECK_GATEWAY,
+    CURE_CHECK_PEERS_GATEWAY,
     CURE_CHECK_STOPPED,
     CURE_MTU,
     CURE_ADD_ONCE,
@@ -22,12 +24,18 @@ enum cure {
 
 static const char *const cures[] = {
     [CURE_SHARE_NETWORK] = "The two hosts need a network in common; check their routes, and "
-                           "if_include and if_exclude on both.",
+                           "if_include and if_exclude on both. Behind NAT, set WEFT_ADVERTISE on "
+                           "the peer to an address that leads to it, or WEFT_GATEWAY on both.",
     [CURE_SELECT] =
         "Add an interface that leads there to if_include, or take it out of if_exclude.",
     [CURE_CHECK_ALIVE] = "Check that the peer is still running, and has not been restarted.",
     [CURE_OPEN_PORTS] = "Open the ports between the hosts, or set WEFT_PORTS to a range that is "
-                        "open. Raise connect_timeout if the network is just slow to come up.",
+                        "open, or WEFT_GATEWAY to a `weft gateway` that both can reach. Raise "
+                        "connect_timeout if the network is just slow to come up.",
+    [CURE_CHECK_GATEWAY] =
+        "Check that `weft gateway` runs where WEFT_GATEWAY says, and any tunnel to it.",
+    [CURE_CHECK_PEERS_GATEWAY] = "Check that the peer is still running, and that its WEFT_GATEWAY "
+                                 "leads to the same gateway or to one that this host can reach.",
     [CURE_CHECK_STOPPED] = "Check whether the peer is stopped or overloaded, or computes with "
                            "keeper=off; raise connect_timeout to wait longer.",
     [CURE_ADD_ONCE] = "Add each peer in one way only, and check that it is not closing.",
@@ -91,6 +99,40 @@ static enum cure explain_silence(const struct path *path, const struct attempt *
     return CURE_OPEN_PORTS;
 }
 
+static const char *gateway_words(int error, struct phrase *other)
+{
+    switch (error) {
+    case ENXIO:
+        return "the gateway answers, but the peer is not connected to it";
+    case EKEYREJECTED:
+        return "wrong key: the gateway does not accept ours";
+    case EPROTONOSUPPORT:
+        return "the gateway speaks another version";
+    case EPROTO:
+        return "something other than a gateway answered";
+    case EDESTADDRREQ:
+        return "the gateway's name does not resolve";
+    case EAGAIN:
+        return "the gateway has no room for more links";
+    case ECONNREFUSED:
+        return "refused: no gateway listens there";
+    case ECONNRESET:
+        return "it hung up, as a tunnel to nothing does";
+    default:
+        *other = errno_phrase(error);
+        return error && error != ETIMEDOUT ? other->text : "no answer";
+    }
+}
+
+static enum cure explain_gateway(int error, struct text *text)
+{
+    struct phrase other;
+    text_add(text, "%s", gateway_words(error, &other));
+    if (error == EKEYREJECTED || error == EPROTONOSUPPORT)
+        return error == EKEYREJECTED ? CURE_SAME_KEY : CURE_UPGRADE;
+    return error == ENXIO ? CURE_CHECK_PEERS_GATEWAY : CURE_CHECK_GATEWAY;
+}
+
 static enum cure explain(const struct path *path, const struct dial *dial,
                          const struct attempt *attempt, struct text *text)
 {
@@ -105,6 +147,9 @@ static enum cure explain(const struct path *path, const struct dial *dial,
     }
     if (attempt->refusal.reason != REFUSAL_NONE)
         return explain_refusal(path, attempt, text);
+    if (attempt->tier == TIER_RELAY && !attempt->greeted &&
+        !(attempt->link && attempt->link->state != LINK_DIALLING))
+        return explain_gateway(error, text);
     if (attempt_suggests_mtu(attempt)) {
         text_add(text, "the handshake passed, but large packets do not; the MTU is the suspect");
         return CURE_MTU;
@@ -131,7 +176,9 @@ static struct phrase attempt_phrase(const struct path *path, const struct attemp
     struct phrase phrase;
     struct text text = text_in(phrase.text, sizeof phrase.text);
     const struct interface *const by = interface_with_index(&path->interfaces, attempt->device);
-    text_add(&text, "%s %s", path->dialler->calls.name, ip_phrase(&attempt->route.remote).text);
+    const bool own_gateway = attempt->route.remote.any.sa_family == AF_UNSPEC;
+    text_add(&text, "%s %s", attempt->provider->calls.name,
+             own_gateway ? path->base->settings.gateway : ip_phrase(&attempt->route.remote).text);
     if (attempt->tier == TIER_LOCAL)
         text_add(&text, " (local)");
     else if (by)
@@ -151,6 +198,11 @@ static enum cure list_attempts(const struct path *path, const struct dial *dial,
     }
     if (dial->count > LINES_MAX)
         text_add(text, "  and %zu more\n", dial->count - LINES_MAX);
+    if (dial->lookup_failure)
+        text_add(text, "  the name %s does not resolve: %s\n", quoted(dial->name.host).text,
+                 dial->lookup_failure);
+    if (dial->called)
+        text_add(text, "  it was to be asked by way of other peers, and has not dialled back\n");
     return cure;
 }
 
@@ -175,6 +227,11 @@ static int report_loss(const struct path *path, const struct dial *dial, struct 
     text_add(text, "lost %s: ", path->up->name(contact).text);
     if (gone)
         text_add(text, "its process has ended.\n");
+    else if (contact->way.relayed)
+        text_add(text,
+                 "it has not been reached for %s. Behind a gateway, an ended process and a broken "
+                 "path look alike.\n",
+                 duration_phrase(path->base->settings.peer_timeout).text);
     else
         text_add(text, "no path to its host has worked for %s.\n",
                  duration_phrase(path->base->settings.peer_timeout).text);
@@ -182,15 +239,15 @@ static int report_loss(const struct path *path, const struct dial *dial, struct 
              contact->way.phrase ? contact->way.phrase : "", breakage_words(contact, &other));
     const enum cure cure = list_attempts(path, dial, gone ? &unseen : text);
     text_add(text, "%s",
-             gone               ? "It has exited or been killed; look at its output."
-             : cure >= CURE_MTU ? cures[cure]
-                                : "Check that host and the network, or raise peer_timeout.");
+             gone ? "It has exited or been killed; look at its output."
+             : cure >= CURE_MTU || contact->way.relayed
+                 ? cures[cure]
+                 : "Check that host and the network, or raise peer_timeout.");
     return WEFT_ERR_PEER_LOST;
 }
 
 int dial_report(const struct path *path, const struct dial *dial, uint64_t now, struct text *text)
 {
-    const struct server_name *const server = dial->contact->server;
     int status = WEFT_ERR_UNREACHABLE;
     if (dial_resumes(dial))
         return report_loss(path, dial, text);
@@ -206,9 +263,9 @@ int dial_report(const struct path *path, const struct dial *dial, uint64_t now, 
     else if (dial->fetching)
         text_add(text, "  its address was not fetched: %s\nCheck that it is still running.",
                  dial->lookup_failure ? dial->lookup_failure : "the launcher did not answer");
-    else if (server)
+    else if (dial->name.port)
         text_add(text, "  the name %s does not resolve: %s\nCheck the name, and this host's DNS.",
-                 quoted(server->host).text,
+                 quoted(dial->name.host).text,
                  dial->lookup_failure ? dial->lookup_failure : "the resolver did not answer");
     else if (!path->port)
         text_add(text, "  neither it nor this endpoint listens\nOpen one without listen=off.");
@@ -216,7 +273,7 @@ int dial_report(const struct path *path, const struct dial *dial, uint64_t now, 
         text_add(text, "  it does not listen, and did not dial this endpoint\n"
                        "Let it send first, or open it without listen=off.");
     for (size_t i = 0; i < dial->count; i++)
-        if (attempt_was_denied(&dial->attempts[i]))
+        if (attempt_was_denied(&dial->attempts[i]) || gateway_denied(&dial->attempts[i]))
             status = WEFT_ERR_REFUSED;
     return status;
 }

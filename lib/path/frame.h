@@ -26,6 +26,7 @@ enum frame_kind {
     FRAME_OFFER = 8,
     FRAME_ANSWER = 9,
     FRAME_RAIL = 10,
+    FRAME_CALL = 11,
     FRAME_RECORDS = 16,
     FRAME_ACK = 17,
     FRAME_CHUNK = 18,

@@ -116,7 +116,7 @@ static struct refusal read_greeting(struct handshake *handshake, enum frame_kind
     handshake->terms.wary = read_number(&reader, 1) & 1;
     read_fields(&reader, &handshake->terms, &refusal);
     greeting->tag = read_part(&reader, TAG_SIZE).at;
-    return reader.overrun || handshake->terms.purpose > PURPOSE_RAIL
+    return reader.overrun || handshake->terms.purpose > PURPOSE_CALL
                ? (struct refusal){REFUSAL_GARBLED}
                : refusal;
 }

@@ -12,6 +12,8 @@ enum purpose {
     PURPOSE_BETTER_ROUTE = 1,    /* to return to one that had failed */
     PURPOSE_BETTER_PROVIDER = 2, /* to try the offers again */
     PURPOSE_RAIL = 3,            /* to carry chunks beside the session's link */
+    PURPOSE_CALL = 4,            /* to hand over calls, and end */
+    PURPOSE_RETURN = 5,          /* as to carry, but for the peer's sake; never sent */
 };
 
 /* What each side tells the other about itself and their session. */

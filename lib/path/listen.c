@@ -127,6 +127,8 @@ int path_listen_as(struct path *path, const struct server_name *name,
     const int result =
         path->dialler->calls.listen(path->dialler->self, addresses, count, name->port);
     path->port = result > 0 ? name->port : 0;
+    if (result > 0)
+        gateway_serve_as(path, name);
     return result > 0 ? 0 : -result;
 }
 
@@ -140,6 +142,8 @@ void path_address(const struct path *path, struct address *address)
     address->count = path->port ? best_addresses(&path->interfaces, address->candidates) : 0;
     for (size_t i = 0; i < address->count; i++)
         ip_set_port(&address->candidates[i], path->port);
+    address->gateway = path->gateway.address;
+    advertise_add(path, address);
 }
 
 void path_prefer(struct path *path, const ip_address *local)

@@ -39,6 +39,7 @@ int path_open(struct path *path, struct base *base, const struct path_events *up
     carrier_init(path);
     budget_init(path);
     dial_init(path);
+    calls_init(path);
     providers_init(path);
 
     int status = index_init(&path->contacts, &base->pool) ? WEFT_OK : FAIL_MEMORY();
@@ -53,6 +54,10 @@ int path_open(struct path *path, struct base *base, const struct path_events *up
         status = providers_open(path);
     if (status == WEFT_OK && settings->listen)
         status = path_listen(path);
+    if (status == WEFT_OK)
+        status = advertise_read(path);
+    if (status == WEFT_OK)
+        status = gateway_open(path);
     return status;
 }
 
@@ -63,6 +68,7 @@ void path_close(struct path *path)
     admission_reject_all(path, NULL);
     path_reap(path);
     providers_close(path);
+    lookup_release(path->gateway.lookup);
     if (path->directory)
         path->directory->close(path->directory);
     interfaces_destroy(&path->interfaces, &path->base->pool);

@@ -8,14 +8,15 @@
 #include "path/link.h"
 #include "path/lookup.h"
 
-enum { PROVIDERS_MAX = 8, KNOWN_HOSTS = 256, ENDED_SESSIONS = 256 };
+enum { PROVIDERS_MAX = 8, KNOWN_HOSTS = 256, ENDED_SESSIONS = 256, ADVERTISED_MAX = 8 };
 
 /* The link that carries a session, or last did. */
 struct way {
     struct provider *provider;
-    uint32_t choice;   /* of an offered link */
-    bool dialled;      /* by this side */
-    bool near;         /* the peer was reached by its GUID */
+    uint32_t choice; /* of an offered link */
+    bool dialled;    /* by this side */
+    bool near;       /* the peer was reached by its GUID */
+    bool relayed;
     ip_address remote; /* of the link that was dialled */
     uint64_t since;
     uint64_t sent, received; /* by the provider's links that have gone */
@@ -106,6 +107,31 @@ struct path_events {
     void (*copied)(struct link *link, uint64_t token, int error);
 };
 
+struct advertised {
+    struct server_name name; /* unless its port is 0 */
+    size_t count;
+    ip_address addresses[ADVERTISED_MAX];
+};
+
+struct gateway {
+    struct server_name name;
+    ip_address address; /* with port 0 if there is none */
+    struct lookup *lookup;
+    struct timer timer;
+};
+
+/* Whether the broker can dial this endpoint. */
+enum reach_standing { REACH_ASKING, REACH_ASKED, REACH_OPEN, REACH_HIDDEN };
+
+struct calls {
+    struct contact *broker; /* a peer that all are likely to reach; may be NULL */
+    enum reach_standing standing;
+    uint64_t since, check_at;
+    struct list held;
+    uint32_t count;
+    struct timer timer;
+};
+
 struct path {
     struct base *base;
     const struct path_events *up;
@@ -120,12 +146,16 @@ struct path {
     struct provider *loopback;          /* reaches this endpoint */
     struct provider *near;              /* reaches a GUID on this host; may be NULL */
     struct provider *dialler;           /* reaches IP addresses */
+    struct provider *relay;             /* reaches a GUID by way of a gateway; may be NULL */
     char absent[2 * PROVIDER_WHY_SIZE]; /* "NAME: why" for each that is not open, a line each */
     struct provider *busiest;           /* see providers_progress() */
     uint32_t busy_streak;
     uint64_t next_sweep;
 
     uint16_t port; /* 0 if not listening */
+    struct advertised advertised;
+    struct gateway gateway;
+    struct calls calls;
     bool closing;
     bool warned_of_failover, warned_of_mtu;
 
@@ -192,6 +222,34 @@ void path_address(const struct path *path, struct address *address);
 void path_prefer(struct path *path, const ip_address *local);
 void listeners_describe(const struct path *path, struct text *text);
 
+/* advertise.c */
+int advertise_read(struct path *path);
+void advertise_add(const struct path *path, struct address *address);
+/* Resolves a name that a packed address has no room for, which may block. */
+int advertise_shorten(struct address *address);
+
+/* gateway.c */
+int gateway_open(struct path *path);
+/* What a gateway knows a server by, whose GUID its clients do not have. */
+void gateway_name_of(const struct server_name *server, uint8_t name[GUID_SIZE]);
+void gateway_serve_as(struct path *path, const struct server_name *server);
+
+/* dial_back.c */
+void calls_init(struct path *path);
+/* Once all of a job's `ranks` have numbered their peers. */
+void calls_use_broker(struct path *path, struct contact *broker, uint32_t ranks);
+/* Has `target` asked to dial us, and says whether it may. `round` counts from 0 for each dial. */
+bool calls_ask(struct path *path, const struct contact *target, uint32_t round);
+void calls_on_proven(struct link *link);
+RARE void calls_on_frame(struct link *link, struct reader body);
+void calls_forget(struct path *path, const struct contact *contact);
+
+/* Whether calls can reach this endpoint only over its link to `contact`. */
+static inline bool calls_depend_on(const struct path *path, const struct contact *contact)
+{
+    return path->calls.broker == contact && path->calls.standing == REACH_HIDDEN;
+}
+
 /* contact.c */
 void contact_init(struct contact *contact);
 void contact_destroy(struct path *path, struct contact *contact);
@@ -253,10 +311,14 @@ bool budget_admits(struct path *path);
 void budget_exhausted(struct path *path);
 
 /* dial.c: races a contact's candidates. To carry, the outcome is `attached` or `unreachable`,
- * later; with another purpose, failure is silent. False without memory. */
+ * later; with another purpose, failure is silent. It replaces any other dial. False without
+ * memory. */
 void dial_init(struct path *path);
 bool dial_start(struct path *path, struct contact *contact, enum purpose purpose);
 void dial_stop(struct path *path, struct contact *contact, const struct link *winner);
+/* Ends it soon, as if it had failed. */
+void dial_finish(struct path *path, struct dial *dial);
+/* As the peer is told it. */
 enum purpose dial_purpose(const struct dial *dial);
 uint32_t dial_count_links(const struct dial *dial, enum link_state least);
 /* A server has just named its GUID on this link. True if it is dialled by that instead. */

@@ -156,16 +156,56 @@ static bool serves(const struct plan *plan, enum purpose purpose, const struct a
 {
     if (purpose == PURPOSE_RAIL)
         return is_good_rail(plan, attempt);
-    return purpose == PURPOSE_CARRY ||
+    return purpose_takes_any_way(purpose) || plan->contact->way.provider == plan->path->relay ||
            ip_equal(&attempt->route.remote, &plan->contact->hope.remote);
 }
 
-size_t plan_attempts(const struct path *path, const struct dial *dial, const ip_address *candidates,
-                     size_t count, struct attempt attempts[ATTEMPTS_MAX])
+static void add_relayed(struct plan *plan, ip_address gateway, uint16_t port)
+{
+    const ip_address *const own = &plan->path->gateway.address;
+    ip_set_port(&gateway, port);
+    if (!ip_equal(&gateway, own) || port != ip_port(own))
+        add(plan, &gateway, 0, TIER_RELAY)->provider = plan->path->relay;
+}
+
+/* Our own gateway is asked first, since a tunnel gives one gateway many addresses. A peer's
+ * loopback gateway may instead be its host's own. A server's is taken to be like ours. */
+static void plan_relays(struct plan *plan, ip_address gateway)
+{
+    enum { HOST_ADDRESSES_MAX = 3 };
+    const struct path *const path = plan->path;
+    const size_t direct = plan->count;
+    if (plan->contact->server)
+        gateway = path->gateway.address;
+    if (ip_port(&gateway) == 0)
+        return;
+    add_relayed(plan, (ip_address){0}, 0);
+    if (!ip_is_loopback(&gateway) &&
+        !(plan->contact->server && interface_with_address(&path->interfaces, &gateway))) {
+        add_relayed(plan, gateway, ip_port(&gateway));
+        return;
+    }
+    for (size_t i = 0, added = 0; i < direct && added < HOST_ADDRESSES_MAX; i++) {
+        const struct attempt *const way = &plan->attempts[i];
+        if (way->tier < TIER_LOCAL && !ip_needs_scope(&way->route.remote) &&
+            way->route.local.any.sa_family == AF_UNSPEC) {
+            add_relayed(plan, way->route.remote, ip_port(&gateway));
+            added++;
+        }
+    }
+}
+
+size_t plan_attempts(const struct path *path, const struct dial *dial,
+                     const struct address *address, const struct lookup_result *resolved,
+                     struct attempt attempts[ATTEMPTS_MAX])
 {
     struct plan plan = {path, dial->contact, routes_open(), attempts, 0};
-    for (size_t i = 0; i < count && plan.count < ATTEMPTS_MAX; i++)
-        plan_candidate(&plan, &candidates[i]);
+    for (size_t i = 0; resolved && i < resolved->count; i++)
+        plan_candidate(&plan, &resolved->addresses[i]);
+    for (size_t i = 0; i < address->count && plan.count < ATTEMPTS_MAX; i++)
+        plan_candidate(&plan, &address->candidates[i]);
+    if (path->relay && dial->purpose == PURPOSE_CARRY)
+        plan_relays(&plan, address->gateway);
     routes_close(plan.routes);
     qsort(attempts, plan.count, sizeof *attempts, by_tier);
     const size_t planned = plan.count;

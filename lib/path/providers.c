@@ -15,7 +15,8 @@ static struct base *base_of(const struct weft_core *core)
 
 static const char *setting_text(const struct weft_core *core, const char *name)
 {
-    return settings_text(&base_of(core)->settings, name);
+    const struct settings *const settings = &base_of(core)->settings;
+    return strcmp(name, "key") == 0 ? settings->key : settings_text(settings, name);
 }
 
 static uint64_t setting_number(const struct weft_core *core, const char *name)

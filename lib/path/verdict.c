@@ -5,10 +5,12 @@
 
 /* For a peer that seems to have ended to prove otherwise, by dialling us or by another way. */
 #define LAST_CHANCE (600 * MILLISECOND)
+/* For a peer that turns every dial away to be asked, and to dial us. */
+#define CALL_PATIENCE (2 * SECOND)
 
 static bool found_nobody(const struct attempt *attempt)
 {
-    return !attempt->link &&
+    return !attempt->link && attempt->tier != TIER_RELAY &&
            (attempt->error == ECONNREFUSED || attempt->refusal.reason == REFUSAL_WRONG_PEER);
 }
 
@@ -23,6 +25,8 @@ bool attempt_is_final(const struct dial *dial, const struct attempt *attempt)
         return false;
     if (attempt_was_denied(attempt) || dial->purpose != PURPOSE_CARRY)
         return true;
+    if (attempt->tier == TIER_RELAY)
+        return gateway_denied(attempt) && !dial_resumes(dial);
     if (attempt == &dial->near)
         return !attempt->greeted && attempt->error != EAGAIN && attempt->error != EMFILE &&
                attempt->error != ETIMEDOUT;
@@ -40,16 +44,37 @@ static bool is_unroutable(const struct attempt *attempt)
             attempt->error == EADDRNOTAVAIL);
 }
 
+/* The peer itself has said that no other way would do. Only a relay is another provider. */
+static bool is_turned_down(const struct dial *dial)
+{
+    bool directly = false, may_relay = false;
+    for (size_t i = 0; i < dial->count; i++) {
+        const struct attempt *const attempt = &dial->attempts[i];
+        if (attempt->tier == TIER_RELAY && attempt_was_denied(attempt))
+            return true;
+        may_relay |= attempt->tier == TIER_RELAY;
+        directly |= attempt->refusal.reason == REFUSAL_PROVIDER;
+    }
+    return directly && !may_relay;
+}
+
+static bool any_was_denied(const struct dial *dial)
+{
+    for (size_t i = 0; i < dial->count; i++)
+        if (attempt_was_denied(&dial->attempts[i]))
+            return true;
+    return false;
+}
+
 /* A network may yet come up, so missing routes are waited for, unless the peer's own host has
  * answered. A local address answers for this host, which need not be the peer's. */
 static bool is_hopeless(const struct dial *dial)
 {
     bool answered = false, unroutable = false;
-    for (size_t i = 0; i < dial->count; i++) {
-        const struct attempt *const attempt = &dial->attempts[i];
-        if (attempt->refusal.reason == REFUSAL_PROVIDER)
-            return true;
-    }
+    if (is_turned_down(dial))
+        return true;
+    if (!dial->contact->server && dial->name.port && (!dial->resolved || dial->lookup_failure))
+        return false;
     for (size_t i = 0; i < dial->count; i++) {
         const struct attempt *const attempt = &dial->attempts[i];
         if (attempt_is_final(dial, attempt))
@@ -71,10 +96,13 @@ static bool is_deserted(const struct dial *dial)
     const struct way *const way = &dial->contact->way;
     if (way->near)
         return dial->near.tries > 0 && found_nobody(&dial->near) && dial->contact->listens;
-    for (size_t i = 0; i < dial->count; i++)
-        if (ip_equal(&dial->attempts[i].route.remote, &way->remote) &&
-            found_nobody(&dial->attempts[i]))
+    /* An advertised port may share its address with one that never led to the peer. */
+    for (size_t i = 0; i < dial->count && !way->relayed; i++) {
+        const ip_address *const remote = &dial->attempts[i].route.remote;
+        if (ip_equal(remote, &way->remote) && found_nobody(&dial->attempts[i]) &&
+            (!way->dialled || ip_port(remote) == ip_port(&way->remote)))
             return true;
+    }
     return false;
 }
 
@@ -124,14 +152,18 @@ static uint64_t last_moment_to_resume(const struct dial *dial)
 
 uint64_t dial_last_moment(const struct path *path, const struct dial *dial)
 {
-    bool all_final = dial->count > 0 || !dial->contact->server;
+    bool all_final = dial->count > 0 || !dial->name.port;
     if (dial->purpose == PURPOSE_CARRY && dial_resumes(dial))
         return last_moment_to_resume(dial);
     if (dial->purpose == PURPOSE_CARRY) {
         /* A peer that does not listen may still dial us, if we do. */
         const bool trying_near = dial->near.tries > 0 && !attempt_is_final(dial, &dial->near);
         const bool deaf = !dial->contact->listens && !path->port && dial->contact->address;
-        return !trying_near && (dial->count > 0 ? is_hopeless(dial) : deaf) ? 0 : dial->deadline;
+        if (trying_near || !(dial->count > 0 ? is_hopeless(dial) : deaf))
+            return dial->deadline;
+        return dial->called && !any_was_denied(dial)
+                   ? MIN(dial->deadline, dial->started + CALL_PATIENCE)
+                   : 0;
     }
     for (size_t i = 0; i < dial->count; i++)
         all_final &= attempt_is_final(dial, &dial->attempts[i]);

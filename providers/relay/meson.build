@@ -1,0 +1,2 @@
+relay_protocol = files('protocol.c')
+builtin_sources += relay_protocol + files('relay.c', 'services.c', 'stream.c', 'trunk.c')
