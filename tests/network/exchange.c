@@ -39,9 +39,11 @@ static void introduce_by_joining(struct job *job)
 
 static void introduce_by_swapping(struct job *job)
 {
-    static const char *const of_a_job[] = {"WEFT_RANK", "WEFT_SIZE", "WEFT_KEY", "WEFT_RENDEZVOUS"};
+    static const char *const of_a_job[] = {"WEFT_RANK", "WEFT_SIZE", "WEFT_RENDEZVOUS"};
     for (size_t i = 0; i < sizeof of_a_job / sizeof *of_a_job; i++)
         unsetenv(of_a_job[i]);
+    if (!getenv("WEFT_GATEWAY"))
+        unsetenv("WEFT_KEY");
     must(weft_open(NULL, &job->endpoint));
     rank_publish_address(&job->rank, job->endpoint);
     for (unsigned other = 0; other < job->rank.size; other++)

@@ -1,0 +1,143 @@
+#!/usr/bin/env bash
+# Jobs whose hosts reach each other only through a gateway.
+# shellcheck source-path=SCRIPTDIR source=reach.bash
+source "$(dirname "$0")/reach.bash"
+
+connections() { ss -N "$1" -Htn state established | wc -l; }
+has_sent() { (($(sent "$1" eth0) >= $2)); }
+
+# Rank 0 cannot be dialled either, so the ranks meet through the gateway too.
+test_workers_with_one_address_meet_through_one_connection_each() {
+  behind_nat 1 && behind_nat 2 && behind_nat 3
+  start_gateway head 10.77.0.254:7100
+  use_gateway head:7100
+  hold exchanged
+  start_exchange join "w1 w2 w3" WEFT_RENDEZVOUS=w1:7000
+  await_stage exchanged
+  await eval '(($(connections w2) == 1))'
+  release exchanged
+  finish
+  expect_path 1 0 'relay via the gateway 10.77.0.254:7100'
+  expect_path 1 2 'relay via the gateway 10.77.0.254:7100'
+  stop_gateway head
+  expect_relayed $((6 * LARGE))
+}
+
+test_gateway_on_each_host_needs_one_open_port() {
+  local host
+  wall_all drop 'tcp dport 7100'
+  for host in "${HOSTS[@]}"; do start_gateway "$host" 0.0.0.0:7100; done
+  use_gateway 127.0.0.1:7100
+  exchange join "h1 h1 h2 h2 h3"
+  expect_stopped h2
+  expect_path 0 1 'tcp .*'
+  expect_path 0 2 'relay via the gateway (10.77.0.2|127.0.0.1):7100'
+  expect_path 4 3 'relay via the gateway (10.77.0.2|127.0.0.1):7100'
+  expect_sent_by eth0
+  for host in "${HOSTS[@]}"; do on_start "$host" "export WEFT_GATEWAY=$host:7100"; done
+  exchange join "h1 h2 h3"
+  expect_path 1 2 'relay via the gateway 10.77.0.[23]:7100'
+}
+
+test_direct_path_is_preferred() {
+  start_gateway head 10.77.0.254:7100
+  use_gateway head:7100
+  exchange join "h1 h2 h3"
+  expect_route '10.77.0.@' eth0
+}
+
+test_gateway_passes_the_call_to_dial_back() {
+  wall h2 drop
+  start_gateway head 10.77.0.254:7100
+  use_gateway head:7100
+  hold exchanged
+  start_exchange swap "h1 h2" WEFT_LOG=info
+  await has_logged 'is reached by tcp' 2
+  release exchanged
+  finish_logging
+  expect_path 0 1 'tcp 10.77.0.2:[0-9]+ via eth0'
+}
+
+start_relayed_soak() {
+  wall_all drop
+  start_gateway head 10.77.0.254:7100
+  use_gateway head:7100
+  new_folder
+  start "h1 h2 h3" WEFT_LOG=info "${@:2}" "$weft" bench soak --seconds "$1"
+  await has_sent h1 $((4 * LARGE))
+}
+
+test_traffic_moves_to_a_direct_path_when_one_appears() {
+  start_relayed_soak 6
+  ! has_logged 'is reached by tcp' || fail "the firewalls did not hold"
+  open_wall h1 && open_wall h2
+  finish_logging
+  has_logged 'is reached by relay' 6 || fail "not all pairs began with the relay"
+  has_logged 'is reached by tcp' 6 || fail "not all pairs moved"
+  expect_text "$(output 0)" '^provider tcp$'
+}
+
+test_traffic_moves_to_the_gateway_when_the_direct_path_dies() {
+  start_gateway head 10.77.0.254:7100
+  use_gateway head:7100
+  new_folder
+  start "h1 h2" WEFT_LOG=info "$weft" bench soak --seconds 4
+  await has_sent h1 $((4 * LARGE))
+  drop_tcp 'ip saddr 10.77.0.1-10.77.0.2'
+  finish_logging
+  has_logged 'is now reached by relay' || fail "nobody was warned"
+  expect_text "$(output 0)" '^provider relay$'
+}
+
+test_gateway_that_is_killed_and_restarted_loses_nothing() {
+  local pause
+  start_relayed_soak 5
+  for pause in 0 1 0; do
+    kill -KILL "$gateway_pid"
+    wait "$gateway_pid" || true
+    sleep "$pause"
+    forget_sent
+    start_gateway head 10.77.0.254:7100
+    await eval 'has_sent h1 "$LARGE" || ! kill -0 "$job_pid" 2>/dev/null'
+  done
+  finish_logging
+  has_logged 'by relay .* has ended' 6 || fail "weft saw no break"
+  expect_text "$(output 0)" '^provider relay$'
+  note "the longest stall was $(reported 0 soak_longest_stall)"
+}
+
+test_gateway_that_starts_late_is_waited_for() {
+  wall_all drop
+  use_gateway 10.77.0.254:7100
+  start_exchange swap "h1 h2"
+  await has_stopped h2
+  start_gateway head 10.77.0.254:7100
+  finish
+  expect_path 0 1 'relay .*'
+}
+
+test_killed_peer_behind_a_gateway_is_lost_after_peer_timeout() {
+  start_relayed_soak 30 WEFT_PEER_TIMEOUT=1s
+  kill -KILL "$(<"$folder/pid.2")"
+  finish_failing
+  has_logged 'lost rank 2 \(h3.*Behind a gateway' || fail "nobody named rank 2"
+  has_logged 'relay head:7100 +the gateway answers, but the peer is not connected' || fail "no cause"
+}
+
+test_missing_gateway_and_wrong_key_are_named() {
+  wall_all 'reject with tcp reset'
+  use_gateway 10.77.0.254:7100
+  start_exchange swap "h1 h2" WEFT_CONNECT_TIMEOUT=1s
+  finish_failing
+  expect_text "$(errors 0)" '^  relay 10.77.0.254:7100 +refused: no gateway listens there'
+  expect_text "$(errors 0)" '^Check that .weft gateway. runs'
+  start_gateway head 10.77.0.254:7100
+  start_exchange swap "h1 h2" WEFT_KEY=another
+  finish_failing
+  expect_text "$(errors 0)" '^status -10 '
+  expect_text "$(errors 0)" '^  relay 10.77.0.254:7100 +wrong key'
+  stop_gateway head
+  ((relayed == 0)) || fail "it relayed $relayed bytes"
+}
+
+run_tests "$@"
