@@ -10,3 +10,37 @@ foreach name : ['advertise', 'dial_back', 'relay', 'tunnels']
     timeout: 300,
   )
 endforeach
+
+test('gateway', find_program('gateway.py'),
+  args: weft_command,
+  protocol: 'tap',
+  suite: 'reach',
+  timeout: 120,
+)
+
+test('gateway-command', find_program('command.sh'),
+  env: {'COMMAND': weft_command.full_path()},
+  depends: weft_command,
+  protocol: 'tap',
+  suite: 'reach',
+)
+
+# Behind a gateway, a death shows only after peer_timeout.
+test('relay-conformance', find_program('with_gateway.sh'),
+  args: [conformance, '--huge=no', '--provider=relay'],
+  env: test_env + {'COMMAND': weft_command.full_path(), 'WEFT_PEER_TIMEOUT': '3s'},
+  depends: weft_command,
+  protocol: 'tap',
+  suite: 'reach',
+  timeout: 300,
+)
+
+if is_variable('mpi_targets')
+  test('ompi_reach', find_program('mpi.sh'),
+    env: {'BUILD': meson.project_build_root()},
+    depends: mpi_targets,
+    protocol: 'tap',
+    suite: 'ompi',
+    timeout: 300,
+  )
+endif

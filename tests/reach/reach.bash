@@ -1,6 +1,6 @@
 # shellcheck shell=bash source-path=SCRIPTDIR disable=SC2154,SC2034 # harness.bash has the rest
 # Networks in which not every host can dial every other, and gateways in them.
-source "$(dirname "${BASH_SOURCE[0]}")/../network/harness.bash"
+declare -F run_tests >/dev/null || source "$(dirname "${BASH_SOURCE[0]}")/../network/harness.bash"
 readonly KEY=a-key-for-this-lab
 gateway_pid=''
 

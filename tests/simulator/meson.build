@@ -14,3 +14,17 @@ test('simulator', simulator,
   suite: 'simulator',
   timeout: 300,
 )
+
+multitude = executable('multitude', 'multitude.c', 'inside.c', '../../providers/self/self.c',
+  include_directories: [public_include, include_directories('../../lib')],
+  link_with: core,
+  link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
+  dependencies: core_dependencies,
+)
+
+test('multitude', multitude,
+  args: get_option('b_sanitize') == 'none' ? '100000' : '2000',
+  protocol: 'tap',
+  suite: 'simulator',
+  timeout: 300,
+)

@@ -1,0 +1,240 @@
+#!/usr/bin/env python3
+"""Talks to a gateway of its own on loopback as docs/wire-format.md says, and as it forbids."""
+import hashlib
+import os
+import resource
+import socket
+import struct
+import subprocess
+import sys
+import time
+import traceback
+
+KEY = b"a-key-for-this-test"
+NAME, OPEN, OPENED, DATA, CREDIT, YIELD, CLOSE = range(1, 8)
+ORDERLY, ABRUPT, NOBODY = range(3)
+BASE, PIECE, MEMORY = 32 << 10, 256 << 10, 1 << 20
+
+
+def tag(key, role, own, other):
+    derived = hashlib.blake2b(key, key=b"weft gateway key", digest_size=32).digest()
+    return hashlib.blake2b(bytes([role, 1]) + own + other, key=derived, digest_size=16).digest()
+
+
+class Client:
+    def __init__(self, port, key=KEY):
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.file = self.socket.makefile("rb")
+        self.name = nonce = os.urandom(16)
+        theirs = self.file.read(41)[9:25]
+        if key is None:
+            return
+        self.socket.sendall(b"weftgate\x01" + nonce + tag(key, 1, nonce, theirs))
+        self.answer = self.file.read(41)[25:]
+        if self.answer == tag(key, 2, theirs, nonce):
+            self.take_name(self.name)
+
+    def take_name(self, name):
+        self.send(0, NAME, 0, name)
+        self.send(1, OPEN, 0, bytes(16))
+        assert self.read() == (1, CLOSE, NOBODY, b"")
+
+    def send(self, stream, kind, value=0, more=b""):
+        self.socket.sendall(struct.pack("<QI", stream, kind | value << 8) + more)
+
+    def read(self):
+        stream, rest = struct.unpack("<QI", self.file.read(12))
+        kind, value = rest & 255, rest >> 8
+        return stream, kind, value, self.file.read({DATA: value, OPEN: 16}.get(kind, 0))
+
+    def read_data(self, stream, length):
+        data = b""
+        while len(data) < length:
+            frame = self.read()
+            assert frame[:2] == (stream, DATA), frame[:3]
+            data += frame[3]
+        return data
+
+    def open(self, other, listening=True):
+        stream = int.from_bytes(os.urandom(8), "little")
+        self.send(stream, OPEN, 0, other.name)
+        assert self.read()[:2] == (stream, OPENED)
+        assert not listening or other.read()[:2] == (stream, OPEN)
+        return stream
+
+    def write(self, stream, data):
+        for at in range(0, len(data), PIECE):
+            self.send(stream, DATA, len(data[at : at + PIECE]), data[at : at + PIECE])
+
+    def is_dropped(self):
+        try:
+            return self.file.read() is not None
+        except ConnectionResetError:
+            return True
+
+
+def widen(sender, receiver, stream, rounds=10):
+    """Uses all the credit again and again, and returns what there is in the end."""
+    credit = BASE
+    for _ in range(rounds):
+        data = os.urandom(credit)
+        sender.write(stream, data)
+        assert receiver.read_data(stream, credit) == data
+        receiver.send(stream, CREDIT, credit)
+        _, kind, credit, _ = sender.read()
+        assert kind == CREDIT
+    return credit
+
+
+def still_relays(port):
+    one, two = Client(port), Client(port)
+    assert widen(one, two, one.open(two), 3) >= BASE
+
+
+def test_wrong_key_gets_no_tag_and_no_service(port, pid):
+    client = Client(port, b"another")
+    assert client.answer == bytes(16) and client.is_dropped()
+
+
+def test_strangers_keep_nobody_out(port, pid):
+    probe = Client(port, None)
+    probe.socket.sendall(b"GET / HTTP/1.0\r\n\r\n")
+    assert probe.is_dropped()
+    silent = [Client(port, None) for _ in range(1030)]
+    still_relays(port)
+    assert silent[0].is_dropped()
+
+
+def test_name_is_never_taken_for_an_address(port, pid):
+    with socket.create_server(("127.0.0.1", 0)) as bait:
+        client = Client(port)
+        client.send(7, OPEN, 0, (b"127.0.0.1:%d" % bait.getsockname()[1]).ljust(16, b"\0"))
+        assert client.read() == (7, CLOSE, NOBODY, b"")
+        client.send(8, OPEN, 0, client.name)
+        assert client.read() == (8, CLOSE, NOBODY, b"")
+
+
+def test_client_that_breaks_a_rule_is_dropped_and_its_peer_told(port, pid):
+    receiver = Client(port)
+    for kind, value, more in [
+        (DATA, BASE + 1, bytes(BASE + 1)),
+        (DATA, PIECE + 1, b""),
+        (CREDIT, 1, b""),
+        (YIELD, 1, b""),
+        (OPEN, 0, receiver.name),
+        (OPENED, 0, b""),
+        (99, 0, b""),
+    ]:
+        sender = Client(port)
+        stream = sender.open(receiver)
+        sender.send(stream, kind, value, more)
+        assert sender.is_dropped()
+        frame = receiver.read()
+        while frame[1] == DATA:
+            frame = receiver.read()
+        assert frame == (stream, CLOSE, ABRUPT, b""), kind
+
+
+def test_third_client_cannot_touch_a_stream(port, pid):
+    one, two, third = Client(port), Client(port), Client(port)
+    stream = one.open(two)
+    third.write(stream, b"forged")
+    third.send(stream, CLOSE)
+    third.send(stream, OPEN, 0, two.name)
+    assert third.read()[:2] == (stream, CLOSE)
+    one.write(stream, b"honest")
+    assert two.read_data(stream, 6) == b"honest"
+
+
+def test_windows_share_the_memory_and_give_it_back(port, pid):
+    pairs = [(Client(port), Client(port)) for _ in range(4)]
+    streams = [one.open(two) for one, two in pairs]
+    credits = [widen(*pair, stream) for pair, stream in zip(pairs, streams)]
+    assert credits[0] > 8 * BASE and sum(credits) <= MEMORY + 4 * BASE, credits
+    for (one, _), stream, credit in zip(pairs, streams, credits):
+        one.send(stream, YIELD, credit - BASE)
+        one.take_name(one.name)
+    assert widen(*pairs[3], streams[3]) == credits[0]
+
+
+def resident(pid):
+    with open(f"/proc/{pid}/statm") as file:
+        return int(file.read().split()[1]) * resource.getpagesize()
+
+
+def test_client_that_does_not_read_stalls_no_other(port, pid):
+    sender, slow, quick = Client(port), Client(port), Client(port)
+    data = os.urandom(BASE)
+    stuck = [sender.open(slow, False) for _ in range(400)]  # more than the kernel will buffer
+    for stream in stuck:
+        sender.write(stream, data)
+    assert widen(sender, quick, sender.open(quick)) > BASE
+    assert [slow.read()[:2] for _ in stuck] == [(stream, OPEN) for stream in stuck]
+    assert all(slow.read_data(stream, BASE) == data for stream in stuck)
+
+
+def test_reopening_streams_cannot_pile_data_up(port, pid):
+    sender, slow = Client(port), Client(port)
+    before = resident(pid)
+    for stream in range(2, 4000):
+        sender.send(stream, OPEN, 0, slow.name)
+        if sender.read()[1] == CLOSE:
+            break
+        sender.write(stream, bytes(BASE))
+        sender.send(stream, CLOSE)
+    assert slow.is_dropped() and stream < 1500
+    assert "ASAN_OPTIONS" in os.environ or resident(pid) - before < 48 << 20
+
+
+def test_new_connection_takes_over_a_name(port, pid):
+    old, new, peer = Client(port), Client(port), Client(port)
+    stream = peer.open(old)
+    new.name = old.name
+    new.take_name(new.name)
+    assert old.is_dropped() and peer.read() == (stream, CLOSE, ABRUPT, b"")
+    peer.open(new)
+
+
+def test_lack_of_descriptors_is_waited_out(port, pid):
+    def ticks():
+        with open(f"/proc/{pid}/stat") as file:
+            return sum(map(int, file.read().split()[13:15]))
+
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (16, 16))
+    crowd = [socket.create_connection(("127.0.0.1", port)) for _ in range(30)]
+    before = ticks()
+    time.sleep(1)
+    assert ticks() - before < 20
+    for one in crowd:
+        one.close()
+    still_relays(port)
+
+
+def run(test):
+    command = [sys.argv[1], "gateway", "--listen", "127.0.0.1:0", "--memory", str(MEMORY)]
+    environment = dict(os.environ, WEFT_KEY=KEY.decode())
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as gateway:
+        try:
+            test(int(gateway.stdout.readline().split(b":")[-1]), gateway.pid)
+        finally:
+            gateway.terminate()
+        assert gateway.wait(30) == 0
+
+
+def main():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    tests = [(name, test) for name, test in globals().items() if name.startswith("test_")]
+    failures = 0
+    print(f"1..{len(tests)}")
+    for number, (name, test) in enumerate(tests, 1):
+        try:
+            run(test)
+            print(f"ok {number} - {name[5:]}")
+        except Exception:
+            failures += 1
+            print(f"not ok {number} - {name[5:]}\n# " + traceback.format_exc().replace("\n", "\n# "))
+    return failures > 0
+
+
+sys.exit(main())
