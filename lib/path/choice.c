@@ -332,7 +332,9 @@ void choice_frame(struct link *link, const uint8_t *head, size_t length)
     /* The end of a trial may still be on its way when the offered link has taken over. */
     if (link->state == LINK_BESIDE)
         return;
-    if (link->candidacy && link->candidacy->purpose == PURPOSE_CALL)
+    if (kind == FRAME_CALL)
+        calls_on_frame(link, body);
+    else if (link->candidacy && link->candidacy->purpose == PURPOSE_CALL)
         link_failed(link, EPROTO);
     else if (kind == FRAME_PROBE && link->bytes_sent + BACKLOG_MAX > link->bytes_received)
         post_empty(link, FRAME_ECHO, PROBE_SIZE);
@@ -352,4 +354,13 @@ void choice_frame(struct link *link, const uint8_t *head, size_t length)
         on_refusal(link, head, length);
     else
         link_failed(link, EPROTO);
+}
+
+/* The end of a failed trial may still be on its way when the link beside it has taken over. */
+bool choice_late_frame(struct link *link, const uint8_t *head, size_t length)
+{
+    const enum frame_kind kind = head[FRAME_KIND_AT];
+    if (kind == FRAME_CALL)
+        calls_on_frame(link, frame_body(head, length));
+    return kind == FRAME_CALL || kind == FRAME_ECHO || kind == FRAME_ANSWER;
 }

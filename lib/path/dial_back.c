@@ -17,8 +17,14 @@ enum { CALLS_MAX = 1024, ASKED_AT_ONCE = 4, ASKED_MAX = 256 };
 /* What the receiver is to do if it is not the target. */
 enum errand { ERRAND_IF_LINKED = 0, ERRAND_DIAL_IF_NEED_BE = 1, ERRAND_DIAL = 2 };
 
+/* The rank serves a receiver that has not fetched this one's address yet. */
+struct party {
+    struct guid guid;
+    uint32_t rank; /* or WEFT_NO_RANK */
+};
+
 struct call {
-    struct guid target, caller; /* with a blank caller, nobody is to be dialled back */
+    struct party target, caller;
     enum errand errand;
 };
 
@@ -30,12 +36,45 @@ struct held_call {
     uint64_t expires;
 };
 
+static const struct party nobody = {.rank = WEFT_NO_RANK};
+
+static struct party party_of(const struct path *path, const struct guid *guid,
+                             const struct contact *contact)
+{
+    return (struct party){
+        *guid, path->directory ? path->directory->rank_of(path->directory, contact) : WEFT_NO_RANK};
+}
+
+/* Only peers that the program has added are dialled, never an address that a call names. */
+static struct contact *contact_of(const struct path *path, const struct party *party)
+{
+    struct contact *const known = contact_find(path, &party->guid);
+    struct contact *const contact = known || !path->directory
+                                        ? known
+                                        : path->directory->contact_of(path->directory, party->rank);
+    return contact && !contact->closed && !contact->parting && !contact_is_self(path, contact)
+               ? contact
+               : NULL;
+}
+
+static void write_party(struct writer *out, const struct party *party)
+{
+    write_bytes(out, party->guid.bytes, GUID_SIZE);
+    write_number(out, party->rank, 4);
+}
+
+static void read_party(struct reader *in, struct party *party)
+{
+    read_bytes(in, party->guid.bytes, GUID_SIZE);
+    party->rank = (uint32_t)read_number(in, 4);
+}
+
 static void post(struct link *link, const struct call *call)
 {
-    uint8_t head[FRAME_PREFIX + 2 * GUID_SIZE + 1];
+    uint8_t head[FRAME_PREFIX + sizeof *call];
     struct writer out = frame_begin(head, sizeof head, FRAME_CALL);
-    write_bytes(&out, call->target.bytes, GUID_SIZE);
-    write_bytes(&out, call->caller.bytes, GUID_SIZE);
+    write_party(&out, &call->target);
+    write_party(&out, &call->caller);
     write_number(&out, call->errand, 1);
     frame_end(&out, 0);
     link_post(link, head, out.length);
@@ -115,7 +154,9 @@ static void check_reach(struct path *path, uint64_t now)
     if (!broker || calls->standing == REACH_OPEN)
         return;
     if (calls->standing == REACH_ASKING) {
-        hold(path, broker, &(struct call){path->identity.guid, .errand = ERRAND_DIAL}, false);
+        hold(path, broker,
+             &(struct call){party_of(path, &path->identity.guid, NULL), nobody, ERRAND_DIAL},
+             false);
         return;
     }
     if (calls->standing == REACH_ASKED)
@@ -179,7 +220,8 @@ void calls_forget(struct path *path, const struct contact *contact)
 bool calls_ask(struct path *path, const struct contact *target, uint32_t round)
 {
     struct contact *const broker = path->calls.broker;
-    struct call call = {target->guid, path->identity.guid, ERRAND_DIAL_IF_NEED_BE};
+    struct call call = {party_of(path, &target->guid, target),
+                        party_of(path, &path->identity.guid, NULL), ERRAND_DIAL_IF_NEED_BE};
     const uint32_t first = round * ASKED_AT_ONCE % ASKED_MAX;
     uint32_t seen = 0, asked = 0;
     if (broker && broker != target && !contact_is_self(path, broker))
@@ -201,7 +243,7 @@ bool calls_ask(struct path *path, const struct contact *target, uint32_t round)
 static void dial_back(struct path *path, struct contact *caller)
 {
     if (caller->link)
-        hold(path, caller, &(struct call){.target = caller->guid}, false);
+        hold(path, caller, &(struct call){{caller->guid, WEFT_NO_RANK}, nobody}, false);
     else if (!caller->dial || dial_purpose(caller->dial) == PURPOSE_CALL)
         dial_start(path, caller, PURPOSE_RETURN);
 }
@@ -210,15 +252,13 @@ void calls_on_frame(struct link *link, struct reader body)
 {
     struct path *const path = path_of_link(link);
     struct call call;
-    read_bytes(&body, call.target.bytes, GUID_SIZE);
-    read_bytes(&body, call.caller.bytes, GUID_SIZE);
+    read_party(&body, &call.target);
+    read_party(&body, &call.caller);
     const uint64_t errand = read_number(&body, 1);
-    const bool for_us = guid_compare(&call.target, &path->identity.guid) == 0;
-    /* Only peers that the program has added are dialled, never an address that a call names. */
-    struct contact *const contact = contact_find_open(path, for_us ? &call.caller : &call.target);
+    const bool for_us = guid_compare(&call.target.guid, &path->identity.guid) == 0;
+    struct contact *const contact = contact_of(path, for_us ? &call.caller : &call.target);
     call.errand = ERRAND_IF_LINKED;
-    if (body.overrun || !contact || contact->parting || path->closing ||
-        contact_is_self(path, contact))
+    if (body.overrun || !contact || path->closing)
         return;
     if (for_us)
         dial_back(path, contact);

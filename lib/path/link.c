@@ -184,9 +184,7 @@ static bool lengths_are_sane(struct link *link, const uint8_t *prefix)
 static void deliver(struct link *link, const uint8_t *head, size_t length)
 {
     link->in.payload_left = load32(head + FRAME_PAYLOAD_LENGTH_AT);
-    if (head[FRAME_KIND_AT] == FRAME_CALL && link->state >= LINK_PROVEN)
-        calls_on_frame(link, frame_body(head, length));
-    else if (link->state == LINK_LIVE)
+    if (link->state == LINK_LIVE)
         link->provider->path->up->frame(link, head, length);
     else if (link->state >= LINK_PROVEN)
         choice_frame(link, head, length);

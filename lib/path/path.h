@@ -74,6 +74,10 @@ struct directory {
     const char *(*fetch)(struct directory *directory, struct contact *contact);
     /* Gives an address with a true badge to that rank's contact, if it has none yet. */
     void (*recognize)(struct directory *directory, const struct address *address);
+    /* With NULL, this endpoint's own. WEFT_NO_RANK for a peer that is not of the job. */
+    uint32_t (*rank_of)(const struct directory *directory, const struct contact *contact);
+    /* NULL if there is no such rank. */
+    struct contact *(*contact_of)(const struct directory *directory, uint32_t rank);
     void (*close)(struct directory *directory);
 };
 
@@ -286,6 +290,8 @@ void admission_forget(struct link *link);
 /* choice.c: what becomes of a proven link. */
 void choice_begin(struct link *link);
 void choice_frame(struct link *link, const uint8_t *head, size_t length);
+/* A frame of this layer on a live link. False if it makes no sense there. */
+RARE bool choice_late_frame(struct link *link, const uint8_t *head, size_t length);
 
 /* carrier.c: a contact's links, from attaching to breaking. */
 void carrier_init(struct path *path);

@@ -95,9 +95,7 @@ static bool on_frame(struct session *session, struct link *link, const uint8_t *
 
 FLAT void inbound_frame(struct link *link, const uint8_t *head, size_t length)
 {
-    /* The end of a failed trial may still be on its way when the link beside it has taken over. */
-    if (head[FRAME_KIND_AT] == FRAME_ECHO || head[FRAME_KIND_AT] == FRAME_ANSWER)
-        return;
-    if (!on_frame(session_of(link), link, head, length))
+    if (head[FRAME_KIND_AT] < FRAME_RECORDS ? !choice_late_frame(link, head, length)
+                                            : !on_frame(session_of(link), link, head, length))
         session_fail_garbled(session_of(link));
 }

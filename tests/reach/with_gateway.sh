@@ -4,7 +4,7 @@ set -euo pipefail
 export WEFT_KEY=a-key-for-this-test WEFT_PROVIDERS=relay
 coproc gateway { exec "${COMMAND:?the path of the weft command}" gateway --listen 127.0.0.1:0; }
 pid=$!
-trap 'kill "$pid"' EXIT
+trap 'kill "$pid" && wait "$pid" || exit 1' EXIT
 read -r _ _ WEFT_GATEWAY <&"${gateway[0]}"
 export WEFT_GATEWAY
 "$@"
