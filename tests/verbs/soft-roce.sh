@@ -186,7 +186,7 @@ test_memory_that_cannot_be_locked_is_copied_instead() {
     export WEFT_VERBS_DEVICE=rxe0
     limit_locked_memory 5120
     expect_packets rxe0 -- expect_status 0 "${wrapper[@]}" \
-        weft run -n 2 weft bench bandwidth --sizes 2M --iterations 8 --json
+        weft run -n 2 weft bench bandwidth --sizes 256K --iterations 16 --json
     expect_json '.providers == ["verbs"]'
     expect_text err "copies data through its buffers"
 }
