@@ -177,7 +177,7 @@ static void read_line(struct shm *shm, struct loan *loan, uint32_t length)
     memcpy(shm->staging, (const void *)(ring_header(loan->reader.ring, loan->reader.position) + 1),
            LINE_BYTES);
     shm->core->received(&link->link, shm->staging, length);
-    ring_prepare(&link->writer, 0);
+    ring_prepare(&link->writer);
     finish_piece(shm, loan, length);
 }
 

@@ -1,4 +1,5 @@
 /* Direct copies: that they are used, that weft does without them, and that they can be stopped. */
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
@@ -90,6 +91,49 @@ static void copies_forbidden_mid_message_at_both(void)
     forbid_midway(true);
 }
 
+static atomic_bool hides_proc;
+
+/* In front of the C library's, as if /proc were mounted with hidepid. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
+int access(const char *path, int mode)
+{
+    if (!hides_proc || strncmp(path, "/proc/", strlen("/proc/")) != 0)
+        return faccessat(AT_FDCWD, path, mode, 0);
+    errno = ENOENT;
+    return -1;
+}
+
+static void a_peer_that_proc_hides_is_read_from_but_may_not_write(void)
+{
+    hides_proc = me == 1;
+    meet();
+    move_each_kind();
+    if (me == 0)
+        CHECK_EQ(copy_watch.written, 0);
+    else
+        CHECK_LE(LENGTH, copy_watch.read);
+}
+
+static void misdirect(void)
+{
+    copy_watch.target->iov_base = (void *)(uintptr_t)hear_number(1);
+}
+
+static void a_write_whose_address_is_corrupted_is_repeated(void)
+{
+    if (me == 0) {
+        copy_watch.before = misdirect;
+        send_checked(1, 0, 1, LENGTH);
+        return;
+    }
+    uint8_t *const decoy = blank_new(MIB), *const blank = blank_new(MIB);
+    tell_number(0, (uintptr_t)decoy);
+    recv_checked(0, 0, 1, LENGTH);
+    CHECK(memcmp(decoy, blank, MIB) != 0);
+    free(decoy);
+    free(blank);
+}
+
 /* ---- Fences: rank 0 has checked its key, and is about to enter the kernel ---- */
 
 static void announce(void)
@@ -175,6 +219,8 @@ const struct test_case copy_cases[] = {
     CASE(copies_forbidden_mid_message_at_the_sender, 2),
     CASE(copies_forbidden_mid_message_at_the_receiver, 2),
     CASE(copies_forbidden_mid_message_at_both, 2),
+    CASE(a_peer_that_proc_hides_is_read_from_but_may_not_write, 2),
+    CASE(a_write_whose_address_is_corrupted_is_repeated, 2, 0, STEPPED),
     CASE(deregistering_fences_a_slow_writer, 2, 0, STEPPED),
     CASE(deregistering_fences_a_stopped_writer_without_waiting, 2, 0, STEPPED),
     CASE(deregistering_does_not_wait_for_a_dead_writer, 2, 0, STEPPED),

@@ -55,6 +55,7 @@ ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long loc
 ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long locals,
                           const struct iovec *remote, unsigned long remotes, unsigned long flags)
 {
+    copy_watch.target = (struct iovec *)remote;
     if (!is_allowed(local->iov_len))
         return -1;
     return counted(&copy_watch.written,

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <sys/uio.h>
 
 struct copy_watch {
     atomic_ulong read, written; /* bytes of data, which a token is not */
     atomic_ulong copies, refusals;
     atomic_ulong allowed;
-    void (*before)(void); /* runs once, ahead of the next copy of data */
+    void (*before)(void);         /* runs once, ahead of the next copy of data */
+    struct iovec *_Atomic target; /* of the write that is about to begin */
 };
 
 extern struct copy_watch copy_watch;

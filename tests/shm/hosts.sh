@@ -63,6 +63,18 @@ test_a_tiny_read_only_dev_shm_does_not_matter() {
   expect_path 0 1 shm
 }
 
+test_killed_ranks_leave_nothing_behind() {
+  hold reported
+  start_exchange swap "h1 h1"
+  await_stage reported
+  expect_text "$(ss -N h1 -Hxa)" '@weft-'
+  expect_text "$(grep memfd "/proc/$(<"$folder/pid.0")/maps")" 'weft-inbox'
+  kill -9 "$(<"$folder/pid.0")" "$(<"$folder/pid.1")"
+  finish_failing
+  [[ $(ss -N h1 -Hxa) != *@weft-* ]] || fail "a socket is left"
+  expect_nothing_in /run/netlab/shm-h1
+}
+
 test_a_shared_directory_joins_network_namespaces() {
   mkdir "$TMPDIR/volume"
   exchange swap "h1 h2" "WEFT_SHM_DIRECTORY=$TMPDIR/volume"

@@ -1,47 +1,16 @@
 /* An inbox among many senders, and senders that stop, die or write nonsense. */
 #include <fcntl.h>
-#include <glob.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "harness.h"
-#include "inbox.h"
+#include "own_inbox.h"
 
 enum { BURST = 40 }; /* messages that earn a ring */
-
-/* An endpoint keeps the descriptor of its own inbox only. */
-static int inbox_descriptor(void)
-{
-    glob_t files;
-    int found = -1;
-    CHECK_EQ(glob("/proc/self/fd/*", 0, NULL, &files), 0);
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        char target[64] = "";
-        if (readlink(files.gl_pathv[i], target, sizeof target - 1) > 0 && strstr(target, "weft-in"))
-            found = (int)strtol(strrchr(files.gl_pathv[i], '/') + 1, NULL, 10);
-    }
-    globfree(&files);
-    return found;
-}
-
-static struct inbox *own_inbox(void)
-{
-    struct inbox *const inbox =
-        mmap(NULL, sizeof *inbox, PROT_READ | PROT_WRITE, MAP_SHARED, inbox_descriptor(), 0);
-    CHECK(inbox != MAP_FAILED);
-    return inbox;
-}
-
-static size_t cells_held(const struct inbox *inbox)
-{
-    size_t held = 0;
-    for (size_t i = 0; i < CELLS; i++)
-        held += inbox->queue.owners[i] != 0;
-    return held;
-}
 
 static bool uses_ring(weft_endpoint *endpoint, weft_peer peer)
 {
@@ -151,6 +120,32 @@ static void a_sender_killed_in_a_cell_blocks_nobody(void)
     UNTIL(cells_held(inbox) == 0, pump(1));
 }
 
+static void a_sender_killed_in_a_ring_gives_it_up(void)
+{
+    for (size_t i = 0; i < BURST; i++)
+        greet(other);
+    CHECK(uses_ring(ep, other));
+    if (me == 1)
+        send_from_a_torn_buffer(MIB);
+    weft_endpoint *senders[RINGS];
+    struct op *const torn = start_recv(1, 0, 1, MIB, NULL);
+    hear_polling(1);
+    tell(1, "die");
+    await_death(1);
+    const int64_t death = now_ms();
+    finish_lost(torn, 1);
+    CHECK_LE(now_ms() - death, 1000);
+    for (size_t i = 0; i < RINGS; i++) {
+        senders[i] = open_endpoint("batch=off");
+        const weft_peer peer = add_endpoint(senders[i], ep);
+        UNTIL(uses_ring(senders[i], peer), deliver(senders[i], peer, ep));
+    }
+    for (size_t i = 0; i < RINGS; i++)
+        CHECK(uses_ring(senders[i], 0));
+    for (size_t i = 0; i < RINGS; i++)
+        CHECK_OK(weft_close(senders[i]));
+}
+
 /* ---- Corruption, which costs the link but no message ---- */
 
 /* Rank 0, which has no keeper, lets a message arrive and then spoils it. */
@@ -233,10 +228,10 @@ static void a_ring_consumed_beyond_its_end(void)
 
 /* ---- The socket ---- */
 
-static int dial_own_socket(void)
+static int dial_socket(weft_endpoint *endpoint, weft_peer peer)
 {
     struct sockaddr_un name = {AF_UNIX, "\0weft-"};
-    const weft_peer_report self = report_of(ep, me);
+    const weft_peer_report self = report_of(endpoint, peer);
     for (size_t i = 0; i < sizeof self.guid; i++)
         (void)snprintf(name.sun_path + 6 + 2 * i, 3, "%02x", self.guid[i]);
     const int stranger = socket(AF_UNIX, SOCK_SEQPACKET, 0);
@@ -256,7 +251,7 @@ static ssize_t answer_to_memory(off_t size, int seals)
         char bytes[CMSG_SPACE(sizeof(int))];
         struct cmsghdr header;
     } rights = {{0}};
-    const int stranger = dial_own_socket(), memory = memfd_create("false", MFD_ALLOW_SEALING);
+    const int stranger = dial_socket(ep, me), memory = memfd_create("false", MFD_ALLOW_SEALING);
     CHECK(ftruncate(memory, size) == 0 && fcntl(memory, F_ADD_SEALS, seals) == 0);
     rights.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     memcpy(rights.bytes + CMSG_LEN(0), &memory, sizeof memory);
@@ -281,6 +276,29 @@ static void memory_that_could_fault_is_refused(void)
     greet(other);
 }
 
+static void an_endpoint_with_no_seat_left_uses_tcp(void)
+{
+    enum { DESCRIPTORS = 4 * SEATS };
+    int strangers[SEATS];
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}) == 0);
+    weft_endpoint *const full = open_endpoint("providers=shm,tcp max_handshakes=2000 log=off");
+    weft_endpoint *const roomy = open_endpoint("providers=shm,tcp log=off");
+    const weft_peer peer = add_endpoint(full, roomy), back = add_endpoint(roomy, full);
+    for (size_t i = 0; i < SEATS; i++)
+        strangers[i] = dial_socket(roomy, back);
+    UNTIL(counter(full, "links") == SEATS, nap_ms(1));
+    char word[8] = "";
+    CHECK_OK(weft_send(full, peer, 0, 1, "crowded", sizeof word));
+    CHECK_OK(weft_recv(roomy, WEFT_ANY_PEER, 0, 1, word, sizeof word, NULL));
+    CHECK_TEXT(word, "crowded");
+    const weft_peer_report report = report_of(full, peer);
+    CHECK_TEXT(report.provider, "tcp");
+    for (size_t i = 0; i < SEATS; i++)
+        close(strangers[i]);
+    CHECK_OK(weft_close(full));
+    CHECK_OK(weft_close(roomy));
+}
+
 static void a_bad_directory_is_explained(void)
 {
     weft_endpoint *endpoint;
@@ -296,6 +314,8 @@ const struct test_case inbox_cases[] = {
     CASE(rings_go_to_whoever_is_busy, 1, CASE_BARE),
     CASE(senders_asleep_on_a_full_queue_are_woken, 7, 0, "spin=0", {"keeper=off"}),
     CASE(a_sender_killed_in_a_cell_blocks_nobody, 3, CASE_MORTAL, STEPPED " shm_single_copy=off"),
+    CASE(a_sender_killed_in_a_ring_gives_it_up, 2, CASE_MORTAL, "log=off shm_single_copy=off",
+         {NULL, "keeper=off"}),
     CASE(a_cell_that_is_too_long, 2, 0, STEPPED),
     CASE(a_cell_after_pieces_that_never_came, 2, 0, STEPPED),
     CASE(a_cell_that_follows_itself, 2, 0, STEPPED),
@@ -304,6 +324,7 @@ const struct test_case inbox_cases[] = {
     CASE(a_piece_that_is_too_long, 2, 0, STEPPED),
     CASE(a_ring_consumed_beyond_its_end, 2, 0, STEPPED),
     CASE(memory_that_could_fault_is_refused, 2, 0, "log=off"),
+    CASE(an_endpoint_with_no_seat_left_uses_tcp, 1, CASE_BARE),
     CASE(a_bad_directory_is_explained, 1, CASE_BARE),
     {0},
 };

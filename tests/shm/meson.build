@@ -2,18 +2,21 @@
 shm_include = include_directories('../../providers/shm', '../conformance')
 shm_env = test_env + {'WEFT_PROVIDERS': 'shm'}
 
-test('shm-stress', executable('stress', 'stress.c', inbox_sources,
-    include_directories: shm_include,
-    dependencies: [cmocka, threads],
-  ),
-  env: test_env,
-  protocol: 'tap',
-  suite: ['shm', 'threads'],
-  timeout: 120,
-)
+foreach name, sources : {'stress': inbox_sources, 'naps': shm_sources}
+  test('shm-' + name, executable(name, name + '.c', sources,
+      include_directories: [shm_include, public_include],
+      dependencies: [cmocka, threads],
+    ),
+    env: test_env,
+    protocol: 'tap',
+    suite: ['shm', 'threads'],
+    timeout: 120,
+  )
+endforeach
 
 test('shm-cases', executable('cases',
-    'copies.c', 'copy_watch.c', 'inbox.c', 'main.c', '../conformance/region.c',
+    'copies.c', 'copy_watch.c', 'inbox.c', 'main.c', 'own_inbox.c', 'stops.c',
+    '../conformance/region.c',
     include_directories: shm_include,
     dependencies: harness_dep,
     export_dynamic: true,
