@@ -115,6 +115,7 @@ FLAT size_t shm_send(void *self, struct weft_link *handle, const struct iovec *p
     if (count != 1 || !link->writer.ring || link->state != LINK_OPEN ||
         !ring_write_line(&link->writer, parts->iov_base, parts->iov_len))
         return write_parts(self, link, parts, count);
+    link->pieces_sent++;
     wake(link);
     return parts->iov_len;
 }
