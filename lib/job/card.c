@@ -26,14 +26,14 @@ static void identify_host(const char *name, uint8_t id[HOST_ID_SIZE])
     memcpy(id, hash, HOST_ID_SIZE);
 }
 
-void card_make(const struct meeting *meeting, struct card *card)
+void card_make(const struct meeting *meeting, struct card *card, size_t capacity)
 {
     struct address address;
     endpoint_lock(meeting->endpoint);
     path_address(path_of(meeting->endpoint), &address);
     endpoint_unlock(meeting->endpoint);
     identify_host(address.host, card->host);
-    card->length = (uint16_t)address_encode(&address, card->address, sizeof card->address);
+    card->length = (uint16_t)address_encode(&address, card->address, capacity);
 }
 
 void card_write(const struct card *card, struct writer *out)
@@ -53,6 +53,12 @@ bool card_read(struct card *card, struct reader *in)
     return !in->overrun;
 }
 
+int fail_intruder(void)
+{
+    return FAIL(WEFT_ERR_STATE, "another peer came while the endpoint was joining. Join first, "
+                                "and give its address out afterwards.");
+}
+
 static int add_rank(struct engine *engine, uint32_t rank, const struct card *card)
 {
     struct address address;
@@ -60,10 +66,7 @@ static int add_rank(struct engine *engine, uint32_t rank, const struct card *car
     int status = address_decode(card->address, card->length, &address);
     if (status == WEFT_OK)
         status = peer_add(engine, &address, &peer);
-    if (status == WEFT_OK && peer != rank)
-        return FAIL(WEFT_ERR_STATE, "another peer came while the endpoint was joining. Join first, "
-                                    "and give its address out afterwards.");
-    return status;
+    return status == WEFT_OK && peer != rank ? fail_intruder() : status;
 }
 
 int table_apply(const struct meeting *meeting, const uint8_t *table, size_t length)
@@ -73,14 +76,14 @@ int table_apply(const struct meeting *meeting, const uint8_t *table, size_t leng
     struct card own, card;
     weft_job *const job = meeting->job;
     int status = WEFT_OK;
-    card_make(meeting, &own);
+    card_make(meeting, &own, sizeof own.address);
     *job = (weft_job){.rank = meeting->rank, .size = meeting->size};
     endpoint_lock(meeting->endpoint);
     engine->ranks = meeting->size;
     for (uint32_t rank = 0; rank < meeting->size && status == WEFT_OK; rank++) {
         status = card_read(&card, &in)
                      ? add_rank(engine, rank, &card)
-                     : FAIL(WEFT_ERR_ADDRESS, "rank 0 sent a damaged table of addresses.");
+                     : FAIL(WEFT_ERR_ADDRESS, "the table of the ranks' addresses is damaged.");
         const bool local = memcmp(card.host, own.host, HOST_ID_SIZE) == 0;
         job->local_rank += local && rank < meeting->rank;
         job->local_size += local;

@@ -31,6 +31,14 @@ static int take_failure(const uint8_t *message, size_t length)
                 (const char *)in.at);
 }
 
+static int fail_silent(const struct meeting *meeting)
+{
+    return FAIL(WEFT_ERR_TIMEOUT,
+                "rank %u cannot join: rank 0, at %s, stopped answering. Check whether it is "
+                "stopped or overloaded, or raise join_timeout.",
+                meeting->rank, quoted(rendezvous_of(meeting)).text);
+}
+
 static int find_answer(const struct meeting *meeting, weft_event *found)
 {
     int result = weft_probe(meeting->room, HOST, 0, WEFT_ANY_TAG, NULL,
@@ -40,32 +48,38 @@ static int find_answer(const struct meeting *meeting, weft_event *found)
                             found);
     if (result < 0)
         return fail_without_host(meeting, result);
-    if (result == 0)
-        return FAIL(WEFT_ERR_TIMEOUT,
-                    "rank %u cannot join: rank 0, at %s, stopped answering. Check whether it is "
-                    "stopped or overloaded, or raise join_timeout.",
-                    meeting->rank, quoted(rendezvous_of(meeting)).text);
-    return WEFT_OK;
+    return result == 0 ? fail_silent(meeting) : WEFT_OK;
 }
 
-static int receive_answer(const struct meeting *meeting, enum meeting_tag expected)
+/* A long message has only been announced when it is found, and rank 0 may yet stall. */
+static int receive(const struct meeting *meeting, const weft_event *found, uint8_t *message)
+{
+    const uint64_t deadline = MAX(meeting->deadline, clock_now()) + MEETING_GRACE;
+    weft_event event = {.kind = 0};
+    int status = weft_irecv(meeting->room, HOST, 0, found->tag, message, found->length, NULL, NULL);
+    while (status == WEFT_OK && event.kind != WEFT_EVENT_RECV) {
+        if (clock_now() >= deadline)
+            return fail_silent(meeting);
+        if (weft_poll(meeting->room, &event, 1, milliseconds_until(deadline)) > 0)
+            status = event.kind == WEFT_EVENT_RECV ? event.status : WEFT_OK;
+    }
+    return status == WEFT_OK ? WEFT_OK : fail_without_host(meeting, status);
+}
+
+static int receive_answer(const struct meeting *meeting, enum meeting_tag expected, uint8_t **inbox)
 {
     weft_event found;
     int status = find_answer(meeting, &found);
     if (status != WEFT_OK)
         return status;
-    uint8_t *const message = malloc(found.length + 1);
-    if (!message)
-        return FAIL_MEMORY();
-    status = weft_recv(meeting->room, HOST, 0, found.tag, message, found.length, NULL);
+    free(*inbox);
+    *inbox = malloc(found.length + 1);
+    status = *inbox ? receive(meeting, &found, *inbox) : FAIL_MEMORY();
     if (status != WEFT_OK)
-        status = fail_without_host(meeting, status);
-    else if (found.tag != expected)
-        status = take_failure(message, found.length);
-    else if (found.tag == TAG_TABLE)
-        status = table_apply(meeting, message, found.length);
-    free(message);
-    return status;
+        return status;
+    if (found.tag != expected)
+        return take_failure(*inbox, found.length);
+    return found.tag == TAG_TABLE ? table_apply(meeting, *inbox, found.length) : WEFT_OK;
 }
 
 /* The interface that reached rank 0 is the one known to lead to the job's other hosts. */
@@ -90,20 +104,16 @@ static int connect_to_host(const struct meeting *meeting)
         return status;
     /* Probing dials, and the dial ends by join_timeout with an event either way. */
     status = weft_probe(meeting->room, HOST, 0, TAG_GO, NULL, 0, &event);
-    while (status >= 0 && event.kind != WEFT_EVENT_PEER_JOINED)
-        status = weft_poll(meeting->room, &event, 1, WEFT_FOREVER) > 0 ? event.status : WEFT_OK;
+    while (status >= 0 && event.kind != WEFT_EVENT_PEER_JOINED) {
+        if (meeting_check_notice(meeting) != WEFT_OK)
+            return WEFT_ERR_PEER_LEFT;
+        status =
+            weft_poll(meeting->room, &event, 1, GLANCE / MILLISECOND) > 0 ? event.status : WEFT_OK;
+    }
     return status < 0 ? fail_without_host(meeting, status) : WEFT_OK;
 }
 
-static int tell_host(const struct meeting *meeting, enum meeting_tag tag, const void *message,
-                     size_t length, enum meeting_tag answer)
-{
-    /* If rank 0 has left, it may have said why, and otherwise the receive will fail too. */
-    weft_send(meeting->room, HOST, 0, tag, message, length);
-    return receive_answer(meeting, answer);
-}
-
-static int attend(const struct meeting *meeting)
+static int attend(const struct meeting *meeting, uint8_t **inbox)
 {
     uint8_t message[CARD_MESSAGE_MAX];
     struct writer out = {message, sizeof message, 0, false};
@@ -113,17 +123,27 @@ static int attend(const struct meeting *meeting)
     if (status != WEFT_OK)
         return status;
     prefer_proven_interface(meeting);
-    card_make(meeting, &card);
+    card_make(meeting, &card, sizeof card.address);
     write_number(&out, meeting->rank, 4);
     write_number(&out, meeting->size, 4);
     card_write(&card, &out);
-    status = tell_host(meeting, TAG_CARD, message, out.length, TAG_TABLE);
-    return status == WEFT_OK ? tell_host(meeting, TAG_READY, NULL, 0, TAG_GO) : status;
+    /* If rank 0 has left, it may have said why, and otherwise the receive will fail too. */
+    weft_send(meeting->room, HOST, 0, TAG_CARD, message, out.length);
+    status = receive_answer(meeting, TAG_TABLE, inbox);
+    if (status != WEFT_OK)
+        return status;
+    weft_send(meeting->room, HOST, 0, TAG_READY, NULL, 0);
+    return receive_answer(meeting, TAG_GO, inbox);
 }
 
 int meeting_attend(const struct meeting *meeting)
 {
-    const int status = attend(meeting);
+    uint8_t *inbox = NULL;
+    const int status = attend(meeting, &inbox);
+    if (status == WEFT_ERR_TIMEOUT) /* nobody is there to hear a goodbye */
+        meeting->room->engine.base.settings.close_timeout = GLANCE;
+    /* Before the inbox goes, since a receive that was given up still holds it. */
     meeting_close(meeting);
+    free(inbox);
     return status;
 }

@@ -79,16 +79,6 @@ static int fail_late(const struct roll *roll)
                                                             : "");
 }
 
-/* Passes this thread's last error on. */
-static void tell_failure(const struct meeting *meeting, weft_peer peer, int status)
-{
-    uint8_t message[1 + ERROR_TEXT_MAX] = {(uint8_t)-status};
-    const size_t length = strlen(weft_last_error());
-    memcpy(message + 1, weft_last_error(), length);
-    weft_send(meeting->room, peer, 0, TAG_FAILURE, message, 1 + length);
-    error_set("%s", (const char *)message + 1);
-}
-
 static struct phrase host_of(const struct meeting *meeting, weft_peer peer)
 {
     weft_peer_report report = WEFT_PEER_REPORT_INIT;
@@ -191,7 +181,6 @@ static bool any_is_away(const struct roll *roll)
 
 static int wait_for_all(struct roll *roll, const uint32_t *count, uint64_t deadline)
 {
-    enum { GLANCE_MS = 100 }; /* no event tells of a link that is back */
     const uint32_t size = roll->meeting->size;
     int status = WEFT_OK;
     while (status == WEFT_OK && (*count < size || (!roll->table && any_is_away(roll)))) {
@@ -199,9 +188,9 @@ static int wait_for_all(struct roll *roll, const uint32_t *count, uint64_t deadl
         const int timeout_ms = milliseconds_until(deadline);
         if (timeout_ms == 0 || roll->late)
             return *count < size ? fail_late(roll) : WEFT_OK;
-        if (weft_poll(roll->meeting->room, &event, 1, MIN(timeout_ms, GLANCE_MS)) <= 0)
-            continue;
-        if (event.kind == WEFT_EVENT_RECV)
+        if (weft_poll(roll->meeting->room, &event, 1, MIN(timeout_ms, GLANCE / MILLISECOND)) <= 0)
+            status = roll->table ? WEFT_OK : meeting_check_notice(roll->meeting);
+        else if (event.kind == WEFT_EVENT_RECV)
             status = on_message(roll, &event);
         else if (event.kind == WEFT_EVENT_PEER_LEFT || event.kind == WEFT_EVENT_PEER_LOST)
             status = on_departure(roll, event.peer);
@@ -262,6 +251,34 @@ static int conduct(struct roll *roll)
     return status;
 }
 
+/* Passes this thread's last error on. A rank that came once rank 0 had left would wait for it until
+ * its own deadline, so rank 0 stays for them, unless `weft run` is there to end the job. */
+static void spread_failure(const struct meeting *meeting, int status)
+{
+    uint8_t message[1 + ERROR_TEXT_MAX] = {(uint8_t)-status};
+    const size_t length = strlen(weft_last_error());
+    const char *const why = memcpy(message + 1, weft_last_error(), length);
+    const bool stays =
+        path_of(meeting->room)->port && !*settings_of(meeting->endpoint)->exit_notice;
+    bool warned = false;
+    for (weft_peer told = 0;;) {
+        weft_event event;
+        for (; told < meeting->room->engine.peer_count; told++)
+            weft_send(meeting->room, told, 0, TAG_FAILURE, message, 1 + length);
+        if (!stays || told >= meeting->size - 1 || clock_now() >= meeting->deadline)
+            break;
+        const int events =
+            weft_poll(meeting->room, &event, 1, MIN(milliseconds_until(meeting->deadline), 1000));
+        if (events == 0 && !warned && clock_now() < meeting->deadline) {
+            warned = true;
+            LOG(&meeting->room->engine.base, WARN,
+                "%s Rank 0 stays until join_timeout, to tell the ranks that have yet to come.",
+                why);
+        }
+    }
+    error_set("%s", why);
+}
+
 int meeting_host(const struct meeting *meeting)
 {
     struct card own;
@@ -270,12 +287,12 @@ int meeting_host(const struct meeting *meeting)
     if (status == WEFT_OK && !roll.seats)
         status = FAIL_MEMORY();
     if (status == WEFT_OK) {
-        card_make(meeting, &own);
+        card_make(meeting, &own, sizeof own.address);
         roll.seats[0] = (struct seat){&own, WEFT_ANY_PEER, true};
         status = conduct(&roll);
     }
-    for (weft_peer peer = 0; status != WEFT_OK && peer < meeting->room->engine.peer_count; peer++)
-        tell_failure(meeting, peer, status);
+    if (status != WEFT_OK)
+        spread_failure(meeting, status);
     /* Before the table and the inbox go, since operations still hold them. */
     meeting_close(meeting);
     for (uint32_t rank = 1; roll.seats && rank < meeting->size; rank++)

@@ -1,26 +1,51 @@
-/* weft_join(): reading a job's settings, and opening the endpoint on which its ranks meet. */
+/* weft_join(): choosing how the ranks meet, and opening the endpoint for a rendezvous. */
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "endpoint/arguments.h"
 #include "job/job.h"
 
-static int read_job(const struct settings *settings, struct meeting *meeting)
+static bool is_under(const struct settings *settings, const char *launcher)
 {
-    const char *missing = NULL;
-    meeting->size = 1;
-    if (settings->rank == UNSET && settings->size == UNSET && !*settings->rendezvous)
-        return WEFT_OK;
-    if (settings->size == UNSET)
-        missing = "size";
-    else if (settings->size > 1 && settings->rank == UNSET)
-        missing = "rank";
-    else if (settings->size > 1 && !*settings->rendezvous)
-        missing = "rendezvous";
-    else if (settings->size > 1 && !*settings->key)
-        missing = "key";
-    if (missing)
+    return strcasecmp(settings->launcher, launcher) == 0;
+}
+
+static int fail_missing(const struct settings *settings, const char *missing)
+{
+    if (is_under(settings, "kubernetes"))
+        return FAIL(WEFT_ERR_SETTING,
+                    "the job has no %s, and an Indexed Job tells only JOB_COMPLETION_INDEX. Set "
+                    "WEFT_SIZE to its completions, WEFT_RENDEZVOUS to JOB-0.SERVICE:PORT and "
+                    "WEFT_KEY from a Secret. Set launcher=none if its pods work alone.",
+                    missing);
+    if (is_under(settings, "weft"))
         return FAIL(WEFT_ERR_SETTING,
                     "the job has no %s. Start it with `weft run`, or give each process WEFT_RANK, "
                     "WEFT_SIZE, WEFT_KEY and WEFT_RENDEZVOUS.",
                     missing);
+    if (strcmp(missing, "key") == 0)
+        return FAIL(
+            WEFT_ERR_SETTING,
+            "the job has no key, and %s offers no secret. Give every rank the same, as "
+            "with `export WEFT_KEY=$(head -c 24 /dev/urandom | base64)` before it starts%s.",
+            settings->launcher,
+            is_under(settings, "slurm") ? ", or use `srun --mpi=pmix` or `--mpi=pmi2`" : "");
+    return FAIL(WEFT_ERR_SETTING,
+                "the job has no %s: launcher=%s, but its variables do not give one. Start the "
+                "program under that launcher, or leave the setting empty.",
+                missing, settings->launcher);
+}
+
+static int read_job(const struct settings *settings, struct meeting *meeting)
+{
+    if (settings->size == UNSET)
+        return fail_missing(settings, "size");
+    if (settings->size > 1 && settings->rank == UNSET)
+        return fail_missing(settings, "rank");
+    if (settings->size > 1 && !*settings->key)
+        return fail_missing(settings, "key");
+    if (settings->size > 1 && !*settings->rendezvous)
+        return fail_missing(settings, "rendezvous");
     meeting->size = (uint32_t)settings->size;
     meeting->rank = settings->rank == UNSET ? 0 : (uint32_t)settings->rank;
     if (meeting->rank >= meeting->size)
@@ -65,7 +90,7 @@ static int meet_alone(const struct meeting *meeting)
     uint8_t table[sizeof(struct card)];
     struct writer out = {table, sizeof table, 0, false};
     struct card card;
-    card_make(meeting, &card);
+    card_make(meeting, &card, sizeof card.address);
     card_write(&card, &out);
     return table_apply(meeting, table, out.length);
 }
@@ -78,10 +103,49 @@ void meeting_close(const struct meeting *meeting)
     error_set("%s", why);
 }
 
+int meeting_check_notice(const struct meeting *meeting)
+{
+    const char *const notice = settings_of(meeting->endpoint)->exit_notice;
+    char rank[16] = "";
+    if (!*notice || readlink(notice, rank, sizeof rank - 1) <= 0)
+        return WEFT_OK;
+    return FAIL(WEFT_ERR_PEER_LEFT,
+                "rank %u cannot join: rank %lu has exited without joining. Every rank of a job "
+                "must call weft_join.",
+                meeting->rank, strtoul(rank, NULL, 10));
+}
+
+struct phrase meeting_key(const struct meeting *meeting, const char *what)
+{
+    struct phrase key;
+    struct text text = text_in(key.text, sizeof key.text);
+    text_add(&text, "weft-%u-%s", meeting->serial, what);
+    return key;
+}
+
+int meeting_fail_late(const struct meeting *meeting)
+{
+    const struct settings *const settings = settings_of(meeting->endpoint);
+    return FAIL(WEFT_ERR_TIMEOUT,
+                "the launcher (%s) did not bring all ranks together within join_timeout (%s). "
+                "Check that every rank is running and calls weft_join, or raise join_timeout.",
+                settings->launcher, duration_phrase(settings->join_timeout).text);
+}
+
 static int meet(struct meeting *meeting)
 {
-    meeting->deadline = clock_now() + settings_of(meeting->endpoint)->join_timeout;
-    const int status = open_room(meeting);
+    static atomic_uint serial;
+    const struct settings *const settings = settings_of(meeting->endpoint);
+    meeting->deadline = clock_now() + settings->join_timeout;
+    if (is_under(settings, "pmix") || is_under(settings, "pmi")) {
+        meeting->serial = atomic_fetch_add(&serial, 1);
+        return is_under(settings, "pmix") ? join_by_pmix(meeting) : join_by_pmi(meeting);
+    }
+    int status =
+        *settings->launcher && !is_under(settings, "none") ? read_job(settings, meeting) : WEFT_OK;
+    if (status != WEFT_OK || meeting->size == 1)
+        return status == WEFT_OK ? meet_alone(meeting) : status;
+    status = open_room(meeting);
     if (status != WEFT_OK)
         return status;
     return meeting->rank == 0 ? meeting_host(meeting) : meeting_attend(meeting);
@@ -101,17 +165,15 @@ static int begin(weft_endpoint *endpoint)
 
 int weft_join(weft_endpoint *endpoint, weft_job *job)
 {
-    weft_job whole;
-    struct meeting meeting = {.endpoint = endpoint, .job = &whole};
+    weft_job whole = WEFT_JOB_INIT;
+    struct meeting meeting = {.endpoint = endpoint, .size = 1, .job = &whole};
     int status =
         job ? check_size("weft_job", job->struct_size, sizeof whole) : FAIL_NULL("the job");
     if (status == WEFT_OK)
         status = begin(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = read_job(settings_of(endpoint), &meeting);
-    if (status == WEFT_OK)
-        status = meeting.size == 1 ? meet_alone(&meeting) : meet(&meeting);
+    status = meet(&meeting);
     if (status == WEFT_OK)
         copy_out(job, &whole, sizeof whole);
     /* From here on its peers keep it from joining again; without any, it may try again. */

@@ -1,1 +1,8 @@
-job_sources = files('card.c', 'guest.c', 'host.c', 'join.c')
+job_sources = files('card.c', 'directory.c', 'guest.c', 'host.c', 'join.c', 'pmi.c', 'pmi_client.c',
+  'pmix.c')
+
+# A module, so that libweft needs no launcher's library. Modules are all built beside libweft.
+pmix = dependency('pmix', version: '>= 3', required: get_option('pmix'), include_type: 'system')
+if pmix.found()
+  provider_modules += {'pmix': {'sources': files('pmix_client.c'), 'dependencies': pmix}}
+endif

@@ -1,1 +1,19 @@
 # Joining under each launcher, and `weft run` across the hosts of a lab.
+
+launch_targets = modules + [weft_command, executable('member', 'member.c', dependencies: weft_dep)]
+if mpi_programs.keys().length() > 0
+  launch_targets += executable('member_with_mpi', 'member.c',
+    c_args: '-DWITH_MPI',
+    dependencies: [weft_dep, mpi],
+  )
+endif
+
+foreach name : ['environments', 'mpirun', 'slurm']
+  test('launch_' + name, find_program(name + '.sh'),
+    env: {'BUILD': meson.project_build_root()},
+    depends: launch_targets,
+    protocol: 'tap',
+    suite: 'launch',
+    timeout: 400,
+  )
+endforeach

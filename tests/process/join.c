@@ -170,6 +170,42 @@ static void a_rank_given_twice_is_named(void)
     check_all_are_told(me > 0, 3, "two processes have rank=1");
 }
 
+/* Rank 2 starts only when rank 1 has been told that its size is wrong. */
+static void a_rank_that_comes_after_a_failure_is_told_of_it(void)
+{
+    const unsigned port = share_ports(1);
+    if (me == 2)
+        hear(1);
+    weft_endpoint *endpoint = open_rank(me, me == 1 ? 4 : 3, port, "log=off");
+    CHECK_ERROR(weft_join(endpoint, &(weft_job)WEFT_JOB_INIT), WEFT_ERR_SETTING, "has size=4");
+    if (me == 1)
+        tell(2, "failed");
+    CHECK_OK(weft_close(endpoint));
+}
+
+/* Rank 0 is played by hand: it announces a table too long to come unasked, and stops. */
+static void a_table_that_never_arrives_meets_the_deadline(void)
+{
+    enum { TAG_CARD = 1, TAG_TABLE = 2 };
+    static uint8_t table[MIB];
+    const unsigned port = share_ports(1);
+    int status;
+    if (me == 1) {
+        const char *error = fail_to_join(1, 2, port, "join_timeout=2s", &status);
+        CHECK_STATUS(status, WEFT_ERR_TIMEOUT);
+        CHECK_TEXT(error, "stopped answering");
+        tell(0, "gave up");
+        return;
+    }
+    weft_endpoint *host = open_endpoint("ports=%u key=job-key keeper=off close_timeout=1ms", port);
+    weft_event card;
+    meet();
+    CHECK_OK(weft_recv(host, WEFT_ANY_PEER, 0, TAG_CARD, table, sizeof table, &card));
+    CHECK_OK(weft_isend(host, card.peer, 0, TAG_TABLE, table, sizeof table, NULL, NULL));
+    hear(1);
+    weft_close(host);
+}
+
 const struct test_case join_cases[] = {
     CASE(ranks_join_after_rank_0, 4, CASE_BARE),
     CASE(ranks_join_before_rank_0, 4, CASE_BARE),
@@ -181,5 +217,7 @@ const struct test_case join_cases[] = {
     CASE(a_rank_that_finds_no_rank_0_names_the_rendezvous, 1, CASE_BARE),
     CASE(a_rank_with_another_size_is_named, 2, CASE_BARE),
     CASE(a_rank_given_twice_is_named, 3, CASE_BARE),
+    CASE(a_rank_that_comes_after_a_failure_is_told_of_it, 3, CASE_BARE),
+    CASE(a_table_that_never_arrives_meets_the_deadline, 2, CASE_BARE),
     {0},
 };

@@ -1,0 +1,158 @@
+/* libweft-pmix.so: the only code that calls libpmix. */
+#include "pmix_client.h"
+
+#include <pmix.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* PMIx reads the arguments of a request until it answers. */
+struct request {
+    struct errand errand;
+    pmix_proc_t process;
+    pmix_key_t key;
+    pmix_info_t option;
+};
+
+static pmix_proc_t self;
+static pmix_status_t connection;
+static pid_t owner;
+
+static const char *failure_of(pmix_status_t status)
+{
+    return status == PMIX_SUCCESS ? NULL : PMIx_Error_string(status);
+}
+
+/* Not when an endpoint closes: PMIx cannot be started twice, and MPI_Init may still follow. A
+ * process that fails does not sign off, so that the launcher sees the failure. */
+static void sign_off(int status, void *unused)
+{
+    (void)unused;
+    if (status == 0 && getpid() == owner)
+        PMIx_Finalize(NULL, 0);
+}
+
+/* PMIx counts its users, and starts a thread that must take none of the program's signals. */
+static void sign_on(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    connection = PMIx_Init(&self, NULL, 0);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    owner = getpid();
+    if (connection == PMIX_SUCCESS)
+        on_exit(sign_off, NULL);
+}
+
+static pmix_status_t get_number(pmix_rank_t rank, const char *key, uint32_t *number)
+{
+    pmix_proc_t process = self;
+    pmix_value_t *value = NULL;
+    process.rank = rank;
+    const pmix_status_t status = PMIx_Get(&process, key, NULL, 0, &value);
+    if (status != PMIX_SUCCESS)
+        return status;
+    const pmix_data_type_t type = value->type;
+    *number = type == PMIX_UINT16 ? value->data.uint16 : value->data.uint32;
+    PMIX_VALUE_RELEASE(value);
+    return type == PMIX_UINT16 || type == PMIX_UINT32 ? PMIX_SUCCESS : PMIX_ERR_TYPE_MISMATCH;
+}
+
+static const char *client_open(weft_job *job, bool *second)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    *second = PMIx_Initialized();
+    pthread_once(&once, sign_on);
+    if (owner != getpid())
+        return "the connection belongs to the parent process";
+    pmix_status_t status = connection;
+    job->rank = self.rank;
+    if (status == PMIX_SUCCESS)
+        status = get_number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, &job->size);
+    if (status == PMIX_SUCCESS)
+        status = get_number(PMIX_RANK_WILDCARD, PMIX_LOCAL_SIZE, &job->local_size);
+    if (status == PMIX_SUCCESS)
+        status = get_number(self.rank, PMIX_LOCAL_RANK, &job->local_rank);
+    return failure_of(status);
+}
+
+static const char *client_publish(const char *name, const void *bytes, size_t length)
+{
+    pmix_key_t key;
+    pmix_value_t value = {.type = PMIX_BYTE_OBJECT, .data.bo = {(char *)bytes, length}};
+    (void)snprintf(key, sizeof key, "%s", name);
+    const pmix_status_t status = PMIx_Put(PMIX_GLOBAL, key, &value);
+    return failure_of(status == PMIX_SUCCESS ? PMIx_Commit() : status);
+}
+
+static struct request *request_create(pmix_rank_t rank, const char *option, pmix_value_t value)
+{
+    struct request *const request = calloc(1, sizeof *request);
+    if (!request)
+        return NULL;
+    atomic_init(&request->errand.users, 2);
+    request->process = self;
+    request->process.rank = rank;
+    (void)snprintf(request->option.key, sizeof request->option.key, "%s", option);
+    request->option.value = value;
+    return request;
+}
+
+static void on_done(pmix_status_t status, void *argument)
+{
+    struct errand *const errand = argument;
+    errand->failure = failure_of(status);
+    errand_release(errand);
+}
+
+static void on_value(pmix_status_t status, pmix_value_t *value, void *argument)
+{
+    struct errand *const errand = argument;
+    if (status == PMIX_SUCCESS &&
+        (!value || value->type != PMIX_BYTE_OBJECT || value->data.bo.size > sizeof errand->bytes))
+        status = PMIX_ERR_TYPE_MISMATCH;
+    if (status == PMIX_SUCCESS && value->data.bo.size > 0) {
+        errand->length = value->data.bo.size;
+        memcpy(errand->bytes, value->data.bo.bytes, errand->length);
+    }
+    on_done(status, errand);
+}
+
+/* Only a request that was accepted gets its callback. */
+static struct errand *submitted(struct request *request, pmix_status_t status)
+{
+    if (status != PMIX_SUCCESS) {
+        request->errand.failure = status == PMIX_OPERATION_SUCCEEDED ? NULL : failure_of(status);
+        atomic_store(&request->errand.users, 1);
+    }
+    return &request->errand;
+}
+
+static struct errand *client_fence(bool collect)
+{
+    struct request *const request =
+        request_create(PMIX_RANK_WILDCARD, PMIX_COLLECT_DATA,
+                       (pmix_value_t){.type = PMIX_BOOL, .data.flag = collect});
+    if (!request)
+        return NULL;
+    return submitted(request,
+                     PMIx_Fence_nb(&request->process, 1, &request->option, 1, on_done, request));
+}
+
+static struct errand *client_get(uint32_t rank, const char *key, int seconds)
+{
+    struct request *const request = request_create(
+        rank, PMIX_TIMEOUT, (pmix_value_t){.type = PMIX_INT, .data.integer = seconds});
+    if (!request)
+        return NULL;
+    (void)snprintf(request->key, sizeof request->key, "%s", key);
+    return submitted(request, PMIx_Get_nb(&request->process, request->key, &request->option, 1,
+                                          on_value, request));
+}
+
+WEFT_API const struct pmix_client weft_pmix_client = {
+    PMIX_CLIENT_VERSION, client_open, client_publish, client_fence, client_get,
+};
