@@ -3,7 +3,7 @@
 #
 #   compare.sh WEFT DEVICE DEVICE [GID]     WEFT is the command; GID is perftest's index (1)
 #
-# Prints each figure of each round, and the ratio of the medians.
+# Prints the figures of all rounds, the best first, and their ratios.
 # shellcheck disable=SC2016 # the ranks' shells do the expanding
 set -euo pipefail
 (($# >= 3)) || { echo "usage: compare.sh WEFT DEVICE DEVICE [GID]" >&2; exit 2; }
@@ -32,15 +32,13 @@ perftest() {
     wait $!
 }
 
-median() {
-    sort -g "$scratch/$1" | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] }'
-}
-
+# compare FIGURE SORT_OPTION, which puts the best first
 compare() {
     local name
-    for name in weft perftest; do echo "$name: $(paste -sd ' ' "$scratch/$name-$1")"; done
-    awk -v name="$1" -v ours="$(median "weft-$1")" -v theirs="$(median "perftest-$1")" \
-        'BEGIN { printf "%s: weft %.1f, perftest %.1f, ratio %.2f\n", name, ours, theirs, ours / theirs }'
+    for name in weft perftest; do
+        echo "$1 $name $(sort "$2" "$scratch/$name-$1" | paste -sd ' ')"
+    done | awk '{ print; best[NR] = $3; median[NR] = $(int(NF / 2) + 2) } END {
+        printf "ratio of the best %.2f, of the medians %.2f\n", best[1] / best[2], median[1] / median[2] }'
 }
 
 # bench FIELD ARGUMENT...
@@ -57,5 +55,5 @@ for ((round = 0; round < 3 * rounds; round++)); do
     bench bytes_per_s put --sizes $PUT_SIZE --iterations $PUTS |
         awk '{ print $1 / 1048576 }' >>"$scratch/weft-put_MiB_per_s"
 done
-compare latency_us
-compare put_MiB_per_s
+compare latency_us -g
+compare put_MiB_per_s -gr
