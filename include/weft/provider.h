@@ -135,6 +135,9 @@ struct weft_core {
 
     /* A link cannot be accepted for want of descriptors, so the core should close some. */
     void (*out_of_descriptors)(const struct weft_core *core);
+
+    /* Small messages are travelling beside bulk data, so each `progress` should move little. */
+    bool hurried;
 };
 
 /* A module exports one of these as `weft_provider`. `self` is whatever `open` made. */

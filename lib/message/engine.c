@@ -101,8 +101,11 @@ APART static bool on_other_record(struct session *session, struct record *record
 
 static bool on_record(struct session *session, struct record *record)
 {
-    if (record->type == RECORD_MESSAGE && !session->said_goodbye)
+    if (record->type == RECORD_MESSAGE && !session->said_goodbye) {
+        /* Active ones do not count: libraries use them to steer their bulk data. */
+        session->all->chatter |= !(record->flags & RECORD_ACTIVE);
         return arrival_on_record(engine_of(session), peer_of(session), record);
+    }
     struct record copy = *record; /* so that a message's stays in registers */
     return on_other_record(session, &copy);
 }

@@ -161,6 +161,7 @@ bool request_on_reply(struct engine *engine, struct op *op, int status, uint64_t
         fail_refused(engine, op, status, value);
         return true;
     }
+    engine->sessions.chatter |= op->length <= GET_INLINE_MAX;
     if (op->role == OP_GET) {
         if (data.left != op->length)
             return false;

@@ -86,6 +86,7 @@ static bool check(struct engine *engine, struct aim *aim, uint32_t access, size_
         reply(aim->peer, aim->id, status, region ? region->length : 0, (struct iovec){NULL, 0});
         return false;
     }
+    engine->sessions.chatter |= aim->length <= GET_INLINE_MAX;
     if (aim->wants_key)
         direct_grant(engine, aim->peer, aim->key, region);
     aim->region = region;

@@ -8,17 +8,35 @@
 enum {
     CHUNK_MAX = 1 << 20,
     STRIPE_MAX = 256 << 10,
-    BULK_PER_PUMP = 2 << 20, /* so that a long transfer leaves time to read */
+    LONG_TURN = 2 << 20, /* for each pump, so that a long transfer leaves time to read */
+    SHORT_TURN = 256 << 10,
+    HURRIED_FOR = 256 << 20,
     WIDEN_AFTER = 16 << 20,
 };
 _Static_assert(sizeof((struct link *)NULL)->out.head >= CHUNK_HEADER, "a link has room for one");
 
+/* Short turns cost a tenth of the bandwidth, so they are taken only after a small message has come
+ * in the midst of a transfer. */
+static void note_chunk(struct sessions *all, size_t length)
+{
+    all->hurried_left =
+        all->chatter ? HURRIED_FOR : all->hurried_left - MIN(all->hurried_left, length);
+    all->chatter = false;
+    all->path.dialler->core.hurried = all->hurried_left > 0;
+}
+
 /* ---- Beginning and ending ---- */
+
+static void begin(struct session *session, struct transfer *transfer)
+{
+    session->all->chatter &= !list_empty(&session->transfers);
+    list_append_once(&session->transfers, &transfer->session_place);
+}
 
 struct pull bulk_expect(struct session *session, struct transfer *sink, bool by_copy)
 {
     struct pull pull = {sink->whole, session->contact.epoch, false, {NULL, 0}};
-    list_append_once(&session->transfers, &sink->session_place);
+    begin(session, sink);
     copy_withdraw(session, sink);
     sink->is_sink = true;
     sink->done = sink->furthest = sink->whole;
@@ -54,7 +72,7 @@ static void halt_source(struct session *session, struct transfer *source)
 void bulk_start(struct lane *lane, struct transfer *source, const struct pull *pull)
 {
     struct session *const session = lane->session;
-    list_append_once(&session->transfers, &source->session_place);
+    begin(session, source);
     if (pull->epoch != session->contact.epoch)
         return;
     halt_source(session, source);
@@ -141,6 +159,7 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
     store64(head + CHUNK_SOURCE_AT, source->id);
     store64(head + CHUNK_OFFSET_AT, source->done);
     source->done += length;
+    note_chunk(session->all, length);
     if (source->done == source->length)
         list_remove(&source->place);
     const uint32_t more = length < corked && has_more(session) ? WEFT_SEND_MORE : 0;
@@ -170,21 +189,23 @@ bool bulk_send(struct session *session)
 {
     struct link *links[RAILS_MAX + 1];
     const size_t count = bulk_links(&session->contact, links);
+    const size_t turn = session->all->hurried_left ? SHORT_TURN : LONG_TURN;
     size_t sent = 0;
-    for (size_t blocked = 0; blocked < count && sent < BULK_PER_PUMP;) {
+    for (size_t blocked = 0; blocked < count && sent < turn;) {
         struct link *const link = links[session->stripe++ % count];
         struct transfer *const source = link->out.blocked ? NULL : next_source(session);
         blocked = source ? 0 : blocked + 1;
         if (source)
-            sent += count == 1 ? send_chunk(session, link, source, CHUNK_MAX, BULK_PER_PUMP - sent)
-                               : send_chunk(session, link, source, STRIPE_MAX, 0);
+            sent += count == 1
+                        ? send_chunk(session, link, source, MIN(CHUNK_MAX, turn), turn - sent)
+                        : send_chunk(session, link, source, STRIPE_MAX, 0);
     }
     session->bulk_bytes += sent;
     if (session->bulk_bytes >= WIDEN_AFTER) {
         session->bulk_bytes = 0;
         carrier_widen(&session->all->path, &session->contact);
     }
-    return sent >= BULK_PER_PUMP;
+    return sent >= turn;
 }
 
 /* ---- Receiving ---- */
@@ -215,6 +236,7 @@ bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length)
         return true;
     }
     sink->remote_id = load64(head + CHUNK_SOURCE_AT);
+    note_chunk(session_of(link)->all, link->in.payload_left);
     sink->lent |= head[FRAME_FLAGS_AT] & CHUNK_LENT;
     return bulk_has_room(sink, link->in.offset, link->in.payload_left);
 }

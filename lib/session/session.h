@@ -151,6 +151,8 @@ struct sessions {
     struct path path;
     struct credit_pool pools[CURRENCIES];
     bool warned_of_envelopes;
+    bool chatter;          /* a small message has arrived since the last chunk */
+    uint64_t hurried_left; /* so much more bulk data moves in short turns */
 
     struct list dirty;     /* those with something to send, or to end */
     struct list round_end; /* those that become dirty again wait behind it */

@@ -148,10 +148,10 @@ static size_t read_once(struct tcp *tcp, struct tcp_socket *socket)
 /* Bulk data is read for as long as it keeps coming, so that the replies to it leave together. */
 bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
 {
-    enum { BULK_FROM = 16 << 10, BULK_AT_ONCE = 4 << 20 };
+    enum { BULK_FROM = 16 << 10, LONG_TURN = 4 << 20, SHORT_TURN = 128 << 10 };
     size_t length = 0, last;
     do
         length += last = read_once(tcp, socket);
-    while (last >= BULK_FROM && length < BULK_AT_ONCE);
+    while (last >= BULK_FROM && length < (tcp->core->hurried ? SHORT_TURN : LONG_TURN));
     return length > 0 || socket->state != SOCKET_OPEN;
 }
