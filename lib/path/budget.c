@@ -1,5 +1,6 @@
 /* Keeping within the process's descriptors, by parking the links that are least used. A parked
  * session loses nothing, and is dialled again by whichever side next has something to say. */
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -12,6 +13,8 @@
 /* For the peer to close its end first. */
 #define PARK_PATIENCE SECOND
 
+enum { OWN_DESCRIPTORS = 16 };
+
 static uint64_t descriptor_limit(void)
 {
     struct rlimit limit = {0, 0};
@@ -22,10 +25,25 @@ static uint64_t descriptor_limit(void)
 /* The rest is for handshakes, for pipes, and for the program. */
 static void set_limit(struct path *path)
 {
-    enum { OWN_DESCRIPTORS = 16 };
     const uint64_t all = descriptor_limit(), taken = path->foreign_descriptors + OWN_DESCRIPTORS;
     const uint64_t share = all > taken ? (all - taken) * 5 / 8 : 0;
     path->link_limit = MIN(MAX(share, 2), path->base->settings.max_links);
+}
+
+/* What the program holds changes, and a moment's shortage must not cost links for good. */
+static void count_foreign(struct path *path, uint64_t now)
+{
+    if (now < path->next_count || path->link_limit == path->base->settings.max_links)
+        return;
+    path->next_count = now + TURN;
+    DIR *const folder = opendir("/proc/self/fd");
+    if (!folder)
+        return;
+    uint64_t taken = 0;
+    while (readdir(folder))
+        taken++;
+    closedir(folder);
+    path->foreign_descriptors = taken - MIN(taken, path->counters.links + OWN_DESCRIPTORS / 2);
 }
 
 static void review_soon(struct path *path)
@@ -54,6 +72,7 @@ void budget_exhausted(struct path *path)
 {
     const uint64_t all = descriptor_limit();
     path->foreign_descriptors = all - MIN(all, path->counters.links);
+    path->next_count = clock_now() + TURN;
     set_limit(path);
     path->turned_away++;
     review_soon(path);
@@ -100,6 +119,7 @@ static void review(struct timer *timer, uint64_t now)
     enum { LOOKS_MAX = 64 };
     struct path *const path = OWNER(timer, struct path, budget_timer);
     const struct list *const last = path->linked.prev;
+    count_foreign(path, now);
     set_limit(path);
     if (path->turned_away > 0)
         path->crowded_until = now + TURN;

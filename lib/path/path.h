@@ -173,7 +173,7 @@ struct path {
     struct timer provider_timer, reaper;
     uint32_t known_hosts[KNOWN_HOSTS]; /* hashes of addresses that have won a race */
     uint64_t ended_sessions[ENDED_SESSIONS], ended_count; /* the latest, in a ring */
-    uint64_t link_limit, foreign_descriptors, parking, turned_away, crowded_until;
+    uint64_t link_limit, foreign_descriptors, parking, turned_away, crowded_until, next_count;
 
     struct {
         uint64_t links, handshakes, dials, accepts, strays, wrong_keys, breaks, parks;
