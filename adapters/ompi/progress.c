@@ -12,8 +12,9 @@ struct batch {
 };
 
 /* A callback may wait, by calling progress(), for an event that is later in its own batch. */
-static _Thread_local struct batch *unfinished;
-static atomic_uint arrivals; /* only handlers write it, and they run one at a time */
+static _Thread_local struct batch *unfinished_here;
+static struct batch *unfinished_anywhere; /* without threads, since it is quicker to reach */
+static atomic_uint arrivals;              /* only handlers write it, and they run one at a time */
 
 static void on_fragment(weft_endpoint *weft, const weft_event *message, const void *data)
 {
@@ -66,7 +67,9 @@ int progress(void)
 {
     if (OPAL_UNLIKELY(!btl.weft))
         return 0;
-    struct batch batch, *const outer = unfinished;
+    struct batch **const unfinished =
+        opal_using_threads() ? &unfinished_here : &unfinished_anywhere;
+    struct batch batch, *const outer = *unfinished;
     if (OPAL_UNLIKELY(outer))
         dispatch(outer);
     const unsigned before = atomic_load_explicit(&arrivals, memory_order_relaxed);
@@ -74,9 +77,9 @@ int progress(void)
     batch.count = must(weft_poll(btl.weft, batch.events, BATCH, 0));
     if (batch.count > 0) {
         must(batch.events[batch.count - 1].status);
-        unfinished = &batch;
+        *unfinished = &batch;
         dispatch(&batch);
-        unfinished = outer;
+        *unfinished = outer;
     }
     return batch.count + (atomic_load_explicit(&arrivals, memory_order_relaxed) != before);
 }
