@@ -42,7 +42,7 @@ test_open_mpi_5_gets_the_provider() {
     apply
     expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
     expect_equal "$(printenv OMPI_MCA_{pml,mtl,mtl_ofi_provider_include} | xargs)" "cm ofi weft"
-    expect_equal "$(printenv FI_PROVIDER)" weft,efa
+    expect_equal "$(printenv FI_PROVIDER)" weft
 }
 
 test_mpich_gets_the_provider() {

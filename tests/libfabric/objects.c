@@ -112,6 +112,22 @@ TEST(a_damaged_address_fails_at_first_use)
     assert_non_null(strstr(capture_end(), "address"));
 }
 
+TEST(injects_leave_with_no_further_call_even_if_the_keeper_is_turned_off)
+{
+    struct fi_cq_tagged_entry entry;
+    side_close(&a);
+    setenv("WEFT_KEEPER", "off", 1);
+    side_open(&a);
+    unsetenv("WEFT_KEEPER");
+    for (size_t i = 0; i < 3; i++)
+        OK(fi_inject(a.ep, source + i, 1, b.address));
+    for (size_t i = 0; i < 3; i++) {
+        OK(fi_recv(b.ep, sink + i, 1, NULL, FI_ADDR_UNSPEC, &one));
+        assert_int_equal(fi_cq_sread(b.cq, &entry, 1, NULL, PATIENCE_MS), 1);
+    }
+    assert_memory_equal(sink, source, 3);
+}
+
 TEST(a_bad_setting_is_explained)
 {
     struct fid_ep *ep;
