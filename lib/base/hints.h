@@ -5,3 +5,5 @@
 #define FLAT __attribute__((flatten))
 #define RARE __attribute__((cold, noinline))
 #define APART __attribute__((noinline))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)

@@ -46,10 +46,10 @@ static inline uintptr_t lock_thread(void)
 static inline void lock_take(struct lock *lock)
 {
     const uintptr_t self = lock_thread();
-    if (atomic_load_explicit(&lock->favoured, memory_order_relaxed) == self) {
+    if (LIKELY(atomic_load_explicit(&lock->favoured, memory_order_relaxed) == self)) {
         atomic_store_explicit(&lock->favourite_inside, true, memory_order_relaxed);
         atomic_signal_fence(memory_order_seq_cst);
-        if (atomic_load_explicit(&lock->favoured, memory_order_acquire) == self) {
+        if (LIKELY(atomic_load_explicit(&lock->favoured, memory_order_acquire) == self)) {
             lock->by_favour = true;
             return;
         }

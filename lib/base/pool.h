@@ -68,7 +68,7 @@ static inline void *pool_take(struct pool *pool, size_t size)
 
 static inline void pool_give(struct pool *pool, void *block, size_t size)
 {
-    if (size > POOL_LARGEST || pool->spare_bytes + size > POOL_SPARE_MAX) {
+    if (UNLIKELY(size > POOL_LARGEST || pool->spare_bytes + size > POOL_SPARE_MAX)) {
         pool_release(pool, block, pool_footprint(size));
         return;
     }

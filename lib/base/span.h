@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "base/bytes.h"
+#include "base/hints.h"
 
 struct span {
     const struct iovec *parts;
@@ -27,7 +28,7 @@ static inline struct iovec span_at(struct span *span, uint64_t offset)
 /* NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): only an empty buffer may be NULL */
 static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
 {
-    if (length >= 8 && length <= 16) {
+    if (LIKELY(length >= 8 && length <= 16)) {
         memcpy(to, from, 8);
         memcpy(to + length - 8, from + length - 8, 8);
     } else if (length > 0) {
@@ -40,7 +41,7 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
 static inline void gather(uint8_t *to, const struct iovec *parts, size_t length)
 {
     /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the list is that long */
-    for (; length > parts->iov_len; parts++) {
+    for (; UNLIKELY(length > parts->iov_len); parts++) {
         copy_bytes(to, parts->iov_base, parts->iov_len);
         to += parts->iov_len;
         length -= parts->iov_len;
@@ -50,7 +51,7 @@ static inline void gather(uint8_t *to, const struct iovec *parts, size_t length)
 
 static inline void scatter(const struct iovec *parts, const uint8_t *from, size_t length)
 {
-    for (; length > parts->iov_len; parts++) {
+    for (; UNLIKELY(length > parts->iov_len); parts++) {
         copy_bytes(parts->iov_base, from, parts->iov_len);
         from += parts->iov_len;
         length -= parts->iov_len;

@@ -17,33 +17,28 @@ void copy_out(void *to, const void *from, size_t size)
     memcpy(to, &room, sizeof room);
 }
 
-int check_options(const weft_options *options, uint32_t known_flags)
+void explain_options(const weft_options *options, uint32_t known_flags)
 {
-    if (options->size < sizeof *options)
-        return check_size("weft_options", options->size, sizeof *options);
-    if (options->flags & ~known_flags)
-        return FAIL(WEFT_ERR_ARGUMENT, "this call does not know the flags 0x%x; it takes 0x%x.",
-                    options->flags & ~known_flags, known_flags);
-    return WEFT_OK;
+    if (check_size("weft_options", options->size, sizeof *options) == WEFT_OK)
+        error_set("this call does not know the flags 0x%x; it takes 0x%x.",
+                  options->flags & ~known_flags, known_flags);
 }
 
-int64_t check_parts(const struct iovec *parts, size_t count)
+void explain_list(size_t count)
 {
     if (count > WEFT_GATHER_MAX)
-        return FAIL(WEFT_ERR_ARGUMENT, "a gather list of %zu parts is too long; the most is %u.",
-                    count, WEFT_GATHER_MAX);
-    if (count > 0 && !parts)
-        return FAIL_NULL("the gather list");
-    uint64_t length = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (!parts[i].iov_base && parts[i].iov_len > 0)
-            return FAIL(WEFT_ERR_ARGUMENT, "a buffer of %zu bytes is NULL.", parts[i].iov_len);
-        if (parts[i].iov_len > INT64_MAX - length)
-            return FAIL(WEFT_ERR_ARGUMENT, "a length of %zu makes 2^63 bytes or more.",
-                        parts[i].iov_len);
-        length += parts[i].iov_len;
-    }
-    return (int64_t)length;
+        error_set("a gather list of %zu parts is too long; the most is %u.", count,
+                  WEFT_GATHER_MAX);
+    else
+        error_set("the gather list is NULL.");
+}
+
+void explain_part(struct iovec part)
+{
+    if (!part.iov_base)
+        error_set("a buffer of %zu bytes is NULL.", part.iov_len);
+    else
+        error_set("a length of %zu makes 2^63 bytes or more.", part.iov_len);
 }
 
 void explain_peer(const struct engine *engine, weft_peer number)

@@ -10,10 +10,36 @@ int check_size(const char *type, uint32_t size, size_t first_size);
 /* Copies all but the size field to a caller's struct, whose size has been checked. */
 void copy_out(void *to, const void *from, size_t size);
 
-APART int check_options(const weft_options *options, uint32_t known_flags);
-/* Returns their length, or a negative status. */
-APART int64_t check_parts(const struct iovec *parts, size_t count);
+RARE void explain_options(const weft_options *options, uint32_t known_flags);
+RARE void explain_list(size_t count);
+RARE void explain_part(struct iovec part);
 RARE void explain_peer(const struct engine *engine, weft_peer number);
+
+static inline int check_options(const weft_options *options, uint32_t known_flags)
+{
+    if (options->size >= sizeof *options && !(options->flags & ~known_flags))
+        return WEFT_OK;
+    explain_options(options, known_flags);
+    return WEFT_ERR_ARGUMENT;
+}
+
+/* Returns their length, or a negative status. */
+static inline int64_t check_parts(const struct iovec *parts, size_t count)
+{
+    if (count > WEFT_GATHER_MAX || (count > 0 && !parts)) {
+        explain_list(count);
+        return WEFT_ERR_ARGUMENT;
+    }
+    uint64_t length = 0;
+    for (size_t i = 0; i < count; i++) {
+        if ((!parts[i].iov_base && parts[i].iov_len > 0) || parts[i].iov_len > INT64_MAX - length) {
+            explain_part(parts[i]);
+            return WEFT_ERR_ARGUMENT;
+        }
+        length += parts[i].iov_len;
+    }
+    return (int64_t)length;
+}
 
 static inline int check_channel(uint32_t channel)
 {
@@ -51,10 +77,7 @@ static inline int check_order(struct order *order, const weft_options *options,
         order->flags |= options->flags;
         order->immediate = options->immediate;
     }
-    const bool plain = buffers->count == 1 && buffers->parts && buffers->parts->iov_base &&
-                       buffers->parts->iov_len <= INT64_MAX;
-    const int64_t length =
-        plain ? (int64_t)buffers->parts->iov_len : check_parts(buffers->parts, buffers->count);
+    const int64_t length = check_parts(buffers->parts, buffers->count);
     buffers->length = (uint64_t)length;
     return length < 0 ? WEFT_ERR_ARGUMENT : check_channel(order->channel);
 }

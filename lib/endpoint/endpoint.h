@@ -45,6 +45,13 @@ struct waiter {
     bool called;
 };
 
+/* A reading of the clock that polls in a tight loop share. */
+struct reading {
+    uint64_t time;
+    uint64_t tick; /* of the coarse clock */
+    uint32_t uses, uses_allowed;
+};
+
 struct weft_endpoint {
     struct engine engine;
     struct lock lock;
@@ -64,6 +71,7 @@ struct weft_endpoint {
 
     atomic_uint polls; /* counts the callers' rounds of progress */
     uint64_t last_poll;
+    struct reading reading;
     bool disarmed; /* the providers have made progress since everybody was last told */
     int descriptors[PROVIDERS_MAX];
     size_t descriptor_count;
@@ -84,7 +92,7 @@ APART void endpoint_publish(weft_endpoint *endpoint);
 
 static inline void endpoint_lock(weft_endpoint *endpoint)
 {
-    if (endpoint->locking)
+    if (LIKELY(endpoint->locking))
         lock_take(&endpoint->lock);
 }
 
@@ -99,9 +107,9 @@ static inline bool keeper_is_content(const weft_endpoint *endpoint)
 
 static inline void endpoint_unlock(weft_endpoint *endpoint)
 {
-    if (endpoint->audience || (endpoint->locking && !keeper_is_content(endpoint)))
+    if (UNLIKELY(endpoint->audience || (endpoint->locking && !keeper_is_content(endpoint))))
         endpoint_publish(endpoint);
-    if (endpoint->locking)
+    if (LIKELY(endpoint->locking))
         lock_give(&endpoint->lock);
 }
 
@@ -126,7 +134,7 @@ static inline int endpoint_leave(weft_endpoint *endpoint, int result)
 /* Fails inside a handler. */
 int endpoint_may_block(const weft_endpoint *endpoint);
 /* Moves data and runs handlers once, without waiting. */
-void endpoint_poll(weft_endpoint *endpoint);
+void endpoint_poll(weft_endpoint *endpoint, uint64_t now);
 /* Does so until the waiter is ready or the deadline has passed. */
 APART void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
 /* Waits for an operation that was started with OP_AWAITED, frees it, and returns its status. */

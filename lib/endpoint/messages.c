@@ -44,6 +44,9 @@ FLAT int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, u
     const struct iovec part = {(void *)data, length};
     struct order order = {
         .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
+    /* Compiled twice, as it is shorter without options. */
+    if (!options)
+        return send_parts(endpoint, peer, &order, NULL, 0);
     return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_SYNC);
 }
 
@@ -134,6 +137,8 @@ FLAT int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, u
     const struct iovec part = {buffer, capacity};
     struct order order = {
         .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
+    if (!options)
+        return receive_parts(endpoint, peer, &order, NULL, NULL);
     return receive_parts(endpoint, peer, &order, options, NULL);
 }
 
@@ -174,7 +179,7 @@ static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *o
             return result;
         struct waiter waiter = {.ready = has_changed, .since = endpoint->engine.news};
         if (timeout_ms == 0)
-            endpoint_poll(endpoint);
+            endpoint_poll(endpoint, clock_now());
         else
             endpoint_wait(endpoint, &waiter, deadline);
         last = timeout_ms == 0 || clock_now() >= deadline;

@@ -7,7 +7,7 @@
 
 /* Past a round trip on a fast network, the peer may be waiting for this very core. */
 #define YIELD_AFTER (25 * MICROSECOND)
-enum { HANDLERS_AT_ONCE = 256, STEPS_PER_TICK = 8 };
+enum { HANDLERS_AT_ONCE = 256, STEPS_PER_TICK = 8, NEAR_STEPS_PER_TICK = 64 };
 
 int endpoint_may_block(const weft_endpoint *endpoint)
 {
@@ -51,9 +51,9 @@ static bool step(weft_endpoint *endpoint, uint64_t now)
     return true;
 }
 
-void endpoint_poll(weft_endpoint *endpoint)
+void endpoint_poll(weft_endpoint *endpoint, uint64_t now)
 {
-    step(endpoint, clock_now());
+    step(endpoint, now);
 }
 
 APART static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
@@ -88,8 +88,11 @@ APART static void hand_over_lock(weft_endpoint *endpoint)
 }
 
 /* Reading the clock takes longer than looking at shared memory, so idle steps share a reading. */
-static bool spin(weft_endpoint *endpoint, uint64_t now, unsigned steps)
+static bool spin(weft_endpoint *endpoint, uint64_t now, bool eager)
 {
+    const struct path *const path = &endpoint->engine.sessions.path;
+    const bool near = now < path->next_sweep && path->busiest->calls.reach == WEFT_BY_GUID;
+    unsigned steps = !eager ? 1 : near ? NEAR_STEPS_PER_TICK : STEPS_PER_TICK;
     bool worked = false;
     while (steps-- > 0 && !worked)
         worked = step(endpoint, now);
@@ -102,7 +105,7 @@ FLAT static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t d
     endpoint->leader = waiter;
     for (;; now = clock_now()) {
         const bool eager = now - last_work < MIN(endpoint->engine.base.settings.spin, YIELD_AFTER);
-        const bool worked = spin(endpoint, now, eager ? STEPS_PER_TICK : 1);
+        const bool worked = spin(endpoint, now, eager);
         if (waiter->ready(endpoint, waiter) || now >= deadline)
             break;
         if (worked)

@@ -117,7 +117,7 @@ bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *
     }
     const enum currency currency = currency_of(&message);
     const uint64_t cost = is_envelope(&message) ? 1 : message.length + MESSAGE_OVERHEAD;
-    if (!lane_is_covered(message.lane, currency, cost))
+    if (UNLIKELY(!lane_is_covered(message.lane, currency, cost)))
         return false;
 
     struct op *const receive =
@@ -126,7 +126,7 @@ bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *
             : matcher_take_receive(&engine->matcher, &engine->base.pool, peer->number,
                                    record->channel, message.tag);
     lane_charge(message.lane, currency, cost, receive || peer->removed ? 0 : held_by(&message));
-    if (receive) {
+    if (LIKELY(receive)) {
         peer->posted -= receive->peer != NULL;
         receive_deliver(engine, receive, peer, &message, record->body.at);
     } else if (peer->removed) {

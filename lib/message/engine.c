@@ -68,7 +68,7 @@ static bool on_emit(struct lane *lane, struct ticket *ticket)
 static void on_written(struct session *session, struct ticket *ticket)
 {
     struct op *const op = op_of(ticket);
-    if (op->role == OP_PUT)
+    if (UNLIKELY(op->role == OP_PUT))
         op_finish(engine_of(session), op);
     else
         op_complete(engine_of(session), op);
@@ -101,7 +101,7 @@ APART static bool on_other_record(struct session *session, struct record *record
 
 static bool on_record(struct session *session, struct record *record)
 {
-    if (record->type == RECORD_MESSAGE && !session->said_goodbye) {
+    if (LIKELY(record->type == RECORD_MESSAGE && !session->said_goodbye)) {
         /* Active ones do not count: libraries use them to steer their bulk data. */
         session->all->chatter |= !(record->flags & RECORD_ACTIVE);
         return arrival_on_record(engine_of(session), peer_of(session), record);
@@ -185,11 +185,11 @@ size_t engine_take_events(struct engine *engine, weft_event *events, size_t capa
     while (count < capacity && status == WEFT_OK && !list_empty(&engine->events)) {
         struct op *const op = OWNER(list_shift(&engine->events), struct op, ticket.place);
         events[count++] = op->event;
-        if (op->event.status != WEFT_OK)
+        if (UNLIKELY(op->event.status != WEFT_OK))
             status = op_explain(op);
-        if (op->flags & OP_UNTOLD)
+        if (UNLIKELY(op->flags & OP_UNTOLD))
             list_remove(&op->request.place);
-        if (op->event.kind == WEFT_EVENT_NOTICE)
+        if (UNLIKELY(op->event.kind == WEFT_EVENT_NOTICE))
             notice_polled(engine, op);
         op_free(engine, op);
     }

@@ -102,7 +102,7 @@ APART void op_free_extras(struct engine *engine, struct op *op);
 
 static inline void op_free(struct engine *engine, struct op *op)
 {
-    if (op->why || op->parts != &op->part)
+    if (UNLIKELY(op->why || op->parts != &op->part))
         op_free_extras(engine, op);
     pool_give(&engine->base.pool, op, sizeof *op);
 }
@@ -142,7 +142,7 @@ int engine_open(struct engine *engine);
 void engine_close(struct engine *engine);
 /* Does a bounded amount of work, and says whether there was or still is any. */
 bool engine_progress(struct engine *engine, uint64_t now);
-size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity);
+APART size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity);
 /* Queues an operation on its lane. With an ended peer it fails. */
 void engine_submit(struct engine *engine, struct op *op, uint32_t channel);
 

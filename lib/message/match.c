@@ -90,7 +90,7 @@ void matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive
     list_append(&matcher->posted_order, &receive->ticket.place);
     if (matcher->unindexed_count++ == 0)
         matcher->unindexed = &receive->ticket.place;
-    else if (matcher->unindexed_count > UNINDEXED_MAX)
+    else if (UNLIKELY(matcher->unindexed_count > UNINDEXED_MAX))
         index_receives(matcher, pool);
 }
 
@@ -104,7 +104,7 @@ APART static void unindex(struct matcher *matcher, struct op *receive)
 
 void matcher_unpost(struct matcher *matcher, struct op *receive)
 {
-    if (receive->posted.shape != NO_SHAPE)
+    if (UNLIKELY(receive->posted.shape != NO_SHAPE))
         unindex(matcher, receive);
     else
         matcher->unindexed_count--;
@@ -149,7 +149,7 @@ struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft
     if (list_empty(&matcher->posted_order))
         return NULL;
     struct op *receive = receive_at(matcher->posted_order.next);
-    if (!accepts(receive, peer, channel, tag))
+    if (UNLIKELY(!accepts(receive, peer, channel, tag)))
         receive = look_up(matcher, pool, peer, channel, tag);
     if (receive)
         matcher_unpost(matcher, receive);

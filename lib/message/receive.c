@@ -11,7 +11,7 @@ void receive_finish(struct engine *engine, struct op *receive)
                 "a message of %" PRIu64 " bytes from %s, with tag %" PRIu64
                 ", was cut to the buffer's %" PRIu64 ". Probe for the length first.",
                 event->full_length, peer_name(receive->peer).text, event->tag, event->length);
-    else if (receive->id)
+    else if (UNLIKELY(receive->id))
         op_finish(engine, receive);
     else
         op_complete(engine, receive);
@@ -29,7 +29,7 @@ void receive_deliver(struct engine *engine, struct op *receive, struct peer *pee
     event->length = MIN(message->length, receive->length);
     event->value = message->immediate;
     event->flags = message->flags & RECORD_IMMEDIATE ? WEFT_IMMEDIATE : 0;
-    if (!message->remote_id) {
+    if (LIKELY(!message->remote_id)) {
         scatter(receive->parts, data, event->length);
         receive_finish(engine, receive);
     } else if (peer->session.state == SESSION_OPEN) {
@@ -73,7 +73,7 @@ static struct query query_of(const struct order *order, uint64_t mask)
 static struct arrival *find_arrival(struct engine *engine, struct peer *peer,
                                     const struct query *query)
 {
-    if (engine->matcher.unexpected.keys == 0)
+    if (LIKELY(engine->matcher.unexpected.keys == 0))
         return NULL;
     const struct lane *const lane = peer ? lane_find(&peer->session, query->channel) : NULL;
     return peer && !lane ? NULL : matcher_find_arrival(&engine->matcher, query, lane);

@@ -20,11 +20,11 @@ static struct lane *ready_lane(const struct order *order)
 {
     struct session *const session = &order->peer->session;
     const uint64_t length = order->buffers.length;
-    if (!session_has_room(session) || !is_small(session, order->flags, length))
+    if (UNLIKELY(!session_has_room(session) || !is_small(session, order->flags, length)))
         return NULL;
     struct lane *const lane = lane_find(session, order->channel);
-    return lane && list_empty(&lane->tickets) &&
-                   lane_can_spend(lane, CURRENCY_BYTES, length + MESSAGE_OVERHEAD)
+    return LIKELY(lane && list_empty(&lane->tickets) &&
+                  lane_can_spend(lane, CURRENCY_BYTES, length + MESSAGE_OVERHEAD))
                ? lane
                : NULL;
 }
@@ -43,7 +43,7 @@ static void write_message(uint8_t *at, struct lane *lane, const struct order *or
         store64(data, order->immediate);
         data += WORD;
     }
-    if (order->buffers.length > 0)
+    if (LIKELY(order->buffers.length > 0))
         gather(data, order->buffers.parts, order->buffers.length);
     lane->budgets[CURRENCY_BYTES].spent += order->buffers.length + MESSAGE_OVERHEAD;
 }
@@ -113,7 +113,7 @@ struct op *send_start(struct engine *engine, const struct order *order)
     struct lane *const lane = ready_lane(order);
     const bool awaited = order->flags & OP_AWAITED;
     const bool alone = lane && session_is_clear(session) && (awaited || !session_holds(session));
-    if (!lane || !(alone ? send_message(lane, order) : batch_message(lane, order))) {
+    if (UNLIKELY(!lane || !(alone ? send_message(lane, order) : batch_message(lane, order)))) {
         const struct order copy = *order; /* so that the common case keeps it in registers */
         return submit(engine, op, &copy);
     }

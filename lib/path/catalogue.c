@@ -264,10 +264,10 @@ void providers_passed_over(const struct path *path, const struct provider *chose
         const bool shared = common & provider_bit(better);
         if (better->carries && (!shared || better->calls.reach != WEFT_BY_OFFER))
             text_add(text, "%s%s: %s", text->length ? "; " : "", better->calls.name,
-                     !shared ? "the peer lacks it, or may not use it"
-                     : better == path->dialler
-                         ? "neither side has been able to dial the other"
-                         : "the peer is not reached that way, so it is on another host");
+                     !shared                   ? "the peer lacks it, or may not use it"
+                     : better == path->dialler ? "neither side has been able to dial the other"
+                                               : "the peer is on another host, runs as another "
+                                                 "user, or one end has too many local links");
     }
     const bool last = chosen == path->dialler || chosen == path->relay;
     if (last && *path->base->settings.providers)

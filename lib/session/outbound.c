@@ -4,7 +4,7 @@
 enum {
     FRAME_CAPACITY_MAX = POOL_LARGEST - sizeof(struct frame),
     LONG_BURST = 8,
-    NEAR_BATCH_RECORDS = 16,
+    NEAR_BATCH_RECORDS = 32,
     NEAR_BATCH_BYTES = 4096,
 };
 _Static_assert(FRAME_CAPACITY_MAX <= (int)HEAD_MAX && FRAME_CAPACITY_MAX > EAGER_LIMIT_MAX + 256,
@@ -240,7 +240,7 @@ APART static void send_full_frames(struct session *session, struct link *link)
  * call costs as much as a hundred batched sends, so after a long burst the first waits too. */
 bool session_holds(const struct session *session)
 {
-    return (session->burst_round == session->all->round || session->burst >= LONG_BURST) &&
+    return LIKELY(session->burst_round == session->all->round || session->burst >= LONG_BURST) &&
            session->all->base->settings.batch;
 }
 
@@ -261,12 +261,12 @@ static bool is_worth_a_frame(const struct session *session)
 
 void session_release(struct session *session)
 {
-    if (!list_linked(&session->dirty_place))
+    if (UNLIKELY(!list_linked(&session->dirty_place)))
         return;
     const bool held = session_holds(session);
     session_count_send(session);
-    if (!held || !can_transmit(session) || is_worth_a_frame(session))
+    if (UNLIKELY(!held || !can_transmit(session) || is_worth_a_frame(session)))
         session_pump(session);
-    else if (session->unsent != session->batch)
+    else if (UNLIKELY(session->unsent != session->batch))
         send_full_frames(session, session->contact.link);
 }

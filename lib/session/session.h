@@ -199,7 +199,7 @@ bool lane_on_credit(struct session *session, struct record *record);
 static inline struct lane *lane_find(struct session *session, uint32_t channel)
 {
     struct lane *const first = session->lanes;
-    return first && first->channel == channel ? first : lane_find_slowly(session, channel);
+    return LIKELY(first && first->channel == channel) ? first : lane_find_slowly(session, channel);
 }
 
 static inline bool lane_can_spend(const struct lane *lane, enum currency currency, uint64_t cost)
@@ -219,7 +219,7 @@ static inline void lane_charge(struct lane *lane, enum currency currency, uint64
     struct allowance *const allowance = &lane->allowances[currency];
     allowance->spent += cost;
     allowance->held += held;
-    if (allowance_is_low(allowance, &lane->session->terms[currency]))
+    if (UNLIKELY(allowance_is_low(allowance, &lane->session->terms[currency])))
         lane_review(lane, currency);
 }
 
@@ -261,7 +261,7 @@ void sessions_pump(struct sessions *all);
 
 static inline bool session_has_room(const struct session *session)
 {
-    return session->state == SESSION_OPEN && session->log_bytes < LOG_WINDOW;
+    return LIKELY(session->state == SESSION_OPEN && session->log_bytes < LOG_WINDOW);
 }
 
 /* Whether a frame that is made now would be the next to leave. */
@@ -281,7 +281,7 @@ static inline bool session_is_near(const struct session *session)
 static inline uint8_t *session_extend(struct session *session, size_t size)
 {
     struct frame *const last = session->batch;
-    if (!last || last->length + size > last->capacity)
+    if (UNLIKELY(!last || last->length + size > last->capacity))
         return session_extend_slowly(session, size);
     last->length += (uint32_t)size;
     session->log_bytes += size;

@@ -293,6 +293,7 @@ static void an_endpoint_with_no_seat_left_uses_tcp(void)
     CHECK_TEXT(word, "crowded");
     const weft_peer_report report = report_of(full, peer);
     CHECK_TEXT(report.provider, "tcp");
+    CHECK_TEXT(report.passed_over, "too many local links");
     for (size_t i = 0; i < SEATS; i++)
         close(strangers[i]);
     CHECK_OK(weft_close(full));
