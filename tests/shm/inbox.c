@@ -26,6 +26,15 @@ static void an_inbox_is_made_on_demand_and_cannot_shrink(void)
     CHECK(ftruncate(inbox_descriptor(), 0) < 0 && errno == EPERM);
 }
 
+/* One that fits a line, which has a path of its own through a ring. */
+static void deliver_word(weft_endpoint *from, weft_peer peer, weft_endpoint *to, uint64_t word)
+{
+    uint64_t got = ~word;
+    CHECK_OK(weft_send(from, peer, 0, 1, &word, sizeof word));
+    CHECK_OK(weft_recv(to, WEFT_ANY_PEER, 0, 1, &got, sizeof got, NULL));
+    CHECK_EQ(got, word);
+}
+
 /* More busy peers than rings, in turns, so that every ring changes hands under traffic. */
 static void rings_go_to_whoever_is_busy(void)
 {
@@ -41,6 +50,7 @@ static void rings_go_to_whoever_is_busy(void)
         size_t with_rings = 0;
         UNTIL(uses_ring(senders[i], peers[i]), deliver(senders[i], peers[i], receiver));
         deliver(senders[i], peers[i], receiver);
+        deliver_word(senders[i], peers[i], receiver, turn);
         for (size_t j = 0; j < SENDERS; j++)
             with_rings += uses_ring(senders[j], peers[j]);
         CHECK_LE(with_rings, RINGS);
@@ -287,10 +297,7 @@ static void an_endpoint_with_no_seat_left_uses_tcp(void)
     for (size_t i = 0; i < SEATS; i++)
         strangers[i] = dial_socket(roomy, back);
     UNTIL(counter(full, "links") == SEATS, nap_ms(1));
-    char word[8] = "";
-    CHECK_OK(weft_send(full, peer, 0, 1, "crowded", sizeof word));
-    CHECK_OK(weft_recv(roomy, WEFT_ANY_PEER, 0, 1, word, sizeof word, NULL));
-    CHECK_TEXT(word, "crowded");
+    deliver_word(full, peer, roomy, SEATS);
     const weft_peer_report report = report_of(full, peer);
     CHECK_TEXT(report.provider, "tcp");
     CHECK_TEXT(report.passed_over, "too many local links");
