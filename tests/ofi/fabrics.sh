@@ -7,7 +7,7 @@ readonly conformance=$BUILD/tests/conformance/conformance
 unset "${!WEFT_@}" "${!FI_@}"
 
 few=('expected_messages_of_every_size_cross' 'gets_of_every_size*' 'a_connected_peer_killed*'
-  'a_computing_rank*' '*loop_without_a_keeper')
+  'a_completed_put*' 'a_computing_rank*' '*loop_without_a_keeper')
 
 # conform HOST...: rank i runs on the i-th host.
 conform() {
