@@ -132,6 +132,22 @@ test_a_rank_that_finishes_early_does_not_end_the_others() {
     expect_equal "$(cat out)" late
 }
 
+test_a_rank_that_exits_without_joining_fails_the_join_at_once() {
+    local absent
+    for absent in 0 2; do
+        expect_status 1 env TMPDIR="$PWD" WEFT_JOIN_TIMEOUT=1h weft run -n 3 sh -c \
+            "[ \$WEFT_RANK = $absent ] || exec weft bench alltoall"
+        expect_text err "rank $absent has exited without joining"
+        expect_equal "$(ls)" $'err\nout'
+    done
+}
+
+test_output_is_tagged_by_whole_lines() {
+    expect_status 0 weft run -n 2 --tag-output -x WORD=b sh -c 'printf "a $WORD\n\n"; echo c >&2; seq 20000'
+    expect_equal "$(grep -cE '^\[[01]\] a b$' out) $(sort err | xargs)" "2 [0] c [1] c"
+    expect_equal "$(sed -n 's/^\[1\] //p' out | cksum)" "$( (printf 'a b\n\n' && seq 20000) | cksum)"
+}
+
 test_a_failed_rank_is_named_and_gives_the_job_its_status() {
     expect_status 7 weft run -n 3 sh -c '[ $WEFT_RANK = 2 ] && exit 7; exec sleep 60'
     expect_equal "$(cat err)" "weft run: rank 2 exited with status 7; ending the others"

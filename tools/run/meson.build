@@ -1,1 +1,2 @@
-run_sources = files('descendants.c', 'run.c', 'supervisor.c')
+run_sources = files('agent.c', 'conduit.c', 'descendants.c', 'ending.c', 'head.c', 'hosts.c',
+  'printer.c', 'remote.c', 'run.c', 'supervisor.c', 'variables.c')

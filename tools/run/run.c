@@ -1,136 +1,160 @@
-/* `weft run`: reads the command line, and puts what makes a job into the environment. */
-#include "command.h"
-#include "supervisor.h"
+/* `weft run`: reads the command line, and chooses how the job is run. */
+#include "../command.h"
+#include "agent.h"
+#include "head.h"
+#include "variables.h"
 
-#include <errno.h>
-#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-enum { RANKS_MAX = 4096, KEY_BYTES = 32 };
 
 static const char command[] = "weft run";
 static const char help[] =
-    "Usage: weft run -n N PROGRAM [ARGUMENT]...\n"
+    "Usage: weft run -n N [OPTION]... PROGRAM [ARGUMENT]...\n"
+    "       weft run --hostfile FILE | --hosts LIST [OPTION]... PROGRAM [ARGUMENT]...\n"
     "\n"
-    "Starts N ranks of PROGRAM on this host, which find each other with weft_join().\n"
-    "Rank 0 gets standard input. When a rank fails, the others are ended, and its exit\n"
-    "status becomes that of the job.\n"
+    "Starts ranks of PROGRAM, here or by ssh on a few hosts, which find each other with\n"
+    "weft_join(). Rank 0 gets standard input. When a rank fails, the others are ended,\n"
+    "and its exit status becomes that of the job.\n"
     "\n"
     "Options:\n"
-    "  -n, --ranks N   how many ranks to start\n"
-    "  -h, --help      show this help\n"
+    "  -n, --ranks N            how many ranks to start; with hosts, by default one a slot\n"
+    "  --tag-output             put the rank before each line of output\n"
+    "  -x, --env NAME[=VALUE]   give the ranks this variable too, besides every WEFT_*\n"
+    "  -h, --help               show this help\n"
     "\n"
-    "Example:\n"
-    "  weft run -n 4 weft bench soak --seconds 5\n";
+    "With hosts:\n"
+    "  --hostfile FILE          a host a line: HOST, HOST:N or HOST slots=N\n"
+    "  --hosts LIST             the same, with commas between them\n"
+    "  --oversubscribe          allow more ranks than slots\n"
+    "  --ssh COMMAND            what is run as COMMAND HOST WORDS, instead of ssh\n"
+    "  --weft PATH              where weft is on the hosts, if not where it is here\n"
+    "  --rendezvous HOST:PORT   where the ranks reach rank 0, if not where ssh did\n"
+    "  --host-timeout SECONDS   how long a host may be silent; by default 8\n"
+    "\n"
+    "Examples:\n"
+    "  weft run -n 4 weft bench soak --seconds 5\n"
+    "  weft run --hosts a:2,b:2 --tag-output ./my_program input.dat\n";
 
-union socket_address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
+enum option_code {
+    OPTION_TAG_OUTPUT = 256,
+    OPTION_AGENT,
+    OPTION_HOSTFILE,
+    OPTION_HOSTS,
+    /* From here on they need hosts. */
+    OPTION_OVERSUBSCRIBE,
+    OPTION_SSH,
+    OPTION_WEFT,
+    OPTION_RENDEZVOUS,
+    OPTION_HOST_TIMEOUT,
 };
 
-/* Binds a free port without listening. Rank 0 can bind it too, as both use SO_REUSEADDR, but the
- * kernel gives it to nobody who asks for a free port. Returns the socket, or -1. */
-static int reserve_port(union socket_address *address, socklen_t length)
+static const struct option options[] = {
+    {"ranks", required_argument, NULL, 'n'},
+    {"env", required_argument, NULL, 'x'},
+    {"help", no_argument, NULL, 'h'},
+    {"tag-output", no_argument, NULL, OPTION_TAG_OUTPUT},
+    {"agent", no_argument, NULL, OPTION_AGENT},
+    {"hostfile", required_argument, NULL, OPTION_HOSTFILE},
+    {"hosts", required_argument, NULL, OPTION_HOSTS},
+    {"oversubscribe", no_argument, NULL, OPTION_OVERSUBSCRIBE},
+    {"ssh", required_argument, NULL, OPTION_SSH},
+    {"weft", required_argument, NULL, OPTION_WEFT},
+    {"rendezvous", required_argument, NULL, OPTION_RENDEZVOUS},
+    {"host-timeout", required_argument, NULL, OPTION_HOST_TIMEOUT},
+    {0},
+};
+
+static const char *nonempty(const char *option, const char *text)
 {
-    const int on = 1;
-    const int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -1;
-    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-        bind(fd, &address->any, length) == 0 && getsockname(fd, &address->any, &length) == 0)
-        return fd;
-    const int error = errno;
-    close(fd);
-    errno = error;
-    return -1;
+    if (!text[strspn(text, " \t")])
+        usage_error(command, "%s needs a value", option);
+    return text;
 }
 
-static int reserve_rendezvous(char *text, size_t capacity)
+static void add_export(struct request *request, const char *variable)
 {
-    union socket_address address = {
-        .v4 = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)}};
-    int fd = reserve_port(&address, sizeof address.v4);
-    if (fd >= 0) {
-        snprintf(text, capacity, "127.0.0.1:%u", (unsigned)ntohs(address.v4.sin_port));
-        return fd;
+    const char **end = request->exports;
+    if (*variable == '=' || (!strchr(variable, '=') && !getenv(variable)))
+        usage_error(command, "-x needs NAME=VALUE or a variable that is set, not \"%s\"", variable);
+    while (*end)
+        end++;
+    *end = variable;
+}
+
+static void take_option(struct request *request, int option)
+{
+    if ((option == OPTION_HOSTFILE || option == OPTION_HOSTS) && request->names_hosts)
+        usage_error(command, "give either --hostfile or --hosts, and only once");
+    request->names_hosts |= option == OPTION_HOSTFILE || option == OPTION_HOSTS;
+    if (option == 'n')
+        request->size = (uint32_t)parse_count(command, "-n", optarg, RANKS_MAX);
+    else if (option == 'x')
+        add_export(request, optarg);
+    else if (option == OPTION_TAG_OUTPUT)
+        request->tags = true;
+    else if (option == OPTION_HOSTFILE)
+        hosts_read_file(&request->hosts, optarg);
+    else if (option == OPTION_HOSTS)
+        hosts_read_list(&request->hosts, optarg);
+    else if (option == OPTION_OVERSUBSCRIBE)
+        request->oversubscribe = true;
+    else if (option == OPTION_SSH)
+        request->ssh = nonempty("--ssh", optarg);
+    else if (option == OPTION_WEFT)
+        request->weft = nonempty("--weft", optarg);
+    else if (option == OPTION_RENDEZVOUS)
+        request->rendezvous = nonempty("--rendezvous", optarg);
+    else if ((request->host_timeout = parse_seconds(command, "--host-timeout", optarg)) < 1)
+        usage_error(command, "--host-timeout needs 1 second or more, not \"%s\"", optarg);
+}
+
+/* The ranks write straight to our streams. */
+static int run_here(const struct request *request)
+{
+    for (const char **variable = request->exports; *variable; variable++)
+        if (strchr(*variable, '='))
+            putenv((char *)*variable);
+    return export_job(request->size, true) && reserve_rendezvous(true) && export_exit_notice()
+               ? supervise(request->size, request->program)
+               : EXIT_FAILURE;
+}
+
+static int run(struct request *request)
+{
+    if (request->names_hosts) {
+        request->size = hosts_place(&request->hosts, request->size, request->oversubscribe);
+    } else if (request->tags) {
+        request->hosts.count = 1;
+        request->hosts.all[0] = (struct host){"localhost", .count = request->size};
+    } else {
+        return run_here(request);
     }
-    address.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_addr = in6addr_loopback};
-    fd = reserve_port(&address, sizeof address.v6);
-    snprintf(text, capacity, "[::1]:%u", (unsigned)ntohs(address.v6.sin6_port));
-    return fd;
-}
-
-static bool export_key(void)
-{
-    unsigned char bytes[KEY_BYTES];
-    char key[2 * KEY_BYTES + 1];
-    if (getentropy(bytes, sizeof bytes) != 0)
-        return false;
-    for (size_t i = 0; i < KEY_BYTES; i++)
-        snprintf(key + 2 * i, 3, "%02x", bytes[i]);
-    return setenv("WEFT_KEY", key, 1) == 0;
-}
-
-static bool is_set(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value;
-}
-
-static bool export_job(uint32_t ranks, const char *rendezvous)
-{
-    /* Every rank is on this host, so there is no reason to be reachable from others. */
-    if (!is_set("WEFT_IF_INCLUDE") && !is_set("WEFT_IF_EXCLUDE") &&
-        setenv("WEFT_IF_INCLUDE", "lo", 1) != 0)
-        return false;
-    char size[16];
-    snprintf(size, sizeof size, "%u", ranks);
-    return setenv("WEFT_SIZE", size, 1) == 0 && setenv("WEFT_RENDEZVOUS", rendezvous, 1) == 0 &&
-           export_key();
-}
-
-static int run_job(uint32_t ranks, char **program)
-{
-    char rendezvous[32];
-    const int reservation = reserve_rendezvous(rendezvous, sizeof rendezvous);
-    if (reservation < 0) {
-        fprintf(stderr,
-                "%s: cannot bind a port on 127.0.0.1 or ::1: %s\n"
-                "If loopback is down, bring it up with `ip link set lo up`.\n",
-                command, strerror(errno));
-        return EXIT_FAILURE;
-    }
-    int status = EXIT_FAILURE;
-    if (export_job(ranks, rendezvous))
-        status = supervise(ranks, program);
-    else
-        fprintf(stderr, "%s: cannot prepare the environment: %s\n", command, strerror(errno));
-    close(reservation);
-    return status;
+    return export_job(request->size, request->hosts.count == 1) ? be_head(request) : EXIT_FAILURE;
 }
 
 int command_run(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"ranks", required_argument, NULL, 'n'}, {"help", no_argument, NULL, 'h'}, {0}};
-
-    uint32_t ranks = 0;
-    for (int option; (option = next_option(command, argc, argv, "+:n:h", options)) != -1;) {
+    static struct request request = {.host_timeout = 8};
+    const char *needs_hosts = NULL;
+    request.exports = must_have(calloc((size_t)argc, sizeof *request.exports));
+    for (int option, at = optind;
+         (option = next_option(command, argc, argv, "+:n:x:h", options)) != -1; at = optind) {
         if (option == 'h') {
             fputs(help, stdout);
             return EXIT_SUCCESS;
         }
-        ranks = (uint32_t)parse_count(command, "-n", optarg, RANKS_MAX);
+        if (option == OPTION_AGENT)
+            return be_agent();
+        needs_hosts = option >= OPTION_OVERSUBSCRIBE ? argv[at] : needs_hosts;
+        take_option(&request, option);
     }
-    if (ranks == 0)
+    if (needs_hosts && !request.names_hosts)
+        usage_error(command, "\"%s\" needs --hostfile or --hosts", needs_hosts);
+    if (request.size == 0 && !request.names_hosts)
         usage_error(command, "say how many ranks to start, as in `weft run -n 2 PROGRAM`");
     if (optind == argc)
-        usage_error(command, "name a program to start, as in `weft run -n %u PROGRAM`", ranks);
-    return run_job(ranks, argv + optind);
+        usage_error(command, "name a program to start, as in `weft run -n 2 PROGRAM`");
+    request.program = argv + optind;
+    return run(&request);
 }

@@ -5,6 +5,8 @@
  * group, so that reading the terminal and Ctrl-Z work as for any program. */
 #include "supervisor.h"
 #include "descendants.h"
+#include "ending.h"
+#include "variables.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,37 +17,27 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
-    SETTLE_MS = 100, /* from the first failure to SIGTERM */
     GRACE_MS = 1000, /* from SIGTERM to SIGKILL */
     KILL_MS = 50,    /* between rounds of SIGKILL, which catch what was forked meanwhile */
     KILL_ROUNDS = 100,
 };
 
-enum { EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNAL_BASE = 128 };
-
-struct signals {
-    sigset_t watched;  /* blocked, and taken with sigwaitinfo() */
-    sigset_t original; /* the mask that the ranks get back */
-};
-
 struct job {
     char **program;
     const struct signals *signals;
+    const struct share *share; /* NULL if this is the whole job */
     pid_t front;
-    uint32_t size, running;
-    pid_t *pids; /* by rank; 0 unless running */
+    uint32_t first, size, running;
+    pid_t *pids; /* from rank `first` on; 0 unless running */
     bool childless;
     int interruption; /* the signal that asked the job to end, or 0 */
-    bool failed;
-    uint32_t failed_rank;
-    int failure; /* its wait status */
+    struct ending cause;
 };
 
-static void block_signals(struct signals *signals)
+void block_signals(struct signals *signals)
 {
     static const int endings[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
@@ -62,7 +54,23 @@ static void block_signals(struct signals *signals)
     sigprocmask(SIG_BLOCK, &blocked, &signals->original);
 }
 
+/* A shell leaves a loop on Ctrl-C only if its child died of the signal. */
+void restore_signals(const struct signals *signals, int interruption)
+{
+    if (interruption)
+        raise(interruption);
+    sigprocmask(SIG_SETMASK, &signals->original, NULL);
+}
+
 /* ---- Starting ---- */
+
+static bool take_share(const struct share *share, uint32_t index)
+{
+    return dup2(share->input, STDIN_FILENO) >= 0 &&
+           dup2(share->outputs[index][0], STDOUT_FILENO) >= 0 &&
+           dup2(share->outputs[index][1], STDERR_FILENO) >= 0 &&
+           setrlimit(RLIMIT_NOFILE, &share->files) == 0;
+}
 
 /* Returns only if it fails, with errno set. */
 static void become_rank(const struct job *job, uint32_t rank, pid_t supervisor)
@@ -70,6 +78,8 @@ static void become_rank(const struct job *job, uint32_t rank, pid_t supervisor)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != supervisor)
         _exit(EXIT_FAILURE);
+    if (job->share && !take_share(job->share, rank - job->first))
+        return;
     if (rank != 0) {
         close(STDIN_FILENO);
         if (open("/dev/null", O_RDONLY) != STDIN_FILENO)
@@ -99,7 +109,7 @@ static int start_rank(struct job *job, uint32_t rank)
     int error = pid < 0 ? errno : 0;
     close(report[1]);
     if (pid > 0) {
-        job->pids[rank] = pid;
+        job->pids[rank - job->first] = pid;
         job->running++;
         if (read(report[0], &error, sizeof error) < 0)
             error = errno;
@@ -110,25 +120,24 @@ static int start_rank(struct job *job, uint32_t rank)
 
 /* ---- Watching ---- */
 
-/* A process's sockets close before its parent hears of its death, so a rank that exits over a lost
- * peer can be reported ahead of that peer. A signal from outside or a fault is no such reaction. */
-static bool is_crash(int status)
+static void note_ending(struct job *job, uint32_t rank, int status)
 {
-    return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT && WTERMSIG(status) != SIGPIPE;
+    const struct ending ending = {rank, status, now_us()};
+    ending_weigh(&job->cause, &ending);
+    if (job->share && write(job->share->reports, &ending, sizeof ending) < 0)
+        job->interruption = SIGPIPE;
+    else if (!job->share && status == 0 && job->running > 0)
+        post_exit_notice(rank);
 }
 
 static void note_exit(struct job *job, pid_t pid, int status)
 {
-    for (uint32_t rank = 0; rank < job->size; rank++) {
-        if (job->pids[rank] != pid)
+    for (uint32_t index = 0; index < job->size; index++) {
+        if (job->pids[index] != pid)
             continue;
-        job->pids[rank] = 0;
+        job->pids[index] = 0;
         job->running--;
-        if (status != 0 && (!job->failed || (is_crash(status) && !is_crash(job->failure)))) {
-            job->failed = true;
-            job->failed_rank = rank;
-            job->failure = status;
-        }
+        note_ending(job, job->first + index, status);
     }
 }
 
@@ -152,17 +161,10 @@ static void watch(struct job *job, const struct timespec *timeout)
     job->childless = pid < 0;
 }
 
-static int64_t now_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
-
 static void watch_until_childless(struct job *job, int64_t limit_ms)
 {
-    const int64_t deadline = now_ms() + limit_ms;
-    for (int64_t left = 0; left >= 0; left = deadline - now_ms()) {
+    const int64_t deadline = now_us() / 1000 + limit_ms;
+    for (int64_t left = 0; left >= 0; left = deadline - now_us() / 1000) {
         watch(job, &(struct timespec){left / 1000, left % 1000 * 1000000});
         if (job->childless)
             return;
@@ -192,73 +194,58 @@ static void end_job(struct job *job)
         fputs("weft run: some processes of the job could not be killed\n", stderr);
 }
 
-/* Each of these says why the job ends, and returns its exit status. */
-
-static int report_bad_start(const struct job *job, int error)
-{
-    const char *name = job->program[0];
-    const bool is_local = error == ENOENT && !strchr(name, '/') && access(name, X_OK) == 0;
-    fprintf(stderr, "weft run: cannot start \"%s\": %s%s\n", name, strerror(error),
-            is_local ? "; put ./ before the name of a program in this directory" : "");
-    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
-}
-
-static int report_interruption(const struct job *job)
-{
-    fprintf(stderr, "weft run: got signal %d (%s); ending the ranks\n", job->interruption,
-            strsignal(job->interruption));
-    return EXIT_SIGNAL_BASE + job->interruption;
-}
-
-static int report_failure(const struct job *job)
-{
-    const char *sequel = job->running ? "; ending the others" : "";
-    if (WIFEXITED(job->failure)) {
-        fprintf(stderr, "weft run: rank %u exited with status %d%s\n", job->failed_rank,
-                WEXITSTATUS(job->failure), sequel);
-        return WEXITSTATUS(job->failure);
-    }
-    const int number = WTERMSIG(job->failure);
-    fprintf(stderr, "weft run: rank %u was killed by signal %d (%s)%s\n", job->failed_rank, number,
-            strsignal(number), sequel);
-    return EXIT_SIGNAL_BASE + number;
-}
-
 /* ---- The two processes ---- */
 
 static bool must_end(const struct job *job)
 {
-    return job->failed || job->interruption;
+    return job->cause.status != 0 || job->interruption;
 }
 
-/* Returns the exit status as soon as it is known. */
-static int run_ranks(struct job *job)
-{
-    for (uint32_t rank = 0; rank < job->size && !must_end(job); rank++) {
-        const int error = start_rank(job, rank);
-        if (error)
-            return report_bad_start(job, error);
-        watch(job, &(struct timespec){0});
-    }
-    while (job->running && !must_end(job))
-        watch(job, NULL);
-    if (job->failed && !job->interruption)
-        watch_until_childless(job, SETTLE_MS);
-    if (job->interruption)
-        return report_interruption(job);
-    return job->failed ? report_failure(job) : EXIT_SUCCESS;
-}
-
-static int be_supervisor(struct job *job)
+static void start_ranks(struct job *job)
 {
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* the ranks' orphans stay among our descendants */
     prctl(PR_SET_PDEATHSIG, SIGCHLD); /* only wakes watch(), which looks for the front */
     job->pids = calloc(job->size, sizeof *job->pids);
-    if (!job->pids)
-        return report_bad_start(job, ENOMEM);
-    const int status = run_ranks(job);
+    if (!job->pids) {
+        job->size = 0;
+        note_ending(job, job->first, -ENOMEM);
+    }
+    for (uint32_t rank = job->first; rank < job->first + job->size && !must_end(job); rank++) {
+        const int error = start_rank(job, rank);
+        if (error)
+            note_ending(job, rank, -error);
+        watch(job, &(struct timespec){0});
+    }
+}
+
+void supervise_share(const struct share *share, char **program, const struct signals *signals,
+                     pid_t front)
+{
+    struct job job = {program, signals, share, front, share->first, share->count};
+    start_ranks(&job);
+    while (!job.interruption)
+        watch(&job, NULL);
+    end_job(&job);
+    remove_exit_notice();
+    _exit(EXIT_SUCCESS);
+}
+
+/* It says why the job ends as soon as that is known. */
+static int be_supervisor(struct job *job)
+{
+    int status = EXIT_SUCCESS;
+    start_ranks(job);
+    while (job->running && !must_end(job))
+        watch(job, NULL);
+    if (job->cause.status > 0 && !job->interruption)
+        watch_until_childless(job, SETTLE_MS);
+    if (job->interruption)
+        status = report_interruption(job->interruption);
+    else if (job->cause.status != 0)
+        status = report_ending(&job->cause, job->program[0], NULL, job->running > 0);
     if (status != EXIT_SUCCESS)
         end_job(job);
+    remove_exit_notice();
     free(job->pids);
     return status;
 }
@@ -273,10 +260,7 @@ static int be_front(pid_t supervisor, const struct signals *signals)
             kill(supervisor, number);
         }
     }
-    /* A shell leaves a loop on Ctrl-C only if its child died of the signal. */
-    if (interruption)
-        raise(interruption);
-    sigprocmask(SIG_SETMASK, &signals->original, NULL);
+    restore_signals(signals, interruption);
     if (WIFEXITED(status))
         return WEXITSTATUS(status);
     fprintf(stderr,
@@ -292,7 +276,7 @@ int supervise(uint32_t ranks, char **program)
     struct job job = {.program = program, .signals = &signals, .front = getpid(), .size = ranks};
     const pid_t supervisor = fork();
     if (supervisor < 0)
-        return report_bad_start(&job, errno);
+        return report_ending(&(struct ending){.status = -errno}, program[0], NULL, false);
     if (supervisor == 0)
         _exit(be_supervisor(&job));
     return be_front(supervisor, &signals);

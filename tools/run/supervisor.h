@@ -1,11 +1,36 @@
-/* Starts the ranks of a job, and sees to it that none outlives a failure. */
-#ifndef TOOLS_SUPERVISOR_H
-#define TOOLS_SUPERVISOR_H
+/* Starts this host's ranks of a job, and sees to it that none outlives a failure. */
+#ifndef TOOLS_RUN_SUPERVISOR_H
+#define TOOLS_RUN_SUPERVISOR_H
 
+#include <signal.h>
 #include <stdint.h>
+#include <sys/resource.h>
+
+struct signals {
+    sigset_t watched;  /* SIGCHLD and those that end a job; blocked */
+    sigset_t original; /* the mask that children get back */
+};
+
+void block_signals(struct signals *signals);
+/* Dies of `interruption`, unless that is 0. */
+void restore_signals(const struct signals *signals, int interruption);
 
 /* Runs `program` with each WEFT_RANK below `ranks`, and returns the job's exit status. If a signal
  * ends the job, the caller dies of that signal once the ranks are gone. */
 int supervise(uint32_t ranks, char **program);
+
+/* One host's share of a job whose fate is decided elsewhere. */
+struct share {
+    uint32_t first, count;
+    int input;           /* rank 0's */
+    int (*outputs)[2];   /* each rank's standard output and error */
+    int reports;         /* gets a struct ending for each rank */
+    struct rlimit files; /* the limit on descriptors that the ranks get */
+};
+
+/* For a child of `front`. It starts the ranks and stays: SIGTERM or the end of `front` has it end
+ * them and all their descendants. */
+_Noreturn void supervise_share(const struct share *share, char **program,
+                               const struct signals *signals, pid_t front);
 
 #endif

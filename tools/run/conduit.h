@@ -1,0 +1,76 @@
+/* The messages between `weft run` and its agent on one host, over ssh's standard streams. Nothing
+ * here blocks. A failure to allocate ends the process, and so the job. */
+#ifndef TOOLS_RUN_CONDUIT_H
+#define TOOLS_RUN_CONDUIT_H
+
+#include <event2/buffer.h>
+#include <poll.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The agent's first line, which ends with its version. A login script may print before it. */
+#define GREETING "weft run agent "
+
+enum {
+    TICK_MS = 100,
+    CHUNK_MAX = 64 << 10, /* of a stream in one message */
+    /* So much of a stream may be on its way. Both sides always read, so a slow reader of the
+     * job's output neither fills memory nor holds up the other messages. */
+    WINDOW = 4 * CHUNK_MAX,
+};
+
+enum message_kind {
+    MESSAGE_PING = 1,
+    MESSAGE_TAKEN, /* `value` bytes of the streams */
+    /* To the agent: */
+    MESSAGE_VARIABLE, /* NAME=VALUE */
+    MESSAGE_ARGUMENT, /* the program, and then each of its arguments */
+    MESSAGE_DIRECTORY,
+    MESSAGE_PATIENCE, /* `value` milliseconds of silence */
+    MESSAGE_PREPARE,  /* for `value` ranks from `rank` on; with a rendezvous, if that is settled */
+    MESSAGE_START,    /* the rendezvous */
+    MESSAGE_INPUT,    /* for rank 0; empty at the end */
+    MESSAGE_NOTICE,   /* `rank` has ended */
+    MESSAGE_STOP,     /* `value` is 1 if the job has succeeded */
+    /* From it: */
+    MESSAGE_READY,  /* `value` is the port that it has reserved; its SSH_CONNECTION */
+    MESSAGE_OUTPUT, /* of `rank`, whose descriptor `value` is 1 or 2 */
+    MESSAGE_ENDED,  /* a struct ending, with the status in `value` */
+};
+
+struct message {
+    uint32_t kind, rank;
+    int32_t value;
+    uint32_t length;
+    int64_t time;      /* by the sender's clock; 0 stands for now */
+    const char *bytes; /* on receipt there is a terminator too */
+};
+
+struct conduit {
+    int in, out;
+    struct evbuffer *received, *unsent;
+    char *body; /* of the last message */
+    int64_t last_heard, last_sent;
+    bool ended;               /* nothing more will come */
+    bool garbled;             /* because what came made no sense */
+    uint32_t in_flight, owed; /* bytes of the streams: sent and not yet taken, and the reverse */
+};
+
+void *must_have(void *memory) __attribute__((returns_nonnull));
+
+void conduit_open(struct conduit *conduit, int in, int out);
+void conduit_close(struct conduit *conduit);
+
+void conduit_send(struct conduit *conduit, struct message message);
+void conduit_send_text(struct conduit *conduit, enum message_kind kind, const char *text);
+/* Sends a ping if one is due, and with `has_room`, word of what has been received. */
+void conduit_keep_up(struct conduit *conduit, bool has_room);
+
+/* Before and after a poll(). */
+void conduit_watch(const struct conduit *conduit, struct pollfd watched[2]);
+void conduit_move(struct conduit *conduit, const struct pollfd watched[2]);
+
+/* The next whole message, which lasts until the next call. */
+bool conduit_receive(struct conduit *conduit, struct message *message);
+
+#endif

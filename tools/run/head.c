@@ -1,0 +1,217 @@
+/* Runs a job through an agent on each of its hosts: starts the ranks once all hosts are ready,
+ * prints their output, and stops all at the first trouble. */
+#include "head.h"
+#include "ending.h"
+#include "printer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+enum { EXIT_HOST_LOST = 255 /* as ssh has it */, SSH_EXIT_US = 1000 * 1000 };
+enum { WATCH_SIGNALS, WATCH_INPUT, WATCH_PRINTER, WATCH_REMOTES };
+
+struct head {
+    const struct request *request;
+    struct remote remotes[HOSTS_MAX], *end;
+    struct printer printer;
+    int signal_queue;
+    bool started, stopped, input_ended;
+    uint32_t running;
+
+    struct ending cause;
+    const struct host *failed_host;
+    int64_t stop_at;  /* once something has failed */
+    int interruption; /* the signal that asked the job to end, or 0 */
+};
+
+static void tell_all(struct head *head, struct message message)
+{
+    for (struct remote *remote = head->remotes; remote < head->end; remote++)
+        conduit_send(&remote->conduit, message);
+}
+
+static uint32_t count_in(const struct head *head, enum remote_state state)
+{
+    uint32_t count = 0;
+    for (const struct remote *remote = head->remotes; remote < head->end; remote++)
+        count += remote->state == state;
+    return count;
+}
+
+static void start(struct head *head)
+{
+    char rendezvous[HOST_NAME_BYTES + 16];
+    choose_rendezvous(head->remotes, head->request, rendezvous, sizeof rendezvous);
+    tell_all(head, (struct message){MESSAGE_START, .length = (uint32_t)strlen(rendezvous),
+                                    .bytes = rendezvous});
+    head->started = true;
+}
+
+static void stop(struct head *head, bool succeeded)
+{
+    for (struct remote *remote = head->remotes; remote < head->end; remote++)
+        if (remote->state == REMOTE_CALLED)
+            remote_drop(remote);
+    if (!head->stopped)
+        tell_all(head, (struct message){MESSAGE_STOP, .value = succeeded});
+    head->stopped = true;
+}
+
+static void note_failure(struct head *head)
+{
+    if (!head->stop_at)
+        head->stop_at = now_us() + SETTLE_MS * 1000;
+}
+
+/* Its time is taken to our clock, since a later failure may have had the quicker way here. */
+static void on_ended(struct head *head, const struct remote *remote, const struct message *message)
+{
+    if (head->stopped)
+        return;
+    ending_weigh(&head->cause,
+                 &(struct ending){message->rank, message->value, message->time + remote->lag});
+    if (head->cause.rank == message->rank)
+        head->failed_host = remote->host;
+    if (message->value != 0)
+        note_failure(head);
+    else if (head->running == head->request->size)
+        tell_all(head, (struct message){MESSAGE_NOTICE, message->rank});
+    head->running--;
+}
+
+static void serve(struct head *head, struct remote *remote, const struct pollfd watched[2])
+{
+    if (remote->state == REMOTE_GONE)
+        return;
+    conduit_move(&remote->conduit, watched);
+    for (struct message message; remote_receive(remote, head->request, &message);) {
+        if (message.kind == MESSAGE_OUTPUT)
+            printer_add(&head->printer, &message);
+        else if (message.kind == MESSAGE_ENDED)
+            on_ended(head, remote, &message);
+    }
+    if (remote_check(remote, head->request, head->stopped))
+        note_failure(head);
+    else if (remote->state != REMOTE_CALLED)
+        conduit_keep_up(&remote->conduit, printer_backlog(&head->printer) < WINDOW);
+}
+
+/* A second signal does not wait for the hosts, whose agents end their ranks unasked. */
+static void on_signal(struct head *head)
+{
+    struct signalfd_siginfo signal;
+    if (read(head->signal_queue, &signal, sizeof signal) != sizeof signal ||
+        signal.ssi_signo == SIGCHLD)
+        return;
+    for (struct remote *remote = head->remotes; remote < head->end && head->interruption; remote++)
+        remote_drop(remote);
+    head->interruption = (int)signal.ssi_signo;
+}
+
+/* Not while ssh may be asking for a password, nor from a terminal that is another job's. */
+static bool wants_input(const struct head *head)
+{
+    const pid_t foreground = tcgetpgrp(STDIN_FILENO);
+    return head->started && !head->stopped && !head->input_ended &&
+           head->remotes[0].conduit.in_flight < WINDOW &&
+           (foreground < 0 || foreground == getpgrp());
+}
+
+static void pass_on_input(struct head *head)
+{
+    char bytes[CHUNK_MAX];
+    const ssize_t count = read(STDIN_FILENO, bytes, sizeof bytes);
+    if (count < 0 && errno == EAGAIN)
+        return;
+    head->input_ended = count <= 0;
+    conduit_send(
+        &head->remotes[0].conduit,
+        (struct message){MESSAGE_INPUT, .length = count > 0 ? (uint32_t)count : 0, .bytes = bytes});
+}
+
+/* Returns whether anything was ready. */
+static bool take_turn(struct head *head)
+{
+    struct pollfd watched[WATCH_REMOTES + 2 * HOSTS_MAX];
+    const size_t count = head->request->hosts.count;
+    watched[WATCH_SIGNALS] = (struct pollfd){head->signal_queue, POLLIN, 0};
+    watched[WATCH_INPUT] = (struct pollfd){wants_input(head) ? STDIN_FILENO : -1, POLLIN, 0};
+    watched[WATCH_PRINTER] = printer_watch(&head->printer);
+    for (size_t i = 0; i < count; i++)
+        conduit_watch(&head->remotes[i].conduit, &watched[WATCH_REMOTES + 2 * i]);
+    const int ready = poll(watched, WATCH_REMOTES + 2 * count, TICK_MS);
+
+    if (watched[WATCH_SIGNALS].revents)
+        on_signal(head);
+    if (watched[WATCH_INPUT].revents)
+        pass_on_input(head);
+    printer_move(&head->printer, &watched[WATCH_PRINTER]);
+    for (size_t i = 0; i < count; i++)
+        serve(head, &head->remotes[i], &watched[WATCH_REMOTES + 2 * i]);
+
+    if (head->interruption || head->printer.error || (head->stop_at && now_us() >= head->stop_at))
+        stop(head, false);
+    else if (head->running == 0)
+        stop(head, !head->stop_at);
+    else if (!head->started && count_in(head, REMOTE_READY) == count)
+        start(head);
+    return ready > 0;
+}
+
+/* The cause comes after the ranks' last words, where it is seen. */
+static int conclude(struct head *head)
+{
+    const struct request *const request = head->request;
+    const int64_t deadline = now_us() + SSH_EXIT_US;
+    int status = EXIT_SUCCESS;
+    for (struct remote *remote = head->remotes; remote < head->end; remote++)
+        status = remote_finish(remote, deadline) ? EXIT_HOST_LOST : status;
+    if (head->cause.status != 0)
+        status =
+            report_ending(&head->cause, request->program[0],
+                          request->names_hosts ? head->failed_host->name : NULL, head->running > 0);
+    if (head->printer.error && status == EXIT_SUCCESS) {
+        fprintf(stderr, "weft run: cannot print the ranks' output: %s\n",
+                strerror(head->printer.error));
+        status = head->printer.error == EPIPE ? EXIT_SIGNAL_BASE + SIGPIPE : EXIT_FAILURE;
+    }
+    return head->interruption ? report_interruption(head->interruption) : status;
+}
+
+int be_head(const struct request *request)
+{
+    static struct head head;
+    struct signals signals;
+    /* A closed standard stream must not turn into one of our pipes. */
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) != stream)
+            return EXIT_FAILURE;
+    block_signals(&signals);
+    signal(SIGTSTP, SIG_IGN); /* the agents would take the silence for our end */
+    signal(SIGTTIN, SIG_IGN);
+    head = (struct head){request, .end = head.remotes + request->hosts.count,
+                         .printer = {request->tags, must_have(evbuffer_new())},
+                         .signal_queue = signalfd(-1, &signals.watched, SFD_CLOEXEC),
+                         .running = request->size};
+    if (head.signal_queue < 0) {
+        fprintf(stderr, "weft run: cannot watch signals: %s\n", strerror(errno));
+        return EXIT_FAILURE;
+    }
+    for (uint32_t i = 0; i < request->hosts.count; i++) {
+        head.remotes[i].host = &request->hosts.all[i];
+        remote_call(&head.remotes[i], request, &signals);
+    }
+    while (count_in(&head, REMOTE_GONE) < request->hosts.count)
+        take_turn(&head);
+    while (printer_backlog(&head.printer) > 0 && (take_turn(&head) || !head.interruption))
+        continue;
+    const int status = conclude(&head);
+    signal(SIGPIPE, SIG_IGN); /* drops one that is pending */
+    restore_signals(&signals, head.interruption);
+    return status;
+}

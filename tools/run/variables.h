@@ -1,0 +1,22 @@
+/* The WEFT_ variables that make a job of some processes, and what stands behind them. Each function
+ * that fails has said why. */
+#ifndef TOOLS_RUN_VARIABLES_H
+#define TOOLS_RUN_VARIABLES_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Sets the size and a new key, and forgets an outer job. Ranks that are all on `one_host` stay on
+ * loopback, unless the user has chosen interfaces. */
+bool export_job(uint32_t size, bool one_host);
+
+/* Keeps a port for rank 0 until this process ends: on loopback, where it also sets the rendezvous,
+ * or else on every address. Returns it, or 0. */
+uint16_t reserve_rendezvous(bool on_loopback);
+
+/* Names a file by which this host's ranks learn, while joining, that a rank has ended. */
+bool export_exit_notice(void);
+void post_exit_notice(uint32_t rank);
+void remove_exit_notice(void);
+
+#endif
