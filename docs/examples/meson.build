@@ -1,1 +1,7 @@
 hello_example = executable('hello', 'hello.c', dependencies: weft_dep)
+examples = [hello_example]
+foreach name : ['client', 'event_loop', 'server']
+  examples += executable(name, name + '.c',
+    dependencies: [weft_dep, dependency('libevent_core', include_type: 'system')],
+  )
+endforeach

@@ -36,6 +36,16 @@ test_info_describes_an_endpoint() {
     expect_text out "listen 127.0.0.1:"
 }
 
+test_info_in_json_says_what_is_used_and_where_settings_came_from() {
+    expect_status 0 env WEFT_KEY=hush WEFT_OFI_FABRIC=$'a"b (c)\xff' JOB_COMPLETION_INDEX=3 weft info --json
+    expect_json '.launcher == "kubernetes" and .settings.rank == {value: "3", source: "launcher"}'
+    expect_json '.settings.ofi_fabric == {value: "a\"b (c)?", source: "environment"}'
+    expect_json '[.providers[] | select(.used).name] == ["tcp"]'
+    expect_json '.providers[] | select(.name == "shm").why_not | test("setting providers")'
+    expect_json 'any(.interfaces[]; .used and .address == "127.0.0.1/8")'
+    expect_json '.settings.key.value == "<hidden>" and any(.listen[]; test("^127.0.0.1:[0-9]+$"))'
+}
+
 test_info_lists_the_settings_in_three_columns() {
     expect_status 0 weft info --settings
     expect_text out $'ports\t'
@@ -52,7 +62,7 @@ test_unknown_words_are_quoted() {
     refused '"fly"' fly
     refused '"--fly"' --fly
     refused '"--fly"' run --fly true
-    refused '"-xy"' run -xy true
+    refused '"-yz"' run -yz true
     refused '"--fly"' bench latency --fly
     refused '"fly"; there are latency, rate' bench fly
     refused '"rate"' bench latency rate

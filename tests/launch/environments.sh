@@ -111,6 +111,19 @@ test_nested_environments_are_told_apart_by_ancestry() {
     env "${worker[@]}")" '^setting rank=1 \(launcher\)'
 }
 
+test_info_says_why_each_rdma_port_is_not_used() {
+  local port
+  mount -t tmpfs tmpfs /sys/class
+  for port in mlx5_0/ports/1 mlx5_0/ports/2 mlx5_1/ports/1; do
+    mkdir -p "/sys/class/infiniband/$port" && echo '4: ACTIVE' >"/sys/class/infiniband/$port/state"
+  done
+  echo '1: DOWN' >/sys/class/infiniband/mlx5_0/ports/2/state
+  WEFT_VERBS_DEVICE='x, *_0' succeeds weft info
+  expect_said '^device mlx5_0 port 1: not used: the provider verbs is not used$'
+  expect_said '^device mlx5_0 port 2: not used: .*DOWN$'
+  expect_said '^device mlx5_1 port 1: not used: left out by verbs_device$'
+}
+
 test_bad_names_and_variables_are_quoted() {
   fails env WEFT_LAUNCHER=pbs "$member" join
   expect_said 'launcher="pbs" is unknown.*slurm'

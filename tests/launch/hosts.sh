@@ -73,6 +73,7 @@ test_ranks_join_within_the_open_ports_and_their_output_is_tagged() {
 
 test_streams_arrive_whole_past_a_slow_reader() {
   head -c 3M /dev/urandom >"$TMPDIR/data"
+  # shellcheck disable=SC2094 # both only read
   "${run[@]}" --hosts h1,h2 --host-timeout 2 cat <"$TMPDIR/data" | { sleep 2.5 && cmp - "$TMPDIR/data"; }
 }
 

@@ -1,6 +1,7 @@
 # Joining under each launcher, and `weft run` across the hosts of a lab.
 
-launch_targets = modules + [weft_command, executable('member', 'member.c', dependencies: weft_dep)]
+launch_targets = modules + examples + [weft_command,
+  executable('member', 'member.c', dependencies: weft_dep)]
 if mpi_programs.keys().length() > 0
   launch_targets += executable('member_with_mpi', 'member.c',
     c_args: '-DWITH_MPI',
@@ -8,7 +9,7 @@ if mpi_programs.keys().length() > 0
   )
 endif
 
-foreach name : ['environments', 'mpirun', 'slurm']
+foreach name : ['environments', 'examples', 'hosts', 'mpirun', 'slurm']
   test('launch_' + name, find_program(name + '.sh'),
     env: {'BUILD': meson.project_build_root()},
     depends: launch_targets,
