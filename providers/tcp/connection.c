@@ -6,9 +6,6 @@
 
 #include "tcp.h"
 
-/* What may queue in the kernel unsent, and so ahead of a small message. */
-enum { UNSENT_MAX = 1 << 20 };
-
 int socket_create(const struct tcp *tcp, sa_family_t family)
 {
     const int descriptor = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);

@@ -1,9 +1,8 @@
 /* Noticing that the other host answers nothing. The kernel's keepalive covers an idle socket only,
- * and TCP_USER_TIMEOUT would also end one whose peer is alive but does not read. */
+ * and TCP_USER_TIMEOUT would also end one whose peer is alive but does not read. The same look at a
+ * socket tells its speed. */
 #include <errno.h>
-#include <linux/sockios.h>
-#include <netinet/tcp.h>
-#include <sys/ioctl.h>
+#include <linux/tcp.h>
 #include <sys/param.h>
 
 #include "tcp.h"
@@ -36,14 +35,29 @@ void silence_watch(struct tcp *tcp, struct tcp_socket *socket)
     tcp->core->progress_by(tcp->core, tcp->next_check);
 }
 
+/* A slow rail that queued as much as a fast one would hold up the end of every transfer. */
+static void fit_queue(struct tcp_socket *socket, const struct tcp_info *info)
+{
+    enum { QUEUE_MICROSECONDS = 1000, UNSENT_MIN = 32 << 10 };
+    const uint64_t bytes = info->tcpi_bytes_acked - socket->acknowledged;
+    const uint64_t busy = info->tcpi_busy_time - socket->busy_time;
+    if (bytes < UNSENT_MAX)
+        return;
+    const uint64_t fitting = bytes * QUEUE_MICROSECONDS / MAX(busy, 1);
+    set_option(socket->descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+               (int)MIN(MAX(fitting, UNSENT_MIN), UNSENT_MAX));
+    socket->acknowledged = info->tcpi_bytes_acked;
+    socket->busy_time = info->tcpi_busy_time;
+}
+
 static void check(struct tcp_socket *socket)
 {
-    struct tcp_info info;
+    struct tcp_info info = {0};
     socklen_t size = sizeof info;
-    int queued = 0;
-    socket->sending = socket->state == SOCKET_OPEN &&
-                      ioctl(socket->descriptor, SIOCOUTQ, &queued) == 0 && queued > 0 &&
-                      getsockopt(socket->descriptor, IPPROTO_TCP, TCP_INFO, &info, &size) == 0;
+    if (socket->state == SOCKET_OPEN &&
+        getsockopt(socket->descriptor, IPPROTO_TCP, TCP_INFO, &info, &size) == 0)
+        fit_queue(socket, &info);
+    socket->sending = info.tcpi_unacked > 0 || info.tcpi_notsent_bytes > 0;
     /* A probe of a full window may just be on its way, and the answers to them are rationed. */
     if (socket->sending &&
         (info.tcpi_retransmits >= UNANSWERED_MAX || info.tcpi_probes > UNANSWERED_MAX))

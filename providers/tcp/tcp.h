@@ -8,6 +8,9 @@
 
 enum { STAGING_SIZE = 128 << 10, PIPES_MAX = 4 };
 
+/* What may queue in the kernel unsent, and so ahead of a small message. */
+enum { UNSENT_MAX = 1 << 20 };
+
 enum socket_state { SOCKET_LISTENING, SOCKET_CONNECTING, SOCKET_OPEN, SOCKET_DOWN };
 
 /* Carries lent pages from the caller's memory to a socket. */
@@ -29,6 +32,7 @@ struct tcp_socket {
     bool sending; /* it may have bytes that the other host has not acknowledged */
     bool in_bulk; /* its last read went straight into place */
     struct pipe *pipe;
+    uint64_t acknowledged, busy_time; /* when its speed was last taken */
 };
 
 struct tcp {
