@@ -1,5 +1,6 @@
-/* Every rank works with every other, in rounds, until time is up. Anything lost, repeated,
- * reordered or damaged is an error, and so is a minute in which nothing completes. */
+/* Every rank works with every other, in rounds, until time is up or one gets SIGUSR1. Anything
+ * lost, repeated, reordered or damaged is an error, and so is a minute in which nothing completes.
+ */
 #include "soak.h"
 
 #include <inttypes.h>
@@ -11,6 +12,14 @@ enum { PATIENCE_S = 60 };
 struct progress {
     double last, longest_stall;
 };
+
+static volatile sig_atomic_t told_to_finish;
+
+static void finish_early(int number)
+{
+    (void)number;
+    told_to_finish = true;
+}
 
 static void give_up(int number)
 {
@@ -91,6 +100,7 @@ void measure_soak(struct bench *bench)
     const double begin = now_seconds();
     struct progress progress = {.last = begin};
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = give_up}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = finish_early}, NULL);
     note_progress(&progress);
     soak_open_region(&soak);
 
@@ -98,7 +108,8 @@ void measure_soak(struct bench *bench)
      * The vote also keeps one round's puts from overwriting those of the last, unchecked. */
     for (bool over = false; !over;) {
         run_round(&soak, &progress);
-        over = bench_sum(bench, now_seconds() - begin >= bench->options->seconds) > 0;
+        const bool late = now_seconds() - begin >= bench->options->seconds;
+        over = bench_sum(bench, late || told_to_finish) > 0;
         note_progress(&progress);
     }
     run_round(&soak, &progress);

@@ -30,6 +30,13 @@ foreach name, variant : variants
   )
 endforeach
 
+test('survival', executable('survival', 'survival.c', dependencies: harness_dep),
+  env: test_env,
+  protocol: 'tap',
+  suite: 'conformance',
+  timeout: 300,
+)
+
 # The core itself, so that the linker can put itself between weft and the C library.
 wrapped = ['accept4', 'bind', 'calloc', 'connect', 'epoll_create1', 'epoll_ctl', 'epoll_wait',
   'eventfd', 'getsockname', 'getsockopt', 'listen', 'malloc', 'pipe2', 'pthread_create', 'recv',

@@ -36,23 +36,60 @@ test_rail_failure_scenario_passes() {
   has_logged 'has ended: Connection timed out' || fail "weft saw no silence"
 }
 
-# RESETS=1000 makes it the long form.
-test_soak_outlives_many_resets() {
-  local wanted=${RESETS:-100} count=0 host=0
-  start_soak "h1 h2 h3" $((wanted / 50 + 1))
-  await_traffic
-  while kill -0 "$job_pid" 2>/dev/null; do
-    host=$((host % 3 + 1))
-    count=$((count + $(ss -N "h$host" -HKtn state established | wc -l)))
-  done
+end_soak() {
+  kill -USR1 "$(pid_of 0)"
   finish_soak
-  note "$count sockets were reset"
-  expect_between $((wanted / 10)) "$count" 1000000 "the count of resets"
+}
+
+# RESETS=1000 makes it the long form. Only connections that carried a session are counted, once.
+test_soak_outlives_many_resets() {
+  local wanted=${RESETS:-100} host
+  start_soak "h1 h2 h3" 55
+  await_traffic
+  until has_logged 'is reached by' $((2 * wanted + 6)); do
+    kill -0 "$job_pid" || fail "the job ended after $(($(logged 'is reached by') / 2)) links"
+    for host in "${HOSTS[@]}"; do ss -N "$host" -HKtn state established >/dev/null; done
+  done
+  end_soak
+  note "$(($(logged 'is reached by') / 2 - 3)) sessions were resumed"
+}
+
+# forget_idle_flows SECONDS: like a balancer, h2 drops what belongs to no flow that it remembers.
+forget_idle_flows() {
+  ip netns exec h2 nft -f - <<<'table inet box {
+    counter dropped {}
+    chain in { type filter hook input priority 0; ct state invalid counter name dropped drop; }
+    chain out { type filter hook output priority 0; ct state invalid counter name dropped drop; }
+  }' || skip "the kernel does not track connections"
+  ip netns exec h2 sysctl -qw net.netfilter.nf_conntrack_tcp_{loose=0,timeout_established="$1"}
+}
+
+# idle_for SECONDS [WEFT_NAME=VALUE...]
+idle_for() {
+  hold exchanged
+  start_exchange swap "h1 h2" "${@:2}"
+  await_stage exchanged
+  sleep "$1"
+  release exchanged
+  finish
+}
+
+test_a_flow_that_a_middlebox_forgot_is_dialled_again() {
+  forget_idle_flows 1
+  idle_for 1.5
+  (($(packets h2 box dropped) > 0)) || fail "nothing was dropped"
+  expect_between 1 $(($(counter 0 breaks) + $(counter 1 breaks))) 4 "the count of breaks"
+}
+
+test_probes_keep_a_middlebox_from_forgetting() {
+  forget_idle_flows 2
+  idle_for 2.5 WEFT_PEER_TIMEOUT=5s
+  expect_between 0 $(($(counter 0 breaks) + $(counter 1 breaks))) 0 "the count of breaks"
 }
 
 test_traffic_leaves_a_dark_rail_and_returns_to_it() {
   add_nic eth1 br1 10.1.0.@/24
-  start_soak "h1 h2" 7 WEFT_RAILS=0
+  start_soak "h1 h2" 55 WEFT_RAILS=0
   await has_logged 'is reached by tcp' 2
   local first second
   first=$(sed -n 's/.*is reached by tcp .* via \(eth.\)$/\1/p' "$folder/err.0" | tail -n 1)
@@ -64,7 +101,7 @@ test_traffic_leaves_a_dark_rail_and_returns_to_it() {
   stop_dropping
   forget_sent
   await_traffic "$first"
-  finish_soak
+  end_soak
   expect_between 1 "$(logged 'warning: .* went silent')" 2 "the count of warnings"
 }
 
@@ -123,17 +160,25 @@ test_a_killed_peer_is_told_from_a_silent_one() {
   finish_failing
 }
 
-test_large_transfers_use_both_rails() {
-  local host
+# stream_over_rails MBIT MBIT MESSAGES: sets `share` to the percentage that eth1 carried.
+stream_over_rails() {
   add_nic eth1 br1 10.1.0.@/24
-  for host in h1 h2; do
-    tc -n "$host" qdisc add dev eth0 root tbf rate 800mbit burst 256k latency 10ms
-    tc -n "$host" qdisc add dev eth1 root tbf rate 800mbit burst 256k latency 10ms
-  done
-  bench "h1 h2" bandwidth --sizes 1M --iterations 200
+  tc -n h1 qdisc add dev eth0 root tbf rate "$1mbit" burst 128k latency 10ms
+  tc -n h1 qdisc add dev eth1 root tbf rate "$2mbit" burst 128k latency 10ms
+  bench "h1 h2" bandwidth --sizes 1M --iterations "$3"
   expect_text "$(output 0)" '^provider tcp$'
-  has_sent h1 eth0 $((30 * LARGE)) || fail "eth0 carried $(sent h1 eth0) bytes"
-  has_sent h1 eth1 $((30 * LARGE)) || fail "eth1 carried $(sent h1 eth1) bytes"
+  share=$((100 * $(sent h1 eth1) / ($(sent h1 eth0) + $(sent h1 eth1))))
+  note "eth1 carried $share%"
+}
+
+test_equal_rails_share_large_transfers_equally() {
+  stream_over_rails 400 400 160
+  expect_between 35 "$share" 65 "the share of eth1"
+}
+
+test_unequal_rails_share_in_proportion() {
+  stream_over_rails 600 200 160
+  expect_between 15 "$share" 38 "the share of eth1"
 }
 
 test_more_peers_than_links_lose_nothing() {
