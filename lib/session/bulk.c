@@ -184,6 +184,16 @@ static size_t bulk_links(const struct contact *contact, struct link *links[RAILS
     return count;
 }
 
+/* When the network is the limit there is time for short stripes, and a long one on a slow rail
+ * would hold up the end of its transfer. */
+static size_t stripe_length(struct link *const links[], size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (links[i]->out.blocked)
+            return STRIPE_MAX / 4;
+    return STRIPE_MAX;
+}
+
 /* Each link gets a chunk whenever it has room, and so a share in proportion to its speed. */
 bool bulk_send(struct session *session)
 {
@@ -198,7 +208,7 @@ bool bulk_send(struct session *session)
         if (source)
             sent += count == 1
                         ? send_chunk(session, link, source, MIN(CHUNK_MAX, turn), turn - sent)
-                        : send_chunk(session, link, source, STRIPE_MAX, 0);
+                        : send_chunk(session, link, source, stripe_length(links, count), 0);
     }
     session->bulk_bytes += sent;
     if (session->bulk_bytes >= WIDEN_AFTER) {
