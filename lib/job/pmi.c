@@ -54,7 +54,8 @@ static int barrier(const struct meeting *meeting)
 
 static int exchange_cards(const struct meeting *meeting, const struct pmi *pmi)
 {
-    struct writer table = {malloc(meeting->size * sizeof(struct card))};
+    const size_t capacity = meeting->size * sizeof(struct card);
+    struct writer table = {malloc(capacity), capacity, 0, false};
     int status = table.bytes ? put_card(meeting, pmi) : FAIL_MEMORY();
     if (status == WEFT_OK)
         status = barrier(meeting);

@@ -9,7 +9,9 @@ if mpi_programs.keys().length() > 0
   )
 endif
 
-foreach name : ['environments', 'examples', 'hosts', 'mpirun', 'slurm']
+# The real launchers take long to start, and one case of 'environments' has PMIx too.
+real_launchers = get_option('b_sanitize') == 'none' ? ['mpirun', 'slurm'] : []
+foreach name : ['environments', 'examples', 'hosts'] + real_launchers
   test('launch_' + name, find_program(name + '.sh'),
     env: {'BUILD': meson.project_build_root()},
     depends: launch_targets,
