@@ -44,3 +44,10 @@ if is_variable('mpi_targets')
     timeout: 300,
   )
 endif
+
+# For ./measure.
+executable('join_time', 'join_time.c', link_with: network_rank, dependencies: weft_dep)
+shared_module('linger', 'linger.c',
+  include_directories: public_include,
+  dependencies: cc.find_library('dl', required: false),
+)
