@@ -58,6 +58,7 @@ struct weft_endpoint {
     bool locking, forked, joining;
 
     struct waiter *leader;
+    atomic_bool is_led; /* the same, for the keeper before it has the lock */
     struct list followers;
     uint64_t asleep_until; /* the leader's, or 0 */
     int alarm;             /* an eventfd that wakes it */

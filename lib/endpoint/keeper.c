@@ -58,7 +58,10 @@ static struct vigil take_over(weft_endpoint *endpoint)
 {
     struct keeper *const keeper = &endpoint->keeper;
     struct engine *const engine = &endpoint->engine;
-    lock_borrow(&endpoint->lock, true);
+    /* A call that waits and is not asleep lacks only a core, and so would the keeper. */
+    if (!lock_borrow(&endpoint->lock,
+                     !atomic_load_explicit(&endpoint->is_led, memory_order_relaxed)))
+        return stand_by(endpoint);
     atomic_store(&keeper->held, false);
     if (endpoint->asleep_until) {
         atomic_store(&keeper->pace, PACE_PARKED);

@@ -103,6 +103,7 @@ FLAT static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t d
 {
     uint64_t now = clock_now(), last_work = now;
     endpoint->leader = waiter;
+    atomic_store_explicit(&endpoint->is_led, true, memory_order_relaxed);
     for (;; now = clock_now()) {
         const bool eager = now - last_work < MIN(endpoint->engine.base.settings.spin, YIELD_AFTER);
         const bool worked = spin(endpoint, now, eager);
@@ -121,6 +122,7 @@ FLAT static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t d
             sched_yield();
     }
     endpoint->leader = NULL;
+    atomic_store_explicit(&endpoint->is_led, false, memory_order_relaxed);
 }
 
 /* Returns when it is ready, late, or needed as the leader. */

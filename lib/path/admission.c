@@ -25,6 +25,19 @@ static struct handshake *handshake_of(const struct link *link)
     return &link->candidacy->handshake;
 }
 
+/* The key agreement is most of a handshake's cost, and a pair of GUIDs needs only one. So whichever
+ * of the two has the key gives it to the other. */
+static void share_key(struct handshake *handshake, struct contact *contact)
+{
+    if (!contact || !contact->indexed || handshake->agreed == contact->agreed)
+        return;
+    if (contact->agreed)
+        memcpy(handshake->session_key, contact->session_key, KEY_SIZE);
+    else
+        memcpy(contact->session_key, handshake->session_key, KEY_SIZE);
+    handshake->agreed = contact->agreed = true;
+}
+
 static bool begin_handshake(struct link *link)
 {
     link->candidacy = pool_allocate(&path_of_link(link)->base->pool, sizeof *link->candidacy);
@@ -165,7 +178,8 @@ static void on_hello(struct link *link, const uint8_t *hello, size_t length)
     struct writer out = {head, sizeof head, 0, false};
     struct refusal refusal = hello_read(handshake, &path->identity, hello, length);
     if (refusal.reason == REFUSAL_NONE) {
-        const struct contact *const contact = candidate_contact(link);
+        struct contact *const contact = candidate_contact(link);
+        share_key(handshake, contact);
         struct terms terms = own_terms(path, contact, handshake->terms.purpose);
         /* An epoch without a session says that the dialler's has been here, and is over. */
         if (terms.session == 0 && contact_has_ended(path, handshake->terms.session))
@@ -178,6 +192,7 @@ static void on_hello(struct link *link, const uint8_t *hello, size_t length)
             refusal.reason = REFUSAL_BUSY;
         else if (!welcome_write(handshake, &path->identity, &terms, &out))
             refusal.reason = REFUSAL_GARBLED;
+        share_key(handshake, contact);
     }
     if (refusal.reason != REFUSAL_NONE) {
         admission_refuse(link, &refusal);
@@ -232,6 +247,7 @@ static void on_welcome(struct link *link, const uint8_t *welcome, size_t length)
 {
     struct path *const path = path_of_link(link);
     struct handshake *const handshake = handshake_of(link);
+    share_key(handshake, link->contact);
     struct refusal refusal = welcome[FRAME_KIND_AT] == FRAME_REFUSAL
                                  ? refusal_read(welcome, length)
                                  : welcome_read(handshake, &path->identity, welcome, length);
@@ -244,6 +260,7 @@ static void on_welcome(struct link *link, const uint8_t *welcome, size_t length)
         return;
     }
     contact_set_guid(path, link->contact, &handshake->guid);
+    share_key(handshake, link->contact);
     if (named_now && dial_prefer_near(link))
         return;
     admission_extend(link);

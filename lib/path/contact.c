@@ -120,6 +120,8 @@ void contact_close(struct path *path, struct contact *contact)
     carrier_drop(path, contact, false);
     list_remove(&contact->tended_place);
     contact->closed = true;
+    contact->agreed = false;
+    sodium_memzero(contact->session_key, sizeof contact->session_key);
     forget_address(path, contact);
     pool_release(&path->base->pool, contact->server, sizeof *contact->server);
     contact->server = NULL;

@@ -186,10 +186,17 @@ struct refusal hello_read(struct handshake *handshake, const struct identity *se
     return refusal;
 }
 
+static bool agree(struct handshake *handshake, const struct identity *self)
+{
+    if (!handshake->agreed)
+        handshake->agreed = identity_agree(self, handshake->public_key, handshake->session_key);
+    return handshake->agreed;
+}
+
 bool welcome_write(struct handshake *handshake, const struct identity *self,
                    const struct terms *terms, struct writer *out)
 {
-    if (!identity_agree(self, handshake->public_key, handshake->session_key))
+    if (!agree(handshake, self))
         return false;
     write_greeting(handshake, FRAME_WELCOME, self, terms, out);
     absorb(handshake, out->bytes, out->length);
@@ -209,8 +216,7 @@ struct refusal welcome_read(struct handshake *handshake, const struct identity *
 
     if (!guid_is_blank(&handshake->guid) && guid_compare(&sender, &handshake->guid) != 0)
         refusal.reason = REFUSAL_WRONG_PEER;
-    else if (!identity_agree(self, handshake->public_key, handshake->session_key) ||
-             !tag_holds(handshake, FRAME_WELCOME, welcome.tag))
+    else if (!agree(handshake, self) || !tag_holds(handshake, FRAME_WELCOME, welcome.tag))
         refusal.reason = REFUSAL_KEY;
     else
         handshake->guid = sender;

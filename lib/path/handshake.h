@@ -54,6 +54,7 @@ struct handshake {
     uint8_t public_key[KEY_SIZE];
     uint8_t secret[SECRET_SIZE];
     uint8_t session_key[KEY_SIZE];
+    bool agreed;                  /* on that key, maybe by an earlier handshake with that GUID */
     uint8_t transcript[KEY_SIZE]; /* a hash of all that was said so far */
     size_t address_length;        /* the dialler's, by which the acceptor can dial it later */
     uint8_t address[ADDRESS_BYTES_MAX];

@@ -44,6 +44,9 @@ struct contact {
     char host[HOST_NAME_SIZE];
     struct shown_rank rank;
 
+    bool agreed;
+    uint8_t session_key[KEY_SIZE];
+
     struct dial *dial;
     struct link *link;      /* the one that carries the session */
     struct list companions; /* its rails, or the link beside it */
