@@ -3,6 +3,7 @@
 #include <event2/event.h>
 #include <event2/listener.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <netdb.h>
 #include <signal.h>
 #include <sodium.h>
@@ -15,7 +16,7 @@
 #include "gateway.h"
 
 #define COMMAND "weft gateway"
-enum { LISTENERS_MAX = 16, PAUSE_MICROSECONDS = 100000 };
+enum { LISTENERS_MAX = 16, PAUSE_MICROSECONDS = 100000, HEAP_KEPT = 16 << 20 };
 
 static const char help[] =
     "Usage: WEFT_KEY=SECRET weft gateway --listen ADDRESS:PORT [OPTION]...\n"
@@ -142,6 +143,9 @@ static void serve(struct gateway *gateway, const struct listeners *listeners)
     getrlimit(RLIMIT_NOFILE, &descriptors);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
     signal(SIGPIPE, SIG_IGN);
+    /* A queue's pieces would otherwise go back to the kernel, and be faulted in again. */
+    mallopt(M_MMAP_THRESHOLD, HEAP_KEPT);
+    mallopt(M_TRIM_THRESHOLD, HEAP_KEPT);
     for (size_t i = 0; i < 2; i++)
         event_add(ends[i], NULL);
     announce(listeners);
