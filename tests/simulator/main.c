@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,7 +22,9 @@ static bool run_until_failure(uint64_t first, uint64_t end)
     const pid_t child = fork();
     if (child == 0) {
         for (uint64_t seed = first; seed < end; seed++) {
-            alarm(SECONDS_PER_SCHEDULE);
+            /* Processor time, so that a run may be paused. */
+            setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {SECONDS_PER_SCHEDULE, 0}},
+                      NULL);
             world_run(seed, false);
         }
         exit(0);
