@@ -318,7 +318,7 @@ static void complete(struct operation *operation)
     if (operation->slot)
         operation->slot->busy = false;
     /* The target may use its memory at once, which shows a put that lands again. */
-    if (operation->kind == WEFT_EVENT_PUT && one_in(2))
+    if (operation->slot && operation->kind == WEFT_EVENT_PUT && one_in(2))
         overwrite(pair, operation->slot);
     memset(operation->buffer, SCRIBBLE, operation->length);
     operation->done = true;
