@@ -1,6 +1,7 @@
 /* Copying straight from and to a peer's memory. fence.c is the other side of it. */
 #include <errno.h>
 #include <string.h>
+#include <time.h>
 
 #include "shm.h"
 
@@ -28,17 +29,21 @@ static ssize_t read_peer(const struct shm_link *link, void *local, uintptr_t rem
     return done < 0 ? -errno : done;
 }
 
-static int prove(const struct shm *shm, struct shm_link *link)
+/* It reads the clock itself, since the time that comes with a poll may be some milliseconds old. */
+static int prove(struct shm_link *link)
 {
     uint8_t found[sizeof link->token.bytes] = {0};
-    if (shm->now < link->proof_expires)
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    const uint64_t now = (uint64_t)clock.tv_sec * 1000 * MILLISECOND + (uint64_t)clock.tv_nsec;
+    if (now < link->proof_expires)
         return 0;
     const ssize_t done = read_peer(link, found, link->token.address, sizeof found);
     if (done < 0 && done != -EFAULT)
         return (int)-done;
     if (memcmp(found, link->token.bytes, sizeof found) != 0)
         return ESRCH;
-    link->proof_expires = shm->now + PROOF_LASTS;
+    link->proof_expires = now + PROOF_LASTS;
     return 0;
 }
 
@@ -58,7 +63,7 @@ void copies_enable(struct shm *shm, struct shm_link *link)
     if (!shm->token.address || !link->token.address)
         return;
     link->visible = threads_are_visible(link->pid);
-    const int error = prove(shm, link);
+    const int error = prove(link);
     if (error)
         disable(shm, link, error);
     else
@@ -127,10 +132,10 @@ static ssize_t write_step(const struct copy *copy, size_t length)
 }
 
 /* Returns how many bytes it moved, or a negative errno. */
-static ssize_t step(const struct shm *shm, const struct copy *copy)
+static ssize_t step(const struct copy *copy)
 {
     const size_t length = copy->left < STEP_MAX ? copy->left : STEP_MAX;
-    const int error = prove(shm, copy->link);
+    const int error = prove(copy->link);
     if (error)
         return -error;
     const ssize_t done = copy->write ? write_step(copy, length) : read_step(copy, length);
@@ -148,7 +153,7 @@ void copies_advance(struct shm *shm)
     struct copy *const copy = TAILQ_FIRST(&shm->copies);
     struct shm_link *const link = copy->link;
     const uint64_t token = copy->token;
-    const ssize_t done = step(shm, copy);
+    const ssize_t done = step(copy);
     if (done > 0 && (size_t)done < copy->left) {
         copy->local += done;
         copy->remote += (size_t)done;
