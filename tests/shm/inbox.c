@@ -158,7 +158,29 @@ static void a_sender_killed_in_a_ring_gives_it_up(void)
 
 /* ---- Corruption, which costs the link but no message ---- */
 
-/* Rank 0, which has no keeper, lets a message arrive and then spoils it. */
+enum { FOLLOWERS = 80 };
+
+/* Words that go at once, and then a burst that leaves in several frames. */
+static void send_followers(void)
+{
+    enum { ALONE = 5 };
+    struct op *sends[FOLLOWERS];
+    for (size_t i = 0; i < ALONE; i++)
+        send_checked(0, 0, i, 8);
+    for (size_t i = ALONE; i < FOLLOWERS; i++)
+        sends[i] = start_send(0, 0, i, 8, NULL);
+    for (size_t i = ALONE; i < FOLLOWERS; i++)
+        finish_send(sends[i]);
+}
+
+static void receive_followers(void)
+{
+    for (size_t i = 0; i < FOLLOWERS; i++)
+        finish_recv(start_recv(1, 0, WEFT_ANY_TAG, 8, NULL), 1, i, 8);
+}
+
+/* Rank 0, which has no keeper, lets a message arrive and then spoils it. In a ring others follow,
+ * whose sends are complete by then. */
 static void survive(bool in_ring, bool (*spoil)(struct inbox *inbox))
 {
     for (size_t i = 0; i < (in_ring ? BURST : 1); i++)
@@ -168,11 +190,15 @@ static void survive(bool in_ring, bool (*spoil)(struct inbox *inbox))
     meet();
     if (me == 1) {
         send_checked(0, 0, 1, 333);
+        if (in_ring)
+            send_followers();
         tell(0, "sent");
     } else {
         hear(1);
         CHECK(spoil(own_inbox()));
         recv_checked(1, 0, 1, 333);
+        if (in_ring)
+            receive_followers();
     }
     greet(other);
     CHECK_EQ(report_of(ep, other).epoch, 2);

@@ -15,7 +15,7 @@ foreach name, sources : {'stress': inbox_sources, 'naps': shm_sources}
 endforeach
 
 test('shm-cases', executable('cases',
-    'copies.c', 'copy_watch.c', 'inbox.c', 'main.c', 'own_inbox.c', 'stops.c',
+    'copies.c', 'copy_watch.c', 'inbox.c', 'main.c', 'own_inbox.c', 'shortcuts.c', 'stops.c',
     '../conformance/region.c',
     include_directories: shm_include,
     dependencies: harness_dep,
