@@ -137,8 +137,8 @@ static bool set_candidates(struct path *path, struct dial *dial,
         address_decode(contact->address, contact->address_size, &address) != WEFT_OK)
         return false;
     dial->name = contact->server ? *contact->server : address.name;
-    /* A side dial cannot be planned twice, so it waits for the name. */
-    if (dial->name.port && !resolved && dial->purpose != PURPOSE_CARRY)
+    /* A dial for one particular way cannot be planned twice, so it waits for the name. */
+    if (dial->name.port && !resolved && !purpose_takes_any_way(dial->purpose))
         return true;
     struct pool *const pool = &path->base->pool;
     const size_t room = ATTEMPTS_MAX * sizeof(struct attempt);
@@ -168,7 +168,7 @@ static bool has_candidate(const struct dial *dial, const ip_address *candidate)
 
 static bool needs_planning(const struct dial *dial, const struct lookup_result *result)
 {
-    if (dial->purpose != PURPOSE_CARRY)
+    if (!purpose_takes_any_way(dial->purpose))
         return dial->count == 0;
     for (size_t i = 0; i < result->count; i++)
         if (!has_candidate(dial, &result->addresses[i]))

@@ -12,6 +12,7 @@
 #define CALL_LIFE (3 * SECOND)
 #define FIRST_CHECK (100 * MILLISECOND)
 #define BROKER_PATIENCE (500 * MILLISECOND)
+#define REDIAL_INTERVAL (500 * MILLISECOND)
 enum { CALLS_MAX = 1024, ASKED_AT_ONCE = 4, ASKED_MAX = 256 };
 
 /* What the receiver is to do if it is not the target. */
@@ -33,7 +34,7 @@ struct held_call {
     struct call call;
     struct contact *to;
     bool by_dial; /* not on a live link */
-    uint64_t expires;
+    uint64_t expires, next_dial;
 };
 
 static const struct party nobody = {.rank = WEFT_NO_RANK};
@@ -146,27 +147,44 @@ void calls_on_proven(struct link *link)
 
 /* ---- Whether this rank can be dialled ---- */
 
+static void keep_link_to_broker(struct path *path, struct contact *broker)
+{
+    if (path->calls.standing == REACH_ASKED)
+        LOG(path->base, INFO, "%s has not dialled this rank, which keeps a link to it for calls",
+            path->up->name(broker).text);
+    path->calls.standing = REACH_HIDDEN;
+    if (!broker->link && !broker->dial)
+        dial_start(path, broker, PURPOSE_RETURN);
+}
+
+/* The broker may be busy for long, or have ended, so it is tried ever less often. */
 static void check_reach(struct path *path, uint64_t now)
 {
     struct calls *const calls = &path->calls;
     struct contact *const broker = calls->broker;
     calls->check_at = NEVER;
-    if (!broker || calls->standing == REACH_OPEN)
+    if (!broker || broker->parting || calls->standing == REACH_OPEN)
         return;
-    if (calls->standing == REACH_ASKING) {
+    if (calls->standing == REACH_ASKING)
         hold(path, broker,
              &(struct call){party_of(path, &path->identity.guid, NULL), nobody, ERRAND_DIAL},
              false);
-        return;
+    else
+        keep_link_to_broker(path, broker);
+    if (calls->standing == REACH_ASKING || broker->epoch == 0)
+        calls->check_at = now + MAX(SECOND, (now - calls->since) / 2);
+}
+
+static void advance(struct path *path, struct held_call *held, uint64_t now)
+{
+    if (held->expires <= now) {
+        drop(path, held);
+    } else if (is_ready(held->to) && !held->by_dial) {
+        hand_over(path, held, held->to->link);
+    } else if (!held->to->dial && (held->by_dial || !held->to->link) && held->next_dial <= now) {
+        held->next_dial = now + REDIAL_INTERVAL;
+        dial_start(path, held->to, PURPOSE_CALL);
     }
-    if (calls->standing == REACH_ASKED)
-        LOG(path->base, INFO, "%s has not dialled this rank, which keeps a link to it for calls",
-            path->up->name(broker).text);
-    calls->standing = REACH_HIDDEN;
-    if (!broker->link && !broker->dial)
-        dial_start(path, broker, PURPOSE_RETURN);
-    if (broker->epoch == 0 && now < calls->since + path->base->settings.connect_timeout)
-        calls->check_at = now + SECOND;
 }
 
 static void run(struct timer *timer, uint64_t now)
@@ -174,15 +192,8 @@ static void run(struct timer *timer, uint64_t now)
     struct path *const path = OWNER(timer, struct path, calls.timer);
     if (path->calls.check_at <= now)
         check_reach(path, now);
-    LIST_EACH (node, &path->calls.held) {
-        struct held_call *const held = held_at(node);
-        if (held->expires <= now)
-            drop(path, held);
-        else if (is_ready(held->to) && !held->by_dial)
-            hand_over(path, held, held->to->link);
-        else if (!held->to->dial && (held->by_dial || !held->to->link))
-            dial_start(path, held->to, PURPOSE_CALL);
-    }
+    LIST_EACH (node, &path->calls.held)
+        advance(path, held_at(node), now);
     timer_by(&path->base->timers, timer,
              MIN(path->calls.check_at, path->calls.count ? now + 50 * MILLISECOND : NEVER));
 }
@@ -220,23 +231,22 @@ void calls_forget(struct path *path, const struct contact *contact)
 bool calls_ask(struct path *path, const struct contact *target, uint32_t round)
 {
     struct contact *const broker = path->calls.broker;
+    const bool by_broker = broker && broker != target && !contact_is_self(path, broker);
     struct call call = {party_of(path, &target->guid, target),
                         party_of(path, &path->identity.guid, NULL), ERRAND_DIAL_IF_NEED_BE};
-    const uint32_t first = round * ASKED_AT_ONCE % ASKED_MAX;
-    uint32_t seen = 0, asked = 0;
-    if (broker && broker != target && !contact_is_self(path, broker))
+    struct contact *others[ASKED_MAX];
+    uint32_t count = 0;
+    if (by_broker)
         hold(path, broker, &call, false);
     /* Others are asked in turn, the most recently linked first. */
     call.errand = ERRAND_IF_LINKED;
-    for (const struct list *node = path->linked.prev;
-         node != &path->linked && asked < ASKED_AT_ONCE; node = node->prev) {
-        struct contact *const other = OWNER(node, struct contact, linked_place);
-        if (seen++ >= first || node->prev == &path->linked) {
-            hold(path, other, &call, false);
-            asked++;
-        }
-    }
-    return (broker && broker != target) || asked > 0;
+    for (const struct list *node = path->linked.prev; node != &path->linked && count < ASKED_MAX;
+         node = node->prev)
+        others[count++] = OWNER(node, struct contact, linked_place);
+    for (uint32_t i = 0; i < MIN(count, ASKED_AT_ONCE); i++)
+        hold(path, others[(round * ASKED_AT_ONCE + i) % count], &call, false);
+    /* A hidden rank dials the broker unasked. */
+    return (broker && broker != target) || count > 0;
 }
 
 /* A link that the caller has lost shows as lost here too, once something is sent on it. */

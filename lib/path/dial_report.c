@@ -10,6 +10,7 @@ enum cure {
     CURE_SHARE_NETWORK,
     CURE_SELECT,
     CURE_CHECK_ALIVE,
+    CURE_CHECK_REJECTED,
     CURE_OPEN_PORTS,
     CURE_CHECK_GATEWAY,
     CURE_CHECK_PEERS_GATEWAY,
@@ -29,6 +30,10 @@ static const char *const cures[] = {
     [CURE_SELECT] =
         "Add an interface that leads there to if_include, or take it out of if_exclude.",
     [CURE_CHECK_ALIVE] = "Check that the peer is still running, and has not been restarted.",
+    [CURE_CHECK_REJECTED] =
+        "Check that the peer is still running, and has not been restarted. If a firewall or NAT "
+        "turns dials away, set WEFT_ADVERTISE on the peer to an address that leads to it, or "
+        "WEFT_GATEWAY on both.",
     [CURE_OPEN_PORTS] = "Open the ports between the hosts, or set WEFT_PORTS to a range that is "
                         "open, or WEFT_GATEWAY to a `weft gateway` that both can reach. Raise "
                         "connect_timeout if the network is just slow to come up.",
@@ -158,8 +163,10 @@ static enum cure explain(const struct path *path, const struct dial *dial,
         return explain_silence(path, attempt, text);
     if (error == ECONNREFUSED) {
         text_add(text, "refused: nothing listens there");
-        const bool telling = attempt->tier != TIER_LOCAL || dial->attempts[0].tier == TIER_LOCAL;
-        return telling ? CURE_CHECK_ALIVE : CURE_SHARE_NETWORK;
+        if (attempt->tier != TIER_LOCAL ||
+            (dial->attempts[0].tier == TIER_LOCAL && !ip_is_loopback(&attempt->route.remote)))
+            return CURE_CHECK_REJECTED;
+        return dial->attempts[0].tier == TIER_LOCAL ? CURE_CHECK_ALIVE : CURE_SHARE_NETWORK;
     }
     if (attempt->greeted) {
         text_add(text, "%s",

@@ -147,12 +147,15 @@ static uint64_t last_moment_to_resume(const struct dial *dial)
         return dial->deadline;
     const bool certain =
         is_deserted(dial) && (was_closed(contact) || contact->way.near || contact->parting);
-    return certain ? 0 : MIN(dial->deadline, dial->started + LAST_CHANCE);
+    /* A firewall that rejects looks the same, and a parked peer may have to wait for room. */
+    const bool may_call = dial->called && contact->parked && !contact->way.dialled;
+    return certain ? 0
+                   : MIN(dial->deadline, dial->started + (may_call ? CALL_PATIENCE : LAST_CHANCE));
 }
 
 uint64_t dial_last_moment(const struct path *path, const struct dial *dial)
 {
-    bool all_final = dial->count > 0 || !dial->name.port;
+    bool all_final = !dial->name.port || (dial->resolved && dial->count > 0);
     if (dial->purpose == PURPOSE_CARRY && dial_resumes(dial))
         return last_moment_to_resume(dial);
     if (dial->purpose == PURPOSE_CARRY) {

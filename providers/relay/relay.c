@@ -187,6 +187,7 @@ static bool relay_progress(void *self, uint64_t now)
 {
     struct relay *const relay = self;
     relay->now = now;
+    relay->for_tcp.hurried = relay->core->hurried;
     const bool worked = weft_tcp_provider.progress(relay->tcp, now);
     if (relay->due && relay->due <= now)
         tend(relay);

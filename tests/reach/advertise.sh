@@ -27,19 +27,19 @@ test_range_of_ports_serves_several_ranks() {
   done
 }
 
-test_address_without_a_port_keeps_the_port() {
+# None names a port, and so each keeps the one that is bound.
+test_packed_address_has_the_advertised_address_or_name() {
+  local name
   behind_nat 2
   publish 2 20000 20000
-  on_start w2 'export WEFT_PORTS=20000 WEFT_ADVERTISE=10.77.0.2'
-  start_caller "h1 w2" 0 1
-  finish
-  expect_path 0 1 'tcp 10.77.0.2:20000 via eth0'
-}
-
-test_name_that_does_not_resolve_costs_nothing() {
-  start_caller "h1 h2" 0 1 WEFT_ADVERTISE=nowhere.invalid
-  finish
-  expect_path 0 1 'tcp 10.77.0.2:[0-9]+ via eth0'
+  pack_addresses h1 w2
+  add_name 10.77.0.2 a-name-that-is-too-long-to-pack
+  for name in 10.77.0.2 h2 a-name-that-is-too-long-to-pack; do
+    on_start w2 "export WEFT_PORTS=20000 WEFT_ADVERTISE=$name"
+    start_caller "h1 w2" 0 1
+    finish
+    expect_path 0 1 'tcp 10.77.0.2:20000 via eth0'
+  done
 }
 
 test_no_path_at_all_names_the_settings_that_would_help() {
@@ -48,6 +48,14 @@ test_no_path_at_all_names_the_settings_that_would_help() {
   finish_failing
   expect_between 0 "$(reported 0 failed_ms)" 10000 "the time to the error"
   expect_text "$(errors 0)" '^  tcp 172.28.0.2:20000 \(local\) +another process answered: this host has that address too'
+  expect_text "$(errors 0)" 'WEFT_ADVERTISE.*WEFT_GATEWAY'
+}
+
+test_firewall_that_rejects_both_ways_names_them_too() {
+  wall_all 'reject with tcp reset'
+  start_exchange swap "h1 h2"
+  finish_failing
+  expect_text "$(errors 0)" '^  tcp 10.77.0.2:[0-9]+ via eth0 +refused'
   expect_text "$(errors 0)" 'WEFT_ADVERTISE.*WEFT_GATEWAY'
 }
 

@@ -3,7 +3,9 @@
  *
  *   caller FOLDER FROM TO
  *
+ * With PACKED in the environment the ranks do not join, but swap packed addresses through files.
  * A test can hold the job at the stages "introduced", "exchanged" and "reported". */
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -41,6 +43,33 @@ static void converse(weft_endpoint *endpoint, unsigned me, unsigned from, unsign
     }
 }
 
+static void pass_packed(const struct rank *rank, unsigned whose, const char *mode,
+                        uint8_t packed[WEFT_PACKED_ADDRESS_SIZE])
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/packed.%u", rank->folder, whose);
+    FILE *const file = fopen(path, mode);
+    if (!file ||
+        (*mode == 'w' ? fwrite(packed, WEFT_PACKED_ADDRESS_SIZE, 1, file)
+                      : fread(packed, WEFT_PACKED_ADDRESS_SIZE, 1, file)) != 1 ||
+        fclose(file) != 0)
+        fail("cannot use %s", path);
+}
+
+/* Peers are numbered as they are added, and so by rank. */
+static void swap_packed(const struct rank *rank, weft_endpoint *endpoint)
+{
+    uint8_t packed[WEFT_PACKED_ADDRESS_SIZE];
+    weft_peer peer;
+    must(weft_address_packed(endpoint, packed));
+    pass_packed(rank, rank->number, "w", packed);
+    rank_reach(rank, "published");
+    for (unsigned other = 0; other < rank->size; other++) {
+        pass_packed(rank, other, "r", packed);
+        must(weft_peer_add_packed(endpoint, packed, &peer));
+    }
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 4)
@@ -50,13 +79,17 @@ int main(int argc, char **argv)
     weft_endpoint *endpoint;
     weft_job job = WEFT_JOB_INIT;
     must(weft_open(NULL, &endpoint));
-    must(weft_join(endpoint, &job));
-    const struct rank rank = {job.rank, job.size, argv[1]};
+    if (!getenv("PACKED"))
+        must(weft_join(endpoint, &job));
+    const struct rank rank =
+        job.size ? (struct rank){job.rank, job.size, argv[1]} : rank_from_environment(argv[1]);
+    if (!job.size)
+        swap_packed(&rank, endpoint);
     rank_reach(&rank, "introduced");
-    converse(endpoint, job.rank, from, to, 1);
+    converse(endpoint, rank.number, from, to, 1);
     rank_reach(&rank, "exchanged");
-    converse(endpoint, job.rank, from, to, 2);
-    if (job.rank == from)
+    converse(endpoint, rank.number, from, to, 2);
+    if (rank.number == from)
         print_path(endpoint, to, to);
     print_description(endpoint);
     rank_reach(&rank, "reported");

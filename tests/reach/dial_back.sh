@@ -49,6 +49,30 @@ test_rank_that_does_not_listen_dials_back() {
   expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
 }
 
+# The wait outlasts the first call and its dial.
+test_rank_zero_that_answers_late_still_passes_calls() {
+  wall h1 drop 'tcp dport 7000' && wall h2 drop
+  hold introduced
+  start_caller "h1 h2 h3" 2 1
+  await has_stopped h1
+  sleep 3.5
+  open_wall h1
+  release introduced
+  finish
+  expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
+}
+
+test_name_server_that_is_silent_holds_up_no_dial() {
+  replace_file /etc/resolv.conf $'nameserver 10.77.0.254\noptions timeout:30 attempts:5'
+  nft 'add table inet dns; add chain inet dns in { type filter hook input priority 0; }
+    add rule inet dns in th dport 53 drop'
+  wall h2 drop
+  start_caller "h1 h2 h3" 2 1 WEFT_ADVERTISE=nowhere.invalid
+  finish
+  expect_stopped h2
+  expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
+}
+
 # The side that can dial does not see the reset, and has nothing to send.
 test_reset_that_only_the_other_side_sees_is_resumed() {
   wall h2 drop

@@ -75,6 +75,12 @@ start_caller() {
   start "$1" "${@:4}" "$BUILD/tests/reach/caller" "$folder" "$2" "$3"
 }
 
+# pack_addresses HOST...: callers there swap packed addresses instead of joining.
+pack_addresses() { for host; do on_start "$host" 'export PACKED=1'; done; }
+
+# add_name ADDRESS NAME: for every host, at once.
+add_name() { echo "$1 $2" >>/etc/hosts; }
+
 # expect_path FROM TO REGEX
 expect_path() { expect_text "$(reported "$1" "path $2")" "^$3\$"; }
 

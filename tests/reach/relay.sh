@@ -3,8 +3,9 @@
 # shellcheck source-path=SCRIPTDIR source=reach.bash
 source "$(dirname "$0")/reach.bash"
 
-connections() { ss -N "$1" -Htn state established | wc -l; }
+has_one_connection() { (($(ss -N "$1" -Htn state established | wc -l) == 1)); }
 has_sent() { (($(sent "$1" eth0) >= $2)); }
+has_gone_on() { has_sent h1 "$LARGE" || ! kill -0 "$job_pid" 2>/dev/null; }
 
 # Rank 0 cannot be dialled either, so the ranks meet through the gateway too.
 test_workers_with_one_address_meet_through_one_connection_each() {
@@ -14,7 +15,7 @@ test_workers_with_one_address_meet_through_one_connection_each() {
   hold exchanged
   start_exchange join "w1 w2 w3" WEFT_RENDEZVOUS=w1:7000
   await_stage exchanged
-  await eval '(($(connections w2) == 1))'
+  await has_one_connection w2
   release exchanged
   finish
   expect_path 1 0 'relay via the gateway 10.77.0.254:7100'
@@ -98,7 +99,7 @@ test_gateway_that_is_killed_and_restarted_loses_nothing() {
     sleep "$pause"
     forget_sent
     start_gateway head 10.77.0.254:7100
-    await eval 'has_sent h1 "$LARGE" || ! kill -0 "$job_pid" 2>/dev/null'
+    await has_gone_on
   done
   finish_logging
   has_logged 'by relay .* has ended' 6 || fail "weft saw no break"
@@ -114,6 +115,66 @@ test_gateway_that_starts_late_is_waited_for() {
   start_gateway head 10.77.0.254:7100
   finish
   expect_path 0 1 'relay .*'
+}
+
+test_gateway_whose_name_resolves_late_is_waited_for() {
+  wall_all drop
+  start_gateway head 10.77.0.254:7100
+  use_gateway late:7100
+  start_exchange swap "h1 h2"
+  await has_stopped h2
+  add_name 10.77.0.254 late
+  finish
+  expect_path 0 1 'relay via the gateway 10.77.0.254:7100'
+}
+
+test_packed_addresses_lead_to_a_shared_gateway_or_to_each_hosts() {
+  wall_all drop 'tcp dport 7100'
+  pack_addresses h1 h2
+  start_gateway head 10.77.0.254:7100
+  use_gateway head:7100
+  start_caller "h1 h2" 0 1 WEFT_KEEPER=off
+  finish
+  expect_path 0 1 'relay via the gateway 10.77.0.254:7100'
+  start_gateway h1 0.0.0.0:7100 && start_gateway h2 0.0.0.0:7100
+  use_gateway 127.0.0.1:7100
+  start_caller "h1 h2" 0 1
+  finish
+  expect_path 0 1 'relay via the gateway 10.77.0.2:7100'
+}
+
+test_gateways_on_ipv6() {
+  local host
+  add_address eth0 'fd77::@/64'
+  each_ip '-4 addr flush dev eth0'
+  drop_tcp 'iifname eth0 tcp dport != 7100 tcp flags syn / syn,ack'
+  use_gateway '[::1]:7100'
+  for host in h1 h2; do
+    start_gateway "$host" '[::]:7100'
+    on_start "$host" "export WEFT_GATEWAY=[fd77::${host#h}]:7100"
+  done
+  exchange join "h1 h2" 'WEFT_RENDEZVOUS=[fd77::1]:7000'
+  expect_path 0 1 'relay via the gateway \[fd77::[12]\]:7100'
+  pack_addresses h1 h2
+  start_caller "h1 h2" 0 1
+  finish
+  expect_path 0 1 'relay via the gateway \[fd77::2\]:7100'
+}
+
+# Another job uses the gateway meanwhile.
+test_stopped_rank_is_waited_for_and_stalls_no_other() {
+  start_relayed_soak 3 WEFT_PEER_TIMEOUT=2s
+  await has_logged 'is reached by relay' 6
+  kill -STOP "$(<"$folder/pid.2")"
+  local stopped=$folder soak=$job_pid
+  sleep 2.5 # past peer_timeout
+  start_caller "h1 h2" 0 1 WEFT_RENDEZVOUS=h1:7001
+  finish
+  expect_path 0 1 'relay .*'
+  folder=$stopped job_pid=$soak
+  kill -CONT "$(<"$folder/pid.2")"
+  finish_logging
+  expect_text "$(output 0)" '^provider relay$'
 }
 
 test_killed_peer_behind_a_gateway_is_lost_after_peer_timeout() {

@@ -1,6 +1,8 @@
 /* Addresses as words, and selection among made-up interfaces. Nothing here opens a socket. */
 #include "unit.h"
 
+#include <stdio.h>
+
 #include "path/address.h"
 #include "path/interfaces.h"
 
@@ -52,6 +54,68 @@ TEST(a_packed_address_has_a_rank_if_there_is_room)
     assert_true(!read.rank.known && read.count == 2);
 }
 
+static ip_address ip_at(const char *text, uint16_t port)
+{
+    ip_address address = ip(text);
+    ip_set_port(&address, port);
+    return address;
+}
+
+static struct address with_detours(const char *name, const char *gateway)
+{
+    struct address address = {.gateway = ip_at(gateway, 7100),
+                              .count = 2,
+                              .candidates = {ip_at("192.0.2.1", 30000), ip_at("192.0.2.2", 20000)}};
+    memset(&address.guid, 9, sizeof address.guid);
+    snprintf(address.name.host, sizeof address.name.host, "%s", name);
+    address.name.port = *name ? 30001 : 0;
+    return address;
+}
+
+static struct address after_packing(struct address sent)
+{
+    uint8_t packed[WEFT_PACKED_ADDRESS_SIZE];
+    struct address read;
+    address_pack(&sent, packed);
+    assert_int_equal(address_decode(packed, sizeof packed, &read), WEFT_OK);
+    return read;
+}
+
+TEST(a_word_keeps_the_longest_name_the_gateway_and_each_port)
+{
+    char name[ADVERTISED_NAME_MAX + 1] = "", word[WEFT_ADDRESS_MAX];
+    memset(name, 'n', ADVERTISED_NAME_MAX);
+    struct address sent = with_detours(name, "2001:db8::7"), read;
+    address_format(&sent, word);
+    assert_int_equal(address_parse(word, &read), WEFT_OK);
+    assert_string_equal(read.name.host, name);
+    assert_int_equal(read.name.port, 30001);
+    assert_string_equal(ip_phrase(&read.gateway).text, "[2001:db8::7]:7100");
+    assert_string_equal(ip_phrase(&read.candidates[0]).text, "192.0.2.1:30000");
+    assert_string_equal(ip_phrase(&read.candidates[1]).text, "192.0.2.2:20000");
+}
+
+TEST(a_packed_address_keeps_its_gateway_and_name_before_candidates)
+{
+    struct address read = after_packing(with_detours("", "192.0.2.7"));
+    assert_string_equal(ip_phrase(&read.gateway).text, "192.0.2.7:7100");
+    assert_true(read.name.port == 0 && read.count == 2);
+    read = after_packing(with_detours("sixteen-letters0", "192.0.2.7"));
+    assert_string_equal(ip_phrase(&read.gateway).text, "192.0.2.7:7100");
+    assert_string_equal(read.name.host, "sixteen-letters0");
+    assert_true(read.name.port == 30001 && read.count == 0);
+}
+
+TEST(a_packed_gateway_may_be_implied_or_dropped)
+{
+    struct address read = after_packing(with_detours("", "127.0.0.1"));
+    assert_true(ip_is_loopback(&read.gateway) && ip_port(&read.gateway) == 7100);
+    read = after_packing(with_detours("", "2001:db8::7"));
+    assert_true(ip_is_loopback(&read.gateway) && ip_port(&read.gateway) == 7100);
+    read = after_packing(with_detours("", "224.0.0.1"));
+    assert_int_equal(ip_port(&read.gateway), 0);
+}
+
 /* `expected` names those selected, the best first; NULL expects a refusal. */
 static void check_selection(const char *include, const char *exclude, const char *expected)
 {
@@ -98,6 +162,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_address_survives_as_a_word_but_not_cut_short),
         cmocka_unit_test(a_packed_address_has_a_rank_if_there_is_room),
+        cmocka_unit_test(a_word_keeps_the_longest_name_the_gateway_and_each_port),
+        cmocka_unit_test(a_packed_address_keeps_its_gateway_and_name_before_candidates),
+        cmocka_unit_test(a_packed_gateway_may_be_implied_or_dropped),
         cmocka_unit_test(interfaces_are_selected_and_ranked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
