@@ -21,6 +21,23 @@ rank 1 of 2 heard "hello from rank 0"'
 
     mv "$prefix" moved
     expect_status 0 env -u LD_LIBRARY_PATH moved/bin/weft --version
+    for file in moved/lib/{openmpi/mca_btl_weft,libfabric/libweft-fi}.so; do
+        [[ -e $file ]] || continue
+        expect_status 0 env -u LD_LIBRARY_PATH ldd "$PWD/$file"
+        expect_text out "libweft.so.0 => $PWD/moved/lib/"
+    done
+}
+
+test_adapters_are_skipped_with_a_message_where_their_headers_are_missing() {
+    [[ $SANITIZERS == none ]] || skip "the same in every build, so done in the plain one"
+    cat >pkg-config <<'END'
+#!/bin/sh
+case $* in *ompi-c* | *orte* | *libfabric*) exit 1 ;; *) exec pkg-config "$@" ;; esac
+END
+    chmod +x pkg-config
+    expect_status 0 env "PKG_CONFIG=$PWD/pkg-config" meson setup build "$SOURCE" -Dtests=disabled
+    expect_text out 'Skipping the Open MPI component'
+    expect_text out 'Skipping the libfabric adapter'
 }
 
 test_hello_is_under_40_lines() {
