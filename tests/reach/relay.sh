@@ -185,6 +185,15 @@ test_killed_peer_behind_a_gateway_is_lost_after_peer_timeout() {
   has_logged 'relay head:7100 +the gateway answers, but the peer is not connected' || fail "no cause"
 }
 
+test_host_that_vanishes_behind_a_gateway_is_lost() {
+  start_relayed_soak 50 WEFT_PEER_TIMEOUT=2s
+  await has_logged 'is reached by relay' 6
+  ip netns exec h3 nft 'add table inet gone
+    add chain inet gone in { type filter hook input priority -1; policy drop; }
+    add chain inet gone out { type filter hook output priority -1; policy drop; }'
+  await has_logged 'lost rank 2 \(h3.*Behind a gateway'
+}
+
 test_missing_gateway_and_wrong_key_are_named() {
   wall_all 'reject with tcp reset'
   use_gateway 10.77.0.254:7100

@@ -13,6 +13,8 @@
 enum {
     STRANGERS_MAX = 1024,
     GREETING_SECONDS = 10,
+    CHECK_SECONDS = 1,
+    UNANSWERED_MAX = 3, /* a false alarm only costs a new connection */
     READ_SIZE = 256 << 10,
     WORTH_A_CALL = 16 << 10,
     QUEUE_SLACK = 16 << 20, /* for heads, and for the data of streams that have closed */
@@ -79,9 +81,13 @@ static void destroy(struct client *client)
 
 static void write_queue(struct client *client)
 {
-    if (evbuffer_get_length(client->queue) > 0 &&
-        evbuffer_write(client->queue, client->socket) < 0 && errno != EAGAIN && errno != EINTR)
-        client_fail(client, strerror(errno));
+    const size_t length = evbuffer_get_length(client->queue);
+    const int error = length > 0 && evbuffer_write(client->queue, client->socket) < 0 ? errno : 0;
+    /* What it sent before it closed is still to be read, and reading then finds the end. */
+    if (error == EPIPE || error == ECONNRESET)
+        evbuffer_drain(client->queue, length);
+    else if (error && error != EAGAIN && error != EINTR)
+        client_fail(client, strerror(error));
     else if (evbuffer_get_length(client->queue) > 0)
         event_add(client->writable, NULL);
 }
@@ -122,10 +128,20 @@ static bool on_greeting(void *self, const struct relay_greeting *greeting)
     TAILQ_INSERT_TAIL(&gateway->members, client, place);
     gateway->stranger_count--;
     gateway->admitted++;
-    event_remove_timer(client->readable);
+    event_add(client->readable, &(struct timeval){CHECK_SECONDS, 0});
     if (gateway->verbose)
         fprintf(stderr, "weft gateway: %s is admitted\n", client->address);
     return true;
+}
+
+/* Keepalive covers an idle socket only, and the kernel retransmits for a quarter of an hour. All
+ * that time the peers of a dead host would take it for a stopped one. */
+static bool is_silent(evutil_socket_t socket)
+{
+    struct tcp_info info;
+    socklen_t size = sizeof info;
+    return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+           (info.tcpi_retransmits >= UNANSWERED_MAX || info.tcpi_probes > UNANSWERED_MAX);
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *self)
@@ -140,6 +156,8 @@ static void on_readable(evutil_socket_t socket, short what, void *self)
         client_fail(client, length == 0 ? "it closed the connection" : strerror(errno));
     else if ((what & EV_TIMEOUT) && !client->parser.trusted)
         client_fail(client, "it did not greet in time");
+    else if ((what & EV_TIMEOUT) && is_silent(socket))
+        client_fail(client, "its host does not answer");
     settle(client->gateway);
 }
 
