@@ -134,12 +134,14 @@ FLAT int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, ui
 FLAT int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                     void *buffer, size_t capacity, const weft_options *options, void *context)
 {
+    /* Without options, an order of its own stays in registers. */
+    if (options)
+        return weft_irecvv(endpoint, peer, channel, tag, &(struct iovec){buffer, capacity}, 1,
+                           options, context);
     const struct iovec part = {buffer, capacity};
     struct order order = {
         .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
-    if (!options)
-        return receive_parts(endpoint, peer, &order, NULL, NULL);
-    return receive_parts(endpoint, peer, &order, options, NULL);
+    return receive_parts(endpoint, peer, &order, NULL, NULL);
 }
 
 FLAT int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,

@@ -139,3 +139,31 @@ bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *
     }
     return true;
 }
+
+FLAT struct reader arrival_on_run(struct engine *engine, struct peer *peer, uint32_t channel,
+                                  struct reader frame)
+{
+    struct lane *const lane = lane_find(&peer->session, channel);
+    const uint64_t open =
+        allowance_open(&lane->allowances[CURRENCY_BYTES], &peer->session.terms[CURRENCY_BYTES]);
+    const uint32_t plain = RECORD_MESSAGE | channel << 16;
+    uint64_t spent = 0;
+    while (frame.left >= RECORD_HEADER && load32(frame.at) == plain) {
+        const struct arrival message = {
+            .lane = lane, .tag = load64(frame.at + WORD), .length = load32(frame.at + 4)};
+        const uint64_t size = RECORD_HEADER + message.length;
+        if (UNLIKELY(size > frame.left || spent + message.length + MESSAGE_OVERHEAD > open))
+            break;
+        struct op *const receive = matcher_take_receive(&engine->matcher, &engine->base.pool,
+                                                        peer->number, channel, message.tag);
+        if (UNLIKELY(!receive))
+            break;
+        spent += message.length + MESSAGE_OVERHEAD;
+        peer->posted -= receive->peer != NULL;
+        receive_deliver(engine, receive, peer, &message, frame.at + RECORD_HEADER);
+        frame.at += size;
+        frame.left -= size;
+    }
+    lane_charge(lane, CURRENCY_BYTES, spent, 0);
+    return frame;
+}

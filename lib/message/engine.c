@@ -110,12 +110,22 @@ static bool on_record(struct session *session, struct record *record)
     return on_other_record(session, &copy);
 }
 
+static bool may_start_run(const struct session *session, const struct record *record)
+{
+    return record->type == RECORD_MESSAGE && record->flags == 0 &&
+           !list_empty(&engine_of(session)->matcher.posted_order) &&
+           session->state == SESSION_OPEN && !session->said_goodbye && !peer_of(session)->removed;
+}
+
 FLAT static bool on_records(struct session *session, struct reader frame)
 {
     struct record record;
-    while (frame.left > 0 && session->state == SESSION_OPEN)
+    while (frame.left > 0 && session->state == SESSION_OPEN) {
         if (!record_read(&frame, &record) || !on_record(session, &record))
             return false;
+        if (frame.left > 0 && may_start_run(session, &record))
+            frame = arrival_on_run(engine_of(session), peer_of(session), record.channel, frame);
+    }
     return true;
 }
 

@@ -180,6 +180,10 @@ APART bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct 
 
 /* arrival.c */
 bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *record);
+/* A shortcut after a message on `channel`: takes those that follow while they have no flags and
+ * find their receives, and returns the rest of the frame. It leaves anything wrong untouched. */
+APART struct reader arrival_on_run(struct engine *engine, struct peer *peer, uint32_t channel,
+                                   struct reader frame);
 weft_event arrival_event(const struct arrival *arrival, uint16_t kind);
 /* Points `data` at memory for its length. */
 bool arrival_make_room(struct engine *engine, struct arrival *arrival);

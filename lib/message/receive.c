@@ -64,19 +64,15 @@ APART static void consume(struct engine *engine, struct op *receive, struct arri
     session_release(session);
 }
 
-static struct query query_of(const struct order *order, uint64_t mask)
-{
-    return (struct query){order->peer ? order->peer->number : WEFT_ANY_PEER, order->channel,
-                          order->tag, mask};
-}
-
-static struct arrival *find_arrival(struct engine *engine, struct peer *peer,
-                                    const struct query *query)
+static struct arrival *find_arrival(struct engine *engine, const struct order *order, uint64_t mask)
 {
     if (LIKELY(engine->matcher.unexpected.keys == 0))
         return NULL;
-    const struct lane *const lane = peer ? lane_find(&peer->session, query->channel) : NULL;
-    return peer && !lane ? NULL : matcher_find_arrival(&engine->matcher, query, lane);
+    struct peer *const peer = order->peer;
+    const struct query query = {peer ? peer->number : WEFT_ANY_PEER, order->channel, order->tag,
+                                mask};
+    const struct lane *const lane = peer ? lane_find(&peer->session, order->channel) : NULL;
+    return peer && !lane ? NULL : matcher_find_arrival(&engine->matcher, &query, lane);
 }
 
 /* Waiting for a named peer opens a link to it, or its death would go unseen. */
@@ -89,11 +85,10 @@ static bool may_still_send(struct peer *peer)
 
 struct op *receive_start(struct engine *engine, const struct order *order, uint64_t mask)
 {
-    const struct query query = query_of(order, mask);
     struct op *const receive = create(engine, order);
     if (!receive)
         return NULL;
-    struct arrival *const arrival = find_arrival(engine, order->peer, &query);
+    struct arrival *const arrival = find_arrival(engine, order, mask);
     if (arrival) {
         matcher_drop(&engine->matcher, arrival);
         consume(engine, receive, arrival);
@@ -126,8 +121,7 @@ int receive_claimed(struct engine *engine, struct order order, uint64_t claim)
 int receive_probe(struct engine *engine, const struct order *order, uint64_t mask,
                   weft_event *found)
 {
-    const struct query query = query_of(order, mask);
-    struct arrival *const arrival = find_arrival(engine, order->peer, &query);
+    struct arrival *const arrival = find_arrival(engine, order, mask);
     if (!arrival && order->peer)
         order->peer->probed = true;
     if (!arrival)

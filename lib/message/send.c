@@ -112,6 +112,14 @@ struct op *send_start(struct engine *engine, const struct order *order)
         return NULL;
     struct lane *const lane = ready_lane(order);
     const bool awaited = order->flags & OP_AWAITED;
+    uint8_t *const at =
+        lane && !awaited ? session_join_burst(session, RECORD_HEADER + body_length(order)) : NULL;
+    if (at) {
+        write_message(at, lane, order);
+        describe(op, order);
+        session_await_write(session, &op->ticket);
+        return op;
+    }
     const bool alone = lane && session_is_clear(session) && (awaited || !session_holds(session));
     if (UNLIKELY(!lane || !(alone ? send_message(lane, order) : batch_message(lane, order)))) {
         const struct order copy = *order; /* so that the common case keeps it in registers */

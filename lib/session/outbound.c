@@ -140,9 +140,8 @@ static void send_frame(struct session *session, struct link *link, bool more)
     if (frame->number == session->sent)
         session->sent++;
     session_stamp(session, frame->bytes, FRAME_RECORDS, frame->length, 0, frame->number);
-    if (link_send(link, &(struct iovec){frame->bytes, frame->length}, 1, more ? WEFT_SEND_MORE : 0,
-                  frame))
-        report_written(session, frame->number + 1);
+    link_send(link, &(struct iovec){frame->bytes, frame->length}, 1, more ? WEFT_SEND_MORE : 0,
+              frame);
 }
 
 struct frame *session_lone_frame(struct session *session, size_t size)
@@ -172,18 +171,30 @@ void session_post(struct session *session, enum frame_kind kind)
     link_post(session->contact.link, head, sizeof head);
 }
 
+static uint32_t first_unsent(const struct session *session)
+{
+    return session->unsent ? session->unsent->number : session->sent;
+}
+
 void session_note_written(struct session *session)
 {
-    report_written(session, session->unsent ? session->unsent->number : session->sent);
+    report_written(session, first_unsent(session));
+}
+
+/* A link that is blocked may have taken only a part of the last frame. */
+static void note_taken(struct session *session, const struct link *link)
+{
+    report_written(session, first_unsent(session) - link->out.blocked);
 }
 
 /* Records go before chunks, so a small message waits for one chunk at most. */
 static void transmit(struct session *session, struct link *link)
 {
-    if (!link->out.blocked && !list_empty(&session->tickets))
-        session_note_written(session);
-    while (session->unsent && !link->out.blocked)
+    note_taken(session, link);
+    while (session->unsent && !link->out.blocked) {
         send_frame(session, link, session->unsent->place.next != &session->log);
+        note_taken(session, link);
+    }
     const bool more = !list_empty(&session->bulk_lanes) && bulk_send(session);
     list_remove(&session->dirty_place);
     if (session->ack_debt >= ACK_DEBT_MAX && !link->out.blocked)
@@ -230,9 +241,11 @@ void sessions_pump(struct sessions *all)
         pump_dirty(all);
 }
 
-APART static void send_full_frames(struct session *session, struct link *link)
+/* In the middle of a burst. The session stays dirty, so the next pump completes their sends. */
+FLAT APART static void send_before(struct session *session, const struct frame *end)
 {
-    while (session->unsent && session->unsent->place.next != &session->log && !link->out.blocked)
+    struct link *const link = session->contact.link;
+    while (session->unsent && session->unsent != end && !link->out.blocked)
         send_frame(session, link, false);
 }
 
@@ -265,8 +278,22 @@ void session_release(struct session *session)
         return;
     const bool held = session_holds(session);
     session_count_send(session);
-    if (UNLIKELY(!held || !can_transmit(session) || is_worth_a_frame(session)))
+    if (UNLIKELY(!held || !can_transmit(session)))
         session_pump(session);
+    else if (is_worth_a_frame(session))
+        send_before(session, NULL);
     else if (UNLIKELY(session->unsent != session->batch))
-        send_full_frames(session, session->contact.link);
+        send_before(session, session->batch);
+}
+
+uint8_t *session_join_burst(struct session *session, size_t size)
+{
+    const struct frame *const last = session->batch;
+    if (UNLIKELY(!last || last->length + size >= MIN(last->capacity, NEAR_BATCH_BYTES) ||
+                 session->burst_round != session->all->round ||
+                 (session->burst + 1) % NEAR_BATCH_RECORDS == 0 ||
+                 !session->all->base->settings.batch))
+        return NULL;
+    session->burst++;
+    return session_extend(session, size);
 }

@@ -252,6 +252,9 @@ void session_release(struct session *session);
 /* Whether the next send would be held in that way. */
 bool session_holds(const struct session *session);
 void session_count_send(struct session *session);
+/* A shortcut for a record that would only be held: room for it, with no need to release, or NULL.
+ */
+uint8_t *session_join_burst(struct session *session, size_t size);
 /* For a clear session: a frame with room for one record, or NULL. It must be sent at once. */
 struct frame *session_lone_frame(struct session *session, size_t size);
 void session_send_lone(struct session *session, struct frame *frame);
