@@ -32,24 +32,31 @@ static struct op *start_one(size_t i)
     return start_recv(i % 5 ? 0 : WEFT_ANY_PEER, channel_of(i), i, capacity, NULL);
 }
 
+static void send_burst(void)
+{
+    struct op *ops[MESSAGES];
+    meet_polling();
+    for (size_t i = 0; i < MESSAGES; i++)
+        ops[i] = start_one(i);
+    for (size_t i = 0; i < MESSAGES; i++)
+        finish_send(ops[i]);
+}
+
 /* Other channels, flags, short buffers and missing receives each interrupt a run of plain ones. */
 static void a_mixed_burst_finds_its_receives(void)
 {
-    struct op *ops[MESSAGES] = {0};
+    struct op *ops[MESSAGES];
     greet(other);
-    for (size_t i = 0; i < MESSAGES && me == 1; i++)
-        ops[i] = is_received_late(i) ? NULL : start_one(i);
-    meet_polling();
     if (me == 0) {
-        for (size_t i = 0; i < MESSAGES; i++)
-            ops[i] = start_one(i);
-        for (size_t i = 0; i < MESSAGES; i++)
-            finish_send(ops[i]);
+        send_burst();
         return;
     }
+    for (size_t i = 0; i < MESSAGES; i++)
+        ops[i] = is_received_late(i) ? NULL : start_one(i);
+    meet_polling();
     await(ops[MESSAGES - 2]);
     for (size_t i = 0; i < MESSAGES; i++) {
-        struct op *const op = is_received_late(i) ? start_one(i) : ops[i];
+        struct op *const op = ops[i] ? ops[i] : start_one(i);
         finish_recv(op, 0, i, length_of(i));
         CHECK_EQ(op->event.channel, channel_of(i));
         CHECK_EQ(op->event.value, has_immediate(i) ? i : 0);
