@@ -44,8 +44,10 @@ static void fit_queue(struct tcp_socket *socket, const struct tcp_info *info)
     if (bytes < UNSENT_MAX)
         return;
     const uint64_t fitting = bytes * QUEUE_MICROSECONDS / MAX(busy, 1);
-    set_option(socket->descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
-               (int)MIN(MAX(fitting, UNSENT_MIN), UNSENT_MAX));
+    /* Without a backlog the program set the pace, and not the path. */
+    if (info->tcpi_notsent_bytes > 0 || fitting >= UNSENT_MAX)
+        set_option(socket->descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+                   (int)MIN(MAX(fitting, UNSENT_MIN), UNSENT_MAX));
     socket->acknowledged = info->tcpi_bytes_acked;
     socket->busy_time = info->tcpi_busy_time;
 }
