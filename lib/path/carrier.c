@@ -241,8 +241,10 @@ void carrier_link_failed(struct link *link, int error)
         LOG(path->base, INFO, "the link to %s by %s %s has ended: %s", path->up->name(contact).text,
             link->provider->calls.name, link_phrase(link).text, why);
     contact->wary = is_silence(error);
-    if (contact->wary && !rail && link->provider == path->dialler)
+    if (contact->wary && link->provider == path->dialler) {
         carrier_hope(path, contact, PURPOSE_BETTER_ROUTE);
+        contact->hope.remote = link->route.remote; /* a rail's is not the session's */
+    }
     carrier_break(path, contact, contact->wary ? ETIMEDOUT : error);
 }
 

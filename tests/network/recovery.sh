@@ -105,6 +105,27 @@ test_traffic_leaves_a_dark_rail_and_returns_to_it() {
   expect_between 1 "$(logged 'warning: .* went silent')" 2 "the count of warnings"
 }
 
+has_streamed() { (($(sent h1 "$1") + $(sent h2 "$1") >= 8 * LARGE)); }
+
+test_a_stream_takes_each_dark_rail_up_again() {
+  local name
+  add_nic eth1 br1 10.1.0.@/24
+  new_folder
+  start "h1 h2" WEFT_LOG=info "$weft" bench mixed --seconds 55
+  for name in eth1 eth0; do
+    await has_streamed eth0
+    await has_streamed eth1
+    local ended=$(($(logged 'has ended') + 1))
+    drop_tcp "iifname $name"
+    await has_logged 'has ended' "$ended"
+    stop_dropping
+    forget_sent
+  done
+  await has_streamed eth0
+  await has_streamed eth1
+  kill -0 "$job_pid" || fail "the stream has failed"
+}
+
 drop_large_packets() { drop_tcp "iifname $1 meta length > 1000"; }
 
 test_a_path_that_drops_large_packets_is_left_and_its_mtu_blamed() {
