@@ -209,6 +209,8 @@ static void start_head(struct link *link)
         return;
     link->in.head_length = load32(link->in.prefix + FRAME_HEAD_LENGTH_AT);
     link->in.head = pool_take(pool_of(link), link->in.head_length);
+    if (!link->in.head && link->state == LINK_LIVE && pool_spend_reserve(pool_of(link)))
+        link->in.head = pool_take(pool_of(link), link->in.head_length);
     if (link->in.head)
         memcpy(link->in.head, link->in.prefix, FRAME_PREFIX);
     else
