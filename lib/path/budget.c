@@ -53,10 +53,12 @@ static void review_soon(struct path *path)
 
 bool budget_has_room(struct path *path, uint64_t more)
 {
-    if (path->counters.links + more <= path->link_limit)
-        return true;
-    review_soon(path);
-    return false;
+    const uint64_t links = path->counters.links + more;
+    /* Counting begins at half, as another endpoint may be taking the same descriptors. */
+    if (links > path->link_limit ||
+        (links > path->link_limit / 2 && clock_now() >= path->next_count))
+        review_soon(path);
+    return links <= path->link_limit;
 }
 
 /* Some beyond the limit, or peers whose own dials fill their budgets could never meet. */
