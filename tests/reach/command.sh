@@ -25,6 +25,11 @@ test_gateway_names_a_port_that_is_taken() {
     expect_text err 'Address already in use'
 }
 
+test_weft_run_keeps_the_gateways_key() {
+    expect_status 0 "$with_gateway" weft run -n 2 weft bench latency --sizes 8,64K --iterations 20
+    expect_text out 'provider relay'
+}
+
 # refuses TEXT NAME=VALUE...
 refuses() {
     expect_status 1 env "${@:2}" weft info

@@ -42,12 +42,13 @@ static bool random_text(char *text, size_t count)
 bool export_job(uint32_t size, bool one_host)
 {
     const bool stays = one_host && !is_set("WEFT_IF_INCLUDE") && !is_set("WEFT_IF_EXCLUDE");
+    const bool keeps_key = is_set("WEFT_GATEWAY") && is_set("WEFT_KEY"); /* the gateway's */
     char key[2 * KEY_BYTES + 1], number[16];
     snprintf(number, sizeof number, "%u", size);
     unsetenv("WEFT_RANK");
     unsetenv("WEFT_RENDEZVOUS");
     unsetenv("WEFT_EXIT_NOTICE");
-    return check(random_text(key, KEY_BYTES) && setenv("WEFT_KEY", key, 1) == 0 &&
+    return check(random_text(key, KEY_BYTES) && setenv("WEFT_KEY", key, !keeps_key) == 0 &&
                  setenv("WEFT_SIZE", number, 1) == 0 &&
                  (!stays || setenv("WEFT_IF_INCLUDE", "lo", 1) == 0));
 }
