@@ -170,8 +170,10 @@ test_a_stopped_peer_is_waited_for_past_peer_timeout_even_after_a_reset() {
 test_a_killed_peer_is_told_from_a_silent_one() {
   start_soak "h1 h2" 20
   await_traffic
+  local killed=${EPOCHREALTIME/./}
   kill -KILL "$(pid_of 1)"
   await has_logged 'lost rank 1 .*: its process has ended'
+  note "the death was reported within $(((${EPOCHREALTIME/./} - killed) / 1000)) ms"
   finish_failing
 
   start_soak "h1 h2" 20 WEFT_PEER_TIMEOUT=2s
