@@ -171,8 +171,10 @@ bool direct_start(struct engine *engine, struct op *op)
                                    grant->native.key_length,
                                    op->request.offset,
                                    op->id};
-    if (link->provider->calls.copy(link->provider->self, link->handle, &copy) != 0)
+    if (link->provider->calls.copy(link->provider->self, link->handle, &copy) != 0) {
+        link->provider->why[0] = '\0';
         return false;
+    }
     op->flags |= OP_DIRECT;
     op->peer->session.unfenced_puts += op->role == OP_PUT && link_is_unfenced(link);
     return true;
