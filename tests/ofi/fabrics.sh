@@ -85,7 +85,7 @@ test_efa_with_reads_and_writes() { over_mock 'read write' efa; }
 test_efa_with_reads_only() { over_mock read efa; }
 test_efa_with_neither() { over_mock '' efa; }
 
-test_parking_waits_for_direct_puts() {
+test_parking_and_the_choice_for_each_peer() {
   use_mock 'read write'
   WEFT_PROVIDERS=ofi WEFT_IF_INCLUDE=lo "$BUILD/tests/ofi/ranks" --provider=ofi --patience=20
   (($(counted writes) > 0)) || fail "the card wrote nothing"
@@ -108,6 +108,29 @@ with_card() {
     echo 0x1d0f >$card/vendor && echo 0xefa1 >$card/device
     [[ ! -d /dev/infiniband ]] || mount -t tmpfs tmpfs /dev/infiniband
     exec "$@"' with_card "$@"
+}
+
+# unasked [WRAPPER...]: two ranks that demand nothing and cannot share memory, as on two hosts.
+unasked() {
+  [[ ! $(compgen -G '/sys/class/infiniband/*') ]] || skip "this host has an RDMA device"
+  # shellcheck disable=SC2016 # expanded inside
+  out=$(WEFT_IF_INCLUDE=lo "$@" "$weft" run -n 2 sh -c \
+    'WEFT_SHM_DIRECTORY=$(mktemp -d) exec "$0" bench alltoall --json' "$weft" 2>"$TMPDIR/err")
+  err=$(<"$TMPDIR/err")
+}
+
+test_unasked_only_a_card_loads_libfabric_and_only_efa_beats_tcp() {
+  use_mock ''
+  unset FI_PROVIDER
+  unasked env LD_DEBUG=files
+  expect_carrier tcp
+  expect_text "$err" 'file=libweft\.so'
+  expect_no_text "$err" 'libfabric|libibverbs|warning'
+  unasked with_card
+  expect_carrier ofi
+  expect_no_text "$err" .
+  EFA_MOCK=absent unasked with_card
+  expect_carrier tcp
 }
 
 test_a_withheld_card_gives_one_warning_or_fails_a_demand() {

@@ -1,4 +1,4 @@
-/* What links that cannot be fenced need of the core, through the public interface. */
+/* Parking links that cannot be fenced, and choosing ofi by peer, through the public interface. */
 #include "cases.h"
 
 enum { RANKS = 3, DEPTH = 8, LENGTH = 4096 };
@@ -36,10 +36,35 @@ static void parking_waits_for_direct_puts(void)
     free(memory);
 }
 
+/* Rank 2 has only tcp. */
+static void each_peer_gets_the_best_provider_and_the_report_says_why(void)
+{
+    for (weft_peer peer = 0; peer < RANKS; peer++) {
+        if (peer == me)
+            continue;
+        greet(peer);
+        const weft_peer_report report = report_of(ep, peer);
+        CHECK_TEXT(report.provider, me == 2 || peer == 2 ? "tcp" : "ofi");
+        CHECK(report.bytes_sent > 0 && report.bytes_received > 0);
+        if (me == 2)
+            CHECK_TEXT(report.passed_over, "not in the setting providers");
+        else if (peer == 2)
+            CHECK_TEXT(report.passed_over, "ofi: the peer lacks it");
+        else
+            CHECK(!report.passed_over[0]);
+    }
+    meet_polling();
+    /* The harness would expect one provider for all peers. */
+    CHECK_OK(weft_close(ep));
+    ep = NULL;
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE(parking_waits_for_direct_puts, RANKS, .settings = "max_links=2"),
+        CASE(each_peer_gets_the_best_provider_and_the_report_says_why, RANKS,
+             .only = {"providers=ofi,tcp", "providers=ofi,tcp", "providers=tcp"}),
         {0},
     };
     return harness_main(argc, argv, (const struct test_case *const[]){cases, NULL});
