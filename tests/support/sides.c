@@ -12,7 +12,7 @@
 
 #include <cmocka.h>
 
-enum { SIDES_MAX = 10, ENDS_MAX = 64, PATIENCE_S = 90 };
+enum { SIDES_MAX = 10, ENDS_MAX = 128, PATIENCE_S = 90 };
 
 char last_failure[1024];
 static struct side sides[SIDES_MAX];

@@ -1,7 +1,9 @@
-/* The provider's side of weft/provider.h, between rxe0 and rxe1, with no core above it. */
+/* The provider's side of weft/provider.h, between rxe0 and rxe1, with no core above it.
+ * It runs only in rdma-vm, where it takes eth0 down. */
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -131,9 +133,12 @@ static void stopped_peers_are_waited_for_and_starve_nobody(void **state)
     /* For longer than a silent link lasts. */
     stopped->stopped = true;
     const struct device *const device = ((struct verbs *)sender->self)->started[0];
-    for (const double end = seconds_now() + 3; seconds_now() < end || device->free_count; step())
+    for (const double end = seconds_now() + 3; seconds_now() < end; step())
         for (size_t i = 0; i < STALLED; i++)
             end_send(&stalled[2 * i], EACH);
+    /* The shares may settle with a few buffers free, but a new link always gets one. */
+    while (device->free_count > 0)
+        end_send(link_sides(sender, stopped), EACH);
     end_carry(healthy, healthy + 1, 50000);
     stopped->stopped = false;
     for (size_t i = 0; i < STALLED; i++)
@@ -167,6 +172,20 @@ static void a_peer_that_never_answers_times_out_and_a_damaged_offer_is_refused(v
     weft_provider.disconnect(mute->self, silent, true);
 }
 
+/* Nothing is under way, so only the device's event can tell. */
+static void a_port_that_goes_down_ends_its_idle_link_with_the_cause(void **state)
+{
+    (void)state;
+    struct end *const near = open_pair(), *const far = near + 1;
+    end_carry(near, far, 1);
+    /* NOLINTNEXTLINE(cert-env33-c): a constant */
+    assert_int_equal(system("ip link set eth0 down"), 0);
+    while (!near->down)
+        step();
+    assert_int_equal(near->error, ENETDOWN);
+    assert_non_null(strstr(last_failure, "rxe0 port 1 to 10.78.0.2: the port went down"));
+}
+
 int main(void)
 {
 #define CASE(name) cmocka_unit_test_teardown(name, sides_close)
@@ -177,6 +196,7 @@ int main(void)
         CASE(disconnecting_fences_off_the_peers_writes),
         CASE(stopped_peers_are_waited_for_and_starve_nobody),
         CASE(a_peer_that_never_answers_times_out_and_a_damaged_offer_is_refused),
+        CASE(a_port_that_goes_down_ends_its_idle_link_with_the_cause), /* last: it stays down */
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -111,6 +111,7 @@ has_sent() {
 }
 
 test_verbs_keeps_its_contract() {
+    trap 'ip link set eth0 up; eventually port_is rxe0 ACTIVE' EXIT
     expect_packets rxe0 rxe1 -- expect_status 0 "$build/tests/verbs/links"
 }
 
@@ -169,6 +170,17 @@ test_a_port_that_is_down_warns_once_and_hides_no_other() {
     soak 0 rxe2 rxe3
     expect_json '.providers == ["tcp"]'
     expect_equal "$(grep -c 'warning.*rxe2 port 1 is down' err)" 1
+}
+
+test_a_setting_that_matches_nothing_is_named() {
+    local setting
+    for setting in verbs_device=mlx5_9 verbs_port=2 verbs_gid=200; do
+        local name=${setting%=*}
+        expect_status 1 env "WEFT_${name^^}=${setting#*=}" weft info
+        expect_text err "$name"
+    done
+    WEFT_VERBS_DEVICE=rxe1 WEFT_VERBS_PORT=1 WEFT_VERBS_GID=1 expect_packets rxe1 -- \
+        expect_status 0 weft run -n 2 weft bench latency --sizes 8 --iterations 100
 }
 
 test_too_little_locked_memory_says_how_much_is_needed() {
