@@ -58,10 +58,10 @@ struct weft_endpoint {
     bool locking, forked, joining;
 
     struct waiter *leader;
-    atomic_bool is_led; /* the same, for the keeper before it has the lock */
     struct list followers;
     uint64_t asleep_until; /* the leader's, or 0 */
     int alarm;             /* an eventfd that wakes it */
+    atomic_bool is_led;    /* there is a leader: for the keeper, before it has the lock */
     atomic_bool woken;
     uint32_t waiting_polls; /* which have the first claim to that */
     uint32_t audience;      /* the followers, a leader that sleeps, and the beacon */
