@@ -332,10 +332,9 @@ void choice_frame(struct link *link, const uint8_t *head, size_t length)
     /* The end of a trial may still be on its way when the offered link has taken over. */
     if (link->state == LINK_BESIDE)
         return;
-    if (kind == FRAME_CALL)
-        calls_on_frame(link, body);
-    else if (link->candidacy && link->candidacy->purpose == PURPOSE_CALL)
-        link_failed(link, EPROTO);
+    if (kind == FRAME_CALL ||
+        (link->state == LINK_PROVEN && link->candidacy->purpose == PURPOSE_CALL))
+        kind == FRAME_CALL ? calls_on_frame(link, body) : link_failed(link, EPROTO);
     else if (kind == FRAME_PROBE && link->bytes_sent + BACKLOG_MAX > link->bytes_received)
         post_empty(link, FRAME_ECHO, PROBE_SIZE);
     else if (link->state == LINK_OFFERED)
