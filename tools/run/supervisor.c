@@ -126,7 +126,7 @@ static void note_ending(struct job *job, uint32_t rank, int status)
     ending_weigh(&job->cause, &ending);
     if (job->share && write(job->share->reports, &ending, sizeof ending) < 0)
         job->interruption = SIGPIPE;
-    else if (!job->share && status == 0 && job->running > 0)
+    else if (!job->share && status == 0) /* even if the others have not been started yet */
         post_exit_notice(rank);
 }
 
