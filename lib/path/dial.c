@@ -158,11 +158,9 @@ static bool set_candidates(struct path *path, struct dial *dial,
 
 static bool has_candidate(const struct dial *dial, const ip_address *candidate)
 {
-    for (size_t i = 0; i < dial->count; i++) {
-        const ip_address *const remote = &dial->attempts[i].route.remote;
-        if (ip_equal(remote, candidate) && ip_port(remote) == ip_port(candidate))
+    for (size_t i = 0; i < dial->count; i++)
+        if (ip_equal_with_port(&dial->attempts[i].route.remote, candidate))
             return true;
-    }
     return false;
 }
 

@@ -19,6 +19,11 @@ void ip_set_port(ip_address *address, uint16_t port);
 bool ip_in_subnet(const ip_address *address, const ip_address *network, unsigned prefix);
 bool ip_equal(const ip_address *a, const ip_address *b);
 
+static inline bool ip_equal_with_port(const ip_address *a, const ip_address *b)
+{
+    return ip_equal(a, b) && ip_port(a) == ip_port(b);
+}
+
 bool ip_is_loopback(const ip_address *address);
 /* IPv6 link-local: meaningless without an interface. */
 bool ip_needs_scope(const ip_address *address);

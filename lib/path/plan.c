@@ -162,9 +162,8 @@ static bool serves(const struct plan *plan, enum purpose purpose, const struct a
 
 static void add_relayed(struct plan *plan, ip_address gateway, uint16_t port)
 {
-    const ip_address *const own = &plan->path->gateway.address;
     ip_set_port(&gateway, port);
-    if (!ip_equal(&gateway, own) || port != ip_port(own))
+    if (!ip_equal_with_port(&gateway, &plan->path->gateway.address))
         add(plan, &gateway, 0, TIER_RELAY)->provider = plan->path->relay;
 }
 
