@@ -3,6 +3,7 @@
 import hashlib
 import os
 import resource
+import select
 import socket
 import struct
 import subprocess
@@ -113,6 +114,7 @@ def test_name_is_never_taken_for_an_address(port, pid):
         assert client.read() == (7, CLOSE, NOBODY, b"")
         client.send(8, OPEN, 0, client.name)
         assert client.read() == (8, CLOSE, NOBODY, b"")
+        assert select.select([bait], [], [], 0.2)[0] == []
 
 
 def test_client_that_breaks_a_rule_is_dropped_and_its_peer_told(port, pid):
