@@ -74,6 +74,8 @@ bench() {
 
 output() { cat "$folder/out.$1"; }
 errors() { cat "$folder/err.$1"; }
+logged() { cat "$folder"/err.* | grep -cE -- "$1" || true; }
+has_logged() { (($(logged "$1") >= ${2:-1})); }
 
 # reported RANK WORD: the rest of the rank's line that starts with the word.
 reported() { sed -n "s/^$2 //p" "$folder/out.$1" | grep . || fail "rank $1 reported no $2"; }

@@ -16,8 +16,6 @@ finish_soak() {
   note "the longest stall was $(reported 0 soak_longest_stall)"
 }
 
-logged() { cat "$folder"/err.* | grep -cE -- "$1" || true; }
-has_logged() { (($(logged "$1") >= ${2:-1})); }
 has_sent() { (($(sent "$1" "$2") >= $3)); }
 await_traffic() { await has_sent h1 "${1:-eth0}" $((4 * LARGE)); }
 pid_of() { cat "$folder/pid.$1"; }

@@ -84,6 +84,4 @@ add_name() { echo "$1 $2" >>/etc/hosts; }
 # expect_path FROM TO REGEX
 expect_path() { expect_text "$(reported "$1" "path $2")" "^$3\$"; }
 
-logged() { cat "$folder"/err.* | grep -cE -- "$1" || true; }
-has_logged() { (($(logged "$1") >= ${2:-1})); }
 finish_logging() { wait "$job_pid" || fail "the job ended with status $?"; }
