@@ -55,7 +55,7 @@ libweft = library('weft',
     '-Wl,-Bsymbolic-functions'],
   link_depends: 'weft.map',
   version: meson.project_version(),
-  soversion: '0',
+  soversion: '1',
   install: true,
 )
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_include)

@@ -9,6 +9,6 @@ endif
 test_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'WEFT_IF_INCLUDE': 'lo', 'WEFT_PROVIDERS': 'tcp'}
 
 foreach suite : ['support', 'unit', 'fuzz', 'conformance', 'simulator', 'process', 'command', 'network',
-  'shm', 'verbs', 'ofi', 'mpi', 'ompi', 'libfabric', 'launch', 'reach']
+  'shm', 'verbs', 'ofi', 'mpi', 'ompi', 'libfabric', 'launch', 'reach', 'doctor', 'release', 'package']
   subdir(suite)
 endforeach

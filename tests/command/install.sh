@@ -24,7 +24,7 @@ rank 1 of 2 heard "hello from rank 0"'
     for file in moved/lib/{openmpi/mca_btl_weft,libfabric/libweft-fi}.so; do
         [[ -e $file ]] || continue
         expect_status 0 env -u LD_LIBRARY_PATH ldd "$PWD/$file"
-        expect_text out "libweft.so.0 => $PWD/moved/lib/"
+        expect_text out "libweft.so.1 => $PWD/moved/lib/"
     done
 }
 

@@ -1,0 +1,1 @@
+# weft doctor, against healthy and faulty labs.

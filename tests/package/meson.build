@@ -1,0 +1,1 @@
+# Installing weft, and building programs against it.
