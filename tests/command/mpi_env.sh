@@ -7,7 +7,7 @@ unset "${!OMPI_@}" "${!FI_@}" "${!MPIR_@}"
 pretend() {
     lib="$PWD/it's a \$lib"
     mkdir -p bin "$lib"/{openmpi,libfabric}
-    cp "$(dirname "$COMMAND")/../lib/libweft.so.0" "$lib"
+    cp "$(dirname "$COMMAND")/../lib/libweft.so.1" "$lib"
     touch "$lib/openmpi/mca_btl_weft.so" "$lib/libfabric/libweft-fi.so"
     echo "$1" >version
     printf '#!/bin/sh\ncat version\n' >bin/mpirun

@@ -29,7 +29,7 @@ use_weft() {
   use_launcher
   [[ $mpi == ompi4 ]] || adapter=libfabric/libweft-fi.so place=libfabric
   mkdir -p "$lib/$place"
-  cp "$BUILD/lib/libweft.so.0" "$lib"
+  cp "$BUILD/lib/libweft.so.1" "$lib"
   cp "$BUILD/adapters/$adapter" "$lib/$place"
   export LD_LIBRARY_PATH=$lib FI_WEFT_REPORT=1
   eval "$("$weft" mpi-env)"
