@@ -1,4 +1,6 @@
 /* `weft info`: what a fresh endpoint finds and would use, as text or JSON. */
+#include "info.h"
+
 #include "command.h"
 #include "describe.h"
 
@@ -152,7 +154,7 @@ static void add_port(json_t *info, const char *folder)
         json_pack("{s:i, s:s}", "port", (int)strtol(port, NULL, 10), "provider", provider));
 }
 
-static json_t *gather(char *description)
+json_t *info_gather(char *description)
 {
     static const char *const providers[] = {"shm", "ofi", "verbs", "tcp"};
     glob_t ports;
@@ -216,7 +218,7 @@ static int show(weft_endpoint *endpoint, bool json)
 {
     const char *failure = "out of memory";
     char *const description = describe(endpoint, &failure);
-    json_t *const info = description && endpoint ? gather(description) : NULL;
+    json_t *const info = description && endpoint ? info_gather(description) : NULL;
     const int status = description && (info || !endpoint) ? EXIT_SUCCESS : fail(failure);
     if (info && json) {
         json_dumpf(info, stdout, JSON_INDENT(2));
