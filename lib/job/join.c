@@ -59,7 +59,8 @@ static int read_job(const struct settings *settings, struct meeting *meeting)
 }
 
 /* The rendezvous was named outright, so it is reached whichever interfaces carry the data. With the
- * default eager_limit, no blocking send here waits for a receive. */
+ * default eager_limit, no blocking send here waits for a receive. Its links are not logged, or they
+ * would be taken for the job's. */
 static int open_room(struct meeting *meeting)
 {
     const struct settings *const model = settings_of(meeting->endpoint);
@@ -74,6 +75,7 @@ static int open_room(struct meeting *meeting)
         {"close_timeout", "5s"},
         {"eager_limit", ""},
         {"advertise", ""},
+        {"log", model->log == WEFT_LOG_INFO ? "warn" : settings_text(model, "log")},
     };
     struct settings settings;
     int status = settings_copy(&settings, model);
@@ -159,7 +161,8 @@ static int begin(weft_endpoint *endpoint)
     if (endpoint->joining || endpoint->engine.peer_count > 0)
         status = FAIL(WEFT_ERR_STATE, "the endpoint has peers already. Call weft_join once, before "
                                       "anything else adds a peer.");
-    endpoint->joining = true;
+    else
+        endpoint->joining = true;
     return endpoint_leave(endpoint, status);
 }
 

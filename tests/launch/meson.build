@@ -20,3 +20,10 @@ foreach name : ['environments', 'examples', 'hosts'] + real_launchers
     timeout: 400,
   )
 endforeach
+
+test('describe', executable('describe', 'describe.c', dependencies: harness_dep),
+  env: test_env,
+  protocol: 'tap',
+  suite: 'launch',
+  timeout: 120,
+)
