@@ -32,12 +32,14 @@ void card_make(const struct meeting *meeting, struct card *card, size_t capacity
     endpoint_lock(meeting->endpoint);
     path_address(path_of(meeting->endpoint), &address);
     endpoint_unlock(meeting->endpoint);
+    card->version = CARD_VERSION;
     identify_host(address.host, card->host);
     card->length = (uint16_t)address_encode(&address, card->address, capacity);
 }
 
 void card_write(const struct card *card, struct writer *out)
 {
+    write_number(out, CARD_VERSION, 1);
     write_bytes(out, card->host, HOST_ID_SIZE);
     write_number(out, card->length, 2);
     write_bytes(out, card->address, card->length);
@@ -45,12 +47,24 @@ void card_write(const struct card *card, struct writer *out)
 
 bool card_read(struct card *card, struct reader *in)
 {
+    card->version = (uint8_t)read_number(in, 1);
+    if (card->version != CARD_VERSION)
+        return false;
     read_bytes(in, card->host, HOST_ID_SIZE);
     card->length = (uint16_t)read_number(in, 2);
     if (card->length > sizeof card->address)
         return false;
     read_bytes(in, card->address, card->length);
     return !in->overrun;
+}
+
+int card_fail(const struct card *card, uint32_t rank)
+{
+    if (card->version == CARD_VERSION || card->version == 0)
+        return FAIL(WEFT_ERR_ADDRESS, "the address of rank %u is damaged.", rank);
+    return FAIL(WEFT_ERR_REFUSED,
+                "rank %u joins by version %u, and this weft by version %d. Upgrade the older weft.",
+                rank, card->version, CARD_VERSION);
 }
 
 int fail_intruder(void)
@@ -81,10 +95,8 @@ int table_apply(const struct meeting *meeting, const uint8_t *table, size_t leng
     endpoint_lock(meeting->endpoint);
     engine->ranks = meeting->size;
     for (uint32_t rank = 0; rank < meeting->size && status == WEFT_OK; rank++) {
-        status = card_read(&card, &in)
-                     ? add_rank(engine, rank, &card)
-                     : FAIL(WEFT_ERR_ADDRESS, "the table of the ranks' addresses is damaged.");
-        const bool local = memcmp(card.host, own.host, HOST_ID_SIZE) == 0;
+        status = card_read(&card, &in) ? add_rank(engine, rank, &card) : card_fail(&card, rank);
+        const bool local = status == WEFT_OK && memcmp(card.host, own.host, HOST_ID_SIZE) == 0;
         job->local_rank += local && rank < meeting->rank;
         job->local_size += local;
     }

@@ -72,7 +72,7 @@ static const char *fetch(struct directory *directory, struct contact *contact)
     if (!failure)
         failure = address_decode(errand->bytes, errand->length, &address) == WEFT_OK
                       ? assign(ranks, contact, &address)
-                      : "it is damaged, or of another release of weft";
+                      : weft_last_error();
     drop_errand(ranks, rank);
     return failure;
 }

@@ -106,8 +106,10 @@ static int on_card(struct roll *roll, weft_peer peer, struct reader in)
     const struct meeting *const meeting = roll->meeting;
     const uint32_t rank = (uint32_t)read_number(&in, 4), size = (uint32_t)read_number(&in, 4);
     struct card card;
-    if (!card_read(&card, &in) || rank >= size || rank == 0)
+    if (in.overrun || rank >= size || rank == 0)
         return WEFT_OK;
+    if (!card_read(&card, &in))
+        return card_fail(&card, rank);
     if (size != meeting->size)
         return FAIL(
             WEFT_ERR_SETTING,
@@ -244,6 +246,9 @@ static int conduct(struct roll *roll)
         status = hand_out_table(roll);
     if (status == WEFT_OK)
         status = wait_for_all(roll, &roll->ready, meeting->deadline + MEETING_GRACE);
+    /* A rank that has gone on to its next join must find that one's rank 0, so it is kept dialling.
+     */
+    path_of(meeting->room)->closing = status == WEFT_OK;
     if (status == WEFT_OK)
         status = tell_all(roll, TAG_GO, NULL, 0);
     if (status == WEFT_OK)

@@ -3,15 +3,16 @@
 
 #include "endpoint/endpoint.h"
 
-enum { HOST_ID_SIZE = 8, JOB_SECRET_SIZE = 32 };
+enum { CARD_VERSION = 1, HOST_ID_SIZE = 8, JOB_SECRET_SIZE = 32 };
 
 /* How long past the deadline rank 0 gets to say who is missing, or to finish if none is. */
 #define MEETING_GRACE (2 * SECOND)
 /* How often a wait looks for what no event tells of. */
 #define GLANCE (50 * MILLISECOND)
 
-/* What one rank tells the others. */
+/* What one rank tells the others: these fields in order, the length in two bytes. */
 struct card {
+    uint8_t version;
     uint8_t host[HOST_ID_SIZE]; /* equal for the ranks of one host */
     uint16_t length;
     uint8_t address[ADDRESS_BYTES_MAX];
@@ -47,7 +48,10 @@ int meeting_fail_late(const struct meeting *meeting);
 /* The address keeps the best candidates that fit in `capacity` bytes. */
 void card_make(const struct meeting *meeting, struct card *card, size_t capacity);
 void card_write(const struct card *card, struct writer *out);
+/* Of a card of another version it reads only that. */
 bool card_read(struct card *card, struct reader *in);
+/* Says why the card of `rank` could not be read. */
+int card_fail(const struct card *card, uint32_t rank);
 /* Makes peers of a table of every rank's card, and fills in the job. */
 int table_apply(const struct meeting *meeting, const uint8_t *table, size_t length);
 int fail_intruder(void);

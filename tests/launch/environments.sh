@@ -48,6 +48,13 @@ test_pods_of_an_indexed_job_wait_for_a_name_that_does_not_resolve_yet() {
   expect_said 'no size.*WEFT_SIZE.*WEFT_RENDEZVOUS.*WEFT_KEY'
 }
 
+# A quick rank dials the rendezvous again while rank 0 still sees the slow ones off.
+test_ranks_join_one_job_after_another() {
+  local steps=(join close join close join close join close join close)
+  WEFT_JOIN_TIMEOUT=20s succeeds weft run -n 8 sh -c '"$@" && "$@"' - "$member" "${steps[@]}"
+  expect_lines 80 '^rank [0-7] of 8, '
+}
+
 test_flux_serves_pmi_even_with_short_values() {
   local i
   need python3 && need_ipv6
@@ -63,7 +70,9 @@ test_a_pmi_server_that_misbehaves_is_named() {
   for fault in 'barrier_in=silence/within join_timeout' 'put=close/PMI server: Connection reset' \
     'put=cmd=put_result rc=1 msg=full/answered .*msg=full' 'init=hello/answered "hello"' \
     'get=cmd=get_result rc=0 value=!/damaged address for rank 0' \
-    'get=cmd=get_result rc=0 value=AAAA/damaged' 'get_maxes=cmd=maxes vallen_max=64/64 bytes'; do
+    'get=cmd=get_result rc=0 value=AQAA/address of rank 0 is damaged' \
+    'get=cmd=get_result rc=0 value=AgAA/rank 0 joins by version 2, and this weft by version 1' \
+    'get_maxes=cmd=maxes vallen_max=64/64 bytes'; do
     [[ $fault != *silence* ]] || export WEFT_JOIN_TIMEOUT=500ms
     fails "${flux[@]}" 1 1024 "${fault%/*}" -- "$member" join
     unset WEFT_JOIN_TIMEOUT
