@@ -17,8 +17,10 @@ enum bench_exit {
 enum { DATA_CHANNEL = 0, CONTROL_CHANNEL = 1 };
 enum { EVENT_BATCH = 64, WINDOW_MAX = 64 };
 enum { KIB = 1 << 10, MIB = 1 << 20 };
+enum { PROVIDER_NAME_SIZE = sizeof((weft_peer_report){0}.provider) };
 
 struct bench {
+    const char *name;
     const struct bench_options *options;
     weft_endpoint *endpoint;
     uint32_t rank, size;
@@ -39,6 +41,45 @@ void measure_soak(struct bench *bench);
 void measure_memory(struct bench *bench);
 void measure_idle(struct bench *bench);
 void measure_matching(struct bench *bench);
+void measure_sweep(struct bench *bench);
+void measure_compute(struct bench *bench);
+void measure_duplex(struct bench *bench);
+void measure_incast(struct bench *bench);
+void measure_ring(struct bench *bench);
+void measure_threads(struct bench *bench);
+
+/* ---- transport.c. compare/mpi_transport.c has the same calls, so that a benchmark that uses no
+ * others runs over MPI too. ---- */
+
+void bench_join(struct bench *bench, const struct benchmark *benchmark);
+void bench_leave(struct bench *bench);
+
+/* Blocking. A message must have exactly `size` bytes. */
+void bench_send(const struct bench *bench, weft_peer peer, uint32_t channel, uint64_t tag,
+                const void *data, size_t size);
+void bench_receive(const struct bench *bench, weft_peer peer, uint32_t channel, uint64_t tag,
+                   void *buffer, size_t size);
+
+/* Non-blocking, on DATA_CHANNEL, from one thread only. */
+void bench_start_send(const struct bench *bench, weft_peer peer, uint64_t tag, const void *data,
+                      size_t size);
+void bench_start_receive(const struct bench *bench, weft_peer peer, uint64_t tag, void *buffer,
+                         size_t size);
+
+/* Waits for the `count` operations that were started. Receives must have got `length` bytes. */
+void bench_await(const struct bench *bench, size_t count, size_t length);
+
+/* What carried the data to and from `peer`; "" if nothing did. */
+void bench_provider(const struct bench *bench, weft_peer peer, char name[PROVIDER_NAME_SIZE]);
+const char *bench_version(void);
+
+/* ---- transport.c, over weft only ---- */
+
+/* weft_poll() without the peer events, so it may return 0. */
+size_t bench_poll(const struct bench *bench, weft_event events[EVENT_BATCH], int timeout_ms);
+
+/* Waits in weft_poll(), expecting nothing. */
+void bench_rest(const struct bench *bench, double seconds);
 
 /* ---- support.c ---- */
 
@@ -60,23 +101,14 @@ static inline void bench_expect(const struct bench *bench, bool holds, const cha
 
 /* Zeroed, and never NULL. */
 void *bench_allocate(const struct bench *bench, size_t count, size_t size);
-/* Not zeroed. */
+/* Touched, which keeps page faults out of the timing. */
 uint8_t *bench_allocate_pages(const struct bench *bench, size_t size);
-
-/* weft_poll() without the peer events, so it may return 0. */
-size_t bench_poll(const struct bench *bench, weft_event events[EVENT_BATCH], int timeout_ms);
-
-/* Waits for `count` operations. Those that are receives must have got `length` bytes. */
-void bench_await(const struct bench *bench, size_t count, size_t length);
-
-/* Waits in weft_poll(), expecting nothing. */
-void bench_rest(const struct bench *bench, double seconds);
 
 /* The user's choice, or as many as move `budget` bytes, up to `most`. */
 uint64_t bench_iterations(const struct bench *bench, size_t size, uint64_t budget, uint64_t most);
 
 /* How many messages of this size are kept in flight. */
-size_t window_for(size_t size);
+size_t window_for(const struct bench *bench, size_t size);
 
 double now_seconds(void);
 
@@ -126,6 +158,52 @@ void bench_barrier(const struct bench *bench);
 uint64_t bench_sum(const struct bench *bench, uint64_t value);
 double bench_max(const struct bench *bench, double value);
 
+/* ---- workload.c: collective too. It fits the work to a time, since a transport that suits a
+ * case badly may be a thousand times slower than another. ---- */
+
+struct workload {
+    void (*run)(const struct bench *bench, void *state, uint64_t repeats, enum payload_check check);
+    void *state;
+    double aim_s; /* how long one timed run should take */
+    uint64_t repeats;
+};
+
+/* Checks every byte once, and chooses the repeats. */
+void workload_prepare(const struct bench *bench, struct workload *workload);
+
+/* Seconds for one repeat on the slowest rank, in one run. */
+double workload_time(const struct bench *bench, struct workload *workload);
+
+/* Prepares, and gives the median of a few runs. */
+double workload_median(const struct bench *bench, struct workload workload);
+
+/* ---- window.c: messages of one size that are in flight together ---- */
+
+struct window {
+    uint8_t *buffer;
+    size_t count, size;
+    weft_peer peer;
+    uint64_t number; /* how many went before; it seeds the payloads */
+};
+
+/* With a buffer that the caller frees. */
+struct window window_new(const struct bench *bench, weft_peer peer, size_t count, size_t size);
+
+void window_start_sends(const struct bench *bench, struct window *window, enum payload_check check);
+void window_start_receives(const struct bench *bench, const struct window *window);
+void window_check(const struct bench *bench, struct window *window, enum payload_check check);
+
+/* A sender waits for this after each window. */
+void window_acknowledge(const struct bench *bench, const struct window *window);
+
+/* Workloads whose state is a window: each end of a stream, and round trips of one message. */
+void send_windows(const struct bench *bench, void *state, uint64_t repeats,
+                  enum payload_check check);
+void receive_windows(const struct bench *bench, void *state, uint64_t repeats,
+                     enum payload_check check);
+void round_trips(const struct bench *bench, void *state, uint64_t repeats,
+                 enum payload_check check);
+
 /* ---- messages.c: the two loops that ranks 0 and 1 run in several benchmarks ---- */
 
 /* Seconds for one 8-byte message to cross, as half a round trip. */
@@ -140,12 +218,24 @@ double stream(const struct bench *bench, size_t size, uint64_t windows, enum pay
 void report_text(const struct bench *bench, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Shows how far the benchmark is, on a terminal only. Never call it while timing. */
+void report_progress(const struct bench *bench, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* The size in this row of the table, shown as progress. */
+size_t report_row(const struct bench *bench, size_t row);
+
 /* Adds an object to the JSON's "results", described as for json_pack(). */
 void report_result(const struct bench *bench, const char *format, ...);
 
-void report_begin(struct bench *bench, const struct benchmark *benchmark);
+void report_begin(struct bench *bench);
 
 /* Collective: adds the providers that carried the data, and prints the JSON. */
 void report_end(struct bench *bench, const struct benchmark *benchmark);
+
+/* ---- progress.c: one line of standard error, if that is a terminal ---- */
+
+void progress_show(const char *name, const char *words);
+void progress_erase(void);
 
 #endif

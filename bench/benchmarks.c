@@ -8,45 +8,51 @@ enum { BY_SIZE = BENCH_SIZES | BENCH_ITERATIONS };
 
 const struct benchmark benchmarks[] = {
     {"latency", "half a round trip, by size: median and 99th percentile", measure_latency, BY_SIZE,
-     .is_pair = true, .min_size = 8, .max_size = MIB},
-    {"rate", "messages per second, by size", measure_stream, BY_SIZE, .is_pair = true,
+     RANKS_TWO, .min_size = 8, .max_size = MIB},
+    {"rate", "messages per second, by size", measure_stream, BY_SIZE | BENCH_WINDOW, RANKS_TWO,
      .min_size = 8, .max_size = (size_t)8 * KIB},
-    {"bandwidth", "bytes per second, by size", measure_stream, BY_SIZE, .is_pair = true,
+    {"bandwidth", "bytes per second, by size", measure_stream, BY_SIZE | BENCH_WINDOW, RANKS_TWO,
      .min_size = (size_t)4 * KIB, .max_size = (size_t)4 * MIB},
-    {"mixed", "round trips of 8 bytes beside a stream of 1 MiB messages", measure_mixed,
-     BENCH_SECONDS, .is_pair = true, .seconds = 5},
-    {"put", "time, rate and bandwidth of puts, by size", measure_put, BY_SIZE, .is_pair = true,
-     .min_size = 8, .max_size = MIB},
-    {"get", "the same for gets", measure_get, BY_SIZE, .is_pair = true, .min_size = 8,
-     .max_size = MIB},
+    {"sweep", "latency and bandwidth from 1 B to 16 MiB, and their worst steps", measure_sweep,
+     BY_SIZE, RANKS_TWO, .has_neighbours = true, .min_size = 1, .max_size = (size_t)16 * MIB},
+    {"compute", "how late messages come whose sender goes on to compute", measure_compute,
+     BENCH_ITERATIONS, RANKS_TWO},
+    {"duplex", "both directions at once, by size", measure_duplex, BY_SIZE | BENCH_WINDOW,
+     RANKS_TWO, .min_size = 8, .max_size = MIB, .sizes = "8,1K,64K,1M"},
+    {"incast", "all other ranks stream to rank 0, by size", measure_incast, BY_SIZE | BENCH_WINDOW,
+     RANKS_SEVERAL, .min_size = 8, .max_size = MIB, .sizes = "8,1K,64K,1M"},
+    {"ring", "waiting for neighbours; meant for more ranks than cores", measure_ring,
+     BENCH_ITERATIONS, RANKS_SEVERAL},
+    {"threads", "round trips and rate of one, then four threads on an endpoint", measure_threads,
+     BENCH_ITERATIONS, RANKS_TWO, .has_threads = true},
     {"yardstick", "five figures from a fixed workload, to compare with MPI", measure_yardstick,
-     .is_pair = true, .is_bare = true},
+     .ranks = RANKS_TWO, .is_bare = true},
     {"alltoall", "8 bytes from every rank to every rank: the first time, and again",
      measure_alltoall},
+#ifndef BENCH_OVER_PEER /* these call weft directly */
+    {"mixed", "round trips of 8 bytes beside a stream of 1 MiB messages", measure_mixed,
+     BENCH_SECONDS, RANKS_TWO, .seconds = 5},
+    {"put", "time, rate and bandwidth of puts, by size", measure_put, BY_SIZE | BENCH_WINDOW,
+     RANKS_TWO, .min_size = 8, .max_size = MIB},
+    {"get", "the same for gets", measure_get, BY_SIZE | BENCH_WINDOW, RANKS_TWO, .min_size = 8,
+     .max_size = MIB},
     {"soak", "messages, puts, gets and atomics among all ranks, every byte checked", measure_soak,
      BENCH_SECONDS, .seconds = 10},
     {"memory", "allocations per message; memory of an idle endpoint and peer", measure_memory,
-     BENCH_PEERS, .is_pair = true},
+     BENCH_PEERS, RANKS_TWO},
     {"idle", "processor time of a waiting rank", measure_idle, BENCH_SECONDS, .seconds = 5},
     {"matching", "the cost of a match with 10 and with 100,000 others waiting", measure_matching,
      BENCH_ITERATIONS},
+#endif
     {0},
 };
-
-static void join(struct bench *bench)
-{
-    weft_job job = WEFT_JOB_INIT;
-    bench_check(bench, weft_open(NULL, &bench->endpoint));
-    bench_check(bench, weft_join(bench->endpoint, &job));
-    bench->rank = job.rank;
-    bench->size = job.size;
-}
 
 /* Ranks started one by one may be given different work, and would wait for each other for ever. */
 static bool ranks_agree(const struct bench *bench, const struct benchmark *benchmark)
 {
     const struct bench_options *options = bench->options;
-    uint64_t digest = scramble(options->iterations << 16 | options->peers);
+    uint64_t digest =
+        scramble(scramble(options->iterations << 16 | options->peers) + options->window);
     for (const char *letter = benchmark->name; *letter; letter++)
         digest = scramble(digest + (uint8_t)*letter);
     for (size_t i = 0; i < options->size_count; i++)
@@ -61,29 +67,31 @@ static bool job_fits(const struct bench *bench, const struct benchmark *benchmar
                 bench->rank);
         return false;
     }
-    if (!benchmark->is_pair || bench->size == 2)
+    if (benchmark->ranks == RANKS_ANY || bench->size == 2 ||
+        (benchmark->ranks == RANKS_SEVERAL && bench->size > 2))
         return true;
     if (bench->rank == 0)
         fprintf(stderr,
-                "weft bench: %s needs a job of 2 ranks, not %u. Start it with\n"
+                "weft bench: %s needs a job of 2 ranks%s, not %u. Start it with\n"
                 "  weft run -n 2 weft bench %s\n"
                 "or, between two hosts, as `weft bench --help` shows.\n",
-                benchmark->name, bench->size, benchmark->name);
+                benchmark->name, benchmark->ranks == RANKS_TWO ? "" : " or more", bench->size,
+                benchmark->name);
     return false;
 }
 
 int benchmark_run(const struct benchmark *benchmark, const struct bench_options *options)
 {
-    struct bench bench = {.options = options};
+    struct bench bench = {benchmark->name, options};
     bench.resident_at_start = resident_bytes();
-    join(&bench);
+    bench_join(&bench, benchmark);
     const bool fits = job_fits(&bench, benchmark);
     if (fits) {
-        report_begin(&bench, benchmark);
+        report_begin(&bench);
         benchmark->measure(&bench);
         report_end(&bench, benchmark);
     }
     bench_barrier(&bench); /* a launcher may end rank 0 as soon as another exits */
-    bench_check(&bench, weft_close(bench.endpoint));
+    bench_leave(&bench);
     return fits ? EXIT_SUCCESS : BENCH_EXIT_USAGE;
 }

@@ -13,16 +13,19 @@ enum bench_option {
     BENCH_ITERATIONS = 1 << 1,
     BENCH_SECONDS = 1 << 2,
     BENCH_PEERS = 1 << 3,
+    BENCH_WINDOW = 1 << 4,
 };
 
 struct bench_options {
     size_t sizes[BENCH_SIZES_MAX];
     size_t size_count;
-    uint64_t iterations; /* 0: the benchmark chooses */
-    uint32_t peers;      /* likewise */
+    uint64_t iterations;    /* 0: the benchmark chooses */
+    uint32_t peers, window; /* likewise */
     double seconds;
     bool json;
 };
+
+enum bench_ranks { RANKS_ANY, RANKS_TWO, RANKS_SEVERAL };
 
 struct bench;
 
@@ -30,10 +33,13 @@ struct benchmark {
     const char *name;
     const char *summary;
     void (*measure)(struct bench *bench);
-    unsigned takes;            /* the bench_options that apply */
-    bool is_pair;              /* needs exactly two ranks */
+    unsigned takes; /* the bench_options that apply */
+    enum bench_ranks ranks;
+    bool has_threads;
+    bool has_neighbours;       /* also takes a byte less and a byte more than the doubled sizes */
     bool is_bare;              /* its text has a fixed form, with no line for the provider */
-    size_t min_size, max_size; /* defaults */
+    size_t min_size, max_size; /* defaults, unless there are `sizes` */
+    const char *sizes;
     double seconds;
 };
 

@@ -5,15 +5,6 @@
 
 enum { TAG_UP, TAG_DOWN };
 
-static void receive(const struct bench *bench, weft_peer peer, uint64_t tag, void *value,
-                    size_t size)
-{
-    weft_event status;
-    bench_check(bench,
-                weft_recv(bench->endpoint, peer, CONTROL_CHANNEL, tag, value, size, &status));
-    bench_expect(bench, status.length == size, "a reduction");
-}
-
 void bench_reduce(const struct bench *bench, void *value, size_t size, bench_combine *combine)
 {
     const uint32_t first = 2 * bench->rank + 1;
@@ -21,19 +12,17 @@ void bench_reduce(const struct bench *bench, void *value, size_t size, bench_com
 
     void *other = bench_allocate(bench, 1, size);
     for (weft_peer child = first; child < end; child++) {
-        receive(bench, child, TAG_UP, other, size);
+        bench_receive(bench, child, CONTROL_CHANNEL, TAG_UP, other, size);
         combine(value, other, size);
     }
     free(other);
     if (bench->rank > 0) {
         const weft_peer parent = (bench->rank - 1) / 2;
-        bench_check(bench,
-                    weft_send(bench->endpoint, parent, CONTROL_CHANNEL, TAG_UP, value, size));
-        receive(bench, parent, TAG_DOWN, value, size);
+        bench_send(bench, parent, CONTROL_CHANNEL, TAG_UP, value, size);
+        bench_receive(bench, parent, CONTROL_CHANNEL, TAG_DOWN, value, size);
     }
     for (weft_peer child = first; child < end; child++)
-        bench_check(bench,
-                    weft_send(bench->endpoint, child, CONTROL_CHANNEL, TAG_DOWN, value, size));
+        bench_send(bench, child, CONTROL_CHANNEL, TAG_DOWN, value, size);
 }
 
 static void combine_bits(void *into, const void *other, size_t size)

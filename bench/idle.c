@@ -13,6 +13,7 @@ static double processor_seconds(void)
 
 void measure_idle(struct bench *bench)
 {
+    report_progress(bench, "waiting for %g s", bench->options->seconds);
     bench_barrier(bench);
     const double start = now_seconds(), used_before = processor_seconds();
     if (bench->rank == 0)

@@ -107,6 +107,7 @@ void measure_matching(struct bench *bench)
     report_text(bench, "%-20s %10s %14s\n", "pattern", "waiting", "median (ns)");
     for (size_t p = 0; p < sizeof patterns / sizeof *patterns; p++) {
         for (size_t d = 0; d < sizeof depths / sizeof *depths; d++) {
+            report_progress(bench, "%s, %u waiting", patterns[p].name, depths[d]);
             const double ns = median_ns(bench, &patterns[p], depths[d], iterations);
             report_text(bench, "%-20s %10u %14.1f\n", patterns[p].name, depths[d], ns);
             report_result(bench, "{ss sI sI sf}", "pattern", patterns[p].name, "waiting",

@@ -143,12 +143,15 @@ static struct heap heap_per_peer(const struct bench *bench, uint32_t peers)
 void measure_memory(struct bench *bench)
 {
     const uint32_t peers = bench->options->peers ? bench->options->peers : DEFAULT_PEERS;
+    report_progress(bench, "an idle endpoint");
     const double endpoint_heap = heap_when_quiet(bench).counted;
     const uint64_t resident = resident_bytes();
     if (resident == 0)
         bench_fail(bench, BENCH_EXIT_ERROR, "cannot read /proc/self/smaps_rollup");
     const int64_t growth = (int64_t)resident - (int64_t)bench->resident_at_start;
+    report_progress(bench, "%u idle peers", peers);
     const struct heap peer = heap_per_peer(bench, peers);
+    report_progress(bench, "small messages");
     uint64_t messages;
     const uint64_t allocations = count_allocations(bench, &messages);
 

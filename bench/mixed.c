@@ -100,6 +100,7 @@ static void serve(struct mixed *mixed)
 void measure_mixed(struct bench *bench)
 {
     struct mixed mixed = {bench, bench_allocate_pages(bench, (size_t)WINDOW * MIB)};
+    report_progress(bench, "timing for %g s", bench->options->seconds);
     bench_barrier(bench);
     for (size_t i = 0; i < WINDOW; i++)
         start_large(&mixed, mixed.window + i * MIB);

@@ -94,7 +94,7 @@ static void measure(const struct bench *bench, enum direction direction)
     report_text(bench, "%12s %14s %14s %15s %18s\n", "size (B)", "median (us)", "p99 (us)",
                 "rate (Mop/s)", "bandwidth (GB/s)");
     for (size_t i = 0; i < bench->options->size_count; i++) {
-        const size_t size = bench->options->sizes[i], window = window_for(size);
+        const size_t size = report_row(bench, i), window = window_for(bench, size);
         uint8_t *buffer = bench_allocate(bench, window, size);
         weft_key own;
         bench_check(bench, weft_register(bench->endpoint, buffer, window * size,

@@ -7,7 +7,7 @@
 
 /* Raised only if a field is removed or changes its meaning. */
 enum { JSON_FORMAT = 1 };
-enum { PROVIDERS_MAX = 8, PROVIDER_NAME_SIZE = sizeof((weft_peer_report){0}.provider) };
+enum { PROVIDERS_MAX = 8 };
 
 struct providers {
     char names[PROVIDERS_MAX][PROVIDER_NAME_SIZE]; /* the unused ones are empty */
@@ -17,11 +17,32 @@ void report_text(const struct bench *bench, const char *format, ...)
 {
     if (bench->rank != 0 || bench->options->json)
         return;
+    progress_erase();
     va_list arguments;
     va_start(arguments, format);
     vprintf(format, arguments);
     va_end(arguments);
     fflush(stdout);
+}
+
+void report_progress(const struct bench *bench, const char *format, ...)
+{
+    if (bench->rank != 0)
+        return;
+    char words[56];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(words, sizeof words, format, arguments);
+    va_end(arguments);
+    progress_show(bench->name, words);
+}
+
+size_t report_row(const struct bench *bench, size_t row)
+{
+    const struct bench_options *options = bench->options;
+    report_progress(bench, "%zu B, size %zu of %zu", options->sizes[row], row + 1,
+                    options->size_count);
+    return options->sizes[row];
 }
 
 static void append(const struct bench *bench, const char *array, json_t *value)
@@ -41,10 +62,10 @@ void report_result(const struct bench *bench, const char *format, ...)
     append(bench, "results", result);
 }
 
-void report_begin(struct bench *bench, const struct benchmark *benchmark)
+void report_begin(struct bench *bench)
 {
     bench->report = json_pack("{si ss ss sI s[] s[]}", "format", JSON_FORMAT, "benchmark",
-                              benchmark->name, "weft_version", weft_version(), "ranks",
+                              bench->name, "weft_version", bench_version(), "ranks",
                               (json_int_t)bench->size, "providers", "results");
     if (!bench->report)
         bench_fail(bench, BENCH_EXIT_ERROR, "no memory for the report");
@@ -72,10 +93,10 @@ static struct providers providers_used(const struct bench *bench)
 {
     struct providers providers = {0};
     for (weft_peer peer = 0; peer < bench->size; peer++) {
-        weft_peer_report report = WEFT_PEER_REPORT_INIT;
-        bench_check(bench, weft_peer_info(bench->endpoint, peer, &report));
+        char name[PROVIDER_NAME_SIZE];
+        bench_provider(bench, peer, name);
         if (peer != bench->rank || bench->size == 1)
-            add_provider(&providers, report.provider);
+            add_provider(&providers, name);
     }
     bench_reduce(bench, &providers, sizeof providers, combine_providers);
     return providers;
@@ -83,6 +104,7 @@ static struct providers providers_used(const struct bench *bench)
 
 void report_end(struct bench *bench, const struct benchmark *benchmark)
 {
+    progress_erase();
     const struct providers providers = providers_used(bench);
     for (size_t i = 0; i < PROVIDERS_MAX && providers.names[i][0]; i++) {
         append(bench, "providers", json_string(providers.names[i]));

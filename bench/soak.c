@@ -111,6 +111,7 @@ void measure_soak(struct bench *bench)
         const bool late = now_seconds() - begin >= bench->options->seconds;
         over = bench_sum(bench, late || told_to_finish) > 0;
         note_progress(&progress);
+        report_progress(bench, "%.0f of %g s", progress.last - begin, bench->options->seconds);
     }
     run_round(&soak, &progress);
 

@@ -17,6 +17,7 @@ void bench_fail(const struct bench *bench, enum bench_exit status, const char *f
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    progress_erase();
     if (bench->size > 0)
         fprintf(stderr, "weft bench: rank %u: %s\n", bench->rank, text);
     else
@@ -32,7 +33,7 @@ uint8_t *bench_allocate_pages(const struct bench *bench, size_t size)
     void *memory;
     if (posix_memalign(&memory, (size_t)sysconf(_SC_PAGESIZE), size + 1) != 0)
         bench_fail(bench, BENCH_EXIT_ERROR, "no memory for %zu bytes", size);
-    return memory;
+    return memset(memory, 1, size);
 }
 
 void *bench_allocate(const struct bench *bench, size_t count, size_t size)
@@ -41,46 +42,6 @@ void *bench_allocate(const struct bench *bench, size_t count, size_t size)
     if (!memory)
         bench_fail(bench, BENCH_EXIT_ERROR, "no memory for %zu times %zu bytes", count, size);
     return memory;
-}
-
-size_t bench_poll(const struct bench *bench, weft_event events[EVENT_BATCH], int timeout_ms)
-{
-    const int count = weft_poll(bench->endpoint, events, EVENT_BATCH, timeout_ms);
-    bench_check(bench, count);
-    size_t kept = 0;
-    for (size_t i = 0; i < (size_t)count; i++) {
-        bench_check(bench, events[i].status); /* a lost peer too */
-        if (events[i].kind > WEFT_EVENT_NOTICE)
-            continue;
-        if (kept != i)
-            events[kept] = events[i];
-        kept++;
-    }
-    return kept;
-}
-
-void bench_await(const struct bench *bench, size_t count, size_t length)
-{
-    weft_event events[EVENT_BATCH];
-    while (count > 0) {
-        const size_t got = bench_poll(bench, events, WEFT_FOREVER);
-        bench_expect(bench, got <= count, "the number of completions");
-        for (size_t i = 0; i < got; i++)
-            bench_expect(bench, events[i].kind != WEFT_EVENT_RECV || events[i].length == length,
-                         "the length of a message");
-        count -= got;
-    }
-}
-
-void bench_rest(const struct bench *bench, double seconds)
-{
-    weft_event events[EVENT_BATCH];
-    const double deadline = now_seconds() + seconds;
-    while (seconds > 0) {
-        const size_t got = bench_poll(bench, events, (int)(seconds * 1e3) + 1);
-        bench_expect(bench, got == 0, "the number of completions");
-        seconds = deadline - now_seconds();
-    }
 }
 
 uint64_t bench_iterations(const struct bench *bench, size_t size, uint64_t budget, uint64_t most)
@@ -92,8 +53,10 @@ uint64_t bench_iterations(const struct bench *bench, size_t size, uint64_t budge
     return budget / size > ITERATIONS_MIN ? budget / size : ITERATIONS_MIN;
 }
 
-size_t window_for(size_t size)
+size_t window_for(const struct bench *bench, size_t size)
 {
+    if (bench->options->window)
+        return bench->options->window;
     if (size <= (size_t)64 * KIB)
         return WINDOW_MAX;
     if (size <= WINDOW_BYTES_MAX / BULK_WINDOW)

@@ -6,7 +6,7 @@
 
 enum { ROUNDS = 7 };
 
-typedef double workload(const struct bench *bench, size_t size, uint64_t repeats);
+typedef double timed_loop(const struct bench *bench, size_t size, uint64_t repeats);
 
 static double trips(const struct bench *bench, size_t size, uint64_t repeats)
 {
@@ -19,10 +19,11 @@ static double windows(const struct bench *bench, size_t size, uint64_t repeats)
     return stream(bench, size, repeats, CHECK_ENDS);
 }
 
-static double median_seconds(const struct bench *bench, workload *work, size_t size,
+static double median_seconds(const struct bench *bench, timed_loop *work, size_t size,
                              uint64_t repeats)
 {
     double seconds[ROUNDS];
+    report_progress(bench, "%zu B", size);
     work(bench, size, repeats / 4 + 1);
     for (size_t round = 0; round < ROUNDS; round++)
         seconds[round] = work(bench, size, repeats);
@@ -64,10 +65,8 @@ static double alltoall(const struct bench *bench, uint64_t round)
         const weft_peer peer = (bench->rank + step) % bench->size;
         sent[peer] = word_between(bench->rank, peer);
         got[peer] = UINT64_MAX;
-        bench_check(bench, weft_irecv(bench->endpoint, peer, DATA_CHANNEL, round, &got[peer],
-                                      sizeof *got, NULL, NULL));
-        bench_check(bench, weft_isend(bench->endpoint, peer, DATA_CHANNEL, round, &sent[peer],
-                                      sizeof *sent, NULL, NULL));
+        bench_start_receive(bench, peer, round, &got[peer], sizeof *got);
+        bench_start_send(bench, peer, round, &sent[peer], sizeof *sent);
     }
     bench_await(bench, 2 * (size_t)bench->size, sizeof *got);
     for (weft_peer peer = 0; peer < bench->size; peer++)
@@ -81,6 +80,7 @@ static double alltoall(const struct bench *bench, uint64_t round)
 
 void measure_alltoall(struct bench *bench)
 {
+    report_progress(bench, "connecting %u ranks", bench->size);
     const double first = alltoall(bench, 0);
     report_text(bench, "alltoall_first %.3f s\n", first);
     const double warm = alltoall(bench, 1);

@@ -6,42 +6,49 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ITERATIONS_MAX = 100000000, PEERS_MAX = 4096 };
+enum { ITERATIONS_MAX = 100000000, PEERS_MAX = 4096, WINDOW_LIMIT = 65536 };
+
+/* Protocols change at powers of two in this range. */
+enum { THRESHOLD_MIN = 4 << 10, THRESHOLD_MAX = 1 << 20 };
 
 static const char command[] = "weft bench";
 static const char options_help[] =
     "\n"
     "Options:\n"
     "  --json           print one JSON object instead of text\n"
-    "  --sizes LIST     message sizes, like 0,8,64K,1M (latency, rate, bandwidth, put, get)\n"
+    "  --sizes LIST     message sizes, like 0,8,64K,1M, for the benchmarks by size\n"
     "  --min SIZE       or: start at this size, and double it ...\n"
     "  --max SIZE       ... up to this one\n"
-    "  --iterations N   messages or operations to time in each row (those five, matching)\n"
+    "  --iterations N   how many to time in each row\n"
+    "  --window N       how many messages or operations to keep in flight\n"
     "  --seconds N      how long to run (soak: 10, idle and mixed: 5)\n"
     "  --peers N        how many idle peers to connect (memory: 128)\n"
     "  -h, --help       show this help\n"
     "\n"
     "Examples:\n"
     "  weft run -n 2 weft bench latency --sizes 8,1K --json\n"
+    "  weft run --hosts host-a,host-b weft bench sweep\n"
     "  weft run -n 8 weft bench soak --seconds 60\n"
     "\n"
-    "Between two hosts, run this on each, with WEFT_RANK=0 on host-a and 1 on the other:\n"
+    "Without ssh, run this on each host, with WEFT_RANK=0 on host-a and 1 on the other:\n"
     "  WEFT_RANK=0 WEFT_SIZE=2 WEFT_KEY=\"$secret\" WEFT_RENDEZVOUS=host-a:7100 \\\n"
     "      weft bench bandwidth\n";
 
 /* What the user typed; NULL where nothing. */
 struct words {
-    const char *name, *sizes, *min, *max, *iterations, *seconds, *peers;
+    const char *name, *sizes, *min, *max, *iterations, *seconds, *peers, *window;
     bool json, help;
 };
 
 static void print_help(void)
 {
+    static const char *const ranks[] = {
+        [RANKS_ANY] = "any", [RANKS_TWO] = "2", [RANKS_SEVERAL] = "2+"};
     puts("Usage: weft run -n N weft bench NAME [OPTION]...\n\n"
          "Every benchmark checks its data, and exits non-zero on any error.\n\n"
          "  NAME        N     measures");
     for (const struct benchmark *each = benchmarks; each->name; each++)
-        printf("  %-11s %-5s %s\n", each->name, each->is_pair ? "2" : "any", each->summary);
+        printf("  %-11s %-5s %s\n", each->name, ranks[each->ranks], each->summary);
     fputs(options_help, stdout);
 }
 
@@ -54,6 +61,7 @@ static struct words read_words(int argc, char **argv)
                                             {"iterations", required_argument, NULL, 'i'},
                                             {"seconds", required_argument, NULL, 't'},
                                             {"peers", required_argument, NULL, 'p'},
+                                            {"window", required_argument, NULL, 'w'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     struct words words = {0};
@@ -75,6 +83,8 @@ static struct words read_words(int argc, char **argv)
             words.seconds = optarg;
         else if (option == 'p')
             words.peers = optarg;
+        else if (option == 'w')
+            words.window = optarg;
         else if (optind < argc && words.name)
             usage_error(command, "unexpected argument \"%s\"", argv[optind]);
         else if (optind < argc)
@@ -120,8 +130,12 @@ static void double_sizes(const struct benchmark *benchmark, const struct words *
         usage_error(command, "--min \"%s\" is above --max \"%s\"", words->min, words->max);
     if (min > max)
         min = max = words->min ? min : max;
-    for (uint64_t size = min; size <= max; size = size ? 2 * size : 1)
-        options->sizes[options->size_count++] = size;
+    for (uint64_t size = min; size <= max; size = size ? 2 * size : 1) {
+        const bool around =
+            benchmark->has_neighbours && size >= THRESHOLD_MIN && size <= THRESHOLD_MAX;
+        for (uint64_t each = size - around; each <= size + around; each++)
+            options->sizes[options->size_count++] = each;
+    }
 }
 
 static void check_applies(const struct benchmark *benchmark, enum bench_option option,
@@ -140,12 +154,15 @@ static struct bench_options parse_options(const struct benchmark *benchmark,
     check_applies(benchmark, BENCH_ITERATIONS, "--iterations", words->iterations);
     check_applies(benchmark, BENCH_SECONDS, "--seconds", words->seconds);
     check_applies(benchmark, BENCH_PEERS, "--peers", words->peers);
+    check_applies(benchmark, BENCH_WINDOW, "--window", words->window);
     if (words->sizes && (words->min || words->max))
         usage_error(command, "give either \"--sizes\" or --min and --max");
 
     struct bench_options options = {.json = words->json, .seconds = benchmark->seconds};
     if (words->sizes)
         list_sizes(words->sizes, &options);
+    else if (benchmark->sizes && !words->min && !words->max)
+        list_sizes(benchmark->sizes, &options);
     else if (benchmark->takes & BENCH_SIZES)
         double_sizes(benchmark, words, &options);
     if (words->iterations)
@@ -155,6 +172,8 @@ static struct bench_options parse_options(const struct benchmark *benchmark,
         options.seconds = parse_seconds(command, "--seconds", words->seconds);
     if (words->peers)
         options.peers = (uint32_t)parse_count(command, "--peers", words->peers, PEERS_MAX);
+    if (words->window)
+        options.window = (uint32_t)parse_count(command, "--window", words->window, WINDOW_LIMIT);
     return options;
 }
 
