@@ -1,0 +1,97 @@
+"""Runs weft and its peers in turns, in a lab of network namespaces, and prints the medians.
+
+Machines are noisy, so trust only ratios from one run. Needs root and two cores. Open MPI 5 and
+MPICH are taken from the directory PEERS, or fetched from conda-forge with micromamba."""
+import argparse
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from . import results
+from .cases import CASES, SCOPES, Case, Scope
+from .contenders import TITLES, can_run, command
+from .measure import measure
+from .programs import ROOT, Programs, install_weft, run
+
+EXAMPLES = f"""cases: {', '.join(CASES)}
+contenders: {', '.join(TITLES)}
+
+examples:
+  ./dev compare --scope shm --only weft,ompi4
+  ./dev compare --cases ring,threads --rounds 3"""
+
+
+def names_from(known: Iterable[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = list(known) if text == "all" else [name.strip() for name in text.split(",")]
+        if unknown := [name for name in names if name not in known]:
+            raise argparse.ArgumentTypeError(f'no "{unknown[0]}"; there are {", ".join(known)}')
+        return list(dict.fromkeys(names))
+    return parse
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number')
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("./dev compare", description=__doc__, epilog=EXAMPLES,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--scope", type=names_from(SCOPES), default="all", help="tcp or shm; by default both")
+    add("--cases", type=names_from(CASES), default="yardstick", help="a list, or all (yardstick)")
+    add("--only", type=names_from(TITLES), metavar="NAMES", help="a list of contenders, or all")
+    add("--rounds", type=count, default=5, metavar="N", help="0 only builds (5)")
+    add("--weft", type=Path, metavar="PREFIX", help="an installed weft; by default this tree's")
+    add("--json", action="store_true", help="print every sample as JSON instead of tables")
+    return parser.parse_args()
+
+
+def prepare(weft: Path | None) -> Programs:
+    build_root = Path(os.environ.get("BUILD_ROOT", ROOT)).resolve()
+    work = build_root / "build-compare"
+    if weft and not (weft / "bin/weft").exists():
+        sys.exit(f"compare: there is no {weft / 'bin/weft'}")
+    if os.geteuid() != 0 or not {0, 1} <= os.sched_getaffinity(0):
+        sys.exit("compare: this needs root, for the lab, and cores 0 and 1")
+    run(ROOT / "tests/lab/netlab", "1", "true")
+    work.mkdir(parents=True, exist_ok=True)
+    peers = Path(os.environ.get("PEERS", build_root / "build-peers")).resolve()
+    return Programs(work, peers, weft.resolve() if weft else install_weft(work))
+
+
+def plan(options: argparse.Namespace) -> list[tuple[Scope, Case, list[str]]]:
+    steps = []
+    for case in (CASES[name] for name in options.cases):
+        for scope in options.scope:
+            wanted = options.only or case.contenders or TITLES
+            if names := [name for name in wanted if can_run(name, scope, case)]:
+                steps.append((scope, case, names))
+    for name in options.only or ():
+        if not any(name in names for _, _, names in steps):
+            sys.exit(f"compare: {name} runs none of these cases in this scope")
+    return steps
+
+
+def main() -> None:
+    options = parse_options()
+    steps, programs = plan(options), prepare(options.weft)
+    for scope, case, names in steps:  # so that nothing is found missing halfway
+        for name in names:
+            command(name, scope, case, programs)
+    parts = []
+    for scope, case, names in steps if options.rounds else ():
+        parts.append(measure(scope, case, names, options.rounds, programs))
+        if not options.json:
+            print(results.to_text(parts[-1]), flush=True)
+    if options.json:
+        print(results.to_json(parts))
+    if failures := sorted({name for part in parts for name in part.failures}):
+        sys.exit(f"compare: some runs failed, of {', '.join(failures)}")
+
+
+if __name__ == "__main__":
+    main()

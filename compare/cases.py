@@ -1,0 +1,30 @@
+"""What is measured: each case's workload, its ranks, and the figures that are taken from it."""
+from dataclasses import dataclass
+from typing import Literal
+
+Scope = Literal["tcp", "shm"]
+SCOPES: tuple[Scope, ...] = ("tcp", "shm")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    arguments: str  # of `weft bench`
+    fields: tuple[str, ...]  # of its results; none means all
+    contenders: tuple[str, ...] = ("weft", "ompi5")  # unless others are named; none means all
+    ranks: tuple[int, int] = (1, 1)  # on each host
+    is_crowded: bool = False  # then its threads share two cores, and none is pinned
+
+
+STREAM = ("messages_per_s", "bytes_per_s")
+CASES = {case.name: case for case in [
+    Case("yardstick", "yardstick", (), contenders=()),
+    Case("rate", "rate --sizes 8,1K", ("messages_per_s",), ("weft", "zeromq")),
+    Case("deep-rate", "rate --sizes 8,1K --window 4096", ("messages_per_s",), ("weft", "zeromq")),
+    Case("compute", "compute --iterations 40", ("median_us",)),
+    Case("duplex", "duplex --sizes 8,64K,1M", ("exchange_us", *STREAM)),
+    Case("incast", "incast --sizes 8,64K,1M", STREAM, ranks=(1, 8), is_crowded=True),
+    Case("ring", "ring", (), ranks=(4, 4), is_crowded=True),
+    Case("threads", "threads", ("round_trip_us", "messages_per_s"), is_crowded=True),
+    Case("sweep", "sweep", ("latency_us", "bytes_per_s", "latency_step", "bandwidth_step")),
+]}

@@ -1,0 +1,125 @@
+"""Who is compared, and the command that runs a case for each in a lab of two hosts."""
+import re
+from pathlib import Path
+
+from .cases import Case, Scope
+from .programs import Programs, run
+
+TITLES = {
+    "weft": "weft",
+    "bare-socket": "bare socket",
+    "zeromq": "ZeroMQ",
+    "ompi4": "Open MPI 4",
+    "ompi5": "Open MPI 5",
+    "ompi5-ucx": "Open MPI 5 on UCX",
+    "ompi5-ofi": "Open MPI 5 on libfabric",
+    "mpich": "MPICH",
+    "weft-ompi4": "Open MPI 4 on weft",
+    "weft-ompi5": "Open MPI 5 on weft",
+    "weft-mpich": "MPICH on weft",
+}
+Command = list[str | Path]
+
+PIN = 'exec taskset -c "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$WEFT_RANK}}" "$@"'
+BARE_SOCKET = ('netlab-on h2 taskset -c 1 "$0" serve 10.77.0.2 7000 & '
+               'netlab-on h1 taskset -c 0 "$0" drive 10.77.0.2 7000')
+
+
+def is_rival(name: str) -> bool:
+    """The bare socket is a limit, not a library."""
+    return not name.startswith("weft") and name != "bare-socket"
+
+
+def can_run(name: str, scope: Scope, case: Case) -> bool:
+    if name == "zeromq":
+        return case.arguments.startswith("rate")
+    if name == "bare-socket":
+        return scope == "tcp" and case.name == "yardstick"
+    return scope == "tcp" or name not in ("ompi5-ofi", "weft-mpich")
+
+
+def mpi_of(name: str) -> str:
+    return name.removeprefix("weft-").split("-")[0]
+
+
+def slots(scope: Scope, case: Case) -> dict[str, int]:
+    return dict(zip(("h1", "h2"), case.ranks)) if scope == "tcp" else {"h1": sum(case.ranks)}
+
+
+def placement(scope: Scope, case: Case) -> Command:
+    """What stands before the program, in each rank."""
+    if not case.is_crowded:
+        return ["sh", "-c", PIN, "pin"]
+    # Open MPI yields only if it knows of the crowd. Ranks that share a host must still use TCP.
+    only_tcp = ["WEFT_PROVIDERS=tcp", "MPIR_CVAR_NOLOCAL=1"] if scope == "tcp" else []
+    return ["env", "OMPI_MCA_mpi_yield_when_idle=1", *only_tcp, "taskset", "-c", "0,1"]
+
+
+def open_mpi_options(name: str, tcp: bool, programs: Programs) -> Command:
+    ob1 = "--mca pml ob1 --mca btl self,"
+    ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=self,"
+    ofi = "--mca pml cm --mca mtl ofi --mca btl self --mca mtl_ofi_provider_include"
+    options: Command = [*{
+        "ompi4": ob1 + ("tcp" if tcp else "vader"),
+        "ompi5": ob1 + ("tcp" if tcp else "sm"),
+        "ompi5-ucx": ucx + ("tcp -x UCX_NET_DEVICES=eth0" if tcp else "sm"),
+        "ompi5-ofi": f"{ofi} tcp -x FI_PROVIDER=tcp",
+        "weft-ompi4": f"{ob1}weft",
+        "weft-ompi5": f"{ofi} weft",
+    }[name].split()]
+    if name == "weft-ompi4":
+        directory = programs.adapter_directory("mca_btl_weft.so")
+        options += ["--mca", "mca_base_component_path", f"{directory}:SYSTEM_DEFAULT"]
+    if name == "weft-ompi5":
+        options += ["-x", f"FI_PROVIDER_PATH={programs.adapter_directory('libweft-fi.so')}"]
+    return options
+
+
+def mpi_launcher(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
+    mpi = mpi_of(name)
+    hosts = ",".join(f"{host}:{count}" for host, count in slots(scope, case).items())
+    if mpi == "mpich":
+        provider: Command = ["tcp"] if name == mpi else [
+            "weft", "-genv", "FI_PROVIDER_PATH", programs.adapter_directory("libweft-fi.so")]
+        return [programs.peer(mpi) / "bin/mpiexec", "-n", str(sum(case.ranks)), "-hosts", hosts,
+                "-genv", "MPIR_CVAR_CH4_NETMOD", "ofi", "-genv", "FI_PROVIDER", *provider]
+    mpirun: Command = ["mpirun.openmpi"] if mpi == "ompi4" else [
+        programs.peer(mpi) / "bin/mpirun", "--prefix", programs.peer(mpi)]
+    return [*mpirun, "--bind-to", "none", "-H", hosts,
+            *open_mpi_options(name, scope == "tcp", programs)]
+
+
+def command(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
+    place, arguments = placement(scope, case), [*case.arguments.split(), "--json"]
+    hosts = " ".join(host for host, count in slots(scope, case).items() for _ in range(count))
+    if name == "bare-socket":
+        return ["sh", "-c", BARE_SOCKET, programs.tcp_limit()]
+    if name == "weft":
+        return ["netlab-job", hosts, *place, programs.weft / "bin/weft", "bench", *arguments]
+    if name == "zeromq":
+        address = "tcp://10.77.0.1:7000" if scope == "tcp" else "ipc://@compare"
+        return ["env", f"ZMQ_ADDRESS={address}", "netlab-job", hosts, *place,
+                programs.zeromq_bench(), *arguments]
+    launcher = mpi_launcher(name, scope, case, programs)
+    if case.name == "yardstick":
+        return [*launcher, *place, programs.mpi_yardstick(mpi_of(name)), "pair"]
+    return [*launcher, *place, programs.mpi_bench(mpi_of(name)), *arguments]
+
+
+def versions(name: str, programs: Programs) -> list[str]:
+    """Of the libraries that a contender is made of, like "UCX 1.19.0"."""
+    if name == "bare-socket":
+        return []
+    if name == "weft":
+        asked = {"weft": run(programs.weft / "bin/weft", "--version")}
+    elif name == "zeromq":
+        asked = {"ZeroMQ": run("pkg-config", "--modversion", "libzmq")}
+    elif mpi_of(name) == "ompi4":
+        asked = {"Open MPI": run("pkg-config", "--modversion", "ompi-c")}
+    else:
+        titles = {"openmpi": "Open MPI", "mpich": "MPICH", "ucx": "UCX", "libfabric": "libfabric"}
+        records = programs.peer(mpi_of(name)) / "conda-meta"
+        asked = {title: record.name for package, title in titles.items()
+                 for record in records.glob(f"{package}-[0-9]*.json")}
+    return [f"{title} {number[0]}" for title, text in asked.items()
+            if (number := re.search(r"\d+(\.\d+)+", text))]

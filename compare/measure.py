@@ -1,0 +1,75 @@
+"""Runs the contenders in turns, each run in a lab of its own, and reads what they print."""
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from .cases import Case, Scope
+from .contenders import Command, command, versions
+from .programs import ROOT, Programs
+from .results import Part
+
+PATIENCE_S = 60
+ROW_FIELDS = ("size_bytes", "pattern", "threads")
+TEXT_UNITS = {"us": ("us", 1.0), "Mmsg/s": ("messages_per_s", 1e6), "GB/s": ("bytes_per_s", 1e9)}
+
+
+class RunFailed(Exception):
+    pass
+
+
+def read_text(output: str) -> dict[str, float]:
+    """Lines of "name value unit", from the two programs that are not `weft bench`."""
+    rows = [line.split() for line in output.splitlines()]
+    return {f"{row[0]}_{TEXT_UNITS[row[2]][0]}": float(row[1]) * TEXT_UNITS[row[2]][1]
+            for row in rows if len(row) == 3 and row[2] in TEXT_UNITS}
+
+
+def read_json(output: str, name: str, scope: Scope, case: Case) -> dict[str, float]:
+    report, _ = json.JSONDecoder().raw_decode(output, output.index("{\n"))  # MPIs print warnings
+    if name == "weft" and report["providers"] != [scope]:
+        raise RunFailed(f"the data went over {report['providers']}")
+    return {"".join(f"{row[key]} " for key in ROW_FIELDS if key in row) + field: row[field]
+            for field in case.fields or report["results"][0] for row in report["results"]}
+
+
+def run_once(line: Command, name: str, scope: Scope, case: Case) -> dict[str, float]:
+    done = subprocess.run([ROOT / "tests/lab/netlab", "2", "timeout", str(PATIENCE_S), *line],
+                          stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode == 0 and "{\n" in done.stdout:
+        return read_json(done.stdout, name, scope, case)
+    if done.returncode == 0 and (figures := read_text(done.stdout)):
+        return figures
+    raise RunFailed(f"status {done.returncode}\n{done.stdout}{done.stderr}")
+
+
+def show_progress(words: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K{words}", end="\r", file=sys.stderr, flush=True)
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{os.cpu_count()} cores of {model[1] if model else os.uname().machine}"
+
+
+def measure(scope: Scope, case: Case, names: list[str], rounds: int, programs: Programs) -> Part:
+    """A run that fails is reported and recorded, and the others go on."""
+    lines = {name: command(name, scope, case, programs) for name in names}
+    libraries = sorted({each for name in names for each in versions(name, programs)})
+    part, start = Part(scope, case.name, machine(), libraries, rounds), time.monotonic()
+    for number in range(rounds):
+        for name in names:
+            show_progress(f"{scope} {case.name}: round {number + 1} of {rounds}, {name}")
+            try:
+                for figure, value in run_once(lines[name], name, scope, case).items():
+                    part.samples.setdefault(name, {}).setdefault(figure, []).append(value)
+            except RunFailed as error:
+                print(f"compare: {name} failed in {scope} {case.name}: {error}", file=sys.stderr)
+                part.failures.append(name)
+    show_progress("")
+    print(f"compare: {scope} {case.name} took {time.monotonic() - start:.1f} s", file=sys.stderr)
+    return part

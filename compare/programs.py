@@ -1,0 +1,83 @@
+"""Fetches and builds what is compared. Each thing is made on first use, and kept."""
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CONDA_PACKAGES = {"ompi5": ["openmpi=5", "ucx", "libfabric"], "mpich": ["mpich"]}
+
+# `weft bench` without bench/transport.c and the benchmarks that call weft directly.
+PORTABLE = ["tools/bench.c", "tools/options.c"] + [f"bench/{name}.c" for name in (
+    "benchmarks collective compute duplex incast messages payload progress report ring support "
+    "sweep threads window workload yardstick").split()]
+
+
+def run(*command: str | Path) -> str:
+    if not shutil.which(command[0]):
+        sys.exit(f"compare: {command[0]} is not installed")
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        sys.exit(f"{done.stdout}compare: {command[0]} failed with status {done.returncode}")
+    return done.stdout
+
+
+def install_weft(work: Path) -> Path:
+    build, prefix = work / "weft-build", work / "weft"
+    print(f"compare: building weft in {build}", file=sys.stderr)
+    if not (build / "build.ninja").exists():
+        run("meson", "setup", build, ROOT, "-Dtests=disabled", f"--prefix={prefix}")
+    run("meson", "install", "-C", build)
+    return prefix
+
+
+@dataclass(frozen=True)
+class Programs:
+    work: Path
+    peers: Path
+    weft: Path
+
+    def peer(self, name: str) -> Path:
+        prefix = self.peers / name
+        if not (prefix / "bin/mpiexec").exists():
+            print(f"compare: fetching {name} from conda-forge into {prefix}", file=sys.stderr)
+            run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge",
+                *CONDA_PACKAGES[name])
+        return prefix
+
+    def adapter_directory(self, file: str) -> Path:
+        for path in self.weft.rglob(file):
+            return path.parent
+        sys.exit(f"compare: there is no {file} under {self.weft}; name other contenders with --only")
+
+    def compile(self, name: str, sources: Sequence[str], flags: Sequence[str] = ()) -> Path:
+        program, paths = self.work / name, [ROOT / source for source in sources]
+        newest = max(path.stat().st_mtime for path in [*paths, *ROOT.glob("bench/*.h")])
+        if not program.exists() or program.stat().st_mtime < newest:
+            run("cc", "-O2", "-w", "-D_GNU_SOURCE", *paths, *flags, "-o", program)
+        return program
+
+    def bench_over(self, name: str, transport: str, flags: Sequence[str]) -> Path:
+        return self.compile(f"bench-{name}", [*PORTABLE, transport], [
+            "-flto", "-DBENCH_OVER_PEER", f"-I{ROOT}/include", f"-I{ROOT}/bench", "-pthread",
+            "-ljansson", *flags])
+
+    def mpi_flags(self, mpi: str) -> list[str]:
+        if mpi == "ompi4":
+            return run("pkg-config", "--cflags", "--libs", "ompi-c").split()
+        prefix = self.peer(mpi)
+        return [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+
+    def mpi_yardstick(self, mpi: str) -> Path:
+        return self.compile(f"yardstick-{mpi}", ["tests/mpi/mpi_yardstick.c"], self.mpi_flags(mpi))
+
+    def mpi_bench(self, mpi: str) -> Path:
+        return self.bench_over(mpi, "compare/mpi_transport.c", self.mpi_flags(mpi))
+
+    def zeromq_bench(self) -> Path:
+        return self.bench_over("zeromq", "compare/zmq_transport.c", ["-lzmq"])
+
+    def tcp_limit(self) -> Path:
+        return self.compile("tcp_limit", ["compare/tcp_limit.c"])

@@ -1,0 +1,110 @@
+"""Measured figures: their JSON, their units, and how they are read."""
+import json
+import math
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from .cases import Scope
+from .contenders import is_rival
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    scale: float
+    less_is_better: bool
+
+
+# By the ending of a figure's name, which is a field of `weft bench --json`.
+UNITS = {
+    "_us": Unit("µs", 1, True),
+    "messages_per_s": Unit("M/s", 1e-6, False),
+    "bytes_per_s": Unit("GB/s", 1e-9, False),
+    "_step": Unit("×", 1, True),
+}
+
+
+def unit_of(figure: str) -> Unit:
+    return next(unit for ending, unit in UNITS.items() if figure.endswith(ending))
+
+
+def digits(value: float) -> str:
+    """Three significant ones, without an exponent."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.{max(0, 2 - math.floor(math.log10(rounded or 1)))}f}"
+
+
+def size_name(size: int) -> str:
+    for shift, unit in (20, "MiB"), (10, "KiB"):
+        if size and size % (1 << shift) == 0:
+            return f"{size >> shift} {unit}"
+    return f"{size:,} B"
+
+
+@dataclass
+class Part:
+    """One case in one scope. A figure is named "FIELD", or "ROW FIELD" as in "1024 exchange_us"."""
+    scope: Scope
+    case: str
+    machine: str
+    versions: list[str]
+    rounds: int
+    samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # contender, figure
+    failures: list[str] = field(default_factory=list)  # a contender for each run that failed
+
+    def figures(self) -> list[str]:
+        return list(dict.fromkeys(figure for each in self.samples.values() for figure in each))
+
+    def median(self, name: str, figure: str) -> float | None:
+        """In the figure's unit."""
+        samples = self.samples.get(name, {}).get(figure)
+        return statistics.median(samples) * unit_of(figure).scale if samples else None
+
+    def best_rival(self, figure: str) -> float | None:
+        values = [value for name in filter(is_rival, self.samples)
+                  if (value := self.median(name, figure))]
+        return (min if unit_of(figure).less_is_better else max)(values, default=None)
+
+    def worst_step(self, name: str, step: str) -> str:
+        """Of a sweep; `step` is "latency_step" or "bandwidth_step"."""
+        rows = [(int(figure.split()[0]), self.median(name, figure) or 1)
+                for figure in self.samples[name] if figure.endswith(step)]
+        worst = max(range(1, len(rows)), key=lambda row: rows[row][1])
+        return (f"{rows[worst][1]:.2f} from {size_name(rows[worst - 1][0])} "
+                f"to {size_name(rows[worst][0])}")
+
+
+def to_json(parts: list[Part]) -> str:
+    return json.dumps({"format": FORMAT, "parts": [asdict(part) for part in parts]})
+
+
+def load(path: Path) -> list[Part]:
+    try:
+        document = json.loads(path.read_text())
+        if document["format"] != FORMAT:
+            raise ValueError(f"its format is {document['format']}, not {FORMAT}")
+        return [Part(**part) for part in document["parts"]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise SystemExit(f"compare: cannot read results from {path}: {error}") from None
+
+
+def to_text(part: Part) -> str:
+    names = list(part.samples)
+    lines = [f"{f'{part.scope} {part.case}':36}" + "".join(f"{name:>12}" for name in names)
+             + f"{'weft/rival':>12}"]
+    for figure in part.figures():
+        if figure.endswith("_step"):
+            continue
+        values = [part.median(name, figure) for name in names]
+        weft, rival = part.median("weft", figure), part.best_rival(figure)
+        values.append(weft / rival if weft and rival else None)
+        title = figure.removesuffix("_us").removesuffix("_per_s")
+        lines.append(f"{title:31}{unit_of(figure).name:5}"
+                     + "".join(f"{digits(value) if value else '-':>12}" for value in values))
+    if part.case == "sweep":
+        lines += [f"worst {step} of {name}: {part.worst_step(name, step)}"
+                  for step in ("latency_step", "bandwidth_step") for name in names]
+    return "\n".join(lines) + "\n"
