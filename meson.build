@@ -30,7 +30,21 @@ foreach name : ['ompi', 'libfabric']
 endforeach
 subdir('bench')
 subdir('tools')
-subdir('docs/examples')
-if get_option('tests').allowed()
+meson.override_find_program('weft', weft_command)
+subdir('docs/man')
+
+with_tests = get_option('tests').disable_auto_if(meson.is_subproject()).allowed()
+if with_tests or not meson.is_subproject()
+  subdir('docs/examples')
+endif
+if with_tests
   subdir('tests')
 endif
+
+summary({
+  'verbs': 'verbs' in provider_modules,
+  'ofi': 'ofi' in provider_modules,
+  'pmix': 'pmix' in provider_modules,
+  'ompi_adapter': is_variable('ompi_component'),
+  'libfabric_adapter': is_variable('libfabric_adapter'),
+}, section: 'Optional parts', bool_yn: true)

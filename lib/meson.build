@@ -47,8 +47,9 @@ core_dep = declare_dependency(
   dependencies: core_dependencies,
 )
 
-# It cannot be unloaded: a name lookup may still be running on a thread of its own.
-libweft = library('weft',
+# Always built, for the command and the adapters. It cannot be unloaded: a name lookup may still be
+# running on a thread of its own.
+libweft = shared_library('weft',
   link_whole: [core, builtin_providers],
   dependencies: core_dependencies,
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map', '-Wl,-z,nodelete',
@@ -59,6 +60,32 @@ libweft = library('weft',
   install: true,
 )
 weft_dep = declare_dependency(link_with: libweft, include_directories: public_include)
+if get_option('default_library') != 'static'
+  meson.override_dependency('weft', weft_dep, static: false)
+endif
+
+# An archive of the core's objects would hand every hidden name, such as session_open, to the
+# program's linker. So they become one object of machine code, in which those names are local.
+with_archive = get_option('default_library') != 'shared'
+if with_archive
+  lto = get_option('b_lto') ? ['-flto'] : []
+  lto += get_option('b_lto') and cc.get_id() == 'gcc' ? ['-flinker-output=nolto-rel'] : []
+  merged = custom_target(input: [core, builtin_providers], output: 'merged.o',
+    command: [cc.cmd_array(), lto, '-r', '-nostdlib', '-o', '@OUTPUT@', '-Wl,--whole-archive',
+      '@INPUT@'],
+  )
+  archive = static_library('weft',
+    custom_target(input: merged, output: 'weft.o',
+      command: [find_program('objcopy'), '--localize-hidden', '@INPUT@', '@OUTPUT@'],
+    ),
+    dependencies: core_dependencies,
+    install: true,
+  )
+  meson.override_dependency('weft',
+    declare_dependency(link_with: archive, include_directories: public_include),
+    static: true,
+  )
+endif
 
 modules = []
 foreach name, module : provider_modules
@@ -75,4 +102,5 @@ import('pkgconfig').generate(libweft,
   name: 'weft',
   description: 'Messages and one-sided operations between processes',
   libraries: ['-Wl,-rpath,${libdir}'],
+  libraries_private: with_archive ? core_dependencies : [],
 )

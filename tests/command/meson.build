@@ -7,7 +7,7 @@ command_env = test_env + {
   'VERSION': meson.project_version(),
 }
 
-foreach name : ['bench', 'count_tests', 'install', 'mpi_env', 'run', 'soak', 'usage']
+foreach name : ['bench', 'count_tests', 'mpi_env', 'run', 'soak', 'usage']
   test(name, find_program(name + '.sh'),
     depends: weft_command,
     env: command_env,

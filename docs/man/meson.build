@@ -1,0 +1,1 @@
+install_man('weft.1', 'weft.7')
