@@ -4,13 +4,14 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 CASE = re.compile(r"^(not )?ok\b(.*)$", re.MULTILINE)
 SKIP = re.compile(r"#\s*skip", re.IGNORECASE)
 
 
-def count(program: dict) -> Counter:
-    cases = Counter()
+def count(program: dict[str, Any]) -> Counter[str]:
+    cases: Counter[str] = Counter()
     for refused, rest in CASE.findall(program.get("stdout") or ""):
         cases["skipped" if SKIP.search(rest) else "failed" if refused else "passed"] += 1
     # A crash, a timeout or a short plan may leave no failed case behind.
@@ -23,7 +24,7 @@ def count(program: dict) -> Counter:
 
 def main(log: Path) -> int:
     lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
-    total = sum((count(json.loads(line)) for line in lines), Counter())
+    total: Counter[str] = sum((count(json.loads(line)) for line in lines), Counter())
     if not total:
         print(f"no test ran, according to {log}")
         total["failed"] = 1
