@@ -99,7 +99,8 @@ test_a_static_program_may_use_every_name_that_weft_uses_inside() {
 }
 
 test_a_static_program_finds_the_modules() {
-    [[ -e $prefix/lib/libweft-pmix.so ]] && command -v mpirun >/dev/null || skip "no PMIx launcher"
+    [[ -e $prefix/lib/libweft-pmix.so ]] || skip "libpmix is not installed"
+    command -v mpirun >/dev/null || skip "mpirun is not installed"
     need_lab
     link_static "$hello"
     greets "$checkout/tests/lab/netlab" 1 mpirun -n 2 --oversubscribe "$PWD/hello"
