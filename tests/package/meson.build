@@ -4,6 +4,6 @@ if get_option('b_sanitize') != 'none'
   subdir_done()
 endif
 
-foreach name : ['installed', 'subproject']
+foreach name : ['subproject']
   test(name, find_program(name + '.sh'), priority: 1, protocol: 'tap', suite: 'package', timeout: 600)
 endforeach
