@@ -156,7 +156,7 @@ static void add_port(json_t *info, const char *folder)
 
 json_t *info_gather(char *description)
 {
-    static const char *const providers[] = {"shm", "ofi", "verbs", "tcp"};
+    static const char *const providers[] = {"shm", "ofi", "verbs", "tcp", "relay"};
     glob_t ports;
     json_t *const info = json_pack("{s:i, s:s, s:n, s:[], s:[], s:[], s:[], s:{}}", "format", 1,
                                    "weft_version", weft_version(), "launcher", "providers",
@@ -167,7 +167,9 @@ json_t *info_gather(char *description)
     json_object_set_new(info, "launcher", text(*launcher ? launcher : "none"));
     for (size_t i = 0; i < sizeof providers / sizeof *providers; i++)
         if (!provider_named(info, providers[i]))
-            add(info, "providers", providers[i], "left out by the setting providers");
+            add(info, "providers", providers[i],
+                *setting(info, "providers") ? "left out by the setting providers"
+                                            : "the setting gateway is empty");
     if (glob("/sys/class/infiniband/*/ports/*", 0, NULL, &ports) == 0) {
         for (size_t i = 0; i < ports.gl_pathc; i++)
             add_port(info, ports.gl_pathv[i]);

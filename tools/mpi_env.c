@@ -102,8 +102,7 @@ static void use_open_mpi(const char *version)
         use_component();
     } else if (strncmp(version, "5.", 2) == 0) {
         use_provider();
-        /* Probing libfabric's other providers would triple MPI_Init's time.
-         */
+        /* Probing libfabric's other providers would triple MPI_Init's time. */
         prepend("FI_PROVIDER", "weft", ',', "");
         set("OMPI_MCA_pml", "cm");
         set("OMPI_MCA_mtl", "ofi");

@@ -23,15 +23,18 @@ void usage_error(const char *command, const char *format, ...)
     exit(EXIT_USAGE);
 }
 
+/* getopt would take mpirun's -hostfile for -h, and abbreviations that a new option would break. */
 int next_option(const char *command, int argc, char **argv, const char *letters,
                 const struct option *options)
 {
-    const char *word = argv[optind];
-    const int option = getopt_long(argc, argv, letters, options, NULL);
+    const int at = optind;
+    int found = -1;
+    const int option = getopt_long(argc, argv, letters, options, &found);
     if (option == ':')
-        usage_error(command, "\"%s\" needs a value", word);
-    if (option == '?')
-        usage_error(command, "unknown option \"%s\"", word);
+        usage_error(command, "\"%s\" needs a value", argv[at]);
+    if (option == '?' || (option != -1 && optind == at) ||
+        (found >= 0 && strcspn(argv[at], "=") != strlen("--") + strlen(options[found].name)))
+        usage_error(command, "unknown option \"%s\"", argv[at]);
     return option;
 }
 

@@ -46,6 +46,11 @@ test_info_in_json_says_what_is_used_and_where_settings_came_from() {
     expect_json '.settings.key.value == "<hidden>" and any(.listen[]; test("^127.0.0.1:[0-9]+$"))'
 }
 
+test_info_says_why_there_is_no_relay() {
+    expect_status 0 env -u WEFT_PROVIDERS weft info
+    expect_text out "provider relay: not used: the setting gateway is empty"
+}
+
 test_info_lists_the_settings_in_three_columns() {
     expect_status 0 weft info --settings
     expect_text out $'ports\t'
@@ -63,6 +68,10 @@ test_unknown_words_are_quoted() {
     refused '"--fly"' --fly
     refused '"--fly"' run --fly true
     refused '"-yz"' run -yz true
+    refused '"-hostfile"' run -hostfile hosts true
+    refused '"--tag"' run -n 1 --tag true
+    refused '"--rank=1"' run --rank=1 true
+    refused "write -n for mpirun's -np" run -np 2 true
     refused '"--fly"' bench latency --fly
     refused '"fly"; there are latency, rate' bench fly
     refused '"rate"' bench latency rate

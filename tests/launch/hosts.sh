@@ -2,6 +2,7 @@
 # `weft run` on several hosts: over netlab-ssh, and over a real sshd on each host.
 # shellcheck source-path=SCRIPTDIR source=launch.bash disable=SC2016 # the ranks' shells expand
 source "$(dirname "$0")/launch.bash"
+source "$here/../lab/sshd.bash"
 # Like a real ssh, it passes no variables on.
 run=(weft run --ssh "env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin ASAN_OPTIONS=detect_leaks=0 '$lab/netlab-ssh'")
 # A rank that ignores polite signals, with a child in a session of its own that does too.
@@ -22,18 +23,11 @@ start_stubborn_job() {
 }
 
 # The hosts become the aliases far1 and far2, which only ssh knows.
-start_sshd() {
-  local host
-  need sshd && need ssh
-  ssh-keygen -qt ed25519 -N '' -f "$TMPDIR/key"
-  mkdir -p /run/sshd
-  for host in h1 h2; do
-    netlab-on "$host" "$(command -v sshd)" -f /dev/null -h "$TMPDIR/key" -o PidFile=none \
-      -o "AuthorizedKeysFile=$TMPDIR/key.pub" -o StrictModes=no -o "SetEnv=HOME=$TMPDIR"
-    printf 'Host far%s\n HostName %s\n' "${host#h}" "$host" >>"$TMPDIR/config"
-    echo "$host $(<"$TMPDIR/key.pub")" >>"$TMPDIR/known"
-  done
-  run=(weft run --ssh "ssh -F $TMPDIR/config -i $TMPDIR/key -oUserKnownHostsFile=$TMPDIR/known -oBatchMode=yes -oConnectionAttempts=5")
+start_sshds() {
+  prepare_ssh $'Host far1\n HostName h1\nHost far2\n HostName h2'
+  start_sshd h1 10.77.0.1
+  start_sshd h2 10.77.0.2
+  run=(weft run --ssh "ssh -F $TMPDIR/ssh")
 }
 
 # expect_placed TEXT HOST...: a host file with this text puts the ranks there.
@@ -79,7 +73,7 @@ test_streams_arrive_whole_past_a_slow_reader() {
 
 test_over_sshd_arguments_and_settings_arrive_and_the_key_stays_hidden() {
   local words=('' 'a  b' "it's" '"' '$(id)' '`id`' '*' $'two\nlines' "\\" '; exit' $'\xff' -n '~')
-  start_sshd
+  start_sshds
   mkdir "$TMPDIR/a b" && cd "$TMPDIR/a b"
   WEFT_SPIN='1 us' succeeds "${run[@]}" --hosts far1,far2 -x 'WORD=a b' sh -c \
     'printf "<%s>" "$WEFT_SPIN" "$WORD" "$@" >got.$WEFT_RANK; echo $WEFT_KEY >key.$WEFT_RANK; ps -eww -o args' - "${words[@]}"
@@ -91,13 +85,33 @@ test_over_sshd_arguments_and_settings_arrive_and_the_key_stays_hidden() {
   expect_job weft "${two_and_one[@]}"
 }
 
+# Only ssh's connection tells the others where this host is, whose name they cannot resolve.
+test_plain_ssh_is_run_for_every_host_but_this_one() {
+  start_sshds
+  mkdir "$TMPDIR/bin"
+  printf '#!/bin/sh\nexec %s -F %s "$@"\n' "$(command -v ssh)" "$TMPDIR/ssh" >"$TMPDIR/bin/ssh"
+  chmod +x "$TMPDIR/bin/ssh"
+  hostname laptop
+  PATH=$TMPDIR/bin:$PATH WEFT_JOIN_TIMEOUT=20s succeeds weft run --hosts $'localhost,laptop\nfar1' "$member" join all close
+  expect_job weft "${two_and_one[@]}"
+}
+
 test_over_sshd_a_host_that_vanishes_ends_the_job_on_both_sides() {
-  start_sshd
+  start_sshds
   start_stubborn_job --host-timeout 2
   ip link set to-h2 nomaster # its carrier stays, and no reset gets out
   job_ends_with 255
   expect_said '^weft run: lost h2: no answer for 2 s'
   await none_is_left
+}
+
+test_a_lost_host_is_the_cause_even_if_a_rank_fails_over_it_first() {
+  cd "$TMPDIR"
+  ends_with 255 "${run[@]}" --hosts h1,h2 --host-timeout 2 bash -c '
+    ((WEFT_RANK == 0)) || { kill -STOP $(ps -o ppid= $PPID); : >stopped; exec sleep 50; }
+    until [[ -e stopped ]]; do sleep 0.01; done; sleep 0.5; exit 5'
+  expect_said '^weft run: rank 0 on h1 exited with status 5'
+  expect_text "$(said | tail -n 1)" '^weft run: lost h2: no answer'
 }
 
 test_the_first_failure_is_named_and_nothing_is_left() {

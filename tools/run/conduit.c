@@ -41,7 +41,8 @@ void conduit_close(struct conduit *conduit)
     evbuffer_free(conduit->received);
     evbuffer_free(conduit->unsent);
     free(conduit->body);
-    *conduit = (struct conduit){-1, -1, .ended = true, .garbled = conduit->garbled};
+    *conduit = (struct conduit){-1, -1, .last_heard = conduit->last_heard, .ended = true,
+                                .garbled = conduit->garbled};
 }
 
 static uint32_t stream_bytes(const struct message *message)

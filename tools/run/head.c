@@ -163,18 +163,32 @@ static bool take_turn(struct head *head)
     return ready > 0;
 }
 
+/* Ranks may notice that a host has gone, and fail over it, before we do. */
+static bool host_was_lost_first(const struct head *head)
+{
+    for (const struct remote *remote = head->remotes; remote < head->end; remote++)
+        if (*remote->trouble && remote->conduit.last_heard < head->cause.time)
+            return true;
+    return false;
+}
+
+static int report_rank(const struct head *head)
+{
+    return report_ending(&head->cause, head->request->program[0],
+                         head->request->names_hosts ? head->failed_host->name : NULL,
+                         head->running > 0);
+}
+
 /* The cause comes after the ranks' last words, where it is seen. */
 static int conclude(struct head *head)
 {
-    const struct request *const request = head->request;
     const int64_t deadline = now_us() + SSH_EXIT_US;
-    int status = EXIT_SUCCESS;
+    const bool blames_host = host_was_lost_first(head);
+    int status = blames_host ? report_rank(head) : EXIT_SUCCESS;
     for (struct remote *remote = head->remotes; remote < head->end; remote++)
         status = remote_finish(remote, deadline) ? EXIT_HOST_LOST : status;
-    if (head->cause.status != 0)
-        status =
-            report_ending(&head->cause, request->program[0],
-                          request->names_hosts ? head->failed_host->name : NULL, head->running > 0);
+    if (head->cause.status != 0 && !blames_host)
+        status = report_rank(head);
     if (head->printer.error && status == EXIT_SUCCESS) {
         fprintf(stderr, "weft run: cannot print the ranks' output: %s\n",
                 strerror(head->printer.error));

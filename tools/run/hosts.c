@@ -1,6 +1,7 @@
 /* The hosts of a job: read from a file or a list, and given their ranks. */
 #include "hosts.h"
 #include "../command.h"
+#include "conduit.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>
@@ -183,15 +184,12 @@ void hosts_read_file(struct hosts *hosts, const char *file)
         usage_error(command, "the host file \"%s\" names no host", file);
 }
 
-void hosts_read_list(struct hosts *hosts, const char *list)
+void hosts_read_list(struct hosts *hosts, const char *text)
 {
-    char item[2 * HOST_NAME_BYTES];
-    for (unsigned number = 1; *list; number++) {
-        const size_t length = strcspn(list, ",");
-        snprintf(item, sizeof item, "%.*s", (int)length, list);
-        add(hosts, (struct entry){"--hosts", "item", number, item});
-        list += length + (list[length] == ',');
-    }
+    char *const copy = must_have(strdup(text)), *list = copy;
+    for (unsigned number = 1; list; number++)
+        add(hosts, (struct entry){"--hosts", "item", number, strsep(&list, ",\n")});
+    free(copy);
     if (hosts->count == 0)
         usage_error(command, "--hosts names no host");
 }

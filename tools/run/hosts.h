@@ -20,7 +20,7 @@ struct hosts {
 };
 
 void hosts_read_file(struct hosts *hosts, const char *file);
-void hosts_read_list(struct hosts *hosts, const char *list);
+void hosts_read_list(struct hosts *hosts, const char *text);
 
 /* Fills the slots in order, drops the hosts that get no rank, and returns the size of the job.
  * With `ranks` 0 every slot gets one. */

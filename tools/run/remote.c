@@ -2,6 +2,7 @@
  * shell: the program, its arguments and the key go over the conduit. */
 #include "remote.h"
 #include "ending.h"
+#include "variables.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -101,7 +102,7 @@ static bool is_passed_on(const char *variable, const struct request *request)
     for (const char **name = request->exports; *name; name++)
         if (strcspn(*name, "=") == length && strncmp(*name, variable, length) == 0)
             return true;
-    return strncmp(variable, "WEFT_", strlen("WEFT_")) == 0;
+    return is_setting(variable);
 }
 
 static void send_job(struct remote *remote, const struct request *request)
@@ -188,7 +189,9 @@ void choose_rendezvous(const struct remote *remotes, const struct request *reque
         snprintf(text, capacity, "%s", request->rendezvous ? request->rendezvous : "");
         return;
     }
-    const char *host = remotes[0].is_here ? remotes[1].client : remotes[0].server;
+    const char *host = remotes[0].server;
+    for (uint32_t i = 1; remotes[0].is_here && !*host && i < request->hosts.count; i++)
+        host = remotes[i].client;
     if (!*host)
         host = host_machine(remotes[0].host);
     if (remotes[0].is_here && is_loopback(host) && gethostname(own, sizeof own - 1) == 0)

@@ -72,14 +72,19 @@ static const char *nonempty(const char *option, const char *text)
     return text;
 }
 
-static void add_export(struct request *request, const char *variable)
+/* Settings go into our own environment, where export_job() heeds them, and are passed on with it.
+ */
+static void add_export(struct request *request, char *variable)
 {
     const char **end = request->exports;
     if (*variable == '=' || (!strchr(variable, '=') && !getenv(variable)))
         usage_error(command, "-x needs NAME=VALUE or a variable that is set, not \"%s\"", variable);
     while (*end)
         end++;
-    *end = variable;
+    if (!is_setting(variable))
+        *end = variable;
+    else if (strchr(variable, '='))
+        putenv(variable);
 }
 
 static void take_option(struct request *request, int option)
@@ -87,7 +92,9 @@ static void take_option(struct request *request, int option)
     if ((option == OPTION_HOSTFILE || option == OPTION_HOSTS) && request->names_hosts)
         usage_error(command, "give either --hostfile or --hosts, and only once");
     request->names_hosts |= option == OPTION_HOSTFILE || option == OPTION_HOSTS;
-    if (option == 'n')
+    if (option == 'n' && strcmp(optarg, "p") == 0)
+        usage_error(command, "write -n for mpirun's -np");
+    else if (option == 'n')
         request->size = (uint32_t)parse_count(command, "-n", optarg, RANKS_MAX);
     else if (option == 'x')
         add_export(request, optarg);

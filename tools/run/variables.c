@@ -16,6 +16,11 @@ enum { KEY_BYTES = 32, NOTICE_BYTES = 12 };
 
 static char notice[PATH_MAX];
 
+bool is_setting(const char *variable)
+{
+    return strncmp(variable, "WEFT_", strlen("WEFT_")) == 0;
+}
+
 static bool is_set(const char *name)
 {
     const char *value = getenv(name);

@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Whether a name, or NAME=VALUE, starts with WEFT_. */
+bool is_setting(const char *variable);
+
 /* Sets the size and a new key, and forgets an outer job. Ranks that are all on `one_host` stay on
  * loopback, unless the user has chosen interfaces. */
 bool export_job(uint32_t size, bool one_host);
