@@ -269,7 +269,7 @@ static int open_weft(weft_endpoint **weft)
 {
     char settings[64] = "launcher=none keeper=on", *const end = strchr(settings, '\0');
     if (own_rank() != WEFT_NO_RANK)
-        snprintf(end, sizeof settings - strlen(settings), " shown_rank=%u", own_rank());
+        snprintf(end, sizeof settings - strlen(settings), " rank=%u", own_rank());
     opening_weft = true;
     const int status = weft_open(settings, weft);
     opening_weft = false;

@@ -25,9 +25,8 @@ static char *describe(weft_endpoint *weft)
 /* Open MPI exchanges the addresses, and gives btl_weft_eager_limit its usual meaning. */
 static bool is_left_out(const char *name)
 {
-    static const char *const names[] = {"rank",       "size",        "rendezvous",
-                                        "launcher",   "exit_notice", "join_timeout",
-                                        "shown_rank", "key",         "eager_limit"};
+    static const char *const names[] = {"rank",         "size", "rendezvous", "launcher",
+                                        "join_timeout", "key",  "eager_limit"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(name, names[i]) == 0)
             return true;
@@ -129,7 +128,7 @@ char *settings_gather(void)
     FILE *const settings = open_memstream(&text, &length);
     if (!settings)
         abort_job("out of memory.");
-    fprintf(settings, "launcher=none shown_rank=%u ", OPAL_PROC_MY_NAME.vpid);
+    fprintf(settings, "launcher=none rank=%u ", OPAL_PROC_MY_NAME.vpid);
     add_tcp_interfaces(settings, "if_include", "WEFT_IF_INCLUDE");
     add_tcp_interfaces(settings, "if_exclude", "WEFT_IF_EXCLUDE");
     add_tcp_ports(settings);

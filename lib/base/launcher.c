@@ -9,6 +9,9 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
+/* Between `weft run` and its ranks, and so no setting. */
+#define EXIT_NOTICE "WEFTRUN_EXIT_NOTICE"
+
 enum { GENERATIONS_MAX = 64, HOST_MAX = 256 };
 
 struct launcher {
@@ -171,7 +174,7 @@ static int derive_rendezvous(struct settings *settings, const struct launcher *l
 /* These describe the job of an outer `weft run`. */
 static int forget_outer_job(struct settings *settings)
 {
-    static const char *const names[] = {"size", "rendezvous", "exit_notice"};
+    static const char *const names[] = {"size", "rendezvous"};
     int status = WEFT_OK;
     for (size_t i = 0; i < COUNT_OF(names) && status == WEFT_OK; i++)
         if (settings_source(settings, names[i]) == SOURCE_ENVIRONMENT)
@@ -181,8 +184,7 @@ static int forget_outer_job(struct settings *settings)
 
 static int take_job(struct settings *settings, const struct launcher *launcher)
 {
-    int status = settings_source(settings, "rank") == SOURCE_ENVIRONMENT &&
-                         settings_source(settings, "exit_notice") == SOURCE_ENVIRONMENT
+    int status = settings_source(settings, "rank") == SOURCE_ENVIRONMENT && *variable(EXIT_NOTICE)
                      ? forget_outer_job(settings)
                      : WEFT_OK;
     if (status == WEFT_OK)
@@ -215,4 +217,9 @@ int launcher_apply(struct settings *settings)
             return FAIL_MEMORY();
     }
     return launcher == own ? WEFT_OK : take_job(settings, launcher);
+}
+
+const char *launcher_exit_notice(const struct settings *settings)
+{
+    return strcasecmp(settings->launcher, launchers[0].name) == 0 ? variable(EXIT_NOTICE) : "";
 }

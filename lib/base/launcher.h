@@ -6,3 +6,5 @@
 /* Sets `launcher`, unless it is given or there is none, and what that launcher tells of `rank`,
  * `size` and `rendezvous`. What it lacks is left for weft_join to ask for. */
 int launcher_apply(struct settings *settings);
+/* Under `weft run`, the name of a link that appears once a rank has ended. Else "". */
+const char *launcher_exit_notice(const struct settings *settings);

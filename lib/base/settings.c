@@ -40,14 +40,11 @@ static const struct setting table[] = {
      "The secret shared by a job, or by a server at a known host:port and its clients."},
     {NAME(launcher), VALUE_TEXT, "", 0, 0,
      "Where weft_join asks: weft, pmix, pmi, slurm, torchrun, kubernetes or none. Empty: found."},
-    {NAME(rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1, "This process's rank, for weft_join."},
+    {NAME(rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1,
+     "This process's rank, for weft_join. With launcher=none, what peers' errors call it."},
     {NAME(size), VALUE_COUNT, "", 1, JOB_SIZE_MAX, "The number of ranks, for weft_join."},
     {NAME(rendezvous), VALUE_TEXT, "", 0, 0, "The host:port where rank 0 meets the others."},
     {NAME(join_timeout), VALUE_DURATION, "120s", TIMEOUT, "How long weft_join waits for ranks."},
-    {NAME(shown_rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1,
-     "Without weft_join, the rank that peers' errors call this endpoint. MPI adapters set it."},
-    {NAME(exit_notice), VALUE_TEXT, "", 0, 0,
-     "Set by weft run: a file that appears once a rank has ended, and fails weft_join."},
     {NAME(connect_timeout), VALUE_DURATION, "30s", TIMEOUT, "How long a peer is dialled."},
     {NAME(handshake_timeout), VALUE_DURATION, "10s", TIMEOUT,
      "How long one connection has to prove itself."},
@@ -55,7 +52,7 @@ static const struct setting table[] = {
      "How many accepted connections may be unproven at once."},
     {NAME(max_links), VALUE_COUNT, "", 2, 1 << 24,
      "How many links are kept open. Empty: as many as the limit on descriptors allows."},
-    {NAME(rails), VALUE_COUNT, "4", 0, RAILS_MAX,
+    {NAME(max_rails), VALUE_COUNT, "4", 0, RAILS_MAX,
      "How many more connections to a peer may carry its large transfers."},
     {NAME(peer_timeout), VALUE_DURATION, "30s", SECOND, SECOND * 86400,
      "How long a peer's host may answer nothing before the peer is lost."},
@@ -71,7 +68,7 @@ static const struct setting table[] = {
      "The longest message sent before its receive is posted. Peers use the lower of theirs."},
     {NAME(eager_memory), VALUE_BYTES, "64MiB", 0, UINT64_C(1) << 40,
      "Memory for messages that wait for a receive, beyond two for each peer and channel."},
-    {NAME(envelopes), VALUE_COUNT, "1000000", 0, UINT64_C(1) << 32,
+    {NAME(max_envelopes), VALUE_COUNT, "1000000", 0, UINT64_C(1) << 32,
      "How many more messages may wait with their data still at the sender."},
     {NAME(tcp_lend), VALUE_SWITCH, "on", 0, 1,
      "Lend large buffers to the kernel instead of copying them."},
@@ -84,7 +81,7 @@ static const struct setting table[] = {
     {NAME(verbs_device), VALUE_TEXT, "", 0, 0,
      "Use only these RDMA devices: names and globs, separated by commas."},
     {NAME(verbs_port), VALUE_COUNT, "", 1, 255, "Use only this port of an RDMA device."},
-    {NAME(verbs_gid), VALUE_COUNT, "", 0, 255, "The GID's index. Empty: found by address."},
+    {NAME(verbs_gid_index), VALUE_COUNT, "", 0, 255, "The GID's index. Empty: found by address."},
     {NAME(verbs_pkey), VALUE_COUNT, "", 1, 65535,
      "The InfiniBand partition key, such as 0x8001. Empty: the port's first."},
     {NAME(ofi_provider), VALUE_TEXT, "", 0, 0,
@@ -97,10 +94,22 @@ static const struct setting table[] = {
 };
 _Static_assert(COUNT_OF(table) <= SETTINGS_MAX, "settings.given has a place for each row");
 
+struct module_setting {
+    struct module_setting *next;
+    struct given given;
+    bool asked;
+    char name[];
+};
+
+static bool is_named(const char *known, const char *name, size_t length)
+{
+    return strlen(known) == length && strncasecmp(known, name, length) == 0;
+}
+
 static const struct setting *find(const char *name, size_t length)
 {
     for (size_t i = 0; i < COUNT_OF(table); i++)
-        if (strlen(table[i].name) == length && strncasecmp(table[i].name, name, length) == 0)
+        if (is_named(table[i].name, name, length))
             return &table[i];
     return NULL;
 }
@@ -118,18 +127,101 @@ static int fail_unknown(const char *name, size_t length, const char *where)
                 quoted(typed).text, where, names);
 }
 
+/* ---- Modules' own settings, which the table cannot know ---- */
+
+static bool is_for_module(const char *name, size_t length)
+{
+    static const char prefix[] = "module_";
+    size_t plain = 0;
+    while (plain < length && (isalnum((unsigned char)name[plain]) || name[plain] == '_'))
+        plain++;
+    return plain == length && length > strlen(prefix) &&
+           strncasecmp(name, prefix, strlen(prefix)) == 0;
+}
+
+static struct module_setting *find_for_module(const struct settings *settings, const char *name,
+                                              size_t length)
+{
+    struct module_setting *at = settings->for_modules;
+    while (at && !is_named(at->name, name, length))
+        at = at->next;
+    return at;
+}
+
+/* NULL without memory. */
+static struct given *add_for_module(struct settings *settings, const char *name, size_t length)
+{
+    struct module_setting *setting = find_for_module(settings, name, length);
+    if (setting)
+        return &setting->given;
+    setting = calloc(1, sizeof *setting + length + 1);
+    if (!setting)
+        return NULL;
+    for (size_t i = 0; i < length; i++)
+        setting->name[i] = (char)tolower((unsigned char)name[i]);
+    setting->next = settings->for_modules;
+    settings->for_modules = setting;
+    return &setting->given;
+}
+
+const char *settings_ask(struct settings *settings, const char *name)
+{
+    struct module_setting *const setting = find_for_module(settings, name, strlen(name));
+    if (!setting)
+        return settings_text(settings, name);
+    setting->asked = true;
+    return setting->given.text;
+}
+
+int settings_check_asked(const struct settings *settings)
+{
+    for (const struct module_setting *at = settings->for_modules; at; at = at->next)
+        if (!at->asked)
+            return FAIL(WEFT_ERR_SETTING,
+                        "unknown setting %s%s: no module in providers=%s has it. Correct or remove "
+                        "it.",
+                        quoted(at->name).text,
+                        at->given.source == SOURCE_ENVIRONMENT ? " in the environment" : "",
+                        quoted(settings->providers).text);
+    return WEFT_OK;
+}
+
+/* ---- Reading ---- */
+
+/* Takes over `text`. It and `given` are NULL where memory ran out. */
+static int give(struct given *given, char *text, enum setting_source source)
+{
+    if (!given || !text) {
+        free(text);
+        return FAIL_MEMORY();
+    }
+    free(given->text);
+    *given = (struct given){text, source};
+    return WEFT_OK;
+}
+
 static int assign(struct settings *settings, const struct setting *row, const char *value,
                   size_t length, enum setting_source source)
 {
     if (row->type != VALUE_SECRET)
         trim_spaces(&value, &length);
-    char *const copy = length ? strndup(value, length) : strdup(row->preset);
-    if (!copy)
-        return FAIL_MEMORY();
-    free(settings->given[row - table].text);
-    settings->given[row - table].text = copy;
-    settings->given[row - table].source = source;
-    return WEFT_OK;
+    return give(&settings->given[row - table],
+                length ? strndup(value, length) : strdup(row->preset), source);
+}
+
+static bool is_known(const char *name, size_t length)
+{
+    return find(name, length) || is_for_module(name, length);
+}
+
+static int assign_known(struct settings *settings, const char *name, size_t name_length,
+                        const char *value, size_t length, enum setting_source source)
+{
+    const struct setting *const row = find(name, name_length);
+    if (row)
+        return assign(settings, row, value, length, source);
+    trim_spaces(&value, &length);
+    return give(add_for_module(settings, name, name_length), strndup(value, length), source);
 }
 
 static int convert(struct settings *settings, const struct setting *row)
@@ -178,9 +270,10 @@ static int read_environment(struct settings *settings)
         if (strncmp(*variable, prefix, strlen(prefix)) != 0 || !equals || !equals[1])
             continue;
         const char *const name = *variable + strlen(prefix);
-        const struct setting *const row = find(name, (size_t)(equals - name));
-        if (row)
-            status = assign(settings, row, equals + 1, strlen(equals + 1), SOURCE_ENVIRONMENT);
+        const size_t length = (size_t)(equals - name);
+        if (is_known(name, length))
+            status = assign_known(settings, name, length, equals + 1, strlen(equals + 1),
+                                  SOURCE_ENVIRONMENT);
         else if (!is_service_link(*variable))
             status = fail_unknown(*variable, (size_t)(equals - *variable), " in the environment");
     }
@@ -219,8 +312,7 @@ static int read_one(struct settings *settings, const char **cursor)
         return FAIL(WEFT_ERR_SETTING,
                     "cannot read the settings at %s. Write NAME=VALUE, with spaces between them.",
                     quoted(name).text);
-    const struct setting *const row = find(name, length);
-    if (!row)
+    if (!is_known(name, length))
         return fail_unknown(name, length, "");
 
     const char *const after = strchr(name, '=') + 1;
@@ -228,14 +320,15 @@ static int read_one(struct settings *settings, const char **cursor)
     if (*value == '"' || *value == '\'') {
         end = strchr(value + 1, *value);
         if (!end)
-            return FAIL(WEFT_ERR_SETTING, "the value of %s lacks its closing quote.", row->name);
+            return FAIL(WEFT_ERR_SETTING, "the value of %.*s lacks its closing quote.", (int)length,
+                        name);
         value++;
         *cursor = end + 1;
     } else {
         *cursor = end = end_of_value(after);
         value = MIN(value, end);
     }
-    return assign(settings, row, value, (size_t)(end - value), SOURCE_STRING);
+    return assign_known(settings, name, length, value, (size_t)(end - value), SOURCE_STRING);
 }
 
 int settings_read(struct settings *settings, const char *string)
@@ -293,37 +386,47 @@ void settings_destroy(struct settings *settings)
 {
     for (size_t i = 0; i < COUNT_OF(table); i++)
         free(settings->given[i].text);
+    while (settings->for_modules) {
+        struct module_setting *const setting = settings->for_modules;
+        settings->for_modules = setting->next;
+        free(setting->given.text);
+        free(setting);
+    }
 }
 
 const char *settings_text(const struct settings *settings, const char *name)
 {
     const struct setting *const row = find(name, strlen(name));
-    return row && row->type != VALUE_SECRET ? settings->given[row - table].text : "";
+    return row ? settings->given[row - table].text : "";
 }
 
 uint64_t settings_number(const struct settings *settings, const char *name)
 {
     const struct setting *const row = find(name, strlen(name));
-    uint64_t number = 0;
+    uint64_t number = UNSET;
     if (row && value_is_number(row->type))
         memcpy(&number, (const char *)settings + row->offset, sizeof number);
     return number;
 }
 
-void settings_describe(const struct settings *settings, struct text *text)
+static void describe_one(const char *name, const struct given *given, bool secret,
+                         struct text *text)
 {
     static const char *const sources[] = {"default", "environment", "weft_open", "launcher"};
-    for (size_t i = 0; i < COUNT_OF(table); i++) {
-        if (!settings) {
+    text_add(text, "setting %s=", name);
+    for (const char *at = secret && *given->text ? "<hidden>" : given->text; *at; at++)
+        text_add(text, "%c", iscntrl((unsigned char)*at) ? ' ' : *at);
+    text_add(text, " (%s)\n", sources[given->source]);
+}
+
+void settings_describe(const struct settings *settings, struct text *text)
+{
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        if (settings)
+            describe_one(table[i].name, &settings->given[i], table[i].type == VALUE_SECRET, text);
+        else
             text_add(text, "%s\t%s\t%s\n", table[i].name, table[i].preset, table[i].help);
-            continue;
-        }
-        const char *value = settings->given[i].text;
-        if (table[i].type == VALUE_SECRET && *value)
-            value = "<hidden>";
-        text_add(text, "setting %s=", table[i].name);
-        for (; *value; value++)
-            text_add(text, "%c", iscntrl((unsigned char)*value) ? ' ' : *value);
-        text_add(text, " (%s)\n", sources[settings->given[i].source]);
-    }
+    for (const struct module_setting *at = settings ? settings->for_modules : NULL; at;
+         at = at->next)
+        describe_one(at->name, &at->given, false, text);
 }

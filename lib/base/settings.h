@@ -9,27 +9,34 @@ enum { SETTINGS_MAX = 64, RAILS_MAX = 16, EAGER_LIMIT_MAX = 60 << 10, JOB_SIZE_M
 
 enum setting_source { SOURCE_DEFAULT, SOURCE_ENVIRONMENT, SOURCE_STRING, SOURCE_LAUNCHER };
 
+struct given {
+    char *text;
+    enum setting_source source;
+};
+
 /* Switches are 0 or 1, durations are in nanoseconds, and texts are never NULL. */
 struct settings {
-    const char *if_include, *if_exclude, *providers, *key, *rendezvous, *tcp_congestion;
-    const char *shm_directory, *verbs_device, *ofi_provider, *ofi_fabric, *ofi_device;
-    const char *launcher, *exit_notice;
-    uint64_t shm_single_copy, verbs_port, verbs_gid, verbs_pkey;
-    const char *advertise, *gateway;
+    const char *if_include, *if_exclude, *advertise, *gateway, *providers, *key;
     struct port_range ports;
-    uint64_t shown_rank;
-    uint64_t listen, keeper, batch, tcp_lend, log;
-    uint64_t spin, connect_timeout, handshake_timeout, peer_timeout, close_timeout, join_timeout;
-    uint64_t eager_limit, eager_memory, envelopes, max_handshakes, max_links, rails, rank, size;
-    struct {
-        char *text;
-        enum setting_source source;
-    } given[SETTINGS_MAX]; /* by row */
+    const char *launcher, *rendezvous;
+    uint64_t rank, size;
+    uint64_t join_timeout, connect_timeout, handshake_timeout, peer_timeout, close_timeout, spin;
+    uint64_t max_handshakes, max_links, max_rails, max_envelopes, eager_limit, eager_memory;
+    uint64_t listen, keeper, batch, log;
+
+    /* Providers ask for these by name. */
+    const char *tcp_congestion, *shm_directory, *verbs_device;
+    const char *ofi_provider, *ofi_fabric, *ofi_device;
+    uint64_t tcp_lend, shm_single_copy, verbs_port, verbs_gid_index, verbs_pkey;
+
+    struct given given[SETTINGS_MAX];   /* by row */
+    struct module_setting *for_modules; /* those named module_*, which have no row */
 };
 
 /* From the defaults, then the environment, then `string`, then the launcher. Destroy them even
  * after a failure. */
 int settings_read(struct settings *settings, const char *string);
+/* All but those for modules. */
 int settings_copy(struct settings *to, const struct settings *from);
 int settings_set(struct settings *settings, const char *name, const char *value);
 /* The same, for what follows from the launcher. */
@@ -37,9 +44,13 @@ int settings_derive(struct settings *settings, const char *name, const char *val
 enum setting_source settings_source(const struct settings *settings, const char *name);
 void settings_destroy(struct settings *settings);
 
-/* By name, for providers: "" and 0 if there is no such setting. */
+/* By name: "" and UNSET if there is no such setting. */
 const char *settings_text(const struct settings *settings, const char *name);
 uint64_t settings_number(const struct settings *settings, const char *name);
+/* A provider's settings_text(), which also finds a module's own and notes that it is known. */
+const char *settings_ask(struct settings *settings, const char *name);
+/* Once the modules are open, fails if a module_* was given that none has asked for. */
+int settings_check_asked(const struct settings *settings);
 
 /* The values in force, or with NULL the table itself. */
 void settings_describe(const struct settings *settings, struct text *text);

@@ -264,7 +264,7 @@ static void spread_failure(const struct meeting *meeting, int status)
     const size_t length = strlen(weft_last_error());
     const char *const why = memcpy(message + 1, weft_last_error(), length);
     const bool stays =
-        path_of(meeting->room)->port && !*settings_of(meeting->endpoint)->exit_notice;
+        path_of(meeting->room)->port && !*launcher_exit_notice(settings_of(meeting->endpoint));
     bool warned = false;
     for (weft_peer told = 0;;) {
         weft_event event;

@@ -1,6 +1,7 @@
 /* Joining a job: how ranks learn each other's addresses. */
 #pragma once
 
+#include "base/launcher.h"
 #include "endpoint/endpoint.h"
 
 enum { CARD_VERSION = 1, HOST_ID_SIZE = 8, JOB_SECRET_SIZE = 32 };

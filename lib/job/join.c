@@ -107,7 +107,7 @@ void meeting_close(const struct meeting *meeting)
 
 int meeting_check_notice(const struct meeting *meeting)
 {
-    const char *const notice = settings_of(meeting->endpoint)->exit_notice;
+    const char *const notice = launcher_exit_notice(settings_of(meeting->endpoint));
     char rank[16] = "";
     if (!*notice || readlink(notice, rank, sizeof rank - 1) <= 0)
         return WEFT_OK;

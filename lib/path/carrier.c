@@ -142,7 +142,7 @@ void carrier_add_rail(struct link *link, struct contact *contact)
 
 void carrier_widen(struct path *path, struct contact *contact)
 {
-    const uint64_t wanted = path->base->settings.rails;
+    const uint64_t wanted = path->base->settings.max_rails;
     if (contact->rails_due || contact->dial || wanted == 0 || contact->parked ||
         contact->link->provider != path->dialler ||
         path->counters.links + wanted > path->link_limit / 2)

@@ -214,6 +214,8 @@ int providers_open(struct path *path)
     int status = add(path, "self", &weft_self_provider, false) == WEFT_OK ? WEFT_OK : FAIL_MEMORY();
     while (status == WEFT_OK && next_item(&list, name, sizeof name))
         status = add_demanded(path, name);
+    if (status == WEFT_OK && strchr(path->base->settings.providers, '/'))
+        status = settings_check_asked(&path->base->settings);
     const bool demanded = path->provider_count > 1;
     for (size_t i = 0; i < COUNT_OF(catalogue) && status == WEFT_OK && !demanded; i++)
         status = add_if_present(path, &catalogue[i]);

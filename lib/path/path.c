@@ -47,7 +47,9 @@ int path_open(struct path *path, struct base *base, const struct path_events *up
         status = interfaces_discover(&path->interfaces, &base->pool);
     if (status == WEFT_OK)
         status = identity_create(&path->identity, settings->key);
-    path->identity.rank = (struct shown_rank){settings->shown_rank, settings->shown_rank != UNSET};
+    /* Under a launcher, weft_join tells the job's ranks apart, and others have no use for them. */
+    if (settings->rank != UNSET && strcasecmp(settings->launcher, "none") == 0)
+        path->identity.rank = (struct shown_rank){(uint32_t)settings->rank, true};
     if (status == WEFT_OK)
         status = interfaces_select(&path->interfaces, settings->if_include, settings->if_exclude);
     if (status == WEFT_OK)

@@ -143,7 +143,7 @@ static bool is_good_rail(const struct plan *plan, const struct attempt *attempt)
     const uint32_t own_device = plan->contact->link->route.device;
     const struct interface *const interface =
         interface_with_index(&path->interfaces, attempt->device);
-    if (plan->count >= path->base->settings.rails || already_by(plan, 0, attempt->device))
+    if (plan->count >= path->base->settings.max_rails || already_by(plan, 0, attempt->device))
         return false;
     if (ip_equal(&attempt->route.remote, &plan->contact->way.remote))
         return attempt->tier <= TIER_LOCAL;

@@ -15,8 +15,7 @@ static struct base *base_of(const struct weft_core *core)
 
 static const char *setting_text(const struct weft_core *core, const char *name)
 {
-    const struct settings *const settings = &base_of(core)->settings;
-    return strcmp(name, "key") == 0 ? settings->key : settings_text(settings, name);
+    return settings_ask(&base_of(core)->settings, name);
 }
 
 static uint64_t setting_number(const struct weft_core *core, const char *name)

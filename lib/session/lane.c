@@ -76,7 +76,7 @@ static void warn_of_envelopes(const struct lane *lane)
     if (!all->warned_of_envelopes)
         LOG(all->base, WARN,
             "so many messages wait here that %s must pause. Receive them, or raise the setting "
-            "`envelopes`.",
+            "max_envelopes.",
             all->up->name(lane->session).text);
     all->warned_of_envelopes = true;
 }

@@ -304,7 +304,7 @@ int sessions_open(struct sessions *all, struct base *base, const struct session_
     all->up = up;
     all->round = 1;
     all->pools[CURRENCY_BYTES].size = base->settings.eager_memory;
-    all->pools[CURRENCY_ENVELOPES].size = base->settings.envelopes;
+    all->pools[CURRENCY_ENVELOPES].size = base->settings.max_envelopes;
     list_init(&all->dirty);
     list_init(&all->leaving);
     timer_init(&base->timers, &all->leave_timer, expire_leaving);

@@ -147,7 +147,7 @@ static int verbs_open(const struct weft_core *core, void **self)
     const bool hasty = core->setting_number(core, "peer_timeout") < 5000 * MILLISECOND;
     verbs->core = core;
     verbs->ack_timeout = hasty ? ACK_TIMEOUT_67_MS : ACK_TIMEOUT_268_MS;
-    verbs->wishes.gid = core->setting_number(core, "verbs_gid");
+    verbs->wishes.gid = core->setting_number(core, "verbs_gid_index");
     verbs->wishes.pkey = core->setting_number(core, "verbs_pkey");
     TAILQ_INIT(&verbs->due);
     TAILQ_INIT(&verbs->closing);

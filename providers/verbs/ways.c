@@ -94,9 +94,10 @@ static const char *choose_gid(const struct port *port, const struct wishes *wish
     if (best > 0)
         return NULL;
     if (wishes->gid != UNSET && port->gids[wishes->gid].kind == GID_NONE)
-        return "has no GID at the index in verbs_gid. See `ibv_devinfo -v`, or unset it";
-    return wishes->remote ? "has no GID of that kind. Set verbs_device or verbs_gid on both hosts"
-                          : "has no GID. Give its network interface an IP address";
+        return "has no GID at the index in verbs_gid_index. See `ibv_devinfo -v`, or unset it";
+    return wishes->remote
+               ? "has no GID of that kind. Set verbs_device or verbs_gid_index on both hosts"
+               : "has no GID. Give its network interface an IP address";
 }
 
 /* Two limited members of a partition cannot talk, so full membership is preferred. */

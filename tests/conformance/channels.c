@@ -112,7 +112,7 @@ static void all_channels_carry_messages_at_once(void)
 const struct test_case channel_cases[] = {
     CASE(a_channel_out_of_memory_holds_up_no_other, 2, .settings = "eager_memory=128KiB"),
     CASE(a_channel_out_of_envelopes_holds_up_no_other, 2,
-         .settings = "envelopes=64 eager_memory=0 log=off"),
+         .settings = "max_envelopes=64 eager_memory=0 log=off"),
     CASE(receiving_in_reverse_order_does_not_deadlock, 2, .settings = "eager_memory=128KiB"),
     CASE(credit_comes_back_as_messages_are_received, 2, .settings = "eager_memory=256KiB"),
     CASE(all_channels_carry_messages_at_once, 2),

@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             ip_parse("127.0.0.1", &all[1].address));
     error_set("%s", "");
     if (settings_read(&settings, string) == WEFT_OK) {
-        REQUIRE(settings.eager_limit <= EAGER_LIMIT_MAX && settings.rails <= RAILS_MAX);
+        REQUIRE(settings.eager_limit <= EAGER_LIMIT_MAX && settings.max_rails <= RAILS_MAX);
         REQUIRE(settings.ports.first <= settings.ports.last);
         if (interfaces_select(&interfaces, settings.if_include, settings.if_exclude) == WEFT_OK)
             REQUIRE(all[0].selected);

@@ -87,7 +87,7 @@ test_probes_keep_a_middlebox_from_forgetting() {
 
 test_traffic_leaves_a_dark_rail_and_returns_to_it() {
   add_nic eth1 br1 10.1.0.@/24
-  start_soak "h1 h2" 55 WEFT_RAILS=0
+  start_soak "h1 h2" 55 WEFT_MAX_RAILS=0
   await has_logged 'is reached by tcp' 2
   local first second
   first=$(sed -n 's/.*is reached by tcp .* via \(eth.\)$/\1/p' "$folder/err.0" | tail -n 1)
@@ -129,7 +129,7 @@ drop_large_packets() { drop_tcp "iifname $1 meta length > 1000"; }
 test_a_path_that_drops_large_packets_is_left_and_its_mtu_blamed() {
   add_nic eth1 br1 10.1.0.@/24
   drop_large_packets eth0
-  start_soak "h1 h2" 7 WEFT_RAILS=0
+  start_soak "h1 h2" 7 WEFT_MAX_RAILS=0
   finish_soak
   (($(total_packets fault dropped) > 0)) || fail "nothing was dropped"
   expect_sent_by eth1

@@ -108,6 +108,23 @@ static void the_string_overrides_the_environment(void)
     CHECK_OK(weft_close(overridden));
 }
 
+static void without_a_launcher_the_rank_names_an_endpoint(void)
+{
+    static const struct {
+        const char *settings;
+        uint32_t rank;
+    } rows[] = {{"launcher=none rank=7", 7}, {"rank=7", WEFT_NO_RANK}};
+    weft_endpoint *from = open_endpoint("keeper=on");
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        weft_peer_report report = WEFT_PEER_REPORT_INIT;
+        weft_endpoint *to = open_endpoint("%s", rows[i].settings);
+        CHECK_OK(weft_peer_info(from, add_endpoint(from, to), &report));
+        CHECK_EQ(report.rank, rows[i].rank);
+        CHECK_OK(weft_close(to));
+    }
+    CHECK_OK(weft_close(from));
+}
+
 static void every_listed_setting_accepts_its_own_default(void)
 {
     static char list[16384];
@@ -136,6 +153,7 @@ const struct test_case setting_cases[] = {
     CASE(spaces_and_case_are_tolerated, 1, CASE_BARE),
     CASE(only_selected_addresses_are_listened_on, 1, CASE_BARE),
     CASE(the_string_overrides_the_environment, 1, CASE_BARE),
+    CASE(without_a_launcher_the_rank_names_an_endpoint, 1, CASE_BARE),
     CASE(every_listed_setting_accepts_its_own_default, 1, CASE_BARE),
     {0},
 };

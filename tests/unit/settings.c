@@ -34,10 +34,26 @@ TEST(a_value_runs_to_the_next_name_or_its_quote)
     assert_int_equal(settings_read(&settings, "if_include=a, b key='x y=z' ports=5 - 9"), WEFT_OK);
     assert_string_equal(settings.if_include, "a, b");
     assert_string_equal(settings.key, "x y=z");
-    assert_string_equal(settings_text(&settings, "key"), "");
     assert_int_equal(settings.ports.first, 5);
     assert_int_equal(settings.ports.last, 9);
     settings_destroy(&settings);
+}
+
+TEST(a_module_has_the_settings_that_it_asks_for)
+{
+    struct settings settings;
+    assert_int_equal(setenv("WEFT_MODULE_A", "outer", 1), 0);
+    assert_int_equal(setenv("WEFT_MODULE_B", "two", 1), 0);
+    assert_int_equal(settings_read(&settings, "Module_A = one, more keeper=off"), WEFT_OK);
+    assert_string_equal(settings_ask(&settings, "module_a"), "one, more");
+    assert_string_equal(settings_ask(&settings, "module_c"), "");
+    assert_int_equal(settings_check_asked(&settings), WEFT_ERR_SETTING);
+    assert_contains(weft_last_error(), "\"module_b\" in the environment");
+    assert_string_equal(settings_ask(&settings, "module_b"), "two");
+    assert_int_equal(settings_check_asked(&settings), WEFT_OK);
+    settings_destroy(&settings);
+    unsetenv("WEFT_MODULE_A");
+    unsetenv("WEFT_MODULE_B");
 }
 
 TEST(mistakes_are_explained)
@@ -49,6 +65,8 @@ TEST(mistakes_are_explained)
         {"size=-1", "whole number"},
         {"size=18446744073709551617", "out of range"},
         {"spin=1,5s", "not a duration"},
+        {"module_=1", "unknown setting"},
+        {"module_a\033=1", "unknown setting"},
         {"keeper", "NAME=VALUE"},
         {"key='a", "closing quote"},
     };
@@ -76,6 +94,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(units_case_and_spaces_are_understood),
         cmocka_unit_test(a_value_runs_to_the_next_name_or_its_quote),
+        cmocka_unit_test(a_module_has_the_settings_that_it_asks_for),
         cmocka_unit_test(mistakes_are_explained),
         cmocka_unit_test(text_is_cut_short_and_escaped),
     };

@@ -174,12 +174,12 @@ test_a_port_that_is_down_warns_once_and_hides_no_other() {
 
 test_a_setting_that_matches_nothing_is_named() {
     local setting
-    for setting in verbs_device=mlx5_9 verbs_port=2 verbs_gid=200; do
+    for setting in verbs_device=mlx5_9 verbs_port=2 verbs_gid_index=200; do
         local name=${setting%=*}
         expect_status 1 env "WEFT_${name^^}=${setting#*=}" weft info
         expect_text err "$name"
     done
-    WEFT_VERBS_DEVICE=rxe1 WEFT_VERBS_PORT=1 WEFT_VERBS_GID=1 expect_packets rxe1 -- \
+    WEFT_VERBS_DEVICE=rxe1 WEFT_VERBS_PORT=1 WEFT_VERBS_GID_INDEX=1 expect_packets rxe1 -- \
         expect_status 0 weft run -n 2 weft bench latency --sizes 8 --iterations 100
 }
 

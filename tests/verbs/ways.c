@@ -100,7 +100,7 @@ static void the_gid_setting_overrides_and_may_not_name_a_hole(void **state)
     (void)state;
     const struct port port = roce("10.0.0.7");
     assert_int_equal(chosen(&port, (struct wishes){2, UNSET}).address.kind, GID_ROCE_V1);
-    expect_refusal(&port, (struct wishes){9, UNSET}, "verbs_gid");
+    expect_refusal(&port, (struct wishes){9, UNSET}, "verbs_gid_index");
 }
 
 static void an_answer_has_the_offers_kind_and_subnet(void **state)

@@ -52,7 +52,7 @@ bool export_job(uint32_t size, bool one_host)
     snprintf(number, sizeof number, "%u", size);
     unsetenv("WEFT_RANK");
     unsetenv("WEFT_RENDEZVOUS");
-    unsetenv("WEFT_EXIT_NOTICE");
+    unsetenv("WEFTRUN_EXIT_NOTICE");
     return check(random_text(key, KEY_BYTES) && setenv("WEFT_KEY", key, !keeps_key) == 0 &&
                  setenv("WEFT_SIZE", number, 1) == 0 &&
                  (!stays || setenv("WEFT_IF_INCLUDE", "lo", 1) == 0));
@@ -133,7 +133,7 @@ bool export_exit_notice(void)
     if (!check(random_text(name, NOTICE_BYTES)))
         return false;
     snprintf(notice, sizeof notice, "%s/weft-%s", folder && *folder == '/' ? folder : "/tmp", name);
-    return check(setenv("WEFT_EXIT_NOTICE", notice, 1) == 0);
+    return check(setenv("WEFTRUN_EXIT_NOTICE", notice, 1) == 0);
 }
 
 /* A symbolic link appears whole or not at all, and only the first stands. */
