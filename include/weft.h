@@ -1,15 +1,23 @@
-/* weft: messages and one-sided operations between processes.
+/* weft: messages and one-sided operations between processes. These rules hold for every function,
+ * unless its comment says otherwise.
  *
- * Errors.  A function that returns int gives a negative weft_status on failure, and
- *          weft_last_error() then explains it in full. Any of them may return WEFT_ERR_ARGUMENT,
- *          WEFT_ERR_MEMORY or WEFT_ERR_STATE; each comment names the others. "Peer errors" are
- *          WEFT_ERR_UNREACHABLE, WEFT_ERR_REFUSED, WEFT_ERR_PEER_LEFT and WEFT_ERR_PEER_LOST.
- * Buffers. A non-blocking call that returns WEFT_OK has started an operation, which owns its data
- *          buffers until weft_poll() reports it, exactly once. One that fails has started nothing.
- *          Options, gather lists and strings are copied during the call.
- * Threads. Any thread may call any function, except that weft_close() must be the last call, and
- *          that with keeper=off only weft_wake() may overlap another. Handlers may not block.
- *          A thread must not be canceled inside a call. */
+ * Buffers. They stay the caller's: weft keeps no pointer to an argument after the call, and the
+ *          caller frees nothing that weft returns. But a call that "starts" an operation owns its
+ *          data from when it returns WEFT_OK until weft_poll() reports it with its `context`,
+ *          exactly once. A call that fails has started nothing. Options and gather lists are
+ *          always copied.
+ * Threads. Any thread may call at any time, beside any other call; with keeper=off, calls on one
+ *          endpoint must not overlap. A handler may make any call that does not "block". A signal
+ *          handler may not call, and a thread must not be canceled inside a call.
+ * Errors.  An int that is negative is a weft_status, and weft_last_error() explains it in full.
+ *          Any call may give WEFT_ERR_ARGUMENT, WEFT_ERR_MEMORY or WEFT_ERR_STATE, and its comment
+ *          names all others. "Peer errors" are WEFT_ERR_UNREACHABLE, WEFT_ERR_REFUSED,
+ *          WEFT_ERR_PEER_LEFT and WEFT_ERR_PEER_LOST. Once an operation has started, its errors
+ *          come in its event.
+ * Growth.  Later releases may add statuses, flags, kinds, and fields to the structs that begin with
+ *          `struct_size`. Start those from their _INIT macro, or from zeros and their size. A flag
+ *          or field that the library does not know is WEFT_ERR_ARGUMENT if you set it, and is left
+ *          as it was if you ask for it. */
 #ifndef WEFT_H
 #define WEFT_H
 
@@ -20,6 +28,10 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* Of this header. weft_version() gives the library's. */
+#define WEFT_VERSION_MAJOR 1
+#define WEFT_VERSION_MINOR 0
 
 #define WEFT_API __attribute__((visibility("default")))
 
@@ -48,9 +60,9 @@ typedef enum weft_status {
     WEFT_ERR_UNSUPPORTED = -5,
     WEFT_ERR_SETTING = -6,
     WEFT_ERR_PORTS = -7,   /* no free port in the range */
-    WEFT_ERR_ADDRESS = -8, /* a damaged address */
+    WEFT_ERR_ADDRESS = -8, /* an address that is damaged, or of a later format */
     WEFT_ERR_UNREACHABLE = -9,
-    WEFT_ERR_REFUSED = -10, /* the peer answered, but has another key or version */
+    WEFT_ERR_REFUSED = -10, /* the peer answered, but has another key, version or provider */
     WEFT_ERR_PEER_LEFT = -11,
     WEFT_ERR_PEER_LOST = -12,
     WEFT_ERR_TIMEOUT = -13,
@@ -78,12 +90,12 @@ enum weft_flag {
 
 /* NULL stands for WEFT_OPTIONS_INIT. A flag that the call does not know is WEFT_ERR_ARGUMENT. */
 typedef struct weft_options {
-    uint32_t size;
+    uint32_t struct_size;
     uint32_t flags;
     uint64_t mask;
     uint64_t immediate;
     uint64_t claim;  /* receive: take this claimed message, whatever peer, channel and tag say */
-    weft_key region; /* a region of this endpoint that holds the local buffers, or 0 */
+    weft_key region; /* a hint: a region of this endpoint that holds the local buffers, or 0 */
 } weft_options;
 #define WEFT_OPTIONS_INIT                                                                          \
     {                                                                                              \
@@ -105,7 +117,7 @@ enum weft_event_kind {
     WEFT_EVENT_PEER_LOST = 11,  /* it died or cannot be reached; `status` is the peer error */
 };
 
-/* Used in arrays, so its size is fixed. */
+/* Used in arrays, so its size is fixed for good. */
 typedef struct weft_event {
     void *context;        /* as given to the call; NULL for notices and peer events */
     uint64_t tag;         /* the sender's */
@@ -117,8 +129,8 @@ typedef struct weft_event {
     int32_t status; /* a weft_status */
     uint16_t kind;  /* a weft_event_kind */
     uint16_t channel;
-    uint32_t flags; /* WEFT_IMMEDIATE if the sender gave `value` */
-    uint64_t reserved[2];
+    uint32_t flags;       /* WEFT_IMMEDIATE if the sender gave `value` */
+    uint64_t reserved[2]; /* 0 in this release */
 } weft_event;
 
 /* ---- Endpoints ---- */
@@ -127,16 +139,17 @@ typedef struct weft_event {
  * WEFT_<NAME> in the environment. Errors: WEFT_ERR_SETTING, WEFT_ERR_PORTS, WEFT_ERR_SYSTEM. */
 WEFT_API int weft_open(const char *settings, weft_endpoint **endpoint);
 
-/* Finishes what was started towards peers, says goodbye and frees the endpoint, all within
- * close_timeout. Every buffer is the caller's again, and unpolled events are dropped. Returns
- * WEFT_ERR_TIMEOUT or a peer error if a send or put was given up; the endpoint is freed even so.
- * NULL is allowed. */
+/* Blocks for up to close_timeout to finish what was started towards peers and say goodbye, and
+ * frees the endpoint, if not NULL. No other call on it may overlap or follow. Every buffer and
+ * region is the caller's again, and unpolled events are dropped. Errors: WEFT_ERR_TIMEOUT, or that
+ * of a send or put that fails meanwhile; the endpoint is freed even so, except inside a handler. */
 WEFT_API int weft_close(weft_endpoint *endpoint);
 
 /* Writes the endpoint's address, one printable word. Whoever holds it may connect. */
 WEFT_API int weft_address(weft_endpoint *endpoint, char address[WEFT_ADDRESS_MAX]);
 
-/* The same in binary, with only the best few candidates. Errors: WEFT_ERR_SETTING. */
+/* The same in binary, with only the best few candidates. It may wait to resolve a long name in
+ * `advertise`. Errors: WEFT_ERR_SETTING. */
 WEFT_API int weft_address_packed(weft_endpoint *endpoint, uint8_t packed[WEFT_PACKED_ADDRESS_SIZE]);
 
 typedef struct weft_job {
@@ -149,9 +162,10 @@ typedef struct weft_job {
         sizeof(weft_job), 0, 0, 0, 0                                                               \
     }
 
-/* Waits for all ranks of the job, which become peers 0 to size-1. Call it before the endpoint has
- * any peer. It finds the launcher by itself; with none, it is a job of one.
- * Errors: WEFT_ERR_SETTING, WEFT_ERR_PORTS, WEFT_ERR_TIMEOUT, WEFT_ERR_SYSTEM, peer errors. */
+/* Blocks until all ranks of the job have come, which become peers 0 to size-1. No peer may be added
+ * before it returns. It finds the launcher by itself; with none, it is a job of one.
+ * Errors: WEFT_ERR_SETTING, WEFT_ERR_PORTS, WEFT_ERR_TIMEOUT, WEFT_ERR_SYSTEM, WEFT_ERR_ADDRESS,
+ * WEFT_ERR_UNSUPPORTED, peer errors. */
 WEFT_API int weft_join(weft_endpoint *endpoint, weft_job *job);
 
 /* ---- Peers ---- */
@@ -160,11 +174,14 @@ WEFT_API int weft_join(weft_endpoint *endpoint, weft_job *job);
  * Nothing is dialled until first use. An address that is known, one's own included, gives the same
  * peer again until that is removed. Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
 WEFT_API int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer);
+
+/* The same, by what weft_address_packed() wrote. Errors: WEFT_ERR_ADDRESS. */
 WEFT_API int weft_peer_add_packed(weft_endpoint *endpoint,
                                   const uint8_t packed[WEFT_PACKED_ADDRESS_SIZE], weft_peer *peer);
 
-/* Forgets a peer, without waiting. Receives from it are canceled and its unreceived messages
- * dropped; what was started towards it gets close_timeout to finish; then it is told goodbye. */
+/* Forgets a peer, without waiting. Receives from it, blocking ones too, end with WEFT_ERR_CANCELED,
+ * and its unreceived messages are dropped. What was started towards it gets close_timeout to
+ * finish, or ends with WEFT_ERR_TIMEOUT. Then it is told goodbye. */
 WEFT_API int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer);
 
 enum weft_peer_state {
@@ -176,75 +193,82 @@ enum weft_peer_state {
 };
 
 typedef struct weft_peer_report {
-    uint32_t size;
+    uint32_t struct_size;
     uint32_t state;                      /* a weft_peer_state */
     uint64_t bytes_sent, bytes_received; /* by `provider`, headers included */
     uint32_t links;                      /* open now, handshakes included */
     uint32_t epoch;                      /* how many links have carried the session */
+    uint32_t rank;     /* in this job, or by its `shown_rank` setting; else WEFT_NO_RANK */
+    uint32_t reserved; /* 0 in this release */
     uint8_t guid[16];
     char provider[16]; /* what carries or last carried the data: "tcp", "self"; "" before that */
     char host[64];     /* as the peer calls itself; "" if unknown */
     char path[128];    /* "10.0.0.7:20011 via eth0" */
     char passed_over[512]; /* why each better provider is not used: "shm: ...; verbs: ..." */
-    uint32_t rank;         /* in this job, or by its `shown_rank` setting; else WEFT_NO_RANK */
 } weft_peer_report;
 #define WEFT_PEER_REPORT_INIT                                                                      \
     {                                                                                              \
-        sizeof(weft_peer_report), 0, 0, 0, 0, 0, {0}, "", "", "", "", 0                            \
+        sizeof(weft_peer_report), 0, 0, 0, 0, 0, 0, 0, {0}, "", "", "", ""                         \
     }
 
+/* Fills in the report, also for a peer that has ended. It dials nothing. */
 WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);
 
 /* ---- Tagged messages: matched in the order sent, for each peer and channel ---- */
 
-/* Returns once `data` is reusable and on its way. A message above eager_limit, or one that the
+/* Blocks until `data` is reusable and on its way. A message above eager_limit, or one that the
  * receiver has no room for, waits for its receive. Errors: peer errors. */
 WEFT_API int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        const void *data, size_t length);
 
-/* Waits for a message. `status` may be NULL. A longer message fills the buffer and gives
- * WEFT_ERR_TRUNCATED. Peer errors come if the peer is named and none of its messages match, or if
- * the sender of the message that matched ends before all of it has arrived. */
+/* Blocks until a message has arrived, and describes it in `event` unless that is NULL.
+ * Errors: WEFT_ERR_TRUNCATED, if a longer one has filled the buffer; peer errors, if the peer is
+ * named and none of its messages match, or if the sender ends before all of it has arrived. */
 WEFT_API int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                       void *buffer, size_t capacity, weft_event *status);
+                       void *buffer, size_t capacity, weft_event *event);
 
-/* The non-blocking forms. Peer errors and truncation come in the event, never from the call.
- * Flags: WEFT_IMMEDIATE and WEFT_SYNC to send, WEFT_MASKED to receive. */
+/* These two start a send. Flags: WEFT_IMMEDIATE, WEFT_SYNC. In the event: peer errors. */
 WEFT_API int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         const void *data, size_t length, const weft_options *options,
                         void *context);
 WEFT_API int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                          const struct iovec *parts, size_t count, const weft_options *options,
                          void *context);
+
+/* These two start a receive. Flags: WEFT_MASKED. In the event: the errors of weft_recv(), and
+ * WEFT_ERR_CANCELED. */
 WEFT_API int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         void *buffer, size_t capacity, const weft_options *options, void *context);
 WEFT_API int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                          const struct iovec *parts, size_t count, const weft_options *options,
                          void *context);
 
-/* Looks for a message that no receive has matched, for up to `timeout_ms` (0, or WEFT_FOREVER).
- * Returns 1 and fills `found`, or 0. Flags: WEFT_MASKED, WEFT_CLAIM. Errors: as weft_recv(). */
+/* Looks for a message that no receive has matched. Unless `timeout_ms` is 0 it blocks that long for
+ * one, or WEFT_FOREVER. Returns 1 and fills `found`, or 0. Flags: WEFT_MASKED, WEFT_CLAIM.
+ * Errors: peer errors, if the peer is named and none of its messages match. */
 WEFT_API int weft_probe(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         const weft_options *options, int timeout_ms, weft_event *found);
 
 /* Cancels one unmatched receive with this context, which completes with WEFT_ERR_CANCELED.
- * Anything else goes on, and gives WEFT_ERR_NOT_FOUND here. */
+ * Errors: WEFT_ERR_NOT_FOUND, if there is none; any other operation goes on. */
 WEFT_API int weft_cancel(weft_endpoint *endpoint, void *context);
 
 /* ---- Active messages: handled in the order sent, for each peer and channel ---- */
 
 /* Runs inside a polling, probing or blocking call on one of the caller's threads, one at a time
- * and with no lock held. `data` is aligned to 16 bytes, and lives until the handler returns. */
+ * and with no lock held. `data` is aligned to 16 bytes. It and `message` are weft's, and last
+ * until the handler returns. */
 typedef void weft_handler(weft_endpoint *endpoint, const weft_event *message, const void *data);
 
 /* Sets or clears a channel's handler; `context` comes back in message->context. Messages wait
- * while their channel has none. */
+ * while their channel has none. The former handler may still be running on another thread. */
 WEFT_API int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
                               void *context);
 
-/* Like weft_isendv(), to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY.
- * With WEFT_TRY it returns 1 if the message is on its way and the buffers are reusable, or 0,
- * having started nothing, if it would have to wait for a link, for credit or for its batch. */
+/* Starts a send to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY. In the event:
+ * peer errors, or WEFT_ERR_MEMORY if the peer cannot hold it.
+ * With WEFT_TRY it returns 1 if the message is on its way and the buffers are reusable. It returns
+ * 0, having started nothing, if there is no link or it would have to wait for credit or a batch. */
 WEFT_API int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
                               uint64_t tag, const struct iovec *parts, size_t count,
                               const weft_options *options, void *context);
@@ -263,7 +287,7 @@ enum weft_memory_kind { WEFT_MEMORY_HOST = 0 };
 
 /* Where memory lives. NULL stands for WEFT_MEMORY_INIT. */
 typedef struct weft_memory {
-    uint32_t size;
+    uint32_t struct_size;
     uint32_t kind; /* a weft_memory_kind */
     uint64_t device;
 } weft_memory;
@@ -272,8 +296,9 @@ typedef struct weft_memory {
         sizeof(weft_memory), WEFT_MEMORY_HOST, 0                                                   \
     }
 
-/* Opens memory to every peer that has the key, until weft_deregister() or weft_close().
- * Errors: WEFT_ERR_UNSUPPORTED for an unknown kind. */
+/* Opens memory to every peer that has the key. It must stay mapped until weft_deregister() or
+ * weft_close(). `access` holds weft_access bits. Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind.
+ */
 WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
                            const weft_memory *memory, weft_key *key);
 
@@ -281,15 +306,16 @@ WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, u
  * memory that fails so may still have copied what is written later. Errors: WEFT_ERR_KEY. */
 WEFT_API int weft_deregister(weft_endpoint *endpoint, weft_key key);
 
-/* The next three are non-blocking, and address `offset` bytes into the peer's region `key`. Their
- * events may carry WEFT_ERR_KEY, WEFT_ERR_RANGE, WEFT_ERR_ACCESS or a peer error. With WEFT_QUIET
- * the buffer is the caller's again after a flush. */
+/* The next three start an operation `offset` bytes into the peer's region `key`. In the event:
+ * WEFT_ERR_KEY, WEFT_ERR_RANGE, WEFT_ERR_ACCESS, peer errors. With WEFT_QUIET there is no event,
+ * and the buffer is the caller's again after a flush. */
 
-/* Completes once the data is visible at the target. Flags: WEFT_NOTIFY, WEFT_EARLY, WEFT_QUIET. */
+/* Completes once the data is visible at the target. Flags: WEFT_NOTIFY, WEFT_EARLY, WEFT_QUIET.
+ * In the event also: WEFT_ERR_UNCERTAIN. After any error the range's bytes are undefined. */
 WEFT_API int weft_put(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
                       const void *data, size_t length, const weft_options *options, void *context);
 
-/* Flags: WEFT_QUIET. */
+/* Completes once the data is in `buffer`. Flags: WEFT_QUIET. */
 WEFT_API int weft_get(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
                       void *buffer, size_t length, const weft_options *options, void *context);
 
@@ -303,31 +329,35 @@ typedef enum weft_atomic_op {
 } weft_atomic_op;
 
 /* Done by the target's CPU on a naturally aligned word, so the target may use C11 atomics on it
- * too. What it found goes to the event's `value`, and to `found` unless NULL. Flags: WEFT_QUIET. */
+ * too. What it found goes to the event's `value`, and to `found`, its buffer, unless that is NULL.
+ * Flags: WEFT_QUIET. */
 WEFT_API int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
                          weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
                          const weft_options *options, void *context);
 
-/* Waits until every put, get and atomic started so far towards `peer` (or WEFT_ANY_PEER: all) has
- * taken effect. Returns the first of their failures that no event or flush has reported yet. */
+/* Blocks until every put, get and atomic started so far towards `peer` (or WEFT_ANY_PEER: all) has
+ * taken effect. Errors: the first of theirs that no event or flush has reported yet. */
 WEFT_API int weft_flush(weft_endpoint *endpoint, weft_peer peer);
+
+/* Starts a flush, whose event has that error. It takes no flags. */
 WEFT_API int weft_iflush(weft_endpoint *endpoint, weft_peer peer, const weft_options *options,
                          void *context);
 
 /* ---- Progress ---- */
 
-/* Moves data, runs handlers, and returns how many events it wrote. Waits up to `timeout_ms` (0, or
- * WEFT_FOREVER) for an event, a handler to run or weft_wake(). An event that failed is the last of
- * its batch, and weft_last_error() explains it. A handler may poll with a timeout of 0. */
+/* Moves data, runs handlers, and returns how many events it wrote. Unless `timeout_ms` is 0 it
+ * blocks that long, or WEFT_FOREVER, for an event, a handler to run or weft_wake(). An event that
+ * failed is the last of its batch, and weft_last_error() explains it. */
 WEFT_API int weft_poll(weft_endpoint *endpoint, weft_event *events, size_t capacity,
                        int timeout_ms);
 
-/* Returns a descriptor for the caller's event loop, which the endpoint owns. When it is readable,
- * call weft_poll() with a timeout of 0 until that returns 0. Errors: WEFT_ERR_SYSTEM. */
+/* Returns a descriptor for the caller's event loop, which the endpoint owns: do not read or close
+ * it. When it is readable, call weft_poll() with a timeout of 0 until that returns 0.
+ * Errors: WEFT_ERR_SYSTEM. */
 WEFT_API int weft_descriptor(weft_endpoint *endpoint);
 
 /* Ends one waiting weft_poll(), or else the next, and makes the descriptor readable. Safe in a
- * signal handler. */
+ * signal handler, and beside other calls even with keeper=off. */
 WEFT_API int weft_wake(weft_endpoint *endpoint);
 
 /* ---- Support ---- */

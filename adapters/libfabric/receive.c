@@ -69,7 +69,7 @@ static int take_claimed(struct endpoint *endpoint, const struct fi_msg_tagged *m
         operation_create(endpoint, RECEIVING, FI_TAGGED | FI_RECV, flags, 0, message->context);
     if (!receive)
         return -FI_ENOMEM;
-    const weft_options options = {.size = sizeof options, .claim = claim};
+    const weft_options options = {.struct_size = sizeof options, .claim = claim};
     receive->discards = flags & FI_DISCARD;
     return operation_started(
         endpoint, receive,
@@ -88,7 +88,7 @@ static int claim(struct endpoint *endpoint, const struct fi_msg_tagged *message,
 static int peek(struct endpoint *endpoint, const struct fi_msg_tagged *message, weft_peer peer,
                 uint64_t flags)
 {
-    const weft_options options = {.size = sizeof options,
+    const weft_options options = {.struct_size = sizeof options,
                                   .flags = WEFT_MASKED |
                                            (flags & (FI_CLAIM | FI_DISCARD) ? WEFT_CLAIM : 0),
                                   .mask = ~message->ignore};
@@ -122,7 +122,7 @@ static int receive_tagged(struct endpoint *endpoint, const struct fi_msg_tagged 
     if (!receive)
         return -FI_ENOMEM;
     const weft_options options = {
-        .size = sizeof options, .flags = WEFT_MASKED, .mask = ~message->ignore};
+        .struct_size = sizeof options, .flags = WEFT_MASKED, .mask = ~message->ignore};
     return operation_started(endpoint, receive,
                              weft_irecvv(endpoint->weft, peer, CHANNEL_TAGGED, message->tag,
                                          message->msg_iov, message->iov_count, &options, receive));

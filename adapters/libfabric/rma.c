@@ -34,7 +34,7 @@ static int transfer_locked(struct endpoint *endpoint, const struct fi_msg_rma *m
     }
     if (copies)
         gather(buffer, message->msg_iov, count);
-    const weft_options options = {.size = sizeof options,
+    const weft_options options = {.struct_size = sizeof options,
                                   .flags = flags & FI_REMOTE_CQ_DATA ? WEFT_NOTIFY : 0,
                                   .immediate = message->data};
     return operation_started(endpoint, operation,

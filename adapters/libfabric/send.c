@@ -28,7 +28,7 @@ static int send_locked(struct endpoint *endpoint, const struct fi_msg_tagged *me
         count = 1;
     }
     const weft_options options = {
-        .size = sizeof options,
+        .struct_size = sizeof options,
         .flags = (flags & FI_REMOTE_CQ_DATA ? WEFT_IMMEDIATE : 0) |
                  (flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) ? WEFT_SYNC : 0),
         .immediate = message->data};

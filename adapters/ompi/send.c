@@ -83,7 +83,7 @@ static inline uint64_t load(const void *bytes, size_t length)
 static inline bool try_send(const struct mca_btl_base_endpoint_t *endpoint, uint64_t tag,
                             struct iovec header, struct iovec data)
 {
-    static const weft_options try = {.size = sizeof try, .flags = WEFT_TRY};
+    static const weft_options try = {.struct_size = sizeof try, .flags = WEFT_TRY};
     struct iovec parts[] = {header, data};
     uint64_t line[2];
     if (header.iov_len == MATCH_HEADER && (data.iov_len == 4 || data.iov_len == 8)) {

@@ -4,7 +4,11 @@
  *
  * The core calls a provider from one thread at a time, and no call may block. The provider calls
  * upward about links only from inside `progress`. Those calls may make any call downward except
- * `progress`, `disconnect` and `close`, so no link vanishes under a provider's feet. */
+ * `progress`, `disconnect` and `close`, so no link vanishes under a provider's feet.
+ *
+ * Only the two tables of calls grow, at their ends; the other structs are fixed for good. A call
+ * added to weft_provider is optional, and one added to weft_core is there only if `struct_size`
+ * reaches past it. Abilities and send flags that either side does not know are ignored. */
 #ifndef WEFT_PROVIDER_H
 #define WEFT_PROVIDER_H
 
@@ -88,15 +92,17 @@ enum weft_send_flag {
     WEFT_SEND_LEND = 1 << 1, /* the last part stays unchanged until the peer has read it */
 };
 
-enum weft_log_level { WEFT_LOG_OFF, WEFT_LOG_WARN, WEFT_LOG_INFO, WEFT_LOG_DEBUG };
+enum weft_log_level { WEFT_LOG_OFF = 0, WEFT_LOG_WARN = 1, WEFT_LOG_INFO = 2, WEFT_LOG_DEBUG = 3 };
 
 /* The calls upward. */
 struct weft_core {
-    uint32_t size;
+    uint32_t struct_size;
     uint8_t guid[WEFT_GUID_SIZE]; /* this endpoint's */
+    /* Small messages are travelling beside bulk data, so each `progress` should move little. */
+    bool hurried;
 
     /* A setting's value. Durations are in nanoseconds, sizes in bytes, and on is 1. A number that
-     * is not set is UINT64_MAX. */
+     * is not set is UINT64_MAX. A name that this release lacks gives "" or 0. */
     const char *(*setting_text)(const struct weft_core *core, const char *name);
     uint64_t (*setting_number)(const struct weft_core *core, const char *name);
     void (*log)(const struct weft_core *core, enum weft_log_level level, const char *format, ...);
@@ -135,15 +141,12 @@ struct weft_core {
 
     /* A link cannot be accepted for want of descriptors, so the core should close some. */
     void (*out_of_descriptors)(const struct weft_core *core);
-
-    /* Small messages are travelling beside bulk data, so each `progress` should move little. */
-    bool hurried;
 };
 
-/* A module exports one of these as `weft_provider`. `self` is whatever `open` made. */
+/* The calls downward. `self` is whatever `open` made. */
 struct weft_provider {
-    uint32_t size;
-    const char *name; /* at most 15 characters */
+    uint32_t struct_size;
+    const char *name; /* at most 15 characters; peers use providers of the same name */
     enum weft_reach reach;
     uint32_t lend_from; /* payloads of this length or more gain by being lent; 0 if none do */
 
@@ -215,6 +218,9 @@ struct weft_provider {
      * what it cannot start yet. A negative errno is like an error to `copied`. */
     int (*copy)(void *self, struct weft_link *link, const struct weft_copy *copy);
 };
+
+/* What a module defines. */
+WEFT_API extern const struct weft_provider weft_provider;
 
 #ifdef __cplusplus
 }

@@ -1,12 +1,31 @@
 /* Checking what callers pass. */
 #include "endpoint/arguments.h"
 
+/* No release will need more, so a larger size was never set. */
+enum { STRUCT_SIZE_MAX = 4096 };
+
 int check_size(const char *type, uint32_t size, size_t first_size)
 {
-    if (size >= first_size)
+    if (size >= first_size && size <= STRUCT_SIZE_MAX)
         return WEFT_OK;
-    return FAIL(WEFT_ERR_ARGUMENT, "a %s gives its size as %u. Start it from its _INIT macro.",
-                type, size);
+    return FAIL(WEFT_ERR_ARGUMENT,
+                "a %s gives its size as %u, not %zu to %u. Start it from its _INIT macro.", type,
+                size, first_size, STRUCT_SIZE_MAX);
+}
+
+int check_input(const char *type, const void *given, size_t known_size)
+{
+    uint32_t size;
+    memcpy(&size, given, sizeof size);
+    if (check_size(type, size, known_size) != WEFT_OK)
+        return WEFT_ERR_ARGUMENT;
+    for (size_t at = known_size; at < size; at++)
+        if (((const uint8_t *)given)[at] != 0)
+            return FAIL(WEFT_ERR_ARGUMENT,
+                        "a %s sets a field at byte %zu, which weft %s does not know. Upgrade "
+                        "weft, or leave it zero.",
+                        type, at, weft_version());
+    return WEFT_OK;
 }
 
 void copy_out(void *to, const void *from, size_t size)
@@ -17,11 +36,14 @@ void copy_out(void *to, const void *from, size_t size)
     memcpy(to, &room, sizeof room);
 }
 
-void explain_options(const weft_options *options, uint32_t known_flags)
+bool odd_options_are_valid(const weft_options *options, uint32_t known_flags)
 {
-    if (check_size("weft_options", options->size, sizeof *options) == WEFT_OK)
-        error_set("this call does not know the flags 0x%x; it takes 0x%x.",
-                  options->flags & ~known_flags, known_flags);
+    if (check_input("weft_options", options, sizeof *options) != WEFT_OK)
+        return false;
+    const uint32_t unknown = options->flags & ~known_flags;
+    if (unknown)
+        error_set("this call does not know the flags 0x%x; it takes 0x%x.", unknown, known_flags);
+    return !unknown;
 }
 
 void explain_list(size_t count)

@@ -7,20 +7,21 @@
 
 /* Checks the size of a struct that begins with it, against what the first release had. */
 int check_size(const char *type, uint32_t size, size_t first_size);
+/* The same for a struct that is read. A later release's fields must be zero. */
+int check_input(const char *type, const void *given, size_t known_size);
 /* Copies all but the size field to a caller's struct, whose size has been checked. */
 void copy_out(void *to, const void *from, size_t size);
 
-RARE void explain_options(const weft_options *options, uint32_t known_flags);
+RARE bool odd_options_are_valid(const weft_options *options, uint32_t known_flags);
 RARE void explain_list(size_t count);
 RARE void explain_part(struct iovec part);
 RARE void explain_peer(const struct engine *engine, weft_peer number);
 
 static inline int check_options(const weft_options *options, uint32_t known_flags)
 {
-    if (options->size >= sizeof *options && !(options->flags & ~known_flags))
+    if (options->struct_size == sizeof *options && !(options->flags & ~known_flags))
         return WEFT_OK;
-    explain_options(options, known_flags);
-    return WEFT_ERR_ARGUMENT;
+    return odd_options_are_valid(options, known_flags) ? WEFT_OK : WEFT_ERR_ARGUMENT;
 }
 
 /* Returns their length, or a negative status. */

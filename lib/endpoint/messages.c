@@ -95,7 +95,7 @@ static uint64_t mask_of(const struct order *order, const weft_options *options)
 static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order,
                           const weft_options *options, weft_event *event)
 {
-    const bool claimed = options && options->size >= sizeof *options && options->claim;
+    const bool claimed = options && options->struct_size >= sizeof *options && options->claim;
     if (claimed)
         order->channel = 0;
     int status = check_order(order, options, WEFT_MASKED);
@@ -123,12 +123,12 @@ static int receive_parts(weft_endpoint *endpoint, weft_peer peer, struct order *
 }
 
 FLAT int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                   void *buffer, size_t capacity, weft_event *status)
+                   void *buffer, size_t capacity, weft_event *event)
 {
     const struct iovec part = {buffer, capacity};
     struct order order = {
         .channel = channel, .flags = OP_AWAITED, .tag = tag, .buffers = {&part, 1}};
-    return receive_parts(endpoint, peer, &order, NULL, status);
+    return receive_parts(endpoint, peer, &order, NULL, event);
 }
 
 FLAT int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,

@@ -4,7 +4,7 @@
 
 static int check_region(void *base, size_t length, uint32_t access, const weft_memory *memory)
 {
-    if (memory && check_size("weft_memory", memory->size, sizeof *memory) != WEFT_OK)
+    if (memory && check_input("weft_memory", memory, sizeof *memory) != WEFT_OK)
         return WEFT_ERR_ARGUMENT;
     if (memory && memory->kind != WEFT_MEMORY_HOST)
         return FAIL(WEFT_ERR_UNSUPPORTED, "memory of kind %u is unknown. Use WEFT_MEMORY_HOST.",

@@ -97,7 +97,7 @@ int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *re
 {
     struct peer *known;
     weft_peer_report whole;
-    int status = report ? check_size("weft_peer_report", report->size, sizeof whole)
+    int status = report ? check_size("weft_peer_report", report->struct_size, sizeof whole)
                         : FAIL_NULL("the report");
     if (status == WEFT_OK)
         status = endpoint_enter(endpoint);

@@ -248,6 +248,8 @@ APART bool direct_on_record(struct engine *engine, struct peer *peer, struct rec
 enum { GET_INLINE_MAX = 4096 };
 /* Bounds the replies that a target has to keep for one peer. */
 enum { IN_FLIGHT_MAX = 1024 };
+/* The tables of peers and of regions double, and count in 32 bits. */
+#define NUMBERS_MAX (UINT32_C(1) << 31)
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     weft_key *key);
 int region_deregister(struct engine *engine, weft_key key);

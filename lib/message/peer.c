@@ -42,6 +42,16 @@ static void destroy(struct engine *engine, struct peer *peer)
     pool_release(&engine->base.pool, peer, sizeof *peer);
 }
 
+static int fail_to_create(const struct engine *engine)
+{
+    if (engine->peer_count < NUMBERS_MAX)
+        return FAIL_MEMORY();
+    return FAIL(WEFT_ERR_MEMORY,
+                "this endpoint has had %u peers, which is the most: their numbers are never "
+                "reused. Open another endpoint.",
+                NUMBERS_MAX);
+}
+
 /* A peer that could not be given its address never existed. */
 static int finish_adding(struct engine *engine, struct peer *peer, int status, weft_peer *number)
 {
@@ -71,9 +81,10 @@ int peer_add(struct engine *engine, const struct address *address, weft_peer *nu
                                                : contact_set_address(path, known, address);
     }
     struct peer *const peer = peer_create(engine);
-    return finish_adding(
-        engine, peer,
-        peer ? contact_set_address(path, &peer->session.contact, address) : FAIL_MEMORY(), number);
+    return finish_adding(engine, peer,
+                         peer ? contact_set_address(path, &peer->session.contact, address)
+                              : fail_to_create(engine),
+                         number);
 }
 
 int peer_add_server(struct engine *engine, const struct server_name *name, weft_peer *number)
@@ -91,9 +102,10 @@ int peer_add_server(struct engine *engine, const struct server_name *name, weft_
             return WEFT_OK;
     }
     struct peer *const peer = peer_create(engine);
-    return finish_adding(
-        engine, peer, peer ? contact_set_server(path, &peer->session.contact, name) : FAIL_MEMORY(),
-        number);
+    return finish_adding(engine, peer,
+                         peer ? contact_set_server(path, &peer->session.contact, name)
+                              : fail_to_create(engine),
+                         number);
 }
 
 void peer_remove(struct engine *engine, struct peer *peer)

@@ -8,6 +8,10 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
                     weft_key *key)
 {
     struct pool *const pool = &engine->base.pool;
+    if (engine->regions.first_free == NUMBERS_MAX)
+        return FAIL(WEFT_ERR_MEMORY,
+                    "this endpoint has %u regions, which is the most. Deregister some.",
+                    NUMBERS_MAX);
     struct region *const region = pool_allocate(pool, sizeof *region);
     *key = region ? slots_add(&engine->regions, pool, region) : 0;
     if (*key == 0) {

@@ -74,7 +74,7 @@ static const struct entry {
 
 static bool is_complete(const struct weft_provider *calls)
 {
-    if (!calls || calls->size < offsetof(struct weft_provider, forked) || !calls->name ||
+    if (!calls || calls->struct_size < offsetof(struct weft_provider, forked) || !calls->name ||
         strlen(calls->name) > 15 || !calls->open || !calls->close || !calls->disconnect ||
         !calls->send || !calls->progress || !calls->arm || !calls->descriptor)
         return false;

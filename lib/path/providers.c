@@ -110,9 +110,9 @@ int provider_open(struct path *path, struct provider *provider, const struct wef
 {
     *provider = (struct provider){.path = path};
     /* A table from an earlier release is shorter, and lacks only optional calls. */
-    memcpy(&provider->calls, calls, MIN(calls->size, sizeof *calls));
+    memcpy(&provider->calls, calls, MIN(calls->struct_size, sizeof *calls));
     provider->core = (struct weft_core){
-        .size = sizeof provider->core,
+        .struct_size = sizeof provider->core,
         .setting_text = setting_text,
         .setting_number = setting_number,
         .log = provider_log,

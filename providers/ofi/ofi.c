@@ -147,7 +147,7 @@ static void ofi_forked(void *self)
 }
 
 WEFT_API const struct weft_provider weft_provider = {
-    .size = sizeof(struct weft_provider),
+    .struct_size = sizeof(struct weft_provider),
     .name = "ofi",
     .reach = WEFT_BY_OFFER,
     .open = ofi_open,

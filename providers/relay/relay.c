@@ -225,7 +225,7 @@ static void relay_describe(void *self, const struct weft_link *link, char *text,
 }
 
 const struct weft_provider weft_relay_provider = {
-    .size = sizeof(struct weft_provider),
+    .struct_size = sizeof(struct weft_provider),
     .name = "relay",
     .reach = WEFT_BY_GATEWAY,
     .open = relay_open,

@@ -61,7 +61,7 @@ static void progress_by(const struct weft_core *core, uint64_t time)
 void services_init(struct relay *relay)
 {
     relay->for_tcp = (struct weft_core){
-        .size = sizeof relay->for_tcp,
+        .struct_size = sizeof relay->for_tcp,
         .setting_text = setting_text,
         .setting_number = setting_number,
         .log = log_line,

@@ -113,7 +113,7 @@ static int self_descriptor(void *self)
 }
 
 const struct weft_provider weft_self_provider = {
-    .size = sizeof(struct weft_provider),
+    .struct_size = sizeof(struct weft_provider),
     .name = "self",
     .reach = WEFT_BY_GUID,
     .open = self_open,

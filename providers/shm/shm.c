@@ -123,7 +123,7 @@ static void shm_describe(void *self, const struct weft_link *handle, char *text,
 }
 
 const struct weft_provider weft_shm_provider = {
-    .size = sizeof(struct weft_provider),
+    .struct_size = sizeof(struct weft_provider),
     .name = "shm",
     .reach = WEFT_BY_GUID,
     .open = shm_start,

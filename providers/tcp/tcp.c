@@ -149,7 +149,7 @@ static int tcp_descriptor(void *self)
 }
 
 const struct weft_provider weft_tcp_provider = {
-    .size = sizeof(struct weft_provider),
+    .struct_size = sizeof(struct weft_provider),
     .name = "tcp",
     .reach = WEFT_BY_IP,
     .lend_from = LEND_FROM,

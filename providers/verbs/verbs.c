@@ -167,7 +167,7 @@ static int verbs_open(const struct weft_core *core, void **self)
 }
 
 WEFT_API const struct weft_provider weft_provider = {
-    .size = sizeof(struct weft_provider),
+    .struct_size = sizeof(struct weft_provider),
     .name = "verbs",
     .reach = WEFT_BY_OFFER,
     .open = verbs_open,

@@ -232,7 +232,7 @@ static int packets_descriptor(void *self)
 }
 
 WEFT_API const struct weft_provider weft_provider = {
-    .size = sizeof(struct weft_provider),
+    .struct_size = sizeof(struct weft_provider),
     .name = "packets",
     .reach = WEFT_BY_IP,
     .open = packets_open,

@@ -51,10 +51,10 @@ static void each_call_refuses_the_flags_it_does_not_know(void)
 static void a_struct_without_its_size_is_refused(void)
 {
     weft_key key;
-    check_options_are_refused(&(weft_options){.size = 0});
-    check_options_are_refused(&(weft_options){.size = 4});
-    REFUSED(weft_peer_info(ep, other, &(weft_peer_report){.size = 0}));
-    REFUSED(weft_register(ep, &word, 8, WEFT_ACCESS_ALL, &(weft_memory){.size = 0}, &key));
+    check_options_are_refused(&(weft_options){.struct_size = 0});
+    check_options_are_refused(&(weft_options){.struct_size = 4});
+    REFUSED(weft_peer_info(ep, other, &(weft_peer_report){.struct_size = 0}));
+    REFUSED(weft_register(ep, &word, 8, WEFT_ACCESS_ALL, &(weft_memory){.struct_size = 0}, &key));
     weft_endpoint *fresh = open_endpoint("%s", "");
     REFUSED(weft_join(fresh, &(weft_job){.struct_size = 0}));
     CHECK_OK(weft_close(fresh));
@@ -66,11 +66,11 @@ static void a_longer_struct_from_a_later_release_is_accepted(void)
     struct {
         weft_options known;
         uint64_t later[4];
-    } options = {.known = {.size = sizeof options}};
+    } options = {.known = {.struct_size = sizeof options}};
     struct {
         weft_peer_report known;
         uint64_t later[4];
-    } report = {.known = {.size = sizeof report}};
+    } report = {.known = {.struct_size = sizeof report}};
     struct op *send = start_send(other, 0, 1, 100, &options.known);
     recv_checked(other, 0, 1, 100);
     finish_send(send);

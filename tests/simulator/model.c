@@ -121,7 +121,7 @@ static struct operation *create(enum weft_event_kind kind, struct pair *pair, ui
 static weft_options options_of(struct operation *operation, uint32_t flags)
 {
     operation->flags = flags;
-    return (weft_options){.size = sizeof(weft_options),
+    return (weft_options){.struct_size = sizeof(weft_options),
                           .flags = flags,
                           .immediate = (uint64_t)(operation - operations)};
 }

@@ -170,7 +170,7 @@ static int side_descriptor(void *self)
 }
 
 const struct weft_provider weft_tcp_provider = {
-    .size = sizeof(struct weft_provider),
+    .struct_size = sizeof(struct weft_provider),
     .name = "tcp",
     .reach = WEFT_BY_IP,
     .open = side_open,

@@ -275,7 +275,7 @@ static int descriptor(void *self)
 }
 
 #define SHARED_CALLS                                                                               \
-    .size = sizeof(struct weft_provider), .close = close_port, .disconnect = disconnect,           \
+    .struct_size = sizeof(struct weft_provider), .close = close_port, .disconnect = disconnect,    \
     .send = send_parts, .progress = progress, .arm = arm, .descriptor = descriptor,                \
     .expose = memory_expose, .withdraw = memory_withdraw, .copy = copy_begin
 

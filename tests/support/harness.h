@@ -21,7 +21,7 @@
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define OPTIONS(...) (&(weft_options){.size = sizeof(weft_options), __VA_ARGS__})
+#define OPTIONS(...) (&(weft_options){.struct_size = sizeof(weft_options), __VA_ARGS__})
 
 /* ---- Cases: driver.c ---- */
 

@@ -3,8 +3,6 @@
 
 #include <weft/provider.h>
 
-extern const struct weft_provider weft_provider;
-
 struct side {
     struct weft_core core;
     void *self;
