@@ -60,7 +60,8 @@ def build(directory: Path, bug: Bug, scratch: Path) -> Path:
                     if (directory / entry["file"]).resolve() == source)
     subprocess.run([*compiler[:compiler.index("-MD")], "-w", "-c", planted, "-o", f"{planted}.o"],
                    cwd=directory, check=True)
-    commands = subprocess.check_output(["ninja", "-t", "commands", TARGET], cwd=directory, text=True)
+    commands = subprocess.check_output(
+        ["ninja", "-t", "commands", TARGET], cwd=directory, text=True)
     linker = shlex.split(commands.splitlines()[-1])
     at = linker.index("-o") + 1
     linker[at:at + 1] = [str(program), f"{planted}.o"]
