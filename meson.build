@@ -15,6 +15,10 @@ add_project_arguments(
   ),
   language: 'c',
 )
+gcc_lto = get_option('b_lto') and cc.get_id() == 'gcc'
+if gcc_lto # with a plain -flto, it warns that it uses one core
+  add_project_link_arguments('-flto=auto', language: 'c')
+endif
 
 public_include = include_directories('include')
 threads = dependency('threads')

@@ -69,7 +69,7 @@ endif
 with_archive = get_option('default_library') != 'shared'
 if with_archive
   lto = get_option('b_lto') ? ['-flto'] : []
-  lto += get_option('b_lto') and cc.get_id() == 'gcc' ? ['-flinker-output=nolto-rel'] : []
+  lto += gcc_lto ? ['-flto=auto', '-flinker-output=nolto-rel'] : []
   merged = custom_target(input: [core, builtin_providers], output: 'merged.o',
     command: [cc.cmd_array(), lto, '-r', '-nostdlib', '-o', '@OUTPUT@', '-Wl,--whole-archive',
       '@INPUT@'],
