@@ -152,7 +152,8 @@ static void read_detour(enum item item, struct reader value, struct address *add
     }
 }
 
-static bool read_items(struct reader *reader, struct address *address)
+/* Returns the first item that it neither knows nor may skip, or else ITEM_PADDING. */
+static enum item read_items(struct reader *reader, struct address *address)
 {
     uint16_t port = 0;
     while (reader->left > 0) {
@@ -172,10 +173,10 @@ static bool read_items(struct reader *reader, struct address *address)
             if (item == ITEM_NAME || item == ITEM_GATEWAY)
                 read_detour(item, value, address);
         } else if (item != ITEM_PADDING) {
-            return false;
+            return item;
         }
     }
-    return !reader->overrun;
+    return ITEM_PADDING;
 }
 
 bool address_is_intact(const uint8_t *bytes, size_t length)
@@ -205,7 +206,13 @@ static int decode(const uint8_t *bytes, size_t length, const char *shown, struct
         memset(address->badge, 0, BADGE_SIZE);
         address->rank = (struct shown_rank){0};
         address->count = 0;
-        if (read_items(&reader, address) && !guid_is_blank(&address->guid))
+        const enum item unknown = read_items(&reader, address);
+        if (unknown != ITEM_PADDING)
+            return FAIL(WEFT_ERR_ADDRESS,
+                        "the address %s has an item of type %u, which this weft does not know. "
+                        "Upgrade it.",
+                        quoted(shown).text, unknown);
+        if (!reader.overrun && !guid_is_blank(&address->guid))
             return WEFT_OK;
     }
     return FAIL(WEFT_ERR_ADDRESS,

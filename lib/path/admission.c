@@ -159,6 +159,10 @@ void admission_refuse(struct link *link, const struct refusal *refusal)
     struct writer out = {head, sizeof head, 0, false};
     LOG(path->base, DEBUG, "refused a hello from %s, for reason %d", link_phrase(link).text,
         refusal->reason);
+    /* No warning, since any stranger could cause it. */
+    if (refusal->reason == REFUSAL_VERSION)
+        LOG(path->base, INFO, "%s speaks wire versions %u to %u, and this weft speaks version %u",
+            link_phrase(link).text, refusal->oldest, refusal->newest, WIRE_VERSION);
     path->counters.wrong_keys += refusal->reason == REFUSAL_KEY;
     if (refusal->reason == REFUSAL_GARBLED) {
         admission_reject(link);

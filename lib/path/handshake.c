@@ -94,6 +94,15 @@ static void read_fields(struct reader *reader, struct terms *terms, struct refus
     }
 }
 
+/* What a later release has numbered is refused like a feature that it has named. */
+static struct refusal lacking(const char *what, uint64_t number)
+{
+    struct refusal refusal = {REFUSAL_FEATURE};
+    struct text text = text_in(refusal.text, sizeof refusal.text);
+    text_add(&text, "%s %u", what, (unsigned)number);
+    return refusal;
+}
+
 static struct refusal read_greeting(struct handshake *handshake, enum frame_kind kind,
                                     const uint8_t *head, size_t length, struct greeting *greeting)
 {
@@ -116,9 +125,15 @@ static struct refusal read_greeting(struct handshake *handshake, enum frame_kind
     handshake->terms.wary = read_number(&reader, 1) & 1;
     read_fields(&reader, &handshake->terms, &refusal);
     greeting->tag = read_part(&reader, TAG_SIZE).at;
-    return reader.overrun || handshake->terms.purpose > PURPOSE_CALL
-               ? (struct refusal){REFUSAL_GARBLED}
-               : refusal;
+    if (reader.overrun)
+        return (struct refusal){REFUSAL_GARBLED};
+    if (refusal.reason != REFUSAL_NONE)
+        return refusal;
+    if (greeting->admission > ADMIT_BY_KEY)
+        return lacking("admission", greeting->admission);
+    if (handshake->terms.purpose > PURPOSE_CALL)
+        return lacking("purpose", handshake->terms.purpose);
+    return refusal;
 }
 
 /* Adds a greeting, less its tag, to the transcript. */
@@ -270,8 +285,8 @@ struct refusal refusal_read(const uint8_t *head, size_t length)
     struct reader reader = frame_body(head, length);
     const bool ours = read_opening(&reader, &refusal);
     const uint64_t reason = read_number(&reader, 1);
-    if (ours && reason > REFUSAL_GARBLED && reason <= REFUSAL_GONE)
-        refusal.reason = (enum refusal_reason)reason;
+    if (ours && reason > REFUSAL_GARBLED)
+        refusal.reason = reason <= REFUSAL_GONE ? (enum refusal_reason)reason : REFUSAL_FEATURE;
     copy_sentence(refusal.text, sizeof refusal.text, reader.at, reader.left);
     return refusal;
 }
