@@ -198,7 +198,7 @@ typedef struct weft_peer_report {
     uint64_t bytes_sent, bytes_received; /* by `provider`, headers included */
     uint32_t links;                      /* open now, handshakes included */
     uint32_t epoch;                      /* how many links have carried the session */
-    uint32_t rank;     /* in this job, or by its `shown_rank` setting; else WEFT_NO_RANK */
+    uint32_t rank;     /* in this job, or else by its `rank` setting, or WEFT_NO_RANK */
     uint32_t reserved; /* 0 in this release */
     uint8_t guid[16];
     char provider[16]; /* what carries or last carried the data: "tcp", "self"; "" before that */
@@ -371,8 +371,9 @@ WEFT_API const char *weft_last_error(void);
 
 /* Writes the endpoint's state as snprintf() would, and returns the length needed. Each line is one
  * of "setting NAME=VALUE (SOURCE)", "interface NAME ADDRESS (REMARK)", "listen ADDRESS:PORT",
- * "provider NAME: WORDS", "counter NAME=NUMBER" and "peer NUMBER WORDS"; later releases may add
- * others. With no endpoint, lists every setting as "NAME<tab>DEFAULT<tab>HELP". */
+ * "provider NAME: WORDS", "counter NAME=NUMBER", "peer NUMBER WORDS" and "waiting NUMBER WORDS",
+ * where that peer may be "any"; later releases may add others. With no endpoint, lists every
+ * setting as "NAME<tab>DEFAULT<tab>HELP". */
 WEFT_API int weft_describe(weft_endpoint *endpoint, char *text, size_t capacity);
 
 /* "MAJOR.MINOR.PATCH", static. */

@@ -94,21 +94,27 @@ enum weft_send_flag {
 
 enum weft_log_level { WEFT_LOG_OFF = 0, WEFT_LOG_WARN = 1, WEFT_LOG_INFO = 2, WEFT_LOG_DEBUG = 3 };
 
-/* The calls upward. */
+/* The calls upward. A provider that runs another inside itself may hand it a copy, with the calls
+ * about links replaced. */
 struct weft_core {
     uint32_t struct_size;
     uint8_t guid[WEFT_GUID_SIZE]; /* this endpoint's */
     /* Small messages are travelling beside bulk data, so each `progress` should move little. */
     bool hurried;
+    void *owner; /* the core's own */
 
     /* A setting's value. Durations are in nanoseconds, sizes in bytes, and on is 1. A number that
-     * is not set is UINT64_MAX. A name that this release lacks gives "" or 0. */
+     * is not set or not known is UINT64_MAX. A module's own settings are named module_*, and are
+     * text, "" if not given. It asks for each in `open`; one that no module asks for fails the
+     * endpoint. */
     const char *(*setting_text)(const struct weft_core *core, const char *name);
     uint64_t (*setting_number)(const struct weft_core *core, const char *name);
-    void (*log)(const struct weft_core *core, enum weft_log_level level, const char *format, ...);
+    void (*log)(const struct weft_core *core, enum weft_log_level level, const char *format, ...)
+        __attribute__((format(printf, 3, 4)));
     /* Gives the cause and the cure of the failure that it is about to report, by a return value or
      * by `link_down`. Returns `result`. */
-    int (*fail)(const struct weft_core *core, int result, const char *format, ...);
+    int (*fail)(const struct weft_core *core, int result, const char *format, ...)
+        __attribute__((format(printf, 3, 4)));
     /* Zeroed memory that counts towards the endpoint's; NULL if there is none. */
     void *(*allocate)(const struct weft_core *core, size_t size);
     void (*release)(const struct weft_core *core, void *memory, size_t size);
@@ -171,7 +177,7 @@ struct weft_provider {
      * nanoseconds. */
     bool (*progress)(void *self, uint64_t now);
     /* Prepares for sleep: from now to the next `progress`, work makes the descriptor readable.
-     * Returns false if there is work already. */
+     * Returns false if there is work already. NULL if work always shows on the descriptor. */
     bool (*arm)(void *self);
     /* The same descriptor from `open` to `close`, or -1 if it has none. */
     int (*descriptor)(void *self);
