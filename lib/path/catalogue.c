@@ -88,7 +88,7 @@ void module_locate(const char *name, struct text *file)
 {
     Dl_info library = {.dli_fname = ""};
     dladdr(catalogue, &library);
-    const char *const slash = strrchr(library.dli_fname, '/');
+    const char *const slash = strstr(library.dli_fname, "/libweft.so");
     if (strchr(name, '/'))
         text_add(file, "%s", name);
     else

@@ -194,7 +194,8 @@ void link_failed(struct link *link, int error);
 
 /* catalogue.c: which providers there are. */
 int providers_open(struct path *path);
-/* A module of weft's own lies beside the library. A name with a slash is a path already. */
+/* A module of weft's own lies beside libweft.so, or after a static link on the program's run path.
+ * A name with a slash is a path already. */
 void module_locate(const char *name, struct text *file);
 void providers_describe(const struct path *path, struct text *text);
 void providers_name(const struct path *path, char names[PROVIDER_NAMES_SIZE]);
