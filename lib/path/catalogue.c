@@ -76,7 +76,7 @@ static bool is_complete(const struct weft_provider *calls)
 {
     if (!calls || calls->struct_size < offsetof(struct weft_provider, forked) || !calls->name ||
         strlen(calls->name) > 15 || !calls->open || !calls->close || !calls->disconnect ||
-        !calls->send || !calls->progress || !calls->arm || !calls->descriptor)
+        !calls->send || !calls->progress || !calls->descriptor)
         return false;
     if (calls->reach == WEFT_BY_OFFER)
         return calls->offer && calls->answer && calls->confirm;

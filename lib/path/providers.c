@@ -174,7 +174,8 @@ bool providers_arm(struct path *path)
     bool idle = true;
     path->next_sweep = 0;
     for (size_t i = 0; i < path->provider_count; i++)
-        idle &= path->providers[i].calls.arm(path->providers[i].self);
+        if (path->providers[i].calls.arm)
+            idle &= path->providers[i].calls.arm(path->providers[i].self);
     return idle;
 }
 

@@ -4,7 +4,6 @@ conformance = executable('conformance',
   'messages.c', 'peers.c', 'progress.c', 'protection.c', 'region.c', 'threads.c',
   dependencies: harness_dep,
 )
-packet_provider = shared_module('packets', 'packet_provider.c', include_directories: public_include)
 preload = shared_module('preload', 'preload.c',
   dependencies: cc.find_library('dl', required: false),
   override_options: ['b_sanitize=none'],
@@ -17,15 +16,35 @@ variants = {
   'tcp-short-counts': [['--faults'], faulty + {'TEST_FAULTS': 'short'}],
   'tcp-no-vmsplice': [['--faults', '*faults*', '*size*'], faulty + {'TEST_FAULTS': 'no-vmsplice'}],
   'tcp-no-splice': [['--faults', '*faults*', '*size*'], faulty + {'TEST_FAULTS': 'no-splice'}],
-  'module': [['--provider=packets'], {'WEFT_PROVIDERS': packet_provider.full_path()}],
 }
 foreach name, variant : variants
   test(name, conformance,
     args: ['--huge=no'] + variant[0],
     env: test_env + variant[1],
-    depends: [packet_provider, preload],
+    depends: preload,
     protocol: 'tap',
     suite: name == 'tcp' ? ['conformance', 'threads'] : ['conformance'],
+    timeout: 300,
+  )
+endforeach
+
+# Built here only for the warnings and the linter. The tests build it outside the tree.
+shared_module('packets', '../../docs/examples/provider/packets.c',
+  include_directories: public_include,
+)
+foreach name, command : {
+  'module': [conformance, '--huge=no', '--provider=packets'],
+  'module-settings': files('module.sh'),
+}
+  test(name, find_program('with_example.sh'),
+    args: command,
+    env: test_env + {
+      'BUILD': meson.project_build_root(),
+      'SANITIZERS': get_option('b_sanitize'),
+      'WEFT_MODULE_PACKETS_SIZE': '8009', # an odd one cuts frames everywhere
+    },
+    protocol: 'tap',
+    suite: 'conformance',
     timeout: 300,
   )
 endforeach
