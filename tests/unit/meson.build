@@ -6,6 +6,12 @@ test('settings_page', find_program('settings_page.sh'),
   suite: 'unit',
 )
 
+test('layers', find_program('layers.py'),
+  args: [meson.project_source_root(), core],
+  protocol: 'tap',
+  suite: 'unit',
+)
+
 foreach name : ['addresses', 'containers', 'credit', 'lock', 'match', 'settings']
   test(name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
     env: test_env,

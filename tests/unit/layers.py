@@ -1,0 +1,110 @@
+#!/usr/bin/env python3
+"""Each layer uses only those below it, as docs/architecture.md says: layers.py SOURCE ARCHIVE
+
+The includes are checked in SOURCE. ARCHIVE has the objects of lib/, named LAYER_FILE.c.o, and shows
+a call upward that needs no include of its own.
+"""
+import posixpath
+import re
+import subprocess
+import sys
+from pathlib import Path, PurePosixPath
+
+LAYERS = ["base", "path", "session", "message", "endpoint", "job"]
+# Where the compiler may look besides the file's own folder, so that no spelling escapes.
+SEARCHED = ["include", "lib", "bench", "tools", "providers", "adapters", "."]
+SHARED = {
+    # The gateway is the other end of the relay's protocol, and of its TCP connections.
+    "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/silence.h"],
+    "providers/verbs": ["providers/rdma"],
+    "providers/ofi": ["providers/rdma"],
+}
+
+
+def may_include(file):
+    """The folders and files that `file` may include from."""
+    top, part = PurePosixPath(file).parts[:2]
+    own = f"{top}/{part}"
+    if top == "lib" and part in LAYERS:
+        return ["include"] + [f"lib/{layer}" for layer in LAYERS[: LAYERS.index(part) + 1]]
+    if top == "providers":
+        return ["include/weft/provider.h", own] + SHARED.get(own, [])
+    return {
+        "include": ["include"],
+        "adapters": ["include", own],
+        "bench": ["include", "bench"],
+        "tools": ["include", "bench", "tools"] + SHARED.get(own, []),
+        "docs": ["include"],
+    }.get(top, [])
+
+
+def bad_includes(files):
+    for file, text in files.items():
+        for opening, name in re.findall(r'^\s*#\s*include\s*(["<])(.+?)[">]', text, re.MULTILINE):
+            folders = [posixpath.dirname(file)] * (opening == '"') + SEARCHED
+            paths = (posixpath.normpath(posixpath.join(folder, name)) for folder in folders)
+            header = next((path for path in paths if path in files), None)
+            if header is None and opening == '"':
+                yield f"{file} includes {name}, which no layer has"
+            elif header and not any(map(PurePosixPath(header).is_relative_to, may_include(file))):
+                yield f"{file} includes {header}"
+
+
+def read_symbols(archive):
+    """For each layer, the names that it defines and those that it needs."""
+    defined, needed = ({layer: set() for layer in LAYERS} for _ in range(2))
+    listing = subprocess.check_output(["nm", "-gPA", archive], text=True)
+    for layer, name, kind in re.findall(r"[\[/]([a-z]+)_\w+\.c\.o\]?: (\w+) ([UT])", listing):
+        (needed if kind == "U" else defined)[layer].add(name)
+    return defined, needed
+
+
+def calls_upward(defined, needed):
+    for place, layer in enumerate(LAYERS):
+        for above in LAYERS[place + 1 :]:
+            for name in sorted(needed[layer] & defined[above]):
+                yield f"lib/{layer} calls {name} of lib/{above}"
+
+
+def unnoticed(files, defined, needed):
+    for file, line in [
+        ("lib/base/text.c", '#include "path/ip.h"'),
+        ("lib/path/ip.h", '#  include "../session/wire.h"'),
+        ("lib/endpoint/poll.c", "#include <job/job.h>"),
+        ("lib/path/catalogue.c", '#include "../../providers/tcp/tcp.h"'),
+        ("lib/extra/extra.c", '#include "base/text.h"'),
+        ("providers/tcp/tcp.c", '#include "base/list.h"'),
+        ("providers/shm/shm.c", '#include "../tcp/tcp.h"'),
+        ("adapters/ompi/send.c", "#include <endpoint/endpoint.h>"),
+        ("adapters/ompi/send.c", '#include "../libfabric/adapter.h"'),
+        ("tools/info.c", '#include "../lib/base/settings.h"'),
+        ("tools/info.c", '#include "../providers/relay/protocol.h"'),
+        ("bench/report.c", '#include "../tests/support/check.h"'),
+        ("include/weft.h", '#include "base/hints.h"'),
+    ]:
+        if not list(bad_includes({**dict.fromkeys(files, ""), file: line})):
+            yield f"{line} in {file}"
+    if not list(calls_upward(defined, {**needed, "path": needed["path"] | {"weft_open"}})):
+        yield "a call of weft_open in lib/path"
+
+
+def main():
+    source = Path(sys.argv[1])
+    files = {
+        path.relative_to(source).as_posix(): path.read_text()
+        for top in ["include", "lib", "providers", "adapters", "tools", "bench", "docs"]
+        for path in (source / top).rglob("*.[ch]")
+    }
+    symbols = read_symbols(sys.argv[2])
+    findings = {
+        "no_file_includes_from_above_or_beside": list(bad_includes(files)),
+        "no_layer_calls_one_above": list(calls_upward(*symbols)),
+        "planted_violations_are_found": list(unnoticed(files, *symbols)),
+    }
+    print(f"1..{len(findings)}")
+    for number, (name, found) in enumerate(findings.items(), 1):
+        print("not ok" if found else "ok", number, "-", name, *(f"\n# {line}" for line in found))
+    return any(findings.values())
+
+
+sys.exit(main())
