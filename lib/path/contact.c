@@ -16,6 +16,13 @@ void contact_init(struct contact *contact)
     list_init(&contact->linked_place);
 }
 
+static void contact_forget(struct path *path, struct contact *contact)
+{
+    if (contact->indexed)
+        index_remove(&path->contacts, &contact->by_guid);
+    contact->indexed = false;
+}
+
 void contact_destroy(struct path *path, struct contact *contact)
 {
     contact_forget(path, contact);
@@ -33,13 +40,6 @@ struct contact *contact_find_open(const struct path *path, const struct guid *gu
 {
     struct contact *const contact = contact_find(path, guid);
     return contact && !contact->closed ? contact : NULL;
-}
-
-void contact_forget(struct path *path, struct contact *contact)
-{
-    if (contact->indexed)
-        index_remove(&path->contacts, &contact->by_guid);
-    contact->indexed = false;
 }
 
 struct contact *contact_successor(const struct path *path, const struct contact *contact)

@@ -269,10 +269,9 @@ int contact_set_address(struct path *path, struct contact *contact, const struct
 int contact_set_server(struct path *path, struct contact *contact, const struct server_name *name);
 void contact_set_guid(struct path *path, struct contact *contact, const struct guid *guid);
 bool contact_is_self(const struct path *path, const struct contact *contact);
-/* Drops its dial and links, and frees its address. It is still found, until it is forgotten or its
+/* Drops its dial and links, and frees its address. It is still found, until it is destroyed or its
  * GUID makes a new contact. */
 void contact_close(struct path *path, struct contact *contact);
-void contact_forget(struct path *path, struct contact *contact);
 /* A peer that never heard from us would start such a session afresh, and so repeat its frames. */
 bool contact_has_ended(const struct path *path, uint64_t session);
 
