@@ -27,6 +27,9 @@ static void end_try(struct attempt *attempt, int error)
     attempt->link = NULL;
     attempt->error = error;
     attempt->refusal.reason = REFUSAL_NONE;
+    char *const why = attempt->provider->why;
+    copy_sentence(attempt->refusal.text, sizeof attempt->refusal.text, why, strlen(why));
+    why[0] = '\0';
     attempt->retry_at =
         clock_now() + backoff(turned_away ? MIN(attempt->tries, 4) : attempt->tries);
     timer_by(&path->base->timers, &path->dial_timer, 0);
@@ -62,8 +65,8 @@ struct link *link_connect(struct provider *provider, const struct weft_route *ro
 {
     struct weft_link *handle = NULL;
     struct link *const link = link_create(provider, route, LINK_DIALLING);
-    *error = link ? -provider->calls.connect(provider->self, route, &handle) : ENOMEM;
     provider->why[0] = '\0';
+    *error = link ? -provider->calls.connect(provider->self, route, &handle) : ENOMEM;
     if (link && *error == 0) {
         link_adopt(link, handle);
         return link;

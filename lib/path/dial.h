@@ -31,11 +31,11 @@ struct attempt {
     struct link *link;
     uint32_t tries;
     uint64_t retry_at;
-    bool greeted; /* the last try got as far as the handshake */
-    bool proven;  /* and through it */
-    bool taken;   /* its link has become a rail */
-    int error;    /* how the last try ended, unless it was refused */
-    struct refusal refusal;
+    bool greeted;           /* the last try got as far as the handshake */
+    bool proven;            /* and through it */
+    bool taken;             /* its link has become a rail */
+    int error;              /* how the last try ended, unless it was refused */
+    struct refusal refusal; /* with REFUSAL_NONE, its text is what the provider said of `error` */
 };
 
 struct dial {
@@ -76,6 +76,8 @@ uint64_t attempt_step(struct dial *dial, struct attempt *attempt, uint64_t now);
 
 /* verdict.c: when trying is of no more use. */
 bool attempt_is_final(const struct dial *dial, const struct attempt *attempt);
+/* Whether the peer or a gateway has answered as it should, and will not have us. */
+bool dial_was_denied(const struct dial *dial);
 /* Whether the process that the session was with is known to be no more. */
 bool dial_found_peer_gone(const struct dial *dial);
 /* When it should be given up, unless something changes. */
@@ -101,18 +103,4 @@ static inline bool attempt_suggests_mtu(const struct attempt *attempt)
 {
     return attempt->link ? attempt->link->state == LINK_PROVEN
                          : attempt->proven && attempt->error == ETIMEDOUT;
-}
-
-/* It answered as the intended endpoint would, and will not have us. */
-static inline bool attempt_was_denied(const struct attempt *attempt)
-{
-    const enum refusal_reason reason = attempt->refusal.reason;
-    return reason == REFUSAL_KEY || reason == REFUSAL_VERSION || reason == REFUSAL_FEATURE ||
-           reason == REFUSAL_PROVIDER;
-}
-
-static inline bool gateway_denied(const struct attempt *attempt)
-{
-    return attempt->tier == TIER_RELAY &&
-           (attempt->error == EKEYREJECTED || attempt->error == EPROTONOSUPPORT);
 }

@@ -111,8 +111,6 @@ static const char *gateway_words(int error, struct phrase *other)
         return "the gateway answers, but the peer is not connected to it";
     case EKEYREJECTED:
         return "wrong key: the gateway does not accept ours";
-    case EPROTONOSUPPORT:
-        return "the gateway speaks another version";
     case EPROTO:
         return "something other than a gateway answered";
     case EDESTADDRREQ:
@@ -129,10 +127,12 @@ static const char *gateway_words(int error, struct phrase *other)
     }
 }
 
-static enum cure explain_gateway(int error, struct text *text)
+static enum cure explain_gateway(const struct attempt *attempt, struct text *text)
 {
+    const int error = attempt->error;
+    const char *const said = attempt->refusal.text;
     struct phrase other;
-    text_add(text, "%s", gateway_words(error, &other));
+    text_add(text, "%s", *said ? said : gateway_words(error, &other));
     if (error == EKEYREJECTED || error == EPROTONOSUPPORT)
         return error == EKEYREJECTED ? CURE_SAME_KEY : CURE_UPGRADE;
     return error == ENXIO ? CURE_CHECK_PEERS_GATEWAY : CURE_CHECK_GATEWAY;
@@ -154,7 +154,7 @@ static enum cure explain(const struct path *path, const struct dial *dial,
         return explain_refusal(path, attempt, text);
     if (attempt->tier == TIER_RELAY && !attempt->greeted &&
         !(attempt->link && attempt->link->state != LINK_DIALLING))
-        return explain_gateway(error, text);
+        return explain_gateway(attempt, text);
     if (attempt_suggests_mtu(attempt)) {
         text_add(text, "the handshake passed, but large packets do not; the MTU is the suspect");
         return CURE_MTU;
@@ -174,7 +174,7 @@ static enum cure explain(const struct path *path, const struct dial *dial,
                                  : "it hung up during the handshake");
         return CURE_CHECK_ALIVE;
     }
-    text_add(text, "%s", errno_phrase(error).text);
+    text_add(text, "%s", *attempt->refusal.text ? attempt->refusal.text : errno_phrase(error).text);
     return error == EMFILE || error == ENFILE ? CURE_MORE_DESCRIPTORS : CURE_SHARE_NETWORK;
 }
 
@@ -255,7 +255,6 @@ static int report_loss(const struct path *path, const struct dial *dial, struct 
 
 int dial_report(const struct path *path, const struct dial *dial, uint64_t now, struct text *text)
 {
-    int status = WEFT_ERR_UNREACHABLE;
     if (dial_resumes(dial))
         return report_loss(path, dial, text);
     text_add(text, "cannot reach %s after %s:\n", path->up->name(dial->contact).text,
@@ -279,8 +278,5 @@ int dial_report(const struct path *path, const struct dial *dial, uint64_t now, 
     else
         text_add(text, "  it does not listen, and did not dial this endpoint\n"
                        "Let it send first, or open it without listen=off.");
-    for (size_t i = 0; i < dial->count; i++)
-        if (attempt_was_denied(&dial->attempts[i]) || gateway_denied(&dial->attempts[i]))
-            status = WEFT_ERR_REFUSED;
-    return status;
+    return dial_was_denied(dial) ? WEFT_ERR_REFUSED : WEFT_ERR_UNREACHABLE;
 }

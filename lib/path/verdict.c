@@ -8,6 +8,33 @@
 /* For a peer that turns every dial away to be asked, and to dial us. */
 #define CALL_PATIENCE (2 * SECOND)
 
+/* It answered as the intended endpoint would, and will not have us. */
+static bool attempt_was_denied(const struct attempt *attempt)
+{
+    const enum refusal_reason reason = attempt->refusal.reason;
+    return reason == REFUSAL_KEY || reason == REFUSAL_VERSION || reason == REFUSAL_FEATURE ||
+           reason == REFUSAL_PROVIDER;
+}
+
+static bool gateway_denied(const struct attempt *attempt)
+{
+    return attempt->tier == TIER_RELAY &&
+           (attempt->error == EKEYREJECTED || attempt->error == EPROTONOSUPPORT);
+}
+
+static bool any_attempt(const struct dial *dial, bool (*fits)(const struct attempt *))
+{
+    for (size_t i = 0; i < dial->count; i++)
+        if (fits(&dial->attempts[i]))
+            return true;
+    return false;
+}
+
+bool dial_was_denied(const struct dial *dial)
+{
+    return any_attempt(dial, attempt_was_denied) || any_attempt(dial, gateway_denied);
+}
+
 static bool found_nobody(const struct attempt *attempt)
 {
     return !attempt->link && attempt->tier != TIER_RELAY &&
@@ -56,14 +83,6 @@ static bool is_turned_down(const struct dial *dial)
         directly |= attempt->refusal.reason == REFUSAL_PROVIDER;
     }
     return directly && !may_relay;
-}
-
-static bool any_was_denied(const struct dial *dial)
-{
-    for (size_t i = 0; i < dial->count; i++)
-        if (attempt_was_denied(&dial->attempts[i]))
-            return true;
-    return false;
 }
 
 /* A network may yet come up, so missing routes are waited for, unless the peer's own host has
@@ -164,7 +183,7 @@ uint64_t dial_last_moment(const struct path *path, const struct dial *dial)
         const bool deaf = !dial->contact->listens && !path->port && dial->contact->address;
         if (trying_near || !(dial->count > 0 ? is_hopeless(dial) : deaf))
             return dial->deadline;
-        return dial->called && !any_was_denied(dial)
+        return dial->called && !any_attempt(dial, attempt_was_denied)
                    ? MIN(dial->deadline, dial->started + CALL_PATIENCE)
                    : 0;
     }

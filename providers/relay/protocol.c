@@ -102,9 +102,10 @@ struct relay_greeting relay_greet(void)
 void relay_sign(struct relay_greeting *own, const struct relay_greeting *other,
                 enum relay_role role, const uint8_t key[RELAY_KEY_SIZE])
 {
-    uint8_t said[2 + 2 * RELAY_NONCE_SIZE] = {(uint8_t)role, own->version};
-    memcpy(said + 2, own->nonce, RELAY_NONCE_SIZE);
-    memcpy(said + 2 + RELAY_NONCE_SIZE, other->nonce, RELAY_NONCE_SIZE);
+    enum { NONCES_AT = 3 };
+    uint8_t said[NONCES_AT + 2 * RELAY_NONCE_SIZE] = {(uint8_t)role, own->version, other->version};
+    memcpy(said + NONCES_AT, own->nonce, RELAY_NONCE_SIZE);
+    memcpy(said + NONCES_AT + RELAY_NONCE_SIZE, other->nonce, RELAY_NONCE_SIZE);
     crypto_generichash(own->tag, sizeof own->tag, said, sizeof said, key, RELAY_KEY_SIZE);
 }
 

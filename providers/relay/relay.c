@@ -10,6 +10,7 @@
 
 #define FOREIGN_IDLE (5 * SECOND)
 #define WARN_AFTER (5 * SECOND)
+#define VERSIONS "speaks version %u, and this weft version %u"
 
 void relay_tend_by(struct relay *relay, uint64_t time)
 {
@@ -70,29 +71,32 @@ static struct trunk *foreign_trunk(struct relay *relay, const union weft_socket_
     return trunk_open(relay, address);
 }
 
-static void warn_of_home(struct relay *relay, int error)
+static void warn_of_home(struct relay *relay, const struct trunk *home)
 {
     const struct weft_core *const core = relay->core;
-    const bool denied = error == EKEYREJECTED;
+    const char *const gateway = core->setting_text(core, "gateway");
+    const bool denied = home->error == EKEYREJECTED || home->error == EPROTONOSUPPORT;
     if (relay->warned || (!denied && relay->now < relay->down_since + WARN_AFTER))
         return;
     relay->warned = true;
-    errno = error;
-    core->log(core, WEFT_LOG_WARN, "the gateway %s cannot be used: %m. %s",
-              core->setting_text(core, "gateway"),
-              denied ? "Give it and this process the same WEFT_KEY."
-                     : "Check that `weft gateway` runs there, and any tunnel to it.");
+    errno = home->error;
+    if (home->error == EPROTONOSUPPORT)
+        core->log(core, WEFT_LOG_WARN, "the gateway %s " VERSIONS ". Upgrade the older weft.",
+                  gateway, home->version, RELAY_VERSION);
+    else
+        core->log(core, WEFT_LOG_WARN, "the gateway %s cannot be used: %m. %s", gateway,
+                  denied ? "Give it and this process the same WEFT_KEY."
+                         : "Check that `weft gateway` runs there, and any tunnel to it.");
 }
 
 /* Clients that lost their gateway together should not all return together. */
-static void plan_return(struct relay *relay, int error)
+static void plan_return(struct relay *relay)
 {
     const uint32_t milliseconds = 8U << MIN(relay->failures, 6);
     relay->home = NULL;
     relay->failures++;
     relay->retry_at = relay->now + (milliseconds + randombytes_uniform(milliseconds)) * MILLISECOND;
     relay->down_since = relay->down_since ? relay->down_since : relay->now;
-    warn_of_home(relay, error);
 }
 
 static void tend_trunk(struct relay *relay, struct trunk *trunk)
@@ -110,10 +114,16 @@ static void tend_trunk(struct relay *relay, struct trunk *trunk)
             relay_tend_by(relay, trunk->deadline);
         return;
     }
-    if (trunk == relay->home)
-        plan_return(relay, trunk->error);
-    while (!LIST_EMPTY(&trunk->streams))
+    if (trunk == relay->home) {
+        plan_return(relay);
+        warn_of_home(relay, trunk);
+    }
+    while (!LIST_EMPTY(&trunk->streams)) {
+        if (trunk->error == EPROTONOSUPPORT)
+            relay->core->fail(relay->core, 0, "the gateway " VERSIONS, trunk->version,
+                              RELAY_VERSION);
         stream_down(LIST_FIRST(&trunk->streams), trunk->error);
+    }
     trunk_close(trunk);
 }
 

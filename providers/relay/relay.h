@@ -36,6 +36,7 @@ struct trunk {
     union weft_socket_address address;
     struct relay_parser parser;
     struct relay_greeting own;
+    uint8_t version;   /* the gateway's */
     int error;         /* it has failed, and waits to be buried */
     uint64_t deadline; /* for the greetings, or for a foreign one to be used again; or 0 */
 

@@ -130,6 +130,7 @@ static void begin(struct trunk *trunk)
 static bool on_greeting(void *self, const struct relay_greeting *greeting)
 {
     struct trunk *const trunk = self;
+    trunk->version = greeting->version;
     if (trunk->own.version == 0) {
         trunk->own = relay_greet();
         relay_sign(&trunk->own, greeting, RELAY_CLIENT, trunk->relay->key);

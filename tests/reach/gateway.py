@@ -17,13 +17,14 @@ ORDERLY, ABRUPT, NOBODY = range(3)
 BASE, PIECE, MEMORY = 32 << 10, 256 << 10, 1 << 20
 
 
-def tag(key, role, own, other):
+def tag(key, role, own, other, versions=(1, 1)):
     derived = hashlib.blake2b(key, key=b"weft gateway key", digest_size=32).digest()
-    return hashlib.blake2b(bytes([role, 1]) + own + other, key=derived, digest_size=16).digest()
+    said = bytes([role, *versions]) + own + other
+    return hashlib.blake2b(said, key=derived, digest_size=16).digest()
 
 
 class Client:
-    def __init__(self, port, key=KEY):
+    def __init__(self, port, key=KEY, versions=(1, 1)):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.file = self.socket.makefile("rb")
@@ -31,7 +32,8 @@ class Client:
         theirs = self.file.read(41)[9:25]
         if key is None:
             return
-        self.socket.sendall(b"weftgate\x01" + nonce + tag(key, 1, nonce, theirs))
+        greeting = b"weftgate" + bytes(versions[:1]) + nonce
+        self.socket.sendall(greeting + tag(key, 1, nonce, theirs, versions))
         self.answer = self.file.read(41)[25:]
         if self.answer == tag(key, 2, theirs, nonce):
             self.take_name(self.name)
@@ -93,12 +95,55 @@ def still_relays(port):
     assert widen(one, two, one.open(two), 3) >= BASE
 
 
-def test_wrong_key_gets_no_tag_and_no_service(port, pid):
+def said_by(gateway):
+    gateway.terminate()
+    return gateway.communicate(timeout=30)[1].decode()
+
+
+def test_wrong_key_gets_no_tag_and_no_service(port, gateway):
     client = Client(port, b"another")
     assert client.answer == bytes(16) and client.is_dropped()
 
 
-def test_strangers_keep_nobody_out(port, pid):
+def test_client_that_was_shown_another_version_is_refused(port, gateway):
+    client = Client(port, versions=(1, 0))
+    assert client.answer == bytes(16) and client.is_dropped()
+
+
+def test_client_of_another_version_is_refused_and_named_once(port, gateway):
+    for _ in range(2):
+        client = Client(port, versions=(7, 1))
+        assert client.answer == bytes(16) and client.is_dropped()
+    still_relays(port)
+    assert said_by(gateway).count("speaks version 7, and this gateway version 1.") == 1
+
+
+def test_gateway_of_another_version_is_named_by_its_client(port, gateway):
+    with socket.create_server(("127.0.0.1", 0)) as newer, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        settings = {
+            "WEFT_KEY": KEY.decode(),
+            "WEFT_IF_INCLUDE": "lo",
+            "WEFT_RANK": "1",
+            "WEFT_SIZE": "2",
+            "WEFT_JOIN_TIMEOUT": "20s",
+            "WEFT_GATEWAY": "%s:%d" % newer.getsockname(),
+            "WEFT_RENDEZVOUS": "%s:%d" % closed.getsockname(),
+        }
+        command = [sys.argv[1], "bench", "latency"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | settings) as rank:
+            kept = []
+            while rank.poll() is None:
+                if select.select([newer], [], [], 0.05)[0]:
+                    kept.append(newer.accept()[0])
+                    kept[-1].sendall(2 * (b"weftgate\x07" + bytes(32)))
+            said = rank.communicate()[1].decode()
+    versions = "speaks version 7, and this weft version 1"
+    assert f"warning: the gateway {settings['WEFT_GATEWAY']} {versions}. Upgrade" in said, said
+    assert f" the gateway {versions}\nUpgrade" in said, said
+
+
+def test_strangers_keep_nobody_out(port, gateway):
     probe = Client(port, None)
     probe.socket.sendall(b"GET / HTTP/1.0\r\n\r\n")
     assert probe.is_dropped()
@@ -107,7 +152,7 @@ def test_strangers_keep_nobody_out(port, pid):
     assert silent[0].is_dropped()
 
 
-def test_name_is_never_taken_for_an_address(port, pid):
+def test_name_is_never_taken_for_an_address(port, gateway):
     with socket.create_server(("127.0.0.1", 0)) as bait:
         client = Client(port)
         client.send(7, OPEN, 0, (b"127.0.0.1:%d" % bait.getsockname()[1]).ljust(16, b"\0"))
@@ -117,7 +162,7 @@ def test_name_is_never_taken_for_an_address(port, pid):
         assert select.select([bait], [], [], 0.2)[0] == []
 
 
-def test_client_that_breaks_a_rule_is_dropped_and_its_peer_told(port, pid):
+def test_client_that_breaks_a_rule_is_dropped_and_its_peer_told(port, gateway):
     receiver = Client(port)
     for kind, value, more in [
         (DATA, BASE + 1, bytes(BASE + 1)),
@@ -138,7 +183,7 @@ def test_client_that_breaks_a_rule_is_dropped_and_its_peer_told(port, pid):
         assert frame == (stream, CLOSE, ABRUPT, b""), kind
 
 
-def test_third_client_cannot_touch_a_stream(port, pid):
+def test_third_client_cannot_touch_a_stream(port, gateway):
     one, two, third = Client(port), Client(port), Client(port)
     stream = one.open(two)
     third.write(stream, b"forged")
@@ -149,7 +194,7 @@ def test_third_client_cannot_touch_a_stream(port, pid):
     assert two.read_data(stream, 6) == b"honest"
 
 
-def test_windows_share_the_memory_and_give_it_back(port, pid):
+def test_windows_share_the_memory_and_give_it_back(port, gateway):
     pairs = [(Client(port), Client(port)) for _ in range(4)]
     streams = [one.open(two) for one, two in pairs]
     credits = [widen(*pair, stream) for pair, stream in zip(pairs, streams)]
@@ -165,7 +210,7 @@ def resident(pid):
         return int(file.read().split()[1]) * resource.getpagesize()
 
 
-def test_client_that_does_not_read_stalls_no_other(port, pid):
+def test_client_that_does_not_read_stalls_no_other(port, gateway):
     sender, slow, quick = Client(port), Client(port), Client(port)
     data = os.urandom(BASE)
     stuck = [sender.open(slow, False) for _ in range(400)]  # more than the kernel will buffer
@@ -176,9 +221,9 @@ def test_client_that_does_not_read_stalls_no_other(port, pid):
     assert all(slow.read_data(stream, BASE) == data for stream in stuck)
 
 
-def test_reopening_streams_cannot_pile_data_up(port, pid):
+def test_reopening_streams_cannot_pile_data_up(port, gateway):
     sender, slow = Client(port), Client(port)
-    before = resident(pid)
+    before = resident(gateway.pid)
     for stream in range(2, 4000):
         sender.send(stream, OPEN, 0, slow.name)
         if sender.read()[1] == CLOSE:
@@ -186,10 +231,10 @@ def test_reopening_streams_cannot_pile_data_up(port, pid):
         sender.write(stream, bytes(BASE))
         sender.send(stream, CLOSE)
     assert slow.is_dropped() and stream < 1500
-    assert "ASAN_OPTIONS" in os.environ or resident(pid) - before < 48 << 20
+    assert "ASAN_OPTIONS" in os.environ or resident(gateway.pid) - before < 48 << 20
 
 
-def test_new_connection_takes_over_a_name(port, pid):
+def test_new_connection_takes_over_a_name(port, gateway):
     old, new, peer = Client(port), Client(port), Client(port)
     stream = peer.open(old)
     new.name = old.name
@@ -198,12 +243,12 @@ def test_new_connection_takes_over_a_name(port, pid):
     peer.open(new)
 
 
-def test_lack_of_descriptors_is_waited_out(port, pid):
+def test_lack_of_descriptors_is_waited_out(port, gateway):
     def ticks():
-        with open(f"/proc/{pid}/stat") as file:
+        with open(f"/proc/{gateway.pid}/stat") as file:
             return sum(map(int, file.read().split()[13:15]))
 
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (16, 16))
+    resource.prlimit(gateway.pid, resource.RLIMIT_NOFILE, (16, 16))
     crowd = [socket.create_connection(("127.0.0.1", port)) for _ in range(30)]
     before = ticks()
     time.sleep(1)
@@ -216,12 +261,14 @@ def test_lack_of_descriptors_is_waited_out(port, pid):
 def run(test):
     command = [sys.argv[1], "gateway", "--listen", "127.0.0.1:0", "--memory", str(MEMORY)]
     environment = dict(os.environ, WEFT_KEY=KEY.decode())
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as gateway:
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, env=environment) as gateway:
         try:
-            test(int(gateway.stdout.readline().split(b":")[-1]), gateway.pid)
+            assert gateway.stdout
+            test(int(gateway.stdout.readline().split(b":")[-1]), gateway)
         finally:
-            gateway.terminate()
-        assert gateway.wait(30) == 0
+            said = said_by(gateway) if gateway.returncode is None else ""
+        assert gateway.returncode == 0, said
 
 
 def main():
@@ -235,7 +282,8 @@ def main():
             print(f"ok {number} - {name[5:]}")
         except Exception:
             failures += 1
-            print(f"not ok {number} - {name[5:]}\n# " + traceback.format_exc().replace("\n", "\n# "))
+            print(f"not ok {number} - {name[5:]}")
+            print("# " + traceback.format_exc().replace("\n", "\n# "))
     return failures > 0
 
 

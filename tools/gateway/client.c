@@ -106,21 +106,38 @@ static void settle(struct gateway *gateway)
     }
 }
 
+/* Each reason is told once, so that strangers cannot fill the log. */
+static void warn_of_refusal(const struct client *client, uint8_t version)
+{
+    struct gateway *const gateway = client->gateway;
+    bool *const warned =
+        version == RELAY_VERSION ? &gateway->warned_of_key : &gateway->warned_of_version;
+    if (*warned)
+        return;
+    *warned = true;
+    if (version == RELAY_VERSION)
+        fprintf(stderr, "weft gateway: %s has another key. Give it the gateway's WEFT_KEY.\n",
+                client->address);
+    else
+        fprintf(stderr,
+                "weft gateway: %s speaks version %u, and this gateway version %u. Upgrade the "
+                "older weft.\n",
+                client->address, version, RELAY_VERSION);
+}
+
 static bool on_greeting(void *self, const struct relay_greeting *greeting)
 {
     struct client *const client = self;
     struct gateway *const gateway = client->gateway;
-    const bool holds_key = relay_verify(greeting, &client->challenge, RELAY_CLIENT, gateway->key);
-    const bool admitted = holds_key && greeting->version == RELAY_VERSION;
+    const bool admitted = greeting->version == RELAY_VERSION &&
+                          relay_verify(greeting, &client->challenge, RELAY_CLIENT, gateway->key);
     /* Without a tag the answer is a refusal, and gives a guesser nothing to work on. */
     if (admitted)
         relay_sign(&client->challenge, greeting, RELAY_GATEWAY, gateway->key);
+    else
+        warn_of_refusal(client, greeting->version);
     enqueue(client, &client->challenge, sizeof client->challenge);
     write_queue(client);
-    if (!holds_key && !gateway->warned_of_key)
-        fprintf(stderr, "weft gateway: %s has another key. Give it the gateway's WEFT_KEY.\n",
-                client->address);
-    gateway->warned_of_key |= !holds_key;
     if (!admitted)
         return false;
     client->parser.trusted = true;

@@ -42,7 +42,7 @@ TAILQ_HEAD(clients, client);
 struct gateway {
     struct event_base *loop;
     uint8_t key[RELAY_KEY_SIZE];
-    bool verbose, warned_of_key;
+    bool verbose, warned_of_key, warned_of_version;
     struct clients strangers, members; /* the oldest first */
     uint32_t stranger_count;
     LIST_HEAD(, client) dirty; /* those with something to write, or that have failed */
