@@ -206,6 +206,29 @@ static void a_table_that_never_arrives_meets_the_deadline(void)
     weft_close(host);
 }
 
+/* Rank 1 is played by hand: its rank, the size, and a card. */
+static void a_card_of_another_version_is_refused_with_both_named(void)
+{
+    enum { TAG_CARD = 1 };
+    static const uint8_t card[] = {1, 0, 0, 0, 2, 0, 0, 0, 2, 'n', 'e', 'w'};
+    static const char words[] = "rank 1 joins by version 2, and this weft by version 1";
+    const unsigned port = share_ports(1);
+    char told[256] = "";
+    int status;
+    if (me == 0) {
+        CHECK_TEXT(fail_to_join(0, 2, port, "", &status), words);
+        CHECK_STATUS(status, WEFT_ERR_REFUSED);
+        return;
+    }
+    weft_endpoint *guest = open_endpoint("key=job-key");
+    meet();
+    const weft_peer host = add_server(guest, port);
+    CHECK_OK(weft_send(guest, host, 0, TAG_CARD, card, sizeof card));
+    CHECK_OK(weft_recv(guest, host, 0, WEFT_ANY_TAG, told, sizeof told - 1, NULL));
+    CHECK_TEXT(told, words);
+    CHECK_OK(weft_close(guest));
+}
+
 const struct test_case join_cases[] = {
     CASE(ranks_join_after_rank_0, 4, CASE_BARE),
     CASE(ranks_join_before_rank_0, 4, CASE_BARE),
@@ -219,5 +242,6 @@ const struct test_case join_cases[] = {
     CASE(a_rank_given_twice_is_named, 3, CASE_BARE),
     CASE(a_rank_that_comes_after_a_failure_is_told_of_it, 3, CASE_BARE),
     CASE(a_table_that_never_arrives_meets_the_deadline, 2, CASE_BARE),
+    CASE(a_card_of_another_version_is_refused_with_both_named, 2, CASE_BARE),
     {0},
 };

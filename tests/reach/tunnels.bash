@@ -2,39 +2,14 @@
 # Workers that share one address behind outbound-only NAT, and that only `ssh -R` joins to a head
 # node. All of it is the real ssh and sshd.
 source "$(dirname "${BASH_SOURCE[0]}")/reach.bash"
-
-# start_sshd HOST ADDRESS
-start_sshd() {
-  local on=(netlab-on "$1")
-  [[ $1 != head ]] || on=()
-  "${on[@]}" /usr/sbin/sshd -De -f /dev/null -h "$TMPDIR/key" -o "ListenAddress=$2" -o PidFile=none \
-    -o "AuthorizedKeysFile=$TMPDIR/key.pub" -o StrictModes=no -o UsePAM=yes 2>"$TMPDIR/sshd-$1" &
-  await grep -qs 'Server listening' "$TMPDIR/sshd-$1"
-}
+source "$(dirname "${BASH_SOURCE[0]}")/../lab/sshd.bash"
 
 listens() { [[ $(ss ${2:+-N "$2"} -Hltn "sport = $1") ]]; }
 
 # Each worker lets head in by a tunnel of its own, and may connect to nothing but head's sshd.
 join_workers() {
   local n
-  [[ -x /usr/sbin/sshd ]] || skip "sshd is not installed"
-  mkdir -p /run/sshd
-  ssh-keygen -q -t ed25519 -N '' -f "$TMPDIR/key"
-  cat >"$TMPDIR/ssh" <<END
-Host w1
-  Port 2201
-Host w2
-  Port 2202
-Host w1 w2
-  HostName 127.0.0.1
-Host *
-  IdentityFile $TMPDIR/key
-  BatchMode yes
-  StrictHostKeyChecking no
-  UserKnownHostsFile /dev/null
-  LogLevel error
-  ExitOnForwardFailure yes
-END
+  prepare_ssh $'Host w1\n Port 2201\nHost w2\n Port 2202\nHost w1 w2\n HostName 127.0.0.1'
   start_sshd head 10.77.0.254
   for n in 1 2; do
     behind_nat "$n"
