@@ -257,20 +257,19 @@ static int conduct(struct roll *roll)
 }
 
 /* Passes this thread's last error on. A rank that came once rank 0 had left would wait for it until
- * its own deadline, so rank 0 stays for them, unless `weft run` is there to end the job. */
+ * its own deadline, so rank 0 stays for them, unless they will see the notice of `weft run`. */
 static void spread_failure(const struct meeting *meeting, int status)
 {
     uint8_t message[1 + ERROR_TEXT_MAX] = {(uint8_t)-status};
     const size_t length = strlen(weft_last_error());
     const char *const why = memcpy(message + 1, weft_last_error(), length);
-    const bool stays =
-        path_of(meeting->room)->port && !*launcher_exit_notice(settings_of(meeting->endpoint));
     bool warned = false;
     for (weft_peer told = 0;;) {
         weft_event event;
         for (; told < meeting->room->engine.peer_count; told++)
             weft_send(meeting->room, told, 0, TAG_FAILURE, message, 1 + length);
-        if (!stays || told >= meeting->size - 1 || clock_now() >= meeting->deadline)
+        if (!path_of(meeting->room)->port || told >= meeting->size - 1 ||
+            clock_now() >= meeting->deadline || meeting_check_notice(meeting) != WEFT_OK)
             break;
         const int events =
             weft_poll(meeting->room, &event, 1, MIN(milliseconds_until(meeting->deadline), 1000));

@@ -151,6 +151,17 @@ test_a_rank_that_exits_without_joining_fails_the_join_at_once() {
     done
 }
 
+# Nobody exits meanwhile, so only rank 0 can tell rank 2.
+test_a_rank_that_comes_after_a_failed_join_fails_at_once() {
+    expect_status 0 env WEFT_JOIN_TIMEOUT=1h weft run -n 3 bash -c '
+        await() { until [[ -e $1 ]]; do sleep 0.01; done; }
+        ((WEFT_RANK != 1)) || export WEFT_SIZE=4
+        ((WEFT_RANK != 2)) || { await failed.1; sleep 0.2; }
+        weft bench alltoall 2>err.$WEFT_RANK || : >failed.$WEFT_RANK
+        await failed.2'
+    expect_text err.2 "has size=4, but rank 0 has size=3"
+}
+
 test_output_is_tagged_by_whole_lines() {
     expect_status 0 weft run -n 2 --tag-output -x WORD=b sh -c 'printf "a $WORD\n\n"; echo c >&2; seq 20000'
     expect_equal "$(grep -cE '^\[[01]\] a b$' out) $(sort err | xargs)" "2 [0] c [1] c"
