@@ -3,6 +3,7 @@
 Machines are noisy, so trust only ratios from one run. Needs root and two cores. Open MPI 5 and
 MPICH are taken from the directory PEERS, or fetched from conda-forge with micromamba."""
 import argparse
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ from .cases import CASES, SCOPES, Case, Scope
 from .contenders import TITLES, can_run, command
 from .measure import measure
 from .programs import ROOT, Programs, install_weft, run
+from .publish import publish
 
 EXAMPLES = f"""cases: {', '.join(CASES)}
 contenders: {', '.join(TITLES)}
@@ -42,12 +44,18 @@ def parse_options() -> argparse.Namespace:
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--scope", type=names_from(SCOPES), default="all", help="tcp or shm; by default both")
-    add("--cases", type=names_from(CASES), default="yardstick", help="a list, or all (yardstick)")
+    add("--cases", type=names_from(CASES), metavar="NAMES", help="a list, or all (yardstick)")
     add("--only", type=names_from(TITLES), metavar="NAMES", help="a list of contenders, or all")
     add("--rounds", type=count, default=5, metavar="N", help="0 only builds (5)")
     add("--weft", type=Path, metavar="PREFIX", help="an installed weft; by default this tree's")
     add("--json", action="store_true", help="print every sample as JSON instead of tables")
-    return parser.parse_args()
+    add("--publish", action="store_true", help="run all cases, each but the yardstick for a third "
+        "of the rounds, and rewrite the docs' figures and chart")
+    options = parser.parse_args()
+    if options.publish and options.only:
+        parser.error("published figures have all their contenders, so leave out --only")
+    options.cases = options.cases or (list(CASES) if options.publish else ["yardstick"])
+    return options
 
 
 def prepare(weft: Path | None) -> Programs:
@@ -70,10 +78,17 @@ def plan(options: argparse.Namespace) -> list[tuple[Scope, Case, list[str]]]:
             wanted = options.only or case.contenders or TITLES
             if names := [name for name in wanted if can_run(name, scope, case)]:
                 steps.append((scope, case, names))
-    for name in options.only or ():
-        if not any(name in names for _, _, names in steps):
-            sys.exit(f"compare: {name} runs none of these cases in this scope")
+    idle = [name for name in options.only or () if not any(name in step[2] for step in steps)]
+    if idle and options.only != list(TITLES):
+        sys.exit(f"compare: {idle[0]} runs none of these cases in this scope")
     return steps
+
+
+def publish_kept(kept: results.Results) -> None:
+    missing = [f"{scope} {case}" for case in CASES for scope in SCOPES if (scope, case) not in kept]
+    if missing:
+        sys.exit(f"compare: the docs stay as they are until these have run: {', '.join(missing)}")
+    publish(kept, ROOT)
 
 
 def main() -> None:
@@ -82,13 +97,24 @@ def main() -> None:
     for scope, case, names in steps:  # so that nothing is found missing halfway
         for name in names:
             command(name, scope, case, programs)
+
+    # What is published is kept, so that one part can be measured again without the others.
+    store = programs.work / "published.json"
+    kept = results.load(store) if options.publish and store.exists() else {}
     parts = []
     for scope, case, names in steps if options.rounds else ():
-        parts.append(measure(scope, case, names, options.rounds, programs))
+        share = 3 if options.publish and case.name != "yardstick" else 1
+        part = measure(scope, case, names, math.ceil(options.rounds / share), programs)
+        parts.append(part)
+        if options.publish:
+            kept[scope, case.name] = part
+            store.write_text(results.to_json(kept.values()))
         if not options.json:
-            print(results.to_text(parts[-1]), flush=True)
+            print(results.to_text(part), flush=True)
     if options.json:
         print(results.to_json(parts))
+    if options.publish:
+        publish_kept(kept)
     if failures := sorted({name for part in parts for name in part.failures}):
         sys.exit(f"compare: some runs failed, of {', '.join(failures)}")
 

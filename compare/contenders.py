@@ -7,16 +7,16 @@ from .programs import Programs, run
 
 TITLES = {
     "weft": "weft",
-    "bare-socket": "bare socket",
-    "zeromq": "ZeroMQ",
+    "weft-ompi4": "Open MPI 4 on weft",
+    "weft-ompi5": "Open MPI 5 on weft",
+    "weft-mpich": "MPICH on weft",
     "ompi4": "Open MPI 4",
     "ompi5": "Open MPI 5",
     "ompi5-ucx": "Open MPI 5 on UCX",
     "ompi5-ofi": "Open MPI 5 on libfabric",
     "mpich": "MPICH",
-    "weft-ompi4": "Open MPI 4 on weft",
-    "weft-ompi5": "Open MPI 5 on weft",
-    "weft-mpich": "MPICH on weft",
+    "zeromq": "ZeroMQ",
+    "bare-socket": "bare socket",
 }
 Command = list[str | Path]
 

@@ -24,8 +24,14 @@ class RunFailed(Exception):
 def read_text(output: str) -> dict[str, float]:
     """Lines of "name value unit", from the two programs that are not `weft bench`."""
     rows = [line.split() for line in output.splitlines()]
-    return {f"{row[0]}_{TEXT_UNITS[row[2]][0]}": float(row[1]) * TEXT_UNITS[row[2]][1]
-            for row in rows if len(row) == 3 and row[2] in TEXT_UNITS}
+    figures: dict[str, float] = {}
+    for name, value, unit in (row for row in rows if len(row) == 3 and row[2] in TEXT_UNITS):
+        ending, scale = TEXT_UNITS[unit]
+        figures[f"{name}_{ending}"] = float(value) * scale
+    # Which way is faster for the bare socket depends on the processor.
+    if ways := [value for name, value in figures.items() if re.search("copied|spliced", name)]:
+        figures["bandwidth_1MiB_bytes_per_s"] = max(ways)
+    return figures
 
 
 def read_json(output: str, name: str, scope: Scope, case: Case) -> dict[str, float]:
@@ -53,7 +59,8 @@ def show_progress(words: str) -> None:
 
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{os.cpu_count()} cores of {model[1] if model else os.uname().machine}"
+    name = re.sub(r"\((R|TM)\)| Processor| @.*", "", model[1]) if model else os.uname().machine
+    return f"{os.cpu_count()} cores ({name})"
 
 
 def measure(scope: Scope, case: Case, names: list[str], rounds: int, programs: Programs) -> Part:

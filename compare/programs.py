@@ -50,7 +50,7 @@ class Programs:
     def adapter_directory(self, file: str) -> Path:
         for path in self.weft.rglob(file):
             return path.parent
-        sys.exit(f"compare: there is no {file} under {self.weft}; name other contenders with --only")
+        sys.exit(f"compare: there is no {file} under {self.weft}; choose others with --only")
 
     def compile(self, name: str, sources: Sequence[str], flags: Sequence[str] = ()) -> Path:
         program, paths = self.work / name, [ROOT / source for source in sources]

@@ -2,11 +2,12 @@
 import json
 import math
 import statistics
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from .cases import Scope
-from .contenders import is_rival
+from .contenders import TITLES, is_rival
 
 FORMAT = 1
 
@@ -55,6 +56,9 @@ class Part:
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # contender, figure
     failures: list[str] = field(default_factory=list)  # a contender for each run that failed
 
+    def contenders(self) -> list[str]:
+        return [name for name in TITLES if name in self.samples]
+
     def figures(self) -> list[str]:
         return list(dict.fromkeys(figure for each in self.samples.values() for figure in each))
 
@@ -77,22 +81,30 @@ class Part:
                 f"to {size_name(rows[worst][0])}")
 
 
-def to_json(parts: list[Part]) -> str:
+def method(parts: Iterable[Part]) -> str:
+    rounds = min(part.rounds for part in parts)
+    return f"Medians of {rounds} rounds" if rounds > 1 else "One round"
+
+
+Results = dict[tuple[Scope, str], Part]  # by scope and case
+
+
+def to_json(parts: Iterable[Part]) -> str:
     return json.dumps({"format": FORMAT, "parts": [asdict(part) for part in parts]})
 
 
-def load(path: Path) -> list[Part]:
+def load(path: Path) -> Results:
     try:
         document = json.loads(path.read_text())
         if document["format"] != FORMAT:
             raise ValueError(f"its format is {document['format']}, not {FORMAT}")
-        return [Part(**part) for part in document["parts"]]
+        return {(part["scope"], part["case"]): Part(**part) for part in document["parts"]}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SystemExit(f"compare: cannot read results from {path}: {error}") from None
 
 
 def to_text(part: Part) -> str:
-    names = list(part.samples)
+    names = part.contenders()
     lines = [f"{f'{part.scope} {part.case}':36}" + "".join(f"{name:>12}" for name in names)
              + f"{'weft/rival':>12}"]
     for figure in part.figures():

@@ -1,0 +1,155 @@
+"""Writes results into the docs, between "<!-- compare: NAME -->" and "<!-- end -->"."""
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from . import chart
+from .cases import SCOPES
+from .contenders import TITLES
+from .results import Part, Results, digits, method, size_name, unit_of
+
+PAGES = ("README.md", "docs/benchmarks.md")
+BLOCK = re.compile(r"(<!-- compare: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+SCOPE_TITLES = {"tcp": "TCP", "shm": "shm"}
+LATENCY, RATE, BANDWIDTH = chart.COLUMNS
+
+YARDSTICK = {
+    LATENCY: "latency, 8 B",
+    RATE: "rate, 8 B",
+    "rate_1KiB_messages_per_s": "rate, 1 KiB",
+    "bandwidth_64KiB_bytes_per_s": "bandwidth, 64 KiB",
+    BANDWIDTH: "bandwidth, 1 MiB",
+}
+
+Row = tuple[str, str, str]  # case, figure, title
+RATES: list[Row] = [
+    (case, f"{size} messages_per_s", f"{size_name(size)}, {window} in flight")
+    for case, window in (("rate", "64"), ("deep-rate", "4,096")) for size in (8, 1024)]
+HARD_CASES: list[Row] = [
+    ("compute", "single median_us", "one send, then computation"),
+    ("compute", "single_after_burst median_us", "the same after a burst"),
+    ("compute", "burst median_us", "20 sends, then computation"),
+    ("compute", "blocking_burst median_us", "the same, blocking"),
+    ("duplex", "8 exchange_us", "both ways, one exchange of 8 B"),
+    ("duplex", "65536 exchange_us", "both ways, one of 64 KiB"),
+    ("duplex", "8 messages_per_s", "both ways, streams of 8 B"),
+    ("duplex", "1048576 bytes_per_s", "both ways, streams of 1 MiB"),
+    ("incast", "8 messages_per_s", "8 senders to one, 8 B"),
+    ("incast", "65536 bytes_per_s", "8 senders to one, 64 KiB"),
+    ("incast", "1048576 bytes_per_s", "8 senders to one, 1 MiB"),
+    ("ring", "hop_us", "8 ranks on 2 cores, a token's hop"),
+    ("ring", "step_us", "8 ranks on 2 cores, a step"),
+    ("ring", "working_step_us", "the same with 100 µs of work"),
+    ("threads", "4 round_trip_us", "4 threads, a round trip"),
+    ("threads", "4 messages_per_s", "4 threads, blocking sends"),
+]
+SIZES: list[Row] = [
+    ("sweep", f"{size} {field}", f"{title}, {size_name(size)}")
+    for field, title, powers in (("latency_us", "latency", (0, 10, 13, 15, 17, 20, 24)),
+                                 ("bytes_per_s", "bandwidth", (10, 13, 15, 17, 20, 24)))
+    for size in (1 << power for power in powers)]
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (heads, *rows)]
+    return "\n".join([lines[0], "|---" + "|--:" * (len(heads) - 1) + "|", *lines[1:]])
+
+
+def number(value: float | None) -> str:
+    return digits(value) if value else ""
+
+
+def ratio(value: float | None, other: float | None) -> str:
+    if not value or not other:
+        return ""
+    return f"{value / other:.2f}" if value < 10 * other else digits(value / other)
+
+
+def footnote(parts: Sequence[Part]) -> str:
+    note = f"{method(parts)}."
+    failures = [TITLES[name] for part in parts for name in part.failures]
+    for title in sorted(set(failures)):
+        note += f" Failed runs of {title}, which are left out: {failures.count(title)}."
+    return f"\n\n{note}"
+
+
+def yardstick(part: Part) -> str:
+    def cell(name: str, figure: str) -> str:
+        value = part.median(name, figure)
+        against = ratio(value, part.best_rival(figure)) if name.startswith("weft") else ""
+        return number(value) + (f" ({against})" if against else "")
+
+    rows = [[TITLES[name], *(cell(name, figure) for figure in YARDSTICK)]
+            for name in part.contenders()]
+    note = footnote([part])
+    if "bare-socket" in part.samples:
+        rows.append(["weft ÷ bare socket", *(
+            ratio(part.median("weft", figure), part.median("bare-socket", figure))
+            for figure in YARDSTICK)])
+        epoll, copied, spliced = (number(part.median("bare-socket", figure)) for figure in (
+            "latency_8B_epoll_us", "bandwidth_1MiB_copied_bytes_per_s",
+            "bandwidth_1MiB_spliced_bytes_per_s"))
+        note += (f" The bare socket takes {epoll} µs if it spins on epoll. Its bandwidth is each\n"
+                 f"round's better of copying ({copied} GB/s) and splicing ({spliced} GB/s).")
+    heads = [f"{title} ({unit_of(figure).name})" for figure, title in YARDSTICK.items()]
+    return table(["", *heads], rows) + note
+
+
+def side_by_side(results: Results, rival: str, rows: Sequence[Row]) -> str:
+    def cells(part: Part, figure: str) -> list[str]:
+        ours, theirs = part.median("weft", figure), part.median(rival, figure)
+        return [number(ours), number(theirs), ratio(ours, theirs)]
+
+    heads = [head for scope in SCOPES
+             for head in (f"{SCOPE_TITLES[scope]}: weft", TITLES[rival], "ratio")]
+    return table(["", *heads], [
+        [f"{title} ({unit_of(figure).name})",
+         *(cell for scope in SCOPES for cell in cells(results[scope, case], figure))]
+        for case, figure, title in rows
+    ]) + footnote([results[scope, case] for scope in SCOPES for case in {row[0] for row in rows}])
+
+
+def steps(results: Results) -> str:
+    parts = [results[scope, "sweep"] for scope in SCOPES]
+    return table(["worst step", "in latency", "in bandwidth"], [
+        [f"{SCOPE_TITLES[part.scope]}: {TITLES[name]}",
+         *(part.worst_step(name, step) for step in ("latency_step", "bandwidth_step"))]
+        for part in parts for name in part.contenders()])
+
+
+def setup(results: Results) -> str:
+    parts = [results[scope, case] for scope in SCOPES for case in ("yardstick", "rate")]
+    libraries = sorted({library for part in parts for library in part.versions})
+    return textwrap.fill(f"Measured on {parts[0].machine}, with {', '.join(libraries)}.", 100)
+
+
+def headline(results: Results) -> str:
+    parts = {"over TCP": results["tcp", "yardstick"], "on one host": results["shm", "yardstick"]}
+    rows = [[f"{TITLES[name]}, {where}",
+             *(ratio(part.median(name, figure), part.best_rival(figure))
+               for figure in chart.COLUMNS)]
+            for name in ("weft", "weft-ompi4") for where, part in parts.items()]
+    return table(["as a multiple of the best MPI's", "latency, 8 B (less is better)",
+                  "message rate, 8 B", "bandwidth, 1 MiB"], rows)
+
+
+BLOCKS: dict[str, Callable[[Results], str]] = {
+    "headline": headline,
+    "setup": setup,
+    "tcp": lambda results: yardstick(results["tcp", "yardstick"]),
+    "shm": lambda results: yardstick(results["shm", "yardstick"]),
+    "zeromq": lambda results: side_by_side(results, "zeromq", RATES),
+    "hard-cases": lambda results: side_by_side(results, "ompi5", HARD_CASES),
+    "sizes": lambda results: side_by_side(results, "ompi5", SIZES),
+    "steps": steps,
+}
+
+
+def publish(results: Results, root: Path) -> None:
+    """`results` has every case in both scopes."""
+    for page in (root / name for name in PAGES):
+        page.write_text(BLOCK.sub(
+            lambda block: f"{block[1]}{BLOCKS[block[2]](results)}\n{block[3]}", page.read_text()))
+    (root / "docs/speed.svg").write_text(
+        chart.draw([results[scope, "yardstick"] for scope in SCOPES]))
