@@ -80,6 +80,74 @@ test_yardstick_has_five_figures_in_json() {
         "bandwidth_1MiB_bytes_per_s"]'
 }
 
+test_sweep_goes_from_1_byte_to_16_mib_and_around_each_likely_threshold() {
+    bench 2 sweep --max 8K --iterations 1
+    expect_tcp
+    expect_json '[.results[].size_bytes] == [1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048,
+        4095, 4096, 4097, 8191, 8192, 8193]'
+    bench 2 sweep --min 16M --iterations 1
+    expect_json '.results | map([.size_bytes, .window, .latency_step]) == [[16777216, 2, 1]]'
+}
+
+test_a_step_of_the_sweep_follows_from_its_two_rows() {
+    bench 2 sweep --sizes 8,64,65,1K --iterations 2
+    expect_json 'def step(slower; larger): [1, 1 / slower, slower / larger] | max;
+        def near(a; b): a / b - 1 | fabs < 0.001;
+        [.results as $rows | range(1; 4) | $rows[. - 1] as $a | $rows[.] as $b |
+            ($b.size_bytes / $a.size_bytes) as $larger |
+            near($b.latency_step; step($b.latency_us / $a.latency_us; $larger)),
+            near($b.bandwidth_step; step($a.messages_per_s / $b.messages_per_s; $larger))] |
+        length == 6 and all'
+    expect_status 0 weft run -n 2 weft bench sweep --sizes 8,9 --iterations 1
+    expect_equal "$(shape | cut -d '|' -f 2-)" "8 N N N N|9 N N N N|$(
+        printf 'worst step in %s: N, from 8 to 9 B|' latency bandwidth)provider tcp"
+}
+
+test_compute_times_four_patterns() {
+    bench 2 compute --iterations 3
+    expect_tcp
+    expect_json '[.results[].pattern] == ["single", "single_after_burst", "burst", "blocking_burst"]'
+    expect_json 'all(.results[]; .iterations == 3 and .median_us > 0 and .p99_us >= .median_us)'
+}
+
+test_duplex_sends_both_ways_at_each_size() {
+    bench 2 duplex --iterations 1 --window 3
+    expect_tcp
+    expect_json '[.results[].size_bytes] == [8, 1024, 65536, 1048576]'
+    expect_json 'all(.results[]; .window == 3 and .exchange_us > 0 and
+        (.bytes_per_s / .messages_per_s / .size_bytes - 1 | fabs < 0.001))'
+}
+
+test_incast_takes_any_number_of_senders() {
+    bench 9 incast --sizes 0,8,100K --iterations 1
+    expect_tcp
+    expect_json '.results | map([.size_bytes, .window]) == [[0, 64], [8, 64], [102400, 8]]'
+    expect_json 'all(.results[]; .messages_per_s > 0)'
+    expect_status 2 weft bench incast
+    expect_text err "needs a job of 2 ranks or more, not 1"
+}
+
+test_ring_chooses_its_own_repeats() {
+    bench 3 ring
+    expect_tcp
+    expect_json '.results[0] | .hop_us > 0 and .step_us > 0 and .working_step_us >= 100'
+}
+
+test_threads_measures_one_and_four() {
+    bench 2 threads --iterations 2
+    expect_tcp
+    expect_json '[.results[].threads] == [1, 4]'
+    expect_json 'all(.results[]; .round_trip_us > 0 and .messages_per_s > 0)'
+}
+
+test_progress_is_shown_on_a_terminal_and_erased() {
+    script -qec 'weft run -n 2 weft bench rate --sizes 8,1K --iterations 1 --json >out' /dev/null >shown
+    expect_json '.results | length == 2'
+    local erase=$'\r\033[K'
+    expect_equal "$(cat shown)" \
+        "${erase}rate: 8 B, size 1 of 2"$'\r'"${erase}rate: 1024 B, size 2 of 2"$'\r'"$erase"
+}
+
 test_alltoall_runs_on_any_number_of_ranks() {
     bench 9 alltoall
     expect_tcp

@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# `./dev compare`: who runs, what is recorded, and what is published. No time is judged.
+source "$(dirname "$0")/../command/tap.bash"
+here=$(dirname "$(realpath "$0")")
+export PYTHONPATH=$here/../.. PYTHONDONTWRITEBYTECODE=1 BUILD_ROOT=. PYTHONUTF8=1
+
+# compare STATUS OPTION...: with a prefix whose weft is the one under test, unless there is one.
+compare() {
+    mkdir -p prefix/bin
+    [[ -e prefix/bin/weft ]] || ln -s "$COMMAND" prefix/bin/weft
+    expect_status "$1" python3 -m compare --weft prefix "${@:2}"
+}
+
+need_lab() {
+    "$here/../lab/netlab" 1 taskset -c 1 true 2>/dev/null || skip "needs root and two cores"
+}
+
+test_weft_and_an_mpi_give_the_same_figures_of_a_case() {
+    need_lab
+    pkg-config --exists ompi-c || skip "needs Open MPI"
+    compare 0 --scope tcp --cases compute --only weft,ompi4 --rounds 1 --json
+    expect_json '.format == 1 and (.parts | length) == 1'
+    expect_json '.parts[0] | .scope == "tcp" and .failures == [] and
+        (.samples | keys == ["ompi4", "weft"] and (.weft | keys) == (.ompi4 | keys)) and
+        (.samples.ompi4 | length == 4 and all(.[]; length == 1 and .[0] > 0))'
+}
+
+test_zeromq_stands_beside_weft_in_a_table() {
+    need_lab
+    pkg-config --exists libzmq || skip "needs ZeroMQ"
+    compare 0 --scope shm --cases deep-rate --rounds 1
+    expect_equal "$(sed -E 's/ [0-9.]+\b/ N/g' out | xargs)" \
+        "shm deep-rate weft zeromq weft/rival 8 messages M/s N N N 1024 messages M/s N N N"
+}
+
+test_a_run_over_the_wrong_provider_is_a_failure_and_gives_no_figure() {
+    need_lab
+    mkdir -p prefix/bin
+    # shellcheck disable=SC2016 # for the script
+    printf '#!/bin/sh\nWEFT_PROVIDERS=tcp exec "$COMMAND" "$@" ${2:+--iterations 1}\n' >prefix/bin/weft
+    chmod +x prefix/bin/weft
+    compare 1 --scope shm --cases rate --only weft --rounds 2 --json
+    expect_text err "the data went over ['tcp']"
+    expect_json '.parts[0] | .failures == ["weft", "weft"] and .samples == {}'
+}
+
+test_mistakes_are_named() {
+    compare 2 --only weft,lam
+    expect_text err 'no "lam"; there are weft, '
+    compare 2 --rounds -1
+    expect_text err '"-1" is not a whole number'
+    compare 2 --publish --only weft
+    expect_text err "leave out --only"
+    compare 1 --scope shm --only bare-socket
+    expect_text err "bare-socket runs none of these cases"
+    compare 1 --weft nowhere
+    expect_text err "there is no nowhere/bin/weft"
+}
+
+test_published_pages_have_the_medians_and_ratios_of_the_samples() {
+    mkdir docs
+    cp "$here/../../README.md" .
+    cp "$here/../../docs/benchmarks.md" docs
+    expect_status 0 python3 "$here/publish_invented.py"
+    expect_text docs/benchmarks.md "| weft | 2.00 (0.50) | 30.0 (15.0) |"
+    expect_text docs/benchmarks.md "| weft ÷ bare socket | 2.00 | 0.50 |"
+    expect_text docs/benchmarks.md "| shm: weft | 1.90 from 32 KiB to 32,769 B |"
+    expect_text docs/benchmarks.md "Medians of 3 rounds. Failed runs of MPICH, which are left out: 1."
+    expect_equal "$(grep -v '^|' docs/benchmarks.md | grep '^#')" "$(grep '^#' "$here/../../docs/benchmarks.md")"
+    expect_equal "$(cat out)" "weft 38.8 rival 77.5 rival 155.0 limit 19.4"
+}
+
+run_tests
