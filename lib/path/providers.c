@@ -5,7 +5,7 @@
 
 static struct provider *provider_of(const struct weft_core *core)
 {
-    return OWNER(core, struct provider, core);
+    return core->owner;
 }
 
 static struct base *base_of(const struct weft_core *core)
@@ -113,6 +113,7 @@ int provider_open(struct path *path, struct provider *provider, const struct wef
     memcpy(&provider->calls, calls, MIN(calls->struct_size, sizeof *calls));
     provider->core = (struct weft_core){
         .struct_size = sizeof provider->core,
+        .owner = provider,
         .setting_text = setting_text,
         .setting_number = setting_number,
         .log = provider_log,

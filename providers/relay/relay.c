@@ -32,7 +32,7 @@ static int relay_open(const struct weft_core *core, void **self)
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     relay->core = core;
     relay_derive_key(core->setting_text(core, "key"), relay->key);
-    services_init(relay);
+    relay->for_tcp = trunk_core(core);
     const int status = weft_tcp_provider.open(&relay->for_tcp, &relay->tcp);
     if (status == WEFT_OK)
         *self = relay;

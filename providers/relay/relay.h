@@ -73,11 +73,9 @@ extern const struct weft_provider weft_tcp_provider;
 /* relay.c */
 void relay_tend_by(struct relay *relay, uint64_t time);
 
-/* services.c: the core, as the TCP provider sees it. */
-void services_init(struct relay *relay);
-
 /* trunk.c */
-void trunk_offer_calls(struct weft_core *core);
+/* The core as the TCP provider is to see it: its services, but our own calls about links. */
+struct weft_core trunk_core(const struct weft_core *core);
 /* NULL without memory. */
 struct trunk *trunk_open(struct relay *relay, const union weft_socket_address *address);
 void trunk_close(struct trunk *trunk);

@@ -200,12 +200,14 @@ static void on_down(struct weft_link *socket, int error)
     trunk_fail(socket->core, error ? error : ECONNRESET);
 }
 
-void trunk_offer_calls(struct weft_core *core)
+struct weft_core trunk_core(const struct weft_core *core)
 {
-    core->link_up = on_up;
-    core->link_down = on_down;
-    core->link_writable = on_writable;
-    core->received = on_received;
-    core->place = on_place;
-    core->landed = on_landed;
+    struct weft_core ours = *core;
+    ours.link_up = on_up;
+    ours.link_down = on_down;
+    ours.link_writable = on_writable;
+    ours.received = on_received;
+    ours.place = on_place;
+    ours.landed = on_landed;
+    return ours;
 }
