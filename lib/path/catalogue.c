@@ -12,6 +12,9 @@ extern const struct weft_provider weft_tcp_provider, weft_self_provider;
 extern const struct weft_provider weft_shm_provider __attribute__((weak));
 extern const struct weft_provider weft_relay_provider __attribute__((weak));
 
+/* Of the places, one is for self and one may be needed for tcp to set links up. */
+enum { DEMANDED_MAX = PROVIDERS_MAX - 2, NAME_LENGTH_MAX = 15 };
+
 static bool starts_with(const char *folder, const char *file, const char *start)
 {
     char name[PATH_MAX], line[16] = "";
@@ -75,8 +78,8 @@ static const struct entry {
 static bool is_complete(const struct weft_provider *calls)
 {
     if (!calls || calls->struct_size < offsetof(struct weft_provider, forked) || !calls->name ||
-        strlen(calls->name) > 15 || !calls->open || !calls->close || !calls->disconnect ||
-        !calls->send || !calls->progress || !calls->descriptor)
+        strlen(calls->name) > NAME_LENGTH_MAX || !calls->open || !calls->close ||
+        !calls->disconnect || !calls->send || !calls->progress || !calls->descriptor)
         return false;
     if (calls->reach == WEFT_BY_OFFER)
         return calls->offer && calls->answer && calls->confirm;
@@ -104,14 +107,19 @@ static int open_module(struct path *path, struct provider *provider, const char 
     module_locate(name, &text);
     void *const module = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const struct weft_provider *const calls = module ? dlsym(module, "weft_provider") : NULL;
-    const int status =
-        is_complete(calls) ? provider_open(path, provider, calls) : WEFT_ERR_UNSUPPORTED;
-    if (!is_complete(calls)) {
-        text = text_in(provider->why, sizeof provider->why);
+    int status = WEFT_ERR_UNSUPPORTED;
+    text = text_in(provider->why, sizeof provider->why);
+    if (!module)
         text_add(&text,
                  "its module cannot be loaded: %s. Install it and the libraries that it needs.",
-                 module ? "it exports no whole weft_provider table" : dlerror());
-    }
+                 dlerror());
+    else if (!is_complete(calls))
+        text_add(&text,
+                 "it exports no whole weft_provider table. That needs a name of at most %d "
+                 "characters, and every call that is not optional.",
+                 NAME_LENGTH_MAX);
+    else
+        status = provider_open(path, provider, calls);
     if (status == WEFT_OK)
         provider->module = module;
     else if (module)
@@ -187,12 +195,14 @@ static int add_demanded(struct path *path, const char *name)
     const struct entry *entry = catalogue, *const end = catalogue + COUNT_OF(catalogue);
     while (entry < end && strcasecmp(entry->name, name) != 0)
         entry++;
-    if ((entry == end && !strchr(name, '/')) || path->provider_count + 1 == PROVIDERS_MAX)
-        return FAIL(
-            WEFT_ERR_SETTING,
-            "providers=%s has %s, which is not a provider or is one too many. Write some of "
-            "shm, verbs, ofi, tcp and relay, or the path of a module.",
-            quoted(list).text, quoted(name).text);
+    if (entry == end && !strchr(name, '/'))
+        return FAIL(WEFT_ERR_SETTING,
+                    "providers=%s has %s, which is not a provider. Write some of shm, verbs, ofi, "
+                    "tcp and relay, or the path of a module.",
+                    quoted(list).text, quoted(name).text);
+    if (path->provider_count > DEMANDED_MAX)
+        return FAIL(WEFT_ERR_SETTING, "providers=%s has %s, which is one too many: the most is %d.",
+                    quoted(list).text, quoted(name).text, DEMANDED_MAX);
     for (size_t i = 0; entry < end && i < path->provider_count; i++)
         if (strcmp(path->providers[i].calls.name, entry->name) == 0)
             return WEFT_OK;
