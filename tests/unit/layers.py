@@ -8,6 +8,7 @@ import posixpath
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 LAYERS = ["base", "path", "session", "message", "endpoint", "job"]
@@ -52,7 +53,7 @@ def bad_includes(files):
 
 def read_symbols(archive):
     """For each layer, the names that it defines and those that it needs."""
-    defined, needed = ({layer: set() for layer in LAYERS} for _ in range(2))
+    defined, needed = defaultdict(set), defaultdict(set)
     listing = subprocess.check_output(["nm", "-gPA", archive], text=True)
     for layer, name, kind in re.findall(r"[\[/]([a-z]+)_\w+\.c\.o\]?: (\w+) ([UT])", listing):
         (needed if kind == "U" else defined)[layer].add(name)
@@ -84,8 +85,15 @@ def unnoticed(files, defined, needed):
     ]:
         if not list(bad_includes({**dict.fromkeys(files, ""), file: line})):
             yield f"{line} in {file}"
-    if not list(calls_upward(defined, {**needed, "path": needed["path"] | {"weft_open"}})):
+    if not list(calls_upward(defined, needed | {"path": {"weft_open"}})):
         yield "a call of weft_open in lib/path"
+
+
+def stale_names(page, files):
+    """The files that the page names, and the function that it gives each step of a message."""
+    for file, name in re.findall(r"`([\w/]+\.c)`(?: \|[^`\n]*`(\w+)`)?", page):
+        if not re.search(rf"^\w.*{name}\(", files.get(file, ""), re.MULTILINE):
+            yield f"{file} {name}"
 
 
 def main():
@@ -96,10 +104,12 @@ def main():
         for path in (source / top).rglob("*.[ch]")
     }
     symbols = read_symbols(sys.argv[2])
+    page = (source / "docs/architecture.md").read_text()
     findings = {
         "no_file_includes_from_above_or_beside": list(bad_includes(files)),
         "no_layer_calls_one_above": list(calls_upward(*symbols)),
         "planted_violations_are_found": list(unnoticed(files, *symbols)),
+        "the_architecture_page_names_what_exists": list(stale_names(page, files)),
     }
     print(f"1..{len(findings)}")
     for number, (name, found) in enumerate(findings.items(), 1):
