@@ -6,13 +6,14 @@ from compare.cases import CASES, SCOPES
 from compare.publish import publish
 from compare.results import Part
 
-YARDSTICK = {
+Samples = dict[str, dict[str, list[float]]]
+YARDSTICK: Samples = {
     "weft": {"latency_8B_us": [90, 1, 2], "rate_8B_messages_per_s": [30e6] * 3},
     "ompi4": {"latency_8B_us": [4] * 3, "rate_8B_messages_per_s": [1e6] * 3},
     "mpich": {"latency_8B_us": [8] * 2, "rate_8B_messages_per_s": [2e6] * 2},
     "bare-socket": {"latency_8B_us": [1] * 3, "rate_8B_messages_per_s": [60e6] * 3},
 }
-STEPS = {16384: [1, 1, 1], 32768: [1, 7, 1.1], 32769: [1.8, 1.9, 2], 65536: [1.2, 1.2, 1.2]}
+STEPS = {16384: [1.0] * 3, 32768: [1, 7, 1.1], 32769: [1.8, 1.9, 2], 65536: [1.2] * 3}
 SWEEP = {"weft": {f"{size} {curve}_step": samples for size, samples in STEPS.items()
                   for curve in ("latency", "bandwidth")}}
 
