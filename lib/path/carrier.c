@@ -89,6 +89,8 @@ void carrier_attach(struct link *link, struct contact *contact, const struct ter
     struct path *const path = path_of_link(link);
     struct link *const chosen = link->partner ? link->partner : link;
     const bool dialled = link->attempt;
+    const bool is_old_news = contact->parked && contact->way.provider == chosen->provider &&
+                             ip_equal(&contact->way.remote, &link->route.remote);
     dial_stop(path, contact, link);
     if (link->candidacy && !dialled)
         admission_release(link);
@@ -119,8 +121,9 @@ void carrier_attach(struct link *link, struct contact *contact, const struct ter
     admission_forget(link);
     carrier_tend(path, contact);
     budget_has_room(path, 0);
-    LOG(path->base, INFO, "%s is reached by %s %s", path->up->name(contact).text,
-        chosen->provider->calls.name, link_phrase(chosen).text);
+    log_line(path->base->settings.log, is_old_news ? WEFT_LOG_DEBUG : WEFT_LOG_INFO,
+             "%s is reached by %s %s", path->up->name(contact).text, chosen->provider->calls.name,
+             link_phrase(chosen).text);
     path->up->attached(contact, terms->resume);
 }
 

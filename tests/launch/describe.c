@@ -278,6 +278,25 @@ static void a_join_is_shown_while_it_waits_and_logs_no_path_of_its_own(void)
     CHECK_OK(weft_close(second));
 }
 
+static void a_path_is_logged_once_however_often_its_link_is_parked(void)
+{
+    enum { SPOKES = 5 };
+    weft_endpoint *hub = open_endpoint("log=info max_links=2"), *spokes[SPOKES];
+    for (weft_peer i = 0; i < SPOKES; i++) {
+        spokes[i] = open_endpoint("log=warn");
+        CHECK_EQ(add_endpoint(hub, spokes[i]), i);
+    }
+    const int errors = dup(STDERR_FILENO), log = capture_log();
+    for (weft_peer i = 0; i < 4 * SPOKES; i++)
+        deliver(hub, i % SPOKES, spokes[i % SPOKES]);
+    dup2(errors, STDERR_FILENO);
+    CHECK(counter(hub, "parks") > SPOKES);
+    CHECK_EQ(count_logged(log, " is reached by tcp "), SPOKES);
+    CHECK_OK(weft_close(hub));
+    for (size_t i = 0; i < SPOKES; i++)
+        CHECK_OK(weft_close(spokes[i]));
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
@@ -289,6 +308,7 @@ int main(int argc, char **argv)
         CASE(a_send_waits_for_a_link_and_then_for_credit, 2, .only = {"", "keeper=off"}),
         CASE(a_flood_is_counted_and_hides_nothing_else, 2),
         CASE(a_join_is_shown_while_it_waits_and_logs_no_path_of_its_own, 1, CASE_BARE),
+        CASE(a_path_is_logged_once_however_often_its_link_is_parked, 1, CASE_BARE),
         {0},
     };
     setenv("WEFT_IF_INCLUDE", "lo", 1);

@@ -203,7 +203,7 @@ test_unequal_rails_share_in_proportion() {
 }
 
 test_more_peers_than_links_lose_nothing() {
-  start_soak "h1 h1 h2 h2 h3 h3" 2 WEFT_MAX_LINKS=2 WEFT_PROVIDERS=tcp
+  start_soak "h1 h1 h2 h2 h3 h3" 2 WEFT_MAX_LINKS=2 WEFT_PROVIDERS=tcp WEFT_LOG=debug
   finish_soak
   has_logged 'is reached by' 60 || fail "no link was closed and opened again"
 }
