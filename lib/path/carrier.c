@@ -173,9 +173,11 @@ static bool must_come_by(const struct path *path, const struct contact *contact)
     return (!path->port && !path->relay) || calls_depend_on(path, contact);
 }
 
+/* On a beat, so that however many are parked, they cost ten passes of tend_all() a check. */
 static uint64_t next_check(const struct path *path, const struct contact *contact, uint64_t now)
 {
-    return now + (must_come_by(path, contact) ? PARKED_CHECK / 10 : PARKED_CHECK);
+    const uint64_t interval = must_come_by(path, contact) ? PARKED_CHECK / 10 : PARKED_CHECK;
+    return now + interval - now % (interval / 10);
 }
 
 /* A dial that has come far may be about to attach, which would explain the break. */
@@ -198,7 +200,8 @@ void carrier_park(struct path *path, struct contact *contact)
     after_drop(path, contact);
 }
 
-void carrier_break(struct path *path, struct contact *contact, int error)
+/* Drops all its links, and tells the session. */
+static void carrier_break(struct path *path, struct contact *contact, int error)
 {
     /* A quiet close means that a process has ended or has heard the goodbye. So it is not for a
      * link whose parking the peer may have missed, and says nothing on one that it never took up.

@@ -8,9 +8,8 @@
 
 #include "path/path.h"
 
-extern const struct weft_provider weft_tcp_provider, weft_self_provider;
-extern const struct weft_provider weft_shm_provider __attribute__((weak));
-extern const struct weft_provider weft_relay_provider __attribute__((weak));
+extern const struct weft_provider weft_self_provider, weft_shm_provider, weft_tcp_provider,
+    weft_relay_provider;
 
 /* Of the places, one is for self and one may be needed for tcp to set links up. */
 enum { DEMANDED_MAX = PROVIDERS_MAX - 2, NAME_LENGTH_MAX = 15 };
@@ -174,8 +173,7 @@ static void note_absent(struct path *path, const char *name, const char *why)
 
 static int add_if_present(struct path *path, const struct entry *entry)
 {
-    if ((!entry->calls && !entry->why_not) ||
-        (entry->calls == &weft_relay_provider && !*path->base->settings.gateway))
+    if (entry->calls == &weft_relay_provider && !*path->base->settings.gateway)
         return WEFT_OK;
     const char *const why = entry->why_not ? entry->why_not(&path->base->settings) : NULL;
     const int status = why ? WEFT_ERR_NOT_FOUND : add(path, entry->name, entry->calls, true);

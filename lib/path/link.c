@@ -51,12 +51,6 @@ void link_drop(struct link *link)
     timer_by(&path->base->timers, &path->reaper, 0);
 }
 
-void link_abort(struct link *link)
-{
-    link->abrupt = true;
-    link_drop(link);
-}
-
 static void release_copy(struct link *link)
 {
     if (link->out.copy)

@@ -82,7 +82,6 @@ void link_adopt(struct link *link, struct weft_link *handle);
 
 /* Nothing more is heard from it. It is freed later, when its provider is not at work. */
 void link_drop(struct link *link);
-void link_abort(struct link *link);
 void link_free(struct link *link);
 
 /* Sends a frame on a link that is not blocked, and says whether all was taken. If not, the link is

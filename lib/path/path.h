@@ -301,8 +301,6 @@ void carrier_init(struct path *path);
 void carrier_attach(struct link *link, struct contact *contact, const struct terms *terms);
 void carrier_add_rail(struct link *link, struct contact *contact);
 void carrier_link_failed(struct link *link, int error);
-/* Drops all its links, and tells the session. */
-void carrier_break(struct path *path, struct contact *contact, int error);
 /* The peer has asked for the link to be closed. */
 void carrier_park(struct path *path, struct contact *contact);
 void carrier_drop(struct path *path, struct contact *contact, bool abruptly);

@@ -15,7 +15,7 @@ int socket_create(const struct tcp *tcp, sa_family_t family)
     set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
     set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX);
-    keep_alive(descriptor, tcp->peer_timeout);
+    silence_probe(descriptor, tcp->peer_timeout);
     if (*tcp->congestion && setsockopt(descriptor, IPPROTO_TCP, TCP_CONGESTION, tcp->congestion,
                                        (socklen_t)strlen(tcp->congestion)) < 0) {
         const int error = errno;

@@ -93,7 +93,7 @@ void socket_writable(struct tcp *tcp, struct tcp_socket *socket);
 void socket_abort(struct tcp_socket *socket, int error);
 
 /* silence.c */
-void keep_alive(int descriptor, uint64_t peer_timeout);
+void silence_probe(int descriptor, uint64_t peer_timeout);
 void silence_watch(struct tcp *tcp, struct tcp_socket *socket);
 void silence_check(struct tcp *tcp);
 

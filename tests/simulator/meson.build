@@ -1,11 +1,9 @@
-# The core alone, with the simulator in place of its providers, clock and interfaces.
+# The core, with the simulator in place of its clock and interfaces. The providers that a program
+# here defines are not taken from the archive.
 simulator = executable('simulator',
   'copies.c', 'inside.c', 'main.c', 'model.c', 'network.c', 'provider.c', 'world.c',
-  '../../providers/self/self.c',
-  include_directories: [public_include, include_directories('../../lib')],
-  link_with: core,
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=dlopen,--wrap=dlsym,--wrap=dlclose'],
-  dependencies: core_dependencies,
+  dependencies: core_dep,
 )
 
 test('simulator', simulator,
@@ -15,11 +13,9 @@ test('simulator', simulator,
   timeout: 300,
 )
 
-multitude = executable('multitude', 'multitude.c', 'inside.c', '../../providers/self/self.c',
-  include_directories: [public_include, include_directories('../../lib')],
-  link_with: core,
+multitude = executable('multitude', 'multitude.c', 'inside.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
-  dependencies: core_dependencies,
+  dependencies: core_dep,
 )
 
 test('multitude', multitude,

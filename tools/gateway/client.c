@@ -2,19 +2,19 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/event.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "../../providers/tcp/silence.h"
 #include "gateway.h"
 
 enum {
     STRANGERS_MAX = 1024,
     GREETING_SECONDS = 10,
     CHECK_SECONDS = 1,
-    UNANSWERED_MAX = 3, /* a false alarm only costs a new connection */
+    IDLE_SECONDS = 5,
     READ_SIZE = 256 << 10,
     WORTH_A_CALL = 16 << 10,
     QUEUE_SLACK = 16 << 20, /* for heads, and for the data of streams that have closed */
@@ -151,14 +151,13 @@ static bool on_greeting(void *self, const struct relay_greeting *greeting)
     return true;
 }
 
-/* Keepalive covers an idle socket only, and the kernel retransmits for a quarter of an hour. All
- * that time the peers of a dead host would take it for a stopped one. */
-static bool is_silent(evutil_socket_t socket)
+/* The kernel retransmits for a quarter of an hour. All that time the peers of a dead host would
+ * take it for a stopped one. */
+static bool has_gone_silent(evutil_socket_t socket)
 {
     struct tcp_info info;
     socklen_t size = sizeof info;
-    return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
-           (info.tcpi_retransmits >= UNANSWERED_MAX || info.tcpi_probes > UNANSWERED_MAX);
+    return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 && is_silent(&info);
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *self)
@@ -173,7 +172,7 @@ static void on_readable(evutil_socket_t socket, short what, void *self)
         client_fail(client, length == 0 ? "it closed the connection" : strerror(errno));
     else if ((what & EV_TIMEOUT) && !client->parser.trusted)
         client_fail(client, "it did not greet in time");
-    else if ((what & EV_TIMEOUT) && is_silent(socket))
+    else if ((what & EV_TIMEOUT) && has_gone_silent(socket))
         client_fail(client, "its host does not answer");
     settle(client->gateway);
 }
@@ -186,18 +185,11 @@ static void on_writable(evutil_socket_t socket, short what, void *self)
     settle(client->gateway);
 }
 
-/* The probes find a client whose host has died, and keep NAT from forgetting an idle one. */
 static void set_options(evutil_socket_t socket)
 {
-    static const struct {
-        int level, name, value;
-    } options[] = {
-        {IPPROTO_TCP, TCP_NODELAY, 1},   {IPPROTO_TCP, TCP_NOTSENT_LOWAT, 1 << 20},
-        {SOL_SOCKET, SO_KEEPALIVE, 1},   {IPPROTO_TCP, TCP_KEEPIDLE, 5},
-        {IPPROTO_TCP, TCP_KEEPINTVL, 1}, {IPPROTO_TCP, TCP_KEEPCNT, 5},
-    };
-    for (size_t i = 0; i < sizeof options / sizeof *options; i++)
-        setsockopt(socket, options[i].level, options[i].name, &options[i].value, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){1 << 20}, sizeof(int));
+    keep_alive(socket, IDLE_SECONDS);
 }
 
 void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct sockaddr *from)
