@@ -10,6 +10,7 @@ enum { EXIT_USAGE = 2 };
 
 /* Each takes the arguments from its own name on, and returns the exit status. */
 int command_run(int argc, char **argv);
+int command_doctor(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_gateway(int argc, char **argv);

@@ -6,11 +6,13 @@ library_from_command = run_command(
   check: true,
 ).stdout().strip()
 
+subdir('doctor')
 subdir('run')
 weft_command = executable('weft',
-  'bench.c', 'info.c', 'main.c', 'mpi_env.c', 'options.c', run_sources,
+  'bench.c', 'info.c', 'main.c', 'mpi_env.c', 'options.c', doctor_sources, run_sources,
   'gateway/client.c', 'gateway/main.c', 'gateway/streams.c', relay_protocol,
-  dependencies: [weft_dep, bench_dep, libevent, libsodium, cc.find_library('dl', required: false)],
+  dependencies: [weft_dep, bench_dep, libevent, libsodium, threads,
+    cc.find_library('dl', required: false)],
   install: true,
   install_rpath: '$ORIGIN' / library_from_command,
 )

@@ -30,8 +30,9 @@ spec:
               command: [sh, -ec]
               args:
                 - |
-                  # First, what each worker would use. It fails if one cannot open its card.
-                  mpirun --map-by ppr:1:node --tag-output -x WEFT_PROVIDERS weft info
+                  # First, whether each worker can open its card and reach the others by it. If
+                  # not, this says why and what to do, and fails.
+                  mpirun --map-by ppr:1:node -x WEFT_PROVIDERS weft doctor --ranks-per-host 8
                   mpirun -x WEFT_PROVIDERS /usr/local/bin/hello
     Worker:
       replicas: 2

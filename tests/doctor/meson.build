@@ -1,1 +1,16 @@
 # weft doctor, against healthy and faulty labs.
+doctor_targets = [weft_command, modules, shared_module('odd-host', 'odd_host.c',
+  include_directories: public_include,
+  dependencies: cc.find_library('dl', required: false),
+  override_options: ['b_sanitize=none'],
+)]
+
+foreach name : ['alone', 'network', 'rdma']
+  test('doctor_' + name, find_program(name + '.sh'),
+    env: {'BUILD': meson.project_build_root()},
+    depends: doctor_targets,
+    protocol: 'tap',
+    suite: 'doctor',
+    timeout: 300,
+  )
+endforeach

@@ -1,0 +1,252 @@
+/* Rank 0's part: calling the roll, and having each host try and measure its paths. */
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "examination.h"
+#include "findings.h"
+#include "survey.h"
+#include "worker.h"
+
+/* How often a host that seems slow is measured again. */
+enum { SECOND_OPINIONS = 4 };
+
+/* ---- The roll call ---- */
+
+struct roll {
+    json_t *card;
+    const char *failure;
+};
+
+/* One finding for each host, however many of its ranks are missing. */
+static void report_missing(const struct examination *exam, const struct control *control,
+                           const struct roll *roll)
+{
+    json_t *const told = json_object();
+    const char *const own = exam->hosts[0].name;
+    for (uint32_t rank = 1; rank < control->job.size; rank++) {
+        weft_peer_report report = WEFT_PEER_REPORT_INIT;
+        if (roll[rank].card)
+            continue;
+        weft_peer_info(control->endpoint, rank, &report);
+        const char *const name =
+            *report.host ? phrase("%s", report.host) : phrase("rank %" PRIu32, rank);
+        if (json_object_get(told, name))
+            continue;
+        json_object_set_new(told, name, json_true());
+        json_t *const finding = finding_quote(
+            exam->findings, KIND_UNREACHABLE,
+            phrase("Rank %" PRIu32 " has not reported to rank 0, and was left out.\nOn %s: ", rank,
+                   own),
+            roll[rank].failure ? roll[rank].failure
+                               : "it is connected, but says nothing.\nCheck that every rank runs "
+                                 "`weft doctor`, and is not stopped; or raise --timeout.");
+        finding_concerns(finding, own);
+        finding_concerns(finding, name);
+    }
+    json_decref(told);
+}
+
+/* Returns how many more ranks have been heard or given up. */
+static uint32_t hear_ranks(const struct control *control, struct roll *roll)
+{
+    uint32_t settled = 0;
+    weft_event event;
+    weft_peer rank;
+    while (weft_poll(control->endpoint, &event, 1, 0) > 0) {
+        rank = event.peer;
+        if (event.status < 0 && rank < control->job.size && !roll[rank].card &&
+            !roll[rank].failure) {
+            roll[rank].failure = phrase("%s", weft_last_error());
+            settled++;
+        }
+    }
+    if (!control_sender(control, &rank))
+        return settled;
+    json_t *card;
+    const char *why = NULL;
+    control_receive(control, rank, 0, &card, &why);
+    if (rank >= control->job.size || roll[rank].card) {
+        json_decref(card);
+        return settled;
+    }
+    settled += !roll[rank].failure;
+    roll[rank] = (struct roll){card, why};
+    return settled;
+}
+
+static void add_host(struct examination *exam, uint32_t rank, json_t *card)
+{
+    const char *name = phrase("%s", text_at(card, "name"));
+    for (size_t i = 0; i < exam->host_count; i++)
+        if (same(exam->hosts[i].name, name))
+            name = phrase("%s#%" PRIu32, name, rank);
+    exam->hosts[exam->host_count++] = (struct host){.name = name, .rank = rank, .card = card};
+}
+
+static void call_roll(struct examination *exam, const struct worker *worker)
+{
+    const struct control *const control = worker->control;
+    const uint32_t size = control->job.size;
+    struct roll *const roll = allocate(size, sizeof *roll);
+    roll[0].card = json_deep_copy(worker->card);
+    for (uint32_t rank = 1; rank < size; rank++)
+        control_call(control, rank);
+    double last_news = now();
+    for (uint32_t settled = 1; settled < size && now() < last_news + 3 * control->timeout;) {
+        const uint32_t more = hear_ranks(control, roll);
+        last_news = more ? now() : last_news;
+        settled += more;
+    }
+
+    exam->hosts = allocate(size, sizeof *exam->hosts);
+    for (uint32_t rank = 0; rank < size; rank++)
+        if (json_object_get(roll[rank].card, "name"))
+            add_host(exam, rank, json_incref(roll[rank].card));
+    report_missing(exam, control, roll);
+    /* The other ranks of each host may go, which frees their ports and cores. */
+    for (uint32_t rank = 0; rank < size; rank++) {
+        if (!json_object_get(roll[rank].card, "name"))
+            weft_peer_remove(control->endpoint, rank);
+        json_decref(roll[rank].card);
+    }
+    free(roll);
+}
+
+/* ---- Orders ---- */
+
+static void give_up(const struct examination *exam, struct host *host, const char *why)
+{
+    json_t *const finding =
+        finding_quote(exam->findings, KIND_UNREACHABLE,
+                      phrase("%s dropped out of the examination. ", host->name), why);
+    finding_concerns(finding, exam->hosts[0].name);
+    finding_concerns(finding, host->name);
+    host->lost = true;
+}
+
+/* Has the hosts carry out their orders at the same time, and puts each reply in its order's place.
+ * NULL stands for no order, and for no reply. */
+static void exchange(const struct examination *exam, struct worker *worker, json_t **orders)
+{
+    const struct control *const control = worker->control;
+    const char *why;
+    for (size_t i = 1; i < exam->host_count; i++) {
+        struct host *const host = &exam->hosts[i];
+        if (orders[i] && !host->lost && control_send(control, host->rank, orders[i], &why) < 0)
+            give_up(exam, host, why);
+    }
+    for (size_t i = 0; i < exam->host_count; i++) {
+        struct host *const host = &exam->hosts[i];
+        json_t *reply = orders[i] && i == 0 ? worker_obey(worker, orders[i]) : NULL;
+        if (orders[i] && i > 0 && !host->lost &&
+            control_receive(control, host->rank, (int)(8000 * control->timeout), &reply, &why) < 0)
+            give_up(exam, host, why);
+        json_decref(orders[i]);
+        orders[i] = reply;
+    }
+}
+
+/* Most launchers give a job no key, so one is made. But a gateway admits only the user's. */
+static const char *make_key(const struct examination *exam)
+{
+    uint8_t bytes[24];
+    char text[2 * sizeof bytes + 1];
+    for (size_t i = 0; i < exam->host_count; i++)
+        if (*setting_of(exam->hosts[i].card, "gateway"))
+            return "";
+    randombytes_buf(bytes, sizeof bytes);
+    return phrase("%s", sodium_bin2hex(text, sizeof text, bytes, sizeof bytes));
+}
+
+static void open_targets(const struct examination *exam, struct worker *worker, json_t **orders)
+{
+    const char *const key = make_key(exam);
+    for (size_t i = 0; i < exam->host_count; i++)
+        orders[i] = json_pack("{s:s}", "listen", key);
+    exchange(exam, worker, orders);
+    for (size_t i = 0; i < exam->host_count; i++) {
+        const char *const error = text_at(orders[i], "error");
+        exam->hosts[i].target = orders[i];
+        if (*error)
+            finding_concerns(
+                finding_quote(exam->findings, KIND_UNTESTED,
+                              "The doctor could not open the second endpoint that it needs on a "
+                              "host, so no path to there was tried: ",
+                              phrase("%s", error)),
+                exam->hosts[i].name);
+    }
+}
+
+static void try_paths(struct examination *exam, struct worker *worker, json_t **orders)
+{
+    paths_plan(exam);
+    for (size_t i = 0; i < exam->host_count; i++)
+        orders[i] = json_pack("{s:[]}", "try");
+    EACH_PATH (path, exam)
+        json_array_append_new(json_object_get(orders[path->from], "try"), path_order(exam, path));
+    exchange(exam, worker, orders);
+    EACH_PATH (path, exam)
+        if (!exam->hosts[path->to].lost)
+            path_record(path, json_array_get(orders[path->from], path->index));
+    for (size_t i = 0; i < exam->host_count; i++)
+        json_decref(orders[i]);
+    paths_arrange(exam);
+}
+
+static void record_figures(struct path *path, const json_t *reply)
+{
+    const double latency = json_number_value(json_object_get(reply, "latency"));
+    const double bandwidth = json_number_value(json_object_get(reply, "bandwidth"));
+    if (latency > 0 && (path->latency == 0 || latency < path->latency))
+        path->latency = latency;
+    if (bandwidth > path->bandwidth)
+        path->bandwidth = bandwidth;
+    if (*text_at(reply, "error"))
+        path->error = phrase("%s", text_at(reply, "error"));
+}
+
+/* Measures as many due paths as it can with no host in two of them. Says whether there was any. */
+static bool measure_round(const struct examination *exam, struct worker *worker, json_t **orders)
+{
+    struct path *taken[PROBED_HOSTS_MAX] = {0};
+    bool any = false;
+    for (size_t i = 0; i < exam->host_count; i++)
+        orders[i] = NULL;
+    EACH_PATH (path, exam) {
+        if (!path->due || taken[path->from] || taken[path->to] || exam->hosts[path->to].lost)
+            continue;
+        taken[path->from] = taken[path->to] = path;
+        orders[path->from] = json_pack("{s:I}", "measure", (json_int_t)path->index);
+        path->due = false;
+        any = true;
+    }
+    exchange(exam, worker, orders);
+    for (size_t i = 0; i < exam->host_count; i++) {
+        if (orders[i] && taken[i])
+            record_figures(taken[i], orders[i]);
+        json_decref(orders[i]);
+    }
+    return any;
+}
+
+void conduct(struct examination *exam, struct worker *worker)
+{
+    call_roll(exam, worker);
+    if (exam->host_count > PROBED_HOSTS_MAX)
+        finding_add(
+            exam->findings, KIND_UNTESTED,
+            phrase("The job has %zu hosts, and the doctor tries the paths between at most %d.",
+                   exam->host_count, PROBED_HOSTS_MAX),
+            "Run it on a part of the hosts at a time.");
+    if (exam->host_count < 2 || exam->host_count > PROBED_HOSTS_MAX)
+        return;
+    json_t *orders[PROBED_HOSTS_MAX] = {0};
+    open_targets(exam, worker, orders);
+    try_paths(exam, worker, orders);
+    int opinions = 0;
+    do
+        while (measure_round(exam, worker, orders))
+            continue;
+    while (opinions++ < SECOND_OPINIONS && suspect_slow_hosts(exam));
+}

@@ -1,0 +1,170 @@
+/* `weft doctor`: its options, joining the job, and who reports and with what status. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "../command.h"
+#include "examination.h"
+#include "findings.h"
+#include "survey.h"
+#include "worker.h"
+
+static const char command[] = "weft doctor";
+static const char help[] =
+    "Usage: weft doctor [--hosts N] [--ranks-per-host N] [--timeout SECONDS] [--json]\n"
+    "\n"
+    "Tells what would go wrong in a job, and the cure. Alone, it checks this host's ports,\n"
+    "descriptors, locked memory and RDMA devices. Started as the ranks of a job, under any\n"
+    "launcher, it checks each host, and tries and measures every path between every two.\n"
+    "Give it the job's WEFT_* settings. The status is 1 if the job could not run.\n"
+    "\n"
+    "Options:\n"
+    "  --hosts N            check the limits for a job of N hosts (default: as started)\n"
+    "  --ranks-per-host N   and for N ranks on each (default: as started)\n"
+    "  --timeout SECONDS    how long a path may be silent (default: 3)\n"
+    "  --json               print one JSON object instead of text\n"
+    "  -h, --help           show this help\n"
+    "\n"
+    "Examples:\n"
+    "  weft doctor --hosts 3 --ranks-per-host 126\n"
+    "  weft run --hosts a,b,c weft doctor\n"
+    "  mpirun --map-by ppr:1:node weft doctor --ranks-per-host 8\n";
+
+enum { SHAPE_MAX = 1 << 20 };
+
+struct visit {
+    struct examination exam;
+    struct control control;
+    bool json;
+};
+
+static int report(const struct visit *visit)
+{
+    visit->json ? print_report_as_json(&visit->exam) : print_report(&visit->exam);
+    fflush(stdout);
+    return count_errors(visit->exam.findings) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+/* Without a job there is no rank 0 to report to, so whoever may be that rank reports. */
+static int fail_early(const struct visit *visit, const json_t *card, enum kind kind)
+{
+    const char *const error = phrase("%s", weft_last_error());
+    char name[256] = "";
+    gethostname(name, sizeof name - 1);
+    if (strtoul(setting_of(card, "rank"), NULL, 10) == 0) {
+        json_t *const finding = finding_quote(visit->exam.findings, kind, "", error);
+        if (kind != KIND_JOIN)
+            finding_concerns(finding, phrase("%s", name));
+        return report(visit);
+    }
+    fprintf(stderr, "%s: on %s: %s\n", command, phrase("%s", name), error);
+    /* A launcher ends the job at the first failure, and rank 0 is about to fail with its report. */
+    if (kind == KIND_JOIN)
+        sleep(2);
+    return EXIT_FAILURE;
+}
+
+/* Where a launcher starts the ranks together, one that stays away from the rendezvous is cut off.
+ */
+static const char *join_settings(const json_t *card, double timeout)
+{
+    const char *const launcher = text_at(card, "launcher");
+    const double size = strtod(setting_of(card, "size"), NULL);
+    if (getenv("WEFT_JOIN_TIMEOUT") || !(same(launcher, "weft") || same(launcher, "slurm")))
+        return "";
+    return phrase("join_timeout=%.1f", 3 * timeout + (int)(size / 50));
+}
+
+static int open_control(struct control *control, const json_t *card)
+{
+    const double patience = 2 * control->timeout;
+    return weft_open(
+        phrase("%s providers=tcp%s connect_timeout=%f peer_timeout=%f close_timeout=%f %s",
+               common_settings(), *setting_of(card, "gateway") ? ",relay" : "", patience,
+               MAX(patience, 1), control->timeout, join_settings(card, control->timeout)),
+        &control->endpoint);
+}
+
+static int take_part(struct visit *visit, json_t *card)
+{
+    struct control *const control = &visit->control;
+    struct worker worker = {.control = control, .card = card};
+    int status = open_control(control, card);
+    if (status < 0)
+        return fail_early(visit, card, status == WEFT_ERR_PORTS ? KIND_PORTS : KIND_SETTINGS);
+    if (weft_join(control->endpoint, &control->job) < 0)
+        return fail_early(visit, card, KIND_JOIN);
+    json_object_set_new(card, "ranks", json_integer(control->job.local_size));
+    if (control->job.local_rank == 0)
+        survey_ports(card, control->job.local_size);
+
+    if (control->job.rank == 0) {
+        conduct(&visit->exam, &worker);
+        judge_hosts(&visit->exam);
+        judge_paths(&visit->exam);
+        judge_speed(&visit->exam);
+        status = report(visit);
+        /* The goodbye sends the others home, and meanwhile their targets still answer. */
+        weft_close(control->endpoint);
+        control->endpoint = NULL;
+    } else {
+        /* Even one that is cut off succeeds, or its launcher would end rank 0 before the report. */
+        const char *const why = worker_attend(&worker);
+        if (why && control->job.local_rank == 0)
+            fprintf(stderr, "%s: on %s: %s\n", command, phrase("%s", text_at(card, "name")), why);
+    }
+    worker_close(&worker);
+    return status;
+}
+
+static int examine(struct visit *visit)
+{
+    struct examination *const exam = &visit->exam;
+    support_begin();
+    exam->findings = json_array();
+    json_t *const card = survey_host();
+    const int status = card ? take_part(visit, card) : fail_early(visit, NULL, KIND_SETTINGS);
+    weft_close(visit->control.endpoint);
+    for (size_t i = 0; i < exam->host_count; i++) {
+        json_decref(exam->hosts[i].card);
+        json_decref(exam->hosts[i].target);
+    }
+    free(exam->hosts);
+    free(exam->paths);
+    free(exam->pairs);
+    json_decref(exam->findings);
+    json_decref(card);
+    support_end();
+    return status;
+}
+
+int command_doctor(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"hosts", required_argument, NULL, 'H'},   {"ranks-per-host", required_argument, NULL, 'r'},
+        {"timeout", required_argument, NULL, 't'}, {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},          {0}};
+
+    struct visit visit = {.control = {.job = WEFT_JOB_INIT, .timeout = 3}};
+    for (int option; (option = next_option(command, argc, argv, "+:h", options)) != -1;) {
+        if (option == 'H') {
+            visit.exam.shape_hosts = parse_count(command, "--hosts", optarg, SHAPE_MAX);
+        } else if (option == 'r') {
+            visit.exam.shape_ranks = parse_count(command, "--ranks-per-host", optarg, SHAPE_MAX);
+        } else if (option == 't') {
+            visit.control.timeout = parse_seconds(command, "--timeout", optarg);
+            if (visit.control.timeout < 0.1 || visit.control.timeout > 600)
+                usage_error(command, "--timeout needs a number from 0.1 to 600, not \"%s\"",
+                            optarg);
+        } else if (option == 'j') {
+            visit.json = true;
+        } else {
+            fputs(help, stdout);
+            return EXIT_SUCCESS;
+        }
+    }
+    if (optind < argc)
+        usage_error(command, "unexpected argument \"%s\"", argv[optind]);
+    return examine(&visit);
+}

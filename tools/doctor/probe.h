@@ -1,0 +1,41 @@
+/* The two ends of a path under test. Each host has one target, which listens and answers, and a
+ * prober, which only dials. So a probe tries one direction, and nothing dials back. */
+#ifndef DOCTOR_PROBE_H
+#define DOCTOR_PROBE_H
+
+#include <weft.h>
+
+#include "support.h"
+
+/* A greeting is answered by "RANK PATH", where the path is the one that the target sees, with the
+ * key of its region as the immediate data. An echo is answered by as many bytes of the pattern, or
+ * by none if they came damaged. Answers keep the tag. */
+enum { CHANNEL_GREETING, CHANNEL_ECHO };
+enum { REGION_SIZE = 1 << 20, ECHO_MAX = 16384 };
+
+/* The same on every host, and ECHO_MAX long. */
+const uint8_t *echo_pattern(void);
+
+/* Probes that share a lane share an endpoint, which can have only one session with each target. */
+enum { LANES_MAX = 128 };
+
+struct target;
+struct prober;
+
+/* Returns NULL with weft_last_error(). `settings` come on top of the user's. */
+struct target *target_open(const char *settings, uint32_t rank, double timeout);
+/* {"address", "port"} */
+json_t *target_describe(const struct target *target);
+void target_close(struct target *target);
+
+/* Tries all of `paths` at once: [{"lane", "provider", "device", "address", "rank", "rdma"}]. An
+ * empty provider leaves the choice to weft, and "rdma" gives it the time to try several ways. */
+struct prober *prober_try(const char *settings, const json_t *paths, double timeout);
+/* [{"passed", "reached", "works", "refused", "error", "provider", "route", "seen_as",
+ * "passed_over"}], in the order of `paths`. */
+json_t *prober_results(const struct prober *prober);
+/* {"latency", "bandwidth"} in seconds and bytes a second, or {"error"}. */
+json_t *prober_measure(struct prober *prober, size_t index);
+void prober_close(struct prober *prober);
+
+#endif

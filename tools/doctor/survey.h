@@ -1,0 +1,33 @@
+/* A host's card: what `weft info --json` says of it, and its limits. */
+#ifndef DOCTOR_SURVEY_H
+#define DOCTOR_SURVEY_H
+
+#include <stdint.h>
+
+#include "support.h"
+
+/* Adds "name", "link_limit", "descriptors", "descriptors_hard", "locked_memory" if it is limited,
+ * "provider_failure" if only TCP could be opened, and each interface's "mtu". Returns NULL, with
+ * weft_last_error(), if the settings allow no endpoint at all. */
+json_t *survey_host(void);
+
+/* Adds "ephemeral_ports" and, with a range, "free_ports". The doctor's ranks hold `held` of them.
+ */
+void survey_ports(json_t *card, uint32_t held);
+
+const char *setting_of(const json_t *card, const char *name);
+
+/* Whether the host has the hardware for "verbs" or "ofi", be it usable or not. */
+bool has_hardware(const json_t *card, const char *provider);
+bool has_rdma(const json_t *card);
+bool uses_rdma(const json_t *card);
+const json_t *provider_of(const json_t *card, const char *provider);
+
+enum { RDMA_PROVIDERS = 2 };
+extern const char *const rdma_providers[RDMA_PROVIDERS];
+
+/* Settings for each of the doctor's endpoints. It tells of trouble itself, unless a log is asked.
+ */
+const char *common_settings(void);
+
+#endif

@@ -1,0 +1,57 @@
+/* Carrying out rank 0's orders. */
+#include "worker.h"
+
+#include "survey.h"
+
+/* A target is dialled at host:port, which takes a key. With none given, the user's own serves. */
+static json_t *listen_for_probes(struct worker *worker, const char *key)
+{
+    const char *const providers = setting_of(worker->card, "providers");
+    worker->settings = phrase("%s handshake_timeout=%f close_timeout=200ms %s%s", common_settings(),
+                              worker->control->timeout, *key ? "key=" : "", key);
+    /* TCP sets up the links of every other provider, so its paths matter even where it is barred.
+     */
+    const char *const with_tcp = *providers ? phrase("providers='%s,tcp'", providers) : "";
+    worker->target = target_open(phrase("%s %s", worker->settings, with_tcp),
+                                 worker->control->job.rank, worker->control->timeout);
+    return worker->target ? target_describe(worker->target)
+                          : json_pack("{s:s}", "error", phrase("%s", weft_last_error()));
+}
+
+json_t *worker_obey(struct worker *worker, const json_t *order)
+{
+    const json_t *const paths = json_object_get(order, "try");
+    if (json_object_get(order, "listen") && !worker->settings)
+        return listen_for_probes(worker, text_at(order, "listen"));
+    if (paths && worker->settings && !worker->prober) {
+        worker->prober = prober_try(worker->settings, paths, worker->control->timeout);
+        return prober_results(worker->prober);
+    }
+    if (json_object_get(order, "measure"))
+        return prober_measure(worker->prober, (size_t)number_at(order, "measure"));
+    return json_pack("{s:s}", "error", "its doctor does not know that order");
+}
+
+const char *worker_attend(struct worker *worker)
+{
+    const struct control *const control = worker->control;
+    const char *why = NULL;
+    json_t *order = NULL;
+    json_t *reply = control->job.local_rank == 0 ? json_deep_copy(worker->card) : json_object();
+    int status = control_send(control, 0, reply, &why);
+    while (status == WEFT_OK &&
+           (status = control_receive(control, 0, WEFT_FOREVER, &order, &why)) == WEFT_OK) {
+        json_decref(reply);
+        reply = worker_obey(worker, order);
+        json_decref(order);
+        status = control_send(control, 0, reply, &why);
+    }
+    json_decref(reply);
+    return status == WEFT_ERR_PEER_LEFT ? NULL : why;
+}
+
+void worker_close(const struct worker *worker)
+{
+    prober_close(worker->prober);
+    target_close(worker->target);
+}
