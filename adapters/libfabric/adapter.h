@@ -89,10 +89,6 @@ struct queue {
     char *why; /* of the last error that was read */
     bool waits, overrun;
     atomic_bool signalled;
-
-    bool expects_answer; /* an endpoint that receives here has sent since it last lingered */
-    uint32_t lingers_to_skip;
-    uint64_t last_empty; /* when a read found it so, in microseconds */
 };
 
 struct counter {
@@ -237,7 +233,6 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 /* Frees the object's place in its domain, unless an endpoint is bound to it. */
 int domain_release(struct domain *domain, const void *object);
 void domain_progress(struct domain *domain, const void *object);
-uint64_t microseconds(void);
 /* The deadline for a timeout in milliseconds, which is endless if negative. */
 uint64_t deadline_after(int timeout);
 /* Gives up the lock until the object may have news. Returns false once the deadline has passed. */

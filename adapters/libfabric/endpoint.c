@@ -41,7 +41,7 @@ void domain_progress(struct domain *domain, const void *object)
             endpoint_progress(at);
 }
 
-uint64_t microseconds(void)
+static uint64_t microseconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

@@ -39,32 +39,10 @@ void queue_add(struct queue *queue, const struct completion *completion)
     }
 }
 
-/* MPICH yields its core after every read, which takes longer than a poll. So a caller that has sent
- * and is now spinning is kept here for one round trip, unless that has lately been in vain. */
-static void linger(struct queue *queue)
-{
-    enum { SPINNING_US = 5, LINGER_US = 20, SKIPS_AFTER_MISS = 32 };
-    const uint64_t now = microseconds(), previous = queue->last_empty;
-    queue->last_empty = now;
-    if (now - previous > SPINNING_US)
-        return;
-    queue->expects_answer = false;
-    if (queue->lingers_to_skip > 0) {
-        queue->lingers_to_skip--;
-        return;
-    }
-    while (queue->head == queue->tail && microseconds() - now < LINGER_US)
-        domain_progress(queue->domain, queue);
-    if (queue->head == queue->tail)
-        queue->lingers_to_skip = SKIPS_AFTER_MISS;
-}
-
 static ssize_t take(struct queue *queue, uint8_t *entries, size_t count, fi_addr_t *sources)
 {
     if (queue->head == queue->tail || count == 0)
         domain_progress(queue->domain, queue);
-    if (queue->head == queue->tail && queue->expects_answer)
-        linger(queue);
     if (queue->head == queue->tail)
         return queue->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
     if (at(queue, queue->head)->error)

@@ -19,8 +19,6 @@ static int send_locked(struct endpoint *endpoint, const struct fi_msg_tagged *me
         operation_create(endpoint, SENDING, kind | FI_SEND, flags, copied, message->context);
     if (!send)
         return -FI_ENOMEM;
-    if (endpoint->receive_queue)
-        endpoint->receive_queue->expects_answer = true;
     const struct iovec copy = {send->data, copied};
     if (flags & FI_INJECT) {
         gather(send->data, parts, count);
