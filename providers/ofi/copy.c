@@ -5,12 +5,6 @@
 
 enum { PIECE_SIZE = 1 << 20 };
 
-/* Little-endian. */
-struct native_key {
-    uint64_t address, length, key, access;
-};
-_Static_assert(sizeof(struct native_key) <= WEFT_NATIVE_KEY_MAX, "a key fits an exposure");
-
 /* One serves all the links of a rail, but no longer than somebody holds it: nothing is cached. */
 struct registration {
     struct weft_exposure exposure;
@@ -99,10 +93,7 @@ int ofi_expose(void *self, struct weft_link *link, void *base, size_t length, ui
     const int result = hold(((struct ofi_link *)link)->rail, base, length, access, use, &held);
     if (result != 0)
         return result;
-    const struct native_key key = {htole64((uintptr_t)held->base), htole64(held->length),
-                                   htole64(fi_mr_key(held->region)), htole64(access)};
-    memcpy(held->exposure.key, &key, sizeof key);
-    held->exposure.key_length = sizeof key;
+    key_write(&held->exposure, held->base, held->length, fi_mr_key(held->region), access);
     *exposure = &held->exposure;
     return 0;
 }
@@ -147,27 +138,15 @@ void copies_start(struct ofi_link *link)
         link_wait(link);
 }
 
-static int check_request(const struct weft_link *link, const struct weft_copy *request,
-                         struct native_key *key)
-{
-    if (!(link->abilities & (request->write ? WEFT_CAN_WRITE : WEFT_CAN_READ)))
-        return -EOPNOTSUPP;
-    if (request->key_length != sizeof *key)
-        return -EINVAL;
-    memcpy(key, request->key, sizeof *key);
-    if (!(le64toh(key->access) & (request->write ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET)))
-        return -EACCES;
-    const uint64_t length = le64toh(key->length);
-    return request->offset <= length && request->length <= length - request->offset ? 0 : -ERANGE;
-}
-
 int ofi_copy(void *self, struct weft_link *handle, const struct weft_copy *request)
 {
     struct ofi *const ofi = self;
     struct ofi_link *const link = (struct ofi_link *)handle;
     struct registration *registration = NULL;
-    struct native_key key;
-    int result = check_request(handle, request, &key);
+    uint64_t address, key;
+    if (!(handle->abilities & (request->write ? WEFT_CAN_WRITE : WEFT_CAN_READ)))
+        return -EOPNOTSUPP;
+    int result = -key_resolve(request, &address, &key);
     if (result == 0 && request->length > PACKET_SIZE)
         result = hold(link->rail, request->local, request->length, 0,
                       request->write ? FI_WRITE : FI_READ, &registration);
@@ -182,8 +161,8 @@ int ofi_copy(void *self, struct weft_link *handle, const struct weft_copy *reque
         .registration = registration,
         .local = request->local,
         .length = request->length,
-        .address = le64toh(key.address) + request->offset,
-        .key = le64toh(key.key),
+        .address = address,
+        .key = key,
         .token = request->token,
         .write = request->write,
     };

@@ -5,7 +5,6 @@
 #include "ofi.h"
 
 enum {
-    OFFER_VERSION = 1,
     FIRST_SLOTS = 16,
     COPY_FROM = 1 << 20, /* both sides register their buffers for each such message */
 };
@@ -63,8 +62,7 @@ static int read_terms(const struct weft_core *core, const struct weft_offer *off
     if (offer->length < sizeof *terms || le32toh(terms->version) != OFFER_VERSION ||
         terms->kind[sizeof terms->kind - 1] != '\0' ||
         (le32toh(terms->format) == FI_ADDR_STR && !memchr(terms->name, 0, sizeof terms->name)))
-        return core->fail(core, -EPROTO,
-                          "the peer's offer cannot be read. Run the same release of weft on both.");
+        return refuse_offer(core, offer);
     return 0;
 }
 

@@ -9,6 +9,7 @@ enum {
     SHORTEST_PAUSE = 50000, /* ns, like the next two */
     STIR_DELAY = 1000000,
     LINGER = 100000000,
+    BUSY_STREAK = 64,
 };
 
 static bool ofi_progress(void *self, uint64_t now)
@@ -20,9 +21,14 @@ static bool ofi_progress(void *self, uint64_t now)
         worked |= rail_poll(ofi->rails[i]);
     if (!TAILQ_EMPTY(&ofi->waiting))
         worked |= links_serve(ofi, now);
-    if (worked)
-        ofi->last_work = now;
-    return worked;
+    if (!worked)
+        return false;
+    ofi->last_work = now;
+    /* A descriptor that is watched delays each packet over a socket, even with nobody asleep. */
+    if (++ofi->streak == BUSY_STREAK)
+        for (size_t i = 0; i < ofi->rail_count; i++)
+            rail_watch(ofi->rails[i], false);
+    return true;
 }
 
 /* Fabrics resend and connect only while they are polled, and wake nobody for it. */
@@ -36,10 +42,12 @@ static bool ofi_arm(void *self)
 {
     struct ofi *const ofi = self;
     bool polls = !TAILQ_EMPTY(&ofi->waiting);
+    ofi->streak = 0;
     for (size_t i = 0; i < ofi->rail_count; i++) {
         struct rail *const rail = ofi->rails[i];
         struct fid *queue = &rail->cq->fid;
         rail_post_receives(rail);
+        rail_watch(rail, true);
         if (rail->can_wait && fi_trywait(rail->fabric, &queue, 1) == -FI_EAGAIN)
             return false;
         polls |= needs_polling(rail);

@@ -2,18 +2,15 @@
  * that they all share. It keeps to what EFA allows, which the other fabrics then allow too. */
 #pragma once
 
-#include <endian.h>
-#include <errno.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
-#include <string.h>
-#include <sys/param.h>
 #include <sys/queue.h>
-#include <time.h>
-#include <weft/provider.h>
+
+#include "../rdma/rdma.h"
 
 enum {
-    PACKET_SIZE = 8192, /* fits EFA's MTU, with the headers of its `efa` fabric */
+    PACKET_SIZE = 8192,     /* fits EFA's MTU, with the headers of its `efa` fabric */
+    RXM_PACKET_SIZE = 4096, /* over verbs: one of the 2,048 buffers that ofi_rxm locks */
     RECEIVE_PACKETS = 256,
     SEND_PACKETS = 384,
     POOL_SIZE = (RECEIVE_PACKETS + SEND_PACKETS) * PACKET_SIZE,
@@ -78,8 +75,10 @@ struct rail {
     struct fid_mr *pool_region;
     void *pool_descriptor;
     uint8_t *pool;
-    bool can_wait;
+    bool can_wait, watched;
+    int descriptor; /* of `cq`, if it can wait */
     uint32_t abilities;
+    uint32_t packet_size; /* the longest that it sends */
     uint32_t free_count, send_count;
     uint32_t abandoned; /* packets of ended links, which a dead peer may never let complete */
     struct packets free, unposted;
@@ -144,17 +143,11 @@ struct ofi {
 
     int epoll;
     bool armed;
-    bool warned; /* of too little locked memory for copies */
+    uint32_t streak; /* how often progress has found work since the last `arm` */
+    bool warned;     /* of too little locked memory for copies */
     uint64_t last_work;
     uint64_t next_key;
 };
-
-static inline uint64_t clock_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 /* libfabric's codes are errnos, and above them some of its own. */
 static inline int errno_of(int code)
@@ -209,6 +202,8 @@ int rail_open(struct ofi *ofi, struct way *way);
 void rail_close(struct rail *rail);
 int rail_register(struct rail *rail, void *base, size_t length, uint64_t access,
                   struct fid_mr **region);
+/* Puts its descriptor into the provider's own, or takes it out. */
+void rail_watch(struct rail *rail, bool watched);
 void rail_post_receives(struct rail *rail);
 /* Says whether anything completed. */
 bool rail_poll(struct rail *rail);

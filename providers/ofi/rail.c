@@ -131,6 +131,7 @@ static int make_pool(struct rail *rail)
     if (pool == MAP_FAILED)
         return -errno;
     rail->pool = pool;
+    rail->packet_size = is_rxm_on_verbs(rail->way) ? RXM_PACKET_SIZE : PACKET_SIZE;
     rail->free_count = rail->send_count = (uint32_t)MIN(info->tx_attr->size, SEND_PACKETS);
     for (size_t i = 0; i < rail->send_count + MIN(info->rx_attr->size, RECEIVE_PACKETS); i++) {
         struct packets *const list = i < rail->send_count ? &rail->free : &rail->unposted;
@@ -148,12 +149,14 @@ static int make_pool(struct rail *rail)
     return result;
 }
 
-static void watch_queue(struct rail *rail)
+void rail_watch(struct rail *rail, bool watched)
 {
-    int descriptor;
     struct epoll_event readable = {.events = EPOLLIN};
-    rail->can_wait = rail->can_wait && fi_control(&rail->cq->fid, FI_GETWAIT, &descriptor) == 0 &&
-                     epoll_ctl(rail->ofi->epoll, EPOLL_CTL_ADD, descriptor, &readable) == 0;
+    if (!rail->can_wait || rail->watched == watched)
+        return;
+    rail->watched = watched;
+    rail->can_wait = epoll_ctl(rail->ofi->epoll, watched ? EPOLL_CTL_ADD : EPOLL_CTL_DEL,
+                               rail->descriptor, &readable) == 0;
 }
 
 int rail_open(struct ofi *ofi, struct way *way)
@@ -187,7 +190,9 @@ int rail_open(struct ofi *ofi, struct way *way)
             return explain_rail(ofi, way, steps[i].name, -result);
         }
     }
-    watch_queue(rail);
+    rail->can_wait =
+        rail->can_wait && fi_control(&rail->cq->fid, FI_GETWAIT, &rail->descriptor) == 0;
+    rail_watch(rail, true);
     rail_post_receives(rail);
     way->rail = ofi->rails[ofi->rail_count++] = rail;
     core->log(core, WEFT_LOG_INFO, "ofi: opened %s on %s; hardware reads %s, writes %s; %s",

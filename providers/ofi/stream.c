@@ -3,7 +3,6 @@
 #include "ofi.h"
 
 enum {
-    PAYLOAD_SIZE = PACKET_SIZE - sizeof(struct header),
     ACK_AFTER = WINDOW / 4,
     FAREWELL_PATIENCE = 1000000000, /* ns */
 };
@@ -87,32 +86,26 @@ static bool window_is_open(const struct ofi_link *link)
     return link->sent - link->acknowledged < WINDOW;
 }
 
+static bool may_send(const struct ofi_link *link)
+{
+    return link->state == LINK_OPEN && window_is_open(link) && link_may_post(link);
+}
+
 size_t ofi_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
                 uint32_t flags)
 {
     (void)flags;
     struct ofi_link *const link = (struct ofi_link *)handle;
-    const struct iovec *const end = parts + count;
-    size_t taken = 0, offset = 0;
+    struct cursor at = {parts, parts + count, 0};
+    size_t taken = 0;
     bool refused = false;
-    while (parts < end && link->state == LINK_OPEN && window_is_open(link) && link_may_post(link)) {
-        uint8_t *const payload = next_packet(link)->bytes + sizeof(struct header);
-        size_t length = 0;
-        while (parts < end && length < PAYLOAD_SIZE) {
-            const size_t piece = MIN(parts->iov_len - offset, PAYLOAD_SIZE - length);
-            if (piece > 0)
-                memcpy(payload + length, (const uint8_t *)parts->iov_base + offset, piece);
-            length += piece;
-            offset += piece;
-            for (; parts < end && offset == parts->iov_len; parts++)
-                offset = 0;
-        }
-        refused = length > 0 && !post(link, PACKET_DATA, length);
-        if (refused)
-            break;
-        taken += length;
+    while (!refused && cursor_has_more(&at) && may_send(link)) {
+        const size_t length = cursor_gather(&at, next_packet(link)->bytes + sizeof(struct header),
+                                            link->rail->packet_size - sizeof(struct header));
+        refused = !post(link, PACKET_DATA, length);
+        taken += refused ? 0 : length;
     }
-    if (refused || parts < end) {
+    if (refused || cursor_has_more(&at)) {
         link->blocked = true;
         link_wait(link);
     }
@@ -248,7 +241,7 @@ static void serve_open(struct ofi_link *link)
     if (owes_ack(link) && next_packet(link))
         post(link, PACKET_ACK, 0);
     copies_start(link);
-    if (link->blocked && link->state == LINK_OPEN && window_is_open(link) && link_may_post(link)) {
+    if (link->blocked && may_send(link)) {
         link->blocked = false;
         link->rail->ofi->core->link_writable(&link->link);
     }

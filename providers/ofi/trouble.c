@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "ofi.h"
@@ -86,14 +85,13 @@ static int explain_step(const struct weft_core *core, const struct way *way, con
                         size_t needed, int code)
 {
     const char *const device = way->info->domain_attr->name;
-    struct rlimit limit;
-    if ((code == FI_ENOMEM || code == EPERM) && way->family != FAMILY_SOCKETS &&
-        getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    size_t limit_kib;
+    if (way->family != FAMILY_SOCKETS && blames_lock_limit(code, &limit_kib))
         return core->fail(core, -code,
-                          "cannot %s on %s: locked memory is limited to %llu KiB, and weft needs "
+                          "cannot %s on %s: locked memory is limited to %zu KiB, and weft needs "
                           "%zu KiB besides libfabric's own buffers. Raise the limit with `ulimit "
                           "-l unlimited`, or Docker's --ulimit memlock=-1, or grant IPC_LOCK.",
-                          step, device, (unsigned long long)limit.rlim_cur >> 10, needed >> 10);
+                          step, device, limit_kib, needed >> 10);
     return core->fail(core, -errno_of(code),
                       "cannot %s on %s (%s): %s. FI_LOG_LEVEL=warn makes libfabric say more.", step,
                       device, way_kind(way), fi_strerror(code));

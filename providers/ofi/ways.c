@@ -1,7 +1,5 @@
 /* Asking libfabric what this host has, and choosing among it. */
-#include <fnmatch.h>
 #include <glob.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -78,7 +76,9 @@ static int ask_for_verbs(const char *provider, const char *fabric, struct fi_inf
     const char *variables[][2] = {
         /* Its cache of registrations hooks the allocator, and keeps closed keys alive. */
         {"FI_MR_CACHE_MAX_COUNT", "0"},
-        /* Its shared receive queue would lock 64 MiB. */
+        /* Its buffers would lock 33 MiB. This is RXM_PACKET_SIZE. */
+        {"FI_OFI_RXM_BUFFER_SIZE", "4096"},
+        /* Its shared receive queue would take four times as many buffers as it begins with. */
         {"FI_OFI_RXM_MSG_RX_SIZE", "256"},
         /* Its completion queue for 1024 peers is larger than Soft-RoCE allows. */
         {"FI_UNIVERSE_SIZE", has_soft_roce() ? "64" : NULL},
@@ -93,19 +93,6 @@ static int ask_for_verbs(const char *provider, const char *fabric, struct fi_inf
         if (lent[i])
             unsetenv(variables[i][0]);
     return result;
-}
-
-static bool is_listed(const char *list, const char *name)
-{
-    for (const char *at = list; *at; at += *at == ',') {
-        char pattern[256];
-        const size_t length = strcspn(at, ",");
-        snprintf(pattern, sizeof pattern, "%.*s", (int)length, at);
-        if (fnmatch(pattern, name, 0) == 0)
-            return true;
-        at += length;
-    }
-    return !*list;
 }
 
 static bool is_suitable(const struct fi_info *info)

@@ -1,7 +1,6 @@
 /* Finding the devices that the settings allow, and reading their ports' tables. */
 #include <endian.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,20 +64,6 @@ int fail_ports(const struct verbs *verbs, const struct wishes *wishes, int resul
                                        : way_by_port(port, wishes, &way));
     }
     return FAIL(verbs, result, "%s", text + 1);
-}
-
-static bool is_listed(const char *list, const char *name)
-{
-    bool empty = true;
-    for (size_t length; *(list += strspn(list, ", ")); list += length) {
-        char pattern[IBV_SYSFS_NAME_MAX];
-        length = strcspn(list, ", ");
-        snprintf(pattern, sizeof pattern, "%.*s", (int)length, list);
-        if (fnmatch(pattern, name, 0) == 0)
-            return true;
-        empty = false;
-    }
-    return empty;
 }
 
 /* Whether the kernel knows a channel adapter, which libibverbs may be unable to see. */

@@ -3,20 +3,12 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/random.h>
-#include <time.h>
 
 #include "verbs.h"
 
 #define LINGER (2000 * MILLISECOND)
 #define DRAIN (1000 * MILLISECOND) /* for a device that never says that it has drained */
 enum { COPY_FROM = 128 << 10, PACKET_NUMBERS = 1 << 24 };
-
-uint64_t clock_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 * MILLISECOND + (uint64_t)now.tv_nsec;
-}
 
 /* No query tells how much a device can inline, so it is asked for less until it agrees. */
 static int create_pair(struct verbs_link *link)

@@ -1,17 +1,9 @@
 /* Registering the caller's memory, and its keys. A registration lives only as long as an exposure
  * or a copy needs it: one that was kept for later could name pages that have since been unmapped.
  */
-#include <endian.h>
 #include <errno.h>
-#include <string.h>
 
 #include "verbs.h"
-
-/* Little-endian. */
-struct key {
-    uint64_t base, length;
-    uint32_t rkey, access;
-};
 
 static void warn_once(struct device *device, int error, size_t length)
 {
@@ -66,10 +58,7 @@ static struct registration *create_exposed(struct device *device, void *base, si
         made = create(device, base, length, access, false); /* it may be read-only */
     if (!made)
         return NULL;
-    const struct key key = {htole64((uintptr_t)base), htole64(length), htole32(made->region->rkey),
-                            htole32(access)};
-    memcpy(made->exposure.key, &key, sizeof key);
-    made->exposure.key_length = sizeof key;
+    key_write(&made->exposure, base, length, made->region->rkey, access);
     LIST_INSERT_HEAD(&device->registrations, made, place);
     return made;
 }
@@ -99,23 +88,6 @@ void verbs_withdraw(void *self, struct weft_exposure *exposure)
     if (--registration->exposures == 0)
         LIST_REMOVE(registration, place);
     destroy_if_unused(registration);
-}
-
-/* The peer's card would refuse these too, but by breaking the link. */
-int key_resolve(const struct weft_copy *copy, struct transfer *transfer)
-{
-    struct key key;
-    if (copy->key_length != sizeof key)
-        return EPROTO;
-    memcpy(&key, copy->key, sizeof key);
-    const uint64_t length = le64toh(key.length);
-    if (copy->offset > length || copy->length > length - copy->offset)
-        return ERANGE;
-    if (!(le32toh(key.access) & (copy->write ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET)))
-        return EACCES;
-    transfer->remote = le64toh(key.base) + copy->offset;
-    transfer->rkey = le32toh(key.rkey);
-    return 0;
 }
 
 /* A copy keeps what it borrows alive, so it borrows nothing that a peer could reach. */

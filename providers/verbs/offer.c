@@ -6,7 +6,6 @@
 #include "verbs.h"
 
 enum {
-    VERSION = 1,
     ROUNDS = 4, /* how many of the peer's ways each of ours is tried with */
     PIECE_MAX = 1 << 20,
     READS_MAX = 16,
@@ -42,7 +41,7 @@ static void write_terms(const struct verbs_link *link, size_t lane, size_t round
 {
     const struct address *const address = &link->way.address;
     struct terms terms = {
-        .version = VERSION,
+        .version = OFFER_VERSION,
         .kind = (uint8_t)address->kind,
         .mtu = (uint8_t)address->mtu,
         .needs_grh = address->needs_grh,
@@ -75,13 +74,11 @@ static int read_terms(const struct verbs *verbs, const struct weft_offer *offer,
                                 .pkey = le16toh(terms->pkey),
                                 .needs_grh = terms->needs_grh};
     memcpy(address->gid.raw, terms->gid, sizeof terms->gid);
-    if (terms->version == VERSION && terms->kind > GID_NONE && terms->kind <= GID_INFINIBAND &&
-        terms->mtu >= IBV_MTU_256 && terms->mtu <= IBV_MTU_4096 &&
+    if (terms->version == OFFER_VERSION && terms->kind > GID_NONE &&
+        terms->kind <= GID_INFINIBAND && terms->mtu >= IBV_MTU_256 && terms->mtu <= IBV_MTU_4096 &&
         (terms->pair | terms->first_packet) >> 24 == 0 && terms->piece_max >= BUFFER_SIZE)
         return 0;
-    return FAIL(verbs, -EPROTO,
-                "the peer's queue pair is described in an unknown way. Run one release of weft "
-                "on both hosts.");
+    return refuse_offer(verbs->core, offer);
 }
 
 /* A receiver that is stopped keeps saying "not ready", and is waited for without end. */

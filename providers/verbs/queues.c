@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include "verbs.h"
 
@@ -35,15 +34,14 @@ static size_t locked_by_provider(const struct verbs *verbs)
 void explain_refusal(const struct device *device, const char *what, int error, size_t locking,
                      char why[REASON_SIZE])
 {
-    struct rlimit limit;
-    if ((error == ENOMEM || error == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
-        limit.rlim_cur != RLIM_INFINITY) {
+    size_t limit_kib;
+    if (blames_lock_limit(error, &limit_kib)) {
         snprintf(
             why, REASON_SIZE,
             "%s cannot %s: that needs at least %zu KiB of locked memory, and the limit is "
             "%zu KiB. Raise it with `ulimit -l unlimited`, or `--ulimit memlock=-1` in Docker.",
             device_name(device), what, (locked_by_provider(device->verbs) + locking) >> 10,
-            (size_t)limit.rlim_cur >> 10);
+            limit_kib);
         return;
     }
     errno = error;

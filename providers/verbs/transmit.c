@@ -117,39 +117,13 @@ static struct ibv_send_wr *chain_add(struct chain *chain, enum ibv_wr_opcode opc
 
 /* ---- Bytes ---- */
 
-struct cursor {
-    const struct iovec *part, *end;
-    size_t offset;
-};
-
-static bool cursor_has_more(struct cursor *at)
-{
-    for (; at->part < at->end && at->offset == at->part->iov_len; at->part++)
-        at->offset = 0;
-    return at->part < at->end;
-}
-
-/* Moves past the next bytes that lie together, and returns them. */
-static struct iovec cursor_take(struct cursor *at, size_t most)
-{
-    const struct iovec piece = {(uint8_t *)at->part->iov_base + at->offset,
-                                MIN(most, at->part->iov_len - at->offset)};
-    at->offset += piece.iov_len;
-    return piece;
-}
-
 /* Returns how many bytes it added. With no buffer to be had, they go inline a few at a time. */
 static size_t add_send(struct chain *chain, struct cursor *at)
 {
     struct verbs_link *const link = chain->link;
     uint8_t *const buffer = buffer_take(link);
     if (buffer) {
-        uint32_t length = 0;
-        while (length < BUFFER_SIZE && cursor_has_more(at)) {
-            const struct iovec piece = cursor_take(at, BUFFER_SIZE - length);
-            memcpy(buffer + length, piece.iov_base, piece.iov_len);
-            length += (uint32_t)piece.iov_len;
-        }
+        const uint32_t length = (uint32_t)cursor_gather(at, buffer, BUFFER_SIZE);
         chain_add(chain, IBV_WR_SEND, 0,
                   (struct ibv_sge){(uintptr_t)buffer, length, link->device->region->lkey},
                   (struct slot){.buffer = buffer});
@@ -254,7 +228,7 @@ static bool add_piece(struct chain *chain, struct transfer *transfer)
     struct ibv_send_wr *const request =
         chain_add(chain, transfer->write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ, flags, part, slot);
     request->wr.rdma.remote_addr = transfer->remote;
-    request->wr.rdma.rkey = transfer->rkey;
+    request->wr.rdma.rkey = (uint32_t)transfer->rkey;
     transfer->local += slot.copying;
     transfer->remote += slot.copying;
     transfer->left -= slot.copying;
@@ -287,7 +261,8 @@ int verbs_copy(void *self, struct weft_link *handle, const struct weft_copy *cop
     struct verbs_link *const link = (struct verbs_link *)handle;
     struct transfer wanted = {
         .local = copy->local, .left = copy->length, .write = copy->write, .token = copy->token};
-    const int error = link->state == LINK_OPEN ? key_resolve(copy, &wanted) : ENOTCONN;
+    const int error =
+        link->state == LINK_OPEN ? key_resolve(copy, &wanted.remote, &wanted.rkey) : ENOTCONN;
     if (error)
         return -error;
     struct transfer *const transfer = core->allocate(core, sizeof *transfer);

@@ -4,10 +4,10 @@
 
 #include <sys/queue.h>
 
+#include "../rdma/rdma.h"
 #include "ways.h"
 
 #define MILLISECOND UINT64_C(1000000)
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 enum {
     BUFFER_SIZE = 8 << 10, /* part of the wire format: no send is longer */
@@ -39,7 +39,7 @@ struct transfer {
     uint8_t *local; /* this and the next two move on as pieces are posted */
     uint64_t remote;
     size_t left;
-    uint32_t rkey;
+    uint64_t rkey;
     bool write;
     int error;
     uint64_t token;
@@ -176,7 +176,6 @@ void link_serve(struct verbs_link *link);
 /* Ends a link that has been disconnected. */
 void link_kill(struct verbs_link *link);
 void links_expire(struct verbs *verbs, uint64_t now);
-uint64_t clock_now(void);
 void verbs_disconnect(void *self, struct weft_link *handle, bool abrupt);
 void verbs_describe(void *self, const struct weft_link *handle, char *text, size_t capacity);
 
@@ -202,8 +201,6 @@ void transmit_abandon(struct verbs_link *link);
 int verbs_expose(void *self, struct weft_link *handle, void *base, size_t length, uint32_t access,
                  struct weft_exposure **exposure);
 void verbs_withdraw(void *self, struct weft_exposure *exposure);
-/* Checks a copy against the peer's key, and fills in the remote side. Returns 0 or an errno. */
-int key_resolve(const struct weft_copy *copy, struct transfer *transfer);
 /* Each gives the transfer a registration of what is left of it, or returns false; the second sets
  * its error then. */
 bool registration_borrow(struct device *device, struct transfer *transfer);

@@ -1,5 +1,6 @@
 /* The provider's table, driven by hand over the mock of EFA. */
 #include <errno.h>
+#include <poll.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -91,6 +92,28 @@ static void an_end_follows_the_last_byte_and_an_abrupt_one_is_an_error(void **st
     }
 }
 
+static void the_descriptor_shows_a_packet_after_a_busy_time(void **state)
+{
+    (void)state;
+    struct end *const pair = open_pair("", "efa-direct");
+    struct side *const sleeper = pair[1].side;
+    struct pollfd watched = {weft_provider.descriptor(sleeper->self), POLLIN, 0};
+    sleeper->stopped = true; /* since step() would arm it */
+    for (; pair[1].received < 100; step()) {
+        end_send(pair, pair[1].received + 1);
+        weft_provider.progress(sleeper->self, (uint64_t)(seconds_now() * 1e9));
+    }
+    sleeper->stopped = false;
+    while (!weft_provider.arm(sleeper->self) || poll(&watched, 1, 0) > 0)
+        step();
+    sleeper->stopped = true;
+    for (; poll(&watched, 1, 0) == 0; step())
+        end_send(pair, 101);
+    sleeper->stopped = false;
+    assert_int_equal(pair[1].received, 100);
+    end_carry(&pair[0], &pair[1], 101);
+}
+
 static void damaged_offers_are_refused(void **state)
 {
     (void)state;
@@ -108,6 +131,7 @@ static void damaged_offers_are_refused(void **state)
     for (size_t i = 0; i < 4; i++) {
         assert_true(weft_provider.answer(side->self, &route, &bad[i], &refused, &answer) < 0);
         assert_true(weft_provider.confirm(side->self, link, &bad[i]) < 0);
+        assert_true(i != 1 || strstr(last_failure, "version 2, and this side reads version 1"));
     }
     weft_provider.disconnect(side->self, link, true);
 }
@@ -175,6 +199,7 @@ int main(void)
         CASE(a_peer_that_takes_nothing_holds_up_no_other),
         CASE(packets_of_an_ended_link_miss_the_next_in_its_slot),
         CASE(an_end_follows_the_last_byte_and_an_abrupt_one_is_an_error),
+        CASE(the_descriptor_shows_a_packet_after_a_busy_time),
         CASE(damaged_offers_are_refused),
         CASE(copies_move_their_bytes_until_the_memory_is_withdrawn),
         CASE(a_read_touches_nothing_after_its_link_has_ended),

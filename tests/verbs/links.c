@@ -6,10 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "verbs.h" /* before cmocka makes `fail` a macro */
+
 #include <cmocka.h>
 
 #include "sides.h"
-#include "verbs.h"
 
 enum { MIB = 1 << 20 };
 static uint8_t local[3 * MIB], remote[3 * MIB];

@@ -41,6 +41,7 @@ static void locked_memory_does_not_grow_with_the_peers(void **state)
     connect_sides(hub, open_rxm());
     const size_t each = pinned_kib() / 2;
     print_message("# each endpoint locks %zu KiB\n", each);
+    assert_in_range(each, 1, 16 << 10);
     for (size_t i = 2; i < SIDES; i++)
         connect_sides(hub, open_rxm());
     assert_in_range(pinned_kib(), SIDES * each - 64, SIDES * each + 64);
