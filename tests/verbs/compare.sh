@@ -3,31 +3,32 @@
 #
 #   compare.sh WEFT DEVICE DEVICE [GID]     WEFT is the command; GID is perftest's index (1)
 #
-# Prints the figures of all rounds, the best first, and their ratios.
+# Prints the figures of all rounds, the best first, and their ratios. Both programs are pinned to
+# cores 0 and 1. perftest never sleeps, so neither does weft, unless WEFT_SPIN is set.
 # shellcheck disable=SC2016 # the ranks' shells do the expanding
 set -euo pipefail
 (($# >= 3)) || { echo "usage: compare.sh WEFT DEVICE DEVICE [GID]" >&2; exit 2; }
 weft=$1 first=$2 second=$3 gid=${4:-1} rounds=${ROUNDS:-3}
 readonly TRIPS=2000 PUT_SIZE=1048576 PUTS=24 PORT=18515
-export WEFT_PROVIDERS=verbs WEFT_IF_INCLUDE=lo
+export WEFT_PROVIDERS=verbs WEFT_IF_INCLUDE=lo WEFT_SPIN=${WEFT_SPIN:-1s}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 # Runs a command as both ranks.
 ranks() {
     "$weft" run -n 2 sh -c '[ "$WEFT_RANK" = 0 ] && device=$0 || device=$1; shift
-        WEFT_VERBS_DEVICE=$device exec "$@"' "$first" "$second" "$@"
+        WEFT_VERBS_DEVICE=$device exec taskset -c "$WEFT_RANK" "$@"' "$first" "$second" "$@"
 }
 
 # perftest COLUMN PROGRAM ARGUMENT...
 perftest() {
     local tries
-    timeout 120 "${@:2}" -F -p $PORT -x "$gid" -d "$second" >/dev/null 2>&1 &
+    timeout 120 taskset -c 1 "${@:2}" -F -p $PORT -x "$gid" -d "$second" >/dev/null 2>&1 &
     for ((tries = 0; tries < 200; tries++)); do
         [[ -z $(ss -Hltn "sport = $PORT") ]] || break
         sleep 0.05
     done
-    timeout 120 "${@:2}" -F -p $PORT -x "$gid" -d "$first" 127.0.0.1 2>/dev/null |
+    timeout 120 taskset -c 0 "${@:2}" -F -p $PORT -x "$gid" -d "$first" 127.0.0.1 2>/dev/null |
         awk -v column="$1" '$1 ~ /^[0-9]+$/ && NF >= 5 { print $column }'
     wait $!
 }
