@@ -103,6 +103,14 @@ test_a_setting_given_by_x_counts_like_one_in_the_environment() {
     done
 }
 
+test_ranks_find_weft_even_if_it_is_not_on_the_path() {
+    local way
+    for way in --ranks=1 --hosts=localhost; do
+        expect_status 0 env PATH=/nonexistent "$COMMAND" run "$way" weft --version
+        expect_equal "$(cat out)" "weft $VERSION"
+    done
+}
+
 test_arguments_pass_untouched() {
     expect_status 0 weft run -n 1 printf '<%s>' -n 5 --help '' 'a  b' '$HOME' '*' --
     expect_equal "$(cat out)" '<-n><5><--help><><a  b><$HOME><*><-->'

@@ -120,18 +120,6 @@ static void on_signal(struct agent *agent)
 
 /* ---- Orders ---- */
 
-/* So that `weft bench` is found wherever this weft is. */
-static void add_own_folder_to_path(void)
-{
-    char own[PATH_MAX] = "", *path;
-    const char *const before = getenv("PATH");
-    if (readlink("/proc/self/exe", own, sizeof own - 1) <= 0 || !before ||
-        asprintf(&path, "%s:%.*s", before, (int)(strrchr(own, '/') - own), own) < 0)
-        return;
-    setenv("PATH", path, 1);
-    free(path);
-}
-
 static void prepare(struct agent *agent, const struct message *order)
 {
     const char *const size = getenv("WEFT_SIZE"), *const ssh = getenv("SSH_CONNECTION");

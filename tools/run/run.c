@@ -122,6 +122,7 @@ static int run_here(const struct request *request)
     for (const char **variable = request->exports; *variable; variable++)
         if (strchr(*variable, '='))
             putenv((char *)*variable);
+    add_own_folder_to_path();
     return export_job(request->size, true) && reserve_rendezvous(true) && export_exit_notice()
                ? supervise(request->size, request->program)
                : EXIT_FAILURE;

@@ -58,6 +58,17 @@ bool export_job(uint32_t size, bool one_host)
                  (!stays || setenv("WEFT_IF_INCLUDE", "lo", 1) == 0));
 }
 
+void add_own_folder_to_path(void)
+{
+    char own[PATH_MAX] = "", *path;
+    const char *const before = getenv("PATH");
+    if (readlink("/proc/self/exe", own, sizeof own - 1) <= 0 || !before ||
+        asprintf(&path, "%s:%.*s", before, (int)(strrchr(own, '/') - own), own) < 0)
+        return;
+    setenv("PATH", path, 1);
+    free(path);
+}
+
 /* Binds a port without listening. Rank 0 can bind it too, as both use SO_REUSEADDR, but the kernel
  * gives it to nobody who asks for a free port. Returns it, or 0. */
 static uint16_t reserve_port(union weft_socket_address address)

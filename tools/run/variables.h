@@ -13,6 +13,9 @@ bool is_setting(const char *variable);
  * loopback, unless the user has chosen interfaces. */
 bool export_job(uint32_t size, bool one_host);
 
+/* At its end, so that a rank finds `weft bench` wherever this weft is. */
+void add_own_folder_to_path(void);
+
 /* Keeps a port for rank 0 until this process ends: on loopback, where it also sets the rendezvous,
  * or else on every address. Returns it, or 0. */
 uint16_t reserve_rendezvous(bool on_loopback);
