@@ -190,7 +190,8 @@ static int wait_for_all(struct roll *roll, const uint32_t *count, uint64_t deadl
         const int timeout_ms = milliseconds_until(deadline);
         if (timeout_ms == 0 || roll->late)
             return *count < size ? fail_late(roll) : WEFT_OK;
-        if (weft_poll(roll->meeting->room, &event, 1, MIN(timeout_ms, GLANCE / MILLISECOND)) <= 0)
+        if (weft_poll(roll->meeting->room, &event, 1,
+                      MIN(timeout_ms, (int)(GLANCE / MILLISECOND))) <= 0)
             status = roll->table ? WEFT_OK : meeting_check_notice(roll->meeting);
         else if (event.kind == WEFT_EVENT_RECV)
             status = on_message(roll, &event);
