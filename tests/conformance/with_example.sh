@@ -9,7 +9,7 @@ trap 'rm -rf "$work"' EXIT
 meson install -C "${BUILD:?the build directory}" --no-rebuild --quiet --destdir "$work/root"
 found=$(find "$work/root" -name weft.pc -printf %h)
 COMMAND=$(find "$work/root" -name weft -type f)
-read -ra flags < <(pkg-config --define-prefix --cflags "$found/weft.pc")
+read -ra flags < <(pkg-config --define-variable=prefix="${COMMAND%/*/weft}" --cflags "$found/weft.pc")
 [[ ${SANITIZERS:-none} == none ]] || flags+=("-fsanitize=$SANITIZERS")
 cp "$example" "$work"
 (cd "$work" && cc -shared -fPIC packets.c -o packets.so "${flags[@]}")
