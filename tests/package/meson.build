@@ -4,6 +4,14 @@ if get_option('b_sanitize') != 'none'
   subdir_done()
 endif
 
-foreach name : ['subproject']
+foreach name : ['installed', 'subproject']
   test(name, find_program(name + '.sh'), priority: 1, protocol: 'tap', suite: 'package', timeout: 600)
 endforeach
+
+test('manual', find_program('manual.sh'),
+  depends: weft_command,
+  env: {'COMMAND': weft_command.full_path()},
+  protocol: 'tap',
+  suite: 'package',
+)
+test('links', find_program('links.py'), protocol: 'tap', suite: 'package')

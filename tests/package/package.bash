@@ -32,7 +32,7 @@ hide_libraries() {
             find "$directory/" -name '*.pc' -exec cp -sn -t "$work/pkgconfig" {} +
     done
     unset PKG_CONFIG_PATH
-    export PKG_CONFIG_LIBDIR=$work/pkgconfig
+    export PKG_CONFIG_LIBDIR=$work/pkgconfig CMAKE=false # meson would ask cmake next
     for name; do
         rm -f "$work/pkgconfig/$name.pc"
         ! pkg-config --exists "$name" || fail "$name is still found"
