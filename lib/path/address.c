@@ -248,6 +248,11 @@ int address_parse(const char *word, struct address *address)
     trim_spaces(&word, &letters);
     struct text text = text_in(shown, sizeof shown);
     text_add(&text, "%.*s%s", (int)MIN(letters, SHOWN), word, letters > SHOWN ? "..." : "");
+    if (letters >= WEFT_ADDRESS_MAX)
+        return FAIL(WEFT_ERR_ADDRESS,
+                    "the address %s is longer than %u characters, so it is not weft's. Pass on "
+                    "exactly what weft_address gave the peer.",
+                    quoted(shown).text, WEFT_ADDRESS_MAX - 1);
     if (strncmp(word, prefix, strlen(prefix)) != 0 ||
         sodium_base642bin(bytes, sizeof bytes, word + strlen(prefix), letters - strlen(prefix),
                           NULL, &length, NULL, BASE64) != 0)

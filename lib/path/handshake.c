@@ -186,7 +186,7 @@ struct refusal hello_read(struct handshake *handshake, const struct identity *se
     if (refusal.reason != REFUSAL_NONE)
         return refusal;
     const struct guid sender = guid_of(handshake->public_key);
-    const bool by_key = hello.admission == ADMIT_BY_KEY;
+    const bool by_key = handshake->by_key = hello.admission == ADMIT_BY_KEY;
     memcpy(handshake->secret, by_key ? self->key_secret : self->secret, SECRET_SIZE);
     absorb(handshake, head, length - TAG_SIZE);
 
