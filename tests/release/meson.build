@@ -1,1 +1,43 @@
-# What a release keeps for good: the ABI, and the stored formats of version 1.
+# What a release keeps for good: the ABI, the limits, and the stored formats of version 1.
+
+blank_modules = [shared_module('blank0', 'module.c'), shared_module('blank1', 'module.c')]
+release_support = static_library('release', 'stand_in.c', 'stored.c',
+  c_args: ['-DSTORED="@0@"'.format(meson.current_source_dir() / 'v1'),
+    '-DMODULES="@0@"'.format(meson.current_build_dir())],
+  dependencies: [core_dep.partial_dependency(includes: true, compile_args: true), cmocka],
+)
+
+foreach name : ['addresses', 'frames', 'gateway', 'growth', 'handshakes', 'limits', 'settings']
+  test('release_' + name,
+    executable(name, name + '.c',
+      link_with: release_support,
+      link_args: '-Wl,--undefined=weft_shm_provider', # which the core refers to only weakly
+      dependencies: [core_dep, cmocka],
+    ),
+    depends: blank_modules,
+    env: test_env,
+    protocol: 'tap',
+    suite: 'release',
+    timeout: 120,
+  )
+endforeach
+
+# A sanitizer would add nothing to these, and its library to what libweft links.
+if get_option('b_sanitize') == 'none'
+  foreach name : ['interface', 'commands']
+    test('release_' + name, find_program(name + '.sh'),
+      depends: weft_command,
+      env: test_env + {
+        'COMMAND': weft_command.full_path(),
+        'LIBRARY': meson.project_build_root() / 'lib' / 'libweft.so',
+        'VERSION': meson.project_version(),
+      },
+      protocol: 'tap',
+      suite: 'release',
+      timeout: 180,
+    )
+  endforeach
+endif
+
+# interface.sh builds it in many ways; this one tells the linter how.
+executable('header', 'header.c', dependencies: weft_dep, build_by_default: false)

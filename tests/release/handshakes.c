@@ -1,0 +1,194 @@
+/* Stored handshakes are read and reproduced, and those of later releases are met or refused. */
+#include <sodium.h>
+
+#include "path/handshake.h"
+#include "stored.h"
+
+enum { DIALLER_KEY = 0x10, ACCEPTOR_KEY = 0x40, DIALLER_NONCE = 0x80, ACCEPTOR_NONCE = 0xa0 };
+enum { NEWEST_AT = FRAME_PREFIX + 5 };
+
+#define SAID(name) stored("handshakes", name)
+
+static struct identity dialler, acceptor;
+static uint8_t head[HANDSHAKE_HEAD_MAX];
+static struct writer out = {head, sizeof head, 0, false};
+
+static const struct terms dialler_terms = {.session = 0x1122334455667788,
+                                           .epoch = 2,
+                                           .resume = 300,
+                                           .eager_limit = 32768,
+                                           .purpose = PURPOSE_BETTER_ROUTE,
+                                           .wary = true,
+                                           .providers = "shm,tcp"};
+
+static void make_identity(struct identity *identity, uint8_t first, const char *host)
+{
+    OK(identity_create(identity, "the key"));
+    count_up(identity->private_key, KEY_SIZE, first);
+    count_up(identity->secret, SECRET_SIZE, first + KEY_SIZE);
+    crypto_scalarmult_base(identity->public_key, identity->private_key);
+    identity->guid = guid_of(identity->public_key);
+    snprintf(identity->host, sizeof identity->host, "%s", host);
+}
+
+static int make_identities(void **state)
+{
+    (void)state;
+    make_identity(&dialler, DIALLER_KEY, "dialler");
+    make_identity(&acceptor, ACCEPTOR_KEY, "acceptor");
+    dialler.rank.number = 5;
+    dialler.rank.known = true;
+    return 0;
+}
+
+static struct stored part_of(const char *name, const char *part)
+{
+    char whole[64];
+    snprintf(whole, sizeof whole, "%s.%s", name, part);
+    return SAID(whole);
+}
+
+static void assert_written(struct stored entry)
+{
+    assert_int_equal(out.length, entry.length);
+    assert_memory_equal(head, entry.bytes, entry.length);
+}
+
+static void dial(const char *name, struct handshake handshake)
+{
+    const struct stored welcome = part_of(name, "welcome"), address = SAID("address");
+    fix_random_bytes(DIALLER_NONCE);
+    hello_write(&handshake, &dialler, &dialler_terms, &out);
+    assert_written(part_of(name, "hello"));
+    assert_int_equal(welcome_read(&handshake, &dialler, welcome.bytes, welcome.length).reason,
+                     REFUSAL_NONE);
+    assert_memory_equal(&handshake.guid, &acceptor.guid, GUID_SIZE);
+    assert_string_equal(handshake.terms.host, "acceptor");
+    assert_true(handshake.terms.resume == 400 && !handshake.terms.wary);
+    memcpy(handshake.address, address.bytes, handshake.address_length = address.length);
+    proof_write(&handshake, &out);
+    assert_written(part_of(name, "proof"));
+}
+
+static void accept_dial(const char *name)
+{
+    const struct stored hello = part_of(name, "hello"), proof = part_of(name, "proof");
+    struct handshake handshake = {0};
+    const struct terms *const heard = &handshake.terms;
+    assert_int_equal(hello_read(&handshake, &acceptor, hello.bytes, hello.length).reason,
+                     REFUSAL_NONE);
+    assert_true(heard->session == dialler_terms.session && heard->epoch == 2 &&
+                heard->resume == 300 && heard->eager_limit == 32768 && heard->wary &&
+                heard->purpose == PURPOSE_BETTER_ROUTE && heard->rank.number == 5);
+    assert_string_equal(heard->host, "dialler");
+    assert_string_equal(heard->providers, "shm,tcp");
+
+    struct terms terms = dialler_terms;
+    terms.resume = 400;
+    terms.wary = false;
+    fix_random_bytes(ACCEPTOR_NONCE);
+    assert_true(welcome_write(&handshake, &acceptor, &terms, &out));
+    assert_written(part_of(name, "welcome"));
+    assert_true(proof_read(&handshake, proof.bytes, proof.length));
+    assert_stored("handshakes", "address", handshake.address, handshake.address_length);
+}
+
+static struct handshake to_acceptor(void)
+{
+    struct handshake handshake = {.guid = acceptor.guid};
+    memcpy(handshake.secret, acceptor.secret, SECRET_SIZE);
+    return handshake;
+}
+
+TEST(a_handshake_by_address_is_read_and_reproduced)
+{
+    dial("by_address", to_acceptor());
+    accept_dial("by_address");
+}
+
+TEST(a_handshake_by_key_is_read_and_reproduced)
+{
+    struct handshake handshake = {.by_key = true};
+    memcpy(handshake.secret, dialler.key_secret, SECRET_SIZE);
+    dial("by_key", handshake);
+    accept_dial("by_key");
+}
+
+TEST(a_later_release_that_speaks_version_1_is_welcomed)
+{
+    accept_dial("later");
+}
+
+static struct refusal hear(struct stored hello)
+{
+    return hello_read(&(struct handshake){0}, &acceptor, hello.bytes, hello.length);
+}
+
+/* So nobody on the path can lower the versions, or hide a feature that is offered. */
+TEST(no_byte_of_a_hello_or_a_welcome_can_be_altered)
+{
+    struct stored hello = SAID("later.hello"), welcome = SAID("by_address.welcome");
+    struct handshake dialling = to_acceptor();
+    for (size_t at = 0; at < hello.length; at++) {
+        hello.bytes[at] ^= 2;
+        assert_int_not_equal(hear(hello).reason, REFUSAL_NONE);
+        hello.bytes[at] ^= 2;
+    }
+    fix_random_bytes(DIALLER_NONCE);
+    hello_write(&dialling, &dialler, &dialler_terms, &out);
+    for (size_t at = 0; at < welcome.length; at++) {
+        struct handshake handshake = dialling;
+        welcome.bytes[at] ^= 2;
+        assert_int_not_equal(
+            welcome_read(&handshake, &dialler, welcome.bytes, welcome.length).reason, REFUSAL_NONE);
+        welcome.bytes[at] ^= 2;
+    }
+}
+
+/* The acceptor sees a true hello of version 1, and the dialler then finds the transcripts unlike.
+ */
+TEST(a_holder_of_the_address_cannot_lower_the_versions_either)
+{
+    const struct stored sent = SAID("later.hello");
+    const struct stored welcomes[] = {SAID("later.welcome"), SAID("by_address.welcome")};
+    assert_true(sent.bytes[NEWEST_AT] == 3 && SAID("by_address.hello").bytes[NEWEST_AT] == 1);
+    for (size_t lowered = 0; lowered < 2; lowered++) {
+        struct handshake handshake = to_acceptor();
+        const struct stored *const welcome = &welcomes[lowered];
+        crypto_generichash(handshake.transcript, KEY_SIZE, sent.bytes, sent.length - TAG_SIZE,
+                           (uint8_t[KEY_SIZE]){0}, KEY_SIZE);
+        assert_int_equal(welcome_read(&handshake, &dialler, welcome->bytes, welcome->length).reason,
+                         lowered ? REFUSAL_KEY : REFUSAL_NONE);
+    }
+}
+
+static void assert_lacks(struct refusal refusal, const char *feature)
+{
+    assert_int_equal(refusal.reason, REFUSAL_FEATURE);
+    assert_string_equal(refusal.text, feature);
+}
+
+TEST(what_a_later_release_requires_is_refused_by_name)
+{
+    const struct stored feature = SAID("feature.refusal"), later = SAID("later.refusal");
+    const struct refusal refusal = hear(SAID("requiring.hello"));
+    refusal_write(&refusal, &out);
+    assert_written(feature);
+    assert_lacks(refusal_read(feature.bytes, feature.length), "encryption");
+    assert_lacks(refusal_read(later.bytes, later.length), "certificate");
+    assert_lacks(hear(SAID("admission.hello")), "admission 2");
+    assert_lacks(hear(SAID("purpose.hello")), "purpose 9");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_handshake_by_address_is_read_and_reproduced),
+        cmocka_unit_test(a_handshake_by_key_is_read_and_reproduced),
+        cmocka_unit_test(a_later_release_that_speaks_version_1_is_welcomed),
+        cmocka_unit_test(no_byte_of_a_hello_or_a_welcome_can_be_altered),
+        cmocka_unit_test(a_holder_of_the_address_cannot_lower_the_versions_either),
+        cmocka_unit_test(what_a_later_release_requires_is_refused_by_name),
+    };
+    return cmocka_run_group_tests(tests, make_identities, NULL);
+}
