@@ -189,10 +189,10 @@ TEST(providers)
     table.name = "fifteen_letters";
     snprintf(item, sizeof item, "%s,", module_with(0, &table, sizeof table));
     OK(open_with(repeated("providers=", item, 6, "")));
-    assert_fails(open_with(repeated("providers=", item, 7, "")), WEFT_ERR_SETTING, "too many");
+    assert_fails(open_with(repeated("providers=", item, 7, "")), WEFT_ERR_SETTING, "most is 6");
     table.name = "sixteen__letters";
     module_with(0, &table, sizeof table);
-    assert_fails(open_with(repeated("providers=", item, 1, "")), WEFT_ERR_SETTING, "weft_provider");
+    assert_fails(open_with(repeated("providers=", item, 1, "")), WEFT_ERR_SETTING, "at most 15");
 }
 
 /* The length alone ends the link, before any of the head has come. */
