@@ -10,6 +10,6 @@ set -euo pipefail
 WEFT_KEY=$(head -c 24 /dev/urandom | base64)
 export WEFT_KEY
 
-# What each node would use. A bad setting ends the job here.
-srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --label weft info
+# One rank on each node tries every path. If two nodes cannot talk, the job ends here.
+srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 weft doctor
 srun --kill-on-bad-exit "$@"
