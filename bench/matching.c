@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 enum { FEW = 10, MANY = 100000, DEFAULT_ITERATIONS = 50000, ROUNDS = 5, TIMED_TAGS = 1024 };
+enum { SEARCHED_IN_A_ROUND = 100 * MANY };
 
 struct pattern {
     const char *name;
@@ -96,18 +97,25 @@ static double median_ns(const struct bench *bench, const struct pattern *pattern
     return percentile(seconds, ROUNDS, 50) * 1e9;
 }
 
+/* A receive with a mask searches all the messages that wait, which would take minutes. */
+static uint64_t iterations_for(const struct bench *bench, const struct pattern *pattern,
+                               uint32_t waiting)
+{
+    const size_t searched = pattern->is_masked && pattern->is_unexpected ? waiting : 0;
+    return bench_iterations(bench, searched, SEARCHED_IN_A_ROUND, DEFAULT_ITERATIONS);
+}
+
 void measure_matching(struct bench *bench)
 {
     static const uint32_t depths[] = {FEW, MANY};
 
     if (bench->rank != 0)
         return;
-    const uint64_t iterations =
-        bench->options->iterations ? bench->options->iterations : DEFAULT_ITERATIONS;
     report_text(bench, "%-20s %10s %14s\n", "pattern", "waiting", "median (ns)");
     for (size_t p = 0; p < sizeof patterns / sizeof *patterns; p++) {
         for (size_t d = 0; d < sizeof depths / sizeof *depths; d++) {
             report_progress(bench, "%s, %u waiting", patterns[p].name, depths[d]);
+            const uint64_t iterations = iterations_for(bench, &patterns[p], depths[d]);
             const double ns = median_ns(bench, &patterns[p], depths[d], iterations);
             report_text(bench, "%-20s %10u %14.1f\n", patterns[p].name, depths[d], ns);
             report_result(bench, "{ss sI sI sf}", "pattern", patterns[p].name, "waiting",
