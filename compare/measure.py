@@ -43,8 +43,9 @@ def read_json(output: str, name: str, scope: Scope, case: Case) -> dict[str, flo
 
 
 def run_once(line: Command, name: str, scope: Scope, case: Case) -> dict[str, float]:
+    defaults = {key: value for key, value in os.environ.items() if not key.startswith("WEFT_")}
     done = subprocess.run([ROOT / "tests/lab/netlab", "2", "timeout", str(PATIENCE_S), *line],
-                          stdin=subprocess.DEVNULL, capture_output=True, text=True)
+                          env=defaults, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode == 0 and "{\n" in done.stdout:
         return read_json(done.stdout, name, scope, case)
     if done.returncode == 0 and (figures := read_text(done.stdout)):
