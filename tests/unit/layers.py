@@ -53,8 +53,8 @@ def bad_includes(files):
 
 def read_symbols(archive):
     """For each layer, the names that it defines and those that it needs."""
-    defined = defaultdict(set)
-    needed = defaultdict(set)
+    defined: dict[str, set[str]] = defaultdict(set)
+    needed: dict[str, set[str]] = defaultdict(set)
     listing = subprocess.check_output(["nm", "-gPA", archive], text=True)
     for layer, name, kind in re.findall(r"[\[/]([a-z]+)_\w+\.c\.o\]?: (\w+) ([UT])", listing):
         (needed if kind == "U" else defined)[layer].add(name)
