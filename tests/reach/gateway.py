@@ -13,7 +13,7 @@ import traceback
 
 KEY = b"a-key-for-this-test"
 NAME, OPEN, OPENED, DATA, CREDIT, YIELD, CLOSE = range(1, 8)
-ORDERLY, ABRUPT, NOBODY = range(3)
+ORDERLY, ABRUPT, NOBODY, FULL = range(4)
 BASE, PIECE, MEMORY = 32 << 10, 256 << 10, 1 << 20
 
 
@@ -241,6 +241,16 @@ def test_new_connection_takes_over_a_name(port, gateway):
     new.take_name(new.name)
     assert old.is_dropped() and peer.read() == (stream, CLOSE, ABRUPT, b"")
     peer.open(new)
+
+
+def test_link_past_the_limit_is_refused(port, gateway):
+    one, two = Client(port), Client(port)
+    streams = [one.open(two) for _ in range(16384)]
+    one.send(2, OPEN, 0, two.name)
+    assert one.read() == (2, CLOSE, FULL, b"")
+    one.send(streams[0], CLOSE, ORDERLY)
+    assert two.read() == (streams[0], CLOSE, ORDERLY, b"")
+    one.open(two)
 
 
 def test_lack_of_descriptors_is_waited_out(port, gateway):
