@@ -1,17 +1,29 @@
 #!/usr/bin/env bash
-# The benchmarks' JSON keeps the fields of version 1, and the command has the limits of
-# docs/limits.md.
-samples=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/v1/bench
+# The command's JSON keeps the fields of version 1, and it has the limits of docs/limits.md.
+samples=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/v1
 # shellcheck source=../command/tap.bash
 source "$(dirname "${BASH_SOURCE[0]}")/../command/tap.bash"
 
 # Every field's place and type. Of the fields that name a result, the value too.
 fields() {
-    jq -r 'paths(scalars) as $path | getpath($path) as $value | [
+    jq -r 'paths(scalars | . != null) as $path | getpath($path) as $value | [
         ($path | map(if type == "number" then "[]" else . end) | join(".")),
         (if $path[-1] | IN("format", "benchmark", "ranks", "size_bytes") then $value
          else $value | type end)
     ] | @tsv' "$1" | sort -u
+}
+
+expect_fields_of() {
+    fields "$samples/$1.json" >stored
+    expect_text stored format
+    expect_equal "$1 lacks: $(fields out | comm -13 - stored)" "$1 lacks: "
+}
+
+test_info_and_doctor_still_write_their_stored_fields() {
+    expect_status 0 weft info --json
+    expect_fields_of info
+    WEFT_PORTS=20000-20001 expect_status 1 weft doctor --ranks-per-host 1000 --json
+    expect_fields_of doctor
 }
 
 test_every_benchmark_still_writes_its_stored_fields() {
@@ -19,10 +31,8 @@ test_every_benchmark_still_writes_its_stored_fields() {
     while read -r ranks name flags; do
         # shellcheck disable=SC2086 # several words
         expect_status 0 weft run -n "$ranks" weft bench "$name" $flags --json </dev/null
-        [[ $(fields "$samples/$name.json") == *results* ]] || fail "$name.json has no results"
-        expect_equal "$name lacks: $(comm -13 <(fields out) <(fields "$samples/$name.json"))" \
-            "$name lacks: "
-    done <"$samples/commands"
+        expect_fields_of "bench/$name"
+    done <"$samples/bench/commands"
 }
 
 # refuses WORDS ARGUMENT...

@@ -108,7 +108,7 @@ static void finish_message(size_t length)
     AT(HIGH, assert_filled(blank, length));
 }
 
-ON_BOTH_SIDES(a_large_message, 0)
+ON_BOTH_SIDES(a_large_message, WEFT_FENCES)
 {
     start_message(20);
     pass(LOW, "large.envelope");
@@ -118,7 +118,7 @@ ON_BOTH_SIDES(a_large_message, 0)
     finish_message(20);
 }
 
-ON_BOTH_SIDES(a_lent_message, 0)
+ON_BOTH_SIDES(a_lent_message, WEFT_FENCES)
 {
     start_message(LEND_FROM);
     pass(LOW, "lent.envelope");
