@@ -54,8 +54,7 @@ int greeting_send(struct shm *shm, struct shm_link *link)
 
 static int take_seat(struct shm_link *link, const struct greeting *greeting, int memory)
 {
-    if (greeting->version != INBOX_VERSION || greeting->pointer_size != sizeof(void *) ||
-        greeting->seat == 0 || greeting->seat > SEATS)
+    if (greeting->pointer_size != sizeof(void *) || greeting->seat == 0 || greeting->seat > SEATS)
         return EPROTO;
     const int error = inbox_map(memory, &link->inbox);
     if (error)
@@ -66,7 +65,20 @@ static int take_seat(struct shm_link *link, const struct greeting *greeting, int
     return 0;
 }
 
-int greeting_receive(struct shm_link *link)
+/* Every version's greeting starts with its number, whatever follows. */
+static bool is_of_this_version(const struct shm *shm, const struct shm_link *link,
+                               const struct greeting *greeting)
+{
+    if (greeting->version == INBOX_VERSION)
+        return true;
+    shm->core->log(shm->core, WEFT_LOG_WARN,
+                   "process %d shares memory by version %u, and this weft by version %u, so they "
+                   "use another provider. Give both the same release.",
+                   (int)link->pid, greeting->version, INBOX_VERSION);
+    return false;
+}
+
+int greeting_receive(const struct shm *shm, struct shm_link *link)
 {
     struct packet packet;
     int memory;
@@ -82,7 +94,9 @@ int greeting_receive(struct shm_link *link)
     }
     memcpy(&memory, CMSG_DATA(rights), sizeof memory);
     const int error =
-        length == sizeof packet.greeting ? take_seat(link, &packet.greeting, memory) : EPROTO;
+        is_of_this_version(shm, link, &packet.greeting) && length == sizeof packet.greeting
+            ? take_seat(link, &packet.greeting, memory)
+            : EPROTO;
     close(memory);
     return error;
 }

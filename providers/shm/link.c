@@ -137,7 +137,7 @@ void retry_if_due(struct shm *shm)
 static void hear_greeting(struct shm *shm, struct shm_link *link)
 {
     const bool dialled = link->state == LINK_DIALLED;
-    int error = greeting_receive(link);
+    int error = greeting_receive(shm, link);
     if (error == EAGAIN)
         return;
     if (!error && !dialled)

@@ -104,7 +104,7 @@ void shm_listener_remove(const struct shm *shm);
 
 /* greeting.c. Both give EAGAIN if they should be tried again. */
 int greeting_send(struct shm *shm, struct shm_link *link);
-int greeting_receive(struct shm_link *link);
+int greeting_receive(const struct shm *shm, struct shm_link *link);
 
 /* link.c */
 /* Takes over the socket, even when it fails. */

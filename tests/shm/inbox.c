@@ -275,14 +275,14 @@ static int dial_socket(weft_endpoint *endpoint, weft_peer peer)
     return stranger;
 }
 
-/* Returns the length of the answer to a greeting that is right but for its memory. */
-static ssize_t answer_to_memory(off_t size, int seals)
+/* Returns the length of the answer to a greeting that is right but for these. */
+static ssize_t answer_to(uint16_t version, off_t size, int seals)
 {
     struct {
         uint16_t version, pointer_size;
         uint32_t seat;
         uint64_t token[3];
-    } greeting = {INBOX_VERSION, sizeof(void *), 1};
+    } greeting = {version, sizeof(void *), 1};
     union {
         char bytes[CMSG_SPACE(sizeof(int))];
         struct cmsghdr header;
@@ -306,9 +306,22 @@ static ssize_t answer_to_memory(off_t size, int seals)
 static void memory_that_could_fault_is_refused(void)
 {
     const int sealed = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
-    CHECK_EQ(answer_to_memory(sizeof(struct inbox), 0), 0);
-    CHECK_EQ(answer_to_memory(4096, sealed), 0);
-    CHECK(answer_to_memory(sizeof(struct inbox), sealed) > 0);
+    CHECK_EQ(answer_to(INBOX_VERSION, sizeof(struct inbox), 0), 0);
+    CHECK_EQ(answer_to(INBOX_VERSION, 4096, sealed), 0);
+    CHECK(answer_to(INBOX_VERSION, sizeof(struct inbox), sealed) > 0);
+    greet(other);
+}
+
+static void another_version_is_refused_with_both_named(void)
+{
+    char said[512] = "";
+    const int saved = dup(STDERR_FILENO), capture = memfd_create("log", MFD_CLOEXEC);
+    CHECK(dup2(capture, STDERR_FILENO) >= 0);
+    const ssize_t answer =
+        answer_to(7, sizeof(struct inbox), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+    CHECK(dup2(saved, STDERR_FILENO) >= 0 && pread(capture, said, sizeof said - 1, 0) > 0);
+    CHECK_EQ(answer, 0);
+    CHECK_TEXT(said, "by version 7, and this weft by version 1");
     greet(other);
 }
 
@@ -358,6 +371,7 @@ const struct test_case inbox_cases[] = {
     CASE(a_piece_that_is_too_long, 2, 0, STEPPED),
     CASE(a_ring_consumed_beyond_its_end, 2, 0, STEPPED),
     CASE(memory_that_could_fault_is_refused, 2, 0, "log=off"),
+    CASE(another_version_is_refused_with_both_named, 2, 0, "log=warn"),
     CASE(an_endpoint_with_no_seat_left_uses_tcp, 1, CASE_BARE),
     CASE(a_bad_directory_is_explained, 1, CASE_BARE),
     {0},
