@@ -22,8 +22,10 @@ struct keeper {
     atomic_bool stopping;
     _Atomic enum pace pace;
     atomic_bool held; /* a call has left a batch behind since the last tick */
-    uint64_t due;     /* while it is watching */
-    int nudge;        /* a timerfd: setting it does not wake the keeper on the caller's core */
+    bool rescued;     /* it sent a batch at the last tick */
+    atomic_uint ticks;
+    uint64_t due; /* while it is watching */
+    int nudge;    /* a timerfd: setting it does not wake the keeper on the caller's core */
 };
 
 /* What weft_descriptor() gives out. */
@@ -48,7 +50,7 @@ struct waiter {
 /* A reading of the clock that polls in a tight loop share. */
 struct reading {
     uint64_t time;
-    uint64_t tick; /* of the coarse clock */
+    uint64_t tick; /* the keeper's, or else the coarse clock's */
     uint32_t uses, uses_allowed;
 };
 
@@ -64,6 +66,7 @@ struct weft_endpoint {
     atomic_bool is_led;    /* there is a leader: for the keeper, before it has the lock */
     atomic_bool woken;
     uint32_t waiting_polls; /* which have the first claim to that */
+    uint32_t crowded;       /* for so many more yields, the core is taken to be shared */
     uint32_t audience;      /* the followers, a leader that sleeps, and the beacon */
 
     bool handling;

@@ -10,6 +10,7 @@
 
 #define FAST_TICK MILLISECOND
 #define SLOW_TICK (10 * MILLISECOND)
+enum { DESERTED_BURSTS = 64 };
 
 static void nudge(struct keeper *keeper, enum pace pace, uint64_t delay)
 {
@@ -45,7 +46,9 @@ static struct vigil stand_by(weft_endpoint *endpoint)
     struct keeper *const keeper = &endpoint->keeper;
     const bool held = atomic_exchange(&keeper->held, false);
     const enum pace before = atomic_exchange(&keeper->pace, held ? PACE_FAST : PACE_SLOW);
+    keeper->rescued = false;
     if (held && lock_borrow(&endpoint->lock, false)) {
+        keeper->rescued = engine_holds_work(&endpoint->engine);
         sessions_pump(&endpoint->engine.sessions);
         endpoint_unlock(endpoint);
     }
@@ -68,9 +71,13 @@ static struct vigil take_over(weft_endpoint *endpoint)
         endpoint_unlock(endpoint);
         return (struct vigil){false, NEVER};
     }
+    if (keeper->rescued && !endpoint->leader)
+        engine->sessions.deserted = DESERTED_BURSTS;
+    keeper->rescued = false;
     const uint64_t now = clock_now();
     const bool idle = !engine_progress(engine, now) && providers_arm(&engine->sessions.path);
     endpoint->disarmed = !idle;
+    endpoint->reading.uses_allowed = 0; /* there may be no tick for a long time */
     keeper->due = engine->base.timers.due;
     /* With more to do it comes straight back, and until then needs no nudge. */
     atomic_store(&keeper->pace, idle ? PACE_WATCHING : PACE_FAST);
@@ -103,6 +110,7 @@ static void *run(void *argument)
         if (atomic_load(&endpoint->keeper.stopping))
             return NULL;
         const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
+        atomic_fetch_add_explicit(&endpoint->keeper.ticks, 1, memory_order_relaxed);
         vigil = polls != seen_polls ? stand_by(endpoint) : take_over(endpoint);
         /* It is slow, so it waits until the caller has begun to move the data itself. */
         if (seen_polls == 0 && polls != 0)

@@ -59,9 +59,9 @@ FLAT int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, 
     return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_SYNC);
 }
 
-FLAT int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                          const struct iovec *parts, size_t count, const weft_options *options,
-                          void *context)
+static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                       const struct iovec *parts, size_t count, const weft_options *options,
+                       void *context)
 {
     struct order order = {.channel = channel,
                           .flags = OP_ACTIVE,
@@ -69,6 +69,32 @@ FLAT int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t chan
                           .buffers = {parts, count},
                           .context = context};
     return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_TRY);
+}
+
+/* Compiled apart for what an MPI library does with every small message. */
+FLAT APART static int try_one_part(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
+                                   uint64_t tag, void *data, size_t length)
+{
+    const weft_options options = {.struct_size = sizeof options, .flags = WEFT_TRY};
+    return send_active(endpoint, peer, channel, tag, &(struct iovec){data, length}, 1, &options,
+                       NULL);
+}
+
+FLAT APART static int send_any_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
+                                      uint64_t tag, const struct iovec *parts, size_t count,
+                                      const weft_options *options, void *context)
+{
+    return send_active(endpoint, peer, channel, tag, parts, count, options, context);
+}
+
+int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                     const struct iovec *parts, size_t count, const weft_options *options,
+                     void *context)
+{
+    if (count == 1 && parts && options && options->struct_size == sizeof *options &&
+        options->flags == WEFT_TRY)
+        return try_one_part(endpoint, peer, channel, tag, parts->iov_base, parts->iov_len);
+    return send_any_active(endpoint, peer, channel, tag, parts, count, options, context);
 }
 
 int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,

@@ -9,14 +9,22 @@
 #define TIGHT_POLL (MICROSECOND / 7) /* less than any poll with a system call takes */
 enum { POLLS_PER_READING = 16 };
 
+/* Changes every few milliseconds, and is cheap to read. */
+static uint64_t coarse_tick(const weft_endpoint *endpoint)
+{
+    struct timespec coarse;
+    if (LIKELY(endpoint->locking))
+        return atomic_load_explicit(&endpoint->keeper.ticks, memory_order_relaxed);
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
+    return (uint64_t)coarse.tv_sec * SECOND + (uint64_t)coarse.tv_nsec;
+}
+
 /* Reading the clock takes longer than looking at shared memory, so polls in a tight loop share a
- * reading. The coarse clock is cheap, and tells if the caller has been away meanwhile. */
+ * reading. The tick tells if the caller has been away meanwhile. */
 static uint64_t poll_time(weft_endpoint *endpoint)
 {
     struct reading *const last = &endpoint->reading;
-    struct timespec coarse;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
-    const uint64_t tick = (uint64_t)coarse.tv_sec * SECOND + (uint64_t)coarse.tv_nsec;
+    const uint64_t tick = coarse_tick(endpoint);
     if (last->uses < last->uses_allowed && tick == last->tick && !endpoint->audience) {
         last->uses++;
         return MAX(last->time, endpoint->last_poll);
@@ -33,29 +41,41 @@ static bool has_result(const weft_endpoint *endpoint, const struct waiter *waite
            atomic_load(&endpoint->woken);
 }
 
-static int poll_locked(weft_endpoint *endpoint, weft_event *events, size_t capacity, int timeout_ms)
+static int hand_out(weft_endpoint *endpoint, weft_event *events, size_t capacity, bool waited)
 {
     struct engine *const engine = &endpoint->engine;
-    struct waiter waiter = {.ready = has_result, .since = endpoint->handled};
-    if (timeout_ms != 0 && endpoint_may_block(endpoint) != WEFT_OK)
-        return WEFT_ERR_STATE;
-    sessions_pump(&engine->sessions);
-    const bool waits = timeout_ms != 0 && !has_result(endpoint, &waiter);
-    if (waits) {
-        endpoint->waiting_polls++;
-        endpoint_wait(endpoint, &waiter, deadline_after(timeout_ms));
-        endpoint->waiting_polls--;
-    } else {
-        const uint64_t now = poll_time(endpoint);
-        if (list_empty(&engine->events) || now - endpoint->last_poll > FRESH_FOR)
-            endpoint_poll(endpoint, now);
-    }
-    const size_t count = engine_take_events(engine, events, MIN(capacity, INT_MAX));
-    if (atomic_load(&endpoint->woken) && (waits || endpoint->waiting_polls == 0))
+    const size_t count = list_empty(&engine->events)
+                             ? 0
+                             : engine_take_events(engine, events, MIN(capacity, INT_MAX));
+    if (UNLIKELY(atomic_load(&endpoint->woken)) && (waited || endpoint->waiting_polls == 0))
         atomic_store(&endpoint->woken, false);
-    if (count == 0 && endpoint->beacon.epoll >= 0)
+    if (count == 0 && UNLIKELY(endpoint->beacon.epoll >= 0))
         beacon_clear(endpoint);
     return (int)count;
+}
+
+static int look(weft_endpoint *endpoint, weft_event *events, size_t capacity)
+{
+    sessions_pump(&endpoint->engine.sessions);
+    const uint64_t now = poll_time(endpoint);
+    if (list_empty(&endpoint->engine.events) || now - endpoint->last_poll > FRESH_FOR)
+        endpoint_poll(endpoint, now);
+    return hand_out(endpoint, events, capacity, false);
+}
+
+FLAT APART static int wait_for_result(weft_endpoint *endpoint, weft_event *events, size_t capacity,
+                                      int timeout_ms)
+{
+    struct waiter waiter = {.ready = has_result, .since = endpoint->handled};
+    if (endpoint_may_block(endpoint) != WEFT_OK)
+        return WEFT_ERR_STATE;
+    sessions_pump(&endpoint->engine.sessions);
+    if (has_result(endpoint, &waiter))
+        return look(endpoint, events, capacity);
+    endpoint->waiting_polls++;
+    endpoint_wait(endpoint, &waiter, deadline_after(timeout_ms));
+    endpoint->waiting_polls--;
+    return hand_out(endpoint, events, capacity, true);
 }
 
 FLAT int weft_poll(weft_endpoint *endpoint, weft_event *events, size_t capacity, int timeout_ms)
@@ -64,5 +84,7 @@ FLAT int weft_poll(weft_endpoint *endpoint, weft_event *events, size_t capacity,
         events || capacity == 0 ? endpoint_enter(endpoint) : FAIL_NULL("the array of events");
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, poll_locked(endpoint, events, capacity, timeout_ms));
+    return endpoint_leave(endpoint, timeout_ms == 0
+                                        ? look(endpoint, events, capacity)
+                                        : wait_for_result(endpoint, events, capacity, timeout_ms));
 }

@@ -7,7 +7,8 @@
 
 /* Past a round trip on a fast network, the peer may be waiting for this very core. */
 #define YIELD_AFTER (25 * MICROSECOND)
-enum { HANDLERS_AT_ONCE = 256, STEPS_PER_TICK = 8, NEAR_STEPS_PER_TICK = 64 };
+#define LONELY_YIELD (3 * MICROSECOND / 2) /* one that takes longer has let another thread run */
+enum { HANDLERS_AT_ONCE = 256, STEPS_PER_TICK = 8, NEAR_STEPS_PER_TICK = 64, CROWD_MEMORY = 8 };
 
 int endpoint_may_block(const weft_endpoint *endpoint)
 {
@@ -80,13 +81,6 @@ APART static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
         eventfd_read(endpoint->alarm, &rings);
 }
 
-APART static void hand_over_lock(weft_endpoint *endpoint)
-{
-    endpoint_unlock(endpoint);
-    sched_yield();
-    endpoint_lock(endpoint);
-}
-
 /* Reading the clock takes longer than looking at shared memory, so idle steps share a reading. */
 static bool spin(weft_endpoint *endpoint, uint64_t now, bool eager)
 {
@@ -99,27 +93,42 @@ static bool spin(weft_endpoint *endpoint, uint64_t now, bool eager)
     return worked;
 }
 
+/* Once others are seen to want this core, a waiting call gives it up without spinning first. */
+APART static void yield_core(weft_endpoint *endpoint)
+{
+    const bool has_company = lock_is_wanted(&endpoint->lock) || !list_empty(&endpoint->followers);
+    if (has_company)
+        endpoint_unlock(endpoint);
+    const uint64_t before = clock_now();
+    sched_yield();
+    const bool shared = clock_now() - before > LONELY_YIELD;
+    if (has_company)
+        endpoint_lock(endpoint);
+    endpoint->crowded = shared ? CROWD_MEMORY : endpoint->crowded - (endpoint->crowded > 0);
+}
+
 FLAT static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
+    const uint64_t patience = endpoint->engine.base.settings.spin;
     uint64_t now = clock_now(), last_work = now;
     endpoint->leader = waiter;
     atomic_store_explicit(&endpoint->is_led, true, memory_order_relaxed);
     for (;; now = clock_now()) {
-        const bool eager = now - last_work < MIN(endpoint->engine.base.settings.spin, YIELD_AFTER);
+        const bool eager = !endpoint->crowded && now - last_work < MIN(patience, YIELD_AFTER);
         const bool worked = spin(endpoint, now, eager);
         if (waiter->ready(endpoint, waiter) || now >= deadline)
             break;
         if (worked)
             last_work = clock_now();
-        if (lock_is_wanted(&endpoint->lock))
-            hand_over_lock(endpoint);
-        else if (!worked && now - last_work >= endpoint->engine.base.settings.spin)
+        if (lock_is_wanted(&endpoint->lock) || (!worked && !eager && now - last_work < patience))
+            yield_core(endpoint);
+        else if (!worked && !eager)
             sleep_until(endpoint, deadline);
         else if (!list_empty(&endpoint->followers) || (worked && endpoint->beacon.epoll >= 0))
             endpoint_publish(endpoint);
-        if (!worked && now - last_work >= YIELD_AFTER &&
-            now - last_work < endpoint->engine.base.settings.spin)
-            sched_yield();
+        /* While the lock was free, another thread may have done what this call waits for. */
+        if (waiter->ready(endpoint, waiter))
+            break;
     }
     endpoint->leader = NULL;
     atomic_store_explicit(&endpoint->is_led, false, memory_order_relaxed);

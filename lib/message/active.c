@@ -34,7 +34,7 @@ static void pull(struct engine *engine, struct lane *lane, struct arrival *arriv
     lane->active_bytes += arrival->length;
     sink->arrival = arrival;
     sink->part = (struct iovec){arrival->data, arrival->length};
-    transfer_pull(engine, sink, arrival->length, arrival->remote_id);
+    transfer_pull(engine, sink, arrival->length, arrival->remote_id, false);
 }
 
 APART static void advance(struct engine *engine, struct lane *lane)
@@ -55,7 +55,7 @@ APART static void advance(struct engine *engine, struct lane *lane)
 void active_arrived(struct engine *engine, struct arrival *arrival)
 {
     struct lane *const lane = arrival->lane;
-    if (arrival->incomplete || !list_empty(&lane->active_later)) {
+    if (UNLIKELY(arrival->incomplete || !list_empty(&lane->active_later))) {
         list_append(&lane->active_later, &arrival->in_lane);
         advance(engine, lane);
         return;

@@ -72,7 +72,7 @@ static bool keep(struct engine *engine, struct peer *peer, const struct arrival 
     arrival->length = message->length;
     arrival->immediate = message->immediate;
     arrival->remote_id = message->remote_id;
-    arrival->flags = message->flags;
+    arrival->flags = message->flags & (uint8_t)~RECORD_PUSHED;
     arrival->incomplete = is_envelope(message);
     arrival->data = NULL;
     if (!is_envelope(message)) {
@@ -91,7 +91,7 @@ static bool keep(struct engine *engine, struct peer *peer, const struct arrival 
 }
 
 /* Sets only the fields that describe the message. */
-static bool read_message(struct record *record, struct arrival *message)
+static bool read_message(const struct peer *peer, struct record *record, struct arrival *message)
 {
     const bool envelope = record->type == RECORD_ENVELOPE;
     struct reader *const body = &record->body;
@@ -101,6 +101,10 @@ static bool read_message(struct record *record, struct arrival *message)
         envelope || (record->flags & RECORD_IMMEDIATE) ? read_number(body, WORD) : 0;
     message->remote_id = envelope ? read_number(body, WORD) : 0;
     message->length = envelope ? read_number(body, WORD) : body->left;
+    /* A push does not outlive its link. */
+    if (envelope && (record->flags & RECORD_PUSHED) &&
+        read_number(body, WORD) != peer->session.contact.epoch)
+        message->flags &= (uint8_t)~RECORD_PUSHED;
     return !body->overrun && envelope == is_envelope(message) && record->channel < WEFT_CHANNELS &&
            message->length <= INT64_MAX;
 }
@@ -108,7 +112,7 @@ static bool read_message(struct record *record, struct arrival *message)
 bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *record)
 {
     struct arrival message;
-    if (!read_message(record, &message))
+    if (!read_message(peer, record, &message))
         return false;
     message.lane = lane_find(&peer->session, record->channel);
     if (!message.lane) {

@@ -170,9 +170,10 @@ bool send_emit(struct engine *engine, struct lane *lane, struct op *op);
 /* transfer.c: pull, reply and confirm, the steps that all bulk operations share. */
 void reply(struct peer *peer, uint64_t id, int status, uint64_t value, struct iovec data);
 APART void decline(struct peer *peer, uint64_t id, int status);
-/* Asks for the first `length` bytes of the peer's operation `remote_id`. */
+/* Asks for the first `length` bytes of the peer's operation `remote_id`, unless they are `pushed`.
+ */
 APART void transfer_pull(struct engine *engine, struct op *sink, uint64_t length,
-                         uint64_t remote_id);
+                         uint64_t remote_id, bool pushed);
 void transfer_filled(struct engine *engine, struct op *sink);
 APART bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record);
 APART bool transfer_on_reply(struct engine *engine, struct peer *peer, struct record *record);
@@ -210,7 +211,7 @@ void receives_forget_peer(struct engine *engine, struct peer *peer);
 
 /* active.c */
 void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler);
-APART void active_arrived(struct engine *engine, struct arrival *arrival);
+void active_arrived(struct engine *engine, struct arrival *arrival);
 void active_filled(struct engine *engine, struct arrival *arrival, bool whole);
 /* The next message to handle, or NULL. The caller frees it. */
 struct arrival *active_next(struct engine *engine, weft_event *event, struct handler *handler);

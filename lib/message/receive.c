@@ -33,7 +33,8 @@ void receive_deliver(struct engine *engine, struct op *receive, struct peer *pee
         scatter(receive->parts, data, event->length);
         receive_finish(engine, receive);
     } else if (peer->session.state == SESSION_OPEN) {
-        transfer_pull(engine, receive, event->length, message->remote_id);
+        transfer_pull(engine, receive, event->length, message->remote_id,
+                      (message->flags & RECORD_PUSHED) && event->length == message->length);
     } else {
         op_fail_with_peer(engine, receive, peer);
     }

@@ -165,17 +165,34 @@ static bool emit_whole(struct lane *lane, struct op *op)
     return true;
 }
 
+/* In a stream, the round trips overlap anyway. */
+static bool is_worth_pushing(const struct op *op)
+{
+    return !(op->flags & OP_ACTIVE) && op->parts == &op->part && op->peer->enlisted == 0 &&
+           bulk_wants_push(&op->peer->session, op->length);
+}
+
 APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct op *op)
 {
-    const struct record record =
-        record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
-    uint8_t *const body =
-        op_enlist(engine, op) ? session_append(lane->session, &record, 3 * (size_t)WORD) : NULL;
+    struct session *const session = lane->session;
+    const bool pushed = is_worth_pushing(op);
+    struct record record = record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
+    record.flags |= pushed ? RECORD_PUSHED : 0;
+    uint8_t *const body = op_enlist(engine, op)
+                              ? session_append(session, &record, (3 + pushed) * (size_t)WORD)
+                              : NULL;
     if (!body)
         return false;
     store64(body, op->event.value);
     store64(body + WORD, op->id);
     store64(body + 2 * (size_t)WORD, op->length);
+    if (pushed) {
+        store64(body + 3 * (size_t)WORD, session->contact.epoch);
+        op_prepare_transfer(op, op->length, 0);
+        op->flags |= OP_SOURCE;
+        op->transfer.pushed = true;
+        session->push = &op->transfer;
+    }
     lane->budgets[CURRENCY_ENVELOPES].spent++;
     return true;
 }

@@ -159,7 +159,7 @@ static bool on_put(struct engine *engine, struct lane *lane, struct aim *aim, st
     sink->event.flags = WEFT_IMMEDIATE;
     if (whole)
         scatter(sink->parts, record->body.at, aim->length);
-    transfer_pull(engine, sink, whole ? 0 : aim->length, aim->id);
+    transfer_pull(engine, sink, whole ? 0 : aim->length, aim->id, false);
     return true;
 }
 

@@ -29,7 +29,8 @@ static void sink_finish(struct engine *engine, struct op *sink)
         op_finish(engine, sink);
 }
 
-void transfer_pull(struct engine *engine, struct op *sink, uint64_t length, uint64_t remote_id)
+void transfer_pull(struct engine *engine, struct op *sink, uint64_t length, uint64_t remote_id,
+                   bool pushed)
 {
     struct peer *const peer = sink->peer;
     if (length > 0 && !op_enlist(engine, sink)) {
@@ -39,11 +40,12 @@ void transfer_pull(struct engine *engine, struct op *sink, uint64_t length, uint
     }
     op_prepare_transfer(sink, length, remote_id);
     sink->flags |= OP_SINK;
-    if (length == 0) {
+    if (length == 0)
         transfer_filled(engine, sink);
-        return;
-    }
-    bulk_pull(&peer->session, &sink->transfer, true);
+    else if (pushed)
+        bulk_expect_push(&peer->session, &sink->transfer);
+    else
+        bulk_pull(&peer->session, &sink->transfer, true);
 }
 
 void transfer_filled(struct engine *engine, struct op *sink)
@@ -88,7 +90,10 @@ bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *r
         return true;
     if (body->overrun || offset >= length || length > source->length || !may_be_pulled(source))
         return false;
-    if (!(source->flags & OP_SOURCE)) {
+    const bool missed = (source->flags & OP_SOURCE) && source->transfer.pushed;
+    if (missed)
+        bulk_push_missed(&peer->session, &source->transfer);
+    if (missed || !(source->flags & OP_SOURCE)) {
         op_prepare_transfer(source, length, sink_id);
         source->flags |= OP_SOURCE;
         source->transfer.may_lend = true;

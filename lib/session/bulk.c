@@ -12,6 +12,8 @@ enum {
     SHORT_TURN = 256 << 10,
     HURRIED_FOR = 256 << 20,
     WIDEN_AFTER = 16 << 20,
+    PUSH_MAX = 512 << 10,
+    PUSH_PAUSE = 16,
 };
 _Static_assert(sizeof((struct link *)NULL)->out.head >= CHUNK_HEADER, "a link has room for one");
 
@@ -60,6 +62,8 @@ void bulk_pull(struct session *session, struct transfer *sink, bool by_copy)
 static void halt_source(struct session *session, struct transfer *source)
 {
     list_remove(&source->place);
+    if (session->push == source)
+        session->push = NULL;
     LIST_EACH (node, &session->contact.companions) {
         link_disown(OWNER(node, struct link, place), source);
         if (!session->contact.link)
@@ -101,6 +105,8 @@ void bulk_stop(struct session *session, struct transfer *transfer)
 
 void bulk_suspend_all(struct session *session)
 {
+    session->push = NULL;
+    session->pushed_sink = 0;
     LIST_EACH (node, &session->transfers) {
         struct transfer *const transfer = OWNER(node, struct transfer, session_place);
         list_remove(&transfer->place);
@@ -153,8 +159,8 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
     struct iovec parts[] = {{head, CHUNK_HEADER}, span_at(&source->span, source->done)};
     const size_t length = MIN(parts[1].iov_len, MIN(source->length - source->done, most));
     parts[1].iov_len = length;
-    session_stamp(session, head, FRAME_CHUNK | (source->lent ? CHUNK_LENT << 8 : 0), CHUNK_HEADER,
-                  length, session->sent);
+    const uint32_t flags = (source->lent ? CHUNK_LENT : 0) | (source->pushed ? CHUNK_PUSHED : 0);
+    session_stamp(session, head, FRAME_CHUNK | flags << 8, CHUNK_HEADER, length, session->sent);
     store64(head + CHUNK_SINK_AT, source->remote_id);
     store64(head + CHUNK_SOURCE_AT, source->id);
     store64(head + CHUNK_OFFSET_AT, source->done);
@@ -218,6 +224,39 @@ bool bulk_send(struct session *session)
     return sent >= turn;
 }
 
+/* ---- Pushing ---- */
+
+bool bulk_wants_push(struct session *session, uint64_t length)
+{
+    const struct link *const link = session->contact.link;
+    if (length <= session->eager_limit || length > PUSH_MAX || !link || link->handle->abilities)
+        return false;
+    if (session->push_pause == 0)
+        return true;
+    session->push_pause--;
+    return false;
+}
+
+/* In one chunk, and never on a rail, where it could overtake its envelope. */
+void bulk_push(struct session *session)
+{
+    struct transfer *const source = session->push;
+    session->push = NULL;
+    send_chunk(session, session->contact.link, source, PUSH_MAX, 0);
+}
+
+void bulk_expect_push(struct session *session, struct transfer *sink)
+{
+    bulk_expect(session, sink, false);
+    session->pushed_sink = sink->id;
+}
+
+void bulk_push_missed(struct session *session, struct transfer *source)
+{
+    halt_source(session, source);
+    session->push_pause = PUSH_PAUSE;
+}
+
 /* ---- Receiving ---- */
 
 /* Looked up for every piece, since the operation may end between two of them. */
@@ -238,6 +277,10 @@ bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length)
     if (length < CHUNK_HEADER)
         return false;
     link->in.transfer = load64(head + CHUNK_SINK_AT);
+    if (head[FRAME_FLAGS_AT] & CHUNK_PUSHED) {
+        link->in.transfer = session_of(link)->pushed_sink;
+        session_of(link)->pushed_sink = 0;
+    }
     link->in.offset = load64(head + CHUNK_OFFSET_AT);
     struct transfer *const sink = sink_of(link);
     if (!sink) {

@@ -192,9 +192,11 @@ static void transmit(struct session *session, struct link *link)
 {
     note_taken(session, link);
     while (session->unsent && !link->out.blocked) {
-        send_frame(session, link, session->unsent->place.next != &session->log);
+        send_frame(session, link, session->unsent->place.next != &session->log || session->push);
         note_taken(session, link);
     }
+    if (UNLIKELY(session->push) && !link->out.blocked)
+        bulk_push(session);
     const bool more = !list_empty(&session->bulk_lanes) && bulk_send(session);
     list_remove(&session->dirty_place);
     if (session->ack_debt >= ACK_DEBT_MAX && !link->out.blocked)
@@ -250,17 +252,28 @@ FLAT APART static void send_before(struct session *session, const struct frame *
 }
 
 /* The first send since the last poll goes at once, and the rest of its burst in one call. But a
- * call costs as much as a hundred batched sends, so after a long burst the first waits too. */
+ * system call costs as much as a hundred batched sends, so after a long burst the first waits too.
+ * For a caller that sends and then computes, only what is costly is held. */
 bool session_holds(const struct session *session)
 {
-    return LIKELY(session->burst_round == session->all->round || session->burst >= LONG_BURST) &&
-           session->all->base->settings.batch;
+    const struct sessions *const all = session->all;
+    const bool near = session->contact.link && session_is_near(session);
+    if (!all->base->settings.batch || (all->deserted && near))
+        return false;
+    return session->burst_round == all->round ||
+           (session->burst >= LONG_BURST && !near && !all->deserted);
 }
 
 void session_count_send(struct session *session)
 {
-    session->burst = session->burst_round == session->all->round ? session->burst + 1 : 1;
-    session->burst_round = session->all->round;
+    struct sessions *const all = session->all;
+    if (session->burst_round == all->round) {
+        session->burst++;
+        return;
+    }
+    all->deserted -= all->deserted > 0 && session->burst > 1;
+    session->burst = 1;
+    session->burst_round = all->round;
 }
 
 /* Through shared memory the receiver can work while the burst goes on. */

@@ -43,6 +43,7 @@ struct transfer {
     bool by_copy;  /* the sink's last pull allowed copies */
     bool may_lend; /* nobody writes the source meanwhile */
     bool lent;     /* the sink may trust it only once the source confirms */
+    bool pushed;   /* a source that has not been pulled */
 };
 
 /* What a sink asks of its source. */
@@ -99,7 +100,10 @@ struct session {
     bool unstall;
     struct list transfers;
     uint32_t stripe;
-    uint64_t bulk_bytes; /* sent since rails were last considered */
+    uint32_t push_pause;   /* so many more messages wait to be pulled, since a push was wasted */
+    uint64_t bulk_bytes;   /* sent since rails were last considered */
+    struct transfer *push; /* which follows the records, unasked */
+    uint64_t pushed_sink;  /* which waits for the peer's */
 
     uint32_t unfenced_puts; /* under way on a link whose end would leave their outcome unknown */
     enum park_step park_step;
@@ -157,6 +161,7 @@ struct sessions {
     struct list dirty;     /* those with something to send, or to end */
     struct list round_end; /* those that become dirty again wait behind it */
     uint64_t round;        /* counts pumps: sends within one round are a burst */
+    uint32_t deserted;     /* a caller has left a batch to the keeper: so many bursts hold less */
     struct list in_debt, leaving;
     struct timer ack_timer, leave_timer;
 };
@@ -323,6 +328,12 @@ void inbound_frame(struct link *link, const uint8_t *head, size_t length);
 struct pull bulk_expect(struct session *session, struct transfer *sink, bool by_copy);
 void bulk_pull(struct session *session, struct transfer *sink, bool by_copy);
 void bulk_start(struct lane *lane, struct transfer *source, const struct pull *pull);
+/* A message that is not very long goes right behind its envelope, in the hope that its receive is
+ * posted, which saves a round trip. If not, it is dropped there and pulled later. */
+bool bulk_wants_push(struct session *session, uint64_t length);
+APART void bulk_push(struct session *session);
+void bulk_expect_push(struct session *session, struct transfer *sink);
+void bulk_push_missed(struct session *session, struct transfer *source);
 /* After this, and the next pump, the transfer's memory is not touched again. */
 void bulk_stop(struct session *session, struct transfer *transfer);
 void bulk_suspend_all(struct session *session);

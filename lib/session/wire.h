@@ -15,6 +15,7 @@ enum {
     CHUNK_OFFSET_AT = 40,
     CHUNK_HEADER = 48,
     CHUNK_LENT = 1 << 0,
+    CHUNK_PUSHED = 1 << 1,
 
     RECORD_HEADER = 16,
     WORD = 8,
@@ -43,6 +44,7 @@ enum record_type {
 enum record_flag {
     RECORD_IMMEDIATE = 1 << 0, /* message, envelope */
     RECORD_ACTIVE = 1 << 1,
+    RECORD_PUSHED = 1 << 2, /* envelope */
     RECORD_NOTIFY = 1 << 0, /* put */
     RECORD_INLINE = 1 << 1,
     RECORD_WANTS_KEY = 1 << 2, /* put, get */

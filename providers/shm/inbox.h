@@ -113,12 +113,12 @@ static inline uint32_t ring_stamp(uint64_t position)
     return (uint32_t)(position / LINE);
 }
 
-/* Starts to fetch the next line for writing, if there is a ring. */
-static inline void ring_prepare(const struct ring_end *writer)
+/* Starts to fetch a line for writing, so many bytes past the next, if there is a ring. */
+static inline void ring_prepare(const struct ring_end *writer, uint64_t ahead)
 {
     if (!writer->ring)
         return;
-    const void *const line = ring_header(writer->ring, writer->position);
+    const void *const line = ring_header(writer->ring, writer->position + ahead);
 #ifdef __x86_64__
     __asm__("prefetchw (%0)" : : "r"(line)); /* the built-in would only fetch it for reading */
 #else

@@ -5,7 +5,7 @@
 
 #include "shm.h"
 
-enum { BUSY_CELLS = 16 };
+enum { BUSY_CELLS = 16, TURN = 8 };
 #define IDLE_LOAN (10 * MILLISECOND)
 
 /* The core parses only a private copy, which no peer can change after it has been checked. */
@@ -13,6 +13,13 @@ APART static void deliver(struct shm *shm, struct shm_link *link, const uint8_t 
                           size_t length)
 {
     const struct weft_core *const core = shm->core;
+    /* A full piece most likely starts a longer frame, for which the core has a place of its own. */
+    if (length > PIECE_MAX / 2 && link->state == LINK_OPEN && !core->place(&link->link).iov_len) {
+        memcpy(shm->staging, bytes, LINE);
+        core->received(&link->link, shm->staging, LINE);
+        bytes += LINE;
+        length -= LINE;
+    }
     while (length > LINE && link->state == LINK_OPEN) {
         const struct iovec place = core->place(&link->link);
         const size_t step = place.iov_len < length ? place.iov_len : length;
@@ -158,27 +165,43 @@ APART static void read_queue(struct shm *shm)
 
 /* ---- Both ---- */
 
-/* Reads all that was there at the start, and at most one lap. */
-APART static void read_ring(struct shm *shm, struct loan *loan)
+APART static void read_ring(struct shm *shm, struct loan *loan, uint32_t most)
 {
     if (loan->reader.position == 0)
         read_queue(shm);
-    const uint64_t end = loan->reader.position + RING_SIZE;
-    for (uint32_t length; loan->reader.position < end && (length = ring_peek(&loan->reader));)
+    for (uint32_t length; most-- > 0 && (length = ring_peek(&loan->reader));)
         if (!read_piece(shm, loan, length))
             return;
 }
 
-/* A piece of one line is often answered, so the line for the answer is fetched while the caller
- * works. Any sooner, and the peer's polling would have taken it back. */
+static bool is_line(const struct loan *loan, uint32_t length)
+{
+    return length - 1 < LINE_BYTES && loan->reader.position > 0 && loan->link->state == LINK_OPEN;
+}
+
 static void read_line(struct shm *shm, struct loan *loan, uint32_t length)
 {
-    struct shm_link *const link = loan->link;
     memcpy(shm->staging, (const void *)(ring_header(loan->reader.ring, loan->reader.position) + 1),
            LINE_BYTES);
-    shm->core->received(&link->link, shm->staging, length);
-    ring_prepare(&link->writer);
+    shm->core->received(&loan->link->link, shm->staging, length);
     finish_piece(shm, loan, length);
+}
+
+/* Turns are short, so that the caller works on the start of a stream while the rest is written. */
+static void take_turn(struct shm *shm, struct loan *loan, uint32_t length)
+{
+    for (uint32_t lines = 0; is_line(loan, length);) {
+        read_line(shm, loan, length);
+        if (++lines == TURN)
+            return;
+        length = ring_peek(&loan->reader);
+    }
+    /* A lone line is often answered, so the line for the answer is fetched while the caller works.
+     * Any sooner, and the peer's polling would have taken it back. */
+    if (length == 0)
+        ring_prepare(&loan->link->writer, 0);
+    else
+        read_ring(shm, loan, TURN);
 }
 
 bool inbox_read(struct shm *shm)
@@ -192,10 +215,7 @@ bool inbox_read(struct shm *shm)
         if (length == 0)
             continue;
         worked = true;
-        if (length <= LINE_BYTES && loan->reader.position > 0 && loan->link->state == LINK_OPEN)
-            read_line(shm, loan, length);
-        if (ring_peek(&loan->reader))
-            read_ring(shm, loan);
+        take_turn(shm, loan, length);
     }
     return worked;
 }
@@ -210,7 +230,7 @@ bool inbox_is_empty(const struct shm *shm)
 
 static void take_back(struct shm *shm, struct loan *loan)
 {
-    read_ring(shm, loan);
+    read_ring(shm, loan, RING_SIZE / LINE);
     shm->polled &= ~bit_of(shm, loan);
     loan->link->loan = NULL;
     loan->link = NULL;

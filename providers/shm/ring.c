@@ -80,6 +80,7 @@ bool ring_write_line(struct ring_end *writer, const void *bytes, size_t length)
     memcpy(to, bytes, HEAD);
     memcpy(to + length - TAIL, (const char *)bytes + length - TAIL, TAIL);
     publish(header, position, length);
+    ring_prepare(writer, 3 * LINE);
     return true;
 }
 

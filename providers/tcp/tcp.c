@@ -5,7 +5,7 @@
 #include "tcp.h"
 
 enum {
-    LEND_FROM = 64 << 10,
+    LEND_FROM = 32 << 10,
     EVENTS_AT_ONCE = 64,
     DIRECT_STREAK = 16,     /* reads in a row that earn a socket direct reading */
     EPOLL_INTERVAL = 10000, /* ns for which the other sockets may wait meanwhile */

@@ -1,5 +1,6 @@
 process = executable('process',
-  'arguments.c', 'guest.c', 'join.c', 'links.c', 'main.c', 'ports.c', 'settings.c', 'strangers.c',
+  'arguments.c', 'bursts.c', 'guest.c', 'join.c', 'links.c', 'main.c', 'ports.c', 'settings.c',
+  'strangers.c',
   dependencies: harness_dep,
 )
 test('process', process, env: test_env, protocol: 'tap', suite: 'process', timeout: 300)

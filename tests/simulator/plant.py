@@ -37,6 +37,8 @@ BUGS = {
         "session/bulk.c", "pull->epoch != session->contact.epoch", "false"),
     "a_transfer_resumes_past_a_gap": Bug(
         "session/bulk.c", "if (sink->done == sink->furthest)", "if (true)"),
+    "a_push_is_awaited_on_a_later_link": Bug(
+        "message/arrival.c", "!= peer->session.contact.epoch", "== UINT64_MAX"),
     "a_get_is_not_resumed": Bug(
         "session/bulk.c", "transfer->of_get && !transfer->is_sink", "false"),
     "a_parked_peer_is_not_dialled": Bug(
