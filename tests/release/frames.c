@@ -108,6 +108,7 @@ static void finish_message(size_t length)
     AT(HIGH, assert_filled(blank, length));
 }
 
+/* On a link with any ability, nothing is pushed. */
 ON_BOTH_SIDES(a_large_message, WEFT_FENCES)
 {
     start_message(20);
@@ -115,6 +116,27 @@ ON_BOTH_SIDES(a_large_message, WEFT_FENCES)
     pass(HIGH, "large.pull");
     pass(LOW, "large.chunk");
     pass(HIGH, "large.reply");
+    finish_message(20);
+}
+
+ON_BOTH_SIDES(a_pushed_message, 0)
+{
+    start_message(20);
+    pass(LOW, "pushed.envelope");
+    pass(LOW, "pushed.push");
+    pass(HIGH, "pushed.reply");
+    finish_message(20);
+}
+
+ON_BOTH_SIDES(a_push_that_misses, 0)
+{
+    AT(LOW, start_message(20));
+    pass(LOW, "missed.envelope");
+    pass(LOW, "missed.push");
+    AT(HIGH, start_message(20));
+    pass(HIGH, "missed.pull");
+    pass(LOW, "missed.chunk");
+    pass(HIGH, "missed.reply");
     finish_message(20);
 }
 
@@ -306,6 +328,8 @@ int main(void)
         cmocka_unit_test(small_messages_and_a_goodbye),
         cmocka_unit_test(credit),
         cmocka_unit_test(a_large_message),
+        cmocka_unit_test(a_pushed_message),
+        cmocka_unit_test(a_push_that_misses),
         cmocka_unit_test(a_lent_message),
         cmocka_unit_test(a_copied_message),
         cmocka_unit_test(a_message_whose_copy_fails),
