@@ -126,7 +126,7 @@ TEST(server_name)
     weft_peer peer;
     OK(weft_peer_add(ep, repeated("", "h", 255, ":65535"), &peer));
     assert_fails(weft_peer_add(ep, "h:65536", &peer), WEFT_ERR_ADDRESS, "65535");
-    assert_fails(weft_peer_add(ep, repeated("", "h", 256, ":1"), &peer), WEFT_ERR_ADDRESS, "HOST");
+    assert_fails(weft_peer_add(ep, repeated("", "h", 256, ":1"), &peer), WEFT_ERR_ADDRESS, "255");
 }
 
 TEST(struct_size)
