@@ -8,7 +8,7 @@
 
 #include "base/timers.h"
 
-enum { FAVOUR_AFTER = 256 };
+enum { FAVOUR_AFTER = 256, TURN = 64 };
 
 void lock_init(struct lock *lock)
 {
@@ -68,9 +68,20 @@ static void contend(struct lock *lock)
     atomic_fetch_sub(&lock->contenders, 1);
 }
 
+/* Handing over at every call would cost a context switch a message, so a turn lasts many calls. */
+static bool grab_in_turn(struct lock *lock)
+{
+    if (!grab(lock))
+        return false;
+    if (!lock_is_wanted(lock) || ++lock->overtakings % TURN != 0)
+        return true;
+    atomic_store_explicit(&lock->taken, false, memory_order_release);
+    return false;
+}
+
 void lock_take_slowly(struct lock *lock)
 {
-    if (lock_is_wanted(lock) || !grab(lock))
+    if (!grab_in_turn(lock))
         contend(lock);
     enter(lock);
     if (lock->streak >= FAVOUR_AFTER && lock->may_favour &&

@@ -4,6 +4,7 @@
 enum {
     FRAME_CAPACITY_MAX = POOL_LARGEST - sizeof(struct frame),
     LONG_BURST = 8,
+    DESERTED_BURST = 32,
     NEAR_BATCH_RECORDS = 32,
     NEAR_BATCH_BYTES = 4096,
 };
@@ -253,15 +254,17 @@ FLAT APART static void send_before(struct session *session, const struct frame *
 
 /* The first send since the last poll goes at once, and the rest of its burst in one call. But a
  * system call costs as much as a hundred batched sends, so after a long burst the first waits too.
- * For a caller that sends and then computes, only what is costly is held. */
+ * For a caller that sends and then computes, only a long burst of system calls is worth holding. */
 bool session_holds(const struct session *session)
 {
     const struct sessions *const all = session->all;
     const bool near = session->contact.link && session_is_near(session);
-    if (!all->base->settings.batch || (all->deserted && near))
+    const bool in_burst = session->burst_round == all->round;
+    if (!all->base->settings.batch)
         return false;
-    return session->burst_round == all->round ||
-           (session->burst >= LONG_BURST && !near && !all->deserted);
+    if (UNLIKELY(all->deserted))
+        return in_burst && !near && session->burst >= DESERTED_BURST;
+    return in_burst || (session->burst >= LONG_BURST && !near);
 }
 
 void session_count_send(struct session *session)
