@@ -38,6 +38,7 @@ static void begin(struct session *session, struct transfer *transfer)
 struct pull bulk_expect(struct session *session, struct transfer *sink, bool by_copy)
 {
     struct pull pull = {sink->whole, session->contact.epoch, false, {NULL, 0}};
+    session->sinks += !list_linked(&sink->session_place);
     begin(session, sink);
     copy_withdraw(session, sink);
     sink->is_sink = true;
@@ -93,6 +94,7 @@ void bulk_start(struct lane *lane, struct transfer *source, const struct pull *p
 
 void bulk_stop(struct session *session, struct transfer *transfer)
 {
+    session->sinks -= transfer->is_sink && list_linked(&transfer->session_place);
     list_remove(&transfer->session_place);
     if (!transfer->is_sink)
         halt_source(session, transfer);

@@ -75,12 +75,6 @@ static void begin_copy(struct session *session, struct transfer *transfer, uint6
         copy_ended(session, transfer, error);
 }
 
-static bool is_receiving(const struct session *session)
-{
-    const struct list *const last = session->transfers.prev->prev;
-    return last != &session->transfers && OWNER(last, struct transfer, session_place)->is_sink;
-}
-
 bool copy_start(struct session *session, struct transfer *source, const struct pull *pull)
 {
     struct link *const link = session->contact.link;
@@ -89,7 +83,7 @@ bool copy_start(struct session *session, struct transfer *source, const struct p
         pull->key.iov_len > WEFT_NATIVE_KEY_MAX)
         return false;
     /* In an exchange both CPUs have work already, and halves would only double the calls. */
-    const bool busy = (abilities & WEFT_COPIES_BY_CPU) && pull->may_fetch && is_receiving(session);
+    const bool busy = (abilities & WEFT_COPIES_BY_CPU) && pull->may_fetch && session->sinks > 0;
     const bool writes = pull->key.iov_len > 0 && (abilities & WEFT_CAN_WRITE) && !busy;
     const uint64_t half = (source->length - source->done) / 2 / PAGE * PAGE;
     uint64_t fetched = !writes                          ? source->length - source->done

@@ -99,6 +99,7 @@ struct session {
     struct list stalled_lanes, bulk_lanes;
     bool unstall;
     struct list transfers;
+    uint32_t sinks; /* among them */
     uint32_t stripe;
     uint32_t push_pause;   /* so many more messages wait to be pulled, since a push was wasted */
     uint64_t bulk_bytes;   /* sent since rails were last considered */
