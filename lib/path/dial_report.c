@@ -10,6 +10,7 @@ enum cure {
     CURE_SHARE_NETWORK,
     CURE_SELECT,
     CURE_CHECK_ALIVE,
+    CURE_CHECK_LOOPBACK,
     CURE_CHECK_REJECTED,
     CURE_OPEN_PORTS,
     CURE_CHECK_GATEWAY,
@@ -30,6 +31,9 @@ static const char *const cures[] = {
     [CURE_SELECT] =
         "Add an interface that leads there to if_include, or take it out of if_exclude.",
     [CURE_CHECK_ALIVE] = "Check that the peer is still running, and has not been restarted.",
+    [CURE_CHECK_LOOPBACK] =
+        "Check that the peer is still running, and has not been restarted. If it is on another "
+        "host, its if_include and if_exclude must leave it more than loopback.",
     [CURE_CHECK_REJECTED] =
         "Check that the peer is still running, and has not been restarted. If a firewall or NAT "
         "turns dials away, set WEFT_ADVERTISE on the peer to an address that leads to it, or "
@@ -166,7 +170,7 @@ static enum cure explain(const struct path *path, const struct dial *dial,
         if (attempt->tier != TIER_LOCAL ||
             (dial->attempts[0].tier == TIER_LOCAL && !ip_is_loopback(&attempt->route.remote)))
             return CURE_CHECK_REJECTED;
-        return dial->attempts[0].tier == TIER_LOCAL ? CURE_CHECK_ALIVE : CURE_SHARE_NETWORK;
+        return dial->attempts[0].tier == TIER_LOCAL ? CURE_CHECK_LOOPBACK : CURE_SHARE_NETWORK;
     }
     if (attempt->greeted) {
         text_add(text, "%s",

@@ -192,10 +192,12 @@ void offers_start_clock(struct link *proven)
 {
     struct path *const path = path_of_link(proven);
     const uint64_t most = path->base->settings.handshake_timeout / 2;
+    /* With the bound on further choices, this leaves the fallback its share of the dial. */
+    const uint64_t share = MIN(TRIAL_PATIENCE, path->base->settings.connect_timeout / 4);
     const bool has_fallback = proven->candidacy->common & provider_bit(proven->provider);
     if (!proven->partner || !proven->candidacy->confirmed)
         return;
-    proven->partner->deadline = clock_now() + (has_fallback ? MIN(TRIAL_PATIENCE, most) : most);
+    proven->partner->deadline = clock_now() + (has_fallback ? MIN(share, most) : most);
     timer_by(&path->base->timers, &path->offer_timer, proven->partner->deadline);
 }
 
