@@ -13,6 +13,8 @@ check_ports() {
   expect_findings "ports head"
   expect_words ports '126 ranks.*20000-20099 has 100 free' 'by at least 26'
   alone 0 3 100 env WEFT_PORTS=20000-20099
+  expect_words ports 'one more for the rendezvous' 'by 1,'
+  alone 0 3 99 env WEFT_PORTS=20000-20099
   expect_findings
 
   ip netns exec h1 weft gateway --listen 10.77.0.1:20050 2>/dev/null &
@@ -69,4 +71,4 @@ test_the_text_names_the_shape_and_mistakes_are_explained() {
   expect_text "$(report | sed -n '/^Example/,$p')" 'weft doctor --hosts'
 }
 
-run_tests "$@"
+run_side_by_side "$@"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# shellcheck source-path=SCRIPTDIR disable=SC2034,SC2154,SC2317 # the harness shares variables, and calls the cases
+# shellcheck source-path=SCRIPTDIR disable=SC2034,SC2154,SC2317,SC2016 # the harness shares variables, and calls the cases
 # The doctor as a job on three hosts. Each case checks that its faults hit, and that the doctor
 # finds them and nothing else.
 source "$(dirname "$(readlink -f "$0")")/doctor.bash"
@@ -28,6 +28,19 @@ test_duplicate_addresses_and_nat_within_a_range_that_the_ranks_fill() {
   expect_words nat 'h2 sees h1 as 10.78.0.1' masquerading
   expect '[.hosts[] | [.name, .first_rank, .ranks]] == [["h1", 0, 2], ["h2", 1, 2], ["h3", 2, 1]]'
   expect_paths_where '.result == "works" and .used and .latency_us > 0 and .bytes_per_s > 0' 6
+}
+
+test_a_duplicate_on_a_common_subnet_is_taken_for_no_other_fault() {
+  add_nic eth1 br1
+  ip -n h1 addr add 10.1.0.1/24 dev eth1
+  ip -n h2 addr add 10.1.0.2/24 dev eth1
+  ip -n h3 addr add 10.1.0.2/24 dev eth1
+  examine 0 "h1 h2 h3"
+  expect_findings "duplicate_address h2 h3"
+
+  examine 1 "h1 h2" WEFT_IF_INCLUDE=lo
+  expect_findings "unreachable h1 h2"
+  expect_words unreachable 127.0.0.1 'more than loopback'
 }
 
 test_a_dead_subnet_a_one_way_firewall_and_unequal_mtus() {
@@ -126,12 +139,49 @@ test_a_slow_host_and_another_version() {
 }
 
 test_a_host_that_dies_is_told_from_a_broken_path_even_among_equal_names() {
-  preload h3 "$BUILD/tests/doctor/libodd-host.so CRASH=1"
+  preload h3 "$BUILD/tests/doctor/libodd-host.so SIGNAL=9"
   on_start h2 'hostname h1'
   examine 1 "h1 h2 h3"
   expect_findings "unreachable h1 h3" "mixed_versions h1 h1#1 h3"
   expect_words unreachable 'h3 dropped out.*its process has ended' 'look at its output'
   expect '[.paths[] | [.from, .to, .result]] == [["h1", "h1#1", "works"], ["h1#1", "h1", "works"]]'
+}
+
+test_a_host_that_stops_is_left_out() {
+  preload h3 "$BUILD/tests/doctor/libodd-host.so SIGNAL=$(kill -l STOP) AT_PUT=1"
+  ends_with 1 weft run --ssh netlab-ssh --hosts h1,h2,h3 \
+    bash -c '[[ $HOSTNAME != h3 ]] || source "$0"; exec "$@"' "$TMPDIR/setup-h3" \
+    weft doctor --json --timeout "${TIMEOUT:-2}"
+  expect 'any(.findings[]; .kind == "unreachable" and .hosts == ["h1", "h3"])'
+  expect 'all(.findings[]; .kind | IN("unreachable", "mixed_versions", "slow_host"))'
+  expect_words unreachable 'h3 dropped out.*stopped answering' 'raise --timeout'
+  expect_paths_where '.from != "h3" and .to != "h3" and .bytes_per_s > 0' 2
+}
+
+test_ranks_without_a_port_or_with_a_bad_setting_still_make_one_report() {
+  examine 1 "h1 h2 h2 h2 h2 h3" WEFT_PORTS=20000-20001
+  expect_findings "ports h2"
+  expect_words ports 'has 4 ranks.*has 2 free' 'by at least 2,'
+  expect_paths_where '.result == "works"' 6
+
+  examine 1 "h1 h2 h3 h3" WEFT_SPIN=many
+  expect_findings "settings h1 h2 h3"
+  expect_words settings 'many' .
+
+  on_start h2 'export WEFT_IF_INCLUDE=eth9'
+  examine 1 "h1 h2 h3"
+  expect_findings "settings h2"
+  expect_words settings 'eth9' 'Name one that is up'
+  expect '[.paths[] | [.from, .to]] == [["h1", "h3"], ["h3", "h1"]]'
+}
+
+test_a_range_of_one_port_serves_a_rank_but_not_the_probes_or_a_rendezvous() {
+  examine 0 "h1 h2" WEFT_PORTS=20000 --timeout "${TIMEOUT:-2}"
+  expect_findings "untested h1 h2"
+  expect_words untested 'needs two ports' Widen
+  examine 1 "h1 h2" WEFT_PORTS=7000 --timeout "${TIMEOUT:-2}"
+  expect_findings "ports h1 h2" "untested h1 h2"
+  expect_words ports 'has 1 rank,.*0 free besides that of the rendezvous' 'by at least 1,'
 }
 
 run_side_by_side "$@"

@@ -2,14 +2,16 @@
 #include <inttypes.h>
 #include <sodium.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "examination.h"
 #include "findings.h"
 #include "survey.h"
 #include "worker.h"
 
-/* How often a host that seems slow is measured again. */
-enum { SECOND_OPINIONS = 4 };
+/* How often a host that seems slow is measured again, and the pause that lets a burst of load pass.
+ */
+enum { SECOND_OPINIONS = 4, PAUSE_US = 200000 };
 
 /* ---- The roll call ---- */
 
@@ -84,6 +86,23 @@ static void add_host(struct examination *exam, uint32_t rank, json_t *card)
     exam->hosts[exam->host_count++] = (struct host){.name = name, .rank = rank, .card = card};
 }
 
+/* A host's other ranks tell only of their troubles. Names may repeat, so the nearest host counts.
+ */
+static void add_troubles(const struct examination *exam, const json_t *note)
+{
+    for (size_t i = exam->host_count; i-- > 0;) {
+        json_t *const card = exam->hosts[i].card;
+        if (!same(text_at(card, "name"), text_at(note, "host")))
+            continue;
+        if (is_set(note, "portless"))
+            json_object_set_new(card, "free_ports",
+                                json_integer(number_at(card, "free_ports") - 1));
+        if (*text_at(note, "failure") && !*text_at(card, "failure"))
+            json_object_set(card, "failure", json_object_get(note, "failure"));
+        return;
+    }
+}
+
 static void call_roll(struct examination *exam, const struct worker *worker)
 {
     const struct control *const control = worker->control;
@@ -103,6 +122,8 @@ static void call_roll(struct examination *exam, const struct worker *worker)
     for (uint32_t rank = 0; rank < size; rank++)
         if (json_object_get(roll[rank].card, "name"))
             add_host(exam, rank, json_incref(roll[rank].card));
+        else
+            add_troubles(exam, roll[rank].card);
     report_missing(exam, control, roll);
     /* The other ranks of each host may go, which frees their ports and cores. */
     for (uint32_t rank = 0; rank < size; rank++) {
@@ -125,6 +146,20 @@ static void give_up(const struct examination *exam, struct host *host, const cha
     host->lost = true;
 }
 
+static weft_key pulse_of(const struct host *host)
+{
+    return (weft_key)number_at(host->card, "pulse");
+}
+
+/* Silence on a path is not the path's fault if the process at its end has stopped. */
+static void check_alive(const struct examination *exam, const struct control *control, size_t i)
+{
+    struct host *const host = &exam->hosts[i];
+    const char *why;
+    if (i > 0 && !host->lost && control_feel_pulse(control, host->rank, pulse_of(host), &why) < 0)
+        give_up(exam, host, why);
+}
+
 /* Has the hosts carry out their orders at the same time, and puts each reply in its order's place.
  * NULL stands for no order, and for no reply. */
 static void exchange(const struct examination *exam, struct worker *worker, json_t **orders)
@@ -140,7 +175,7 @@ static void exchange(const struct examination *exam, struct worker *worker, json
         struct host *const host = &exam->hosts[i];
         json_t *reply = orders[i] && i == 0 ? worker_obey(worker, orders[i]) : NULL;
         if (orders[i] && i > 0 && !host->lost &&
-            control_receive(control, host->rank, (int)(8000 * control->timeout), &reply, &why) < 0)
+            control_await_reply(control, host->rank, pulse_of(host), &reply, &why) < 0)
             give_up(exam, host, why);
         json_decref(orders[i]);
         orders[i] = reply;
@@ -163,12 +198,19 @@ static void open_targets(const struct examination *exam, struct worker *worker, 
 {
     const char *const key = make_key(exam);
     for (size_t i = 0; i < exam->host_count; i++)
-        orders[i] = json_pack("{s:s}", "listen", key);
+        orders[i] = is_set(exam->hosts[i].card, "unfit") ? NULL : json_pack("{s:s}", "listen", key);
     exchange(exam, worker, orders);
     for (size_t i = 0; i < exam->host_count; i++) {
         const char *const error = text_at(orders[i], "error");
         exam->hosts[i].target = orders[i];
-        if (*error)
+        if (*error && json_object_get(exam->hosts[i].card, "free_ports") &&
+            number_at(exam->hosts[i].card, "free_ports") < 2)
+            finding_concerns(finding_add(exam->findings, KIND_UNTESTED,
+                                         "The doctor needs two ports of WEFT_PORTS on a host, so "
+                                         "no path to there was tried.",
+                                         "Widen the range for the doctor, also in any firewall."),
+                             exam->hosts[i].name);
+        else if (*error)
             finding_concerns(
                 finding_quote(exam->findings, KIND_UNTESTED,
                               "The doctor could not open the second endpoint that it needs on a "
@@ -186,6 +228,15 @@ static void try_paths(struct examination *exam, struct worker *worker, json_t **
     EACH_PATH (path, exam)
         json_array_append_new(json_object_get(orders[path->from], "try"), path_order(exam, path));
     exchange(exam, worker, orders);
+    /* On RoCE, connecting to a dead port blocks a target for a second, which would fail TCP's too.
+     */
+    for (size_t i = 0; i < exam->host_count; i++) {
+        json_decref(orders[i]);
+        orders[i] = json_pack("{s:b}", "try_rdma", true);
+    }
+    exchange(exam, worker, orders);
+    for (size_t i = 0; i < exam->host_count; i++)
+        check_alive(exam, worker->control, i);
     EACH_PATH (path, exam)
         if (!exam->hosts[path->to].lost)
             path_record(path, json_array_get(orders[path->from], path->index));
@@ -225,6 +276,8 @@ static bool measure_round(const struct examination *exam, struct worker *worker,
     for (size_t i = 0; i < exam->host_count; i++) {
         if (orders[i] && taken[i])
             record_figures(taken[i], orders[i]);
+        if (taken[i] && *text_at(orders[i], "error"))
+            check_alive(exam, worker->control, taken[i]->to);
         json_decref(orders[i]);
     }
     return any;
@@ -244,9 +297,11 @@ void conduct(struct examination *exam, struct worker *worker)
     json_t *orders[PROBED_HOSTS_MAX] = {0};
     open_targets(exam, worker, orders);
     try_paths(exam, worker, orders);
-    int opinions = 0;
-    do
+    for (int opinions = 0;; opinions++) {
         while (measure_round(exam, worker, orders))
             continue;
-    while (opinions++ < SECOND_OPINIONS && suspect_slow_hosts(exam));
+        if (opinions == SECOND_OPINIONS || !suspect_slow_hosts(exam))
+            return;
+        usleep(PAUSE_US);
+    }
 }

@@ -6,11 +6,13 @@
 #include <string.h>
 
 enum { CHANNEL_PIECES, CHANNEL_ANSWERS, CHANNEL_CALLS };
-enum { PIECE_SIZE = 400, MESSAGE_MAX = 64 << 20, GLANCE_MS = 20 };
+enum { PIECE_SIZE = 400, MESSAGE_MAX = 64 << 20, GLANCE_MS = 20, PULSE_MS = 200 };
+
+static uint8_t heart, felt;
 
 static int patience_ms(const struct control *control)
 {
-    return (int)(4000 * control->timeout);
+    return (int)(2000 * control->timeout);
 }
 
 static int receive(const struct control *control, weft_peer from, uint32_t channel, int timeout_ms,
@@ -78,6 +80,38 @@ int control_receive(const struct control *control, weft_peer from, int timeout_m
         *message = json_loadb(text, length, 0, NULL);
     free(text);
     return explain(status == WEFT_OK && !*message ? WEFT_ERR_TRUNCATED : status, why);
+}
+
+weft_key control_offer_pulse(const struct control *control)
+{
+    weft_key key = 0;
+    weft_register(control->endpoint, &heart, sizeof heart, WEFT_ACCESS_GET, NULL, &key);
+    return key;
+}
+
+int control_feel_pulse(const struct control *control, weft_peer of, weft_key pulse,
+                       const char **why)
+{
+    const double deadline = now() + 1.5 * control->timeout;
+    weft_event event = {.kind = 0};
+    const int status = weft_get(control->endpoint, of, pulse, 0, &felt, sizeof felt, NULL, NULL);
+    while (status == WEFT_OK && (event.kind != WEFT_EVENT_GET || event.peer != of))
+        if (weft_poll(control->endpoint, &event, 1, milliseconds_until(deadline)) <= 0)
+            return explain(WEFT_ERR_TIMEOUT, why);
+    return explain(status == WEFT_OK ? event.status : status, why);
+}
+
+int control_await_reply(const struct control *control, weft_peer from, weft_key pulse,
+                        json_t **message, const char **why)
+{
+    const double deadline = now() + 20 * control->timeout;
+    weft_event event;
+    int status = WEFT_OK;
+    while (status == WEFT_OK && now() < deadline &&
+           weft_probe(control->endpoint, from, CHANNEL_PIECES, WEFT_ANY_TAG, NULL, PULSE_MS,
+                      &event) == 0)
+        status = control_feel_pulse(control, from, pulse, why);
+    return status == WEFT_OK ? control_receive(control, from, 0, message, why) : status;
 }
 
 void control_call(const struct control *control, weft_peer to)

@@ -49,7 +49,9 @@ static int report(const struct visit *visit)
 /* Without a job there is no rank 0 to report to, so whoever may be that rank reports. */
 static int fail_early(const struct visit *visit, const json_t *card, enum kind kind)
 {
-    const char *const error = phrase("%s", weft_last_error());
+    const bool unfit = is_set(card, "unfit");
+    const char *const error = phrase("%s", unfit ? text_at(card, "failure") : weft_last_error());
+    kind = unfit ? KIND_SETTINGS : kind;
     char name[256] = "";
     gethostname(name, sizeof name - 1);
     if (strtoul(setting_of(card, "rank"), NULL, 10) == 0) {
@@ -60,29 +62,32 @@ static int fail_early(const struct visit *visit, const json_t *card, enum kind k
     }
     fprintf(stderr, "%s: on %s: %s\n", command, phrase("%s", name), error);
     /* A launcher ends the job at the first failure, and rank 0 is about to fail with its report. */
-    if (kind == KIND_JOIN)
-        sleep(2);
+    sleep(2);
     return EXIT_FAILURE;
 }
 
 /* Where a launcher starts the ranks together, one that stays away from the rendezvous is cut off.
+ * `weft run` starts none until it has logged in to all hosts; Slurm's nodes start each by itself.
  */
 static const char *join_settings(const json_t *card, double timeout)
 {
     const char *const launcher = text_at(card, "launcher");
+    const char *const nodes = same(launcher, "slurm") ? getenv("SLURM_STEP_NUM_NODES") : NULL;
+    const bool by_weft_run = same(launcher, "weft") && getenv("WEFTRUN_EXIT_NOTICE");
     const double size = strtod(setting_of(card, "size"), NULL);
-    if (getenv("WEFT_JOIN_TIMEOUT") || !(same(launcher, "weft") || same(launcher, "slurm")))
+    if (getenv("WEFT_JOIN_TIMEOUT") || !(by_weft_run || nodes))
         return "";
-    return phrase("join_timeout=%.1f", 3 * timeout + (int)(size / 50));
+    const double spread = size / 100 + (nodes ? strtod(nodes, NULL) / 2 : 0);
+    return phrase("join_timeout=%.1f", 3 * timeout + MIN(spread, 120));
 }
 
-static int open_control(struct control *control, const json_t *card)
+static int open_control(struct control *control, const json_t *card, const char *more)
 {
     const double patience = 2 * control->timeout;
     return weft_open(
-        phrase("%s providers=tcp%s connect_timeout=%f peer_timeout=%f close_timeout=%f %s",
+        phrase("%s providers=tcp%s connect_timeout=%f peer_timeout=%f close_timeout=%f %s %s",
                common_settings(), *setting_of(card, "gateway") ? ",relay" : "", patience,
-               MAX(patience, 1), control->timeout, join_settings(card, control->timeout)),
+               MAX(patience, 1), control->timeout / 2, join_settings(card, control->timeout), more),
         &control->endpoint);
 }
 
@@ -90,14 +95,26 @@ static int take_part(struct visit *visit, json_t *card)
 {
     struct control *const control = &visit->control;
     struct worker worker = {.control = control, .card = card};
-    int status = open_control(control, card);
+    const bool alone = same(text_at(card, "launcher"), "none");
+    if (alone && is_set(card, "unfit"))
+        return fail_early(visit, card, KIND_SETTINGS);
+    int status = open_control(control, card, "");
+    /* A rank that finds the range full takes any port to say so. The rendezvous follows the range.
+     */
+    if (status == WEFT_ERR_PORTS && !alone && *setting_of(card, "ports")) {
+        json_object_set_new(card, "portless", json_true());
+        status = open_control(
+            control, card,
+            phrase("ports= advertise= rendezvous='%s'", setting_of(card, "rendezvous")));
+    }
     if (status < 0)
         return fail_early(visit, card, status == WEFT_ERR_PORTS ? KIND_PORTS : KIND_SETTINGS);
     if (weft_join(control->endpoint, &control->job) < 0)
         return fail_early(visit, card, KIND_JOIN);
     json_object_set_new(card, "ranks", json_integer(control->job.local_size));
+    json_object_set_new(card, "pulse", json_integer((json_int_t)control_offer_pulse(control)));
     if (control->job.local_rank == 0)
-        survey_ports(card, control->job.local_size);
+        survey_ports(card, control->job.local_size - is_set(card, "portless"));
 
     if (control->job.rank == 0) {
         conduct(&visit->exam, &worker);

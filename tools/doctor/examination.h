@@ -88,6 +88,7 @@ const json_t *interface_on(const struct host *host, const char *network);
 /* slow.c */
 struct figures {
     double latency, bandwidth, least_bandwidth;
+    size_t count;
 };
 /* The medians of a row's measured paths that do not touch the host `without`. */
 struct figures row_figures(const struct examination *exam, size_t row, size_t without);

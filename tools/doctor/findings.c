@@ -12,6 +12,7 @@ static const struct {
     [KIND_JOIN] = {"join", "the ranks cannot meet", true},
     [KIND_UNREACHABLE] = {"unreachable", "hosts cannot talk", true},
     [KIND_PORTS] = {"ports", "too few ports", true},
+    [KIND_NO_SPARE_PORT] = {"ports", "too few ports"},
     [KIND_DESCRIPTORS] = {"descriptors", "too few descriptors"},
     [KIND_LOCKED_MEMORY] = {"locked_memory", "little locked memory"},
     [KIND_RDMA_UNUSABLE] = {"rdma_unusable", "unusable RDMA hardware"},

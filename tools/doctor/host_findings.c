@@ -34,13 +34,23 @@ static void check_ports(const struct examination *exam, const struct host *host)
     const json_int_t ephemeral = number_at(host->card, "ephemeral_ports");
     const bool ranged = json_object_get(host->card, "free_ports");
     if (ranged && spare < ranks)
-        find(exam, host, KIND_PORTS,
+        find(
+            exam, host, KIND_PORTS,
+            phrase(
+                "A host has %lld rank%s, and each listens on a port, but ports=%s has %lld free%s.",
+                ranks, ranks == 1 ? "" : "s", setting_of(host->card, "ports"), spare,
+                is_set(host->card, "rendezvous_port") ? " besides that of the rendezvous" : ""),
+            phrase("Widen WEFT_PORTS by at least %lld, also in any firewall; or end what holds "
+                   "them, which `ss -ltnp` shows.",
+                   ranks - spare));
+    if (ranged && spare == ranks && ranks_elsewhere(exam, host) > 0 &&
+        same(text_at(host->card, "launcher"), "none"))
+        find(exam, host, KIND_NO_SPARE_PORT,
              phrase(
-                 "Each of the %lld ranks of a host listens on a port, but ports=%s has %lld free.",
-                 ranks, setting_of(host->card, "ports"), spare),
-             phrase("Widen WEFT_PORTS by at least %lld, also in any firewall; or end what holds "
-                    "them, which `ss -ltnp` shows.",
-                    ranks - spare));
+                 "The ranks of a host fill ports=%s. That does under PMIx and PMI, but `weft run`, "
+                 "plain `srun` and torchrun take one more for the rendezvous.",
+                 setting_of(host->card, "ports")),
+             "Widen WEFT_PORTS by 1, also in any firewall.");
     /* A source port serves many destinations, so only those who dial the same rank compete. */
     const json_int_t needed = (ranged ? 0 : ranks) + (ranks_elsewhere(exam, host) ? ranks : 0);
     if (ephemeral > 0 && ephemeral < needed)
@@ -150,7 +160,7 @@ static void check_versions(const struct examination *exam)
 void judge_hosts(const struct examination *exam)
 {
     for (const struct host *host = exam->hosts; host < exam->hosts + exam->host_count; host++) {
-        const char *const failure = text_at(host->card, "provider_failure");
+        const char *const failure = text_at(host->card, "failure");
         if (*failure)
             finding_concerns(
                 finding_quote(exam->findings, KIND_SETTINGS, "", phrase("%s", failure)),

@@ -3,6 +3,7 @@
 
 #include "examination.h"
 #include "findings.h"
+#include "probe.h"
 #include "survey.h"
 
 struct group {
@@ -118,6 +119,14 @@ static const char *example(const struct group *group)
     const char *const start = indent ? indent + 3 : path->error;
     const char *const line = phrase("%.*s", (int)strcspn(start, "\n"), start);
     const char *const gap = strstr(line, "  ");
+    /* Of a refusal for want of a provider, only the failed offer is news. */
+    const char *const offer = strstr(line, phrase("; %s: ", path->provider));
+    if (path->way == WAY_RDMA && offer) {
+        const char *const stop = strstr(offer, ". ");
+        return phrase("From %s to %s: %.*s", name_of(group->exam, path->from),
+                      name_of(group->exam, path->to),
+                      (int)(stop ? (size_t)(stop - offer) - 1 : strlen(offer) - 2), offer + 2);
+    }
     return phrase("From %s to %s: %s", name_of(group->exam, path->from),
                   name_of(group->exam, path->to),
                   gap ? phrase("%.*s: %s", (int)(gap - line), line, gap + strspn(gap, " ")) : line);
@@ -234,11 +243,29 @@ static void diagnose_one_way(const struct group *group)
     blame_pairs(group, finding);
 }
 
+/* A dead device is refused in words. Without them, the offers of others have used up the time. */
+static bool is_undecided(const struct examination *exam, const struct path *path)
+{
+    return path->way == WAY_RDMA && path->outcome == OUTCOME_FAILS &&
+           same(path->error, NO_ANSWER) && !is_explained_by_tcp(exam, path);
+}
+
+static void diagnose_undecided(const struct group *group)
+{
+    blame_pairs(group,
+                finding_add(group->exam->findings, KIND_UNTESTED,
+                            phrase("The trial of %s did not end in time %s.",
+                                   network_of(group->first), between(group)),
+                            "Mend or leave out any dead device, as those hold up the others. Or "
+                            "raise --timeout."));
+}
+
 /* Hosts with no common subnet need not reach each other directly, if they have a gateway. */
 static bool is_dead(const struct examination *exam, const struct path *path)
 {
     return path->outcome == OUTCOME_FAILS && !same(path->network, ROUTED) &&
-           !works_only_backwards(exam, path) && !is_explained_by_tcp(exam, path);
+           !works_only_backwards(exam, path) && !is_explained_by_tcp(exam, path) &&
+           !is_undecided(exam, path);
 }
 
 static const char *cure_for_dead(const struct group *group)
@@ -266,6 +293,39 @@ static void diagnose_dead(const struct group *group)
                                           group->count, group->tried, between(group));
     blame_pairs(group, finding_add(group->exam->findings, KIND_DEAD_NETWORK,
                                    phrase("%s\n%s", text, example(group)), cure_for_dead(group)));
+}
+
+static bool is_dead_device(const struct examination *exam, const struct path *path)
+{
+    return path->way == WAY_RDMA && path->listed && is_dead(exam, path);
+}
+
+/* If no device passes anything, the fault is the fabric's, and one finding tells of all. */
+static bool is_fabric_dead(const struct examination *exam)
+{
+    EACH_PATH (path, exam)
+        if (path->way == WAY_RDMA && path->outcome > OUTCOME_FAILS)
+            return false;
+    return true;
+}
+
+static bool is_dead_subnet(const struct examination *exam, const struct path *path)
+{
+    return path->way != WAY_RDMA && is_dead(exam, path);
+}
+
+static void diagnose_dead_fabric(const struct group *group)
+{
+    json_t *const devices = json_array();
+    EACH_PATH (path, group->exam)
+        if (is_dead_device(group->exam, path) && *path->interface)
+            names_add(devices, path->interface);
+    const char *const text =
+        phrase("Nothing passes over %s%s%s.\n%s", group->first->provider,
+               json_array_size(devices) ? " on " : "", names_phrase(devices), example(group));
+    blame_pairs(group,
+                finding_add(group->exam->findings, KIND_DEAD_NETWORK, text, cure_for_dead(group)));
+    json_decref(devices);
 }
 
 static void diagnose_nat(const struct group *group)
@@ -444,8 +504,12 @@ void judge_paths(const struct examination *exam)
 {
     examine(exam, ANY_ROW, cannot_talk, diagnose_silence);
     check_duplicates(exam);
+    const bool fabric_dead = is_fabric_dead(exam);
+    if (fabric_dead)
+        examine(exam, ANY_ROW, is_dead_device, diagnose_dead_fabric);
     for (size_t row = 0; row < exam->row_count; row++) {
-        examine(exam, row, is_dead, diagnose_dead);
+        examine(exam, row, fabric_dead ? is_dead_subnet : is_dead, diagnose_dead);
+        examine(exam, row, is_undecided, diagnose_undecided);
         examine(exam, row, is_one_way, diagnose_one_way);
         examine(exam, row, drops_large, diagnose_black_hole);
         examine(exam, row, has_unequal_ends, diagnose_unequal_ends);

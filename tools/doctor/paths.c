@@ -99,6 +99,9 @@ static void plan_tcp(struct examination *exam, size_t from, size_t to)
             interface_with(&exam->hosts[from], address))
             continue;
         const json_t *const own = interface_on(&exam->hosts[from], text_at(interface, "network"));
+        /* Nor where the answers to one go. */
+        if (is_set(own, "duplicate"))
+            continue;
         struct path *const path = add_path(exam, from, to, WAY_TCP, LANE_TCP + count++);
         path->provider = "tcp";
         path->address = address;
@@ -142,9 +145,9 @@ static void mark_duplicates(const struct examination *exam, size_t owner)
 static void plan_pair(struct examination *exam, size_t from, size_t to)
 {
     const struct host *const a = &exam->hosts[from], *const b = &exam->hosts[to];
-    if (from == to || a->lost || !*text_at(b->target, "address"))
+    if (from == to || a->lost || is_set(a->card, "unfit") || !*text_at(b->target, "address"))
         return;
-    if (!*text_at(a->card, "provider_failure") && !*text_at(b->card, "provider_failure"))
+    if (!*text_at(a->card, "failure") && !*text_at(b->card, "failure"))
         add_path(exam, from, to, WAY_CHOSEN, LANE_CHOSEN);
     if (number_at(b->target, "port") == 0)
         return;

@@ -19,6 +19,8 @@ const uint8_t *echo_pattern(void);
 /* Probes that share a lane share an endpoint, which can have only one session with each target. */
 enum { LANES_MAX = 128 };
 
+#define NO_ANSWER "no answer in time"
+
 struct target;
 struct prober;
 
@@ -28,9 +30,11 @@ struct target *target_open(const char *settings, uint32_t rank, double timeout);
 json_t *target_describe(const struct target *target);
 void target_close(struct target *target);
 
-/* Tries all of `paths` at once: [{"lane", "provider", "device", "address", "rank", "rdma"}]. An
- * empty provider leaves the choice to weft, and "rdma" gives it the time to try several ways. */
-struct prober *prober_try(const char *settings, const json_t *paths, double timeout);
+/* `paths` is [{"lane", "provider", "device", "address", "rank", "rdma"}]. An empty provider leaves
+ * the choice to weft, and "rdma" gives it the time to try several ways. */
+struct prober *prober_open(const char *settings, const json_t *paths, double timeout);
+/* Tries at once all paths with "rdma", or all without. */
+void prober_try(struct prober *prober, bool rdma);
 /* [{"passed", "reached", "works", "refused", "error", "provider", "route", "seen_as",
  * "passed_over"}], in the order of `paths`. */
 json_t *prober_results(const struct prober *prober);

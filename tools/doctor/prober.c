@@ -23,6 +23,7 @@ struct probe {
     uint32_t rank;   /* of the target */
     weft_key region; /* of the target */
     bool may_move;   /* weft chooses the way, and takes time to leave a bad one */
+    bool rdma;       /* the dial takes time for offers */
     bool reached, refused;
     size_t rung;
     size_t asked;     /* the length of the last echo */
@@ -49,7 +50,7 @@ static void fail(struct probe *probe, const char *error)
 static void expect(const struct prober *prober, struct probe *probe, int status)
 {
     /* A dial that fails is ended by the library, which has better words for it. */
-    const double patience = !probe->reached ? 3 : probe->may_move ? 2 : 1;
+    const double patience = probe->reached ? (probe->may_move ? 2 : 1) : probe->rdma ? 3 : 2;
     probe->deadline = now() + patience * prober->timeout;
     probe->awaited++;
     if (status < 0)
@@ -114,7 +115,7 @@ static void poll_lane(const struct prober *prober, const struct lane *lane, int 
 static bool is_waiting(struct probe *probe, double polled)
 {
     if (probe->awaited > 0 && polled > probe->deadline)
-        fail(probe, "no answer in time");
+        fail(probe, NO_ANSWER);
     return probe->awaited > 0;
 }
 
@@ -145,20 +146,26 @@ static void prepare(struct prober *prober, struct probe *probe, const json_t *pa
                     const char *settings)
 {
     struct lane *const lane = &prober->lanes[(uint64_t)number_at(path, "lane") % LANES_MAX];
+    /* A device keeps the long time of `settings`, which bounds how many offers are made. */
+    const bool by_device = *text_at(path, "device");
+    const char *const patience =
+        by_device ? ""
+                  : phrase("connect_timeout=%f", prober->timeout * (is_set(path, "rdma") ? 2 : 1));
     if (!lane->endpoint && !lane->error)
-        open_lane(prober, lane,
-                  phrase("%s listen=off advertise= connect_timeout=%f %s", settings,
-                         prober->timeout * (is_set(path, "rdma") ? 2 : 1), lane_settings(path)));
+        open_lane(
+            prober, lane,
+            phrase("%s listen=off advertise= %s %s", settings, patience, lane_settings(path)));
     *probe = (struct probe){.lane = lane,
                             .peer = WEFT_ANY_PEER,
                             .rank = (uint32_t)number_at(path, "rank"),
                             .may_move = !*text_at(path, "provider"),
+                            .rdma = is_set(path, "rdma"),
                             .error = lane->error};
     if (!lane->error && weft_peer_add(lane->endpoint, text_at(path, "address"), &probe->peer) < 0)
         probe->error = phrase("%s", weft_last_error());
 }
 
-struct prober *prober_try(const char *settings, const json_t *paths, double timeout)
+struct prober *prober_open(const char *settings, const json_t *paths, double timeout)
 {
     struct prober *const prober = allocate(1, sizeof *prober);
     prober->timeout = timeout;
@@ -168,8 +175,13 @@ struct prober *prober_try(const char *settings, const json_t *paths, double time
     memset(prober->source, 1, sizeof prober->source);
     for (size_t i = 0; i < prober->count; i++)
         prepare(prober, &prober->probes[i], json_array_get(paths, i), settings);
+    return prober;
+}
+
+void prober_try(struct prober *prober, bool rdma)
+{
     for (size_t i = 0; i < prober->count; i++)
-        if (!prober->probes[i].error)
+        if (!prober->probes[i].error && prober->probes[i].rdma == rdma)
             ask(prober, &prober->probes[i], CHANNEL_GREETING, 0);
     for (bool waiting = true; waiting; usleep(2000)) {
         const double polled = now();
@@ -180,7 +192,10 @@ struct prober *prober_try(const char *settings, const json_t *paths, double time
         for (size_t i = 0; i < prober->count; i++)
             waiting |= is_waiting(&prober->probes[i], polled);
     }
-    return prober;
+    /* A dial that went on would disturb the measurements. */
+    for (const struct probe *at = prober->probes; at < prober->probes + prober->count; at++)
+        if (at->rdma == rdma && !at->reached && at->peer != WEFT_ANY_PEER)
+            weft_peer_remove(at->lane->endpoint, at->peer);
 }
 
 json_t *prober_results(const struct prober *prober)

@@ -35,7 +35,7 @@ struct figures row_figures(const struct examination *exam, size_t row, size_t wi
     qsort(latencies, count, sizeof *latencies, ascending);
     qsort(bandwidths, count, sizeof *bandwidths, ascending);
     const struct figures figures = {latencies[count / 2], bandwidths[count ? (count - 1) / 2 : 0],
-                                    bandwidths[0]};
+                                    bandwidths[0], count};
     free(latencies);
     free(bandwidths);
     return figures;
@@ -53,7 +53,8 @@ static const char *slowness(const struct examination *exam, size_t row, size_t h
         latency = latency == 0 || path->latency < latency ? path->latency : latency;
     }
     const struct figures others = latency > 0 ? row_figures(exam, row, host) : (struct figures){0};
-    if (others.bandwidth == 0)
+    /* A single path may just have been lucky. */
+    if (others.count < 2)
         return NULL;
     if (latency > FACTOR * others.latency && latency > others.latency + LATENCY_MARGIN)
         return phrase("its latency is %s at best, against %s between the others",

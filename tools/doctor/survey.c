@@ -19,10 +19,15 @@
 
 const char *const rdma_providers[RDMA_PROVIDERS] = {"ofi", "verbs"};
 
+static const char *log_setting(void)
+{
+    return getenv("WEFT_LOG") ? "" : "log=off";
+}
+
 const char *common_settings(void)
 {
     /* So short a spin never yields the core, which on a busy host would cost a whole time slice. */
-    return phrase("keeper=on spin=20us eager_limit=%s", getenv("WEFT_LOG") ? "" : " log=off");
+    return phrase("keeper=on spin=20us eager_limit= %s", log_setting());
 }
 
 const char *setting_of(const json_t *card, const char *name)
@@ -64,8 +69,7 @@ static json_t *ask_weft(const char *settings)
     static const char counter[] = "\ncounter link_limit=";
     weft_endpoint *endpoint;
     const char *failure;
-    if (weft_open(phrase("%s listen=off advertise= %s", common_settings(), settings), &endpoint) <
-        0)
+    if (weft_open(phrase("%s listen=off advertise= %s", log_setting(), settings), &endpoint) < 0)
         return NULL;
     char *const description = describe(endpoint, &failure);
     weft_close(endpoint);
@@ -94,6 +98,8 @@ static void add_limits(json_t *card)
     getrlimit(RLIMIT_MEMLOCK, &locked);
     json_object_set_new(card, "descriptors", json_integer((json_int_t)files.rlim_cur));
     json_object_set_new(card, "descriptors_hard", json_integer((json_int_t)files.rlim_max));
+    /* The probes' endpoints hold more links together than a rank does. */
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if (locked.rlim_cur <= INT64_MAX && !may_lock_any_amount())
         json_object_set_new(card, "locked_memory", json_integer((json_int_t)locked.rlim_cur));
 }
@@ -113,6 +119,33 @@ static void add_mtus(const json_t *card)
     close(any);
 }
 
+static json_t *ask_for_tcp(void)
+{
+    return ask_weft(getenv("WEFT_GATEWAY") ? "providers=tcp,relay" : "providers=tcp");
+}
+
+/* A rank with a bad setting must still join, so that rank 0 can make one report of it. */
+static json_t *ask_without_one_setting(void)
+{
+    json_t *const variables = json_array(), *variable, *card = NULL;
+    for (char **at = environ; *at; at++)
+        if (starts_with(*at, "WEFT_"))
+            json_array_append_new(variables, json_string_nocheck(*at));
+    EACH (variable, variables) {
+        const char *const whole = json_string_value(variable);
+        const size_t length = strcspn(whole, "=");
+        const char *const name = phrase("%.*s", (int)length, whole);
+        unsetenv(name);
+        card = ask_for_tcp();
+        if (card)
+            break;
+        setenv(name, whole + length + (whole[length] != '\0'), 1);
+    }
+    json_decref(variables);
+    json_object_set_new(card, "unfit", json_true());
+    return card;
+}
+
 json_t *survey_host(void)
 {
     struct utsname system = {0};
@@ -120,10 +153,11 @@ json_t *survey_host(void)
     if (!card) {
         /* A provider that is demanded and broken must not hide what else is wrong. */
         const char *const failure = phrase("%s", weft_last_error());
-        card = ask_weft(getenv("WEFT_GATEWAY") ? "providers=tcp,relay" : "providers=tcp");
+        card = ask_for_tcp();
+        card = card ? card : ask_without_one_setting();
         if (!card)
             return NULL;
-        json_object_set_new(card, "provider_failure", json_string(failure));
+        json_object_set_new(card, "failure", json_string(failure));
     }
     uname(&system);
     json_object_set_new(card, "name", json_string(phrase("%s", system.nodename)));
@@ -174,6 +208,8 @@ void survey_ports(json_t *card, uint32_t held)
     /* No endpoint takes the port of the rendezvous. */
     const char *const colon = strrchr(setting_of(card, "rendezvous"), ':');
     const long reserved = colon ? strtol(colon + 1, NULL, 10) : 0;
+    json_object_set_new(card, "rendezvous_port",
+                        json_boolean(first <= reserved && reserved <= last));
     json_int_t count = held;
     for (long port = first; port <= last; port++)
         count += port != reserved && is_free((uint16_t)port);

@@ -7,12 +7,13 @@
 #include "support.h"
 
 /* Adds "name", "link_limit", "descriptors", "descriptors_hard", "locked_memory" if it is limited,
- * "provider_failure" if only TCP could be opened, and each interface's "mtu". Returns NULL, with
- * weft_last_error(), if the settings allow no endpoint at all. */
+ * and each interface's "mtu". If the settings cannot be met it adds the "failure"; and "unfit", if
+ * even TCP opens only without one of them, which is then unset. Returns NULL, with
+ * weft_last_error(), if that does not help either. */
 json_t *survey_host(void);
 
-/* Adds "ephemeral_ports" and, with a range, "free_ports". The doctor's ranks hold `held` of them.
- */
+/* Adds "ephemeral_ports" and, with a range, "free_ports" and whether it has the "rendezvous_port".
+ * The doctor's ranks hold `held` of them. */
 void survey_ports(json_t *card, uint32_t held);
 
 const char *setting_of(const json_t *card, const char *name);

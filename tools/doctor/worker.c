@@ -7,13 +7,16 @@
 static json_t *listen_for_probes(struct worker *worker, const char *key)
 {
     const char *const providers = setting_of(worker->card, "providers");
-    worker->settings = phrase("%s handshake_timeout=%f close_timeout=200ms %s%s", common_settings(),
-                              worker->control->timeout, *key ? "key=" : "", key);
+    const double timeout = worker->control->timeout;
+    /* Whichever end makes the offers then tries three pairings of devices before a probe ends. */
+    worker->settings = phrase(
+        "%s handshake_timeout=%f connect_timeout=%f peer_timeout=%f close_timeout=200ms %s%s",
+        common_settings(), timeout, 5 * timeout, 10 * timeout, *key ? "key=" : "", key);
     /* TCP sets up the links of every other provider, so its paths matter even where it is barred.
      */
     const char *const with_tcp = *providers ? phrase("providers='%s,tcp'", providers) : "";
     worker->target = target_open(phrase("%s %s", worker->settings, with_tcp),
-                                 worker->control->job.rank, worker->control->timeout);
+                                 worker->control->job.rank, timeout);
     return worker->target ? target_describe(worker->target)
                           : json_pack("{s:s}", "error", phrase("%s", weft_last_error()));
 }
@@ -24,7 +27,12 @@ json_t *worker_obey(struct worker *worker, const json_t *order)
     if (json_object_get(order, "listen") && !worker->settings)
         return listen_for_probes(worker, text_at(order, "listen"));
     if (paths && worker->settings && !worker->prober) {
-        worker->prober = prober_try(worker->settings, paths, worker->control->timeout);
+        worker->prober = prober_open(worker->settings, paths, worker->control->timeout);
+        prober_try(worker->prober, false);
+        return json_object();
+    }
+    if (is_set(order, "try_rdma") && worker->prober) {
+        prober_try(worker->prober, true);
         return prober_results(worker->prober);
     }
     if (json_object_get(order, "measure"))
@@ -32,12 +40,19 @@ json_t *worker_obey(struct worker *worker, const json_t *order)
     return json_pack("{s:s}", "error", "its doctor does not know that order");
 }
 
+static json_t *troubles(const json_t *card)
+{
+    return json_pack("{s:s, s:b, s:O*}", "host", text_at(card, "name"), "portless",
+                     is_set(card, "portless"), "failure", json_object_get(card, "failure"));
+}
+
 const char *worker_attend(struct worker *worker)
 {
     const struct control *const control = worker->control;
     const char *why = NULL;
     json_t *order = NULL;
-    json_t *reply = control->job.local_rank == 0 ? json_deep_copy(worker->card) : json_object();
+    json_t *reply =
+        control->job.local_rank == 0 ? json_deep_copy(worker->card) : troubles(worker->card);
     int status = control_send(control, 0, reply, &why);
     while (status == WEFT_OK &&
            (status = control_receive(control, 0, WEFT_FOREVER, &order, &why)) == WEFT_OK) {

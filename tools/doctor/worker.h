@@ -13,7 +13,8 @@ struct worker {
     struct prober *prober;
 };
 
-/* The orders are {"listen": KEY}, {"try": PATHS} and {"measure": INDEX}. Returns the reply. */
+/* The orders are {"listen": KEY}, {"try": PATHS}, {"try_rdma": true} and {"measure": INDEX}.
+ * Returns the reply. */
 json_t *worker_obey(struct worker *worker, const json_t *order);
 
 /* Reports to rank 0, and obeys until that says goodbye. Returns NULL, or why it was cut off. */
