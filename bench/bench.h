@@ -5,6 +5,7 @@
 #include "benchmarks.h"
 
 #include <jansson.h>
+#include <time.h>
 #include <weft.h>
 
 enum bench_exit {
@@ -15,7 +16,7 @@ enum bench_exit {
 };
 
 enum { DATA_CHANNEL = 0, CONTROL_CHANNEL = 1 };
-enum { EVENT_BATCH = 64, WINDOW_MAX = 64 };
+enum { EVENT_BATCH = 64, USUAL_WINDOW = 64 };
 enum { KIB = 1 << 10, MIB = 1 << 20 };
 enum { PROVIDER_NAME_SIZE = sizeof((weft_peer_report){0}.provider) };
 
@@ -110,7 +111,12 @@ uint64_t bench_iterations(const struct bench *bench, size_t size, uint64_t budge
 /* How many messages of this size are kept in flight. */
 size_t window_for(const struct bench *bench, size_t size);
 
-double now_seconds(void);
+double clock_seconds(clockid_t clock);
+
+static inline double now_seconds(void)
+{
+    return clock_seconds(CLOCK_MONOTONIC);
+}
 
 /* Of the whole process; 0 if unknown. */
 uint64_t resident_bytes(void);

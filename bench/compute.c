@@ -15,7 +15,7 @@ static const struct pattern {
     bool blocking;
 } patterns[] = {
     {"single", 1, 1},
-    {"single_after_burst", WINDOW_MAX, 1},
+    {"single_after_burst", USUAL_WINDOW, 1},
     {"burst", 1, BURST},
     {"blocking_burst", 1, BURST, true},
 };

@@ -1,14 +1,10 @@
 /* The processor time of ranks that wait: rank 0 in weft_poll(), the others in weft_recv(). */
 #include "bench.h"
 
-#include <time.h>
-
 /* Of all threads, so the keeper's too. */
 static double processor_seconds(void)
 {
-    struct timespec used;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+    return clock_seconds(CLOCK_PROCESS_CPUTIME_ID);
 }
 
 void measure_idle(struct bench *bench)

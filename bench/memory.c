@@ -63,7 +63,7 @@ static uint64_t exchange_small_messages(const struct bench *bench)
     ping_pong(bench, TRIPS);
     stream(bench, 8, WINDOWS, CHECK_EVERY_BYTE);
     stream(bench, KIB, WINDOWS, CHECK_EVERY_BYTE);
-    return 2 * ((uint64_t)TRIPS + (uint64_t)WINDOWS * WINDOW_MAX);
+    return 2 * ((uint64_t)TRIPS + (uint64_t)WINDOWS * USUAL_WINDOW);
 }
 
 /* Of both ranks, once a first pass has filled the pools. */

@@ -104,7 +104,7 @@ void measure_mixed(struct bench *bench)
     bench_barrier(bench);
     for (size_t i = 0; i < WINDOW; i++)
         start_large(&mixed, mixed.window + i * MIB);
-    bench->rank == 0 ? drive(&mixed) : serve(&mixed);
+    (bench->rank == 0 ? drive : serve)(&mixed);
     bench_barrier(bench);
     free(mixed.window);
 }

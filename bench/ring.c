@@ -2,8 +2,6 @@
  * core from the one that it waits for. */
 #include "bench.h"
 
-#include <time.h>
-
 enum { TAG_TOKEN, TAG_RIGHTWARD, TAG_LEFTWARD };
 enum { WORK_US = 100 };
 
@@ -30,17 +28,11 @@ static void pass_token(const struct bench *bench, void *state, uint64_t laps,
     }
 }
 
-static double thread_seconds(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
-}
-
 /* Only time on a core counts. */
 static void work(double seconds)
 {
-    for (const double end = thread_seconds() + seconds; thread_seconds() < end;)
+    const double end = clock_seconds(CLOCK_THREAD_CPUTIME_ID) + seconds;
+    while (clock_seconds(CLOCK_THREAD_CPUTIME_ID) < end)
         continue;
 }
 

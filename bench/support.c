@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { BULK_WINDOW = 8, WINDOW_BYTES_MAX = 256 * MIB, ITERATIONS_MIN = 4 };
@@ -58,16 +57,16 @@ size_t window_for(const struct bench *bench, size_t size)
     if (bench->options->window)
         return bench->options->window;
     if (size <= (size_t)64 * KIB)
-        return WINDOW_MAX;
+        return USUAL_WINDOW;
     if (size <= WINDOW_BYTES_MAX / BULK_WINDOW)
         return BULK_WINDOW;
     return size < WINDOW_BYTES_MAX ? WINDOW_BYTES_MAX / size : 1;
 }
 
-double now_seconds(void)
+double clock_seconds(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 

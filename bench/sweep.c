@@ -20,7 +20,7 @@ struct point {
 static size_t window_count(size_t size)
 {
     const size_t fitting = (WINDOW_BYTES + size / 2) / MAX(size, 1);
-    return MIN(MAX(fitting, WINDOW_MIN), WINDOW_MAX);
+    return MIN(MAX(fitting, WINDOW_MIN), USUAL_WINDOW);
 }
 
 static uint8_t *allocate_largest_window(const struct bench *bench)

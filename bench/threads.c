@@ -73,7 +73,7 @@ void measure_threads(struct bench *bench)
         report_progress(bench, "%u at once", threads);
         const double trip_us = team_seconds(bench, (struct team){threads, 1}) * 1e6;
         const double rate =
-            threads * WINDOW_MAX / team_seconds(bench, (struct team){threads, WINDOW_MAX});
+            threads * USUAL_WINDOW / team_seconds(bench, (struct team){threads, USUAL_WINDOW});
         report_text(bench, "%8u %18.2f %16.3f\n", threads, trip_us, rate * 1e-6);
         report_result(bench, "{sI sf sf}", "threads", (json_int_t)threads, "round_trip_us", trip_us,
                       "messages_per_s", rate);

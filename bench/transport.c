@@ -27,9 +27,9 @@ void bench_send(const struct bench *bench, weft_peer peer, uint32_t channel, uin
 void bench_receive(const struct bench *bench, weft_peer peer, uint32_t channel, uint64_t tag,
                    void *buffer, size_t size)
 {
-    weft_event status;
-    bench_check(bench, weft_recv(bench->endpoint, peer, channel, tag, buffer, size, &status));
-    bench_expect(bench, status.length == size, "the length of a message");
+    weft_event event;
+    bench_check(bench, weft_recv(bench->endpoint, peer, channel, tag, buffer, size, &event));
+    bench_expect(bench, event.length == size, "the length of a message");
 }
 
 void bench_start_send(const struct bench *bench, weft_peer peer, uint64_t tag, const void *data,

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ITERATIONS_MAX = 100000000, PEERS_MAX = 4096, WINDOW_LIMIT = 65536 };
+enum { ITERATIONS_MAX = 100000000, PEERS_MAX = 4096, WINDOW_MAX = 65536 };
 
 /* Protocols change at powers of two in this range. */
 enum { THRESHOLD_MIN = 4 << 10, THRESHOLD_MAX = 1 << 20 };
@@ -173,7 +173,7 @@ static struct bench_options parse_options(const struct benchmark *benchmark,
     if (words->peers)
         options.peers = (uint32_t)parse_count(command, "--peers", words->peers, PEERS_MAX);
     if (words->window)
-        options.window = (uint32_t)parse_count(command, "--window", words->window, WINDOW_LIMIT);
+        options.window = (uint32_t)parse_count(command, "--window", words->window, WINDOW_MAX);
     return options;
 }
 
