@@ -11,9 +11,9 @@ from pathlib import Path
 
 from . import results
 from .cases import CASES, SCOPES, Case, Scope
-from .contenders import TITLES, can_run, command
+from .contenders import TITLES, can_run, command, mpi_of
 from .measure import measure
-from .programs import ROOT, Programs, install_weft, run
+from .programs import CONDA_PACKAGES, ROOT, Programs, fetch_peer, install_weft, run
 from .publish import publish
 
 EXAMPLES = f"""cases: {', '.join(CASES)}
@@ -58,7 +58,7 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def prepare(weft: Path | None) -> Programs:
+def prepare(weft: Path | None, contenders: set[str]) -> Programs:
     build_root = Path(os.environ.get("BUILD_ROOT", ROOT)).resolve()
     work = build_root / "build-compare"
     if weft and not (weft / "bin/weft").exists():
@@ -68,6 +68,8 @@ def prepare(weft: Path | None) -> Programs:
     run(ROOT / "tests/lab/netlab", "1", "true")
     work.mkdir(parents=True, exist_ok=True)
     peers = Path(os.environ.get("PEERS", build_root / "build-peers")).resolve()
+    for mpi in sorted(CONDA_PACKAGES.keys() & map(mpi_of, contenders)):
+        fetch_peer(mpi, peers / mpi)
     return Programs(work, peers, weft.resolve() if weft else install_weft(work))
 
 
@@ -93,7 +95,8 @@ def publish_kept(kept: results.Results) -> None:
 
 def main() -> None:
     options = parse_options()
-    steps, programs = plan(options), prepare(options.weft)
+    steps = plan(options)
+    programs = prepare(options.weft, {name for _, _, names in steps for name in names})
     for scope, case, names in steps:  # so that nothing is found missing halfway
         for name in names:
             command(name, scope, case, programs)

@@ -11,8 +11,8 @@ CONDA_PACKAGES = {"ompi5": ["openmpi=5", "ucx", "libfabric"], "mpich": ["mpich"]
 
 # `weft bench` without bench/transport.c and the benchmarks that call weft directly.
 PORTABLE = ["tools/bench.c", "tools/options.c"] + [f"bench/{name}.c" for name in (
-    "benchmarks collective compute duplex incast messages payload progress report ring support "
-    "sweep threads window workload yardstick").split()]
+    "alltoall benchmarks collective compute duplex incast messages payload progress report ring "
+    "support sweep threads window workload yardstick").split()]
 
 
 def run(*command: str | Path) -> str:
@@ -22,6 +22,16 @@ def run(*command: str | Path) -> str:
     if done.returncode:
         sys.exit(f"{done.stdout}compare: {command[0]} failed with status {done.returncode}")
     return done.stdout
+
+
+def fetch_peer(name: str, prefix: Path) -> None:
+    if (prefix / "bin/mpiexec").exists():
+        return
+    if not shutil.which("micromamba"):
+        sys.exit(f"compare: there is no MPI in {prefix}, and no micromamba to fetch it. Install "
+                 "either, or use only the system's: --only weft,weft-ompi4,ompi4")
+    print(f"compare: fetching {name} from conda-forge into {prefix}", file=sys.stderr)
+    run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *CONDA_PACKAGES[name])
 
 
 def install_weft(work: Path) -> Path:
@@ -40,12 +50,7 @@ class Programs:
     weft: Path
 
     def peer(self, name: str) -> Path:
-        prefix = self.peers / name
-        if not (prefix / "bin/mpiexec").exists():
-            print(f"compare: fetching {name} from conda-forge into {prefix}", file=sys.stderr)
-            run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge",
-                *CONDA_PACKAGES[name])
-        return prefix
+        return self.peers / name
 
     def adapter_directory(self, file: str) -> Path:
         for path in self.weft.rglob(file):
@@ -77,7 +82,8 @@ class Programs:
         return self.bench_over(mpi, "compare/mpi_transport.c", self.mpi_flags(mpi))
 
     def zeromq_bench(self) -> Path:
-        return self.bench_over("zeromq", "compare/zmq_transport.c", ["-lzmq"])
+        flags = run("pkg-config", "--cflags", "--libs", "libzmq").split()
+        return self.bench_over("zeromq", "compare/zmq_transport.c", flags)
 
     def tcp_limit(self) -> Path:
         return self.compile("tcp_limit", ["compare/tcp_limit.c"])

@@ -44,6 +44,17 @@ test_a_run_over_the_wrong_provider_is_a_failure_and_gives_no_figure() {
     expect_json '.parts[0] | .failures == ["weft", "weft"] and .samples == {}'
 }
 
+test_a_missing_micromamba_is_named_before_anything_is_built() {
+    need_lab
+    mkdir bin
+    for name in bash dirname readlink unshare mkdir mount hostname ip sysctl true; do
+        ln -s "$(PATH=$PATH:/usr/sbin:/sbin type -P "$name")" bin
+    done
+    expect_status 1 env PATH="$PWD/bin" PEERS=nowhere "$(python3 -c 'import sys; print(sys.executable)')" -m compare
+    expect_text err "no micromamba to fetch it"
+    [[ ! -e build-compare/weft-build ]] || fail "weft was built first"
+}
+
 test_mistakes_are_named() {
     compare 2 --only weft,lam
     expect_text err 'no "lam"; there are weft, '
