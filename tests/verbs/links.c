@@ -119,9 +119,11 @@ static void disconnecting_fences_off_the_peers_writes(void **state)
 static void stopped_peers_are_waited_for_and_starve_nobody(void **state)
 {
     (void)state;
-    enum { STALLED = 24, EACH = 400000 };
-    struct end *const stalled = open_pair(); /* the first of the pairs */
-    struct side *const sender = stalled[0].side, *const stopped = stalled[1].side;
+    enum { STALLED = 24, EACH = 400000, ACK_TIMEOUT_4_S = 20 };
+    struct side *const sender = open_on("rxe0"), *const stopped = open_on("rxe1");
+    /* Soft-RoCE uses up its retries even while the peer answers "not ready". */
+    ((struct verbs *)sender->self)->ack_timeout = ACK_TIMEOUT_4_S;
+    struct end *const stalled = link_sides(sender, stopped); /* the first of the pairs */
     struct side *const third = open_on("rxe1");
     const size_t pinned = pinned_kib();
     for (size_t i = 1; i < STALLED; i++)
@@ -131,7 +133,7 @@ static void stopped_peers_are_waited_for_and_starve_nobody(void **state)
     assert_true(pinned > 0 && pinned / 3 < 16 << 10);
     assert_int_equal(pinned_kib(), pinned);
 
-    /* For longer than a silent link lasts. */
+    /* For far longer than any bounded number of such answers lasts. */
     stopped->stopped = true;
     const struct device *const device = ((struct verbs *)sender->self)->started[0];
     for (const double end = seconds_now() + 3; seconds_now() < end; step())
