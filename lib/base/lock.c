@@ -8,6 +8,7 @@
 
 #include "base/timers.h"
 
+#define LONG_WAIT MILLISECOND
 enum { FAVOUR_AFTER = 256, TURN = 64 };
 
 void lock_init(struct lock *lock)
@@ -57,14 +58,30 @@ static void enter(struct lock *lock)
     lock->last_holder = self;
 }
 
+static bool grab_if_free(struct lock *lock)
+{
+    return !atomic_load(&lock->taken) && grab(lock);
+}
+
+/* Calls may be long, and a sleeper misses the gaps between them. So after a long wait the others
+ * leave the lock free for it. */
 static void contend(struct lock *lock)
 {
+    const uint64_t patient_until = clock_now() + LONG_WAIT;
     uint32_t tries = 0;
+    bool starving = false;
     /* Those who were waiting already go first. */
     if (atomic_fetch_add(&lock->contenders, 1) > 0)
         back_off(&tries);
-    while (atomic_load(&lock->taken) || !grab(lock))
+    while ((!starving && atomic_load(&lock->starving) > 0) || !grab_if_free(lock)) {
+        if (!starving && clock_now() > patient_until) {
+            starving = true;
+            atomic_fetch_add(&lock->starving, 1);
+        }
         back_off(&tries);
+    }
+    if (starving)
+        atomic_fetch_sub(&lock->starving, 1);
     atomic_fetch_sub(&lock->contenders, 1);
 }
 
@@ -73,7 +90,8 @@ static bool grab_in_turn(struct lock *lock)
 {
     if (!grab(lock))
         return false;
-    if (!lock_is_wanted(lock) || ++lock->overtakings % TURN != 0)
+    if (!lock_is_wanted(lock) ||
+        (atomic_load(&lock->starving) == 0 && ++lock->overtakings % TURN != 0))
         return true;
     atomic_store_explicit(&lock->taken, false, memory_order_release);
     return false;

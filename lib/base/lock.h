@@ -18,6 +18,7 @@ struct lock {
     atomic_bool taken;
     atomic_bool may_favour;
     atomic_uint contenders;
+    atomic_uint starving; /* those of them that have waited long */
 
     /* The holder's. Only one thread is ever favoured, since it may be late to see a change. */
     bool by_favour;

@@ -1,7 +1,8 @@
-/* The lock excludes, also while its favour is given and revoked. */
+/* The lock excludes, also while its favour is given and revoked, and starves nobody. */
 #include "unit.h"
 
 #include "base/lock.h"
+#include "base/timers.h"
 
 enum { ROUNDS = 50, TAKES = 1000 };
 
@@ -52,10 +53,40 @@ TEST(no_update_is_lost_when_the_favour_is_revoked)
     assert_int_equal(count, ROUNDS * 4 * TAKES);
 }
 
+static void *take_once(void *unused)
+{
+    lock_take(&lock);
+    count++;
+    lock_give(&lock);
+    return unused;
+}
+
+/* If the other gets no core, the holder comes to starve too, and may then go first. */
+TEST(a_long_wait_ends_the_holders_turn)
+{
+    lock_init(&lock);
+    for (int round = 0; round < 10; round++) {
+        pthread_t waiter;
+        lock_take(&lock);
+        count = 0;
+        assert_int_equal(pthread_create(&waiter, NULL, take_once, NULL), 0);
+        while (atomic_load(&lock.starving) == 0)
+            sched_yield();
+        const uint64_t before = clock_now();
+        lock_give(&lock);
+        lock_take(&lock);
+        const bool gave_way = count == 1 || clock_now() - before >= MILLISECOND;
+        lock_give(&lock);
+        pthread_join(waiter, NULL);
+        assert_true(gave_way);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_update_is_lost_when_the_favour_is_revoked),
+        cmocka_unit_test(a_long_wait_ends_the_holders_turn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
