@@ -8,6 +8,7 @@
 /* Past a round trip on a fast network, the peer may be waiting for this very core. */
 #define YIELD_AFTER (25 * MICROSECOND)
 #define LONELY_YIELD (3 * MICROSECOND / 2) /* one that takes longer has let another thread run */
+#define LOST_SLICE MILLISECOND             /* and after this, one that computes */
 enum { HANDLERS_AT_ONCE = 256, STEPS_PER_TICK = 8, NEAR_STEPS_PER_TICK = 64, CROWD_MEMORY = 8 };
 
 int endpoint_may_block(const weft_endpoint *endpoint)
@@ -93,7 +94,8 @@ static bool spin(weft_endpoint *endpoint, uint64_t now, bool eager)
     return worked;
 }
 
-/* Once others are seen to want this core, a waiting call gives it up without spinning first. */
+/* Once others are seen to want this core, a waiting call gives it up without spinning first. But
+ * not to one that keeps it, or every message would cost a time slice. */
 APART static void yield_core(weft_endpoint *endpoint)
 {
     const bool has_company = lock_is_wanted(&endpoint->lock) || !list_empty(&endpoint->followers);
@@ -101,10 +103,13 @@ APART static void yield_core(weft_endpoint *endpoint)
         endpoint_unlock(endpoint);
     const uint64_t before = clock_now();
     sched_yield();
-    const bool shared = clock_now() - before > LONELY_YIELD;
+    const uint64_t away = clock_now() - before;
     if (has_company)
         endpoint_lock(endpoint);
-    endpoint->crowded = shared ? CROWD_MEMORY : endpoint->crowded - (endpoint->crowded > 0);
+    if (away > LONELY_YIELD)
+        endpoint->crowded = away < LOST_SLICE ? CROWD_MEMORY : 0;
+    else if (endpoint->crowded > 0)
+        endpoint->crowded--;
 }
 
 FLAT static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)

@@ -12,6 +12,16 @@ test('layers', find_program('layers.py'),
   suite: 'unit',
 )
 
+test('yield',
+  executable('yield', 'yield.c',
+    link_args: ['-Wl,--wrap=clock_gettime,--wrap=sched_yield'],
+    dependencies: [core_dep, cmocka],
+  ),
+  env: test_env,
+  protocol: 'tap',
+  suite: 'unit',
+)
+
 foreach name : ['addresses', 'containers', 'credit', 'lock', 'match', 'settings']
   test(name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
     env: test_env,
