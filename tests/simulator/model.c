@@ -157,7 +157,8 @@ static void start_receive(struct pair *pair, unsigned channel)
 {
     struct pair *const back = &pairs[pair->to][pair->from];
     const uint64_t tag = tag_of(pair, channel, pair->received[channel]++);
-    struct operation *const receive = create(WEFT_EVENT_RECV, back, tag, length_of(tag));
+    const size_t room = one_in(8) ? any_scale(14) - 1 : TRANSFER_MAX;
+    struct operation *const receive = create(WEFT_EVENT_RECV, back, tag, MIN(length_of(tag), room));
     struct iovec parts[PARTS_MAX];
     const size_t count = split(receive, parts);
     must(weft_irecvv(endpoint_of(back), peer_of(back), channel, WEFT_ANY_TAG, parts, count, NULL,
@@ -341,14 +342,18 @@ static void on_completion(const weft_event *event)
         operation->flags &= ~(uint32_t)WEFT_NOTIFY;
         operation->length = 0;
         tally->stale_keys++;
+    } else if (event->kind == WEFT_EVENT_RECV && operation->length < length_of(operation->tag)) {
+        check(event->status == WEFT_ERR_TRUNCATED && event->length == operation->length, operation,
+              "it was not cut to its buffer");
+        tally->truncations++;
     } else {
         check(event->status == WEFT_OK, operation, weft_last_error());
     }
     check(event->kind == operation->kind && !(operation->flags & WEFT_QUIET), operation,
           "it has the wrong event");
     if (event->kind == WEFT_EVENT_RECV)
-        check(event->tag == operation->tag && event->full_length == operation->length, operation,
-              "it got another message than the next");
+        check(event->tag == operation->tag && event->full_length == length_of(operation->tag),
+              operation, "it got another message than the next");
     for (struct operation *before = operations;
          event->kind == WEFT_EVENT_FLUSH && before < operation; before++) {
         if (before->pair != operation->pair || before->done || before->kind < WEFT_EVENT_PUT)

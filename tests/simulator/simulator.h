@@ -31,6 +31,7 @@ enum { TRANSFER_MAX = 12000 }; /* enough for a copy that both sides share */
     X(failed_copies)                                                                               \
     X(late_writes)                                                                                 \
     X(crossed_goodbyes)                                                                            \
+    X(truncations)                                                                                 \
     X(stale_keys)                                                                                  \
     X(notices_after_deregistering)                                                                 \
     X(uncertain_puts)
