@@ -60,7 +60,7 @@ static const struct setting table[] = {
      "How long closing, or removing a peer, waits for unfinished sends and the goodbye."},
     {NAME(keeper), VALUE_SWITCH, "on", 0, 1,
      "Off: no thread and no locking, so nothing moves between calls."},
-    {NAME(spin), VALUE_DURATION, "200us", 0, SECOND * 86400,
+    {NAME(spin), VALUE_MOMENT, "200us", 0, SECOND * 86400,
      "How long a waiting call polls before it sleeps."},
     {NAME(batch), VALUE_SWITCH, "on", 0, 1,
      "Hold a burst of non-blocking sends until the next poll, or for about a millisecond."},

@@ -101,6 +101,10 @@ static bool parse_number(enum value_type type, const char *typed, uint64_t *numb
     case VALUE_DURATION:
         *expected = "is not a duration. Write a number and us, ms, s, min or h";
         return parse_amount(typed, time_units, number);
+    case VALUE_MOMENT:
+        *expected = "is not a duration with a unit. Write 0, or a number and us, ms or s";
+        return parse_amount(typed, time_units, number) &&
+               (*number == 0 || isalpha((unsigned char)typed[strlen(typed) - 1]));
     default:
         *expected = "is not a whole number. Write digits only";
         if (strncasecmp(typed, "0x", 2) == 0 && isxdigit((unsigned char)typed[2])) {
@@ -130,7 +134,7 @@ bool value_parse(enum value_type type, const char *typed, uint64_t least, uint64
         text_add(advice, "%s", expected);
     else if (*number >= least && *number <= most)
         return true;
-    else if (type == VALUE_DURATION)
+    else if (type == VALUE_DURATION || type == VALUE_MOMENT)
         text_add(advice, "is out of range. Choose from %s to %s", duration_phrase(least).text,
                  duration_phrase(most).text);
     else

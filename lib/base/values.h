@@ -17,6 +17,7 @@ enum value_type {
     VALUE_COUNT, /* UNSET if empty */
     VALUE_BYTES,
     VALUE_DURATION,
+    VALUE_MOMENT, /* a duration that needs its unit, since nobody would mean seconds */
 };
 
 struct port_range {
