@@ -65,7 +65,7 @@ static const struct setting table[] = {
     {NAME(batch), VALUE_SWITCH, "on", 0, 1,
      "Hold a burst of non-blocking sends until the next poll, or for about a millisecond."},
     {NAME(eager_limit), VALUE_BYTES, "32KiB", 0, EAGER_LIMIT_MAX,
-     "The longest message sent before its receive is posted. Peers use the lower of theirs."},
+     "The longest send that need not wait for its receive. Peers use the lower of theirs."},
     {NAME(eager_memory), VALUE_BYTES, "64MiB", 0, UINT64_C(1) << 40,
      "Memory for messages that wait for a receive, beyond two for each peer and channel."},
     {NAME(max_envelopes), VALUE_COUNT, "1000000", 0, UINT64_C(1) << 32,
