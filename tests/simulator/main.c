@@ -11,7 +11,7 @@
 
 #include "simulator.h"
 
-enum { SECONDS_PER_SCHEDULE = 60 };
+enum { SECONDS_PER_SCHEDULE = 60, SCHEDULES_FOR_ALL_FAULTS = 3000 };
 
 /* In a child, so that even a crash or an endless loop names its seed. */
 static bool run_until_failure(uint64_t first, uint64_t end)
@@ -38,14 +38,24 @@ static bool report(bool passed, const char *name, uint64_t count)
     return passed;
 }
 
+/* A long run must meet every fault, to prove that it is still made. A short one may miss some. */
+static bool report_tally(const char *name, uint64_t times, uint64_t schedules)
+{
+    if (times > 0 || schedules >= SCHEDULES_FOR_ALL_FAULTS)
+        return report(times > 0, name, times);
+    printf("ok - %s: 0 # SKIP too rare for so few schedules\n", name);
+    return true;
+}
+
 static bool run_many(const char *program, uint64_t first, uint64_t count)
 {
     unsigned tests = 1;
     bool passed = run_until_failure(first, first + count);
     if (!passed)
         printf("# a schedule failed. Replay it with: %s %" PRIu64 "\n", program, tally->seed);
-    report(passed, "schedules", tally->seed + 1 - first);
-#define X(name) tests++, passed &= report(tally->name > 0, #name, tally->name);
+    const uint64_t schedules = tally->seed + 1 - first;
+    report(passed, "schedules", schedules);
+#define X(name) tests++, passed &= report_tally(#name, tally->name, schedules);
     TALLIES(X)
 #undef X
     printf("1..%u\n", tests);
