@@ -34,6 +34,6 @@ int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, 
 {
     __typeof__(weft_send_active) *const real = dlsym(RTLD_NEXT, "weft_send_active");
     strike(false);
-    usleep(10000);
+    usleep(8000);
     return real(endpoint, peer, channel, tag, parts, count, options, context);
 }
