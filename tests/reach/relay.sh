@@ -40,6 +40,16 @@ test_gateway_on_each_host_needs_one_open_port() {
   expect_path 1 2 'relay via the gateway 10.77.0.[23]:7100'
 }
 
+test_weft_run_starts_a_job_that_needs_the_gateways() {
+  local host said
+  wall_all drop 'tcp dport 7100'
+  for host in h1 h2; do start_gateway "$host" 0.0.0.0:7100; done
+  said=$(WEFT_KEY=$KEY WEFT_GATEWAY=127.0.0.1:7100 "$weft" run --hosts h1,h2 --ssh netlab-ssh \
+    "$weft" bench soak --seconds 0.1)
+  expect_text "$said" '^provider relay$'
+  expect_stopped h1
+}
+
 test_direct_path_is_preferred() {
   start_gateway head 10.77.0.254:7100
   use_gateway head:7100

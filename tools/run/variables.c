@@ -111,7 +111,8 @@ static uint16_t find_open_port(void)
 {
     weft_endpoint *endpoint;
     const char *failure = NULL;
-    const int status = weft_open("providers=tcp keeper=off listen=on launcher=none", &endpoint);
+    const int status =
+        weft_open("providers=tcp gateway= keeper=off listen=on launcher=none", &endpoint);
     char *const text = status == WEFT_OK ? describe(endpoint, &failure) : NULL;
     const char *const line = text ? strstr(text, "\nlisten ") : NULL;
     const char *const colon = line ? memrchr(line, ':', strcspn(line + 1, "\n")) : NULL;
