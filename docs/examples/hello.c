@@ -24,13 +24,13 @@ int main(void)
     check(weft_join(endpoint, &job)); /* peers 0 to job.size-1 are now the ranks */
 
     char greeting[64], heard[64];
-    weft_event status;
+    weft_event event;
     snprintf(greeting, sizeof greeting, "hello from rank %u", job.rank);
     const weft_peer next = (job.rank + 1) % job.size;
     const weft_peer previous = (job.rank + job.size - 1) % job.size;
     check(weft_send(endpoint, next, CHANNEL, TAG, greeting, strlen(greeting)));
-    check(weft_recv(endpoint, previous, CHANNEL, TAG, heard, sizeof heard, &status));
-    printf("rank %u of %u heard \"%.*s\"\n", job.rank, job.size, (int)status.length, heard);
+    check(weft_recv(endpoint, previous, CHANNEL, TAG, heard, sizeof heard, &event));
+    printf("rank %u of %u heard \"%.*s\"\n", job.rank, job.size, (int)event.length, heard);
 
     check(weft_close(endpoint));
     return 0;
