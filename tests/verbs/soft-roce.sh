@@ -245,6 +245,33 @@ test_a_rail_cut_in_mid_soak_loses_nothing() {
     tc -s qdisc show dev to-eth1 | grep -q 'dropped [1-9]' || fail "the cut dropped nothing"
 }
 
+# examine DEVICES DEVICES: the doctor on two hosts. Their TCP is their own, and the devices shared.
+examine() {
+    expect_status 0 weft run -n 2 sh -c '
+        shift "$WEFT_RANK"
+        export WEFT_VERBS_DEVICE="$1" WEFT_IF_INCLUDE=net0 WEFT_RENDEZVOUS=10.78.0.100:7000
+        exec nsenter "--net=/run/netns/h$WEFT_RANK" weft doctor --json' sh "$@"
+}
+
+test_the_doctor_tries_each_device_and_blames_no_tcp_for_a_dead_fabric() {
+    local host
+    trap 'tc qdisc del dev to-eth0 root; ip -all netns del' EXIT
+    for host in 0 1; do
+        ip netns add "h$host"
+        ip link add "to-h$host" master br0 up type veth peer name net0 netns "h$host"
+        ip -n "h$host" -batch - <<<"addr add 10.78.0.10$host/24 dev net0"$'\nlink set net0 up'
+    done
+    unset WEFT_PROVIDERS
+    expect_packets rxe{0..3} -- examine rxe0,rxe2 rxe1,rxe3
+    expect_json '[.paths[] | select(.provider == "verbs" and .bytes_per_s > 0).interface] | sort ==
+        ["rxe0", "rxe1", "rxe2", "rxe3"]'
+    expect_json '.findings == []'
+    tc qdisc add dev to-eth0 root netem loss 100%
+    examine rxe0 rxe1,rxe3
+    expect_json '[.findings[].kind] - ["untested"] == ["dead_network", "tcp_beside_rdma"]'
+    expect_json 'all(.paths[]; (.provider == "tcp") == (.result == "works"))'
+}
+
 test_whole_conformance_between_two_devices() {
     expect_packets rxe0 rxe1 -- suite conformance/conformance rxe0 rxe1 "${chosen[@]}"
 }
