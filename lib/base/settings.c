@@ -304,14 +304,23 @@ static const char *end_of_value(const char *at)
     }
 }
 
+/* Quotes one word, as the key may follow. */
+static int fail_unreadable(const char *at)
+{
+    char word[sizeof(struct phrase)];
+    struct text text = text_in(word, sizeof word);
+    text_add(&text, "%.*s", (int)MIN(1 + strcspn(at + 1, SPACES ":"), sizeof word), at);
+    return FAIL(WEFT_ERR_SETTING,
+                "cannot read the settings at %s. Write NAME=VALUE, with spaces between them.",
+                quoted(word).text);
+}
+
 static int read_one(struct settings *settings, const char **cursor)
 {
     const char *const name = *cursor;
     const size_t length = name_at(name);
     if (!length)
-        return FAIL(WEFT_ERR_SETTING,
-                    "cannot read the settings at %s. Write NAME=VALUE, with spaces between them.",
-                    quoted(name).text);
+        return fail_unreadable(name);
     if (!is_known(name, length))
         return fail_unknown(name, length, "");
 

@@ -26,6 +26,7 @@ enum item {
 };
 
 static const char prefix[] = "weft.";
+enum { SHOWN = sizeof prefix - 1 + (1 + GUID_SIZE) * 4 / 3 }; /* the letters before the secret */
 static const uint8_t link_local_network[8] = {0xfe, 0x80};
 
 _Static_assert(sizeof prefix + (ADDRESS_BYTES_MAX * 4 + 2) / 3 <= WEFT_ADDRESS_MAX,
@@ -241,7 +242,6 @@ void address_format(const struct address *address, char word[WEFT_ADDRESS_MAX])
 
 int address_parse(const char *word, struct address *address)
 {
-    enum { SHOWN = sizeof prefix - 1 + (1 + GUID_SIZE) * 4 / 3 };
     uint8_t bytes[ADDRESS_BYTES_MAX];
     char shown[SHOWN + sizeof "..."];
     size_t letters = strnlen(word, 2 * (size_t)WEFT_ADDRESS_MAX), length = 0;
@@ -258,6 +258,17 @@ int address_parse(const char *word, struct address *address)
                           NULL, &length, NULL, BASE64) != 0)
         length = 0;
     return decode(bytes, length, shown, address);
+}
+
+struct phrase quoted_without_secret(const char *text)
+{
+    const char *const word = strstr(text, prefix);
+    if (!word || strnlen(word, SHOWN + 1) <= SHOWN)
+        return quoted(text);
+    char shown[sizeof(struct phrase)];
+    struct text out = text_in(shown, sizeof shown);
+    text_add(&out, "%.*s...", (int)MIN((size_t)(word - text) + SHOWN, sizeof shown), text);
+    return quoted(shown);
 }
 
 bool server_name_parse(const char *text, struct server_name *name)

@@ -170,6 +170,19 @@ static void an_address_damaged_anywhere_is_refused(void)
     CHECK_OK(weft_close(to));
 }
 
+static void an_error_does_not_quote_the_secret_of_an_address(void)
+{
+    char address[WEFT_ADDRESS_MAX], line[2 * WEFT_ADDRESS_MAX], secret[9];
+    weft_peer peer;
+    weft_endpoint *endpoint = open_endpoint("key=k");
+    CHECK_OK(weft_address(endpoint, address));
+    (void)snprintf(secret, sizeof secret, "%.8s", address + 28);
+    (void)snprintf(line, sizeof line, "address: %s", address);
+    CHECK_ERROR(weft_peer_add(endpoint, line, &peer), WEFT_ERR_ADDRESS, "address: weft.");
+    CHECK(!strstr(weft_last_error(), secret));
+    CHECK_OK(weft_close(endpoint));
+}
+
 static void a_blank_or_scrambled_packed_address_is_refused(void)
 {
     uint8_t packed[WEFT_PACKED_ADDRESS_SIZE] = {0};
@@ -190,6 +203,7 @@ const struct test_case argument_cases[] = {
     CASE(null_pointers_are_refused, 2),
     CASE(every_status_has_words_of_its_own, 1, CASE_BARE),
     CASE(an_address_damaged_anywhere_is_refused, 1, CASE_BARE),
+    CASE(an_error_does_not_quote_the_secret_of_an_address, 1, CASE_BARE),
     CASE(a_blank_or_scrambled_packed_address_is_refused, 2),
     {0},
 };

@@ -71,6 +71,9 @@ TEST(mistakes_are_explained)
         {"module_a\033=1", "unknown setting"},
         {"keeper", "NAME=VALUE"},
         {"key='a", "closing quote"},
+        {"verbose key=hush", "at \"verbose\"."},
+        {"key hush", "at \"key\"."},
+        {"key:hush", "at \"key\"."},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         struct settings settings;
