@@ -169,7 +169,7 @@ static struct bench_options parse_options(const struct benchmark *benchmark,
         options.iterations =
             parse_count(command, "--iterations", words->iterations, ITERATIONS_MAX);
     if (words->seconds)
-        options.seconds = parse_seconds(command, "--seconds", words->seconds);
+        options.seconds = parse_seconds(command, "--seconds", words->seconds, 0, SECONDS_MAX);
     if (words->peers)
         options.peers = (uint32_t)parse_count(command, "--peers", words->peers, PEERS_MAX);
     if (words->window)

@@ -25,9 +25,12 @@ _Noreturn void usage_error(const char *command, const char *format, ...)
 int next_option(const char *command, int argc, char **argv, const char *letters,
                 const struct option *options);
 
+enum { SECONDS_MAX = 1000000 };
+
 /* These return the value of `option`, or exit with an error that quotes `text`. */
 uint64_t parse_count(const char *command, const char *option, const char *text, uint64_t max);
 uint64_t parse_size(const char *command, const char *option, const char *text);
-double parse_seconds(const char *command, const char *option, const char *text);
+double parse_seconds(const char *command, const char *option, const char *text, double least,
+                     double most);
 
 #endif

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { SIZE_MAX_GIB = 64, SECONDS_MAX = 1000000 };
+enum { SIZE_MAX_GIB = 64 };
 
 void usage_error(const char *command, const char *format, ...)
 {
@@ -85,12 +85,13 @@ uint64_t parse_size(const char *command, const char *option, const char *text)
                 SIZE_MAX_GIB, text);
 }
 
-double parse_seconds(const char *command, const char *option, const char *text)
+double parse_seconds(const char *command, const char *option, const char *text, double least,
+                     double most)
 {
     char *rest;
     const double seconds = strtod(text, &rest);
-    if (rest == text || *skip_spaces(rest) || !(seconds >= 0 && seconds <= SECONDS_MAX))
-        usage_error(command, "%s needs a number from 0 to %d, not \"%s\"", option, SECONDS_MAX,
+    if (rest == text || *skip_spaces(rest) || !(seconds >= least && seconds <= most))
+        usage_error(command, "%s needs a number from %g to %.0f, not \"%s\"", option, least, most,
                     text);
     return seconds;
 }

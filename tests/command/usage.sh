@@ -17,7 +17,7 @@ test_version_is_the_projects() {
 
 test_every_help_has_an_example() {
     local name
-    for name in run bench info mpi-env; do
+    for name in run doctor bench info gateway mpi-env; do
         expect_status 0 weft --help
         expect_text out "  $name "
         expect_status 0 weft "$name" --help
@@ -109,6 +109,8 @@ test_bad_seconds_are_quoted() {
     local seconds
     for seconds in -1 nan inf soon 5m ''; do
         refused "\"$seconds\"" bench soak --seconds "$seconds"
+        refused "from 0.1 to 600, not \"$seconds\"" doctor --timeout "$seconds"
+        refused "from 1 to 1000000, not \"$seconds\"" run --hosts localhost --host-timeout "$seconds" true
     done
 }
 

@@ -170,10 +170,7 @@ int command_doctor(int argc, char **argv)
         } else if (option == 'r') {
             visit.exam.shape_ranks = parse_count(command, "--ranks-per-host", optarg, SHAPE_MAX);
         } else if (option == 't') {
-            visit.control.timeout = parse_seconds(command, "--timeout", optarg);
-            if (visit.control.timeout < 0.1 || visit.control.timeout > 600)
-                usage_error(command, "--timeout needs a number from 0.1 to 600, not \"%s\"",
-                            optarg);
+            visit.control.timeout = parse_seconds(command, "--timeout", optarg, 0.1, 600);
         } else if (option == 'j') {
             visit.json = true;
         } else {

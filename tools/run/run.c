@@ -112,8 +112,8 @@ static void take_option(struct request *request, int option)
         request->weft = nonempty("--weft", optarg);
     else if (option == OPTION_RENDEZVOUS)
         request->rendezvous = nonempty("--rendezvous", optarg);
-    else if ((request->host_timeout = parse_seconds(command, "--host-timeout", optarg)) < 1)
-        usage_error(command, "--host-timeout needs 1 second or more, not \"%s\"", optarg);
+    else
+        request->host_timeout = parse_seconds(command, "--host-timeout", optarg, 1, SECONDS_MAX);
 }
 
 /* The ranks write straight to our streams. */
