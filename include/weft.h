@@ -13,7 +13,7 @@
  *          Any call may give WEFT_ERR_ARGUMENT, WEFT_ERR_MEMORY or WEFT_ERR_STATE, and its comment
  *          names all others. "Peer errors" are WEFT_ERR_UNREACHABLE, WEFT_ERR_REFUSED,
  *          WEFT_ERR_PEER_LEFT and WEFT_ERR_PEER_LOST. Once an operation has started, its errors
- *          come in its event.
+ *          come in its event. weft_peer_remove() names those that it causes in other calls.
  * Growth.  Later releases may add statuses, flags, kinds, and fields to the structs that begin with
  *          `struct_size`. Start those from their _INIT macro, or from zeros and their size. A flag
  *          or field that the library does not know is WEFT_ERR_ARGUMENT if you set it, and is left
@@ -181,7 +181,9 @@ WEFT_API int weft_peer_add_packed(weft_endpoint *endpoint,
 
 /* Forgets a peer, without waiting. Receives from it, blocking ones too, end with WEFT_ERR_CANCELED,
  * and its unreceived messages are dropped. What was started towards it gets close_timeout to
- * finish, or ends with WEFT_ERR_TIMEOUT. Then it is told goodbye. */
+ * finish, and then it is told goodbye. Otherwise that ends with WEFT_ERR_TIMEOUT, blocking calls
+ * too, and the peer sees this endpoint as lost. A call that names the peer from now on, or a probe
+ * that still waits for it, gives WEFT_ERR_ARGUMENT. */
 WEFT_API int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer);
 
 enum weft_peer_state {
@@ -211,7 +213,7 @@ typedef struct weft_peer_report {
         sizeof(weft_peer_report), 0, 0, 0, 0, 0, 0, 0, {0}, "", "", "", ""                         \
     }
 
-/* Fills in the report, also for a peer that has ended. It dials nothing. */
+/* Fills in the report, also for a peer that has left or is lost. It dials nothing. */
 WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);
 
 /* ---- Tagged messages: matched in the order sent, for each peer and channel ---- */
@@ -288,8 +290,8 @@ enum weft_memory_kind { WEFT_MEMORY_HOST = 0 };
 /* Where memory lives. NULL stands for WEFT_MEMORY_INIT. */
 typedef struct weft_memory {
     uint32_t struct_size;
-    uint32_t kind; /* a weft_memory_kind */
-    uint64_t device;
+    uint32_t kind;   /* a weft_memory_kind */
+    uint64_t device; /* ignored for WEFT_MEMORY_HOST */
 } weft_memory;
 #define WEFT_MEMORY_INIT                                                                           \
     {                                                                                              \
@@ -297,8 +299,8 @@ typedef struct weft_memory {
     }
 
 /* Opens memory to every peer that has the key. It must stay mapped until weft_deregister() or
- * weft_close(). `access` holds weft_access bits. Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind.
- */
+ * weft_close(). `access` holds weft_access bits; WEFT_ACCESS_STEADY excludes puts and atomics.
+ * Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind. */
 WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
                            const weft_memory *memory, weft_key *key);
 
@@ -330,7 +332,8 @@ typedef enum weft_atomic_op {
 
 /* Done by the target's CPU on a naturally aligned word, so the target may use C11 atomics on it
  * too. What it found goes to the event's `value`, and to `found`, its buffer, unless that is NULL.
- * Flags: WEFT_QUIET. */
+ * On a word of 32 bits, the upper halves of `operand` and `compare` are ignored, and that of what
+ * it found is 0. Flags: WEFT_QUIET. */
 WEFT_API int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
                          weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
                          const weft_options *options, void *context);
