@@ -249,12 +249,15 @@ static int convert_all(struct settings *settings)
     return status;
 }
 
-/* Kubernetes describes every Service in variables, so one named weft-... makes some of these. */
-static bool is_service_link(const char *variable)
+/* Kubernetes describes every Service in variables, so one named weft-... makes some of these.
+ * Environment modules and Dockerfiles say with the others where a package is installed. */
+static bool is_foreign(const char *variable)
 {
-    static const char *const marks[] = {"_SERVICE_HOST=", "_SERVICE_PORT", "_TCP_PROTO=",
-                                        "_TCP_PORT=",     "_TCP_ADDR=",    "_UDP_",
-                                        "=tcp://",        "=udp://"};
+    static const char *const marks[] = {
+        "_SERVICE_HOST=", "_SERVICE_PORT",    "_TCP_PROTO=", "_TCP_PORT=",    "_TCP_ADDR=",
+        "_UDP_",          "=tcp://",          "=udp://",     "WEFT_ROOT",     "WEFT_HOME=",
+        "WEFT_PREFIX=",   "WEFT_PATH=",       "WEFT_DIR=",   "WEFT_VERSION",  "WEFT_BIN",
+        "WEFT_INC=",      "WEFT_INCLUDE_DIR", "WEFT_LIB=",   "WEFT_LIB_DIR=", "WEFT_LIBRAR"};
     for (size_t i = 0; i < COUNT_OF(marks); i++)
         if (strstr(variable, marks[i]))
             return true;
@@ -274,7 +277,7 @@ static int read_environment(struct settings *settings)
         if (is_known(name, length))
             status = assign_known(settings, name, length, equals + 1, strlen(equals + 1),
                                   SOURCE_ENVIRONMENT);
-        else if (!is_service_link(*variable))
+        else if (!is_foreign(*variable))
             status = fail_unknown(*variable, (size_t)(equals - *variable), " in the environment");
     }
     return status;

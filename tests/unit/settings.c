@@ -57,6 +57,25 @@ TEST(a_module_has_the_settings_that_it_asks_for)
     unsetenv("WEFT_MODULE_B");
 }
 
+TEST(variables_that_locate_an_installation_are_no_settings)
+{
+    static const char *const names[] = {"WEFT_ROOT",   "WEFT_DIR",  "WEFT_HOME",   "WEFT_VERSION",
+                                        "WEFT_PREFIX", "WEFT_PATH", "WEFT_LIB_DIR"};
+    struct settings settings;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        setenv(names[i], "/opt/weft", 1);
+    assert_int_equal(settings_read(&settings, NULL), WEFT_OK);
+    settings_destroy(&settings);
+
+    setenv("WEFT_SHM_DIR", "/run/weft", 1);
+    assert_int_equal(settings_read(&settings, NULL), WEFT_ERR_SETTING);
+    assert_contains(weft_last_error(), "\"WEFT_SHM_DIR\" in the environment");
+    settings_destroy(&settings);
+    unsetenv("WEFT_SHM_DIR");
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        unsetenv(names[i]);
+}
+
 TEST(mistakes_are_explained)
 {
     static const char *const rows[][2] = {
@@ -100,6 +119,7 @@ int main(void)
         cmocka_unit_test(units_case_and_spaces_are_understood),
         cmocka_unit_test(a_value_runs_to_the_next_name_or_its_quote),
         cmocka_unit_test(a_module_has_the_settings_that_it_asks_for),
+        cmocka_unit_test(variables_that_locate_an_installation_are_no_settings),
         cmocka_unit_test(mistakes_are_explained),
         cmocka_unit_test(text_is_cut_short_and_escaped),
     };
