@@ -42,7 +42,7 @@ typedef uint64_t weft_key;  /* names a region; never 0; may be sent to peers as 
 #define WEFT_ANY_PEER UINT32_MAX
 #define WEFT_ANY_TAG UINT64_MAX /* in a receive or probe without WEFT_MASKED */
 #define WEFT_NO_RANK UINT32_MAX
-#define WEFT_FOREVER (-1)
+#define WEFT_FOREVER (-1) /* as is any negative timeout */
 
 enum {
     WEFT_CHANNELS = 256,           /* channels are 0 to 255 */
@@ -270,7 +270,8 @@ WEFT_API int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_ha
 /* Starts a send to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY. In the event:
  * peer errors, or WEFT_ERR_MEMORY if the peer cannot hold it.
  * With WEFT_TRY it returns 1 if the message is on its way and the buffers are reusable. It returns
- * 0, having started nothing, if there is no link or it would have to wait for credit or a batch. */
+ * 0, having started nothing, if there is no link or it would have to wait for credit or a batch.
+ * Then send without the flag: only that dials a peer, or tells that it is lost. */
 WEFT_API int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
                               uint64_t tag, const struct iovec *parts, size_t count,
                               const weft_options *options, void *context);
