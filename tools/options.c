@@ -70,8 +70,8 @@ uint64_t parse_size(const char *command, const char *option, const char *text)
     static const struct {
         const char *name;
         unsigned shift;
-    } units[] = {{"", 0},   {"B", 0},    {"K", 10}, {"KiB", 10},
-                 {"M", 20}, {"MiB", 20}, {"G", 30}, {"GiB", 30}};
+    } units[] = {{"", 0},    {"B", 0},    {"K", 10}, {"KB", 10}, {"KiB", 10}, {"M", 20},
+                 {"MB", 20}, {"MiB", 20}, {"G", 30}, {"GB", 30}, {"GiB", 30}};
 
     uint64_t number;
     const char *unit = read_number(text, &number);
@@ -90,8 +90,10 @@ double parse_seconds(const char *command, const char *option, const char *text, 
 {
     char *rest;
     const double seconds = strtod(text, &rest);
-    if (rest == text || *skip_spaces(rest) || !(seconds >= least && seconds <= most))
-        usage_error(command, "%s needs a number from %g to %.0f, not \"%s\"", option, least, most,
-                    text);
+    const char *const unit = skip_spaces(rest);
+    if (rest == text || *skip_spaces(unit + (*unit == 's')) ||
+        !(seconds >= least && seconds <= most))
+        usage_error(command, "%s needs a number of seconds from %g to %.0f, not \"%s\"", option,
+                    least, most, text);
     return seconds;
 }

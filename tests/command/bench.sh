@@ -44,7 +44,7 @@ test_rate_doubles_the_size_from_min_to_max_in_whole_windows() {
 }
 
 test_bandwidth_is_rate_times_size() {
-    bench 2 bandwidth --sizes 64K,1M --iterations 8
+    bench 2 bandwidth --sizes 64K,1MB --iterations 8
     expect_tcp
     expect_json '[.results[].window] == [64, 8]'
     expect_json 'all(.results[]; .bytes_per_s / .messages_per_s / .size_bytes - 1 | fabs < 0.001)'
@@ -169,7 +169,7 @@ test_memory_stays_within_its_budgets() {
 }
 
 test_idle_waits_as_long_as_asked() {
-    bench 3 idle --seconds 0.3
+    bench 3 idle --seconds 0.3s
     expect_tcp
     expect_json '.results[0] | .wait_s >= 0.3 and .cpu_percent > 0'
 }

@@ -97,7 +97,7 @@ test_bad_counts_are_quoted() {
 
 test_bad_sizes_are_quoted() {
     local size
-    for size in -8 8Q 1.5M 1KB '' 65G 18014398509481984K; do
+    for size in -8 8Q 1.5M 1KBB '' 65G 18014398509481984K; do
         refused "\"$size\"" bench latency --sizes "8,$size"
         refused "\"$size\"" bench put --max "$size"
     done
@@ -107,7 +107,7 @@ test_bad_sizes_are_quoted() {
 
 test_bad_seconds_are_quoted() {
     local seconds
-    for seconds in -1 nan inf soon 5m ''; do
+    for seconds in -1 nan inf soon 5m 5ms s ''; do
         refused "\"$seconds\"" bench soak --seconds "$seconds"
         refused "from 0.1 to 600, not \"$seconds\"" doctor --timeout "$seconds"
         refused "from 1 to 1000000, not \"$seconds\"" run --hosts localhost --host-timeout "$seconds" true
