@@ -24,6 +24,9 @@ static inline struct iovec span_at(struct span *span, uint64_t offset)
     return (struct iovec){(char *)part.iov_base + skip, part.iov_len - skip};
 }
 
+enum { COPY_PIECE = 2048 };
+void copy_long(uint8_t *to, const uint8_t *from, size_t length);
+
 /* Spares the call for the commonest small sizes. */
 /* NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): only an empty buffer may be NULL */
 static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
@@ -31,6 +34,8 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
     if (LIKELY(length >= 8 && length <= 16)) {
         memcpy(to, from, 8);
         memcpy(to + length - 8, from + length - 8, 8);
+    } else if (length > COPY_PIECE) {
+        copy_long(to, from, length);
     } else if (length > 0) {
         memcpy(to, from, length);
     }

@@ -246,7 +246,7 @@ APART static void cut_into_frames(struct link *link, const uint8_t *at, size_t l
         const struct iovec place = next_place(link);
         const size_t step = MIN(left, place.iov_len);
         if (place.iov_base)
-            memcpy(place.iov_base, at, step);
+            copy_bytes(place.iov_base, at, step);
         at += step;
         advance(link, step);
     }

@@ -65,6 +65,21 @@ TEST(gather_lists_may_have_empty_parts)
     assert_int_equal(span_at(&span, 1).iov_len, 2);
 }
 
+TEST(a_long_copy_is_exact_at_every_distance_within_a_page)
+{
+    enum { ROOM = 3 * 4096, LENGTH = 2 * COPY_PIECE + 5 };
+    static uint8_t memory[2 * ROOM];
+    uint8_t *const target = memory + ROOM;
+    for (size_t i = 0; i < ROOM; i++)
+        memory[i] = (uint8_t)(1 + i % 251);
+    for (size_t ahead = 0; ahead < 4096; ahead++) {
+        memset(target, 0, ROOM);
+        copy_bytes(target + ahead, memory, LENGTH);
+        assert_memory_equal(target + ahead, memory, LENGTH);
+        assert_int_equal(target[ahead + LENGTH], 0);
+    }
+}
+
 static void note_run(struct timer *timer __attribute__((unused)), uint64_t now)
 {
     check_expected(now);
@@ -90,6 +105,7 @@ int main(void)
         cmocka_unit_test(a_stale_number_finds_nothing_even_after_generations_wrap),
         cmocka_unit_test(a_pool_recycles_and_accounts_for_every_size),
         cmocka_unit_test(gather_lists_may_have_empty_parts),
+        cmocka_unit_test(a_long_copy_is_exact_at_every_distance_within_a_page),
         cmocka_unit_test(a_timer_runs_once_at_its_earliest_deadline),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
