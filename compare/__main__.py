@@ -1,9 +1,9 @@
-"""Runs weft and its peers in turns, in a lab of network namespaces, and prints the medians.
+"""Runs weft and its peers in turns, in a lab of network namespaces, and prints for each figure the
+better quartile of the rounds.
 
 Machines are noisy, so trust only ratios from one run. Needs root and two cores. Open MPI 5 and
 MPICH are taken from the directory PEERS, or fetched from conda-forge with micromamba."""
 import argparse
-import math
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -49,8 +49,7 @@ def parse_options() -> argparse.Namespace:
     add("--rounds", type=count, default=5, metavar="N", help="0 only builds (5)")
     add("--weft", type=Path, metavar="PREFIX", help="an installed weft; by default this tree's")
     add("--json", action="store_true", help="print every sample as JSON instead of tables")
-    add("--publish", action="store_true", help="run all cases, each but the yardstick for a third "
-        "of the rounds, and rewrite the docs' figures and chart")
+    add("--publish", action="store_true", help="run all cases, and rewrite the docs' figures")
     options = parser.parse_args()
     if options.publish and options.only:
         parser.error("published figures have all their contenders, so leave out --only")
@@ -106,8 +105,7 @@ def main() -> None:
     kept = results.load(store) if options.publish and store.exists() else {}
     parts = []
     for scope, case, names in steps if options.rounds else ():
-        share = 3 if options.publish and case.name != "yardstick" else 1
-        part = measure(scope, case, names, math.ceil(options.rounds / share), programs)
+        part = measure(scope, case, names, options.rounds, programs)
         parts.append(part)
         if options.publish:
             kept[scope, case.name] = part

@@ -46,7 +46,7 @@ def draw_scope(part: Part, top: int) -> Iterator[str]:
         yield text(MARGIN + 10, y + 12, TITLES[name], "strong" if name == "weft" else "")
     for column, figure in enumerate(COLUMNS):
         x = MARGIN + NAMES + column * COLUMN
-        values = {name: value for name in rows if (value := part.median(name, figure))}
+        values = {name: value for name in rows if (value := part.value(name, figure))}
         for name, value in values.items():
             length, y = max(1, BAR * value / max(values.values())), rows[name]
             yield (f'<rect x="{x}" y="{y}" width="{length:.1f}" height="15" '

@@ -76,7 +76,7 @@ def footnote(parts: Sequence[Part]) -> str:
 
 def yardstick(part: Part) -> str:
     def cell(name: str, figure: str) -> str:
-        value = part.median(name, figure)
+        value = part.value(name, figure)
         against = ratio(value, part.best_rival(figure)) if name.startswith("weft") else ""
         return number(value) + (f" ({against})" if against else "")
 
@@ -85,9 +85,9 @@ def yardstick(part: Part) -> str:
     note = footnote([part])
     if "bare-socket" in part.samples:
         rows.append(["weft ÷ bare socket", *(
-            ratio(part.median("weft", figure), part.median("bare-socket", figure))
+            ratio(part.value("weft", figure), part.value("bare-socket", figure))
             for figure in YARDSTICK)])
-        epoll, copied, spliced = (number(part.median("bare-socket", figure)) for figure in (
+        epoll, copied, spliced = (number(part.value("bare-socket", figure)) for figure in (
             "latency_8B_epoll_us", "bandwidth_1MiB_copied_bytes_per_s",
             "bandwidth_1MiB_spliced_bytes_per_s"))
         note += (f" The bare socket takes {epoll} µs if it spins on epoll. Its bandwidth is each\n"
@@ -98,7 +98,7 @@ def yardstick(part: Part) -> str:
 
 def side_by_side(results: Results, rival: str, rows: Sequence[Row]) -> str:
     def cells(part: Part, figure: str) -> list[str]:
-        ours, theirs = part.median("weft", figure), part.median(rival, figure)
+        ours, theirs = part.value("weft", figure), part.value(rival, figure)
         return [number(ours), number(theirs), ratio(ours, theirs)]
 
     heads = [head for scope in SCOPES
@@ -127,7 +127,7 @@ def setup(results: Results) -> str:
 def headline(results: Results) -> str:
     parts = {"over TCP": results["tcp", "yardstick"], "on one host": results["shm", "yardstick"]}
     rows = [[f"{TITLES[name]}, {where}",
-             *(ratio(part.median(name, figure), part.best_rival(figure))
+             *(ratio(part.value(name, figure), part.best_rival(figure))
                for figure in chart.COLUMNS)]
             for name in ("weft", "weft-ompi4") for where, part in parts.items()]
     return table(["as a multiple of the best MPI's", "latency, 8 B (less is better)",

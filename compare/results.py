@@ -24,7 +24,6 @@ UNITS = {
     "_us": Unit("µs", 1, True),
     "messages_per_s": Unit("M/s", 1e-6, False),
     "bytes_per_s": Unit("GB/s", 1e-9, False),
-    "_step": Unit("×", 1, True),
 }
 
 
@@ -62,20 +61,24 @@ class Part:
     def figures(self) -> list[str]:
         return list(dict.fromkeys(figure for each in self.samples.values() for figure in each))
 
-    def median(self, name: str, figure: str) -> float | None:
-        """In the figure's unit."""
-        samples = self.samples.get(name, {}).get(figure)
-        return statistics.median(samples) * unit_of(figure).scale if samples else None
+    def value(self, name: str, figure: str) -> float | None:
+        """The better quartile, in the figure's unit. A virtual machine's cores are now near each
+        other and now far apart, and two medians could be of different placements."""
+        unit = unit_of(figure)
+        best_first = sorted(self.samples.get(name, {}).get(figure, ()),
+                            reverse=not unit.less_is_better)
+        return best_first[(len(best_first) - 1) // 4] * unit.scale if best_first else None
 
     def best_rival(self, figure: str) -> float | None:
         values = [value for name in filter(is_rival, self.samples)
-                  if (value := self.median(name, figure))]
+                  if (value := self.value(name, figure))]
         return (min if unit_of(figure).less_is_better else max)(values, default=None)
 
     def worst_step(self, name: str, step: str) -> str:
-        """Of a sweep; `step` is "latency_step" or "bandwidth_step"."""
-        rows = [(int(figure.split()[0]), self.median(name, figure) or 1)
-                for figure in self.samples[name] if figure.endswith(step)]
+        """Of a sweep; `step` is "latency_step" or "bandwidth_step". Each is a ratio within one
+        run, so its median will do."""
+        rows = [(int(figure.split()[0]), statistics.median(samples))
+                for figure, samples in self.samples[name].items() if figure.endswith(step)]
         worst = max(range(1, len(rows)), key=lambda row: rows[row][1])
         return (f"{rows[worst][1]:.2f} from {size_name(rows[worst - 1][0])} "
                 f"to {size_name(rows[worst][0])}")
@@ -83,7 +86,7 @@ class Part:
 
 def method(parts: Iterable[Part]) -> str:
     rounds = min(part.rounds for part in parts)
-    return f"Medians of {rounds} rounds" if rounds > 1 else "One round"
+    return f"The better quartile of {rounds} rounds" if rounds > 1 else "One round"
 
 
 Results = dict[tuple[Scope, str], Part]  # by scope and case
@@ -110,8 +113,8 @@ def to_text(part: Part) -> str:
     for figure in part.figures():
         if figure.endswith("_step"):
             continue
-        values = [part.median(name, figure) for name in names]
-        weft, rival = part.median("weft", figure), part.best_rival(figure)
+        values = [part.value(name, figure) for name in names]
+        weft, rival = part.value("weft", figure), part.best_rival(figure)
         values.append(weft / rival if weft and rival else None)
         title = figure.removesuffix("_us").removesuffix("_per_s")
         lines.append(f"{title:31}{unit_of(figure).name:5}"
