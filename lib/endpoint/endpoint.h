@@ -67,6 +67,7 @@ struct weft_endpoint {
     atomic_bool woken;
     uint32_t waiting_polls; /* which have the first claim to that */
     uint32_t crowded;       /* for so many more yields, the core is taken to be shared */
+    long switches;          /* how often the leader had been preempted, when last asked */
     uint32_t audience;      /* the followers, a leader that sleeps, and the beacon */
 
     bool handling;

@@ -2,12 +2,13 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include "endpoint/endpoint.h"
 
 /* Past a round trip on a fast network, the peer may be waiting for this very core. */
 #define YIELD_AFTER (25 * MICROSECOND)
-#define LONELY_YIELD (3 * MICROSECOND / 2) /* one that takes longer has let another thread run */
+#define LONELY_YIELD (3 * MICROSECOND / 2) /* one that takes longer may have let a thread run */
 #define LOST_SLICE MILLISECOND             /* and after this, one that computes */
 enum { HANDLERS_AT_ONCE = 256, STEPS_PER_TICK = 8, NEAR_STEPS_PER_TICK = 64, CROWD_MEMORY = 8 };
 
@@ -94,6 +95,16 @@ static bool spin(weft_endpoint *endpoint, uint64_t now, bool eager)
     return worked;
 }
 
+/* Where system calls are slow, a yield takes long with nobody else there. */
+static bool was_switched_out(weft_endpoint *endpoint)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    const bool was = usage.ru_nivcsw != endpoint->switches;
+    endpoint->switches = usage.ru_nivcsw;
+    return was;
+}
+
 /* Once others are seen to want this core, a waiting call gives it up without spinning first. But
  * not to one that keeps it, or every message would cost a time slice. */
 APART static void yield_core(weft_endpoint *endpoint)
@@ -106,8 +117,10 @@ APART static void yield_core(weft_endpoint *endpoint)
     const uint64_t away = clock_now() - before;
     if (has_company)
         endpoint_lock(endpoint);
-    if (away > LONELY_YIELD)
-        endpoint->crowded = away < LOST_SLICE ? CROWD_MEMORY : 0;
+    if (away >= LOST_SLICE)
+        endpoint->crowded = 0;
+    else if (away > LONELY_YIELD && endpoint->crowded < CROWD_MEMORY && was_switched_out(endpoint))
+        endpoint->crowded = 2 * CROWD_MEMORY;
     else if (endpoint->crowded > 0)
         endpoint->crowded--;
 }

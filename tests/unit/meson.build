@@ -14,7 +14,7 @@ test('layers', find_program('layers.py'),
 
 test('yield',
   executable('yield', 'yield.c',
-    link_args: ['-Wl,--wrap=clock_gettime,--wrap=sched_yield'],
+    link_args: ['-Wl,--wrap=clock_gettime,--wrap=sched_yield,--wrap=getrusage'],
     dependencies: [core_dep, cmocka],
   ),
   env: test_env,

@@ -1,6 +1,7 @@
 /* When a waiting call gives up its core, on a clock that moves only as it is read or yields. */
 #include "unit.h"
 
+#include <sys/resource.h>
 #include <weft.h>
 
 #include "base/timers.h"
@@ -8,9 +9,12 @@
 enum { READING = 100 }; /* ns */
 
 static uint64_t now = SECOND, yield_takes, first_yield;
+static long switches;
+static bool is_alone;
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 int __wrap_sched_yield(void);
+int __wrap_getrusage(int who, struct rusage *usage);
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
@@ -23,6 +27,14 @@ int __wrap_sched_yield(void)
 {
     first_yield = first_yield ? first_yield : now;
     now += yield_takes;
+    switches += !is_alone;
+    return 0;
+}
+
+int __wrap_getrusage(int who, struct rusage *usage)
+{
+    assert_int_equal(who, RUSAGE_THREAD);
+    usage->ru_nivcsw = switches;
     return 0;
 }
 
@@ -50,6 +62,8 @@ TEST(a_core_is_given_up_at_once_only_to_threads_that_give_it_back)
     assert_true(spin_after_yields_of(endpoint, 3 * MILLISECOND) > 20 * MICROSECOND);
     assert_true(spin_after_yields_of(endpoint, 5 * MICROSECOND) < 5 * MICROSECOND);
     assert_true(spin_after_yields_of(endpoint, 0) > 20 * MICROSECOND);
+    is_alone = true;
+    assert_true(spin_after_yields_of(endpoint, 5 * MICROSECOND) > 20 * MICROSECOND);
     assert_int_equal(weft_close(endpoint), WEFT_OK);
 }
 
