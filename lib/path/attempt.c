@@ -80,6 +80,7 @@ static void begin_try(struct dial *dial, struct attempt *attempt, uint64_t now)
 {
     int error;
     attempt->tries++;
+    attempt->began = now;
     memcpy(attempt->route.guid, dial->contact->guid.bytes, GUID_SIZE);
     if (attempt->tier == TIER_RELAY && dial->contact->server)
         gateway_name_of(dial->contact->server, attempt->route.guid);

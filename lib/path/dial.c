@@ -16,7 +16,27 @@
 /* So many dials start within a second, or as soon as others end. */
 enum { YOUNG_DIALS_MAX = 64 };
 
-static uint64_t next_wave_at(const struct dial *dial)
+static uint64_t time_allowed(const struct path *path, const struct dial *dial)
+{
+    const struct settings *const settings = &path->base->settings;
+    if (dial->purpose != PURPOSE_CARRY)
+        return dial->purpose == PURPOSE_BETTER_PROVIDER ? settings->handshake_timeout
+                                                        : SIDE_DIAL_TIME;
+    if (!dial_resumes(dial))
+        return settings->connect_timeout;
+    /* Noticing the silence took part of it. */
+    const uint64_t spent = dial->contact->breakage == ETIMEDOUT ? 3 * SECOND / 2 : 0;
+    return MAX(settings->peer_timeout, spent + SECOND / 2) - spent;
+}
+
+/* How long something that has answered has to itself. Where handshakes are slow for lack of cores,
+ * trying more ways would make them slower still. */
+static uint64_t patience(const struct path *path, const struct dial *dial, uint64_t least)
+{
+    return MAX(least, MIN(4 * path->handshake_time, time_allowed(path, dial) / 4));
+}
+
+static uint64_t next_wave_at(const struct path *path, const struct dial *dial)
 {
     bool waiting = false, answered = false;
     if (dial->launched == dial->count || dial->attempts[dial->launched].tier == TIER_NOT_SELECTED)
@@ -32,9 +52,12 @@ static uint64_t next_wave_at(const struct dial *dial)
     if (!waiting || !purpose_takes_any_way(dial->purpose) || dial->contact->way.relayed)
         return dial->last_wave;
     if (next == TIER_RELAY)
-        return dial->last_wave + (answered ? ANSWERED_DETOUR_AFTER : DETOUR_AFTER);
+        return dial->last_wave +
+               (answered ? patience(path, dial, ANSWERED_DETOUR_AFTER) : DETOUR_AFTER);
     /* Our own addresses most likely lead to a bystander, so they wait until nothing else does. */
-    return dial->last_wave + (answered || next == TIER_LOCAL ? ANSWERED_INTERVAL : WAVE_INTERVAL);
+    return dial->last_wave + (answered || next == TIER_LOCAL
+                                  ? patience(path, dial, ANSWERED_INTERVAL)
+                                  : WAVE_INTERVAL);
 }
 
 /* No wave mixes these. */
@@ -95,15 +118,27 @@ static uint64_t race(struct path *path, struct dial *dial, uint64_t now)
         if (!attempt_is_final(dial, near) && (near->tries < NEAR_TRIES || near->error == EAGAIN))
             return due;
     }
-    while (next_wave_at(dial) <= now)
+    while (next_wave_at(path, dial) <= now)
         launch_wave(dial, now);
-    due = MIN(due, next_wave_at(dial));
+    due = MIN(due, next_wave_at(path, dial));
+    const bool answered = dial_count_links(dial, LINK_AWAITS_WELCOME) > 0;
+    const uint64_t rest = answered ? patience(path, dial, ANSWERED_INTERVAL) : 0;
     for (size_t i = 0; i < dial->launched; i++) {
-        const uint64_t next = attempt_step(dial, &dial->attempts[i], now);
+        struct attempt *const attempt = &dial->attempts[i];
+        const uint64_t rested = attempt->began + rest;
+        const uint64_t next =
+            !attempt->link && now < rested ? rested : attempt_step(dial, attempt, now);
         due = MIN(due, next);
     }
     const uint64_t next_call = call_back(path, dial, now);
     return MIN(due, next_call);
+}
+
+static void learn_from(struct path *path, const struct attempt *winner)
+{
+    path->handshake_time = (3 * path->handshake_time + clock_now() - winner->began) / 4;
+    if (winner->provider == path->dialler)
+        plan_learn(path, winner);
 }
 
 static void drop_attempt(struct path *path, struct attempt *attempt, const struct link *winner)
@@ -113,8 +148,8 @@ static void drop_attempt(struct path *path, struct attempt *attempt, const struc
         return;
     if (link != winner)
         link_drop(link);
-    else if (attempt->provider == path->dialler)
-        plan_learn(path, attempt);
+    else
+        learn_from(path, attempt);
     link->attempt = NULL;
     attempt->link = NULL;
 }
@@ -275,24 +310,13 @@ static uint64_t step(struct path *path, struct dial *dial, uint64_t now)
     return NEVER;
 }
 
-static uint64_t time_allowed(const struct path *path, const struct dial *dial)
-{
-    const struct settings *const settings = &path->base->settings;
-    if (dial->purpose != PURPOSE_CARRY)
-        return dial->purpose == PURPOSE_BETTER_PROVIDER ? settings->handshake_timeout
-                                                        : SIDE_DIAL_TIME;
-    if (!dial_resumes(dial))
-        return settings->connect_timeout;
-    /* Noticing the silence took part of it. */
-    const uint64_t spent = dial->contact->breakage == ETIMEDOUT ? 3 * SECOND / 2 : 0;
-    return MAX(settings->peer_timeout, spent + SECOND / 2) - spent;
-}
-
 static void start_queued(struct path *path, uint64_t now)
 {
     size_t young = 0, started = 0;
-    LIST_EACH (node, &path->dials)
-        young += now - OWNER(node, struct dial, place)->started < SECOND;
+    LIST_EACH (node, &path->dials) {
+        const struct dial *const dial = OWNER(node, struct dial, place);
+        young += now - dial->started < patience(path, dial, SECOND);
+    }
     while (!list_empty(&path->queued_dials) && young + started < YOUNG_DIALS_MAX &&
            budget_has_room(path, started + 1)) {
         struct dial *const dial = OWNER(list_shift(&path->queued_dials), struct dial, place);
@@ -368,6 +392,8 @@ void dial_stop(struct path *path, struct contact *contact, const struct link *wi
     contact->dial = NULL;
     if (!list_empty(&path->queued_dials))
         timer_by(&path->base->timers, &path->dial_timer, 0);
+    else if (list_empty(&path->dials))
+        path->handshake_time = 0;
 }
 
 void dial_finish(struct path *path, struct dial *dial)

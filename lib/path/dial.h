@@ -30,12 +30,12 @@ struct attempt {
 
     struct link *link;
     uint32_t tries;
-    uint64_t retry_at;
-    bool greeted;           /* the last try got as far as the handshake */
-    bool proven;            /* and through it */
-    bool taken;             /* its link has become a rail */
-    int error;              /* how the last try ended, unless it was refused */
-    struct refusal refusal; /* with REFUSAL_NONE, its text is what the provider said of `error` */
+    uint64_t began, retry_at; /* the last try, and the next */
+    bool greeted;             /* the last try got as far as the handshake */
+    bool proven;              /* and through it */
+    bool taken;               /* its link has become a rail */
+    int error;                /* how the last try ended, unless it was refused */
+    struct refusal refusal;   /* with REFUSAL_NONE, its text is what the provider said of `error` */
 };
 
 struct dial {

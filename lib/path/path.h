@@ -167,7 +167,8 @@ struct path {
     bool warned_of_failover, warned_of_mtu;
 
     struct list dials, queued_dials;
-    struct list unproven; /* accepted links, the oldest first */
+    uint64_t handshake_time; /* smoothed, of the dials since there last was none */
+    struct list unproven;    /* accepted links, the oldest first */
     struct list offered;
     struct list tended; /* contacts with something due */
     struct list linked; /* contacts with a link that could be parked, the longest unused first */
