@@ -13,7 +13,7 @@ test('simulator', simulator,
   timeout: 300,
 )
 
-multitude = executable('multitude', 'multitude.c', 'inside.c',
+multitude = executable('multitude', 'multitude.c', 'inside.c', 'stage.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
   dependencies: core_dep,
 )
@@ -24,3 +24,10 @@ test('multitude', multitude,
   suite: 'simulator',
   timeout: 300,
 )
+
+overload = executable('overload', 'overload.c', 'inside.c', 'stage.c',
+  link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
+  dependencies: core_dep,
+)
+
+test('overload', overload, protocol: 'tap', suite: 'simulator', timeout: 120)

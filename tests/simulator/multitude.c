@@ -7,17 +7,11 @@
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 
 #include "endpoint/endpoint.h"
-#include "network.h"
+#include "stage.h"
 
-#define CHECK(condition) ((condition) ? (void)0 : stop(#condition))
 enum { LASTING = 10, TRIPS = 100000, PEER_BYTES_MAX = 2048, WIRE_SIZE = 4096 };
-
-struct world world = {.now = 1000 * SECOND, .networks = 1};
-struct tally *tally;
-const struct weft_provider offering_provider;
 
 /* A link's end. As large as TCP's, and counted like it. */
 struct plug {
@@ -38,39 +32,6 @@ struct side {
 
 static struct side *hub_side;
 static bool vanishing;
-
-static _Noreturn void stop(const char *condition)
-{
-    printf("not ok - %s\n# %s\n", condition, weft_last_error());
-    exit(1);
-}
-
-/* ---- What inside.c needs ---- */
-
-uint64_t random_bits(void)
-{
-    uint64_t bits = world.random += UINT64_C(0x9e3779b97f4a7c15);
-    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    return bits ^ bits >> 27;
-}
-
-union weft_socket_address address_of(unsigned host, unsigned network)
-{
-    return ip_from_bytes((uint8_t[]){10, (uint8_t)network, 0, (uint8_t)(host + 1)}, 4);
-}
-
-unsigned network_at(const union weft_socket_address *address)
-{
-    return ip_bytes(address)[1];
-}
-
-int __wrap_getrlimit64(int resource, struct rlimit *limit);
-int __wrap_getrlimit64(int resource, struct rlimit *limit)
-{
-    (void)resource;
-    *limit = (struct rlimit){INT32_MAX, INT32_MAX};
-    return 0;
-}
 
 /* ---- The provider ---- */
 
@@ -155,20 +116,6 @@ static bool side_progress(void *self, uint64_t now)
     return length > 0;
 }
 
-/* Only weft_close() waits, and for an answer that will not come. */
-static bool side_arm(void *self)
-{
-    (void)self;
-    world.now += MICROSECOND * 500;
-    return false;
-}
-
-static int side_descriptor(void *self)
-{
-    (void)self;
-    return -1;
-}
-
 const struct weft_provider weft_tcp_provider = {
     .struct_size = sizeof(struct weft_provider),
     .name = "tcp",
@@ -180,8 +127,8 @@ const struct weft_provider weft_tcp_provider = {
     .disconnect = side_disconnect,
     .send = side_send,
     .progress = side_progress,
-    .arm = side_arm,
-    .descriptor = side_descriptor,
+    .arm = pass_time,
+    .descriptor = no_descriptor,
 };
 
 /* ---- The test ---- */
@@ -201,14 +148,6 @@ static void pass(weft_endpoint *from, weft_peer to_peer, weft_endpoint *to, weft
         }
     }
     CHECK(received == sent);
-}
-
-static weft_endpoint *open_endpoint(unsigned host)
-{
-    weft_endpoint *endpoint;
-    world.current = host;
-    CHECK(weft_open("keeper=off spin=0 providers=tcp close_timeout=1ms", &endpoint) == WEFT_OK);
-    return endpoint;
 }
 
 static weft_endpoint *visit(weft_endpoint *hub, const char *address, weft_peer number)
