@@ -29,11 +29,19 @@ static uint64_t time_allowed(const struct path *path, const struct dial *dial)
     return MAX(settings->peer_timeout, spent + SECOND / 2) - spent;
 }
 
-/* How long something that has answered has to itself. Where handshakes are slow for lack of cores,
- * trying more ways would make them slower still. */
-static uint64_t patience(const struct path *path, const struct dial *dial, uint64_t least)
+/* Until when something that has answered is left alone. Where handshakes are slow for lack of
+ * cores, more dialling would make them slower still. But most of a dial's time stays for other
+ * ways. */
+static uint64_t patient_until(const struct path *path, const struct dial *dial, uint64_t since,
+                              uint64_t least)
 {
-    return MAX(least, MIN(4 * path->handshake_time, time_allowed(path, dial) / 4));
+    const uint64_t latest = dial->started + time_allowed(path, dial) / 4;
+    return MAX(since + least, MIN(since + 4 * path->handshake_time, latest));
+}
+
+static bool is_answered(const struct dial *dial)
+{
+    return dial_count_links(dial, LINK_AWAITS_WELCOME) > 0;
 }
 
 static uint64_t next_wave_at(const struct path *path, const struct dial *dial)
@@ -51,13 +59,13 @@ static uint64_t next_wave_at(const struct path *path, const struct dial *dial)
         return dial->started + ANSWERED_DETOUR_AFTER;
     if (!waiting || !purpose_takes_any_way(dial->purpose) || dial->contact->way.relayed)
         return dial->last_wave;
+    if (answered)
+        return patient_until(path, dial, dial->last_wave,
+                             next == TIER_RELAY ? ANSWERED_DETOUR_AFTER : ANSWERED_INTERVAL);
     if (next == TIER_RELAY)
-        return dial->last_wave +
-               (answered ? patience(path, dial, ANSWERED_DETOUR_AFTER) : DETOUR_AFTER);
+        return dial->last_wave + DETOUR_AFTER;
     /* Our own addresses most likely lead to a bystander, so they wait until nothing else does. */
-    return dial->last_wave + (answered || next == TIER_LOCAL
-                                  ? patience(path, dial, ANSWERED_INTERVAL)
-                                  : WAVE_INTERVAL);
+    return dial->last_wave + (next == TIER_LOCAL ? ANSWERED_INTERVAL : WAVE_INTERVAL);
 }
 
 /* No wave mixes these. */
@@ -99,7 +107,7 @@ static uint64_t call_back(struct path *path, struct dial *dial, uint64_t now)
                                      : dial->started + (waiting ? DETOUR_AFTER : 0);
     if (now < due)
         return due;
-    if (dial_count_links(dial, LINK_AWAITS_WELCOME) == 0) {
+    if (!is_answered(dial)) {
         dial->called |= calls_ask(path, dial->contact, dial->calls++);
         dial->last_call = now;
     }
@@ -121,11 +129,11 @@ static uint64_t race(struct path *path, struct dial *dial, uint64_t now)
     while (next_wave_at(path, dial) <= now)
         launch_wave(dial, now);
     due = MIN(due, next_wave_at(path, dial));
-    const bool answered = dial_count_links(dial, LINK_AWAITS_WELCOME) > 0;
-    const uint64_t rest = answered ? patience(path, dial, ANSWERED_INTERVAL) : 0;
+    const bool answered = is_answered(dial);
     for (size_t i = 0; i < dial->launched; i++) {
         struct attempt *const attempt = &dial->attempts[i];
-        const uint64_t rested = attempt->began + rest;
+        const uint64_t rested =
+            answered ? patient_until(path, dial, attempt->began, ANSWERED_INTERVAL) : 0;
         const uint64_t next =
             !attempt->link && now < rested ? rested : attempt_step(dial, attempt, now);
         due = MIN(due, next);
@@ -136,7 +144,10 @@ static uint64_t race(struct path *path, struct dial *dial, uint64_t now)
 
 static void learn_from(struct path *path, const struct attempt *winner)
 {
-    path->handshake_time = (3 * path->handshake_time + clock_now() - winner->began) / 4;
+    /* One slow handshake tells of that peer, and only many of a crowd. */
+    const uint64_t took =
+        MIN(clock_now() - winner->began, 2 * path->handshake_time + ANSWERED_INTERVAL);
+    path->handshake_time = (3 * path->handshake_time + took) / 4;
     if (winner->provider == path->dialler)
         plan_learn(path, winner);
 }
@@ -315,7 +326,8 @@ static void start_queued(struct path *path, uint64_t now)
     size_t young = 0, started = 0;
     LIST_EACH (node, &path->dials) {
         const struct dial *const dial = OWNER(node, struct dial, place);
-        young += now - dial->started < patience(path, dial, SECOND);
+        young += now < (is_answered(dial) ? patient_until(path, dial, dial->started, SECOND)
+                                          : dial->started + SECOND);
     }
     while (!list_empty(&path->queued_dials) && young + started < YOUNG_DIALS_MAX &&
            budget_has_room(path, started + 1)) {

@@ -1,5 +1,5 @@
-/* One endpoint dials hundreds of peers that have two addresses each. If the peers are short of
- * cores, dialling them more would only slow them further. If they are not, it must not dawdle. */
+/* One endpoint, the hub, dials hundreds of peers. If they are short of cores, dialling them more
+ * would only slow them further. But its patience with those must not hold up the others. */
 #include <errno.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -9,7 +9,8 @@
 #include "base/span.h"
 #include "stage.h"
 
-enum { PEERS = 640, FIRST_PORT = 7000, WIRE_SIZE = 1024 };
+#define TICK (10 * MILLISECOND)
+enum { PEERS = 640, FIRST_PORT = 7000, WIRE_SIZE = 16384 };
 
 struct plug {
     struct weft_link link;
@@ -24,12 +25,13 @@ struct side {
     const struct weft_core *core;
     struct list plugs;
     uint16_t port;
+    const char *ways; /* for each address: Leads there, Mute once connected, Silent or Refused */
+    weft_endpoint *endpoint;
+    uint64_t sent, received;
 };
 
 static struct side sides[1 + PEERS];
 static unsigned opened, connects, missed;
-/* Else the first address leads to the peer, and the second is refused. */
-static bool first_swallows;
 
 /* ---- The provider: as with TCP, a peer's kernel answers a dial while the peer does not run ----
  */
@@ -66,16 +68,17 @@ static struct plug *plug_into(struct side *side)
 
 static int side_connect(void *self, const struct weft_route *route, struct weft_link **link)
 {
-    const bool leads_there = (network_at(&route->remote) == 0) != first_swallows;
+    struct side *const peer = &sides[ntohs(route->remote.v4.sin_port) - FIRST_PORT];
+    const char way = peer->ways[network_at(&route->remote)];
     connects++;
-    missed += !leads_there;
-    if (!leads_there && !first_swallows)
+    missed += way != 'L';
+    if (way == 'R')
         return -ECONNREFUSED;
     struct plug *const near = plug_into(self);
-    near->dialled = true;
+    near->dialled = way != 'S';
     *link = &near->link;
-    if (leads_there) {
-        near->other = plug_into(&sides[ntohs(route->remote.v4.sin_port) - FIRST_PORT]);
+    if (way == 'L') {
+        near->other = plug_into(peer);
         near->other->other = near;
         near->other->accepted = true;
     }
@@ -153,51 +156,97 @@ static unsigned take_events(weft_endpoint *endpoint)
     return received;
 }
 
-/* Sends to every peer, each of which runs once in `period` ticks. Returns the time it took. */
-static uint64_t reach_all(unsigned period)
+static void open_hub(void)
 {
-    static uint64_t sent[PEERS], received[PEERS];
-    weft_endpoint *spokes[PEERS];
-    char address[WEFT_ADDRESS_MAX];
-    const uint64_t start = world.now;
     opened = connects = missed = 0;
-    weft_endpoint *const hub = open_endpoint(0);
-    for (unsigned i = 0; i < PEERS; i++) {
-        weft_peer peer;
-        spokes[i] = open_endpoint(1);
-        sent[i] = random_bits();
-        CHECK(weft_address(spokes[i], address) == WEFT_OK);
+    world.networks = 2;
+    sides[0].endpoint = open_endpoint(0);
+}
+
+/* The hub starts a send to each of so many new peers. */
+static void add_peers(unsigned count, const char *ways)
+{
+    weft_endpoint *const hub = sides[0].endpoint;
+    char address[WEFT_ADDRESS_MAX];
+    weft_peer peer;
+    world.networks = (unsigned)strlen(ways);
+    while (count-- > 0) {
+        weft_endpoint *const endpoint = open_endpoint(1);
+        struct side *const side = &sides[opened - 1];
+        side->endpoint = endpoint;
+        side->ways = ways;
+        side->sent = random_bits();
+        CHECK(weft_address(endpoint, address) == WEFT_OK);
         CHECK(weft_peer_add(hub, address, &peer) == WEFT_OK);
-        CHECK(weft_isend(hub, peer, 0, 0, &sent[i], 8, NULL, NULL) == WEFT_OK);
-        CHECK(weft_irecv(spokes[i], WEFT_ANY_PEER, 0, 0, &received[i], 8, NULL, NULL) == WEFT_OK);
+        CHECK(weft_isend(hub, peer, 0, 0, &side->sent, 8, NULL, NULL) == WEFT_OK);
+        CHECK(weft_irecv(endpoint, WEFT_ANY_PEER, 0, 0, &side->received, 8, NULL, NULL) == WEFT_OK);
     }
-    for (unsigned tick = 0, done = 0; done < PEERS; tick++, world.now += 10 * MILLISECOND) {
+}
+
+/* How long it takes until the `count` newest have their messages, if each runs once in `period`. */
+static uint64_t reach(unsigned count, uint64_t period)
+{
+    const uint64_t start = world.now, ticks = period / TICK;
+    struct side *const newest = &sides[opened - count];
+    for (unsigned tick = 1, done = 0; done < count; tick++, world.now += TICK) {
         CHECK(tick < 10000);
-        take_events(hub);
-        for (unsigned i = tick % period; i < PEERS; i += period)
-            done += take_events(spokes[i]);
+        take_events(sides[0].endpoint);
+        for (uint64_t i = tick % ticks; i < count; i += ticks)
+            done += take_events(newest[i].endpoint);
     }
-    const uint64_t took = world.now - start;
-    CHECK(memcmp(sent, received, sizeof sent) == 0);
-    printf("# %u connects, of which %u missed, in %.2f s\n", connects, missed,
-           (double)took / SECOND);
+    for (unsigned i = 0; i < count; i++)
+        CHECK(newest[i].received == newest[i].sent);
+    return world.now - start;
+}
+
+static void finish(const char *what)
+{
+    static unsigned number;
     CHECK(missed > 0);
-    weft_close(hub);
-    for (unsigned i = 0; i < PEERS; i++)
-        weft_close(spokes[i]);
-    return took;
+    printf("ok %u - %s\n", ++number, what);
+    for (unsigned i = 0; i < opened; i++)
+        weft_close(sides[i].endpoint);
+}
+
+/* A dial that stays open keeps the hub from forgetting how slow they were. */
+static void meet_slow_peers(unsigned count, uint64_t period)
+{
+    open_hub();
+    add_peers(1, "S");
+    add_peers(count, "L");
+    reach(count, period);
 }
 
 int main(void)
 {
     CHECK(sodium_init() >= 0 && clearenv() == 0);
-    world.networks = 2;
-    printf("1..2\n");
-    reach_all(200);
+    printf("1..5\n");
+
+    open_hub();
+    add_peers(PEERS, "LR");
+    reach(PEERS, 2 * SECOND);
     CHECK(connects < PEERS * 3 / 2);
-    printf("ok 1 - slow peers are not dialled over and over\n");
-    first_swallows = true;
-    CHECK(reach_all(1) < 3 * SECOND); /* ten turns of 64 dials, each of which waits 250 ms */
-    printf("ok 2 - an address that answers and says nothing holds up nobody for long\n");
+    finish("slow peers are not dialled over and over");
+
+    open_hub();
+    add_peers(PEERS, "ML");
+    CHECK(reach(PEERS, TICK) < 3 * SECOND); /* ten turns of 64 dials, each of which waits 250 ms */
+    finish("a mute address holds up nobody for long");
+
+    meet_slow_peers(1, 4 * SECOND);
+    add_peers(1, "ML");
+    CHECK(reach(1, TICK) < SECOND / 2);
+    finish("one slow peer is no crowd");
+
+    meet_slow_peers(60, 3 * SECOND);
+    add_peers(320, "S");
+    add_peers(1, "L");
+    CHECK(reach(1, TICK) < 7 * SECOND); /* a second for each turn of 64 */
+    finish("dead hosts get no more patience after a crowd");
+
+    meet_slow_peers(60, 3 * SECOND);
+    add_peers(1, "MRRRRRRRRRRRRRRL");
+    CHECK(reach(1, TICK) < 9 * SECOND); /* a quarter of connect_timeout, and the other waves */
+    finish("the last of many addresses is still tried in time after a crowd");
     return 0;
 }
