@@ -109,6 +109,9 @@ static void use_open_mpi(const char *version)
         set("OMPI_MCA_mtl_ofi_provider_include", "weft");
         set("OMPI_MCA_btl", "self,ofi"); /* for one-sided calls */
         set("OMPI_MCA_osc", "^ucx");
+        /* Else addresses are fetched at first use, where PMIx 5.0 can hang several threads. */
+        if (!getenv("OMPI_MCA_mpi_add_procs_cutoff"))
+            set("OMPI_MCA_mpi_add_procs_cutoff", "4096");
         /* Otherwise only OMPI_* reaches the other hosts. */
         prepend("PMIX_MCA_pmdl_ompi_include_envars", "FI_*,WEFT_*", ',', "OMPI_*,OPAL_*");
     } else {

@@ -45,6 +45,15 @@ test_open_mpi_5_gets_the_provider() {
     expect_equal "$(printenv FI_PROVIDER)" weft
 }
 
+test_open_mpi_5_fetches_addresses_before_threads_can() {
+    pretend 'mpirun (Open MPI) 5.0.11'
+    apply
+    expect_equal "$(printenv OMPI_MCA_mpi_add_procs_cutoff)" 4096
+    export OMPI_MCA_mpi_add_procs_cutoff=20000
+    apply
+    expect_equal "$OMPI_MCA_mpi_add_procs_cutoff" 20000
+}
+
 test_mpich_gets_the_provider() {
     pretend "$(hydra 5.0.2 --with-device=ch4:ucx,ofi)"
     apply
