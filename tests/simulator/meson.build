@@ -1,7 +1,7 @@
 # The core, with the simulator in place of its clock and interfaces. The providers that a program
 # here defines are not taken from the archive.
 simulator = executable('simulator',
-  'copies.c', 'inside.c', 'main.c', 'model.c', 'network.c', 'provider.c', 'world.c',
+  'basics.c', 'copies.c', 'inside.c', 'main.c', 'model.c', 'network.c', 'provider.c', 'world.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=dlopen,--wrap=dlsym,--wrap=dlclose'],
   dependencies: core_dep,
 )
@@ -13,7 +13,7 @@ test('simulator', simulator,
   timeout: 300,
 )
 
-multitude = executable('multitude', 'multitude.c', 'inside.c', 'stage.c',
+multitude = executable('multitude', 'multitude.c', 'basics.c', 'inside.c', 'stage.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
   dependencies: core_dep,
 )
@@ -25,7 +25,7 @@ test('multitude', multitude,
   timeout: 300,
 )
 
-overload = executable('overload', 'overload.c', 'inside.c', 'stage.c',
+overload = executable('overload', 'overload.c', 'basics.c', 'inside.c', 'stage.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
   dependencies: core_dep,
 )

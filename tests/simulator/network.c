@@ -12,25 +12,6 @@ static struct end *ends[ENDS_MAX];
 static unsigned end_count;
 static uint64_t out_until[NETWORKS + 1]; /* the last is the fabric */
 
-union weft_socket_address address_of(unsigned host, unsigned network)
-{
-    union weft_socket_address address;
-    memset(&address, 0, sizeof address);
-    address.v4.sin_family = AF_INET;
-    address.v4.sin_addr.s_addr = htonl(10U << 24 | network << 8 | (host + 1));
-    return address;
-}
-
-unsigned host_at(const union weft_socket_address *address)
-{
-    return (ntohl(address->v4.sin_addr.s_addr) & 0xff) - 1;
-}
-
-unsigned network_at(const union weft_socket_address *address)
-{
-    return ntohl(address->v4.sin_addr.s_addr) >> 8 & 0xff;
-}
-
 struct port *port_of(unsigned host, enum weft_reach reach)
 {
     return &ports[host][reach];

@@ -36,9 +36,11 @@ struct end {
 
 extern const struct weft_provider weft_tcp_provider, weft_shm_provider, offering_provider;
 
+/* basics.c */
 union weft_socket_address address_of(unsigned host, unsigned network);
 unsigned host_at(const union weft_socket_address *address);
 unsigned network_at(const union weft_socket_address *address);
+int no_descriptor(void *self);
 
 /* network.c */
 struct port *port_of(unsigned host, enum weft_reach reach);

@@ -33,8 +33,7 @@ struct side {
 static struct side sides[1 + PEERS];
 static unsigned opened, connects, missed;
 
-/* ---- The provider: as with TCP, a peer's kernel answers a dial while the peer does not run ----
- */
+/* ---- The provider: as with TCP, a dial is answered while the peer does not run ---- */
 
 static int side_open(const struct weft_core *core, void **self)
 {

@@ -268,15 +268,9 @@ static bool arm(void *self)
     return false;
 }
 
-static int descriptor(void *self)
-{
-    (void)self;
-    return -1;
-}
-
 #define SHARED_CALLS                                                                               \
     .struct_size = sizeof(struct weft_provider), .close = close_port, .disconnect = disconnect,    \
-    .send = send_parts, .progress = progress, .arm = arm, .descriptor = descriptor,                \
+    .send = send_parts, .progress = progress, .arm = arm, .descriptor = no_descriptor,             \
     .expose = memory_expose, .withdraw = memory_withdraw, .copy = copy_begin
 
 const struct weft_provider weft_tcp_provider = {

@@ -71,8 +71,10 @@ struct world {
 extern struct world world;
 extern struct tally *tally;
 
-/* world.c */
+/* basics.c */
 uint64_t random_bits(void);
+
+/* world.c */
 __attribute__((format(printf, 1, 2), noreturn)) void fail(const char *format, ...);
 __attribute__((format(printf, 1, 2))) void trace(const char *format, ...);
 /* Uses up one of the schedule's faults, once in `odds` times. */

@@ -8,6 +8,5 @@
 _Noreturn void stop(const char *condition);
 weft_endpoint *open_endpoint(unsigned host);
 
-/* A provider's `arm` and `descriptor`. */
+/* A provider's `arm`. */
 bool pass_time(void *self);
-int no_descriptor(void *self);

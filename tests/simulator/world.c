@@ -17,14 +17,6 @@ struct tally *tally;
 static uint64_t deadline;
 
 /* SplitMix64. */
-uint64_t random_bits(void)
-{
-    uint64_t bits = world.random += UINT64_C(0x9e3779b97f4a7c15);
-    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
-    return bits ^ bits >> 31;
-}
-
 __attribute__((format(printf, 1, 0))) static void say(const char *format, va_list arguments)
 {
     fprintf(stderr, "# seed %" PRIu64 " at %.6f s: ", tally->seed,
