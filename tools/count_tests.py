@@ -1,4 +1,7 @@
-"""Adds up the TAP cases in meson's testlog.json, whose own summary counts whole programs."""
+"""Adds up the TAP cases in meson's testlog.json, whose own summary counts whole programs.
+
+It first shows what each failed case said, which meson leaves out.
+"""
 import json
 import re
 import sys
@@ -8,6 +11,7 @@ from typing import Any
 
 CASE = re.compile(r"^(not )?ok\b(.*)$", re.MULTILINE)
 SKIP = re.compile(r"#\s*skip", re.IGNORECASE)
+FAILURE = re.compile(r"^not ok\b.*(?:\n(?!(?:not )?ok\b).*){0,30}", re.MULTILINE)
 
 
 def count(program: dict[str, Any]) -> Counter[str]:
@@ -24,7 +28,11 @@ def count(program: dict[str, Any]) -> Counter[str]:
 
 def main(log: Path) -> int:
     lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
-    total: Counter[str] = sum((count(json.loads(line)) for line in lines), Counter())
+    programs = [json.loads(line) for line in lines]
+    for program in programs:
+        for failure in FAILURE.findall(program.get("stdout") or ""):
+            print(f"{program['name']}: {failure}")
+    total: Counter[str] = sum(map(count, programs), Counter())
     if not total:
         print(f"no test ran, according to {log}")
         total["failed"] = 1

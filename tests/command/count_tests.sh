@@ -4,7 +4,7 @@ source "$(dirname "$0")/tap.bash"
 
 # program RESULT OUTPUT: adds what meson would log.
 program() {
-    jq -cn --arg result "$1" --arg stdout "$2" '{$result, $stdout}' >>log.json
+    jq -cn --arg result "$1" --arg stdout "$2" '{name: "suite", $result, $stdout}' >>log.json
 }
 
 expect_total() {
@@ -25,6 +25,12 @@ test_a_crash_a_timeout_and_silence_are_failures() {
     program TIMEOUT ''
     program OK ''
     expect_total 1 "1 passed, 3 failed, 0 skipped"
+}
+
+test_a_failed_case_is_shown_with_its_reason() {
+    program FAIL $'1..3\nok 1 - a\n# a remark\nnot ok 2 - b\n# the reason\nok 3 - c'
+    expect_total 1 "2 passed, 1 failed, 0 skipped"
+    expect_equal "$(head -n -1 out)" $'suite: not ok 2 - b\n# the reason'
 }
 
 test_a_missing_log_is_a_failure() {
