@@ -63,10 +63,10 @@ test_crowd_dialling_a_paused_listener_all_connect() {
   new_folder
   start "h1 h2" "$programs/crowd" "$folder" 200
   await_stage introduced
-  kill -STOP "$(<"$folder/pid.0")"
+  kill -STOP "$(pid_of 0)"
   release introduced
   await has_overflowed 150
-  kill -CONT "$(<"$folder/pid.0")"
+  kill -CONT "$(pid_of 0)"
   finish
   expect_between 200 "$(output 1 | grep -cE '^path 0 tcp 10.77.0.1:[0-9]+ via eth0$')" 200 "the count connected"
   expect_between 200 "$(counter 0 peers)" 200 "the listener's count of peers"

@@ -39,6 +39,7 @@ expect_between() { (($1 <= $2 && $2 <= $3)) || fail "$4 is $2, not from $1 to $3
 
 source "$here/hosts.bash"
 source "$here/jobs.bash"
+source "$here/soaks.bash"
 
 why_no_lab() {
   local tool

@@ -72,9 +72,10 @@ bench() {
   finish
 }
 
+pid_of() { cat "$folder/pid.$1"; }
 output() { cat "$folder/out.$1"; }
 errors() { cat "$folder/err.$1"; }
-logged() { cat "$folder"/err.* | grep -cE -- "$1" || true; }
+logged() { cat "$folder"/err.* 2>/dev/null | grep -cE -- "$1" || true; }
 has_logged() { (($(logged "$1") >= ${2:-1})); }
 
 # reported RANK WORD: the rest of the rank's line that starts with the word.

@@ -1,54 +1,33 @@
 #!/usr/bin/env bash
-# Jobs that go on through resets, dead rails, partitions and a lack of descriptors. The soak fails
-# on anything lost, repeated, reordered or applied twice.
+# Jobs that go on through resets, dead rails, partitions and a lack of descriptors.
 # shellcheck source-path=SCRIPTDIR source=harness.bash
 source "$(dirname "$0")/harness.bash"
 
-# start_soak "HOST..." SECONDS [WEFT_NAME=VALUE...]: its log tells the test what has happened.
-start_soak() {
-  new_folder
-  start "$1" WEFT_LOG=info "${@:3}" "$weft" bench soak --seconds "$2"
-}
-
-finish_soak() {
-  wait "$job_pid" || fail "the job ended with status $?"
-  expect_text "$(output 0)" '^provider tcp$'
-  note "the longest stall was $(reported 0 soak_longest_stall)"
-}
-
-has_sent() { (($(sent "$1" "$2") >= $3)); }
-await_traffic() { await has_sent h1 "${1:-eth0}" $((4 * LARGE)); }
-pid_of() { cat "$folder/pid.$1"; }
-
 test_connection_reset_scenario_passes() {
   under connection-reset
-  start_soak "h1 h2 h3" 6
-  finish_soak
+  start_soak "h1 h2 h3"
+  await has_tallied waves 5
+  end_soak tcp
   has_logged 'has ended' 5 || fail "weft saw no resets"
 }
 
 test_rail_failure_scenario_passes() {
   under rail-failure
-  start_soak "h1 h2 h3" 5
-  finish_soak
-  has_logged 'has ended: Connection timed out' || fail "weft saw no silence"
-}
-
-end_soak() {
-  kill -USR1 "$(pid_of 0)"
-  finish_soak
+  start_soak "h1 h2 h3"
+  await has_logged 'has ended: Connection timed out'
+  end_soak tcp
 }
 
 # RESETS=1000 makes it the long form. Only connections that carried a session are counted, once.
 test_soak_outlives_many_resets() {
   local wanted=${RESETS:-100} host
-  start_soak "h1 h2 h3" 55
-  await_traffic
+  start_soak "h1 h2 h3"
+  await_soak tcp
   until has_logged 'is reached by' $((2 * wanted + 6)); do
     kill -0 "$job_pid" || fail "the job ended after $(($(logged 'is reached by') / 2)) links"
     for host in "${HOSTS[@]}"; do ss -N "$host" -HKtn state established >/dev/null; done
   done
-  end_soak
+  end_soak tcp
   note "$(($(logged 'is reached by') / 2 - 3)) sessions were resumed"
 }
 
@@ -87,8 +66,8 @@ test_probes_keep_a_middlebox_from_forgetting() {
 
 test_traffic_leaves_a_dark_rail_and_returns_to_it() {
   add_nic eth1 br1 10.1.0.@/24
-  start_soak "h1 h2" 55 WEFT_MAX_RAILS=0
-  await has_logged 'is reached by tcp' 2
+  start_soak "h1 h2" WEFT_MAX_RAILS=0
+  await have_all_linked tcp
   local first second
   first=$(sed -n 's/.*is reached by tcp .* via \(eth.\)$/\1/p' "$folder/err.0" | tail -n 1)
   second=eth$((1 - ${first#eth}))
@@ -99,7 +78,7 @@ test_traffic_leaves_a_dark_rail_and_returns_to_it() {
   stop_dropping
   forget_sent
   await_traffic "$first"
-  end_soak
+  end_soak tcp
   expect_between 1 "$(logged 'warning: .* went silent')" 2 "the count of warnings"
 }
 
@@ -129,11 +108,12 @@ drop_large_packets() { drop_tcp "iifname $1 meta length > 1000"; }
 test_a_path_that_drops_large_packets_is_left_and_its_mtu_blamed() {
   add_nic eth1 br1 10.1.0.@/24
   drop_large_packets eth0
-  start_soak "h1 h2" 7 WEFT_MAX_RAILS=0
-  finish_soak
+  start_soak "h1 h2" WEFT_MAX_RAILS=0
+  await has_logged 'warning: .*10\.77\.0\.[12].*MTU is the suspect'
+  await_traffic eth1
+  end_soak tcp
   (($(total_packets fault dropped) > 0)) || fail "nothing was dropped"
   expect_sent_by eth1
-  has_logged 'warning: .*10\.77\.0\.[12].*MTU is the suspect' || fail "the MTU was not blamed"
 }
 
 test_with_no_other_path_the_error_blames_the_mtu() {
@@ -144,38 +124,38 @@ test_with_no_other_path_the_error_blames_the_mtu() {
 }
 
 test_a_partition_of_seconds_is_waited_out() {
-  start_soak "h1 h2" 2
-  await_traffic
+  start_soak "h1 h2"
+  await_soak tcp
   drop_tcp 'iifname eth0'
   await has_logged 'has ended: Connection timed out'
   sleep 2
   stop_dropping
-  finish_soak
+  end_soak tcp
 }
 
 test_a_stopped_peer_is_waited_for_past_peer_timeout_even_after_a_reset() {
-  start_soak "h1 h2" 1 WEFT_PEER_TIMEOUT=1s
-  await_traffic
+  start_soak "h1 h2" WEFT_PEER_TIMEOUT=1s
+  await_soak tcp
   kill -STOP "$(pid_of 1)"
   sleep 1.5
   (($(ss -N h1 -HKtn state established | wc -l) > 0)) || fail "nothing was reset"
   await has_logged 'has ended'
   sleep 2.5
   kill -CONT "$(pid_of 1)"
-  finish_soak
+  end_soak tcp
 }
 
 test_a_killed_peer_is_told_from_a_silent_one() {
-  start_soak "h1 h2" 20
-  await_traffic
+  start_soak "h1 h2"
+  await_soak tcp
   local killed=${EPOCHREALTIME/./}
   kill -KILL "$(pid_of 1)"
   await has_logged 'lost rank 1 .*: its process has ended'
   note "the death was reported within $(((${EPOCHREALTIME/./} - killed) / 1000)) ms"
   finish_failing
 
-  start_soak "h1 h2" 20 WEFT_PEER_TIMEOUT=2s
-  await_traffic
+  start_soak "h1 h2" WEFT_PEER_TIMEOUT=2s
+  await_soak tcp
   drop_tcp 'iifname eth0'
   await has_logged 'lost rank . .*: no path to its host has worked for 2 s'
   finish_failing
@@ -203,9 +183,10 @@ test_unequal_rails_share_in_proportion() {
 }
 
 test_more_peers_than_links_lose_nothing() {
-  start_soak "h1 h1 h2 h2 h3 h3" 2 WEFT_MAX_LINKS=2 WEFT_PROVIDERS=tcp WEFT_LOG=debug
-  finish_soak
-  has_logged 'is reached by' 60 || fail "no link was closed and opened again"
+  start_soak "h1 h1 h2 h2 h3 h3" WEFT_MAX_LINKS=2 WEFT_LOG=debug
+  await_soak tcp
+  await has_logged 'is reached by' 60 # twice as many as there are ends
+  end_soak tcp
 }
 
 test_more_peers_than_descriptors_meet() {

@@ -112,10 +112,7 @@ test_strays_do_not_disturb_a_transfer() {
   soak "h1 h2 h3" 3
 }
 
-strays_visited() {
-  local visits=(/run/netlab/scenario.*/visits)
-  no_rank_complained && [[ -e ${visits[0]} ]] && (($(wc -l <"${visits[0]}") >= $1))
-}
+strays_visited() { no_rank_complained && has_tallied visits "$1"; }
 
 test_strays_are_counted_and_never_become_peers() {
   local rank

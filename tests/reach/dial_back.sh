@@ -92,9 +92,11 @@ test_reset_that_only_the_other_side_sees_is_resumed() {
 test_soak_outlives_resets_behind_the_firewall() {
   wall h2 drop
   under connection-reset
-  bench "h1 h2 h3" soak --seconds 5
+  start_soak "h1 h2 h3"
+  await has_tallied waves 5
+  end_soak tcp
   expect_stopped h2
-  expect_text "$(output 0)" '^provider tcp$'
+  expect_no_text "$(cat "$folder"/err.*)" warning
 }
 
 test_parked_links_come_back_behind_the_firewall() {

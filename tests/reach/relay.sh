@@ -4,8 +4,6 @@
 source "$(dirname "$0")/reach.bash"
 
 has_one_connection() { (($(ss -N "$1" -Htn state established | wc -l) == 1)); }
-has_sent() { (($(sent "$1" eth0) >= $2)); }
-has_gone_on() { has_sent h1 "$LARGE" || ! kill -0 "$job_pid" 2>/dev/null; }
 
 # Rank 0 cannot be dialled either, so the ranks meet through the gateway too.
 test_workers_with_one_address_meet_through_one_connection_each() {
@@ -73,48 +71,41 @@ start_relayed_soak() {
   wall_all drop
   start_gateway head 10.77.0.254:7100
   use_gateway head:7100
-  new_folder
-  start "h1 h2 h3" WEFT_LOG=info "${@:2}" "$weft" bench soak --seconds "$1"
-  await has_sent h1 $((4 * LARGE))
+  start_soak "h1 h2 h3" "$@"
+  await_soak relay
 }
 
 test_traffic_moves_to_a_direct_path_when_one_appears() {
-  start_relayed_soak 6
+  start_relayed_soak
   ! has_logged 'is reached by tcp' || fail "the firewalls did not hold"
   open_wall h1 && open_wall h2
-  finish_logging
-  has_logged 'is reached by relay' 6 || fail "not all pairs began with the relay"
-  has_logged 'is reached by tcp' 6 || fail "not all pairs moved"
-  expect_text "$(output 0)" '^provider tcp$'
+  await have_all_linked tcp
+  end_soak tcp
 }
 
 test_traffic_moves_to_the_gateway_when_the_direct_path_dies() {
   start_gateway head 10.77.0.254:7100
   use_gateway head:7100
-  new_folder
-  start "h1 h2" WEFT_LOG=info "$weft" bench soak --seconds 4
-  await has_sent h1 $((4 * LARGE))
+  start_soak "h1 h2"
+  await_soak tcp
   drop_tcp 'ip saddr 10.77.0.1-10.77.0.2'
-  finish_logging
-  has_logged 'is now reached by relay' || fail "nobody was warned"
-  expect_text "$(output 0)" '^provider relay$'
+  await has_logged 'is now reached by relay'
+  end_soak relay
 }
 
 test_gateway_that_is_killed_and_restarted_loses_nothing() {
   local pause
-  start_relayed_soak 5
+  start_relayed_soak
   for pause in 0 1 0; do
     kill -KILL "$gateway_pid"
     wait "$gateway_pid" || true
     sleep "$pause"
     forget_sent
     start_gateway head 10.77.0.254:7100
-    await has_gone_on
+    await_traffic
   done
-  finish_logging
+  end_soak relay
   has_logged 'by relay .* has ended' 6 || fail "weft saw no break"
-  expect_text "$(output 0)" '^provider relay$'
-  note "the longest stall was $(reported 0 soak_longest_stall)"
 }
 
 test_gateway_that_starts_late_is_waited_for() {
@@ -173,31 +164,28 @@ test_gateways_on_ipv6() {
 
 # Another job uses the gateway meanwhile.
 test_stopped_rank_is_waited_for_and_stalls_no_other() {
-  start_relayed_soak 3 WEFT_PEER_TIMEOUT=2s
-  await has_logged 'is reached by relay' 6
-  kill -STOP "$(<"$folder/pid.2")"
+  start_relayed_soak WEFT_PEER_TIMEOUT=2s
+  kill -STOP "$(pid_of 2)"
   local stopped=$folder soak=$job_pid
   sleep 2.5 # past peer_timeout
   start_caller "h1 h2" 0 1 WEFT_RENDEZVOUS=h1:7001
   finish
   expect_path 0 1 'relay .*'
   folder=$stopped job_pid=$soak
-  kill -CONT "$(<"$folder/pid.2")"
-  finish_logging
-  expect_text "$(output 0)" '^provider relay$'
+  kill -CONT "$(pid_of 2)"
+  end_soak relay
 }
 
 test_killed_peer_behind_a_gateway_is_lost_after_peer_timeout() {
-  start_relayed_soak 30 WEFT_PEER_TIMEOUT=1s
-  kill -KILL "$(<"$folder/pid.2")"
+  start_relayed_soak WEFT_PEER_TIMEOUT=1s
+  kill -KILL "$(pid_of 2)"
   finish_failing
   has_logged 'lost rank 2 \(h3.*Behind a gateway' || fail "nobody named rank 2"
   has_logged 'relay head:7100 +the gateway answers, but the peer is not connected' || fail "no cause"
 }
 
 test_host_that_vanishes_behind_a_gateway_is_lost() {
-  start_relayed_soak 50 WEFT_PEER_TIMEOUT=2s
-  await has_logged 'is reached by relay' 6
+  start_relayed_soak WEFT_PEER_TIMEOUT=2s
   ip netns exec h3 nft 'add table inet gone
     add chain inet gone in { type filter hook input priority -1; policy drop; }
     add chain inet gone out { type filter hook output priority -1; policy drop; }'

@@ -16,14 +16,12 @@ test_gateway_and_rendezvous_behind_tunnels() {
 
 test_workers_alone_meet_and_outlive_a_tunnel() {
   tunnel_gateway
-  new_folder
-  start "w1 w2" WEFT_RENDEZVOUS=127.0.0.1:7000 WEFT_LOG=info "$weft" bench soak --seconds 3
-  await has_logged '^weft.*rank 1 .* is reached by relay'
+  start_soak "w1 w2" WEFT_RENDEZVOUS=127.0.0.1:7000
+  await_soak relay
   kill "$tunnel_pid"
   await has_logged 'by relay .* has ended' 2
   tunnel w2 7100
-  finish_logging
-  expect_text "$(output 0)" '^provider relay$'
+  end_soak relay
 }
 
 test_near_end_of_a_tunnel_is_advertised() {

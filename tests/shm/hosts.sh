@@ -68,8 +68,8 @@ test_killed_ranks_leave_nothing_behind() {
   start_exchange swap "h1 h1"
   await_stage reported
   expect_text "$(ss -N h1 -Hxa)" '@weft-'
-  expect_text "$(grep memfd "/proc/$(<"$folder/pid.0")/maps")" 'weft-inbox'
-  kill -9 "$(<"$folder/pid.0")" "$(<"$folder/pid.1")"
+  expect_text "$(grep memfd "/proc/$(pid_of 0)/maps")" 'weft-inbox'
+  kill -9 "$(pid_of 0)" "$(pid_of 1)"
   finish_failing
   [[ $(ss -N h1 -Hxa) != *@weft-* ]] || fail "a socket is left"
   expect_nothing_in /run/netlab/shm-h1
@@ -89,7 +89,7 @@ test_the_sockets_of_killed_ranks_are_swept_and_live_ones_kept() {
   hold introduced
   start_exchange swap "h1 h2" "$setting"
   await_stage introduced
-  kill -9 "$(<"$folder/pid.0")" "$(<"$folder/pid.1")"
+  kill -9 "$(pid_of 0)" "$(pid_of 1)"
   finish_failing
   hold introduced
   start_exchange swap "h1 h2" "$setting"
