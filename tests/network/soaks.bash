@@ -22,7 +22,7 @@ have_all_linked() {
 # await_soak PROVIDER: a link that only one end knows yet would break unseen by the other.
 await_soak() {
   await have_all_linked "$1"
-  await_traffic
+  await_traffic eth0
 }
 
 # has_tallied NAME TIMES: the scenario that the job runs under has come this far.
