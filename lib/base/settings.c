@@ -308,14 +308,28 @@ static const char *end_of_value(const char *at)
 }
 
 /* Quotes one word, as the key may follow. */
-static int fail_unreadable(const char *at)
+static int fail_unreadable(const char *at, size_t length)
 {
     char word[sizeof(struct phrase)];
     struct text text = text_in(word, sizeof word);
-    text_add(&text, "%.*s", (int)MIN(1 + strcspn(at + 1, SPACES ":"), sizeof word), at);
+    text_add(&text, "%.*s", (int)MIN(length, sizeof word), at);
     return FAIL(WEFT_ERR_SETTING,
                 "cannot read the settings at %s. Write NAME=VALUE, with spaces between them.",
                 quoted(word).text);
+}
+
+/* "log=info,key=..." would lose a setting, and show the key in the error about the other. */
+static int check_unquoted(const char *value, const char *end)
+{
+    static const char gaps[] = SPACES ",;";
+    for (const char *at = value; (at += strcspn(at, gaps)) < end;) {
+        at += strspn(at, gaps);
+        const size_t length = strcspn(at, SPACES ",;:=");
+        if (at < end &&
+            (is_named("key", at, length) || (at[length] == '=' && is_known(at, length))))
+            return fail_unreadable(at, length);
+    }
+    return WEFT_OK;
 }
 
 static int read_one(struct settings *settings, const char **cursor)
@@ -323,7 +337,7 @@ static int read_one(struct settings *settings, const char **cursor)
     const char *const name = *cursor;
     const size_t length = name_at(name);
     if (!length)
-        return fail_unreadable(name);
+        return fail_unreadable(name, 1 + strcspn(name + 1, SPACES ",;:"));
     if (!is_known(name, length))
         return fail_unknown(name, length, "");
 
@@ -339,6 +353,8 @@ static int read_one(struct settings *settings, const char **cursor)
     } else {
         *cursor = end = end_of_value(after);
         value = MIN(value, end);
+        if (check_unquoted(value, end) != WEFT_OK)
+            return WEFT_ERR_SETTING;
     }
     return assign_known(settings, name, length, value, (size_t)(end - value), SOURCE_STRING);
 }

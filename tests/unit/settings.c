@@ -38,6 +38,10 @@ TEST(a_value_runs_to_the_next_name_or_its_quote)
     assert_int_equal(settings.ports.first, 5);
     assert_int_equal(settings.ports.last, 9);
     settings_destroy(&settings);
+    assert_int_equal(settings_read(&settings, "advertise=a,gateway:7, key='b,log=c'"), WEFT_OK);
+    assert_string_equal(settings.advertise, "a,gateway:7,");
+    assert_string_equal(settings.key, "b,log=c");
+    settings_destroy(&settings);
 }
 
 TEST(a_module_has_the_settings_that_it_asks_for)
@@ -93,11 +97,18 @@ TEST(mistakes_are_explained)
         {"verbose key=hush", "at \"verbose\"."},
         {"key hush", "at \"key\"."},
         {"key:hush", "at \"key\"."},
+        {"ports=1,key=hush", "at \"key\"."},
+        {"if_include=a;KEY=hush", "at \"KEY\"."},
+        {"ports=1 key hush", "at \"key\"."},
+        {"ports=1, key: hush", "at \"key\"."},
+        {"key=hush,log=info", "at \"log\"."},
+        {"log='info',key=hush", "unknown setting \",key\""},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         struct settings settings;
         assert_int_equal(settings_read(&settings, rows[i][0]), WEFT_ERR_SETTING);
         assert_contains(weft_last_error(), rows[i][1]);
+        assert_null(strstr(weft_last_error(), "hush"));
         settings_destroy(&settings);
     }
 }
