@@ -29,12 +29,21 @@ static uint64_t time_allowed(const struct path *path, const struct dial *dial)
     return MAX(settings->peer_timeout, spent + SECOND / 2) - spent;
 }
 
+/* After a break the peer's time runs too, and either side may have only a moment left. */
+static bool is_urgent(const struct dial *dial)
+{
+    return dial->purpose == PURPOSE_CARRY && dial_resumes(dial) &&
+           (!dial->contact->parked || dial_found_peer_gone(dial));
+}
+
 /* Until when something that has answered is left alone. Where handshakes are slow for lack of
  * cores, more dialling would make them slower still. But most of a dial's time stays for other
  * ways. */
 static uint64_t patient_until(const struct path *path, const struct dial *dial, uint64_t since,
                               uint64_t least)
 {
+    if (is_urgent(dial))
+        return since + least;
     const uint64_t latest = dial->started + time_allowed(path, dial) / 4;
     return MAX(since + least, MIN(since + 4 * path->handshake_time, latest));
 }
@@ -50,6 +59,7 @@ static uint64_t next_wave_at(const struct path *path, const struct dial *dial)
     if (dial->launched == dial->count || dial->attempts[dial->launched].tier == TIER_NOT_SELECTED)
         return NEVER;
     const enum tier next = dial->attempts[dial->launched].tier;
+    /* Not is_answered(): a near link that lets the race get this far keeps hanging up. */
     for (size_t i = 0; i < dial->launched; i++) {
         const struct link *const link = dial->attempts[i].link;
         waiting |= link != NULL;
@@ -144,9 +154,10 @@ static uint64_t race(struct path *path, struct dial *dial, uint64_t now)
 
 static void learn_from(struct path *path, const struct attempt *winner)
 {
+    path->last_handshake = clock_now();
     /* One slow handshake tells of that peer, and only many of a crowd. */
     const uint64_t took =
-        MIN(clock_now() - winner->began, 2 * path->handshake_time + ANSWERED_INTERVAL);
+        MIN(path->last_handshake - winner->began, 2 * path->handshake_time + ANSWERED_INTERVAL);
     path->handshake_time = (3 * path->handshake_time + took) / 4;
     if (winner->provider == path->dialler)
         plan_learn(path, winner);
@@ -344,6 +355,9 @@ static void start_queued(struct path *path, uint64_t now)
 static void run_dials(struct timer *timer, uint64_t now)
 {
     struct path *const path = OWNER(timer, struct path, dial_timer);
+    /* In a crowd some handshake ends now and then. Dials to stopped peers never do. */
+    if (now > path->last_handshake + 2 * path->handshake_time + SECOND)
+        path->handshake_time = 0;
     start_queued(path, now);
     LIST_EACH (node, &path->dials)
         timer_by(&path->base->timers, timer, step(path, OWNER(node, struct dial, place), now));
@@ -381,7 +395,7 @@ bool dial_start(struct path *path, struct contact *contact, enum purpose purpose
     dial->contact = contact;
     dial->purpose = purpose;
     dial->near.provider = purpose == PURPOSE_CARRY ? path->near : NULL;
-    list_append(&path->queued_dials, &dial->place);
+    list_append(is_urgent(dial) ? path->queued_dials.next : &path->queued_dials, &dial->place);
     dial->fetching = contact->listed && !contact->address;
     if (!dial->fetching && !set_candidates(path, dial, NULL)) {
         dial_stop(path, contact, NULL);

@@ -168,7 +168,8 @@ struct path {
 
     struct list dials, queued_dials;
     uint64_t handshake_time; /* smoothed, of the dials since there last was none */
-    struct list unproven;    /* accepted links, the oldest first */
+    uint64_t last_handshake;
+    struct list unproven; /* accepted links, the oldest first */
     struct list offered;
     struct list tended; /* contacts with something due */
     struct list linked; /* contacts with a link that could be parked, the longest unused first */

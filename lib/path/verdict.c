@@ -141,7 +141,7 @@ bool dial_found_peer_gone(const struct dial *dial)
            (!contact->listens && !contact->parked);
 }
 
-static bool is_answered(const struct attempt *attempt)
+static bool awaits_welcome(const struct attempt *attempt)
 {
     return attempt->link && attempt->link->state == LINK_AWAITS_WELCOME;
 }
@@ -156,7 +156,7 @@ static uint64_t last_moment_to_resume(const struct dial *dial)
     for (size_t i = 0; i < dial->count; i++) {
         const struct attempt *const attempt = &dial->attempts[i];
         answered |=
-            is_answered(attempt) &&
+            awaits_welcome(attempt) &&
             (attempt->tier != TIER_LOCAL || ip_equal(&attempt->route.remote, &contact->way.remote));
         under_way |= attempt->link && attempt->link->state >= LINK_PROVEN;
     }

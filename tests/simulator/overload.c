@@ -27,6 +27,7 @@ struct side {
     uint16_t port;
     const char *ways; /* for each address: Leads there, Mute once connected, Silent or Refused */
     weft_endpoint *endpoint;
+    weft_peer peer; /* as the hub knows it */
     uint64_t sent, received;
 };
 
@@ -160,42 +161,70 @@ static void open_hub(void)
     opened = connects = missed = 0;
     world.networks = 2;
     sides[0].endpoint = open_endpoint(0);
+    sides[0].ways = "SS"; /* so that only its own dials count */
+}
+
+static void start_send(struct side *side)
+{
+    side->sent = random_bits();
+    CHECK(weft_isend(sides[0].endpoint, side->peer, 0, 0, &side->sent, 8, NULL, NULL) == WEFT_OK);
+    CHECK(weft_irecv(side->endpoint, WEFT_ANY_PEER, 0, 0, &side->received, 8, NULL, NULL) ==
+          WEFT_OK);
 }
 
 /* The hub starts a send to each of so many new peers. */
 static void add_peers(unsigned count, const char *ways)
 {
-    weft_endpoint *const hub = sides[0].endpoint;
     char address[WEFT_ADDRESS_MAX];
-    weft_peer peer;
     world.networks = (unsigned)strlen(ways);
     while (count-- > 0) {
         weft_endpoint *const endpoint = open_endpoint(1);
         struct side *const side = &sides[opened - 1];
         side->endpoint = endpoint;
         side->ways = ways;
-        side->sent = random_bits();
         CHECK(weft_address(endpoint, address) == WEFT_OK);
-        CHECK(weft_peer_add(hub, address, &peer) == WEFT_OK);
-        CHECK(weft_isend(hub, peer, 0, 0, &side->sent, 8, NULL, NULL) == WEFT_OK);
-        CHECK(weft_irecv(endpoint, WEFT_ANY_PEER, 0, 0, &side->received, 8, NULL, NULL) == WEFT_OK);
+        CHECK(weft_peer_add(sides[0].endpoint, address, &side->peer) == WEFT_OK);
+        start_send(side);
     }
 }
 
-/* How long it takes until the `count` newest have their messages, if each runs once in `period`. */
-static uint64_t reach(unsigned count, uint64_t period)
+/* How long it takes until these have their messages, if each runs once in `period`. */
+static uint64_t deliver(const struct side *first, unsigned count, uint64_t period)
 {
     const uint64_t start = world.now, ticks = period / TICK;
-    struct side *const newest = &sides[opened - count];
     for (unsigned tick = 1, done = 0; done < count; tick++, world.now += TICK) {
         CHECK(tick < 10000);
         take_events(sides[0].endpoint);
         for (uint64_t i = tick % ticks; i < count; i += ticks)
-            done += take_events(newest[i].endpoint);
+            done += take_events(first[i].endpoint);
     }
     for (unsigned i = 0; i < count; i++)
-        CHECK(newest[i].received == newest[i].sent);
+        CHECK(first[i].received == first[i].sent);
     return world.now - start;
+}
+
+/* The same for the `count` newest. */
+static uint64_t reach(unsigned count, uint64_t period)
+{
+    return deliver(&sides[opened - count], count, period);
+}
+
+/* Resets the link to a peer, whose addresses then lead these ways. Returns how long it is down. */
+static uint64_t resume(struct side *side, const char *ways)
+{
+    unsigned cut = 0;
+    side->ways = ways;
+    LIST_EACH (node, &side->plugs) {
+        struct plug *const far = OWNER(node, struct plug, place), *const near = far->other;
+        if (!near)
+            continue;
+        side->core->link_down(&far->link, ECONNRESET);
+        sides[0].core->link_down(&near->link, ECONNRESET);
+        cut++;
+    }
+    CHECK(cut == 1);
+    start_send(side);
+    return deliver(side, 1, TICK);
 }
 
 static void finish(const char *what)
@@ -207,19 +236,23 @@ static void finish(const char *what)
         weft_close(sides[i].endpoint);
 }
 
-/* A dial that stays open keeps the hub from forgetting how slow they were. */
-static void meet_slow_peers(unsigned count, uint64_t period)
+/* A dial that stays open keeps the hub from forgetting at once how slow they were. Returns a peer
+ * that was met before them. */
+static struct side *meet_slow_peers(unsigned count, uint64_t period)
 {
     open_hub();
+    add_peers(1, "LML");
+    reach(1, TICK);
     add_peers(1, "S");
     add_peers(count, "L");
     reach(count, period);
+    return &sides[1];
 }
 
 int main(void)
 {
     CHECK(sodium_init() >= 0 && clearenv() == 0);
-    printf("1..5\n");
+    printf("1..8\n");
 
     open_hub();
     add_peers(PEERS, "LR");
@@ -247,5 +280,19 @@ int main(void)
     add_peers(1, "MRRRRRRRRRRRRRRL");
     CHECK(reach(1, TICK) < 9 * SECOND); /* a quarter of connect_timeout, and the other waves */
     finish("the last of many addresses is still tried in time after a crowd");
+
+    CHECK(resume(meet_slow_peers(60, 3 * SECOND), "RML") < SECOND / 2);
+    finish("a peer that has left its address is found at another after a crowd");
+
+    meet_slow_peers(60, 3 * SECOND);
+    add_peers(320, "M");
+    add_peers(1, "L");
+    CHECK(reach(1, TICK) < 14 * SECOND); /* only the first turn of 64 is patient */
+    finish("patience ends when no more handshakes do");
+
+    struct side *const old = meet_slow_peers(1, TICK);
+    add_peers(320, "M");
+    CHECK(resume(old, "LML") < 2 * SECOND);
+    finish("a broken link does not wait behind first dials");
     return 0;
 }
