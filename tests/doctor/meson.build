@@ -5,12 +5,13 @@ doctor_targets = [weft_command, modules, shared_module('odd-host', 'odd_host.c',
   override_options: ['b_sanitize=none'],
 )]
 
-foreach name : ['alone', 'network', 'rdma']
+foreach name : ['alone', 'network', 'rdma', 'slow']
   test('doctor_' + name, find_program(name + '.sh'),
     env: {'BUILD': meson.project_build_root()},
     depends: doctor_targets,
     protocol: 'tap',
     suite: 'doctor',
+    is_parallel: name != 'slow',
     timeout: 300,
   )
 endforeach
