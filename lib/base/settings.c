@@ -308,28 +308,31 @@ static const char *end_of_value(const char *at)
 }
 
 /* Quotes one word, as the key may follow. */
-static int fail_unreadable(const char *at, size_t length)
+static int fail_unreadable(const char *at)
 {
     char word[sizeof(struct phrase)];
     struct text text = text_in(word, sizeof word);
-    text_add(&text, "%.*s", (int)MIN(length, sizeof word), at);
+    text_add(&text, "%.*s", (int)MIN(1 + strcspn(at + 1, SPACES ",;:"), sizeof word), at);
     return FAIL(WEFT_ERR_SETTING,
                 "cannot read the settings at %s. Write NAME=VALUE, with spaces between them.",
                 quoted(word).text);
 }
 
-/* "log=info,key=..." would lose a setting, and show the key in the error about the other. */
-static int check_unquoted(const char *value, const char *end)
+/* As in "log=info,key=...", which would lose a setting, and show the key in an error about the
+ * other. A key may hold "=", as base64 does. */
+static bool runs_into_another(const char *value, const char *end, bool secret)
 {
     static const char gaps[] = SPACES ",;";
-    for (const char *at = value; (at += strcspn(at, gaps)) < end;) {
+    if (!secret && memchr(value, '=', (size_t)(end - value)))
+        return true;
+    for (const char *at = value; at < end; at += strcspn(at, gaps)) {
         at += strspn(at, gaps);
         const size_t length = strcspn(at, SPACES ",;:=");
-        if (at < end &&
-            (is_named("key", at, length) || (at[length] == '=' && is_known(at, length))))
-            return fail_unreadable(at, length);
+        if (*skip_spaces(at + length) == '=' ? is_known(at, length)
+                                             : !secret && is_named("key", at, length))
+            return true;
     }
-    return WEFT_OK;
+    return false;
 }
 
 static int read_one(struct settings *settings, const char **cursor)
@@ -337,7 +340,7 @@ static int read_one(struct settings *settings, const char **cursor)
     const char *const name = *cursor;
     const size_t length = name_at(name);
     if (!length)
-        return fail_unreadable(name, 1 + strcspn(name + 1, SPACES ",;:"));
+        return fail_unreadable(name);
     if (!is_known(name, length))
         return fail_unknown(name, length, "");
 
@@ -353,8 +356,11 @@ static int read_one(struct settings *settings, const char **cursor)
     } else {
         *cursor = end = end_of_value(after);
         value = MIN(value, end);
-        if (check_unquoted(value, end) != WEFT_OK)
-            return WEFT_ERR_SETTING;
+        if (runs_into_another(value, end, is_named("key", name, length)))
+            return FAIL(WEFT_ERR_SETTING,
+                        "the value of %.*s seems to run into another setting. Write NAME=VALUE, "
+                        "with only spaces between them, or put the value in quotes.",
+                        (int)length, name);
     }
     return assign_known(settings, name, length, value, (size_t)(end - value), SOURCE_STRING);
 }

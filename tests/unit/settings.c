@@ -38,9 +38,12 @@ TEST(a_value_runs_to_the_next_name_or_its_quote)
     assert_int_equal(settings.ports.first, 5);
     assert_int_equal(settings.ports.last, 9);
     settings_destroy(&settings);
-    assert_int_equal(settings_read(&settings, "advertise=a,gateway:7, key='b,log=c'"), WEFT_OK);
-    assert_string_equal(settings.advertise, "a,gateway:7,");
+    assert_int_equal(settings_read(&settings, "advertise=a,gateway:7 key='b,log=c'"), WEFT_OK);
+    assert_string_equal(settings.advertise, "a,gateway:7");
     assert_string_equal(settings.key, "b,log=c");
+    settings_destroy(&settings);
+    assert_int_equal(settings_read(&settings, "key=aGk= key log=off"), WEFT_OK);
+    assert_string_equal(settings.key, "aGk= key");
     settings_destroy(&settings);
 }
 
@@ -97,11 +100,14 @@ TEST(mistakes_are_explained)
         {"verbose key=hush", "at \"verbose\"."},
         {"key hush", "at \"key\"."},
         {"key:hush", "at \"key\"."},
-        {"ports=1,key=hush", "at \"key\"."},
-        {"if_include=a;KEY=hush", "at \"KEY\"."},
-        {"ports=1 key hush", "at \"key\"."},
-        {"ports=1, key: hush", "at \"key\"."},
-        {"key=hush,log=info", "at \"log\"."},
+        {"ports=1,key=hush", "value of ports seems to run"},
+        {"if_include=a;KEY=hush", "value of if_include seems to run"},
+        {"ports=1,kye=hush", "value of ports seems to run"},
+        {"ports=key=hush", "value of ports seems to run"},
+        {"ports= key hush", "value of ports seems to run"},
+        {"ports=1, key: hush", "value of ports seems to run"},
+        {"key=hush,log =info", "value of key seems to run"},
+        {"key=hush, log=info", "value of key seems to run"},
         {"log='info',key=hush", "unknown setting \",key\""},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
