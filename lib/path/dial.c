@@ -13,8 +13,8 @@
 
 /* For a dial that the session can do without. */
 #define SIDE_DIAL_TIME (3 * SECOND)
-/* So many dials start within a second, or as soon as others end. */
-enum { YOUNG_DIALS_MAX = 64 };
+/* So many dials start within a second, or as soon as others end. The rest are for urgent ones. */
+enum { YOUNG_DIALS_MAX = 64, URGENT_DIALS_MAX = 128 };
 
 static uint64_t time_allowed(const struct path *path, const struct dial *dial)
 {
@@ -340,9 +340,12 @@ static void start_queued(struct path *path, uint64_t now)
         young += now < (is_answered(dial) ? patient_until(path, dial, dial->started, SECOND)
                                           : dial->started + SECOND);
     }
-    while (!list_empty(&path->queued_dials) && young + started < YOUNG_DIALS_MAX &&
-           budget_has_room(path, started + 1)) {
-        struct dial *const dial = OWNER(list_shift(&path->queued_dials), struct dial, place);
+    while (!list_empty(&path->queued_dials)) {
+        struct dial *const dial = OWNER(path->queued_dials.next, struct dial, place);
+        if (young + started >= (is_urgent(dial) ? URGENT_DIALS_MAX : YOUNG_DIALS_MAX) ||
+            !budget_has_room(path, started + 1))
+            break;
+        list_remove(&dial->place);
         list_append(&path->dials, &dial->place);
         dial->started = dial->due = now;
         dial->deadline = now + time_allowed(path, dial);

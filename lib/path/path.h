@@ -167,7 +167,7 @@ struct path {
     bool warned_of_failover, warned_of_mtu;
 
     struct list dials, queued_dials;
-    uint64_t handshake_time; /* smoothed, of the dials since there last was none */
+    uint64_t handshake_time; /* smoothed, and 0 once dials or handshakes have ceased */
     uint64_t last_handshake;
     struct list unproven; /* accepted links, the oldest first */
     struct list offered;

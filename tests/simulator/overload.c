@@ -162,6 +162,7 @@ static void open_hub(void)
     world.networks = 2;
     sides[0].endpoint = open_endpoint(0);
     sides[0].ways = "SS"; /* so that only its own dials count */
+    CHECK(unsetenv("WEFT_LISTEN") == 0);
 }
 
 static void start_send(struct side *side)
@@ -252,7 +253,7 @@ static struct side *meet_slow_peers(unsigned count, uint64_t period)
 int main(void)
 {
     CHECK(sodium_init() >= 0 && clearenv() == 0);
-    printf("1..8\n");
+    printf("1..9\n");
 
     open_hub();
     add_peers(PEERS, "LR");
@@ -290,9 +291,17 @@ int main(void)
     CHECK(reach(1, TICK) < 14 * SECOND); /* only the first turn of 64 is patient */
     finish("patience ends when no more handshakes do");
 
-    struct side *const old = meet_slow_peers(1, TICK);
+    struct side *old = meet_slow_peers(1, TICK);
     add_peers(320, "M");
     CHECK(resume(old, "LML") < 2 * SECOND);
     finish("a broken link does not wait behind first dials");
+
+    /* Its peer waits only 600 ms for a hub that does not listen. */
+    CHECK(setenv("WEFT_LISTEN", "off", 1) == 0);
+    old = meet_slow_peers(60, 3 * SECOND);
+    add_peers(64, "M");
+    take_events(sides[0].endpoint);
+    CHECK(resume(old, "LML") < SECOND / 2);
+    finish("nor for those that are under way");
     return 0;
 }
