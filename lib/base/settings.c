@@ -319,7 +319,7 @@ static int fail_unreadable(const char *at)
 }
 
 /* As in "log=info,key=...", which would lose a setting, and show the key in an error about the
- * other. A key may hold "=", as base64 does. */
+ * other. A key may hold "=", as base64 does, and a list may end in a comma. */
 static bool runs_into_another(const char *value, const char *end, bool secret)
 {
     static const char gaps[] = SPACES ",;";
@@ -328,8 +328,8 @@ static bool runs_into_another(const char *value, const char *end, bool secret)
     for (const char *at = value; at < end; at += strcspn(at, gaps)) {
         at += strspn(at, gaps);
         const size_t length = strcspn(at, SPACES ",;:=");
-        if (*skip_spaces(at + length) == '=' ? is_known(at, length)
-                                             : !secret && is_named("key", at, length))
+        if (secret ? *skip_spaces(at + length) == '=' && is_known(at, length)
+                   : at < end && is_named("key", at, length))
             return true;
     }
     return false;

@@ -38,8 +38,8 @@ TEST(a_value_runs_to_the_next_name_or_its_quote)
     assert_int_equal(settings.ports.first, 5);
     assert_int_equal(settings.ports.last, 9);
     settings_destroy(&settings);
-    assert_int_equal(settings_read(&settings, "advertise=a,gateway:7 key='b,log=c'"), WEFT_OK);
-    assert_string_equal(settings.advertise, "a,gateway:7");
+    assert_int_equal(settings_read(&settings, "advertise=a,gateway:7, key='b,log=c'"), WEFT_OK);
+    assert_string_equal(settings.advertise, "a,gateway:7,");
     assert_string_equal(settings.key, "b,log=c");
     settings_destroy(&settings);
     assert_int_equal(settings_read(&settings, "key=aGk= key log=off"), WEFT_OK);
