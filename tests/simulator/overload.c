@@ -25,9 +25,9 @@ struct side {
     const struct weft_core *core;
     struct list plugs;
     uint16_t port;
+    weft_peer peer;   /* as the hub knows it */
     const char *ways; /* for each address: Leads there, Mute once connected, Silent or Refused */
     weft_endpoint *endpoint;
-    weft_peer peer; /* as the hub knows it */
     uint64_t sent, received;
 };
 
