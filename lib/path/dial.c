@@ -334,12 +334,18 @@ static uint64_t step(struct path *path, struct dial *dial, uint64_t now)
 
 static void start_queued(struct path *path, uint64_t now)
 {
-    size_t young = 0, started = 0;
+    size_t ordinary = 0, urgent = 0, started = 0;
     LIST_EACH (node, &path->dials) {
         const struct dial *const dial = OWNER(node, struct dial, place);
-        young += now < (is_answered(dial) ? patient_until(path, dial, dial->started, SECOND)
-                                          : dial->started + SECOND);
+        const uint64_t old_at = is_answered(dial) ? patient_until(path, dial, dial->started, SECOND)
+                                                  : dial->started + SECOND;
+        if (is_urgent(dial))
+            urgent += now < old_at;
+        else
+            ordinary += now < old_at;
     }
+    /* Old dials count again when patience grows, but must not take the urgent ones' places. */
+    const size_t young = MIN(ordinary, YOUNG_DIALS_MAX) + urgent;
     while (!list_empty(&path->queued_dials)) {
         struct dial *const dial = OWNER(path->queued_dials.next, struct dial, place);
         if (young + started >= (is_urgent(dial) ? URGENT_DIALS_MAX : YOUNG_DIALS_MAX) ||

@@ -158,7 +158,7 @@ static unsigned take_events(weft_endpoint *endpoint)
 
 static void open_hub(void)
 {
-    opened = connects = missed = 0;
+    connects = missed = 0;
     world.networks = 2;
     sides[0].endpoint = open_endpoint(0);
     sides[0].ways = "SS"; /* so that only its own dials count */
@@ -228,13 +228,18 @@ static uint64_t resume(struct side *side, const char *ways)
     return deliver(side, 1, TICK);
 }
 
+static void close_all(void)
+{
+    while (opened > 0)
+        weft_close(sides[--opened].endpoint);
+}
+
 static void finish(const char *what)
 {
     static unsigned number;
     CHECK(missed > 0);
     printf("ok %u - %s\n", ++number, what);
-    for (unsigned i = 0; i < opened; i++)
-        weft_close(sides[i].endpoint);
+    close_all();
 }
 
 /* A dial that stays open keeps the hub from forgetting at once how slow they were. Returns a peer
@@ -250,10 +255,30 @@ static struct side *meet_slow_peers(unsigned count, uint64_t period)
     return &sides[1];
 }
 
+/* Dials begin to count for longer once the first slow handshakes end. */
+static void resume_while_a_crowd_forms(uint64_t period, uint64_t after)
+{
+    const uint64_t ticks = period / TICK;
+    CHECK(setenv("WEFT_LISTEN", "off", 1) == 0);
+    open_hub();
+    add_peers(1, "RL");
+    reach(1, TICK);
+    add_peers(PEERS - 1, "L");
+    for (unsigned tick = 1; tick < after / TICK; tick++, world.now += TICK) {
+        take_events(sides[0].endpoint);
+        take_events(sides[1].endpoint);
+        for (uint64_t i = 2 + tick % ticks; i < opened; i += ticks)
+            take_events(sides[i].endpoint);
+    }
+    CHECK(connects > 128); /* more than all places */
+    CHECK(resume(&sides[1], "RL") < SECOND / 2);
+    close_all();
+}
+
 int main(void)
 {
     CHECK(sodium_init() >= 0 && clearenv() == 0);
-    printf("1..9\n");
+    printf("1..10\n");
 
     open_hub();
     add_peers(PEERS, "LR");
@@ -303,5 +328,9 @@ int main(void)
     take_events(sides[0].endpoint);
     CHECK(resume(old, "LML") < SECOND / 2);
     finish("nor for those that are under way");
+
+    for (uint64_t after = 4 * SECOND; after <= 7 * SECOND; after += SECOND / 2)
+        resume_while_a_crowd_forms(5 * SECOND, after);
+    finish("nor for those that count again as a crowd forms");
     return 0;
 }
