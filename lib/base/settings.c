@@ -335,12 +335,21 @@ static bool runs_into_another(const char *value, const char *end, bool secret)
     return false;
 }
 
+/* As in "key = q83vEjRWeJCrze8SNFZ4kA==", where base64's padding makes the key read as a name. */
+static bool is_padded_key(const char *name, size_t length)
+{
+    return length > 20 && name[length] == '=' && strchr(SPACES "=,;", name[length + 1]);
+}
+
 static int read_one(struct settings *settings, const char **cursor)
 {
     const char *const name = *cursor;
     const size_t length = name_at(name);
     if (!length)
         return fail_unreadable(name);
+    if (!is_known(name, length) && is_padded_key(name, length))
+        return FAIL(WEFT_ERR_SETTING, "a long word that ends in \"=\" is no setting, and is not "
+                                      "shown as it may be the key. Write key='VALUE'.");
     if (!is_known(name, length))
         return fail_unknown(name, length, "");
 

@@ -109,6 +109,11 @@ TEST(mistakes_are_explained)
         {"key=hush,log =info", "value of key seems to run"},
         {"key=hush, log=info", "value of key seems to run"},
         {"log='info',key=hush", "unknown setting \",key\""},
+        {"key = hushEjRWeJCrze8SNFZ4kA==", "key='VALUE'"},
+        {"log=info key:hushEjRWeJCrze8SNFZ4kA= spin=0", "key='VALUE'"},
+        {"hushEjRWeJCrze8SNFZ4kA=", "key='VALUE'"},
+        {"handshake_timeout_seconds=5", "\"handshake_timeout_seconds\""},
+        {"handshake_timeout_seconds = 5", "\"handshake_timeout_seconds\""},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         struct settings settings;
