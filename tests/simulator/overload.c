@@ -47,8 +47,12 @@ static int side_open(const struct weft_core *core, void **self)
 static void side_close(void *self)
 {
     struct side *const side = self;
-    LIST_EACH (node, &side->plugs)
-        free(OWNER(node, struct plug, place));
+    LIST_EACH (node, &side->plugs) {
+        struct plug *const plug = OWNER(node, struct plug, place);
+        if (plug->other) /* it was never accepted */
+            plug->other->other = NULL;
+        free(plug);
+    }
 }
 
 static int side_listen(void *self, const union weft_socket_address *addresses, size_t count,
