@@ -347,11 +347,12 @@ static int read_one(struct settings *settings, const char **cursor)
     const size_t length = name_at(name);
     if (!length)
         return fail_unreadable(name);
-    if (!is_known(name, length) && is_padded_key(name, length))
-        return FAIL(WEFT_ERR_SETTING, "a long word that ends in \"=\" is no setting, and is not "
-                                      "shown as it may be the key. Write key='VALUE'.");
-    if (!is_known(name, length))
+    if (!is_known(name, length)) {
+        if (is_padded_key(name, length))
+            return FAIL(WEFT_ERR_SETTING, "a long word that ends in \"=\" is no setting, and is "
+                                          "not shown as it may be the key. Write key='VALUE'.");
         return fail_unknown(name, length, "");
+    }
 
     const char *const after = strchr(name, '=') + 1;
     const char *value = skip_spaces(after), *end;
