@@ -44,17 +44,6 @@ static int side_open(const struct weft_core *core, void **self)
     return WEFT_OK;
 }
 
-static void side_close(void *self)
-{
-    struct side *const side = self;
-    LIST_EACH (node, &side->plugs) {
-        struct plug *const plug = OWNER(node, struct plug, place);
-        if (plug->other) /* it was never accepted */
-            plug->other->other = NULL;
-        free(plug);
-    }
-}
-
 static int side_listen(void *self, const union weft_socket_address *addresses, size_t count,
                        uint16_t port)
 {
@@ -97,6 +86,16 @@ static void side_disconnect(void *self, struct weft_link *link, bool abrupt)
     if (plug->other)
         plug->other->other = NULL;
     *plug = (struct plug){.place = plug->place};
+}
+
+static void side_close(void *self)
+{
+    struct side *const side = self;
+    LIST_EACH (node, &side->plugs) {
+        struct plug *const plug = OWNER(node, struct plug, place);
+        side_disconnect(self, &plug->link, true); /* the core has not, if it never accepted it */
+        free(plug);
+    }
 }
 
 static size_t side_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
@@ -193,15 +192,24 @@ static void add_peers(unsigned count, const char *ways)
     }
 }
 
+/* Runs the hub, and those of these whose turn in `period` it is. Returns what they received. */
+static unsigned run_tick(unsigned tick, const struct side *first, unsigned count, uint64_t period)
+{
+    const uint64_t ticks = period / TICK;
+    unsigned received = 0;
+    take_events(sides[0].endpoint);
+    for (uint64_t i = tick % ticks; i < count; i += ticks)
+        received += take_events(first[i].endpoint);
+    return received;
+}
+
 /* How long it takes until these have their messages, if each runs once in `period`. */
 static uint64_t deliver(const struct side *first, unsigned count, uint64_t period)
 {
-    const uint64_t start = world.now, ticks = period / TICK;
+    const uint64_t start = world.now;
     for (unsigned tick = 1, done = 0; done < count; tick++, world.now += TICK) {
         CHECK(tick < 10000);
-        take_events(sides[0].endpoint);
-        for (uint64_t i = tick % ticks; i < count; i += ticks)
-            done += take_events(first[i].endpoint);
+        done += run_tick(tick, first, count, period);
     }
     for (unsigned i = 0; i < count; i++)
         CHECK(first[i].received == first[i].sent);
@@ -260,19 +268,16 @@ static struct side *meet_slow_peers(unsigned count, uint64_t period)
 }
 
 /* Dials begin to count for longer once the first slow handshakes end. */
-static void resume_while_a_crowd_forms(uint64_t period, uint64_t after)
+static void resume_while_a_crowd_forms(uint64_t after)
 {
-    const uint64_t ticks = period / TICK;
     CHECK(setenv("WEFT_LISTEN", "off", 1) == 0);
     open_hub();
     add_peers(1, "RL");
     reach(1, TICK);
     add_peers(PEERS - 1, "L");
     for (unsigned tick = 1; tick < after / TICK; tick++, world.now += TICK) {
-        take_events(sides[0].endpoint);
+        run_tick(tick, &sides[2], PEERS - 1, 5 * SECOND);
         take_events(sides[1].endpoint);
-        for (uint64_t i = 2 + tick % ticks; i < opened; i += ticks)
-            take_events(sides[i].endpoint);
     }
     CHECK(connects > 128); /* more than all places */
     CHECK(resume(&sides[1], "RL") < SECOND / 2);
@@ -334,7 +339,7 @@ int main(void)
     finish("nor for those that are under way");
 
     for (uint64_t after = 4 * SECOND; after <= 7 * SECOND; after += SECOND / 2)
-        resume_while_a_crowd_forms(5 * SECOND, after);
+        resume_while_a_crowd_forms(after);
     finish("nor for those that count again as a crowd forms");
     return 0;
 }
