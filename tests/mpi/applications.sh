@@ -7,13 +7,13 @@ source "$(dirname "$0")/mpi.bash"
 wrap() {
   local library=''
   command -v "$1" >/dev/null || skip "$1 is not installed"
-  case $mpi in
+  case $mpi_package in
     ompi5) library=$PEERS/ompi5/lib/libmpi.so.40 ;;
-    mpich) library=$TMPDIR/libmpich.so.12 && ln -s "$PEERS/mpich/lib/libmpi.so.12" "$library" ;;
+    mpich | impi) library=$TMPDIR/libmpich.so.12 && ln -s "$PEERS/$mpi/lib/libmpi.so.12" "$library" ;;
   esac
   # shellcheck disable=SC2016 # expanded by the ranks
   printf '#!/usr/bin/env bash\nLD_PRELOAD=%q LD_LIBRARY_PATH=$LD_LIBRARY_PATH:%q exec %q "$@"\n' \
-    "$library" "$TMPDIR${library:+:$PEERS/$mpi/lib}" "$1" >"$TMPDIR/wrapped"
+    "$library" "$TMPDIR${library:+:$PEERS/$mpi_package/lib}" "$1" >"$TMPDIR/wrapped"
   chmod +x "$TMPDIR/wrapped"
 }
 
@@ -21,9 +21,7 @@ wrap() {
 twice() {
   cd "$TMPDIR"
   (
-    use_launcher
-    export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=eth0
-    export MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp
+    use_own_tcp
     succeeds "$2" -- "$TMPDIR/wrapped" "${@:3}"
     expect_no_text "$(said)" 'weft: '
     "$1" >usual
@@ -40,7 +38,7 @@ hpcc_answers() {
 }
 
 test_hpcc() {
-  [[ $mpi != mpich ]] || skip "Debian builds it for Open MPI only"
+  ! uses_hydra || skip "Debian builds it for Open MPI only"
   wrap hpcc
   sed -E 's/^2( +Ps)/1\1/; s/^1000( +Ns)/300\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >"$TMPDIR/hpccinf.txt"
   twice hpcc_answers h1,h2
@@ -51,7 +49,7 @@ test_hpcc() {
 netpipe_answers() { cat np.out && said | grep -aoE 'Integrity check [a-z]+'; }
 
 test_netpipe() {
-  if [[ $mpi == mpich ]]; then wrap NPmpich2; else wrap NPopenmpi; fi
+  if uses_hydra; then wrap NPmpich2; else wrap NPopenmpi; fi
   twice netpipe_answers h1,h2 -i -n 20 -u 8388608
   expect_no_text "$(<on-weft)" 'failed'
   expect_text "$(<on-weft)" '^ *6291457 '

@@ -31,9 +31,9 @@ test_all_to_all() {
 }
 
 test_spawned_processes_reach_their_parents() {
-  [[ $mpi != ompi5 ]] || skip "Open MPI 5.0's launcher loses a daemon in it, also without weft"
+  [[ $mpi_package != ompi5 ]] || skip "Open MPI 5.0's launcher loses a daemon in it, also without weft"
   local hosts=h1:2,h2:4
-  [[ $mpi != mpich ]] || hosts=h1,h2 # it spawns round the hosts
+  ! uses_hydra || hosts=h1,h2 # it spawns round the hosts
   succeeds $hosts -n 2 -- spawn
   expect_text "$(said)" '^spawn: passed on 2 ranks'
   expect_between 2 "$(said | grep -c '^spawned: passed')" 2 "the number of jobs spawned"
