@@ -7,9 +7,10 @@ library_from_command = run_command(
 ).stdout().strip()
 
 subdir('doctor')
+subdir('mpi_env')
 subdir('run')
 weft_command = executable('weft',
-  'bench.c', 'info.c', 'main.c', 'mpi_env.c', 'options.c', doctor_sources, run_sources,
+  'bench.c', 'info.c', 'main.c', 'options.c', doctor_sources, mpi_env_sources, run_sources,
   'gateway/client.c', 'gateway/main.c', 'gateway/streams.c', relay_protocol,
   dependencies: [weft_dep, bench_dep, libevent, libsodium, threads,
     cc.find_library('dl', required: false)],

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What `weft mpi-env` makes of each mpirun, here a stand-in that only tells its version.
 source "$(dirname "$0")/tap.bash"
-unset "${!OMPI_@}" "${!FI_@}" "${!MPIR_@}"
+unset "${!OMPI_@}" "${!FI_@}" "${!MPIR_@}" "${!WEFTMPI_@}"
 
 # pretend TEXT: a library with both adapters, under an awkward name, and an mpirun that says TEXT.
 pretend() {
@@ -18,7 +18,7 @@ pretend() {
 hydra() { printf "HYDRA build details:\n    Version:   %s\n    Configure options:  '%s'\n" "$@"; }
 
 apply() {
-    expect_status 0 weft mpi-env
+    expect_status 0 weft mpi-env "$@"
     eval "$(<out)"
 }
 
@@ -37,21 +37,66 @@ test_open_mpi_4_gets_the_component_once() {
     expect_equal "$(printenv OMPI_MCA_pml OMPI_MCA_btl | xargs)" "ob1 self,weft"
 }
 
-test_open_mpi_5_gets_the_provider() {
-    pretend 'mpirun (Open MPI) 5.0.11'
-    apply
-    expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
-    expect_equal "$(printenv OMPI_MCA_{pml,mtl,mtl_ofi_provider_include} | xargs)" "cm ofi weft"
-    expect_equal "$(printenv FI_PROVIDER)" weft
+test_open_mpi_5_and_6_get_the_provider() {
+    local version
+    for version in 5.0.11 6.0.0; do
+        pretend "mpirun (Open MPI) $version"
+        apply
+        expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
+        expect_equal "$(printenv OMPI_MCA_{pml,btl} FI_PROVIDER | xargs)" "ob1 self,ofi weft"
+    done
 }
 
-test_open_mpi_5_fetches_addresses_before_threads_can() {
+test_unset_restores_every_variable() {
     pretend 'mpirun (Open MPI) 5.0.11'
+    export OMPI_MCA_pml="it's \$(mine)"$'\n' OMPI_MCA_osc='' FI_PROVIDER_PATH=/mine
+    export -p >before
     apply
-    expect_equal "$(printenv OMPI_MCA_mpi_add_procs_cutoff)" 4096
-    export OMPI_MCA_mpi_add_procs_cutoff=20000
     apply
-    expect_equal "$OMPI_MCA_mpi_add_procs_cutoff" 20000
+    apply --unset
+    export -p | diff before - || fail "the environment differs"
+    apply --unset
+    expect_equal "$(<out)" ''
+}
+
+test_unset_keeps_what_the_user_has_changed_since() {
+    pretend 'mpirun (Open MPI) 4.1.6'
+    apply
+    export OMPI_MCA_btl=self,tcp
+    apply --unset
+    expect_equal "$(env | grep -E '^(OMPI_|WEFTMPI_)')" OMPI_MCA_btl=self,tcp
+}
+
+test_another_mpi_leaves_nothing_stale() {
+    pretend "$(hydra 5.0.2 --with-device=ch4:ofi)"
+    (apply && export -p >fresh)
+    echo 'mpirun (Open MPI) 5.0.11' >version
+    apply
+    hydra 5.0.2 --with-device=ch4:ofi >version
+    apply
+    expect_equal "$(<err)" ''
+    export -p | diff fresh - || fail "the environment differs"
+}
+
+test_overriding_the_users_variable_is_reported() {
+    pretend 'mpirun (Open MPI) 4.1.6'
+    export OMPI_MCA_pml=ucx OMPI_MCA_btl=self,weft
+    apply
+    expect_text err 'OMPI_MCA_pml was "ucx", and is now "ob1"'
+    expect_equal "$(wc -l <err)" 1
+}
+
+test_a_refusal_changes_nothing() {
+    pretend 'mpirun (Open MPI) 4.1.6'
+    apply
+    echo 'Other MPI' >version
+    refused 'not supported'
+    expect_equal "$(<out)" false
+}
+
+test_a_variables_name_cannot_become_a_command() {
+    expect_status 0 env 'WEFTMPI_SET_a;b=1' 'a;b=1' 'WEFTMPI_SET_=1' "$COMMAND" mpi-env --unset
+    expect_equal "$(<out)" ''
 }
 
 test_mpich_gets_the_provider() {

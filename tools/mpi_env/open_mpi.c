@@ -1,0 +1,47 @@
+/* The variables for Open MPI: weft's own components, or else the libfabric adapter. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "mpi_env.h"
+
+static void use_components(const char *directory)
+{
+    variable_prepend("OMPI_MCA_mca_base_component_path", directory, ':',
+                     "SYSTEM_DEFAULT:USER_DEFAULT");
+    variable_set("OMPI_MCA_btl", "self,weft");
+}
+
+static void use_libfabric(void)
+{
+    use_provider();
+    /* Probing libfabric's other providers would triple MPI_Init's time. */
+    variable_prepend("FI_PROVIDER", "weft", ',', "");
+    variable_set("OMPI_MCA_btl", "self,ofi");
+    variable_set("OMPI_MCA_btl_ofi_mode", "2");
+    variable_set("OMPI_MCA_osc_rdma_network_max_amo", "0");
+}
+
+void use_open_mpi(const char *version)
+{
+    char directory[PATH_MAX];
+    if (strncmp(version, "4.1.", 4) == 0) {
+        if (!find_adapter("openmpi", "mca_btl_weft.so", directory))
+            give_up("%s/mca_btl_weft.so is missing. Install Open MPI's headers (libopenmpi-dev), "
+                    "then build and install weft again.",
+                    directory);
+        use_components(directory);
+    } else if (strtol(version, NULL, 10) >= 5) {
+        use_libfabric();
+        /* Otherwise only OMPI_* reaches the other hosts. */
+        variable_prepend("PMIX_MCA_pmdl_ompi_include_envars", "FI_*,WEFT_*", ',', "OMPI_*,OPAL_*");
+    } else {
+        give_up(
+            "Open MPI %s is not supported. Put the mpirun of Open MPI 4.1 or later on the PATH.",
+            version);
+    }
+    variable_set("OMPI_MCA_pml", "ob1");
+    /* These two would go around weft. */
+    variable_set("OMPI_MCA_osc", "^ucx");
+    variable_set("OMPI_MCA_coll_hcoll_enable", "0");
+}
