@@ -86,6 +86,7 @@ enum weft_flag {
     WEFT_EARLY = 1 << 5,     /* put: complete once the buffer is reusable, maybe not yet visible */
     WEFT_QUIET = 1 << 6,     /* put, get, atomic: no event; a flush tells the outcome */
     WEFT_TRY = 1 << 7,       /* active send: at once and with no event, or else not at all */
+    WEFT_DELIVERED = 1 << 8, /* send: complete only once the peer's endpoint has all of it */
 };
 
 /* NULL stands for WEFT_OPTIONS_INIT. A flag that the call does not know is WEFT_ERR_ARGUMENT. */
@@ -229,7 +230,10 @@ WEFT_API int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
 WEFT_API int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        void *buffer, size_t capacity, weft_event *event);
 
-/* These two start a send. Flags: WEFT_IMMEDIATE, WEFT_SYNC. In the event: peer errors. */
+/* These two start a send. Flags: WEFT_IMMEDIATE, WEFT_SYNC, WEFT_DELIVERED. In the event: peer
+ * errors. Once a send with WEFT_DELIVERED has succeeded, the message can be received even if the
+ * sender dies. It needs no receive, unless the peer has no room: the peer buffers such messages up
+ * to its eager_memory, or a single one of any size. */
 WEFT_API int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         const void *data, size_t length, const weft_options *options,
                         void *context);

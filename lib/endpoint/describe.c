@@ -224,7 +224,9 @@ static void list_envelopes(const struct listing *listing)
         const struct op *const op = listing->engine->ops.slots[i].object;
         if (op && op->role == OP_SEND && !(op->flags & OP_SOURCE))
             list_op(listing, op,
-                    op->flags & OP_ACTIVE ? "the peer to take it" : "a receive at the peer");
+                    (op->flags & (OP_ACTIVE | WEFT_DELIVERED)) && !(op->flags & WEFT_SYNC)
+                        ? "the peer to take it"
+                        : "a receive at the peer");
     }
     count_rest(listing, "sends that the peer has yet to match");
 }
@@ -235,6 +237,8 @@ static void list_transfers(const struct listing *listing)
         const struct op *const op = listing->engine->ops.slots[i].object;
         if (op && (op->role == OP_RECEIVE || op->role == OP_PUT_SINK))
             list_op(listing, op, "the peer to send its data");
+        else if (op && op->role == OP_BUFFER_SINK)
+            list_arrival(listing, op->arrival, "the peer to send its data");
         else if (op && (op->role == OP_SEND || op->role == OP_GET_SOURCE) && op->flags & OP_SOURCE)
             list_op(listing, op, "the peer to acknowledge its data");
     }

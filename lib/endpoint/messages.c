@@ -2,6 +2,8 @@
 #include "endpoint/arguments.h"
 #include "endpoint/endpoint.h"
 
+enum { TAGGED_SEND_FLAGS = WEFT_IMMEDIATE | WEFT_SYNC | WEFT_DELIVERED };
+
 static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order,
                               const weft_options *options, uint32_t known_flags)
 {
@@ -47,7 +49,7 @@ FLAT int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, u
     /* Compiled twice, as it is shorter without options. */
     if (!options)
         return send_parts(endpoint, peer, &order, NULL, 0);
-    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_SYNC);
+    return send_parts(endpoint, peer, &order, options, TAGGED_SEND_FLAGS);
 }
 
 FLAT int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
@@ -56,7 +58,7 @@ FLAT int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, 
 {
     struct order order = {
         .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};
-    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_SYNC);
+    return send_parts(endpoint, peer, &order, options, TAGGED_SEND_FLAGS);
 }
 
 static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,

@@ -82,10 +82,13 @@ static bool keep(struct engine *engine, struct peer *peer, const struct arrival 
         }
         copy_bytes(arrival->data, data, message->length);
     }
-    if (message->flags & RECORD_ACTIVE)
+    if (message->flags & RECORD_ACTIVE) {
         active_arrived(engine, arrival);
-    else
+    } else {
         matcher_keep(&engine->matcher, &engine->base.pool, arrival, peer->number);
+        if (UNLIKELY(arrival_is_buffered(message)))
+            buffered_arrived(engine, arrival, message->flags & RECORD_PUSHED);
+    }
     engine->news++;
     return true;
 }

@@ -87,6 +87,10 @@ APART static bool on_other_record(struct session *session, struct record *record
         return transfer_on_reply(engine, peer, record);
     case RECORD_CONFIRM:
         return transfer_on_confirm(engine, peer, record);
+    case RECORD_REPLY_REQUEST:
+        reply(peer, record->word, peer->removed ? WEFT_ERR_PEER_LEFT : WEFT_OK, 0,
+              (struct iovec){NULL, 0});
+        return true;
     case RECORD_PUT:
     case RECORD_GET:
     case RECORD_ATOMIC:
@@ -229,6 +233,7 @@ int engine_open(struct engine *engine)
     list_init(&engine->busy_peers);
     list_init(&engine->untold);
     list_init(&engine->active_lanes);
+    list_init(&engine->awaiting_room);
     engine->base.timers.due = NEVER;
     timer_init(&engine->base.timers, &engine->trim_timer, trim);
     if (!matcher_init(&engine->matcher, &engine->base.pool) ||

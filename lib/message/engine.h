@@ -52,6 +52,9 @@ struct engine {
     struct handler handlers[WEFT_CHANNELS];
     uint64_t news; /* counts what has happened that a waiting call may care about */
 
+    uint64_t buffered_bytes;   /* in the buffers of buffered.c */
+    struct list awaiting_room; /* arrivals that would be buffered, the oldest first */
+
     int given_up; /* how the first send or put failed since closing began */
     char *given_up_why;
     struct timer trim_timer;
@@ -193,6 +196,17 @@ void arrival_release(struct arrival *arrival);
 void arrival_free(struct engine *engine, struct arrival *arrival);
 /* Releases and frees it, and tells a sender that waits that it will not be received. */
 void arrival_discard(struct engine *engine, struct arrival *arrival, int status);
+
+/* buffered.c: tagged envelopes with RECORD_BUFFERED that found no receive. */
+static inline bool arrival_is_buffered(const struct arrival *arrival)
+{
+    return arrival->remote_id && (arrival->flags & RECORD_BUFFERED);
+}
+APART void buffered_arrived(struct engine *engine, struct arrival *arrival, bool pushed);
+APART void buffered_filled(struct engine *engine, struct arrival *arrival, bool whole);
+/* These two take one that has left the matcher, and free it once its data has stopped arriving. */
+APART void buffered_receive(struct engine *engine, struct op *receive, struct arrival *arrival);
+APART void buffered_discard(struct engine *engine, struct arrival *arrival);
 
 /* receive.c */
 struct op *receive_start(struct engine *engine, const struct order *order, uint64_t mask);

@@ -9,11 +9,15 @@ struct arrival {
     struct list in_lane, in_channel;
     struct lane *lane;
     uint64_t tag, length, immediate;
-    uint64_t remote_id; /* of the send, if this is only its envelope */
+    uint64_t remote_id; /* of the send, if this came as an envelope */
     uint64_t claim;
     uint8_t *data; /* `small`, or pooled */
     uint8_t flags; /* its record's */
     bool incomplete;
+    union {                     /* with RECORD_BUFFERED */
+        struct list room_place; /* until it has `data` */
+        struct op *receive;     /* that has matched it while its data arrives, or NULL */
+    };
     _Alignas(16) uint8_t small[64];
 };
 

@@ -88,6 +88,10 @@ void op_finish(struct engine *engine, struct op *op)
         active_filled(engine, op->arrival, op->event.status == WEFT_OK);
         op_free(engine, op);
         break;
+    case OP_BUFFER_SINK:
+        buffered_filled(engine, op->arrival, op->event.status == WEFT_OK);
+        op_free(engine, op);
+        break;
     default:
         op_complete(engine, op);
     }

@@ -14,7 +14,8 @@ enum op_role {
     OP_ATOMIC,
     OP_FLUSH,
     OP_FLUSH_MARK,  /* a flush's place among one peer's requests */
-    OP_ACTIVE_SINK, /* these three serve a peer */
+    OP_ACTIVE_SINK, /* these four serve a peer */
+    OP_BUFFER_SINK,
     OP_PUT_SINK,
     OP_GET_SOURCE,
 };
@@ -65,7 +66,7 @@ struct op {
             struct op *flush; /* of a mark */
         } request;
         uint32_t marks;          /* that a flush waits for */
-        struct arrival *arrival; /* that an active sink fills */
+        struct arrival *arrival; /* that an active or buffer sink fills */
         struct region *region;   /* that a put sink or get source touches */
     };
 };

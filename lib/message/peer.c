@@ -161,7 +161,7 @@ static void end_lane(struct engine *engine, struct peer *peer, struct lane *lane
     active_drop(engine, lane, false);
     LIST_EACH (node, &lane->unexpected) {
         struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
-        if (arrival->remote_id)
+        if (arrival->incomplete)
             matcher_hide(&engine->matcher, arrival);
     }
 }

@@ -59,9 +59,13 @@ static struct op *create(struct engine *engine, const struct order *order)
 APART static void consume(struct engine *engine, struct op *receive, struct arrival *arrival)
 {
     struct session *const session = arrival->lane->session;
-    receive_deliver(engine, receive, peer_of(session), arrival, arrival->data);
-    arrival_release(arrival);
-    arrival_free(engine, arrival);
+    if (UNLIKELY(arrival_is_buffered(arrival))) {
+        buffered_receive(engine, receive, arrival);
+    } else {
+        receive_deliver(engine, receive, peer_of(session), arrival, arrival->data);
+        arrival_release(arrival);
+        arrival_free(engine, arrival);
+    }
     session_release(session);
 }
 
@@ -170,20 +174,28 @@ void receives_fail(struct engine *engine, const struct peer *peer, int status, c
     }
 }
 
+static void discard(struct engine *engine, struct arrival *arrival)
+{
+    if (arrival_is_buffered(arrival))
+        buffered_discard(engine, arrival);
+    else
+        arrival_discard(engine, arrival, WEFT_ERR_PEER_LEFT);
+}
+
 void receives_forget_peer(struct engine *engine, struct peer *peer)
 {
     for (struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
         LIST_EACH (node, &lane->unexpected) {
             struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
             matcher_drop(&engine->matcher, arrival);
-            arrival_discard(engine, arrival, WEFT_ERR_PEER_LEFT);
+            discard(engine, arrival);
         }
     }
     for (uint32_t i = 0; i < engine->claims.count; i++) {
         struct arrival *const arrival = engine->claims.slots[i].object;
         if (arrival && arrival->lane->session == &peer->session) {
             slots_remove(&engine->claims, arrival->claim);
-            arrival_discard(engine, arrival, WEFT_ERR_PEER_LEFT);
+            discard(engine, arrival);
         }
     }
 }

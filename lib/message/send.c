@@ -20,7 +20,8 @@ static struct lane *ready_lane(const struct order *order)
 {
     struct session *const session = &order->peer->session;
     const uint64_t length = order->buffers.length;
-    if (UNLIKELY(!session_has_room(session) || !is_small(session, order->flags, length)))
+    if (UNLIKELY(!session_has_room(session) || !is_small(session, order->flags, length) ||
+                 (order->flags & WEFT_DELIVERED)))
         return NULL;
     struct lane *const lane = lane_find(session, order->channel);
     return LIKELY(lane && list_empty(&lane->tickets) &&
@@ -150,15 +151,36 @@ bool send_try(const struct order *order)
     return true;
 }
 
-/* ---- Operations that have had to wait, or that go as envelopes ---- */
+/* ---- Operations that have had to wait, that go as envelopes, or that need a reply ---- */
 
-static bool emit_whole(struct lane *lane, struct op *op)
+static struct order order_of(const struct lane *lane, const struct op *op)
 {
-    const struct order order = {.channel = lane->channel,
-                                .flags = op->flags,
-                                .tag = op->event.tag,
-                                .immediate = op->event.value,
-                                .buffers = {.parts = op->parts, .length = op->length}};
+    return (struct order){.channel = lane->channel,
+                          .flags = op->flags,
+                          .tag = op->event.tag,
+                          .immediate = op->event.value,
+                          .buffers = {.parts = op->parts, .length = op->length}};
+}
+
+/* Both records share a frame, or the peer could take the message, leave, and then refuse it. */
+APART static bool emit_with_reply_request(struct engine *engine, struct lane *lane, struct op *op)
+{
+    const struct order order = order_of(lane, op);
+    const size_t size = RECORD_HEADER + body_length(&order);
+    uint8_t *const at =
+        op_enlist(engine, op) ? session_extend(lane->session, size + RECORD_HEADER) : NULL;
+    if (!at)
+        return false;
+    write_message(at, lane, &order);
+    record_write(at + size, &(struct record){.type = RECORD_REPLY_REQUEST, .word = op->id}, 0);
+    return true;
+}
+
+static bool emit_whole(struct engine *engine, struct lane *lane, struct op *op)
+{
+    if (UNLIKELY(op->flags & WEFT_DELIVERED))
+        return emit_with_reply_request(engine, lane, op);
+    const struct order order = order_of(lane, op);
     if (!batch_message(lane, &order))
         return false;
     session_await_write(lane->session, &op->ticket);
@@ -178,6 +200,8 @@ APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct
     const bool pushed = is_worth_pushing(op);
     struct record record = record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
     record.flags |= pushed ? RECORD_PUSHED : 0;
+    if ((op->flags & (WEFT_DELIVERED | WEFT_SYNC)) == WEFT_DELIVERED)
+        record.flags |= RECORD_BUFFERED;
     uint8_t *const body = op_enlist(engine, op)
                               ? session_append(session, &record, (3 + pushed) * (size_t)WORD)
                               : NULL;
@@ -205,7 +229,7 @@ bool send_emit(struct engine *engine, struct lane *lane, struct op *op)
                    !lane_can_spend(lane, CURRENCY_ENVELOPES, 1)))
         return false;
     list_remove(&op->ticket.place);
-    if (!(whole ? emit_whole(lane, op) : emit_envelope(engine, lane, op)))
+    if (!(whole ? emit_whole(engine, lane, op) : emit_envelope(engine, lane, op)))
         op_fail_memory(engine, op);
     return true;
 }

@@ -33,7 +33,7 @@ void transfer_pull(struct engine *engine, struct op *sink, uint64_t length, uint
                    bool pushed)
 {
     struct peer *const peer = sink->peer;
-    if (length > 0 && !op_enlist(engine, sink)) {
+    if (length > 0 && !sink->id && !op_enlist(engine, sink)) {
         decline(peer, remote_id, WEFT_ERR_MEMORY);
         op_fail_memory(engine, sink);
         return;
@@ -64,6 +64,8 @@ bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record
         return true;
     if (!(sink->flags & OP_SINK) || sink->transfer.done != sink->transfer.length)
         return false;
+    if (record->flags & RECORD_WANTS_REPLY)
+        reply(peer, sink->transfer.remote_id, WEFT_OK, 0, no_data);
     sink_finish(engine, sink);
     return true;
 }
@@ -105,10 +107,16 @@ bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *r
     return true;
 }
 
-/* A send or put completes only when its confirmation has left: its caller may never call again. */
+/* A send or put completes only when its confirmation has left: its caller may never call again.
+ * With WEFT_DELIVERED the confirmation must also arrive, so the send waits for a second reply. */
 static void confirm(struct engine *engine, struct peer *peer, struct op *source)
 {
-    const struct record record = {.type = RECORD_CONFIRM, .word = source->transfer.remote_id};
+    struct record record = {.type = RECORD_CONFIRM, .word = source->transfer.remote_id};
+    if (source->flags & WEFT_DELIVERED) {
+        record.flags = RECORD_WANTS_REPLY;
+        session_control(&peer->session, &record, NULL, 0, no_data);
+        return;
+    }
     if (source->role == OP_GET_SOURCE) {
         op_finish(engine, source);
         session_control(&peer->session, &record, NULL, 0, no_data);

@@ -38,6 +38,7 @@ enum record_type {
     RECORD_COPY = 11,
     RECORD_GRANT = 12,
     RECORD_REVOKE = 13,
+    RECORD_REPLY_REQUEST = 14,
     RECORD_FIRST_OPTIONAL = 128, /* from here on an unknown type is skipped */
 };
 
@@ -45,7 +46,9 @@ enum record_flag {
     RECORD_IMMEDIATE = 1 << 0, /* message, envelope */
     RECORD_ACTIVE = 1 << 1,
     RECORD_PUSHED = 1 << 2, /* envelope */
-    RECORD_NOTIFY = 1 << 0, /* put */
+    RECORD_BUFFERED = 1 << 3,
+    RECORD_WANTS_REPLY = 1 << 0, /* confirm */
+    RECORD_NOTIFY = 1 << 0,      /* put */
     RECORD_INLINE = 1 << 1,
     RECORD_WANTS_KEY = 1 << 2, /* put, get */
     RECORD_MAY_FETCH = 1 << 3, /* pull, get */

@@ -151,6 +151,28 @@ ON_BOTH_SIDES(a_lent_message, WEFT_FENCES)
     finish_message(LEND_FROM);
 }
 
+ON_BOTH_SIDES(a_delivered_message, 0)
+{
+    AT(LOW, OK(weft_isend(ep, PEER, CHANNEL, TAG, "hello", 5, WITH(WEFT_DELIVERED), NULL)));
+    pass(LOW, "delivered.small");
+    pass(HIGH, "delivered.reply");
+    AT(LOW, succeeds(WEFT_EVENT_SEND));
+    AT(HIGH, receive(CHANNEL, TAG, "hello"));
+}
+
+ON_BOTH_SIDES(a_buffered_message, WEFT_FENCES)
+{
+    AT(LOW, OK(weft_isend(ep, PEER, CHANNEL, TAG, letters, LEND_FROM, WITH(WEFT_DELIVERED), NULL)));
+    pass(LOW, "buffered.envelope");
+    pass(HIGH, "lent.pull");
+    pass(LOW, "lent.chunk");
+    pass(HIGH, "lent.reply");
+    pass(LOW, "buffered.confirm");
+    pass(HIGH, "buffered.reply");
+    AT(HIGH, start_message(LEND_FROM));
+    finish_message(LEND_FROM);
+}
+
 ON_BOTH_SIDES(a_copied_message, WEFT_CAN_READ | WEFT_CAN_WRITE | WEFT_FENCES | WEFT_COPIES_BY_CPU)
 {
     start_message(SIZE);
@@ -331,6 +353,8 @@ int main(void)
         cmocka_unit_test(a_pushed_message),
         cmocka_unit_test(a_push_that_misses),
         cmocka_unit_test(a_lent_message),
+        cmocka_unit_test(a_delivered_message),
+        cmocka_unit_test(a_buffered_message),
         cmocka_unit_test(a_copied_message),
         cmocka_unit_test(a_message_whose_copy_fails),
         cmocka_unit_test(small_and_large_puts),

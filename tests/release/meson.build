@@ -1,4 +1,4 @@
-# What a release keeps for good: the ABI, the limits, and the stored formats of version 1.
+# What a release keeps: the ABI, the limits, settings and JSON. Also samples of the wire format.
 
 blank_modules = [shared_module('blank0', 'module.c'), shared_module('blank1', 'module.c')]
 release_support = static_library('release', 'stand_in.c', 'stored.c',

@@ -22,6 +22,19 @@ void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer)
     tally->rails += session->contact.rails;
 }
 
+bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint64_t tag)
+{
+    LIST_EACH (node, &endpoint->engine.events) {
+        const weft_event *const event = &OWNER(node, struct op, ticket.place)->event;
+        if (event->kind == WEFT_EVENT_RECV && event->tag == tag)
+            return true;
+    }
+    const struct query query = {WEFT_ANY_PEER, channel, tag, UINT64_MAX};
+    const struct arrival *const arrival =
+        matcher_find_arrival(&endpoint->engine.matcher, &query, NULL);
+    return arrival && !arrival->incomplete;
+}
+
 void endpoint_tally(const weft_endpoint *endpoint)
 {
     const struct engine *const engine = &endpoint->engine;

@@ -144,7 +144,8 @@ static struct operation *start_send(struct pair *pair, unsigned channel)
     const bool active = channel == ACTIVE_CHANNEL;
     const uint64_t tag = tag_of(pair, channel, pair->sent[channel]++);
     struct operation *const send = create(WEFT_EVENT_SEND, pair, tag, length_of(tag));
-    const weft_options options = options_of(send, !active && one_in(8) ? WEFT_SYNC : 0);
+    const uint32_t sync = one_in(8) ? WEFT_SYNC : 0, delivered = one_in(3) ? WEFT_DELIVERED : 0;
+    const weft_options options = options_of(send, active ? 0 : sync | delivered);
     struct iovec parts[PARTS_MAX];
     const size_t count = split(send, parts);
     awaited += active;
@@ -326,6 +327,18 @@ static void complete(struct operation *operation)
     awaited--;
 }
 
+static void check_delivered(const struct operation *send, uint32_t channel)
+{
+    const struct operation *receive = NULL;
+    for (const struct operation *other = operations; other < operations + operation_count; other++)
+        if (other->kind == WEFT_EVENT_RECV && other->tag == send->tag)
+            receive = other;
+    tally->deliveries_without_a_receive += !receive;
+    check((receive && receive->done) ||
+              endpoint_has_message(world.hosts[send->pair->to].endpoint, channel, send->tag),
+          send, "it completed before the peer had it");
+}
+
 static void on_completion(const weft_event *event)
 {
     struct operation *const operation = event->context;
@@ -354,6 +367,8 @@ static void on_completion(const weft_event *event)
     if (event->kind == WEFT_EVENT_RECV)
         check(event->tag == operation->tag && event->full_length == length_of(operation->tag),
               operation, "it got another message than the next");
+    if (operation->flags & WEFT_DELIVERED)
+        check_delivered(operation, event->channel);
     for (struct operation *before = operations;
          event->kind == WEFT_EVENT_FLUSH && before < operation; before++) {
         if (before->pair != operation->pair || before->done || before->kind < WEFT_EVENT_PUT)
@@ -409,6 +424,14 @@ void model_poll(unsigned host)
     must(count);
     for (int i = 0; i < count; i++)
         on_event(host, &events[i]);
+}
+
+bool model_is_delivering(void)
+{
+    for (size_t i = 0; i < operation_count; i++)
+        if (operations[i].flags == WEFT_DELIVERED && !operations[i].done)
+            return true;
+    return false;
 }
 
 bool model_is_settled(void)

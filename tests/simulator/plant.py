@@ -45,6 +45,8 @@ BUGS = {
         "session/session.c", "!contact->parked || !list_empty(&session->log)", "!contact->parked"),
     "deregistering_drops_a_notice": Bug(
         "message/target.c", "op->transfer.done == op->transfer.length", "false"),
+    "a_delivered_send_ends_before_its_confirm_arrives": Bug(
+        "message/transfer.c", "source->flags & WEFT_DELIVERED", "false"),
     "an_unfenced_put_is_repeated": Bug("message/direct.c", "fenced || op->role == OP_GET", "true"),
 }
 

@@ -32,6 +32,7 @@ enum { TRANSFER_MAX = 12000 }; /* enough for a copy that both sides share */
     X(late_writes)                                                                                 \
     X(crossed_goodbyes)                                                                            \
     X(truncations)                                                                                 \
+    X(deliveries_without_a_receive)                                                                \
     X(stale_keys)                                                                                  \
     X(notices_after_deregistering)                                                                 \
     X(uncertain_puts)
@@ -64,6 +65,7 @@ struct world {
     unsigned faults; /* that are left */
     uint64_t faults_until;
     bool mostly_puts, parks, renews, removes;
+    bool scarce;         /* eager_memory is 0 */
     unsigned firewalled; /* the host that answers no dial, if there is such a host */
     unsigned fault_odds, short_odds, copy_odds;
 };
@@ -109,6 +111,8 @@ void model_last_words(unsigned host);
 /* Deregisters a region that a put or get is under way to, and registers it anew. */
 void model_renew_region(void);
 void model_poll(unsigned host);
+/* Whether a send with WEFT_DELIVERED, which needs no receive, is unfinished. */
+bool model_is_delivering(void);
 bool model_is_settled(void);
 void model_describe_unsettled(void);
 void model_end(void);
@@ -125,4 +129,6 @@ void copies_forget(const void *base);
 /* inside.c: the few places where the simulator reaches past weft.h. */
 uint64_t endpoint_due(const weft_endpoint *endpoint);
 void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer);
+/* Whether it has all of that message, either unmatched or in a receive whose event is queued. */
+bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint64_t tag);
 void endpoint_tally(const weft_endpoint *endpoint);

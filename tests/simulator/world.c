@@ -137,6 +137,7 @@ static void choose(void)
     world.mostly_puts = one_in(world.abilities & WEFT_ONE_SIDED ? 2 : 8);
     world.renews = one_in(4);
     world.removes = one_in(4);
+    world.scarce = one_in(4);
     world.fault_odds = 4 + (unsigned)any_scale(6);
     world.short_odds = one_in(2) ? 0 : (unsigned)any_scale(3);
     world.copy_odds = one_in(2) ? 0 : 1 + (unsigned)any_scale(3);
@@ -147,12 +148,13 @@ static void open_hosts(void)
     static const char *const providers[] = {
         [WEFT_BY_IP] = "tcp", [WEFT_BY_GUID] = "shm,tcp", [WEFT_BY_OFFER] = "verbs,tcp"};
     char settings[256], addresses[HOSTS_MAX][WEFT_ADDRESS_MAX];
-    const bool scarce = one_in(4), batches = one_in(2);
+    const bool batches = one_in(2);
     snprintf(
         settings, sizeof settings,
         "keeper=off spin=0 close_timeout=120s log=%s providers=%s eager_limit=%zu batch=%s%s%s",
         world.verbose ? "debug" : "off", providers[world.fabric], world.eager_limit,
-        batches ? "on" : "off", world.parks ? " max_links=2" : "", scarce ? " eager_memory=0" : "");
+        batches ? "on" : "off", world.parks ? " max_links=2" : "",
+        world.scarce ? " eager_memory=0" : "");
     trace("%u hosts, %u networks, abilities %#x, %s", world.host_count, world.networks,
           world.abilities, settings);
     for (world.current = 0; world.current < world.host_count; world.current++) {
@@ -179,6 +181,9 @@ static void work(void)
         for (size_t steps = below(pace + 1); steps > 0 || world.now<until; steps -= steps> 0)
             step(until);
     }
+    if (!world.scarce && one_in(2))
+        while (model_is_delivering())
+            step(NEVER);
     model_pair_up();
     settle();
 }
