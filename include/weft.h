@@ -292,20 +292,23 @@ enum weft_access {
 
 enum weft_memory_kind { WEFT_MEMORY_HOST = 0 };
 
-/* Where memory lives. NULL stands for WEFT_MEMORY_INIT. */
+/* Where memory lives, and how peers name it. NULL stands for WEFT_MEMORY_INIT. */
 typedef struct weft_memory {
     uint32_t struct_size;
     uint32_t kind;   /* a weft_memory_kind */
     uint64_t device; /* ignored for WEFT_MEMORY_HOST */
+    weft_key
+        requested_key; /* the region's key, such as one that it has on another endpoint; or 0 */
 } weft_memory;
 #define WEFT_MEMORY_INIT                                                                           \
     {                                                                                              \
-        sizeof(weft_memory), WEFT_MEMORY_HOST, 0                                                   \
+        sizeof(weft_memory), WEFT_MEMORY_HOST, 0, 0                                                \
     }
 
 /* Opens memory to every peer that has the key. It must stay mapped until weft_deregister() or
  * weft_close(). `access` holds weft_access bits; WEFT_ACCESS_STEADY excludes puts and atomics.
- * Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind. */
+ * Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind; WEFT_ERR_KEY, if the requested key is in use.
+ */
 WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
                            const weft_memory *memory, weft_key *key);
 
@@ -338,7 +341,7 @@ typedef enum weft_atomic_op {
 /* Done by the target's CPU on a naturally aligned word, so the target may use C11 atomics on it
  * too. What it found goes to the event's `value`, and to `found`, its buffer, unless that is NULL.
  * On a word of 32 bits, the upper halves of `operand` and `compare` are ignored, and that of what
- * it found is 0. Flags: WEFT_QUIET. */
+ * it found is 0. Atomics towards one peer take effect in the order started. Flags: WEFT_QUIET. */
 WEFT_API int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
                          weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
                          const weft_options *options, void *context);

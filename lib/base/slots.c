@@ -13,7 +13,7 @@ static bool grow(struct slots *table, struct pool *pool)
     if (table->count > 0)
         memcpy(slots, table->slots, table->count * sizeof *slots);
     for (uint32_t i = table->count; i < count; i++)
-        slots[i] = (struct slot){NULL, table->first_generation, i + 1};
+        slots[i] = (struct slot){NULL, 0, i + 1};
     slots_destroy(table, pool);
     table->slots = slots;
     table->count = count;

@@ -12,7 +12,6 @@ struct slot {
 struct slots {
     struct slot *slots;
     uint32_t count, first_free; /* first_free == count when all are taken */
-    uint32_t first_generation;
 };
 
 /* Returns 0 without memory. */

@@ -2,13 +2,25 @@
 #include "endpoint/arguments.h"
 #include "endpoint/endpoint.h"
 
-static int check_region(void *base, size_t length, uint32_t access, const weft_memory *memory)
+/* A program that was built for 1.0 passes a shorter struct. */
+static int read_memory(const weft_memory *given, weft_memory *memory)
 {
-    if (memory && check_input("weft_memory", memory, sizeof *memory) != WEFT_OK)
+    if (!given)
+        return WEFT_OK;
+    if (check_size("weft_memory", given->struct_size, offsetof(weft_memory, requested_key)) !=
+            WEFT_OK ||
+        (given->struct_size > sizeof *memory &&
+         check_input("weft_memory", given, sizeof *memory) != WEFT_OK))
         return WEFT_ERR_ARGUMENT;
-    if (memory && memory->kind != WEFT_MEMORY_HOST)
+    memcpy(memory, given, MIN(given->struct_size, sizeof *memory));
+    if (memory->kind != WEFT_MEMORY_HOST)
         return FAIL(WEFT_ERR_UNSUPPORTED, "memory of kind %u is unknown. Use WEFT_MEMORY_HOST.",
                     memory->kind);
+    return WEFT_OK;
+}
+
+static int check_region(void *base, size_t length, uint32_t access)
+{
     if (access & ~(uint32_t)(WEFT_ACCESS_ALL | WEFT_ACCESS_STEADY))
         return FAIL(WEFT_ERR_ARGUMENT, "the access rights 0x%x are unknown. Use WEFT_ACCESS_*.",
                     access);
@@ -21,13 +33,16 @@ static int check_region(void *base, size_t length, uint32_t access, const weft_m
 int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
                   const weft_memory *memory, weft_key *key)
 {
-    int status =
-        key ? check_region(base, length, access, memory) : FAIL_NULL("the place for the key");
+    weft_memory whole = WEFT_MEMORY_INIT;
+    int status = key ? read_memory(memory, &whole) : FAIL_NULL("the place for the key");
+    if (status == WEFT_OK)
+        status = check_region(base, length, access);
     if (status == WEFT_OK)
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, region_register(&endpoint->engine, base, length, access, key));
+    return endpoint_leave(endpoint, region_register(&endpoint->engine, base, length, access,
+                                                    whole.requested_key, key));
 }
 
 int weft_deregister(weft_endpoint *endpoint, weft_key key)

@@ -161,7 +161,7 @@ bool direct_start(struct engine *engine, struct op *op)
     const struct grant *const grant = find(engine, op->peer, op->request.key, GRANT_THEIRS);
     if (!allows(grant, link, op))
         return false;
-    struct region *const local = slots_find(&engine->regions, op->request.local_region);
+    struct region *const local = region_find(engine, op->request.local_region);
     if (local)
         expose(engine, op->peer, op->request.local_region, local, 0);
     const struct weft_copy copy = {op->part.iov_base,

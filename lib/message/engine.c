@@ -237,12 +237,13 @@ int engine_open(struct engine *engine)
     engine->base.timers.due = NEVER;
     timer_init(&engine->base.timers, &engine->trim_timer, trim);
     if (!matcher_init(&engine->matcher, &engine->base.pool) ||
+        !index_init(&engine->regions, &engine->base.pool) ||
         !index_init(&engine->grants, &engine->base.pool) || !pool_reserve(&engine->base.pool))
         return FAIL_MEMORY();
     const int status = sessions_open(&engine->sessions, &engine->base, &events);
     /* So that one endpoint's key is stale at another. */
     if (status == WEFT_OK)
-        engine->regions.first_generation = randombytes_random();
+        randombytes_buf(&engine->next_key, sizeof engine->next_key);
     return status;
 }
 
@@ -258,11 +259,9 @@ void engine_close(struct engine *engine)
     }
     LIST_EACH (node, &engine->events)
         op_free(engine, OWNER(node, struct op, ticket.place));
-    for (uint32_t i = 0; i < engine->regions.count; i++)
-        pool_release(pool, engine->regions.slots[i].object, sizeof(struct region));
+    regions_destroy(engine);
     sessions_close(&engine->sessions);
     slots_destroy(&engine->ops, pool);
-    slots_destroy(&engine->regions, pool);
     slots_destroy(&engine->claims, pool);
     index_destroy(&engine->grants, pool);
     matcher_destroy(&engine->matcher, pool);

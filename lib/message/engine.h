@@ -22,6 +22,7 @@ struct peer {
 };
 
 struct region {
+    struct index_entry by_key;
     uint8_t *base;
     uint64_t length;
     uint32_t access;
@@ -44,8 +45,9 @@ struct engine {
     uint32_t ranks; /* so many of the first peers are a job's ranks */
     uint32_t live_peers;
 
-    struct slots ops, regions, claims;
-    struct index grants;
+    struct slots ops, claims;
+    struct index regions, grants;
+    weft_key next_key;
     struct list events;
     struct list busy_peers, untold;
     struct list active_lanes; /* whose first message can be handled */
@@ -263,14 +265,21 @@ APART bool direct_on_record(struct engine *engine, struct peer *peer, struct rec
 enum { GET_INLINE_MAX = 4096 };
 /* Bounds the replies that a target has to keep for one peer. */
 enum { IN_FLIGHT_MAX = 1024 };
-/* The tables of peers and of regions double, and count in 32 bits. */
+/* The table of peers doubles, and counts in 32 bits. */
 #define NUMBERS_MAX (UINT32_C(1) << 31)
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
-                    weft_key *key);
+                    weft_key requested, weft_key *key);
+void regions_destroy(struct engine *engine);
 int region_deregister(struct engine *engine, weft_key key);
 APART bool target_on_record(struct engine *engine, struct peer *peer, struct record *record);
 void target_finished(struct engine *engine, struct op *op);
 void notice_polled(struct engine *engine, const struct op *notice);
+
+static inline struct region *region_find(const struct engine *engine, weft_key key)
+{
+    struct index_entry *const entry = index_first(&engine->regions, (struct index_key){key, 0});
+    return entry ? OWNER(entry, struct region, by_key) : NULL;
+}
 
 static inline size_t atomic_width(weft_atomic_op op)
 {

@@ -5,22 +5,37 @@
 #include "message/engine.h"
 
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
-                    weft_key *key)
+                    weft_key requested, weft_key *key)
 {
     struct pool *const pool = &engine->base.pool;
-    if (engine->regions.first_free == NUMBERS_MAX)
-        return FAIL(WEFT_ERR_MEMORY,
-                    "this endpoint has %u regions, which is the most. Deregister some.",
-                    NUMBERS_MAX);
+    if (requested && region_find(engine, requested))
+        return FAIL(WEFT_ERR_KEY,
+                    "a region here has the key 0x%" PRIx64 " already. Deregister that one, or "
+                    "request another key.",
+                    requested);
     struct region *const region = pool_allocate(pool, sizeof *region);
-    *key = region ? slots_add(&engine->regions, pool, region) : 0;
-    if (*key == 0) {
-        pool_release(pool, region, sizeof *region);
+    if (!region)
         return FAIL_MEMORY();
-    }
-    *region = (struct region){base, length, access, 0, {NULL, NULL}};
+    *key = requested;
+    while (*key == 0 || region_find(engine, *key))
+        *key = engine->next_key++;
+    *region = (struct region){.base = base, .length = length, .access = access};
     list_init(&region->grants);
+    index_add(&engine->regions, pool, &region->by_key, (struct index_key){*key, 0});
     return WEFT_OK;
+}
+
+void regions_destroy(struct engine *engine)
+{
+    struct index *const regions = &engine->regions;
+    for (size_t i = 0; regions->keys > 0; i++) {
+        while (regions->buckets[i]) {
+            struct region *const region = OWNER(regions->buckets[i], struct region, by_key);
+            index_remove(regions, &region->by_key);
+            pool_release(&engine->base.pool, region, sizeof *region);
+        }
+    }
+    index_destroy(regions, &engine->base.pool);
 }
 
 static void leave_region(struct op *op)
@@ -44,7 +59,7 @@ static void evict(struct engine *engine, struct op *op)
 
 int region_deregister(struct engine *engine, weft_key key)
 {
-    struct region *const region = slots_find(&engine->regions, key);
+    struct region *const region = region_find(engine, key);
     if (!region)
         return FAIL(WEFT_ERR_KEY,
                     "no region here has the key 0x%" PRIx64 ". Deregister each key once, on the "
@@ -56,7 +71,7 @@ int region_deregister(struct engine *engine, weft_key key)
             evict(engine, op);
     }
     direct_revoke(engine, key, region);
-    slots_remove(&engine->regions, key);
+    index_remove(&engine->regions, &region->by_key);
     pool_release(&engine->base.pool, region, sizeof *region);
     return WEFT_OK;
 }
@@ -75,7 +90,7 @@ struct aim {
 /* Refuses the request unless it is sound. */
 static bool check(struct engine *engine, struct aim *aim, uint32_t access, size_t alignment)
 {
-    struct region *const region = slots_find(&engine->regions, aim->key);
+    struct region *const region = region_find(engine, aim->key);
     int status = WEFT_OK;
     if (aim->peer->removed)
         status = WEFT_ERR_PEER_LEFT;

@@ -57,6 +57,29 @@ static void a_stale_key_is_refused_when_the_memory_is_registered_again(void)
     check_untouched_and_end(&region);
 }
 
+static void a_requested_key_names_one_region_at_a_time(void)
+{
+    static uint64_t words[2];
+    weft_memory memory = WEFT_MEMORY_INIT;
+    weft_key key = 0;
+    memory.requested_key = 7;
+    for (size_t i = 0; i < 2; i++) {
+        if (me == 1) {
+            CHECK_OK(weft_register(ep, &words[i], 8, WEFT_ACCESS_ALL, &memory, &key));
+            CHECK_EQ(key, 7);
+            CHECK_STATUS(weft_register(ep, words, 8, WEFT_ACCESS_ALL, &memory, &key), WEFT_ERR_KEY);
+        }
+        meet_polling();
+        if (me == 0)
+            finish(start_atomic(1, 7, 0, WEFT_ADD64, 5 + i, 0), WEFT_EVENT_ATOMIC, WEFT_OK);
+        meet_polling();
+        if (me == 1) {
+            CHECK_OK(weft_deregister(ep, 7));
+            CHECK_EQ(words[i], 5 + i);
+        }
+    }
+}
+
 static void operations_outside_the_region_are_refused(void)
 {
     static const struct {
@@ -229,6 +252,7 @@ static void deregistering_stops_a_get_halfway_through_steady_memory(void)
 const struct test_case protection_cases[] = {
     CASE(a_wrong_key_is_refused, 2),
     CASE(a_stale_key_is_refused_when_the_memory_is_registered_again, 2),
+    CASE(a_requested_key_names_one_region_at_a_time, 2),
     CASE(operations_outside_the_region_are_refused, 2),
     CASE(misaligned_and_overhanging_atomics_are_refused, 2),
     CASE(each_right_admits_only_its_own_operation, 2),

@@ -49,7 +49,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(weft_open("if_include=lo providers=tcp listen=off keeper=off log=off eager_limit=1K "
                       "close_timeout=1ms spin=0",
                       &ep) == WEFT_OK);
-    ep->engine.regions.first_generation = 0;
+    ep->engine.next_key = UINT64_C(1) << 32; /* as in the corpus */
     for (size_t i = 0; i < OPERATIONS; i++)
         REQUIRE(buffers[i] = calloc(1, SIZE));
     REQUIRE(weft_join(ep, &(weft_job)WEFT_JOB_INIT) == WEFT_OK);

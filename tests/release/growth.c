@@ -21,6 +21,16 @@ static weft_endpoint *open_alone(void)
     return endpoint;
 }
 
+TEST(a_field_beyond_an_earlier_size_is_not_read)
+{
+    const weft_memory memory = {offsetof(weft_memory, requested_key), .requested_key = 7};
+    weft_endpoint *const endpoint = open_alone();
+    weft_key key;
+    OK(weft_register(endpoint, NULL, 0, WEFT_ACCESS_GET, &memory, &key));
+    assert_int_not_equal(key, 7);
+    OK(weft_close(endpoint));
+}
+
 TEST(a_later_field_is_accepted_only_while_it_is_zero)
 {
     LATER(weft_options) options = {{sizeof options}};
@@ -197,6 +207,7 @@ TEST(a_hello_of_another_version_is_told_ours_and_both_are_logged)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_field_beyond_an_earlier_size_is_not_read),
         cmocka_unit_test(a_later_field_is_accepted_only_while_it_is_zero),
         cmocka_unit_test(a_later_field_is_not_written),
         cmocka_unit_test(a_module_may_have_a_shorter_or_a_longer_table),

@@ -89,18 +89,6 @@ TEST(peers)
     OK(weft_peer_add(ep, (const char *)address.bytes, &peer));
 }
 
-TEST(regions)
-{
-    struct slots *const regions = &ep->engine.regions;
-    const struct slots before = *regions;
-    weft_key key;
-    regions->count = regions->first_free = 1U << 31;
-    const int status = weft_register(ep, NULL, 0, WEFT_ACCESS_GET, NULL, &key);
-    *regions = before;
-    assert_fails(status, WEFT_ERR_MEMORY, "2147483648 regions, which is the most");
-    OK(weft_register(ep, NULL, 0, WEFT_ACCESS_GET, NULL, &key));
-}
-
 TEST(address_length)
 {
     struct address address = {.guid = {{1}}, .count = CANDIDATES_MAX, .name.port = 1}, again;
@@ -220,7 +208,6 @@ int main(void)
         ALONE(gather_list),
         ALONE(channels),
         ALONE(peers),
-        ALONE(regions),
         ALONE(address_length),
         ALONE(server_name),
         ALONE(struct_size),

@@ -27,8 +27,10 @@ TEST(an_index_keeps_each_queue_in_order_as_it_grows)
 TEST(a_stale_number_finds_nothing_even_after_generations_wrap)
 {
     struct pool pool = {0};
-    struct slots slots = {.first_generation = UINT32_MAX - 1};
+    struct slots slots = {0};
     uint64_t numbers[40];
+    slots_remove(&slots, slots_add(&slots, &pool, &pool));
+    slots.slots[0].generation = UINT32_MAX - 1;
     const uint64_t stale = slots_add(&slots, &pool, &pool);
     slots_remove(&slots, stale);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
