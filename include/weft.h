@@ -143,7 +143,9 @@ WEFT_API int weft_open(const char *settings, weft_endpoint **endpoint);
 /* Blocks for up to close_timeout to finish what was started towards peers and say goodbye, and
  * frees the endpoint, if not NULL. No other call on it may overlap or follow. Every buffer and
  * region is the caller's again, and unpolled events are dropped. Errors: WEFT_ERR_TIMEOUT, or that
- * of a send or put that fails meanwhile; the endpoint is freed even so, except inside a handler. */
+ * of a send or put that fails meanwhile; the endpoint is freed even so, except inside a handler.
+ * With linger=on, what is unfinished has no time limit, and peers buffer unreceived messages as if
+ * they had WEFT_DELIVERED. That holds for weft_peer_remove() too. */
 WEFT_API int weft_close(weft_endpoint *endpoint);
 
 /* Writes the endpoint's address, one printable word. Whoever holds it may connect. */

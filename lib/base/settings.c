@@ -58,6 +58,8 @@ static const struct setting table[] = {
      "How long a peer's host may answer nothing before the peer is lost."},
     {NAME(close_timeout), VALUE_DURATION, "10s", TIMEOUT,
      "How long closing, or removing a peer, waits for unfinished sends and the goodbye."},
+    {NAME(linger), VALUE_SWITCH, "off", 0, 1,
+     "On: closing has peers buffer unreceived messages, and waits for that while they live."},
     {NAME(keeper), VALUE_SWITCH, "on", 0, 1,
      "Off: no thread and no locking, so nothing moves between calls."},
     {NAME(spin), VALUE_MOMENT, "200us", 0, SECOND * 86400,

@@ -131,7 +131,7 @@ static bool all_have_left(const weft_endpoint *endpoint, const struct waiter *wa
     return endpoint->engine.live_peers == 0;
 }
 
-/* Each session ends by close_timeout at the latest. */
+/* Each session ends by close_timeout at the latest, unless it lingers. */
 static int say_goodbye(weft_endpoint *endpoint)
 {
     struct engine *const engine = &endpoint->engine;

@@ -1,6 +1,6 @@
-/* Large tagged messages that were sent with WEFT_DELIVERED and found no receive. Their data is
- * pulled into a buffer here, so that the send can complete. One for which there is no room stays an
- * envelope, until a buffer is freed or its receive pulls it. */
+/* Large tagged messages that were sent with WEFT_DELIVERED, or whose sender lingers, and found no
+ * receive. Their data is pulled into a buffer here, so that the send can complete. One for which
+ * there is no room stays an envelope, until a buffer is freed or its receive pulls it. */
 #include "message/engine.h"
 
 static uint64_t cost_of(const struct arrival *arrival)
@@ -47,6 +47,19 @@ void buffered_arrived(struct engine *engine, struct arrival *arrival, bool pushe
         pull(engine, arrival, pushed);
     else
         list_append(&engine->awaiting_room, &arrival->room_place);
+}
+
+void buffered_requested(struct engine *engine, struct peer *peer)
+{
+    for (struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
+        LIST_EACH (node, &lane->unexpected) {
+            struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
+            if (arrival->remote_id && !(arrival->flags & (RECORD_BUFFERED | RECORD_ACTIVE))) {
+                arrival->flags |= RECORD_BUFFERED;
+                buffered_arrived(engine, arrival, false);
+            }
+        }
+    }
 }
 
 static void free_buffer(struct engine *engine, struct arrival *arrival)

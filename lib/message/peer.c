@@ -118,6 +118,9 @@ void peer_remove(struct engine *engine, struct peer *peer)
     receives_forget_peer(engine, peer);
     for (struct lane *lane = peer->session.lanes; lane; lane = lane->next)
         active_drop(engine, lane, true);
+    if (engine->base.settings.linger && peer->enlisted > 0)
+        session_control(&peer->session, &(struct record){.type = RECORD_BUFFER_REQUEST}, NULL, 0,
+                        (struct iovec){NULL, 0});
     engine->news++;
     if (peer->session.state == SESSION_ENDED)
         destroy(engine, peer);

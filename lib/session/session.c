@@ -136,10 +136,15 @@ void session_leave(struct session *session)
     if (session->leaving || session->state >= SESSION_ENDING)
         return;
     session->leaving = true;
+    session_touch(session);
+    /* Failure detection still ends the wait for a peer that dies. */
+    if (all->base->settings.linger &&
+        (!list_empty(&session->log) || !list_empty(&session->stalled_lanes) ||
+         all->up->busy(session)))
+        return;
     session->leave_deadline = clock_now() + all->base->settings.close_timeout;
     list_append(&all->leaving, &session->leaving_place);
     timer_by(&all->base->timers, &all->leave_timer, session->leave_deadline);
-    session_touch(session);
 }
 
 /* Closing with unread input would reset the link and could lose the last frames, so the one who

@@ -39,6 +39,7 @@ enum record_type {
     RECORD_GRANT = 12,
     RECORD_REVOKE = 13,
     RECORD_REPLY_REQUEST = 14,
+    RECORD_BUFFER_REQUEST = 15,
     RECORD_FIRST_OPTIONAL = 128, /* from here on an unknown type is skipped */
 };
 

@@ -170,6 +170,58 @@ static void closing_gives_up_a_send_that_nobody_receives(void)
     CHECK(is_peer_error(await(start_recv(1, 0, 1, LARGE, NULL))->status));
 }
 
+/* Rank 0 has no keeper, so it takes nothing until close_timeout is long past. More is sent than has
+ * credit, so some sends are waiting at each side. */
+static void lingering_outwaits_close_timeout_and_needs_no_receive(void)
+{
+    enum { SMALL = 4000, COUNT = 2000 };
+    greet(other);
+    if (me == 1) {
+        uint8_t *data = blank_new(LARGE + COUNT * SMALL);
+        pattern_fill(data, LARGE, seed_of(COUNT, LARGE));
+        CHECK_OK(weft_isend(ep, 0, 0, COUNT, data, LARGE, NULL, NULL));
+        hear_polling(0);
+        for (size_t tag = 0; tag < COUNT; tag++) {
+            pattern_fill(data + LARGE + tag * SMALL, SMALL, seed_of(tag, SMALL));
+            CHECK_OK(weft_isend(ep, 0, 0, tag, data + LARGE + tag * SMALL, SMALL, NULL, NULL));
+        }
+        tell(0, "closing");
+        close_early();
+        free(data);
+        tell(0, "closed");
+        return;
+    }
+    weft_event found;
+    CHECK_EQ(weft_probe(ep, 1, 0, COUNT, NULL, patience_ms(), &found), 1);
+    tell(1, "go on");
+    hear(1);
+    nap_ms(100);
+    hear_polling(1);
+    recv_checked(1, 0, COUNT, LARGE);
+    for (size_t tag = 0; tag < COUNT; tag++)
+        recv_checked(1, 0, tag, SMALL);
+    check_left(1);
+}
+
+static void lingering_ends_when_the_receiver_dies(void)
+{
+    greet(other);
+    meet_polling();
+    if (me == 1) {
+        hear(0);
+        die();
+    }
+    weft_endpoint *closing = ep;
+    uint8_t *data = pattern_new(LARGE, 1);
+    CHECK_OK(weft_isend(ep, 1, 0, 1, data, LARGE, NULL, NULL));
+    tell(1, "die");
+    ep = NULL;
+    const int status = weft_close(closing);
+    CHECK(status == WEFT_OK || is_peer_error(status));
+    await_death(1);
+    free(data);
+}
+
 static void removing_a_peer_cancels_receives_and_finishes_sends(void)
 {
     if (me == 2) {
@@ -204,6 +256,10 @@ const struct test_case peer_cases[] = {
     CASE(closing_finishes_a_put_to_a_peer_never_dialled, 2),
     CASE(closing_gives_up_a_send_that_nobody_receives, 2, CASE_MORTAL, "log=off",
          .only = {[1] = "close_timeout=100ms"}),
+    CASE(lingering_outwaits_close_timeout_and_needs_no_receive, 2,
+         .only = {"keeper=off", "linger=on close_timeout=10ms"}),
+    CASE(lingering_ends_when_the_receiver_dies, 2, CASE_MORTAL, "log=off",
+         .only = {"linger=on", "keeper=off"}),
     CASE(removing_a_peer_cancels_receives_and_finishes_sends, 3),
     {0},
 };
