@@ -2,6 +2,8 @@
  * for each domain guards everything that was opened from it. */
 #pragma once
 
+#include <net/if.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
@@ -12,6 +14,7 @@
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
+#include <rdma/providers/fi_log.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -25,11 +28,28 @@ enum {
     INJECT_SIZE = 1024,
     IOV_LIMIT = 32,
     QUEUE_SIZE = 16384, /* transmissions whose completion nobody awaits; others are not limited */
+    ATOMIC_SIZE_MAX = sizeof(uint64_t),
+    KEY_SIZE = sizeof(weft_key),
+    DATA_SIZE = sizeof(uint64_t),
     ERROR_DATA_SIZE = 4096,
     RANKS_MAX = 1 << 24,
     CHANNEL_TAGGED = 0,
     CHANNEL_UNTAGGED = 1,
+    OWN_ADDRESS_KEY = 1, /* of the region in which an endpoint shows its packed address */
 };
+
+#define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
+#define ONE_SIDED_CAPS (FI_RMA | FI_ATOMIC)
+#define DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define TRANSMIT_CAPS (MESSAGE_CAPS | ONE_SIDED_CAPS | FI_SEND | FI_READ | FI_WRITE)
+#define RECEIVE_CAPS                                                                               \
+    (MESSAGE_CAPS | ONE_SIDED_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |                  \
+     FI_DIRECTED_RECV | FI_MULTI_RECV)
+#define ORDERS                                                                                     \
+    (FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR |              \
+     FI_ORDER_ATOMIC_WAW)
+#define MEMORY_MODE (FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+#define MESSAGE_MAX ((size_t)INT64_MAX)
 
 #define COMPLETION_LEVELS                                                                          \
     (FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
@@ -47,6 +67,9 @@ enum {
         .control = (controller), .ops_open = REFUSED                                               \
     }
 
+/* Writes to libfabric's log, which FI_LOG_LEVEL=warn shows. */
+#define WARN(format, ...) FI_WARN(&provider, FI_LOG_CORE, format "\n", __VA_ARGS__)
+
 struct fabric {
     struct fid_fabric fid;
     atomic_size_t users;
@@ -57,11 +80,29 @@ struct domain {
     struct fabric *fabric;
     pthread_mutex_t lock;
     atomic_size_t users;
+    uint32_t format; /* FI_FORMAT_UNSPEC, FI_SOCKADDR_IN or FI_SOCKADDR_IN6 */
     LIST_HEAD(, endpoint) endpoints;
+    LIST_HEAD(, region) regions; /* those open to peers, each registered with every endpoint */
+    weft_key next_key;
+};
+
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* An endpoint's name, laid out as in FI_FORMAT_UNSPEC. No packed address begins with a zero. */
+union name {
+    uint8_t packed[ADDRESS_SIZE];
+    struct {
+        uint32_t zero;
+        union socket_address socket;
+    };
 };
 
 struct address {
-    uint8_t packed[ADDRESS_SIZE];
+    union name name;
     bool used;
 };
 
@@ -71,6 +112,12 @@ struct addresses {
     struct domain *domain;
     struct address *entries;
     size_t count, capacity, first_free;
+};
+
+struct wait_object {
+    enum fi_wait_obj kind;
+    int epoll, signal; /* for FI_WAIT_FD */
+    bool signalled;
 };
 
 struct completion {
@@ -87,21 +134,20 @@ struct queue {
     struct completion *ring;
     size_t head, tail, capacity, entry_size;
     char *why; /* of the last error that was read */
-    bool waits, overrun;
-    atomic_bool signalled;
+    struct wait_object wait;
+    bool overrun, interrupted;
 };
 
 struct counter {
     struct fid_cntr fid;
     struct domain *domain;
     uint64_t value, errors;
-    bool waits;
+    struct wait_object wait;
 };
 
 struct region {
     struct fid_mr fid;
     struct domain *domain;
-    struct endpoint *endpoint;
     LIST_ENTRY(region) place;
     struct iovec memory;
     uint32_t access;
@@ -131,6 +177,7 @@ struct endpoint {
     struct domain *domain;
     weft_endpoint *weft;
     LIST_ENTRY(endpoint) place;
+    uint8_t packed[ADDRESS_SIZE];
     uint64_t caps, transmit_flags, receive_flags;
     bool enabled;
 
@@ -140,10 +187,11 @@ struct endpoint {
     struct queue *transmit_queue, *receive_queue;
     uint64_t transmit_always, receive_always; /* FI_COMPLETION, unless the binding is selective */
     struct counter *counters[DIRECTIONS];
-    LIST_HEAD(, region) regions;
 
     struct operations started, spare[2];
     size_t unawaited, since_progress;
+    /* For each peer, an atomic that is a loop of compare-swaps, and then those that wait for it. */
+    struct operations ordered;
 
     /* weft is given one multi-receive buffer at a time; later untagged receives wait behind it. */
     struct operation *filling;
@@ -182,7 +230,9 @@ static inline size_t total_length(const struct iovec *parts, size_t count)
 
 /* fabric.c */
 ssize_t refuse(void);
-bool report_is_wanted(void);
+extern struct fi_provider provider;
+/* Whether FI_WEFT_<NAME> is set to true. */
+bool parameter_is_on(const char *name);
 /* The positive libfabric error for a weft_status. */
 int error_of(int status);
 const char *error_text(int status, const char *why, char *buffer, size_t capacity);
@@ -196,15 +246,69 @@ void explain(void);
 void explain_once(int status);
 void report_traffic(weft_endpoint *weft);
 
+/* hints.c. It logs each field that cannot be met. */
+bool hints_are_met(const struct fi_info *hints);
+bool hints_allow_one_sided(const struct fi_info *hints);
+
 /* info.c */
-extern _Thread_local bool opening_weft;
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
              const struct fi_info *hints, struct fi_info **info);
-bool info_is_acceptable(const struct fi_info *info);
+/* The concrete address format that `info` asks for. */
+uint32_t info_format(const struct fi_info *info);
+uint64_t info_transmit_flags(const struct fi_info *info);
+
+/* names.c */
+struct socket_text {
+    char host[INET6_ADDRSTRLEN + IF_NAMESIZE];
+    char both[INET6_ADDRSTRLEN + IF_NAMESIZE + sizeof "[]:65535"];
+    uint16_t port;
+};
+size_t name_size(uint32_t format);
+union name name_read(uint32_t format, const void *bytes);
+/* Writes up to `*length` bytes, and leaves the full size there. */
+void name_write(uint32_t format, const union name *name, void *bytes, size_t *length);
+/* That of its socket address, or else FI_FORMAT_UNSPEC. */
+uint32_t name_format(const union name *name);
+bool name_resolve(uint32_t format, const char *node, const char *service, uint64_t flags,
+                  union name *name);
+struct socket_text name_text(const union name *name);
+int name_of_listener(weft_endpoint *weft, uint32_t format, union name *name);
+/* Replaces a socket address with the packed address of the endpoint there. It blocks. */
+int name_look_up(union name *name);
+
+/* wait.c. The owner's lock guards a wait object. */
+/* The deadline for a timeout in milliseconds, which is endless if negative, and the reverse. */
+uint64_t deadline_after(int timeout);
+int timeout_until(uint64_t deadline);
+int wait_open(struct wait_object *wait, enum fi_wait_obj kind);
+void wait_close(struct wait_object *wait);
+int wait_watch(struct wait_object *wait, weft_endpoint *weft);
+void wait_toggle(struct wait_object *wait);
+int wait_control(const struct wait_object *wait, int command, void *argument);
+int wait_try(const struct wait_object *wait);
+int fabric_try_wait(struct fid_fabric *fabric, struct fid **fids, int count);
+
+static inline void wait_signal(struct wait_object *wait)
+{
+    if (wait->kind == FI_WAIT_FD && !wait->signalled)
+        wait_toggle(wait);
+}
+
+static inline void wait_reset(struct wait_object *wait)
+{
+    if (wait->signalled)
+        wait_toggle(wait);
+}
+
+/* events.c */
+int events_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
+                void *context);
+int events_try_wait(struct fid *fid);
 
 /* addresses.c */
 int addresses_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
                    void *context);
+/* It gives up the lock while it looks a socket address up. */
 int peer_add(struct endpoint *endpoint, fi_addr_t address, weft_peer *peer);
 
 static inline int peer_find(struct endpoint *endpoint, fi_addr_t address, weft_peer *peer)
@@ -216,25 +320,29 @@ static inline int peer_find(struct endpoint *endpoint, fi_addr_t address, weft_p
 /* queue.c */
 int queue_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
                void *context);
+int queue_try_wait(struct fid *fid);
 /* Takes over completion->why. */
 void queue_add(struct queue *queue, const struct completion *completion);
 
 /* counter.c */
 int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
                  void *context);
+int counter_try_wait(struct fid *fid);
 
 /* memory.c */
 extern struct fi_ops_mr memory_ops;
-void region_detach(struct region *region);
+/* Registers the domain's regions with a new endpoint. Returns a weft_status. */
+int regions_register(struct domain *domain, weft_endpoint *weft);
+void regions_deregister(struct domain *domain, weft_endpoint *weft);
 
 /* endpoint.c. `object` is an address vector, a completion queue or a counter. */
+extern _Thread_local bool opening_weft;
+int open_weft(const char *settings, weft_endpoint **weft);
 int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
                   void *context);
 /* Frees the object's place in its domain, unless an endpoint is bound to it. */
 int domain_release(struct domain *domain, const void *object);
 void domain_progress(struct domain *domain, const void *object);
-/* The deadline for a timeout in milliseconds, which is endless if negative. */
-uint64_t deadline_after(int timeout);
 /* Gives up the lock until the object may have news. Returns false once the deadline has passed. */
 bool domain_doze(struct domain *domain, const void *object, uint64_t deadline);
 

@@ -20,6 +20,14 @@ int peer_add(struct endpoint *endpoint, fi_addr_t address, weft_peer *peer)
     const struct addresses *const addresses = endpoint->addresses;
     if (!holds(addresses, address))
         return -FI_EINVAL;
+    union name name = addresses->entries[address].name;
+    if (name_format(&name) != FI_FORMAT_UNSPEC) {
+        unlock(endpoint->domain, 0);
+        const int result = name_look_up(&name);
+        lock(endpoint->domain);
+        if (result != 0)
+            return result;
+    }
     if (address >= endpoint->peer_count) {
         weft_peer *const peers = reallocarray(endpoint->peers, addresses->capacity, sizeof *peers);
         if (!peers)
@@ -28,8 +36,7 @@ int peer_add(struct endpoint *endpoint, fi_addr_t address, weft_peer *peer)
         while (endpoint->peer_count < addresses->capacity)
             peers[endpoint->peer_count++] = WEFT_ANY_PEER;
     }
-    const int status =
-        weft_peer_add_packed(endpoint->weft, addresses->entries[address].packed, peer);
+    const int status = weft_peer_add_packed(endpoint->weft, name.packed, peer);
     if (status == WEFT_OK)
         endpoint->peers[address] = *peer;
     else
@@ -50,28 +57,52 @@ static bool reserve(struct addresses *addresses, size_t more)
     return true;
 }
 
-static int insert(struct fid_av *fid, const void *packed, size_t count, fi_addr_t *inserted,
+static fi_addr_t store(struct addresses *addresses, const union name *name)
+{
+    while (holds(addresses, addresses->first_free))
+        addresses->first_free++;
+    addresses->entries[addresses->first_free] = (struct address){*name, true};
+    addresses->count = MAX(addresses->count, addresses->first_free + 1);
+    return addresses->first_free;
+}
+
+/* A packed address is checked at first use. */
+static int insert(struct fid_av *fid, const void *names, size_t count, fi_addr_t *inserted,
                   uint64_t flags, void *context)
 {
     struct addresses *const addresses = addresses_of(fid);
-    if (flags & ~FI_MORE)
+    const uint32_t format = addresses->domain->format;
+    int stored = 0;
+    if (flags & ~(FI_MORE | FI_SYNC_ERR))
         return -FI_EBADFLAGS;
-    if (count > INT_MAX || (count > 0 && !packed))
+    if (count > INT_MAX || (count > 0 && (!names || ((flags & FI_SYNC_ERR) && !context))))
         return -FI_EINVAL;
     lock(addresses->domain);
     if (!reserve(addresses, count))
         return (int)unlock(addresses->domain, -FI_ENOMEM);
     for (size_t i = 0; i < count; i++) {
-        while (holds(addresses, addresses->first_free))
-            addresses->first_free++;
-        struct address *const entry = &addresses->entries[addresses->first_free];
-        memcpy(entry->packed, (const uint8_t *)packed + i * ADDRESS_SIZE, ADDRESS_SIZE);
-        entry->used = true;
-        addresses->count = MAX(addresses->count, addresses->first_free + 1);
+        const union name name = name_read(format, (const uint8_t *)names + i * name_size(format));
+        const bool valid = format == FI_FORMAT_UNSPEC || name_format(&name) == format;
+        const fi_addr_t address = valid ? store(addresses, &name) : FI_ADDR_NOTAVAIL;
+        stored += valid;
         if (inserted)
-            inserted[i] = addresses->first_free;
+            inserted[i] = address;
+        if (flags & FI_SYNC_ERR)
+            ((int *)context)[i] = valid ? 0 : FI_EADDRNOTAVAIL;
     }
-    return (int)unlock(addresses->domain, (ssize_t)count);
+    return (int)unlock(addresses->domain, stored);
+}
+
+static int insert_service(struct fid_av *fid, const char *node, const char *service,
+                          fi_addr_t *inserted, uint64_t flags, void *context)
+{
+    const uint32_t format = addresses_of(fid)->domain->format;
+    uint8_t bytes[ADDRESS_SIZE];
+    union name name;
+    if (!name_resolve(format, node, service, 0, &name))
+        return -FI_EADDRNOTAVAIL;
+    name_write(format, &name, bytes, &(size_t){sizeof bytes});
+    return insert(fid, bytes, 1, inserted, flags, context);
 }
 
 /* The weft peer stays: a goodbye would be final for the other side, which may insert us again. */
@@ -94,24 +125,26 @@ static int erase(struct fid_av *fid, fi_addr_t *removed, size_t count, uint64_t 
     return (int)unlock(addresses->domain, 0);
 }
 
-static int look_up(struct fid_av *fid, fi_addr_t address, void *packed, size_t *length)
+static int look_up(struct fid_av *fid, fi_addr_t address, void *bytes, size_t *length)
 {
     struct addresses *const addresses = addresses_of(fid);
     lock(addresses->domain);
     if (!holds(addresses, address))
         return (int)unlock(addresses->domain, -FI_EINVAL);
-    if (*length > 0)
-        memcpy(packed, addresses->entries[address].packed, MIN(*length, ADDRESS_SIZE));
-    *length = ADDRESS_SIZE;
+    name_write(addresses->domain->format, &addresses->entries[address].name, bytes, length);
     return (int)unlock(addresses->domain, 0);
 }
 
-/* Only the start, which tells endpoints apart: the secret comes later, and this goes into logs. */
-static const char *format(struct fid_av *fid, const void *packed, char *text, size_t *length)
+/* Of a packed address, only the start, which tells endpoints apart: the secret comes later, and
+ * this goes into logs. */
+static const char *print(struct fid_av *fid, const void *bytes, char *text, size_t *length)
 {
-    const uint8_t *const bytes = packed;
-    const int needed = snprintf(text, *length, "weft://%02x%02x%02x%02x%02x%02x", bytes[1],
-                                bytes[2], bytes[3], bytes[4], bytes[5], bytes[6]);
+    const union name name = name_read(addresses_of(fid)->domain->format, bytes);
+    const uint8_t *const guid = name.packed + 1;
+    const int needed = name_format(&name) != FI_FORMAT_UNSPEC
+                           ? snprintf(text, *length, "weft://%s", name_text(&name).both)
+                           : snprintf(text, *length, "weft://%02x%02x%02x%02x%02x%02x", guid[0],
+                                      guid[1], guid[2], guid[3], guid[4], guid[5]);
     *length = (size_t)needed + 1;
     return text;
 }
@@ -133,11 +166,11 @@ int addresses_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fi
     static struct fi_ops fid_ops = FID_OPS(addresses_close, REFUSED, REFUSED);
     static struct fi_ops_av ops = {.size = sizeof ops,
                                    .insert = insert,
-                                   .insertsvc = REFUSED,
+                                   .insertsvc = insert_service,
                                    .insertsym = REFUSED,
                                    .remove = erase,
                                    .lookup = look_up,
-                                   .straddr = format,
+                                   .straddr = print,
                                    .av_set = REFUSED};
     if (attr->name || (attr->flags & ~FI_SYMMETRIC))
         return -FI_ENOSYS;

@@ -1,5 +1,6 @@
 /* Atomics on one integer of 32 or 64 bits, from which Open MPI 5 builds its one-sided calls. What
- * weft has no operation for is a compare-swap, repeated until it finds what it expected. */
+ * weft has no operation for is a compare-swap, repeated until it finds what it expected. Later
+ * atomics to that peer wait for the loop, and weft keeps the rest in order. */
 #include "adapter.h"
 
 /* The data of an atomic's operation. */
@@ -58,6 +59,51 @@ static int attempt(struct endpoint *endpoint, struct operation *operation)
                        operation);
 }
 
+static struct operation *first_ordered(struct operation *from, weft_peer peer)
+{
+    while (from && from->peer != peer)
+        from = TAILQ_NEXT(from, place);
+    return from;
+}
+
+static bool loops(const struct operation *operation)
+{
+    return is_emulated(((const struct atomic *)operation->data)->op);
+}
+
+static void move(struct operation *operation, struct operations *from, struct operations *to)
+{
+    TAILQ_REMOVE(from, operation, place);
+    TAILQ_INSERT_TAIL(to, operation, place);
+}
+
+static int attempt_in_order(struct endpoint *endpoint, struct operation *operation)
+{
+    const bool waits = first_ordered(TAILQ_FIRST(&endpoint->ordered), operation->peer);
+    const int status = waits ? WEFT_OK : attempt(endpoint, operation);
+    if (status == WEFT_OK && (waits || loops(operation)))
+        move(operation, &endpoint->started, &endpoint->ordered);
+    return status;
+}
+
+/* Starts those that waited for this loop, up to the next one. */
+static void end_loop(struct endpoint *endpoint, struct operation *loop)
+{
+    struct operation *next = TAILQ_NEXT(loop, place);
+    move(loop, &endpoint->ordered, &endpoint->started);
+    for (struct operation *at; (at = first_ordered(next, loop->peer));) {
+        const int status = attempt(endpoint, at);
+        if (status == WEFT_OK && loops(at))
+            return;
+        next = TAILQ_NEXT(at, place);
+        move(at, &endpoint->ordered, &endpoint->started);
+        if (status != WEFT_OK) {
+            operation_report(endpoint, at, &(weft_event){.status = status}, NULL);
+            operation_free(endpoint, at);
+        }
+    }
+}
+
 void atomic_finish(struct endpoint *endpoint, struct operation *operation, weft_event event)
 {
     struct atomic *const atomic = (struct atomic *)operation->data;
@@ -73,6 +119,8 @@ void atomic_finish(struct endpoint *endpoint, struct operation *operation, weft_
                atomic->width == sizeof narrow ? (const void *)&narrow : &event.value,
                atomic->width);
     operation_report(endpoint, operation, &event, NULL);
+    if (loops(operation))
+        end_loop(endpoint, operation);
     operation_free(endpoint, operation);
 }
 
@@ -127,7 +175,7 @@ static int start_locked(struct endpoint *endpoint, const struct fi_msg_atomic *m
         .op = message->op,
         .is_signed = message->datatype == FI_INT32 || message->datatype == FI_INT64,
     };
-    return operation_started(endpoint, operation, attempt(endpoint, operation));
+    return operation_started(endpoint, operation, attempt_in_order(endpoint, operation));
 }
 
 static ssize_t start(struct fid_ep *fid, const struct fi_msg_atomic *message,

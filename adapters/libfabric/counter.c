@@ -19,6 +19,7 @@ static int change_word(struct counter *counter, uint64_t *word, bool adds, uint6
 {
     lock(counter->domain);
     *word = adds ? *word + value : value;
+    wait_signal(&counter->wait);
     return (int)unlock(counter->domain, 0);
 }
 
@@ -57,7 +58,7 @@ static int await_value(struct fid_cntr *fid, uint64_t threshold, int timeout)
     struct counter *const counter = counter_of(fid);
     const uint64_t deadline = deadline_after(timeout);
     int result;
-    if (!counter->waits)
+    if (counter->wait.kind == FI_WAIT_NONE)
         return -FI_EINVAL;
     lock(counter->domain);
     const uint64_t errors = counter->errors;
@@ -70,19 +71,37 @@ static int await_value(struct fid_cntr *fid, uint64_t threshold, int timeout)
     return (int)unlock(counter->domain, result);
 }
 
+/* It fails once for each change. A read would not do: it shows only one of the two numbers. */
+int counter_try_wait(struct fid *fid)
+{
+    struct counter *const counter = container_of(fid, struct counter, fid.fid);
+    lock(counter->domain);
+    domain_progress(counter->domain, counter);
+    const int result = wait_try(&counter->wait);
+    wait_reset(&counter->wait);
+    return (int)unlock(counter->domain, result);
+}
+
+static int counter_control(struct fid *fid, int command, void *argument)
+{
+    return wait_control(&container_of(fid, struct counter, fid.fid)->wait, command, argument);
+}
+
 static int counter_close(struct fid *fid)
 {
     struct counter *const counter = container_of(fid, struct counter, fid.fid);
     const int result = domain_release(counter->domain, counter);
-    if (result == 0)
+    if (result == 0) {
+        wait_close(&counter->wait);
         free(counter);
+    }
     return result;
 }
 
 int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
                  void *context)
 {
-    static struct fi_ops fid_ops = FID_OPS(counter_close, REFUSED, REFUSED);
+    static struct fi_ops fid_ops = FID_OPS(counter_close, REFUSED, counter_control);
     static struct fi_ops_cntr ops = {.size = sizeof ops,
                                      .read = read_value,
                                      .readerr = read_errors,
@@ -91,15 +110,19 @@ int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
                                      .wait = await_value,
                                      .adderr = add_errors,
                                      .seterr = set_errors};
-    if (attr->events != FI_CNTR_EVENTS_COMP || attr->wait_obj > FI_WAIT_UNSPEC)
+    if (attr->events != FI_CNTR_EVENTS_COMP)
         return -FI_ENOSYS;
     if (attr->flags)
         return -FI_EBADFLAGS;
     struct counter *const counter = calloc(1, sizeof *counter);
     if (!counter)
         return -FI_ENOMEM;
+    const int result = wait_open(&counter->wait, attr->wait_obj);
+    if (result != 0) {
+        free(counter);
+        return result;
+    }
     counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &ops};
-    counter->waits = attr->wait_obj != FI_WAIT_NONE;
     counter->domain = domain_of(domain);
     counter->domain->users++;
     *opened = &counter->fid;

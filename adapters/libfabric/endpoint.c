@@ -1,7 +1,6 @@
 /* Endpoints: opening, binding and closing them, and finding those that are bound to an object. */
 #include <poll.h>
 #include <stdio.h>
-#include <time.h>
 
 #include "adapter.h"
 
@@ -41,24 +40,12 @@ void domain_progress(struct domain *domain, const void *object)
             endpoint_progress(at);
 }
 
-static uint64_t microseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
-uint64_t deadline_after(int timeout)
-{
-    return timeout < 0 ? UINT64_MAX : microseconds() + (uint64_t)timeout * 1000;
-}
-
 /* For a millisecond at most, since another thread may fetch the news meanwhile. */
 bool domain_doze(struct domain *domain, const void *object, uint64_t deadline)
 {
     struct pollfd watched[WATCHED_MAX];
     nfds_t count = 0;
-    if (microseconds() >= deadline)
+    if (timeout_until(deadline) == 0)
         return false;
     for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place))
         if (count < WATCHED_MAX && is_bound(at, object))
@@ -80,6 +67,9 @@ static int bind_queue(struct endpoint *endpoint, struct queue *queue, uint64_t f
     if (queue->domain != endpoint->domain || ((flags & FI_TRANSMIT) && endpoint->transmit_queue) ||
         ((flags & FI_RECV) && endpoint->receive_queue))
         return -FI_EINVAL;
+    const int result = wait_watch(&queue->wait, endpoint->weft);
+    if (result != 0)
+        return result;
     if (flags & FI_TRANSMIT) {
         endpoint->transmit_queue = queue;
         endpoint->transmit_always = always;
@@ -100,10 +90,11 @@ static int bind_counter(struct endpoint *endpoint, struct counter *counter, uint
     for (size_t i = 0; i < DIRECTIONS; i++)
         if (counter->domain != endpoint->domain || ((flags & counted[i]) && endpoint->counters[i]))
             return -FI_EINVAL;
-    for (size_t i = 0; i < DIRECTIONS; i++)
+    const int result = wait_watch(&counter->wait, endpoint->weft);
+    for (size_t i = 0; i < DIRECTIONS && result == 0; i++)
         if (flags & counted[i])
             endpoint->counters[i] = counter;
-    return 0;
+    return result;
 }
 
 static int bind_addresses(struct endpoint *endpoint, struct addresses *addresses)
@@ -179,15 +170,18 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
     return (int)unlock(endpoint->domain, 0);
 }
 
-static int get_name(fid_t fid, void *name, size_t *length)
+static int get_name(fid_t fid, void *bytes, size_t *length)
 {
-    struct endpoint *const endpoint = endpoint_at(fid);
+    const struct endpoint *const endpoint = endpoint_at(fid);
+    const uint32_t format = endpoint->domain->format;
     const size_t room = *length;
-    *length = ADDRESS_SIZE;
-    if (room < ADDRESS_SIZE)
-        return -FI_ETOOSMALL;
-    lock(endpoint->domain);
-    return (int)unlock(endpoint->domain, -error_of(weft_address_packed(endpoint->weft, name)));
+    union name name = name_read(FI_FORMAT_UNSPEC, endpoint->packed);
+    const int result =
+        format == FI_FORMAT_UNSPEC ? 0 : name_of_listener(endpoint->weft, format, &name);
+    if (result != 0)
+        return result;
+    name_write(format, &name, bytes, length);
+    return room < *length ? -FI_ETOOSMALL : 0;
 }
 
 /* ---- Opening and closing ---- */
@@ -197,12 +191,11 @@ static int endpoint_close(struct fid *fid)
     struct endpoint *const endpoint = endpoint_at(fid);
     lock(endpoint->domain);
     LIST_REMOVE(endpoint, place);
-    while (!LIST_EMPTY(&endpoint->regions))
-        region_detach(LIST_FIRST(&endpoint->regions));
+    regions_deregister(endpoint->domain, endpoint->weft);
     unlock(endpoint->domain, 0);
-    if (report_is_wanted())
+    if (parameter_is_on("report"))
         report_traffic(endpoint->weft);
-    /* This delivers what was injected. The endpoint is gone even if that fails. */
+    /* This delivers what was sent. The endpoint is gone even if that fails. */
     if (weft_close(endpoint->weft) != WEFT_OK)
         explain();
     operations_destroy(endpoint);
@@ -255,46 +248,99 @@ static void initialise(struct endpoint *endpoint, const struct fi_info *info, vo
                                     .atomic = &atomic_ops,
                                     .collective = &collective_ops};
     endpoint->caps = info->caps;
-    endpoint->transmit_flags = info->tx_attr ? info->tx_attr->op_flags : 0;
+    endpoint->transmit_flags = info_transmit_flags(info);
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
     TAILQ_INIT(&endpoint->started);
     TAILQ_INIT(&endpoint->waiting);
+    TAILQ_INIT(&endpoint->ordered);
     for (size_t i = 0; i < count_of(endpoint->spare); i++)
         TAILQ_INIT(&endpoint->spare[i]);
 }
 
-/* Nobody comes back for an inject, so only the keeper can see to it that one leaves. */
-static int open_weft(weft_endpoint **weft)
+/* weft's own ofi provider asks libfabric for providers, and must not be offered this one. */
+_Thread_local bool opening_weft;
+
+int open_weft(const char *settings, weft_endpoint **weft)
 {
-    char settings[64] = "launcher=none keeper=on", *const end = strchr(settings, '\0');
-    if (own_rank() != WEFT_NO_RANK)
-        snprintf(end, sizeof settings - strlen(settings), " rank=%u", own_rank());
     opening_weft = true;
     const int status = weft_open(settings, weft);
     opening_weft = false;
     return status;
 }
 
+/* A packed address names no interface or port, and no other endpoint can take it over. */
+static void write_source(FILE *settings, const struct fi_info *info)
+{
+    const union name source =
+        info->src_addr ? name_read(info_format(info), info->src_addr) : (union name){{0}};
+    if (name_format(&source) == FI_FORMAT_UNSPEC)
+        return;
+    const struct socket_text text = name_text(&source);
+    if (strcmp(text.host, "0.0.0.0") != 0 && strcmp(text.host, "::") != 0)
+        fprintf(settings, " if_include=%.*s", (int)strcspn(text.host, "%"), text.host);
+    if (text.port != 0)
+        fprintf(settings, " ports=%u", text.port);
+}
+
+static bool write_settings(char *text, size_t capacity, const struct fi_info *info)
+{
+    FILE *const settings = fmemopen(text, capacity, "w");
+    if (!settings)
+        return false;
+    /* Nobody comes back for an inject, so only the keeper can see to it that one leaves. And the
+     * program takes it for sent, so closing must not drop it. */
+    fputs("launcher=none keeper=on linger=on", settings);
+    if (own_rank() != WEFT_NO_RANK)
+        fprintf(settings, " rank=%u", own_rank());
+    write_source(settings, info);
+    return fclose(settings) == 0;
+}
+
+static int publish_address(struct endpoint *endpoint)
+{
+    const weft_memory memory = {.struct_size = sizeof memory, .requested_key = OWN_ADDRESS_KEY};
+    weft_key key;
+    const int status = weft_address_packed(endpoint->weft, endpoint->packed);
+    return status != WEFT_OK ? status
+                             : weft_register(endpoint->weft, endpoint->packed, ADDRESS_SIZE,
+                                             WEFT_ACCESS_GET, &memory, &key);
+}
+
+static int join_domain(struct endpoint *endpoint, struct domain *domain)
+{
+    endpoint->domain = domain;
+    lock(domain);
+    const int status = regions_register(domain, endpoint->weft);
+    if (status == WEFT_OK) {
+        LIST_INSERT_HEAD(&domain->endpoints, endpoint, place);
+        domain->users++;
+    }
+    return (int)unlock(domain, status);
+}
+
 int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
                   void *context)
 {
-    if (!info || !info_is_acceptable(info) || opening_weft)
+    char settings[256];
+    if (!info || opening_weft || !hints_are_met(info))
         return -FI_EINVAL;
-    struct endpoint *const endpoint = calloc(1, sizeof *endpoint);
+    struct endpoint *const endpoint =
+        write_settings(settings, sizeof settings, info) ? calloc(1, sizeof *endpoint) : NULL;
     if (!endpoint)
         return -FI_ENOMEM;
-    const int status = open_weft(&endpoint->weft);
+    initialise(endpoint, info, context);
+    int status = open_weft(settings, &endpoint->weft);
+    if (status == WEFT_OK)
+        status = publish_address(endpoint);
+    if (status == WEFT_OK)
+        status = join_domain(endpoint, domain_of(domain));
     if (status != WEFT_OK) {
         explain();
+        weft_close(endpoint->weft);
         free(endpoint);
         return -error_of(status);
     }
-    initialise(endpoint, info, context);
-    endpoint->domain = domain_of(domain);
-    endpoint->domain->users++;
-    lock(endpoint->domain);
-    LIST_INSERT_HEAD(&endpoint->domain->endpoints, endpoint, place);
     *opened = &endpoint->fid;
-    return (int)unlock(endpoint->domain, 0);
+    return 0;
 }

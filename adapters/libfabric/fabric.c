@@ -1,6 +1,8 @@
 /* The entry point, the fabric and its domains, and errors. */
+#include <errno.h>
 #include <rdma/providers/fi_prov.h>
 #include <stdio.h>
+#include <sys/random.h>
 
 #include "adapter.h"
 
@@ -38,60 +40,6 @@ const char *error_text(int status, const char *why, char *buffer, size_t capacit
     return buffer;
 }
 
-/* ---- Event queues: programs open one by habit, but without connections it stays empty ---- */
-
-struct events {
-    struct fid_eq fid;
-    struct fabric *fabric;
-};
-
-static int events_close(struct fid *fid)
-{
-    struct events *const events = container_of(fid, struct events, fid.fid);
-    events->fabric->users--;
-    free(events);
-    return 0;
-}
-
-static ssize_t events_read(struct fid_eq *fid, uint32_t *event, void *buffer, size_t length,
-                           uint64_t flags)
-{
-    return -FI_EAGAIN;
-}
-
-static ssize_t events_read_error(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
-{
-    return -FI_EAGAIN;
-}
-
-static const char *events_strerror(struct fid_eq *fid, int status, const void *why, char *buffer,
-                                   size_t capacity)
-{
-    return error_text(status, why, buffer, capacity);
-}
-
-static int events_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
-                       void *context)
-{
-    static struct fi_ops fid_ops = FID_OPS(events_close, REFUSED, REFUSED);
-    static struct fi_ops_eq ops = {.size = sizeof ops,
-                                   .read = events_read,
-                                   .readerr = events_read_error,
-                                   .write = REFUSED,
-                                   .sread = REFUSED,
-                                   .strerror = events_strerror};
-    if ((attr->flags & FI_WRITE) || attr->wait_obj > FI_WAIT_UNSPEC)
-        return -FI_ENOSYS;
-    struct events *const events = malloc(sizeof *events);
-    if (!events)
-        return -FI_ENOMEM;
-    *events = (struct events){{{FI_CLASS_EQ, context, &fid_ops}, &ops},
-                              container_of(fabric, struct fabric, fid)};
-    events->fabric->users++;
-    *opened = &events->fid;
-    return 0;
-}
-
 /* ---- Domains ---- */
 
 static int domain_close(struct fid *fid)
@@ -120,14 +68,21 @@ static int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
                                        .srx_ctx = REFUSED,
                                        .query_atomic = atomic_query,
                                        .query_collective = REFUSED};
-    if (!info || !info_is_acceptable(info))
+    if (!info || !hints_are_met(info))
         return -FI_EINVAL;
+    /* Keys count up from a random one, so that a key of one domain is stale in another. The top
+     * bits keep them apart from OWN_ADDRESS_KEY and FI_KEY_NOTAVAIL. */
+    weft_key key;
+    if (getentropy(&key, sizeof key) != 0)
+        return -errno;
     struct domain *const domain = calloc(1, sizeof *domain);
     if (!domain)
         return -FI_ENOMEM;
     domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &fid_ops}, &ops, &memory_ops};
     domain->fabric = container_of(fabric, struct fabric, fid);
     domain->fabric->users++;
+    domain->format = info_format(info);
+    domain->next_key = key >> 2 | UINT64_C(1) << 62;
     pthread_mutex_init(&domain->lock, NULL);
     *opened = &domain->fid;
     return 0;
@@ -152,7 +107,7 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, 
                                        .passive_ep = REFUSED,
                                        .eq_open = events_open,
                                        .wait_open = REFUSED,
-                                       .trywait = REFUSED};
+                                       .trywait = fabric_try_wait};
     if (strcmp(attr->name, "weft") != 0)
         return -FI_ENODATA;
     struct fabric *const fabric = calloc(1, sizeof *fabric);
@@ -164,9 +119,9 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, 
 }
 
 /* libfabric skips a provider that is older than the version a program asks for. All of 2.x keeps
- * the binary interface of these headers, and info.c refuses any capability that it does not know.
+ * the binary interface of these headers, and hints.c refuses any capability that it does not know.
  */
-static struct fi_provider provider = {
+struct fi_provider provider = {
     .version = FI_VERSION(VERSION_MAJOR, VERSION_MINOR),
     .fi_version = FI_VERSION(2, 0xffff),
     .name = "weft",
@@ -174,10 +129,10 @@ static struct fi_provider provider = {
     .fabric = fabric_open,
 };
 
-bool report_is_wanted(void)
+bool parameter_is_on(const char *name)
 {
     int wanted = 0;
-    fi_param_get_bool(&provider, "report", &wanted);
+    fi_param_get_bool(&provider, name, &wanted);
     return wanted;
 }
 
@@ -188,5 +143,8 @@ FI_EXT_INI
     fi_param_define(&provider, "report", FI_PARAM_BOOL,
                     "On closing an endpoint, print what carried the data to each peer, and how "
                     "much (default: no). All other settings are weft's own WEFT_* variables.");
+    fi_param_define(&provider, "inject_complete", FI_PARAM_BOOL,
+                    "Make FI_INJECT_COMPLETE the default completion level of sends, whatever the "
+                    "program asks for (default: no). Writes still complete on delivery.");
     return &provider;
 }

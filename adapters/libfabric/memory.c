@@ -1,5 +1,5 @@
-/* Memory regions. One becomes a weft region, and gets its key, once it is bound to an endpoint and
- * enabled. Local buffers need no registration. */
+/* Memory regions. One that peers may reach is registered with each endpoint of its domain, under
+ * one key. Local buffers need no registration. */
 #include "adapter.h"
 
 #define ACCESS_FLAGS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -9,59 +9,82 @@ static struct region *region_of(struct fid *fid)
     return container_of(fid, struct region, fid.fid);
 }
 
-void region_detach(struct region *region)
+static int register_with(const struct region *region, weft_endpoint *weft)
 {
-    if (region->fid.key != FI_KEY_NOTAVAIL)
-        weft_deregister(region->endpoint->weft, region->fid.key);
-    LIST_REMOVE(region, place);
-    region->endpoint = NULL;
-    region->fid.key = FI_KEY_NOTAVAIL;
+    const weft_memory memory = {.struct_size = sizeof memory, .requested_key = region->fid.key};
+    weft_key key;
+    return weft_register(weft, region->memory.iov_base, region->memory.iov_len, region->access,
+                         &memory, &key);
+}
+
+int regions_register(struct domain *domain, weft_endpoint *weft)
+{
+    int status = WEFT_OK;
+    const struct region *at = LIST_FIRST(&domain->regions);
+    for (; at && status == WEFT_OK; at = LIST_NEXT(at, place))
+        status = register_with(at, weft);
+    return status;
+}
+
+void regions_deregister(struct domain *domain, weft_endpoint *weft)
+{
+    for (struct region *at = LIST_FIRST(&domain->regions); at; at = LIST_NEXT(at, place))
+        weft_deregister(weft, at->fid.key);
+}
+
+/* From the endpoints before `end`, which is NULL for all. */
+static void deregister(const struct region *region, const struct endpoint *end)
+{
+    const struct endpoint *at = LIST_FIRST(&region->domain->endpoints);
+    for (; at != end; at = LIST_NEXT(at, place))
+        weft_deregister(at->weft, region->fid.key);
+}
+
+static int register_everywhere(struct region *region)
+{
+    struct domain *const domain = region->domain;
+    region->fid.key = domain->next_key++;
+    if (region->access == 0)
+        return 0;
+    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place)) {
+        const int status = register_with(region, at->weft);
+        if (status != WEFT_OK) {
+            deregister(region, at);
+            return -error_of(status);
+        }
+    }
+    LIST_INSERT_HEAD(&domain->regions, region, place);
+    return 0;
 }
 
 static int region_close(struct fid *fid)
 {
     struct region *const region = region_of(fid);
-    lock(region->domain);
-    if (region->endpoint)
-        region_detach(region);
-    unlock(region->domain, 0);
+    if (region->access != 0) {
+        lock(region->domain);
+        deregister(region, NULL);
+        LIST_REMOVE(region, place);
+        unlock(region->domain, 0);
+    }
     region->domain->users--;
     free(region);
     return 0;
 }
 
+/* Binding to an endpoint and enabling change nothing, but libfabric allows both. */
 static int region_bind(struct fid *fid, struct fid *target, uint64_t flags)
 {
-    struct region *const region = region_of(fid);
     if (target->fclass != FI_CLASS_EP)
         return -FI_ENOSYS;
-    struct endpoint *const endpoint = container_of(target, struct endpoint, fid.fid);
     if (flags)
         return -FI_EBADFLAGS;
-    if (region->endpoint || endpoint->domain != region->domain)
-        return -FI_EINVAL;
-    lock(region->domain);
-    region->endpoint = endpoint;
-    LIST_INSERT_HEAD(&endpoint->regions, region, place);
-    return (int)unlock(region->domain, 0);
+    const struct endpoint *const endpoint = container_of(target, struct endpoint, fid.fid);
+    return endpoint->domain == region_of(fid)->domain ? 0 : -FI_EINVAL;
 }
 
 static int region_control(struct fid *fid, int command, void *argument)
 {
-    struct region *const region = region_of(fid);
-    if (command != FI_ENABLE)
-        return -FI_ENOSYS;
-    if (region->access == 0 || region->fid.key != FI_KEY_NOTAVAIL)
-        return 0;
-    if (!region->endpoint)
-        return -FI_EOPBADSTATE;
-    weft_key key;
-    lock(region->domain);
-    const int status = weft_register(region->endpoint->weft, region->memory.iov_base,
-                                     region->memory.iov_len, region->access, NULL, &key);
-    if (status == WEFT_OK)
-        region->fid.key = key;
-    return (int)unlock(region->domain, -error_of(status));
+    return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
 
 static uint32_t rights_of(uint64_t access)
@@ -90,6 +113,12 @@ static int register_parts(struct fid *domain, const struct iovec *parts, size_t 
     region->memory = *parts;
     region->access = rights_of(access);
     region->domain = container_of(domain, struct domain, fid.fid);
+    lock(region->domain);
+    const int result = (int)unlock(region->domain, register_everywhere(region));
+    if (result != 0) {
+        free(region);
+        return result;
+    }
     region->domain->users++;
     *registered = &region->fid;
     return 0;

@@ -103,6 +103,7 @@ void operations_destroy(struct endpoint *endpoint)
 {
     destroy_all(&endpoint->started);
     destroy_all(&endpoint->waiting);
+    destroy_all(&endpoint->ordered);
     for (size_t i = 0; i < count_of(endpoint->spare); i++)
         destroy_all(&endpoint->spare[i]);
 }
@@ -128,8 +129,10 @@ void operation_report(struct endpoint *endpoint, const struct operation *operati
 {
     const bool receives = operation->direction == RECEIVING, failed = event->status != WEFT_OK;
     struct counter *const counter = endpoint->counters[operation->direction];
-    if (counter && !(operation->flags & FI_PEEK))
+    if (counter && !(operation->flags & FI_PEEK)) {
         ++*(failed ? &counter->errors : &counter->value);
+        wait_signal(&counter->wait);
+    }
     if (!operation->reported && !failed && !(operation->flags & FI_MULTI_RECV))
         return;
     struct completion completion = {
@@ -144,6 +147,16 @@ void operation_report(struct endpoint *endpoint, const struct operation *operati
     if (failed)
         describe_failure(event, &completion);
     queue_add(receives ? endpoint->receive_queue : endpoint->transmit_queue, &completion);
+}
+
+/* With directed receives, whatever needs the lost peer fails and is explained then. If nothing
+ * does, as when a job that was disconnected crashes, this process has no cause for alarm. */
+static void note_loss(const struct endpoint *endpoint, int status)
+{
+    if (endpoint->caps & FI_DIRECTED_RECV)
+        WARN("%s", weft_last_error());
+    else
+        explain_once(status);
 }
 
 static void handle(struct endpoint *endpoint, const weft_event *event)
@@ -164,7 +177,7 @@ static void handle(struct endpoint *endpoint, const weft_event *event)
                                         .len = event->length,
                                         .data = event->value}});
     } else if (event->kind == WEFT_EVENT_PEER_LOST) {
-        explain_once(event->status);
+        note_loss(endpoint, event->status);
     }
 }
 

@@ -37,14 +37,17 @@ void queue_add(struct queue *queue, const struct completion *completion)
         queue->overrun = true;
         free(completion->why);
     }
+    wait_signal(&queue->wait);
 }
 
 static ssize_t take(struct queue *queue, uint8_t *entries, size_t count, fi_addr_t *sources)
 {
     if (queue->head == queue->tail || count == 0)
         domain_progress(queue->domain, queue);
-    if (queue->head == queue->tail)
+    if (queue->head == queue->tail) {
+        wait_reset(&queue->wait);
         return queue->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
+    }
     if (at(queue, queue->head)->error)
         return -FI_EAVAIL;
     size_t taken = 0;
@@ -74,13 +77,15 @@ static ssize_t await_from(struct fid_cq *fid, void *entries, size_t count, fi_ad
     struct queue *const queue = queue_of(fid);
     const uint64_t deadline = deadline_after(timeout);
     ssize_t result;
-    if (!queue->waits)
+    if (queue->wait.kind == FI_WAIT_NONE)
         return -FI_EINVAL;
     lock(queue->domain);
     do
         result = take(queue, entries, count, sources);
-    while (result == -FI_EAGAIN && !atomic_exchange(&queue->signalled, false) &&
+    while (result == -FI_EAGAIN && !queue->interrupted &&
            domain_doze(queue->domain, queue, deadline));
+    if (result == -FI_EAGAIN)
+        queue->interrupted = false;
     return unlock(queue->domain, result);
 }
 
@@ -92,8 +97,27 @@ static ssize_t await_entries(struct fid_cq *fid, void *entries, size_t count, co
 
 static int wake(struct fid_cq *fid)
 {
-    queue_of(fid)->signalled = true;
-    return 0;
+    struct queue *const queue = queue_of(fid);
+    lock(queue->domain);
+    queue->interrupted = true;
+    wait_signal(&queue->wait);
+    return (int)unlock(queue->domain, 0);
+}
+
+int queue_try_wait(struct fid *fid)
+{
+    struct queue *const queue = container_of(fid, struct queue, fid.fid);
+    lock(queue->domain);
+    domain_progress(queue->domain, queue);
+    if (queue->head == queue->tail && !queue->interrupted)
+        wait_reset(&queue->wait);
+    queue->interrupted = false;
+    return (int)unlock(queue->domain, wait_try(&queue->wait));
+}
+
+static int queue_control(struct fid *fid, int command, void *argument)
+{
+    return wait_control(&container_of(fid, struct queue, fid.fid)->wait, command, argument);
 }
 
 /* The error data is weft's explanation, as a string: in the caller's buffer if it gives one. */
@@ -141,6 +165,7 @@ static int queue_close(struct fid *fid)
         free(at(queue, queue->head++)->why);
     free(queue->why);
     free(queue->ring);
+    wait_close(&queue->wait);
     free(queue);
     return 0;
 }
@@ -148,7 +173,7 @@ static int queue_close(struct fid *fid)
 int queue_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
                void *context)
 {
-    static struct fi_ops fid_ops = FID_OPS(queue_close, REFUSED, REFUSED);
+    static struct fi_ops fid_ops = FID_OPS(queue_close, REFUSED, queue_control);
     static struct fi_ops_cq ops = {.size = sizeof ops,
                                    .read = read_entries,
                                    .readfrom = read_from,
@@ -164,18 +189,22 @@ int queue_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq
         [FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
         [FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
     };
-    if (attr->format >= count_of(entry_sizes) || attr->wait_obj > FI_WAIT_UNSPEC)
+    if (attr->format >= count_of(entry_sizes))
         return -FI_ENOSYS;
     if (attr->flags & ~FI_AFFINITY)
         return -FI_EBADFLAGS;
     struct queue *const queue = calloc(1, sizeof *queue);
     if (!queue)
         return -FI_ENOMEM;
+    const int result = wait_open(&queue->wait, attr->wait_obj);
+    if (result != 0) {
+        free(queue);
+        return result;
+    }
     if (attr->format == FI_CQ_FORMAT_UNSPEC)
         attr->format = FI_CQ_FORMAT_CONTEXT;
     queue->fid = (struct fid_cq){{FI_CLASS_CQ, context, &fid_ops}, &ops};
     queue->entry_size = entry_sizes[attr->format];
-    queue->waits = attr->wait_obj != FI_WAIT_NONE;
     queue->domain = domain_of(domain);
     queue->domain->users++;
     *opened = &queue->fid;

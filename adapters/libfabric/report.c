@@ -13,19 +13,19 @@ uint32_t own_rank(void)
     return text && *text && !*end && rank < RANKS_MAX ? (uint32_t)rank : WEFT_NO_RANK;
 }
 
-struct name {
+struct label {
     char text[32];
 };
 
-static struct name name_of(uint32_t rank, const char *otherwise, uint32_t number)
+static struct label name_of(uint32_t rank, const char *otherwise, uint32_t number)
 {
-    struct name name;
+    struct label name;
     snprintf(name.text, sizeof name.text, "%s %" PRIu32, rank == WEFT_NO_RANK ? otherwise : "rank",
              rank == WEFT_NO_RANK ? number : rank);
     return name;
 }
 
-static struct name own_name(void)
+static struct label own_name(void)
 {
     return name_of(own_rank(), "process", (uint32_t)getpid());
 }

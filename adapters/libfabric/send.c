@@ -28,7 +28,8 @@ static int send_locked(struct endpoint *endpoint, const struct fi_msg_tagged *me
     const weft_options options = {
         .struct_size = sizeof options,
         .flags = (flags & FI_REMOTE_CQ_DATA ? WEFT_IMMEDIATE : 0) |
-                 (flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE) ? WEFT_SYNC : 0),
+                 (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) ? WEFT_DELIVERED : 0) |
+                 (flags & FI_MATCH_COMPLETE ? WEFT_SYNC : 0),
         .immediate = message->data};
     const uint32_t channel = kind == FI_TAGGED ? CHANNEL_TAGGED : CHANNEL_UNTAGGED;
     return operation_started(

@@ -6,7 +6,8 @@ endif
 fabric_env = test_env + {'FI_PROVIDER_PATH': libfabric_adapter_directory, 'FI_PROVIDER': 'weft'}
 
 test('libfabric_calls',
-  executable('libfabric_calls', 'messages.c', 'objects.c', 'one_sided.c', 'pair.c',
+  executable('libfabric_calls', 'addresses.c', 'messages.c', 'objects.c', 'one_sided.c',
+    'pair.c', 'stopped_peer.c', 'waiting.c',
     dependencies: [libfabric, cmocka, threads]),
   depends: libfabric_adapter,
   env: fabric_env,

@@ -197,6 +197,20 @@ TEST(injects_are_copied_keep_their_order_and_survive_closing)
     }
 }
 
+TEST(endpoints_with_unreceived_messages_close_one_after_the_other)
+{
+    OK(fi_tsend(a.ep, source, LARGE, NULL, b.address, 1, &one));
+    OK(fi_tsend(b.ep, source, LARGE, NULL, a.address, 1, &one));
+    await_arrivals();
+    capture_start();
+    side_close(&a);
+    expect(&b, &one, FI_ESHUTDOWN);
+    OK(look(&two, 1, LARGE, 0));
+    expect(&b, &two, 0);
+    capture_end();
+    assert_memory_equal(sink, source, LARGE);
+}
+
 TEST(injects_that_nobody_receives_are_pushed_back)
 {
     size_t sent = 0;
@@ -229,6 +243,45 @@ TEST(match_completion_waits_for_the_receive)
     expect(&a, &one, 0);
     expect(&b, &two, 0);
     assert_memory_equal(sink, source, 8);
+}
+
+TEST(peers_that_wait_for_delivery_before_they_receive_do_not_hang)
+{
+    const uint64_t levels[] = {FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE};
+    const size_t lengths[] = {0, 8, 20000, LARGE};
+    struct side *const sides[] = {&a, &b};
+    for (size_t i = 0; i < count_of(levels) * count_of(lengths); i++) {
+        const struct iovec part = {source, lengths[i / 2]};
+        for (size_t from = 0; from < 2; from++)
+            OK(fi_sendmsg(sides[from]->ep,
+                          &(struct fi_msg){&part, NULL, 1, sides[!from]->address, &one, 0},
+                          levels[i % 2] | FI_COMPLETION));
+        expect(&a, &one, 0);
+        expect(&b, &one, 0);
+        for (size_t to = 0; to < 2; to++) {
+            memset(sink, 0, LARGE);
+            OK(fi_recv(sides[to]->ep, sink, LARGE, NULL, FI_ADDR_UNSPEC, &two));
+            assert_int_equal(expect(sides[to], &two, 0).len, part.iov_len);
+            assert_memory_equal(sink, source, part.iov_len);
+        }
+    }
+}
+
+static void reopen_asking_for_delivery(void)
+{
+    struct fi_info *const hints = hints_for(FI_TAGGED);
+    hints->tx_attr->op_flags |= FI_DELIVERY_COMPLETE;
+    pair_reopen(hints, FI_WAIT_UNSPEC);
+}
+
+TEST(a_default_level_is_kept_unless_the_environment_lowers_it)
+{
+    reopen_asking_for_delivery();
+    assert_int_equal(info->tx_attr->op_flags, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+    setenv("FI_WEFT_INJECT_COMPLETE", "1", 1);
+    reopen_asking_for_delivery();
+    unsetenv("FI_WEFT_INJECT_COMPLETE");
+    assert_int_equal(info->tx_attr->op_flags, FI_COMPLETION | FI_INJECT_COMPLETE);
 }
 
 enum { THREADS = 4, EACH = 500 };

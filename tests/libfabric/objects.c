@@ -1,4 +1,4 @@
-/* Hints, address vectors, the life of objects, failures, and what the provider does not offer. */
+/* Hints, the life of objects, failures, and what the provider does not offer. */
 #include "pair.h"
 
 #include <rdma/fi_collective.h>
@@ -17,11 +17,14 @@ static uint64_t offered(struct fi_info *hints)
     return caps;
 }
 
-#define REFUSES_HINT(field, value)                                                                 \
+/* libfabric's log must name the field, what was wanted and what is offered. */
+#define REFUSES_HINT(field, value, logged)                                                         \
     do {                                                                                           \
         struct fi_info *const hints = hints_for(FI_MSG | FI_RMA);                                  \
         hints->field = (value);                                                                    \
+        capture_start();                                                                           \
         assert_int_equal(offered(hints), 0);                                                       \
+        assert_non_null(strstr(capture_end(), "declined " #field ": wanted " logged));             \
     } while (0)
 
 TEST(only_what_is_asked_for_and_implemented_is_offered)
@@ -32,13 +35,18 @@ TEST(only_what_is_asked_for_and_implemented_is_offered)
                      FI_TAGGED | FI_SEND | FI_LOCAL_COMM | FI_REMOTE_COMM);
     for (size_t i = 0; i < count_of(missing); i++)
         assert_int_equal(offered(hints_for(FI_MSG | missing[i])), 0);
-    REFUSES_HINT(ep_attr->type, FI_EP_MSG);
-    REFUSES_HINT(ep_attr->type, FI_EP_DGRAM);
-    REFUSES_HINT(addr_format, FI_SOCKADDR_IN);
-    REFUSES_HINT(tx_attr->msg_order, FI_ORDER_WAW);
-    REFUSES_HINT(tx_attr->inject_size, 1025);
-    REFUSES_HINT(domain_attr->mr_mode, FI_MR_PROV_KEY);
-    REFUSES_HINT(domain_attr->data_progress, FI_PROGRESS_AUTO);
+}
+
+TEST(a_declined_hint_is_logged)
+{
+    REFUSES_HINT(caps, FI_MSG | FI_FENCE, "[FI_FENCE]");
+    REFUSES_HINT(ep_attr->type, FI_EP_MSG, "FI_EP_MSG, offered FI_EP_RDM");
+    REFUSES_HINT(ep_attr->type, FI_EP_DGRAM, "FI_EP_DGRAM");
+    REFUSES_HINT(addr_format, FI_SOCKADDR_IB, "FI_SOCKADDR_IB");
+    REFUSES_HINT(tx_attr->msg_order, FI_ORDER_WAW, "[FI_ORDER_WAW]");
+    REFUSES_HINT(tx_attr->inject_size, 1025, "1025, offered at most 1024");
+    REFUSES_HINT(domain_attr->mr_mode, FI_MR_PROV_KEY, "FI_MR_PROV_KEY, offered");
+    REFUSES_HINT(domain_attr->data_progress, FI_PROGRESS_AUTO, "FI_PROGRESS_AUTO");
 }
 
 TEST(what_is_missing_has_libfabrics_error_codes)
@@ -48,15 +56,14 @@ TEST(what_is_missing_has_libfabrics_error_codes)
     struct fid_stx *shared;
     struct fid_cq *cq;
     struct fid_av *named;
-    fi_addr_t address;
     size_t size = 1;
     REFUSES(fi_passive_ep(fabric, info, &passive, NULL), FI_ENOSYS);
     REFUSES(fi_scalable_ep(domain, info, &ep, NULL), FI_ENOSYS);
     REFUSES(fi_srx_context(domain, info->rx_attr, &ep, NULL), FI_ENOSYS);
     REFUSES(fi_stx_context(domain, info->tx_attr, &shared, NULL), FI_ENOSYS);
-    REFUSES(fi_cq_open(domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &cq, NULL), FI_ENOSYS);
+    REFUSES(fi_cq_open(domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_SET}, &cq, NULL),
+            FI_ENOSYS);
     REFUSES(fi_av_open(domain, &(struct fi_av_attr){.name = "shared"}, &named, NULL), FI_ENOSYS);
-    REFUSES(fi_av_insertsvc(av, "localhost", "1", &address, 0, NULL), FI_ENOSYS);
     REFUSES(fi_connect(a.ep, source, NULL, 0), FI_ENOSYS);
     REFUSES(fi_barrier(a.ep, b.address, NULL), FI_ENOSYS);
     REFUSES(fi_setopt(&a.ep->fid, FI_OPT_ENDPOINT, FI_OPT_BUFFERED_MIN, &size, sizeof size),
@@ -78,38 +85,6 @@ TEST(objects_insist_on_their_order)
                                   &fabric->fid};
     for (size_t i = 0; i < count_of(in_use); i++)
         REFUSES(fi_close(in_use[i]), FI_EBUSY);
-}
-
-TEST(a_removed_address_frees_its_index_and_can_come_back)
-{
-    char name[FI_NAME_MAX], again[FI_NAME_MAX];
-    size_t length = 0;
-    fi_addr_t index;
-    REFUSES(fi_getname(&a.ep->fid, NULL, &length), FI_ETOOSMALL);
-    assert_int_equal(length, 64);
-    OK(fi_getname(&a.ep->fid, name, &length));
-    OK(fi_av_lookup(av, a.address, again, &length));
-    assert_memory_equal(name, again, length);
-    OK(fi_inject(b.ep, "1", 1, a.address));
-    OK(fi_av_remove(av, &a.address, 1, 0));
-    REFUSES(fi_inject(b.ep, "x", 1, a.address), FI_EINVAL);
-    assert_int_equal(fi_av_insert(av, name, 1, &index, 0, NULL), 1);
-    assert_int_equal(index, a.address);
-    OK(fi_inject(b.ep, "2", 1, index));
-    for (size_t i = 0; i < 2; i++) {
-        OK(fi_recv(a.ep, sink + i, 1, NULL, b.address, &one));
-        expect(&a, &one, 0);
-    }
-    assert_memory_equal(sink, "12", 2);
-}
-
-TEST(a_damaged_address_fails_at_first_use)
-{
-    fi_addr_t index;
-    assert_int_equal(fi_av_insert(av, sink, 1, &index, 0, NULL), 1);
-    capture_start();
-    REFUSES(fi_inject(a.ep, source, 1, index), FI_EADDRNOTAVAIL);
-    assert_non_null(strstr(capture_end(), "address"));
 }
 
 TEST(injects_leave_with_no_further_call_even_if_the_keeper_is_turned_off)
@@ -152,9 +127,9 @@ TEST(an_unreachable_peer_fails_each_send_and_is_explained_once)
     assert_non_null(strstr(expect(&a, &one, FI_EHOSTUNREACH).err_data, "cannot reach"));
     expect(&a, NULL, FI_EHOSTUNREACH);
     expect_nothing(&a);
-    const char *const printed = capture_end();
-    assert_non_null(strstr(printed, "cannot reach"));
-    assert_null(strstr(printed + strcspn(printed, "\n"), "cannot reach"));
+    const char *const printed = strstr(capture_end(), "weft fails at");
+    assert_true(printed && strstr(printed, "cannot reach") &&
+                !strstr(printed + 1, "weft fails at"));
 }
 
 TEST(waits_end_by_signal_and_by_timeout)

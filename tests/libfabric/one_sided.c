@@ -7,10 +7,6 @@ static struct fid_mr *region;
 static uint64_t expose(void *memory, size_t length, uint64_t access)
 {
     OK(fi_mr_reg(domain, memory, length, access, 0, 0, 0, &region, NULL));
-    assert_int_equal(fi_mr_key(region), FI_KEY_NOTAVAIL);
-    REFUSES(fi_mr_enable(region), FI_EOPBADSTATE);
-    OK(fi_mr_bind(region, &b.ep->fid, 0));
-    OK(fi_mr_enable(region));
     return fi_mr_key(region);
 }
 
@@ -76,11 +72,38 @@ TEST(the_target_checks_rights_range_and_key)
     assert_int_equal(sink[0], 0);
 }
 
-TEST(a_region_may_outlive_its_endpoint)
+static void read_from(const struct side *side, uint64_t key, int error)
 {
-    expose(sink, 100, FI_REMOTE_READ);
+    memset(sink, 0, 100);
+    OK(fi_read(a.ep, sink, 100, NULL, side->address, 0, key, &one));
+    expect(&a, &one, error);
+    if (error == 0)
+        assert_memory_equal(sink, source, 100);
+}
+
+TEST(a_region_is_on_every_endpoint_of_its_domain_while_it_is_open)
+{
+    const uint64_t key = expose(source, 100, FI_REMOTE_READ);
+    assert_false(info->domain_attr->mr_mode & FI_MR_ENDPOINT);
+    read_from(&a, key, 0);
+    read_from(&b, key, 0);
     side_close(&b);
-    assert_int_equal(fi_mr_key(region), FI_KEY_NOTAVAIL);
+    side_open(&b);
+    read_from(&b, key, 0);
+    OK(fi_close(&region->fid));
+    capture_start();
+    read_from(&a, key, FI_EKEYREJECTED);
+    read_from(&b, key, FI_EKEYREJECTED);
+    capture_end();
+}
+
+TEST(a_region_may_be_bound_and_enabled_and_outlive_its_endpoint)
+{
+    expose(source, 100, FI_REMOTE_READ);
+    OK(fi_mr_bind(region, &b.ep->fid, 0));
+    OK(fi_mr_enable(region));
+    read_from(&b, fi_mr_key(region), 0);
+    side_close(&b);
     OK(fi_close(&region->fid));
 }
 
@@ -140,6 +163,28 @@ TEST(the_other_integer_operations_are_built_from_compare_swap)
         assert_int_equal(found, steps[i].before);
     }
     OK(fi_close(&region->fid));
+}
+
+TEST(atomics_take_effect_in_the_order_started)
+{
+    enum { COUNT = 300 };
+    static uint64_t word = 1;
+    static const enum fi_op ops[] = {FI_PROD, FI_SUM, FI_SUM, FI_BXOR, FI_PROD};
+    const uint64_t key = expose(&word, sizeof word, FI_REMOTE_READ | FI_REMOTE_WRITE);
+    uint64_t found[COUNT], wanted[COUNT], value = word;
+    assert_true(info->tx_attr->msg_order & FI_ORDER_ATOMIC_RAW);
+    for (size_t i = 0; i < COUNT; i++) {
+        const enum fi_op op = ops[i % count_of(ops)];
+        const uint64_t operand = 2 * i + 3;
+        OK(fi_fetch_atomic(a.ep, &operand, 1, NULL, &found[i], NULL, b.address, 0, key, FI_UINT64,
+                           op, &one));
+        wanted[i] = value;
+        value = op == FI_PROD ? value * operand : op == FI_SUM ? value + operand : value ^ operand;
+    }
+    OK(fi_cntr_wait(a.one_sided, COUNT, PATIENCE_MS));
+    OK(fi_close(&region->fid));
+    assert_memory_equal(found, wanted, sizeof found);
+    assert_int_equal(word, value);
 }
 
 TEST(other_atomics_are_refused)

@@ -12,7 +12,8 @@ struct fid_av *av;
 struct side a, b;
 _Alignas(16) uint8_t source[LARGE], sink[LARGE];
 
-static struct CMUnitTest tests[64];
+static struct CMUnitTest tests[128];
+static enum fi_wait_obj wait_kind;
 static size_t test_count;
 static int captured = -1, real_stderr = -1;
 
@@ -23,16 +24,15 @@ struct fi_info *hints_for(uint64_t caps)
         abort();
     hints->caps = caps;
     hints->fabric_attr->prov_name = strdup("weft");
-    hints->domain_attr->mr_mode = FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    hints->domain_attr->mr_mode = FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     hints->tx_attr->op_flags = hints->rx_attr->op_flags = FI_COMPLETION;
     return hints;
 }
 
 void side_open(struct side *side)
 {
-    struct fi_cq_attr queue = {
-        .size = 4, .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
-    struct fi_cntr_attr counter = {.wait_obj = FI_WAIT_UNSPEC};
+    struct fi_cq_attr queue = {.size = 4, .format = FI_CQ_FORMAT_TAGGED, .wait_obj = wait_kind};
+    struct fi_cntr_attr counter = {.wait_obj = wait_kind};
     char name[FI_NAME_MAX];
     size_t length = sizeof name;
     OK(fi_endpoint(domain, info, &side->ep, NULL));
@@ -102,11 +102,9 @@ const char *capture_end(void)
     return text;
 }
 
-static int set_up(void **state)
+static void pair_open(struct fi_info *hints, enum fi_wait_obj kind)
 {
-    (void)state;
-    struct fi_info *const hints =
-        hints_for(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV);
+    wait_kind = kind;
     OK(fi_getinfo(API, NULL, NULL, 0, hints, &info));
     fi_freeinfo(hints);
     assert_string_equal(info->fabric_attr->prov_name, "weft");
@@ -115,6 +113,29 @@ static int set_up(void **state)
     OK(fi_av_open(domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &av, NULL));
     side_open(&a);
     side_open(&b);
+}
+
+static void pair_close(void)
+{
+    side_close(&a);
+    side_close(&b);
+    OK(fi_close(&av->fid));
+    OK(fi_close(&domain->fid));
+    OK(fi_close(&fabric->fid));
+    fi_freeinfo(info);
+}
+
+void pair_reopen(struct fi_info *hints, enum fi_wait_obj kind)
+{
+    pair_close();
+    pair_open(hints, kind);
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    pair_open(hints_for(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV),
+              FI_WAIT_UNSPEC);
     memset(sink, 0, sizeof sink);
     return 0;
 }
@@ -124,12 +145,8 @@ static int tear_down(void **state)
     (void)state;
     if (captured >= 0)
         fputs(capture_end(), stderr);
-    side_close(&a);
-    side_close(&b);
-    OK(fi_close(&av->fid));
-    OK(fi_close(&domain->fid));
-    OK(fi_close(&fabric->fid));
-    fi_freeinfo(info);
+    pair_close();
+    unsetenv("WEFT_KEY");
     return 0;
 }
 
@@ -142,6 +159,7 @@ void add_test(const char *name, CMUnitTestFunction test)
 
 int main(void)
 {
+    setenv("FI_LOG_LEVEL", "warn", 1);
     for (size_t i = 0; i < LARGE; i++)
         source[i] = (uint8_t)(1 + i % 251);
     return _cmocka_run_group_tests("libfabric", tests, test_count, NULL, NULL);

@@ -51,6 +51,8 @@ extern uint8_t source[LARGE], sink[LARGE]; /* a pattern, and zeros */
 
 void add_test(const char *name, CMUnitTestFunction test);
 struct fi_info *hints_for(uint64_t caps);
+/* Makes everything anew, with that wait object for queues and counters. Frees the hints. */
+void pair_reopen(struct fi_info *hints, enum fi_wait_obj kind);
 void side_open(struct side *side);
 void side_close(struct side *side);
 
