@@ -104,6 +104,16 @@ test_mpich_gets_the_provider() {
     apply
     expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
     expect_equal "$(printenv FI_PROVIDER MPIR_CVAR_CH4_NETMOD | xargs)" "weft ofi"
+    expect_equal "$(printenv FI_WEFT_INJECT_COMPLETE MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS | xargs)" "1 0"
+}
+
+test_intel_mpi_gets_the_provider_beside_its_own() {
+    pretend 'Intel(R) MPI Library for Linux* OS, Version 2021.17 Build 20251009 (id: 0345ffb)'
+    export FI_PROVIDER_PATH=/intel/lib I_MPI_OFI_PROVIDER=tcp
+    apply
+    expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric:/intel/lib"
+    expect_equal "$(printenv FI_PROVIDER I_MPI_OFI_PROVIDER | xargs)" "weft weft"
+    expect_equal "$(printenv FI_WEFT_INJECT_COMPLETE MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS | xargs)" "1 0"
 }
 
 test_an_unsupported_mpi_is_named() {

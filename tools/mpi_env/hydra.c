@@ -5,6 +5,19 @@
 
 #include "mpi_env.h"
 
+/* MPICH and Intel MPI share a device, ch4:ofi, and its variables. */
+static void use_ofi_netmod(void)
+{
+    use_provider();
+    variable_set("FI_PROVIDER", "weft");
+    /* They ask for FI_DELIVERY_COMPLETE for the sake of their puts, which always have it. It would
+     * cost each send a round trip, where MPI needs only its buffer back. */
+    variable_set("FI_WEFT_INJECT_COMPLETE", "1");
+    /* MPICH 4 and 5, Intel MPI 2021: an accumulate that is too long for the provider is done by the
+     * target's own code, which is not atomic beside the provider's atomics on the same words. */
+    variable_set("MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0");
+}
+
 /* `about` lists the options that it was configured with. Since version 4 the default is ch4. */
 void use_mpich(const char *version, const char *about)
 {
@@ -16,7 +29,12 @@ void use_mpich(const char *version, const char *about)
         (strchr(device, ':') && !strstr(device, "ofi")))
         give_up("MPICH %s%s%s is not supported. Use MPICH 4 or later with the device ch4:ofi.",
                 version, option ? " with the device " : "", option ? device : "");
-    use_provider();
-    variable_set("FI_PROVIDER", "weft");
+    use_ofi_netmod();
     variable_set("MPIR_CVAR_CH4_NETMOD", "ofi");
+}
+
+void use_intel_mpi(void)
+{
+    use_ofi_netmod();
+    variable_set("I_MPI_OFI_PROVIDER", "weft");
 }

@@ -82,6 +82,8 @@ static void use_weft(void)
     const char *const about = output_of("mpirun --version 2>&1", &ran);
     if (word_after(about, "(Open MPI)", version) || word_after(about, "(OpenRTE)", version))
         use_open_mpi(version);
+    else if (strstr(about, "Intel(R) MPI Library"))
+        use_intel_mpi();
     else if (strstr(about, "HYDRA") && word_after(about, "Version:", version))
         use_mpich(version, about);
     else

@@ -28,3 +28,4 @@ void use_open_mpi(const char *version);
 
 /* hydra.c. `about` is what `mpirun --version` printed. */
 void use_mpich(const char *version, const char *about);
+void use_intel_mpi(void);
