@@ -9,3 +9,10 @@ foreach name : ['collectives', 'compute', 'datatypes', 'mpi_soak', 'mpi_yardstic
   'probes', 'spawn', 'startup', 'synchronous', 'threads']
   mpi_programs += {name: executable(name, name + '.c', dependencies: [mpi, threads])}
 endforeach
+
+generated_sources = []
+foreach name : ['buffers', 'elements', 'epochs', 'layouts', 'main', 'names', 'ranks', 'rma',
+  'sample', 'verdict', 'windows']
+  generated_sources += 'generated' / name + '.c'
+endforeach
+mpi_programs += {'generated': executable('generated', generated_sources, dependencies: [mpi, threads])}

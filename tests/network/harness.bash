@@ -6,7 +6,7 @@ set -Eeuo pipefail
 export LC_ALL=C
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 lab=$here/../lab
-readonly SKIPPED=77 CASE_SECONDS=60
+readonly SKIPPED=77 CASE_SECONDS=${CASE_SECONDS:-60}
 
 fail() {
   echo "FAILED: $*" >&2
