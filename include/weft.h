@@ -84,7 +84,7 @@ enum weft_flag {
     WEFT_CLAIM = 1 << 3,     /* probe: reserve the message for a receive with options.claim */
     WEFT_NOTIFY = 1 << 4,    /* put: WEFT_EVENT_NOTICE at the target, with options.immediate */
     WEFT_EARLY = 1 << 5,     /* put: complete once the buffer is reusable, maybe not yet visible */
-    WEFT_QUIET = 1 << 6,     /* put, get, atomic: no event; a flush tells the outcome */
+    WEFT_QUIET = 1 << 6,     /* put, get, atomic, active send: no event if it succeeds */
     WEFT_TRY = 1 << 7,       /* active send: at once and with no event, or else not at all */
     WEFT_DELIVERED = 1 << 8, /* send: complete only once the peer's endpoint has all of it */
 };
@@ -273,11 +273,19 @@ typedef void weft_handler(weft_endpoint *endpoint, const weft_event *message, co
 WEFT_API int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
                               void *context);
 
-/* Starts a send to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY. In the event:
- * peer errors, or WEFT_ERR_MEMORY if the peer cannot hold it.
- * With WEFT_TRY it returns 1 if the message is on its way and the buffers are reusable. It returns
- * 0, having started nothing, if there is no link or it would have to wait for credit or a batch.
- * Then send without the flag: only that dials a peer, or tells that it is lost. */
+/* The same for a handler that must not wait for the program: while no call polls, the keeper thread
+ * runs it. It still runs alone, but beside the program's own code. It must not poll or probe, since
+ * that would take the program's events. With keeper=off it is like any other. */
+WEFT_API int weft_set_async_handler(weft_endpoint *endpoint, uint32_t channel,
+                                    weft_handler *handler, void *context);
+
+/* Starts a send to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY, WEFT_QUIET.
+ * In the event: peer errors, or WEFT_ERR_MEMORY if the peer cannot hold it.
+ * With WEFT_QUIET weft copies the data, so the buffers are reusable on return, and there is an
+ * event only if the send fails. Nothing bounds the copies that wait for a slow peer. With WEFT_TRY
+ * it returns 1 if the message is on its way and the buffers are reusable. It returns 0, having
+ * started nothing, if there is no link or it would have to wait for credit or a batch. Then send
+ * without the flag: only that dials a peer, or tells that it is lost. */
 WEFT_API int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
                               uint64_t tag, const struct iovec *parts, size_t count,
                               const weft_options *options, void *context);

@@ -102,7 +102,7 @@ void lock_take_slowly(struct lock *lock)
     if (!grab_in_turn(lock))
         contend(lock);
     enter(lock);
-    if (lock->streak >= FAVOUR_AFTER && lock->may_favour &&
+    if (lock->streak >= FAVOUR_AFTER && lock->may_favour && lock->last_holder != lock->borrower &&
         (!lock->favourite || lock->favourite == lock->last_holder)) {
         lock->favourite = lock->last_holder;
         atomic_store_explicit(&lock->favoured, lock->favourite, memory_order_relaxed);
@@ -116,5 +116,6 @@ bool lock_borrow(struct lock *lock, bool insists)
     else if (atomic_load(&lock->favourite_inside) || !grab(lock))
         return false;
     enter(lock);
+    lock->borrower = lock->last_holder;
     return true;
 }

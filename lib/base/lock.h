@@ -22,7 +22,7 @@ struct lock {
 
     /* The holder's. Only one thread is ever favoured, since it may be late to see a change. */
     bool by_favour;
-    uintptr_t favourite, last_holder;
+    uintptr_t favourite, last_holder, borrower;
     uint32_t streak, overtakings;
 };
 

@@ -138,6 +138,8 @@ static inline int endpoint_leave(weft_endpoint *endpoint, int result)
 /* wait.c */
 /* Fails inside a handler. */
 int endpoint_may_block(const weft_endpoint *endpoint);
+/* Runs a bounded number of them. None may be running. */
+APART void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only);
 /* Moves data and runs handlers once, without waiting. */
 void endpoint_poll(weft_endpoint *endpoint, uint64_t now);
 /* Does so until the waiter is ready or the deadline has passed. */

@@ -75,7 +75,11 @@ static struct vigil take_over(weft_endpoint *endpoint)
         engine->sessions.deserted = DESERTED_BURSTS;
     keeper->rescued = false;
     const uint64_t now = clock_now();
-    const bool idle = !engine_progress(engine, now) && providers_arm(&engine->sessions.path);
+    const bool worked = engine_progress(engine, now);
+    const bool handles = !endpoint->handling && active_lane(engine, true);
+    if (handles)
+        endpoint_run_handlers(endpoint, true);
+    const bool idle = !worked && !handles && providers_arm(&engine->sessions.path);
     endpoint->disarmed = !idle;
     endpoint->reading.uses_allowed = 0; /* there may be no tick for a long time */
     keeper->due = engine->base.timers.due;

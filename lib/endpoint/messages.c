@@ -16,6 +16,8 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct or
         return status;
     if (order->flags & known_flags & WEFT_TRY)
         return send_try(order);
+    if (order->flags & known_flags & WEFT_QUIET)
+        return send_quietly(&endpoint->engine, order) ? WEFT_OK : FAIL_MEMORY();
     struct op *const op = send_start(&endpoint->engine, order);
     if (order->flags & OP_AWAITED)
         return endpoint_await(endpoint, op, NULL);
@@ -70,7 +72,7 @@ static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
                           .tag = tag,
                           .buffers = {parts, count},
                           .context = context};
-    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_TRY);
+    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET);
 }
 
 /* Compiled apart for what an MPI library does with every small message. */
@@ -99,16 +101,28 @@ int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, 
     return send_any_active(endpoint, peer, channel, tag, parts, count, options, context);
 }
 
-int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
-                     void *context)
+static int set_handler(weft_endpoint *endpoint, uint32_t channel, struct handler handler)
 {
     int status = check_channel(channel);
     if (status == WEFT_OK)
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    active_set_handler(&endpoint->engine, channel, (struct handler){handler, context});
+    active_set_handler(&endpoint->engine, channel, handler);
+    endpoint->disarmed |= handler.async; /* so that the keeper looks for waiting messages */
     return endpoint_leave(endpoint, WEFT_OK);
+}
+
+int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
+                     void *context)
+{
+    return set_handler(endpoint, channel, (struct handler){handler, context, false});
+}
+
+int weft_set_async_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
+                           void *context)
+{
+    return set_handler(endpoint, channel, (struct handler){handler, context, true});
 }
 
 /* ---- Receiving ---- */

@@ -19,7 +19,7 @@ int endpoint_may_block(const weft_endpoint *endpoint)
     return WEFT_OK;
 }
 
-APART static void run_handlers(weft_endpoint *endpoint)
+void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only)
 {
     struct engine *const engine = &endpoint->engine;
     endpoint->handling = true;
@@ -27,9 +27,10 @@ APART static void run_handlers(weft_endpoint *endpoint)
     for (size_t i = 0; i < HANDLERS_AT_ONCE; i++) {
         weft_event message;
         struct handler handler;
-        struct arrival *const arrival = active_next(engine, &message, &handler);
-        if (!arrival)
+        struct lane *const lane = active_lane(engine, async_only);
+        if (!lane)
             break;
+        struct arrival *const arrival = active_next(engine, lane, &message, &handler);
         endpoint_unlock(endpoint);
         handler.run(endpoint, &message, arrival->data);
         endpoint_lock(endpoint);
@@ -37,6 +38,7 @@ APART static void run_handlers(weft_endpoint *endpoint)
     }
     endpoint->handling = false;
     endpoint->handled++;
+    endpoint->disarmed = true; /* the keeper may have found the handlers busy, and gone to sleep */
     /* Their replies are not part of a burst that a poll will end: this is the poll. */
     sessions_pump(&engine->sessions);
 }
@@ -50,7 +52,7 @@ static bool step(weft_endpoint *endpoint, uint64_t now)
     const bool worked = engine_progress(&endpoint->engine, now);
     if (list_empty(&endpoint->engine.active_lanes) || endpoint->handling)
         return worked;
-    run_handlers(endpoint);
+    endpoint_run_handlers(endpoint, false);
     return true;
 }
 

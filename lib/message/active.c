@@ -88,11 +88,20 @@ void active_filled(struct engine *engine, struct arrival *arrival, bool whole)
     update_readiness(engine, lane);
 }
 
-FLAT struct arrival *active_next(struct engine *engine, weft_event *event, struct handler *handler)
+struct lane *active_lane(const struct engine *engine, bool async_only)
 {
-    if (list_empty(&engine->active_lanes))
-        return NULL;
-    struct lane *const lane = OWNER(list_shift(&engine->active_lanes), struct lane, active_place);
+    LIST_EACH (node, &engine->active_lanes) {
+        struct lane *const lane = OWNER(node, struct lane, active_place);
+        if (!async_only || engine->handlers[lane->channel].async)
+            return lane;
+    }
+    return NULL;
+}
+
+FLAT struct arrival *active_next(struct engine *engine, struct lane *lane, weft_event *event,
+                                 struct handler *handler)
+{
+    list_remove(&lane->active_place);
     struct arrival *const arrival = first_of(&lane->active);
     *handler = engine->handlers[lane->channel];
     *event = arrival_event(arrival, WEFT_EVENT_ACTIVE);

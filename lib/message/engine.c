@@ -181,6 +181,12 @@ static void note_work(struct engine *engine)
     engine->worked = true;
 }
 
+static void free_quiet_sends(struct engine *engine)
+{
+    while (UNLIKELY(!list_empty(&engine->quiet_sends)))
+        op_free(engine, OWNER(list_shift(&engine->quiet_sends), struct op, ticket.place));
+}
+
 bool engine_progress(struct engine *engine, uint64_t now)
 {
     struct sessions *const all = &engine->sessions;
@@ -190,6 +196,7 @@ bool engine_progress(struct engine *engine, uint64_t now)
     timers_run(&engine->base.timers, now);
     if (engine_holds_work(engine))
         sessions_pump(all);
+    free_quiet_sends(engine);
     if (worked)
         note_work(engine);
     return worked || engine_holds_work(engine);
@@ -233,6 +240,7 @@ int engine_open(struct engine *engine)
         .filled = on_filled,
     };
     list_init(&engine->events);
+    list_init(&engine->quiet_sends);
     list_init(&engine->busy_peers);
     list_init(&engine->untold);
     list_init(&engine->active_lanes);
@@ -260,6 +268,7 @@ void engine_close(struct engine *engine)
         if (op->flags & WEFT_QUIET)
             op_free(engine, op);
     }
+    free_quiet_sends(engine);
     LIST_EACH (node, &engine->events)
         op_free(engine, OWNER(node, struct op, ticket.place));
     regions_destroy(engine);

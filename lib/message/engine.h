@@ -33,6 +33,7 @@ struct region {
 struct handler {
     weft_handler *run;
     void *context;
+    bool async; /* the keeper may run it too */
 };
 
 struct engine {
@@ -49,6 +50,7 @@ struct engine {
     struct index regions, grants;
     weft_key next_key;
     struct list events;
+    struct list quiet_sends; /* completed, and freed at the next progress */
     struct list busy_peers, untold;
     struct list active_lanes; /* whose first message can be handled */
     struct handler handlers[WEFT_CHANNELS];
@@ -127,8 +129,11 @@ static inline void op_complete(struct engine *engine, struct op *op)
 {
     op->flags |= OP_DONE;
     op->peer = NULL;
-    if (!(op->flags & OP_AWAITED))
+    if (!(op->flags & (OP_AWAITED | WEFT_QUIET)))
         list_append(&engine->events, &op->ticket.place);
+    else if (!(op->flags & OP_AWAITED))
+        list_append(op->event.status == WEFT_OK ? &engine->quiet_sends : &engine->events,
+                    &op->ticket.place);
     engine->news++;
 }
 
@@ -170,6 +175,8 @@ void peer_report(const struct peer *peer, weft_peer_report *report);
 struct op *send_start(struct engine *engine, const struct order *order);
 /* Sends an active message whole, with no operation, or does nothing if it would have to wait. */
 bool send_try(const struct order *order);
+/* Sends a copy of an active message. Returns false without memory. */
+APART bool send_quietly(struct engine *engine, const struct order *order);
 bool send_emit(struct engine *engine, struct lane *lane, struct op *op);
 
 /* transfer.c: pull, reply and confirm, the steps that all bulk operations share. */
@@ -231,8 +238,11 @@ void receives_forget_peer(struct engine *engine, struct peer *peer);
 void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler);
 void active_arrived(struct engine *engine, struct arrival *arrival);
 void active_filled(struct engine *engine, struct arrival *arrival, bool whole);
-/* The next message to handle, or NULL. The caller frees it. */
-struct arrival *active_next(struct engine *engine, weft_event *event, struct handler *handler);
+/* A lane whose first message can be handled, or NULL. */
+struct lane *active_lane(const struct engine *engine, bool async_only);
+/* Takes that message. The caller frees it. */
+struct arrival *active_next(struct engine *engine, struct lane *lane, weft_event *event,
+                            struct handler *handler);
 /* Drops the messages that can no longer be completed, or all. */
 void active_drop(struct engine *engine, struct lane *lane, bool all);
 

@@ -151,6 +151,39 @@ bool send_try(const struct order *order)
     return true;
 }
 
+/* The copy lies behind the list that names it, so that freeing the list frees both. */
+static bool hold_copy(struct engine *engine, struct op *op, const struct buffers *buffers)
+{
+    const size_t slots = 2 + buffers->length / sizeof *op->parts;
+    struct iovec *const list = pool_take(&engine->base.pool, slots * sizeof *list);
+    if (!list)
+        return false;
+    list[0] = (struct iovec){list + 1, buffers->length};
+    gather(list[0].iov_base, buffers->parts, buffers->length);
+    op->parts = list;
+    op->part_count = slots;
+    op->length = buffers->length;
+    return true;
+}
+
+bool send_quietly(struct engine *engine, const struct order *order)
+{
+    struct lane *const lane = ready_lane(order);
+    if (!lane || !batch_message(lane, order)) {
+        struct op *const op = pool_take(&engine->base.pool, sizeof *op);
+        if (!op)
+            return false;
+        describe(op, order);
+        if (!hold_copy(engine, op, &order->buffers)) {
+            op_free(engine, op);
+            return false;
+        }
+        engine_submit(engine, op, order->channel);
+    }
+    session_release(&order->peer->session);
+    return true;
+}
+
 /* ---- Operations that have had to wait, that go as envelopes, or that need a reply ---- */
 
 static struct order order_of(const struct lane *lane, const struct op *op)

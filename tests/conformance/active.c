@@ -221,6 +221,76 @@ static void a_tried_send_leaves_at_once_or_not_at_all(void)
     finish_send(start_active(1, 2));
 }
 
+/* Overwrites the buffer at once, which only a copy survives. */
+static void send_quietly(weft_peer peer, uint32_t channel, uint64_t tag)
+{
+    size_t length = size_of(tag), cut = length / 3;
+    uint8_t *buffer = pattern_new(length, tag);
+    struct iovec parts[] = {{buffer, cut}, {buffer + cut, length - cut}};
+    uint32_t flags = WEFT_QUIET | (tag % 2 ? WEFT_IMMEDIATE : 0);
+    CHECK_OK(weft_send_active(ep, peer, channel, tag, parts, COUNT(parts),
+                              OPTIONS(.flags = flags, .immediate = ~tag), NULL));
+    explicit_bzero(buffer, length);
+    free(buffer);
+}
+
+/* An event for any of them would fail dispatch(). The first round waits for the link. */
+static void quiet_sends_are_copied_and_have_no_event(void)
+{
+    struct inbox *inbox = listen_with(check_next, other);
+    for (uint64_t tag = 0; tag < 2 * ROUND; tag++) {
+        send_quietly(other, CHANNEL, tag);
+        if (tag % ROUND == ROUND - 1)
+            UNTIL(inbox->handled > tag, pump(patience_ms()));
+    }
+    meet_polling();
+}
+
+static void a_quiet_send_that_fails_has_an_event(void)
+{
+    greet(other);
+    meet_polling();
+    if (me == 1)
+        die();
+    await_death(1);
+    struct op *op = op_new();
+    op->buffer = pattern_new(LARGE, 0);
+    int status = weft_send_active(ep, 1, CHANNEL, 0, &(struct iovec){op->buffer, LARGE}, 1,
+                                  OPTIONS(.flags = WEFT_QUIET), op);
+    CHECK_OK(status);
+    finish_lost(op, 1);
+}
+
+static void echo_off_the_main_thread(weft_endpoint *endpoint, const weft_event *message,
+                                     const void *data)
+{
+    (void)endpoint;
+    CHECK(gettid() != getpid());
+    CHECK_EQ(message->length, size_of(message->tag));
+    pattern_check(data, message->length, message->tag);
+    send_quietly(message->peer, CHANNEL, message->tag);
+}
+
+/* The ordinary handler's message comes first, and still waits for the program. */
+static void the_keeper_runs_async_handlers(void)
+{
+    struct inbox *inbox = listen_with(check_next, other);
+    if (me == 0) {
+        finish_send(start_active(1, 0));
+        for (uint64_t tag = 0; tag < ROUND; tag++)
+            send_quietly(1, CHANNEL + 1, tag);
+        tell(1, "sent");
+        UNTIL(inbox->handled == ROUND, pump(patience_ms()));
+        tell(1, "answered");
+    } else {
+        hear(0);
+        CHECK_OK(weft_set_async_handler(ep, CHANNEL + 1, echo_off_the_main_thread, NULL));
+        hear(0);
+        CHECK_EQ(inbox->handled, 0);
+        UNTIL(inbox->handled == 1, pump(patience_ms()));
+    }
+}
+
 const struct test_case active_cases[] = {
     CASE(active_messages_of_any_size_are_handled_in_order, 2),
     CASE(active_messages_to_oneself_are_handled_in_order, 1),
@@ -231,5 +301,8 @@ const struct test_case active_cases[] = {
     CASE(active_messages_wait_for_a_handler, 2),
     CASE(handlers_run_inside_a_blocking_receive, 2),
     CASE(the_keeper_runs_no_handler, 2, .settings = "keeper=on"),
+    CASE(the_keeper_runs_async_handlers, 2, .settings = "keeper=on"),
+    CASE(quiet_sends_are_copied_and_have_no_event, 2),
+    CASE(a_quiet_send_that_fails_has_an_event, 2, CASE_MORTAL),
     {0},
 };

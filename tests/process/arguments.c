@@ -30,7 +30,7 @@ static void check_options_are_refused(const weft_options *options)
     }
     if (!(flags & (WEFT_MASKED | WEFT_CLAIM)))
         REFUSED(weft_probe(ep, other, 0, 1, options, 0, &found));
-    if (!(flags & (WEFT_IMMEDIATE | WEFT_TRY)))
+    if (!(flags & (WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET)))
         REFUSED(weft_send_active(ep, other, 0, 1, &part, 1, options, NULL));
     if (!(flags & (WEFT_NOTIFY | WEFT_EARLY | WEFT_QUIET)))
         REFUSED(weft_put(ep, other, 1, 0, &word, 8, options, NULL));
