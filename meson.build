@@ -49,6 +49,7 @@ summary({
   'verbs': 'verbs' in provider_modules,
   'ofi': 'ofi' in provider_modules,
   'pmix': 'pmix' in provider_modules,
-  'ompi_adapter': is_variable('ompi_component'),
+  'ompi_adapter': 'ompi4' in ompi_components,
+  'ompi5_adapter': 'ompi5' in ompi_components,
   'libfabric_adapter': is_variable('libfabric_adapter'),
 }, section: 'Optional parts', bool_yn: true)

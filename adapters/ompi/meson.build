@@ -1,26 +1,31 @@
-# Open MPI checks no BTL version when it loads a component, so only the 4.1 series is accepted.
+# The BTL and the one-sided component, for Open MPI 4.1 and for Open MPI 5. Their structs differ,
+# and Open MPI checks no version when it loads a component, so each series has its own folder.
 ompi_wanted = get_option('ompi_adapter')
-ompi = dependency('ompi-c', version: ['>= 4.1', '< 4.2'], include_type: 'system',
-  required: ompi_wanted)
-orte = dependency('orte', include_type: 'system', required: ompi_wanted)
-if not (ompi.found() and orte.found() and
-    cc.has_header('opal/mca/btl/btl.h', dependencies: orte, required: ompi_wanted))
-  message('Skipping the Open MPI component: it needs the internal headers of Open MPI 4.1')
-  subdir_done()
-endif
+ompi_components = {}
 
-ompi_component = shared_module('mca_btl_weft',
-  'component.c', 'one_sided.c', 'peers.c', 'progress.c', 'send.c', 'settings.c', 'windows.c',
-  name_prefix: '',
+ompi_sources = {
+  'mca_btl_weft': files('abort.c', 'btl/component.c', 'btl/layout.c', 'btl/peers.c',
+    'btl/progress.c', 'btl/rdma.c', 'btl/send.c', 'btl/settings.c'),
+  'mca_osc_weft': files('abort.c', 'osc/attach.c', 'osc/component.c', 'osc/epochs.c',
+    'osc/layouts.c', 'osc/messages.c', 'osc/operations.c', 'osc/reduce.c', 'osc/target.c'),
+}
+ompi_options = {
+  'name_prefix': '',
   # Open MPI's free lists are inline, and swap 16 bytes at once.
-  c_args: ['-DNDEBUG', '-fno-plt', cc.get_supported_arguments('-mcx16')],
-  dependencies: [
-    weft_dep, ompi, orte,
-    cc.find_library('open-pal', dirs: orte.get_variable('libdir')),
-  ],
-  gnu_symbol_visibility: 'hidden',
-  override_options: ['c_std=gnu11'],
-  install: true,
-  install_dir: get_option('libdir') / 'openmpi',
-  install_rpath: '$ORIGIN/..',
-)
+  'c_args': ['-DNDEBUG', '-fno-plt', cc.get_supported_arguments('-mcx16')],
+  # Open MPI unloads its components, while the keeper thread may be in a handler.
+  'link_args': '-Wl,-z,nodelete',
+  'gnu_symbol_visibility': 'hidden',
+  'override_options': ['c_std=gnu11'],
+  'install': true,
+  'install_rpath': '$ORIGIN/..',
+}
+
+if ompi_wanted.allowed()
+  system_ompi = dependency('ompi-c', include_type: 'system', required: false)
+  subdir('ompi4')
+  subdir('ompi5')
+endif
+if ompi_wanted.enabled() and ompi_components.keys().length() == 0
+  error('ompi_adapter needs the internal headers of Open MPI 4.1 or 5; see docs/mpi.md')
+endif

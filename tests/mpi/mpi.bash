@@ -54,7 +54,7 @@ use_weft() {
   local lib=$TMPDIR/lib adapters=("$BUILD/adapters/libfabric/libweft-fi.so") place=libfabric
   use_launcher
   case $mpi in
-    ompi4) adapters=("$BUILD/adapters/ompi/mca_btl_weft.so") place=openmpi ;;
+    ompi4) adapters=("$BUILD"/adapters/ompi/ompi4/mca_{btl,osc}_weft.so) place=openmpi ;;
     ompi5-btl) adapters=("$BUILD"/adapters/ompi/ompi5/mca_{btl,osc}_weft.so) place=openmpi5 ;;
   esac
   mkdir -p "$lib/$place"

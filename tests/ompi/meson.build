@@ -1,9 +1,9 @@
 # Open MPI 4.1 on weft, across the hosts of a lab.
-if not is_variable('ompi_component') or mpi_programs.keys().length() == 0
+if 'ompi4' not in ompi_components or mpi_programs.keys().length() == 0
   subdir_done()
 endif
 
-mpi_targets = [ompi_component, weft_command]
+mpi_targets = ompi_components['ompi4'] + [weft_command]
 foreach name, program : mpi_programs
   mpi_targets += program
 endforeach

@@ -12,6 +12,26 @@ static void use_components(const char *directory)
     variable_set("OMPI_MCA_btl", "self,weft");
 }
 
+/* Open MPI itself tells whether the BTL was built for it: only then does it load and show weft's
+ * settings. The directory reaches the shell as a variable, so that it stays text. */
+static bool fits_this_mpi(const char *directory)
+{
+    bool ran;
+    if (setenv("WEFTMPI_DIRECTORY", directory, 1) != 0)
+        give_up("out of memory");
+    const char *const shown =
+        output_of("OMPI_MCA_mca_base_component_path=$WEFTMPI_DIRECTORY OMPI_MCA_btl=weft "
+                  "ompi_info --param btl weft --parsable 2>&1",
+                  &ran);
+    if (ran && strstr(shown, ":btl_weft_peer_timeout:"))
+        return true;
+    fprintf(stderr,
+            "weft mpi-env: the components in %s were built for another Open MPI, so this one will "
+            "use weft through libfabric.\n",
+            directory);
+    return false;
+}
+
 static void use_libfabric(void)
 {
     use_provider();
@@ -32,7 +52,15 @@ void use_open_mpi(const char *version)
                     directory);
         use_components(directory);
     } else if (strtol(version, NULL, 10) >= 5) {
-        use_libfabric();
+        if (find_adapter("openmpi5", "mca_btl_weft.so", directory) && fits_this_mpi(directory)) {
+            use_components(directory);
+            /* Else mpirun passes Open MPI's path on to PMIx, which complains about each entry.
+             * The colon is a list of nothing: an empty value crashes mpirun. */
+            if (!getenv("PMIX_MCA_mca_base_component_path"))
+                variable_set("PMIX_MCA_mca_base_component_path", ":");
+        } else {
+            use_libfabric();
+        }
         /* Otherwise only OMPI_* reaches the other hosts. */
         variable_prepend("PMIX_MCA_pmdl_ompi_include_envars", "FI_*,WEFT_*", ',', "OMPI_*,OPAL_*");
     } else {

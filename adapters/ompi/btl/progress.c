@@ -35,10 +35,17 @@ static void on_fragment(weft_endpoint *weft, const weft_event *message, const vo
         whole[LINE_ROOM / sizeof *whole] = htole64(message->tag >> TAIL_SHIFT);
         segment = (mca_btl_base_segment_t){.seg_addr.pval = whole, .seg_len = LINE_ROOM + tail};
     }
+#if OMPI_MAJOR_VERSION >= 5
+    receiver->cbfunc(&btl.module, &(mca_btl_base_receive_descriptor_t){.des_segments = &segment,
+                                                                       .des_segment_count = 1,
+                                                                       .tag = tag,
+                                                                       .cbdata = receiver->cbdata});
+#else
     mca_btl_base_descriptor_t descriptor; /* receivers read no more of it than this */
     descriptor.des_segments = &segment;
     descriptor.des_segment_count = 1;
     receiver->cbfunc(&btl.module, tag, &descriptor, receiver->cbdata);
+#endif
     atomic_store_explicit(&arrivals, atomic_load_explicit(&arrivals, memory_order_relaxed) + 1,
                           memory_order_relaxed);
 }
@@ -47,19 +54,13 @@ static void dispatch(struct batch *batch)
 {
     while (batch->next < batch->count) {
         const weft_event *const event = &batch->events[batch->next++];
-        switch (event->kind) {
-        case WEFT_EVENT_SEND:
-            send_completed(event->context);
-            break;
-        case WEFT_EVENT_PUT:
-        case WEFT_EVENT_GET:
-        case WEFT_EVENT_ATOMIC:
-        case WEFT_EVENT_FLUSH:
-            one_sided_completed(event->context, event->value);
-            break;
-        default:
-            break;
-        }
+        const int status = event->status == WEFT_OK ? OPAL_SUCCESS : OPAL_ERR_UNREACH;
+        if (!event->context)
+            continue;
+        if (event->kind == WEFT_EVENT_SEND)
+            send_completed(event->context, status);
+        else
+            ((struct completion *)event->context)->run(event->context, status);
     }
 }
 
@@ -76,7 +77,9 @@ int progress(void)
     batch.next = 0;
     batch.count = must(weft_poll(btl.weft, batch.events, BATCH, 0));
     if (batch.count > 0) {
-        must(batch.events[batch.count - 1].status);
+        const weft_event *const last = &batch.events[batch.count - 1];
+        if (OPAL_UNLIKELY(last->status != WEFT_OK) && !peer_failure_is_survivable(last->peer))
+            abort_job(weft_last_error());
         *unfinished = &batch;
         dispatch(&batch);
         *unfinished = outer;
@@ -86,5 +89,5 @@ int progress(void)
 
 void progress_open(void)
 {
-    must(weft_set_handler(btl.weft, CHANNEL, on_fragment, NULL));
+    must(weft_set_handler(btl.weft, CHANNEL_FRAGMENTS, on_fragment, NULL));
 }

@@ -2,7 +2,6 @@
 #include "btl.h"
 
 #include <opal/mca/base/mca_base_var.h>
-#include <opal/util/proc.h>
 
 enum { PARAMETERS_MAX = 256, PORT_MAX = 65535, TCP_PORT_MIN = 1024 };
 
@@ -15,9 +14,7 @@ static size_t parameter_count;
 static char *describe(weft_endpoint *weft)
 {
     const size_t capacity = (size_t)must(weft_describe(weft, NULL, 0)) + 1;
-    char *const text = malloc(capacity);
-    if (!text)
-        abort_job("out of memory.");
+    char *const text = must_have(malloc(capacity));
     must(weft_describe(weft, text, capacity));
     return text;
 }
@@ -125,9 +122,7 @@ char *settings_gather(void)
 {
     char *text;
     size_t length;
-    FILE *const settings = open_memstream(&text, &length);
-    if (!settings)
-        abort_job("out of memory.");
+    FILE *const settings = must_have(open_memstream(&text, &length));
     fprintf(settings, "launcher=none rank=%u ", OPAL_PROC_MY_NAME.vpid);
     add_tcp_interfaces(settings, "if_include", "WEFT_IF_INCLUDE");
     add_tcp_interfaces(settings, "if_exclude", "WEFT_IF_EXCLUDE");

@@ -1,20 +1,19 @@
-/* The component's life: registering, opening the endpoint, closing it, and ending a broken job. */
+/* The component's life: registering, opening the endpoint, and closing it. */
 #include "btl.h"
 
-#include <ompi/mca/rte/rte.h>
 #include <opal/mca/btl/base/base.h>
-#include <opal/util/proc.h>
-#include <orte/util/show_help.h>
-
-#define RULE "--------------------------------------------------------------------------\n"
 
 static int finalize(mca_btl_base_module_t *module);
 
+struct pools pools;
+static const char *difference; /* between this Open MPI and the headers */
+
 /* Open MPI wants to know what a module can do before it is opened. */
-struct btl btl = {
+struct weft_btl btl = {
     .module = {
         .btl_component = &mca_btl_weft_component,
-        .btl_eager_limit = 32 << 10,
+        /* The TCP BTL's, since programs come to rely on such sends not waiting for a receive. */
+        .btl_eager_limit = 64 << 10,
         .btl_rndv_eager_limit = 32 << 10,
         .btl_max_send_size = 32 << 10,
         /* weft cuts up large transfers itself. */
@@ -24,26 +23,11 @@ struct btl btl = {
         .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH - 1,
         .btl_latency = 1,
         .btl_bandwidth = 100000,
-        .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA |
-                     MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS |
-                     MCA_BTL_FLAGS_RDMA_FLUSH,
-        /* With GLOB, they are atomic against the target's own CPU too. */
-        .btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_SWAP |
-                            MCA_BTL_ATOMIC_SUPPORTS_CSWAP | MCA_BTL_ATOMIC_SUPPORTS_32BIT |
-                            MCA_BTL_ATOMIC_SUPPORTS_GLOB,
+        /* No atomics, which keeps osc/rdma away: see osc/component.c. */
+        .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_SEND_INPLACE | MCA_BTL_FLAGS_RDMA,
         .btl_finalize = finalize,
         .btl_dump = mca_btl_base_dump,
     }};
-
-void abort_job(const char *explanation)
-{
-    char text[8192];
-    snprintf(text, sizeof text, RULE "weft ends the job at rank %u on %s:\n%.7000s\n" RULE,
-             OPAL_PROC_MY_NAME.vpid, opal_process_info.nodename, explanation);
-    /* The names are only the key by which mpirun drops repeats; no file is read. */
-    orte_show_help_norender("btl_weft", "failure", false, text);
-    ompi_rte_abort(EXIT_FAILURE, NULL);
-}
 
 void pool_open(opal_free_list_t *pool, size_t size, opal_class_t *class, int growth)
 {
@@ -53,16 +37,30 @@ void pool_open(opal_free_list_t *pool, size_t size, opal_class_t *class, int gro
         abort_job("out of memory.");
 }
 
+/* `weft mpi-env` takes the settings' parameters as the sign that the layouts agree. */
 static int register_parameters(void)
 {
-    one_sided_describe(&btl.module);
+    rdma_describe(&btl.module);
     const int status =
         mca_btl_base_param_register(&mca_btl_weft_component.btl_version, &btl.module);
-    return status == OPAL_SUCCESS ? settings_register() : status;
+    difference = layout_difference();
+    return status == OPAL_SUCCESS && !difference ? settings_register() : status;
+}
+
+static void refuse_other_layout(void)
+{
+    char text[512];
+    snprintf(text, sizeof text,
+             "mca_btl_weft.so was built for another Open MPI than this one: %s differs. Build weft "
+             "again with this Open MPI's headers.",
+             difference);
+    abort_job(text);
 }
 
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
 {
+    if (difference)
+        refuse_other_layout();
     char *const settings = settings_gather();
     must(weft_open(settings, &btl.weft));
     free(settings);
@@ -70,13 +68,11 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
         abort_job("MPI_THREAD_MULTIPLE needs weft's locking, which keeper=off removes. "
                   "Leave btl_weft_keeper and WEFT_KEEPER unset.");
     send_open();
-    one_sided_open();
+    rdma_open();
     progress_open();
     peers_open();
 
-    mca_btl_base_module_t **const modules = malloc(sizeof(mca_btl_base_module_t *));
-    if (!modules)
-        abort_job("out of memory.");
+    mca_btl_base_module_t **const modules = must_have(malloc(sizeof(mca_btl_base_module_t *)));
     modules[0] = &btl.module;
     *count = 1;
     return modules;
@@ -87,14 +83,15 @@ static int finalize(mca_btl_base_module_t *module)
     (void)module;
     if (!btl.weft)
         return OPAL_SUCCESS;
+    peers_close();
     /* Every rank is past MPI_Finalize's fence, so nobody waits for what might be given up. */
     if (weft_close(btl.weft) != WEFT_OK)
         opal_output_verbose(1, opal_btl_base_framework.framework_output, "weft: %s",
                             weft_last_error());
     btl.weft = NULL;
-    OBJ_DESTRUCT(&btl.small);
-    OBJ_DESTRUCT(&btl.large);
-    OBJ_DESTRUCT(&btl.handles);
+    OBJ_DESTRUCT(&pools.small);
+    OBJ_DESTRUCT(&pools.large);
+    OBJ_DESTRUCT(&pools.handles);
     return OPAL_SUCCESS;
 }
 

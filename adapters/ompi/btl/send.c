@@ -11,7 +11,7 @@ static size_t large_room;
 
 struct operation *operation_take(struct mca_btl_base_endpoint_t *endpoint, size_t room)
 {
-    opal_free_list_t *const home = room <= SMALL_ROOM ? &btl.small : &btl.large;
+    opal_free_list_t *const home = room <= SMALL_ROOM ? &pools.small : &pools.large;
     struct operation *const operation =
         room <= large_room ? (struct operation *)opal_free_list_get(home) : NULL;
     if (OPAL_UNLIKELY(!operation))
@@ -95,7 +95,7 @@ static inline bool try_send(const struct mca_btl_base_endpoint_t *endpoint, uint
         parts[0] = (struct iovec){line, LINE_ROOM};
         parts[1].iov_len = 0;
     }
-    return must(weft_send_active(btl.weft, endpoint->peer, CHANNEL, tag, parts,
+    return must(weft_send_active(btl.weft, endpoint->peer, CHANNEL_FRAGMENTS, tag, parts,
                                  1 + (parts[1].iov_len > 0), &try, NULL));
 }
 
@@ -118,7 +118,7 @@ static int send_fragment(mca_btl_base_module_t *module, struct mca_btl_base_endp
         return 1;
     }
     send->endpoint = endpoint;
-    must(weft_send_active(btl.weft, endpoint->peer, CHANNEL, tag, parts,
+    must(weft_send_active(btl.weft, endpoint->peer, CHANNEL_FRAGMENTS, tag, parts,
                           descriptor->des_segment_count, NULL, send));
     return OPAL_SUCCESS;
 }
@@ -140,12 +140,12 @@ static int send_at_once(mca_btl_base_module_t *module, struct mca_btl_base_endpo
     return OPAL_ERR_RESOURCE_BUSY;
 }
 
-void send_completed(struct operation *send)
+void send_completed(struct operation *send, int status)
 {
     mca_btl_base_descriptor_t *const descriptor = &send->descriptor;
     const bool ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
     if (descriptor->des_cbfunc)
-        descriptor->des_cbfunc(&btl.module, send->endpoint, descriptor, OPAL_SUCCESS);
+        descriptor->des_cbfunc(&btl.module, send->endpoint, descriptor, status);
     if (ours)
         operation_give(send);
 }
@@ -154,9 +154,9 @@ void send_open(void)
 {
     mca_btl_base_module_t *const module = &btl.module;
     large_room = MAX(MAX(module->btl_eager_limit, module->btl_max_send_size), SMALL_ROOM);
-    pool_open(&btl.small, sizeof(struct operation) + SMALL_ROOM,
+    pool_open(&pools.small, sizeof(struct operation) + SMALL_ROOM,
               OBJ_CLASS(mca_btl_base_descriptor_t), 64);
-    pool_open(&btl.large, sizeof(struct operation) + large_room,
+    pool_open(&pools.large, sizeof(struct operation) + large_room,
               OBJ_CLASS(mca_btl_base_descriptor_t), 4);
     module->btl_alloc = allocate;
     module->btl_free = release;

@@ -1,0 +1,103 @@
+/* Sending requests and replies, and counting the replies that are due. */
+#include "osc.h"
+
+#include <opal/runtime/opal_progress.h>
+
+enum { PARTS_MAX = 4 };
+
+static const weft_options quietly = {.struct_size = sizeof quietly, .flags = WEFT_QUIET};
+
+void window_progress(struct window *window)
+{
+    pthread_mutex_unlock(&window->mutex);
+    opal_progress();
+    pthread_mutex_lock(&window->mutex);
+}
+
+weft_peer member_peer(struct window *window, int rank)
+{
+    struct member *const member = &window->members[rank];
+    if (OPAL_UNLIKELY(member->peer == WEFT_ANY_PEER))
+        member->peer = window->peer_of(&ompi_comm_peer_lookup(window->communicator, rank)->super);
+    if (OPAL_UNLIKELY(member->peer == WEFT_ANY_PEER))
+        abort_job("a rank of this window does not use weft. Give every rank the same MCA "
+                  "parameters.");
+    return member->peer;
+}
+
+void await_one_more(struct window *window, int rank)
+{
+    window->members[rank].awaited++;
+    window->awaited++;
+}
+
+void awaited_one_done(struct window *window, int rank)
+{
+    window->members[rank].awaited--;
+    window->awaited--;
+}
+
+/* A reply confirms everything before it. One is asked for after each message's worth of bytes, so
+ * that bounding the replies that are due also bounds the copies that weft holds. */
+static bool needs_reply(struct window *window, int rank, const struct request *request)
+{
+    struct member *const member = &window->members[rank];
+    if (request->run_count > 0)
+        member->unconfirmed +=
+            sizeof *request + request->length + request->run_count * sizeof(struct run);
+    if (request->wants_reply || request->fetches || member->unconfirmed >= DATA_MAX) {
+        member->unconfirmed = 0;
+        await_one_more(window, rank);
+        return true;
+    }
+    if (!member->is_dirty)
+        window->dirty.list[window->dirty.count++] = rank;
+    member->is_dirty = true;
+    return false;
+}
+
+void send_request(struct window *window, int rank, struct request request, uint64_t tag,
+                  const struct iovec *parts, size_t count)
+{
+    struct iovec all[PARTS_MAX] = {{&request, sizeof request}};
+    for (size_t i = 0; i < count; i++)
+        all[1 + i] = parts[i];
+    request.window = window->records[rank].window;
+    request.origin_window = (uintptr_t)window;
+    request.origin = (uint32_t)window->rank;
+    request.wants_reply = needs_reply(window, rank, &request);
+    must(weft_send_active(window->weft, member_peer(window, rank), CHANNEL_OSC_REQUESTS, tag, all,
+                          1 + count, &quietly, NULL));
+}
+
+void send_reply(struct window *window, weft_peer peer, uint64_t origin_window, enum reply_kind kind,
+                uint64_t tag, struct iovec data)
+{
+    struct reply reply = {origin_window, (uint32_t)window->rank, kind};
+    const struct iovec parts[] = {{&reply, sizeof reply}, data};
+    must(weft_send_active(window->weft, peer, CHANNEL_OSC_REPLIES, tag, parts,
+                          1 + (data.iov_len > 0), &quietly, NULL));
+}
+
+/* Runs on one of the program's threads, so it may call Open MPI. */
+void on_reply(weft_endpoint *weft, const weft_event *message, const void *data)
+{
+    (void)weft;
+    const struct reply *const reply = data;
+    struct window *const window = pointer_from(reply->window);
+    struct member *const member = &window->members[reply->target];
+    pthread_mutex_lock(&window->mutex);
+    if (reply->kind == REPLY_LOCKED) {
+        member->access = ACCESS_LOCKED;
+    } else if (reply->kind == REPLY_POSTED) {
+        member->posts++;
+    } else {
+        if (reply->kind == REPLY_REFUSED)
+            window->error = MPI_ERR_RMA_RANGE;
+        if (message->tag)
+            transfer_fetched(message->tag,
+                             (struct iovec){(void *)(reply + 1), message->length - sizeof *reply});
+        awaited_one_done(window, (int)reply->target);
+    }
+    pthread_mutex_unlock(&window->mutex);
+}

@@ -1,0 +1,143 @@
+/* weft's one-sided component (osc) for Open MPI: what its files share.
+ *
+ * A call becomes active messages, which the target applies one at a time and in order. That alone
+ * makes accumulates atomic and ordered. weft's keeper thread runs the handler while the target is
+ * outside MPI. Only large contiguous transfers use weft's own put and get. */
+#pragma once
+
+#include "../adapter.h"
+
+#include <ompi/communicator/communicator.h>
+#include <ompi/datatype/ompi_datatype.h>
+#include <ompi/mca/osc/osc.h>
+#include <ompi/win/win.h>
+#include <pthread.h>
+
+#include "wire.h"
+
+/* What each rank tells the others when a window is made. */
+struct window_record {
+    uint64_t window;
+    weft_key key; /* or 0, if only active messages reach it */
+    uint64_t size, unit;
+};
+
+enum access {
+    ACCESS_CLOSED,
+    ACCESS_AWAITS_POST,
+    ACCESS_AWAITS_LOCK,
+    ACCESS_LOCKED,
+    ACCESS_OPEN, /* with no lock to give back */
+};
+
+/* Another rank of a window, or this one. */
+struct member {
+    weft_peer peer; /* WEFT_ANY_PEER until first used */
+    enum access access;
+    uint32_t awaited;     /* replies, puts and gets */
+    uint32_t unconfirmed; /* bytes sent since the last request that wanted a reply */
+    uint32_t posts;       /* that no access epoch has used yet */
+    bool is_dirty;        /* it is in the window's `dirty` */
+    bool was_refused;     /* a request of its, and it has not been told */
+};
+
+struct ranks {
+    int *list;
+    int count;
+};
+
+enum epoch { EPOCH_NONE, EPOCH_START, EPOCH_LOCK, EPOCH_LOCK_ALL };
+
+struct lock_waiter;
+
+struct window {
+    ompi_osc_base_module_t module;
+    weft_endpoint *weft;
+    weft_peer (*peer_of)(const opal_proc_t *process);
+    ompi_communicator_t *communicator;
+    int rank, size, flavor;
+    uint8_t *base;
+    struct iovec mapping; /* of an allocated window */
+    struct window_record *records;
+
+    /* Guards the rest, and the window's memory while a request is applied. Handlers take it, so it
+     * is never held across progress. */
+    pthread_mutex_t mutex;
+    struct member *members;
+
+    /* As an origin. */
+    enum epoch epoch;
+    bool after_fence, needs_locks;
+    int locks;           /* held in EPOCH_LOCK */
+    struct ranks opened; /* in EPOCH_START and EPOCH_LOCK_ALL */
+    struct ranks dirty;  /* those that may have unconfirmed bytes */
+    uint32_t awaited;    /* the sum over the members */
+    int error;           /* for the next synchronization call to return */
+
+    /* As a target. */
+    bool exposed;
+    int expected_completes, completes;
+    int readers;
+    bool has_writer;
+    struct lock_waiter *waiters, **last_waiter;
+    void *attached; /* a tsearch tree */
+};
+
+static inline struct window *window_enter(ompi_win_t *win)
+{
+    struct window *const window = (struct window *)win->w_osc_module;
+    pthread_mutex_lock(&window->mutex);
+    return window;
+}
+
+static inline int window_leave(struct window *window, int result)
+{
+    pthread_mutex_unlock(&window->mutex);
+    return result;
+}
+
+/* NOLINTBEGIN(performance-no-int-to-ptr): addresses come back from peers as numbers */
+static inline void *pointer_from(uint64_t address)
+{
+    return (void *)(uintptr_t)address;
+}
+/* NOLINTEND(performance-no-int-to-ptr) */
+
+/* Every function below needs the window's mutex, except for the handlers and *_describe. */
+
+/* messages.c */
+void window_progress(struct window *window);
+weft_peer member_peer(struct window *window, int rank);
+/* Fills in whom it is from and for. `tag` comes back in the reply. */
+void send_request(struct window *window, int rank, struct request request, uint64_t tag,
+                  const struct iovec *parts, size_t count);
+void send_reply(struct window *window, weft_peer peer, uint64_t origin_window, enum reply_kind kind,
+                uint64_t tag, struct iovec data);
+void await_one_more(struct window *window, int rank);
+void awaited_one_done(struct window *window, int rank);
+weft_handler on_reply;
+
+/* operations.c */
+void operations_describe(ompi_osc_base_module_t *module);
+/* Takes a reply's data, which is empty if its request was refused. */
+void transfer_fetched(uint64_t tag, struct iovec data);
+
+/* epochs.c */
+void epochs_describe(ompi_osc_base_module_t *module);
+/* Waits until the epoch lets this rank access that one. Returns an MPI error if it never will. */
+int epoch_admit(struct window *window, int rank);
+int flush_everything(struct window *window);
+
+/* target.c */
+weft_handler on_request;
+
+/* reduce.c */
+/* Returns an MPI error, or fills in the request's `op` and `type`. */
+int reduction_encode(MPI_Op op, const ompi_datatype_t *predefined, struct request *request);
+/* Both are packed and aligned. */
+void reduce(const struct request *request, const void *operands, void *values);
+
+/* attach.c */
+void attach_describe(ompi_osc_base_module_t *module);
+bool is_attached(const struct window *window, uint64_t address, uint64_t length);
+void detach_everything(struct window *window);
