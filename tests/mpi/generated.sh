@@ -124,11 +124,15 @@ compare() {
   [[ -s demanded || ${CASES:-} ]] || fail "no case is right in the control: $(sed -n 1,5p control)"
 }
 
-readonly ONE_SIDED='rma|arithmetic|contention|ordering|misuse'
+readonly ONE_SIDED='rma|arithmetic|contention|ordering|misuse' MESSAGES='message|sendrecv|partitioned'
 
 test_one_sided_on_one_host() { compare "$ONE_SIDED" h1:2; }
 test_one_sided_on_two_hosts() { compare "$ONE_SIDED" h1,h2; }
 test_one_sided_on_two_ranks_and_one() { compare "$ONE_SIDED" h1:2,h2; }
 test_one_sided_on_three_ranks_and_one() { compare "$ONE_SIDED" h1:3,h2; }
+test_messages_on_one_host() { compare "$MESSAGES" h1:2; }
+test_messages_on_two_hosts() { compare "$MESSAGES" h1,h2; }
+test_messages_on_two_ranks_and_one() { compare "$MESSAGES" h1:2,h2; }
+test_messages_on_three_ranks_and_one() { compare "$MESSAGES" h1:3,h2; }
 
 run_tests "$@"

@@ -11,8 +11,9 @@ foreach name : ['collectives', 'compute', 'datatypes', 'mpi_soak', 'mpi_yardstic
 endforeach
 
 generated_sources = []
-foreach name : ['buffers', 'elements', 'epochs', 'layouts', 'main', 'names', 'ranks', 'rma',
-  'sample', 'verdict', 'windows']
+foreach name : ['buffers', 'contention', 'elements', 'epochs', 'layouts', 'main', 'messages',
+  'misuse', 'names', 'ordering', 'partitioned', 'ranks', 'rma', 'sample', 'sendrecv', 'transfers',
+  'verdict', 'windows']
   generated_sources += 'generated' / name + '.c'
 endforeach
 mpi_programs += {'generated': executable('generated', generated_sources, dependencies: [mpi, threads])}

@@ -80,6 +80,6 @@ bool true_everywhere(bool condition);
 void *allocate(size_t length);
 
 extern const struct family rma_family, arithmetic_family, contention_family, ordering_family,
-    misuse_family, message_family, exchange_family, partitioned_family;
+    misuse_family, message_family, sendrecv_family, partitioned_family;
 
 #endif
