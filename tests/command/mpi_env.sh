@@ -112,7 +112,7 @@ test_intel_mpi_gets_the_provider_beside_its_own() {
     export FI_PROVIDER_PATH=/intel/lib I_MPI_OFI_PROVIDER=tcp
     apply
     expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric:/intel/lib"
-    expect_equal "$(printenv FI_PROVIDER I_MPI_OFI_PROVIDER | xargs)" "weft weft"
+    expect_equal "$(printenv FI_PROVIDER I_MPI_OFI_PROVIDER MPIR_CVAR_CH4_OFI_ENABLE_RMA | xargs)" "weft weft 0"
     expect_equal "$(printenv FI_WEFT_INJECT_COMPLETE MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS | xargs)" "1 0"
 }
 

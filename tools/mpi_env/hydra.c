@@ -37,4 +37,7 @@ void use_intel_mpi(void)
 {
     use_ofi_netmod();
     variable_set("I_MPI_OFI_PROVIDER", "weft");
+    /* Intel MPI 2021.17: MPI_Put crashes on a provider that chooses keys but addresses by offset.
+     * Without RMA it sends messages instead, as it does on its own TCP. */
+    variable_set("MPIR_CVAR_CH4_OFI_ENABLE_RMA", "0");
 }
