@@ -119,10 +119,11 @@ static int offer_memory(size_t side)
     return weft_register(job.sides[side], region, sizeof region, WEFT_ACCESS_ALL, NULL, &job.key);
 }
 
-static int start_message(size_t length)
+static int start_send(size_t length, uint32_t flags)
 {
+    const weft_options options = {sizeof options, flags};
     const struct iovec parts[] = {{outgoing, 7}, {outgoing + 7, length - 7}};
-    start(0, weft_isendv(job.sides[0], 0, 0, length, parts, COUNT_OF(parts), NULL, &job));
+    start(0, weft_isendv(job.sides[0], 0, 0, length, parts, COUNT_OF(parts), &options, &job));
     return MIN(job.outcomes[0], 0);
 }
 
@@ -148,14 +149,14 @@ static int expected_message(size_t length)
 {
     if (start_receive(length) != WEFT_OK)
         return job.outcomes[1];
-    start_message(length);
+    start_send(length, 0);
     return finish_message(length);
 }
 
-static int unexpected_message(size_t length)
+static int send_before_receiving(size_t length, uint32_t flags)
 {
     weft_event found;
-    start_message(length);
+    start_send(length, flags);
     POLL_UNTIL(job.outcomes[0] < 0 || has_given_up() ||
                weft_probe(job.sides[1], WEFT_ANY_PEER, 0, length, NULL, 0, &found) == 1);
     if (job.outcomes[0] < 0)
@@ -163,6 +164,16 @@ static int unexpected_message(size_t length)
     while (start_receive(length) != WEFT_OK)
         job.failures++;
     return finish_message(length);
+}
+
+static int unexpected_message(size_t length)
+{
+    return send_before_receiving(length, 0);
+}
+
+static int delivered_message(size_t length)
+{
+    return send_before_receiving(length, WEFT_DELIVERED);
 }
 
 static int burst_of_puts(size_t length)
@@ -255,6 +266,8 @@ static const struct {
     {expected_message, SMALL},
     {unexpected_message, LARGE},
     {expected_message, LARGE},
+    {delivered_message, SMALL},
+    {delivered_message, LARGE},
     {active_message, SMALL},
     {active_message, LARGE},
     {put, SMALL},
