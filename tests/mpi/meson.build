@@ -5,7 +5,8 @@ if not mpi.found() or get_option('b_sanitize') == 'thread'
   subdir_done()
 endif
 
-foreach name : ['collectives', 'compute', 'datatypes', 'mpi_soak', 'mpi_yardstick', 'one_sided',
+foreach name : ['collectives', 'compute', 'datatypes', 'lifecycle_crash', 'lifecycle_late',
+  'lifecycle_sessions', 'mpi_soak', 'mpi_yardstick', 'one_sided',
   'probes', 'spawn', 'startup', 'synchronous', 'threads']
   mpi_programs += {name: executable(name, name + '.c', dependencies: [mpi, threads])}
 endforeach

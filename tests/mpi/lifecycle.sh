@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Ranks that finalize early, start MPI again, or outlive another job. A case is skipped if its
+# control, on the MPI's own TCP, fails.
+# shellcheck source-path=SCRIPTDIR source=mpi.bash
+source "$(dirname "$0")/mpi.bash"
+
+launch_bounded() {
+  scenario+=(timeout -k 1 20)
+  launch "$@"
+}
+
+has_passed() { grep -qE '^lifecycle_[a-z]+: passed' <<<"$(said)"; }
+
+first_complaint() { said | grep '[a-z]' | grep -vm 1 setpgid | cut -c 1-100; }
+
+# beside_control COMMAND...: it runs a job, first without weft.
+beside_control() {
+  (use_own_tcp && "$@" && has_passed) ||
+    skip "without weft it fails too, with status $?: $(first_complaint)"
+  use_weft
+  set_weft close_timeout 200ms
+  "$@" || fail "status $? from the job: $(said)"
+  has_passed || fail "the job did not pass: $(said)"
+  expect_no_text "$(said | grep -i weft | grep -v ' bytes sent, ')" 'lost|fail|ends|gave up|warning'
+}
+
+# ---- A send that has returned is not dropped, though its receiver is away past close_timeout ----
+
+arrives_late() {
+  beside_control launch_bounded h1,h2 -- lifecycle_late "$@" 2
+  expect_text "$(said)" 'weft: rank 1 and rank 0: .* [0-9]{7,} received by tcp .* via eth0'
+}
+
+test_many_small_sends_outlast_finalize() { arrives_late send sleep; }
+test_many_small_sends_outlast_a_stopped_receiver() { arrives_late send stop; }
+test_a_buffered_send_outlasts_finalize() { arrives_late bsend sleep; }
+test_a_freed_send_outlasts_finalize() { arrives_late free sleep; }
+
+# ---- MPI starts again in the same process ----
+
+starts_again() {
+  beside_control launch_bounded h1,h2,h3 -- lifecycle_sessions "$@"
+  expect_carried 0 1 6 'tcp .* via eth0'
+  local bytes
+  bytes=$(said | awk '/^weft: rank 0 and rank 1: / { sum += $7 } END { print sum }')
+  ((bytes > $# * 200000)) || fail "weft carried only $bytes bytes, so not every round: $(said)"
+}
+
+test_a_session_follows_a_session() { starts_again session session; }
+test_a_session_follows_finalize() { starts_again world session; }
+test_init_follows_a_session() { starts_again session world; }
+
+# ---- A job that was disconnected crashes ----
+
+# By default a launcher ends all its jobs when one crashes. Its status tells of that crash anyway.
+spawn_a_victim() {
+  local options=(-disable-auto-cleanup)
+  [[ $mpi_package != ompi4 ]] || options=(--enable-recovery)
+  [[ $mpi_package != ompi5 ]] || options=(--runtime-options recoverable)
+  launch_bounded h1,h2,h3 -n 2 "${options[@]}" -- lifecycle_crash spawn || (($? != 124))
+}
+
+# meet HOSTS accept|connect FOLDER. Open MPI's daemons crash in this, so it runs without any.
+meet() {
+  local options=()
+  uses_hydra || scenario=(netlab-on "${1%:*}") options=(--ompi-server "file:$server_uri")
+  launch_bounded "$1" "${options[@]}" -- lifecycle_crash "$2" "$3/port"
+}
+
+accept_a_victim() {
+  local folder hosts=h1:2
+  folder=$(mktemp -d)
+  ! uses_hydra || hosts=h1,h2
+  (await test -s "$folder/port" && TMPDIR=$folder meet h3 connect "$folder") &
+  meet "$hosts" accept "$folder"
+}
+
+outlives() {
+  beside_control "$1"
+  expect_carried 0 1 8 '(tcp|shm)'
+  (($(sent h3 eth0) > 2 * 200000)) || fail "the victim's host sent only $(sent h3 eth0) bytes"
+}
+
+test_the_crash_of_a_disconnected_child_ends_nothing() { outlives spawn_a_victim; }
+
+test_the_crash_of_a_disconnected_client_ends_nothing() {
+  local server_uri=$TMPDIR/server
+  [[ $mpi_package != ompi5 ]] || skip "Open MPI 5 has no ompi-server to join two launchers"
+  if [[ $mpi_package == ompi4 ]]; then
+    ompi-server --no-daemonize --report-uri "$server_uri" >/dev/null 2>&1 &
+    await test -s "$server_uri"
+  fi
+  outlives accept_a_victim
+}
+
+run_tests "$@"
