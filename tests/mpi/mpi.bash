@@ -76,6 +76,10 @@ set_weft() {
 launch() {
   local options=(-H "$1") prefix=("${scenario[@]}") program
   ! uses_hydra || options=(-hosts "$1")
+  if [[ $mpi == impi ]]; then # its -hosts ignores the counts
+    options=(-machinefile "$(mktemp)")
+    tr , '\n' <<<"$1" | sed '/:/!s/$/:1/' >"${options[1]}"
+  fi
   [[ " $* " == *' -n '* ]] || options+=(-n "$(($(sed -E 's/h[0-9]://g; s/h[0-9]/1/g; s/,/+/g' <<<"$1")))")
   shift
   while [[ $1 != -- ]]; do options+=("$1") && shift; done
