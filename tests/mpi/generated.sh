@@ -15,9 +15,10 @@ readonly CONTROL_PATIENCE=2 MOST_RESTARTS=${THOROUGH:+200}
 
 # list_cases FAMILIES HOSTS
 list_cases() {
-  local rounds=${THOROUGH:+10}
+  local rounds=${THOROUGH:+10} families
+  IFS='|' read -ra families <<<"$1"
   {
-    "$mpi_programs/generated" list "${rounds:-1}"
+    "$mpi_programs/generated" list "${rounds:-1}" "${families[@]}"
     [[ ! ${CASES:-} =~ ^[a-z]+/hosts=[h0-9:,]+/threads=[a-z]+(/[a-z]+=[A-Za-z0-9_]+){3,}$ ]] ||
       echo "$CASES"
   } | awk -v job="^($1)/hosts=$2/" -v wanted="${CASES:-}" '$0 ~ job && $0 ~ wanted && !seen[$0]++'

@@ -5,9 +5,9 @@ if not mpi.found() or get_option('b_sanitize') == 'thread'
   subdir_done()
 endif
 
-foreach name : ['collectives', 'compute', 'datatypes', 'lifecycle_crash', 'lifecycle_late',
-  'lifecycle_sessions', 'mpi_soak', 'mpi_yardstick', 'one_sided',
-  'probes', 'spawn', 'startup', 'synchronous', 'threads']
+foreach name : ['busy_target', 'collectives', 'compute', 'datatypes', 'lifecycle_crash',
+  'lifecycle_late', 'lifecycle_sessions', 'mpi_soak', 'mpi_yardstick', 'one_sided', 'probes',
+  'spawn', 'startup', 'strided', 'synchronous', 'threaded_windows', 'threads']
   mpi_programs += {name: executable(name, name + '.c', dependencies: [mpi, threads])}
 endforeach
 
@@ -17,4 +17,6 @@ foreach name : ['buffers', 'contention', 'elements', 'epochs', 'layouts', 'main'
   'verdict', 'windows']
   generated_sources += 'generated' / name + '.c'
 endforeach
-mpi_programs += {'generated': executable('generated', generated_sources, dependencies: [mpi, threads])}
+mpi_programs += {
+  'generated': executable('generated', generated_sources, dependencies: [mpi, threads]),
+}

@@ -10,6 +10,34 @@ test_send_modes() { passes synchronous; }
 test_threads() { passes threads; }
 test_windows_on_uneven_hosts() { passes one_sided; }
 
+test_windows_of_every_kind_under_threads() {
+  succeeds h1:2,h2 -- threaded_windows
+  expect_text "$(said)" '^threaded_windows: passed on 3 ranks'
+  expect_carried 1 2 6 'tcp .* via eth0'
+}
+
+# The column has 1000 elements. The count is of both directions, with the epoch's own packets.
+test_a_strided_call_takes_a_handful_of_packets() {
+  local call sync packets
+  succeeds h1,h2 -- strided eth0
+  expect_text "$(said)" '^strided: passed'
+  expect_carried 0 1 5 'tcp .* via eth0'
+  note "$(said | sed -n 's/^packets //p' | paste -sd ,)"
+  for call in put get accumulate get_accumulate; do
+    for sync in fence lock; do
+      packets=$(said | sed -n "s/^packets $call $sync //p")
+      expect_between 1 "${packets:-0}" 40 "the number of packets for a $call under a $sync"
+    done
+  done
+}
+
+test_passive_epochs_complete_while_the_target_computes() {
+  uses_components || skip "this MPI serves a window only inside its calls"
+  succeeds h1:2,h2 -- busy_target "$TMPDIR"
+  expect_text "$(said)" '^busy_target: passed on 3 ranks'
+  expect_carried 0 2 7 'tcp .* via eth0'
+}
+
 test_soak() {
   succeeds h1:2,h2,h3 -- mpi_soak 1
   expect_text "$(said)" '^soak_messages [1-9]'

@@ -60,15 +60,25 @@ uint8_t *expected_element(const struct buffer *buffer, int index)
     return buffer->expected + buffer->start + buffer->offsets[index];
 }
 
-void draw_expected(struct buffer *buffer, enum op op, uint64_t seed)
+static void scramble_expected(struct buffer *buffer, uint64_t seed)
 {
-    uint64_t for_gaps = ~seed, for_elements = seed;
     for (size_t at = 0; at < buffer->length; at += sizeof(uint64_t)) {
-        const uint64_t bits = next_random(&for_gaps);
+        const uint64_t bits = next_random(&seed);
         memcpy(buffer->expected + at, &bits, sizeof bits);
     }
+}
+
+void scramble_buffer(struct buffer *buffer, uint64_t seed)
+{
+    scramble_expected(buffer, ~seed);
+    memcpy(buffer->bytes, buffer->expected, buffer->length);
+}
+
+void draw_expected(struct buffer *buffer, enum op op, uint64_t seed)
+{
+    scramble_expected(buffer, ~seed);
     for (int i = 0; i < buffer->elements; i++)
-        draw_element(buffer->element, op, &for_elements, expected_element(buffer, i));
+        draw_element(buffer->element, op, &seed, expected_element(buffer, i));
 }
 
 void fill_buffer(struct buffer *buffer, enum op op, uint64_t seed)
@@ -94,9 +104,8 @@ void ignore_elements(struct buffer *buffer)
 static uint8_t *copy_without_padding(const struct buffer *buffer, const uint8_t *bytes)
 {
     uint8_t *const copy = memcpy(allocate(buffer->length), bytes, buffer->length);
-    if (has_padding(buffer->element))
-        for (int i = 0; i < buffer->elements; i++)
-            clear_padding(buffer->element, copy + buffer->start + buffer->offsets[i]);
+    for (int i = 0; i < buffer->elements; i++)
+        clear_padding(buffer->element, copy + buffer->start + buffer->offsets[i]);
     return copy;
 }
 
@@ -118,13 +127,23 @@ static void report_difference(const struct buffer *buffer, const char *role, con
     wrong("%s changed outside its elements, at byte %td", role, (ptrdiff_t)(at - buffer->start));
 }
 
-void check_buffer(const struct buffer *buffer, const char *role)
+static void compare(const struct buffer *buffer, const char *role, const uint8_t *found,
+                    const uint8_t *expected)
 {
-    uint8_t *const found = copy_without_padding(buffer, buffer->bytes);
-    uint8_t *const expected = copy_without_padding(buffer, buffer->expected);
     if (memcmp(found, expected, buffer->length) != 0)
         report_difference(buffer, role, found, expected);
     digest(found, buffer->length);
+}
+
+void check_buffer(const struct buffer *buffer, const char *role)
+{
+    if (!has_padding(buffer->element)) {
+        compare(buffer, role, buffer->bytes, buffer->expected);
+        return;
+    }
+    uint8_t *const found = copy_without_padding(buffer, buffer->bytes);
+    uint8_t *const expected = copy_without_padding(buffer, buffer->expected);
+    compare(buffer, role, found, expected);
     free(found);
     free(expected);
 }

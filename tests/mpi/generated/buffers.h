@@ -53,6 +53,7 @@ uint8_t *expected_element(const struct buffer *buffer, int index);
 /* Any rank can draw what another's buffer holds, from the same seed. */
 void draw_expected(struct buffer *buffer, enum op op, uint64_t seed);
 void fill_buffer(struct buffer *buffer, enum op op, uint64_t seed);
+void scramble_buffer(struct buffer *buffer, uint64_t seed);
 void expect_applied(struct buffer *to, enum op op, const struct buffer *from, int count);
 /* For when MPI leaves the elements undefined. The gaps and guards still count. */
 void ignore_elements(struct buffer *buffer);

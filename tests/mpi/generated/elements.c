@@ -189,9 +189,9 @@ void draw_element(const struct element *element, enum op op, uint64_t *random, u
         if (element->group == LOGICAL)
             store_bits(field, bits & 1, to);
         else if (element->group == PAIR) /* few values, so that there are ties */
-            store(field, (long double)(bits % (i == 0 ? 5 : 1000)) - 2, to);
+            store(field, (int)(bits % (i == 0 ? 5 : 1000)) - 2, to);
         else if (field->encoding == REAL)
-            store(field, (long double)(bits % 1024) - 511.5L, to);
+            store(field, (int)(bits % 1024) - 511.5L, to);
         else
             store_bits(field, draw_integer(field, op, bits), to);
     }

@@ -1,6 +1,6 @@
 /* Lists and runs the generated cases. ../generated.sh drives it.
  *
- *   generated list ROUNDS                    prints the names in that many pairwise samples
+ *   generated list ROUNDS FAMILY...          prints the names in that many pairwise samples
  *   generated run NAMES VERDICTS SECONDS     runs the cases in the file NAMES, which must agree on
  *                                            hosts and threads, and ends at one that takes longer
  */
@@ -28,6 +28,14 @@ static void give_up(int signal_number)
     static const char text[] = "generated: the case hung\n";
     (void)signal_number;
     _exit(write(STDERR_FILENO, text, sizeof text - 1) < 0 ? 5 : 4);
+}
+
+static const struct family *find_family(const char *name)
+{
+    for (const struct family *const *family = families; *family; family++)
+        if (strcmp((*family)->name, name) == 0)
+            return *family;
+    refuse("no such family", name);
 }
 
 static const struct family *find_case(const char *name, int *choice)
@@ -79,14 +87,14 @@ static void run_cases(const char *names, const char *verdicts, unsigned seconds)
 
 int main(int argc, char **argv)
 {
-    if (argc == 3 && strcmp(argv[1], "list") == 0) {
+    if (argc > 3 && strcmp(argv[1], "list") == 0) {
         for (int round = 0; round < strtol(argv[2], NULL, 10); round++)
-            for (const struct family *const *family = families; *family; family++)
-                print_sample(*family, round);
+            for (int i = 3; i < argc; i++)
+                print_sample(find_family(argv[i]), round);
     } else if (argc == 5 && strcmp(argv[1], "run") == 0) {
         run_cases(argv[2], argv[3], (unsigned)strtoul(argv[4], NULL, 10));
     } else {
-        refuse("usage", "generated list ROUNDS, or generated run NAMES VERDICTS SECONDS");
+        refuse("usage", "generated list ROUNDS FAMILY..., or run NAMES VERDICTS SECONDS");
     }
     return 0;
 }

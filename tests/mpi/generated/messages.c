@@ -102,7 +102,7 @@ static void finish_send(struct exchange *exchange)
 {
     CALL(MPI_Wait(&exchange->sending, MPI_STATUS_IGNORE));
     check_buffer(&exchange->transfer.out, "the send's");
-    fill_message(&exchange->transfer, ROUNDS);
+    scramble_buffer(&exchange->transfer.out, 1);
 }
 
 static void post_receive(struct exchange *exchange)
@@ -182,7 +182,7 @@ static void prepare_receive(struct exchange *exchange, int round)
 {
     struct transfer *const transfer = &exchange->transfer;
     const int *const choice = exchange->choice;
-    fill_buffer(&transfer->in, REPLACE, 0);
+    scramble_buffer(&transfer->in, 0);
     /* Open MPI frees a persistent request that has failed. */
     if (choice[RECEIVE] == RECV_INIT && exchange->receiving == MPI_REQUEST_NULL)
         CALL(MPI_Recv_init(IN(transfer), ASKED(transfer), &exchange->receiving));

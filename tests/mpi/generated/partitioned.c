@@ -49,7 +49,7 @@ static void run(const int *choice)
                             TAG, transfer.comm, MPI_INFO_NULL, &receiving));
     for (int round = 0; round < 2; round++) {
         fill_message(&transfer, round);
-        fill_buffer(&transfer.in, REPLACE, 0);
+        scramble_buffer(&transfer.in, 0);
         if (is_receiver)
             CALL(MPI_Start(&receiving));
         if (is_sender)

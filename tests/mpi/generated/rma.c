@@ -241,8 +241,8 @@ static void check_origin(struct access *access)
     access->checked = true;
     check_buffer(&access->origin, "the origin's");
     check_buffer(&access->result, "the result's");
-    fill_buffer(&access->origin, access->op, seed(access->choice, REUSE_SEED, world_rank));
-    fill_buffer(&access->result, access->op, seed(access->choice, REUSE_SEED, world_rank));
+    scramble_buffer(&access->origin, seed(access->choice, REUSE_SEED, world_rank));
+    scramble_buffer(&access->result, seed(access->choice, REUSE_SEED, world_rank));
 }
 
 static void prepare_origin(struct access *access, int target)
@@ -256,7 +256,7 @@ static void prepare_origin(struct access *access, int target)
     access->origin = new_buffer(element, count, choice[ORIGIN], odd);
     access->result = new_buffer(element, count, choice[RESULT], odd);
     fill_buffer(&access->origin, access->op, seed(choice, ORIGIN_SEED, world_rank));
-    fill_buffer(&access->result, access->op, seed(choice, RESULT_SEED, world_rank));
+    scramble_buffer(&access->result, seed(choice, RESULT_SEED, world_rank));
     if (access->call != PUT && access->call != ACCUMULATE)
         expect_applied(&access->result, REPLACE, &access->target, count);
     count_payload(target, (size_t)count * element_size(element));

@@ -45,7 +45,7 @@ static void run(const int *choice)
     const int source = transfer.source == NOBODY ? MPI_PROC_NULL : transfer.asked_source;
     MPI_Status status;
     fill_message(&transfer, 0);
-    fill_buffer(&transfer.in, REPLACE, 0);
+    scramble_buffer(&transfer.in, 0);
     const int error =
         choice[CALL_MADE] == REPLACING
             ? replace(&transfer, destination, source, &status)

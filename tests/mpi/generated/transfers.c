@@ -4,11 +4,11 @@
 /* Either side of the limits at which MPI libraries and weft change protocol. */
 const char *const sizes[] = {"0",      "1",      "3",       "250B",     "1024B",    "4100B",
                              "8200B",  "16400B", "32700B",  "32768B",   "32800B",   "65480B",
-                             "65536B", "65600B", "131080B", "1048576B", "3200000B", NULL};
+                             "65536B", "65600B", "131080B", "1048576B", "2100000B", NULL};
 const char *const matches[] = {"exact", "any_source", "any_tag", "any", NULL};
 const char *const rooms[] = {"same", "longer", "truncating", NULL};
 
-enum { MAX_ELEMENTS = 400000 };
+enum { MAX_ELEMENTS = 270000 };
 
 bool constrain_transfer(int *choice, enum room room)
 {
@@ -22,7 +22,9 @@ struct transfer open_transfer(const int *choice, enum match match, enum room roo
 {
     const struct element *const element = &elements[choice[TYPE]];
     const int count = count_elements(sizes[choice[SIZE]], element);
-    const int space = room == LONGER ? 4 * count + 5 : room == TRUNCATING ? count / 2 : count;
+    const int space = room == LONGER       ? count + count / 4 + 5
+                      : room == TRUNCATING ? count / 2
+                                           : count;
     struct transfer transfer = {
         .destination = destination_of(choice[ROUTE], world_rank),
         .source = source_of(choice[ROUTE], world_rank),
