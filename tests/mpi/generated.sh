@@ -116,6 +116,7 @@ compare() {
     awk '$2 == "right" { print $1 }' control >demanded
     note "the control: $(tally control)"
   fi
+  use_weft
   run_cases "$2" demanded weft "${PATIENCE:-20}" expect_weft_carried
   note "weft: $(tally weft)"
   for file in ${KEEP:+control control.log weft weft.log}; do

@@ -51,7 +51,7 @@ use_own_tcp() {
 
 # Lays out the build as it would be installed. Its own run paths are relative to the build.
 use_weft() {
-  local lib=$TMPDIR/lib adapters=("$BUILD/adapters/libfabric/libweft-fi.so") place=libfabric
+  local lib=$TMPDIR/lib adapters=("$BUILD/adapters/libfabric/libweft-fi.so") place=libfabric settings
   use_launcher
   case $mpi in
     ompi4) adapters=("$BUILD"/adapters/ompi/ompi4/mca_{btl,osc}_weft.so) place=openmpi ;;
@@ -61,7 +61,8 @@ use_weft() {
   cp "$BUILD/lib/libweft.so.1" "$lib"
   cp "${adapters[@]}" "$lib/$place"
   export LD_LIBRARY_PATH=$lib FI_WEFT_REPORT=1
-  eval "$("$weft" mpi-env)"
+  settings=$("$weft" mpi-env) || fail "weft mpi-env refuses this MPI"
+  eval "$settings"
   uses_hydra || forward+=(-x LD_LIBRARY_PATH)
   ! uses_components || forward+=(--mca btl_base_verbose 1)
 }

@@ -9,7 +9,7 @@ foreach name, program : mpi_programs
 endforeach
 
 scripts = ['component', '../mpi/programs', '../mpi/failures']
-foreach script : scripts + (get_option('b_sanitize') == 'none' ? ['../mpi/scenarios'] : [])
+foreach script : scripts + (get_option('b_sanitize') == 'none' ? ['../mpi/scenarios', '../mpi/generated'] : [])
   test('ompi_' + script.split('/')[-1], find_program(script + '.sh'),
     env: {'BUILD': meson.project_build_root(), 'SANITIZERS': get_option('b_sanitize')},
     depends: mpi_targets,
