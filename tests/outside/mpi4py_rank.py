@@ -7,6 +7,7 @@ it. A step that fails, crashes or hangs ends the job, since the ranks may then b
 Besides the tests, importing a module and MPI_Finalize are steps.
 """
 import faulthandler
+import os
 import sys
 import unittest
 from pathlib import Path
@@ -41,6 +42,7 @@ class Job:
         if errors:
             print(f"{name} failed at rank {self.rank}:", *errors, sep="\n", flush=True)
             self.mpi.COMM_WORLD.Abort(1)
+            os._exit(1)  # MPICH's MPI_Abort returns while its launcher ends the job
         self.record(name, "skipped" if self.peers.allreduce(skipped, self.mpi.LOR) else "passed")
 
     def run_test(self, test):
