@@ -9,7 +9,7 @@ test_ompi_info_shows_the_settings() {
   use_weft
   shown=$(ompi_info --param btl weft --parsable)
   while IFS=: read -r name preset _; do
-    [[ $name =~ ^(rank|size|rendezvous|launcher|join_timeout|key|eager_limit)$ ]] ||
+    [[ $name =~ ^(rank|size|rendezvous|launcher|join_timeout|key|eager_limit|linger)$ ]] ||
       expect_text "$shown" ":btl_weft_$name:value:$preset\$"
   done < <("$weft" info --settings | tr '\t' :)
 }

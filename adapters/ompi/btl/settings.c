@@ -22,8 +22,8 @@ static char *describe(weft_endpoint *weft)
 /* Open MPI exchanges the addresses, and gives btl_weft_eager_limit its usual meaning. */
 static bool is_left_out(const char *name)
 {
-    static const char *const names[] = {"rank",         "size", "rendezvous", "launcher",
-                                        "join_timeout", "key",  "eager_limit"};
+    static const char *const names[] = {"rank",         "size", "rendezvous",  "launcher",
+                                        "join_timeout", "key",  "eager_limit", "linger"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (strcmp(name, names[i]) == 0)
             return true;
@@ -124,6 +124,8 @@ char *settings_gather(void)
     size_t length;
     FILE *const settings = must_have(open_memstream(&text, &length));
     fprintf(settings, "launcher=none rank=%u ", OPAL_PROC_MY_NAME.vpid);
+    /* MPI_Session_finalize does not wait for the other ranks, and must not drop a send. */
+    fputs("linger=on ", settings);
     add_tcp_interfaces(settings, "if_include", "WEFT_IF_INCLUDE");
     add_tcp_interfaces(settings, "if_exclude", "WEFT_IF_EXCLUDE");
     add_tcp_ports(settings);

@@ -9,12 +9,21 @@ static const MPI_Op reductions[] = {
     MPI_LOR, MPI_BOR, MPI_LXOR, MPI_BXOR, MPI_MAXLOC, MPI_MINLOC,
 };
 
+/* Open MPI 4.1 and 5.0 compare MPI_OFFSET as unsigned, and 4.1 MPI_UNSIGNED_LONG as signed. */
+static const ompi_datatype_t *with_right_sign(const ompi_datatype_t *type)
+{
+    const bool wide = type->super.size == sizeof(uint64_t);
+    return wide && type == MPI_OFFSET          ? MPI_INT64_T
+           : wide && type == MPI_UNSIGNED_LONG ? MPI_UINT64_T
+                                               : type;
+}
+
 int reduction_encode(MPI_Op op, const ompi_datatype_t *predefined, struct request *request)
 {
     for (size_t i = 0; i < sizeof reductions / sizeof(MPI_Op) && predefined; i++) {
         if (reductions[i] == op) {
             request->op = (uint8_t)i;
-            request->type = (uint16_t)predefined->id;
+            request->type = (uint16_t)with_right_sign(predefined)->id;
             return MPI_SUCCESS;
         }
     }
