@@ -126,7 +126,7 @@ compare() {
   [[ -s demanded || ${CASES:-} ]] || fail "no case is right in the control: $(sed -n 1,5p control)"
 }
 
-readonly ONE_SIDED='rma|arithmetic|contention|ordering|misuse' MESSAGES='message|sendrecv|partitioned'
+readonly ONE_SIDED='rma|arithmetic|atomic|contention|ordering|misuse' MESSAGES='message|sendrecv|partitioned'
 
 test_one_sided_on_one_host() { compare "$ONE_SIDED" h1:2; }
 test_one_sided_on_two_hosts() { compare "$ONE_SIDED" h1,h2; }

@@ -79,7 +79,7 @@ void barrier(void);
 bool true_everywhere(bool condition);
 void *allocate(size_t length);
 
-extern const struct family rma_family, arithmetic_family, contention_family, ordering_family,
-    misuse_family, message_family, sendrecv_family, partitioned_family;
+extern const struct family rma_family, arithmetic_family, atomic_family, contention_family,
+    ordering_family, misuse_family, message_family, sendrecv_family, partitioned_family;
 
 #endif

@@ -13,9 +13,8 @@
 #include <unistd.h>
 
 static const struct family *const families[] = {
-    &rma_family,      &arithmetic_family,  &contention_family,
-    &ordering_family, &misuse_family,      &message_family,
-    &sendrecv_family, &partitioned_family, NULL};
+    &rma_family,    &arithmetic_family, &atomic_family,   &contention_family,  &ordering_family,
+    &misuse_family, &message_family,    &sendrecv_family, &partitioned_family, NULL};
 
 static _Noreturn void refuse(const char *problem, const char *subject)
 {

@@ -136,6 +136,17 @@ static bool constrain_arithmetic(int *choice)
            constrain_rma(choice);
 }
 
+/* The two single-element calls have paths of their own, which differ by window and placement. */
+static bool constrain_atomic(int *choice)
+{
+    choice[TYPE] = choice[TYPE] % 2 ? LONG_ELEMENT : INT_ELEMENT;
+    choice[OP] %= PROD;
+    choice[COMM] = WORLD;
+    choice[DISPLACEMENT] = IN_BYTES;
+    choice[OTHERS] = SOME_MEMORY;
+    return calls[choice[CALL_MADE]].call >= FETCH_AND_OP && constrain_rma(choice);
+}
+
 struct access {
     const int *choice;
     enum call call;
@@ -343,4 +354,5 @@ static void run_rma(const int *choice)
 }
 
 const struct family rma_family = {"rma", dimensions, constrain_rma, run_rma};
+const struct family atomic_family = {"atomic", dimensions, constrain_atomic, run_rma};
 const struct family arithmetic_family = {"arithmetic", dimensions, constrain_arithmetic, run_rma};
