@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the generated cases on the MPI's own TCP (the control) and on weft. Every case that is right
-# in the control must be right on weft, with the same digest.
+# in the control must be right on weft, with the same digest. weft's Open MPI components must also
+# be right where the control cannot make the window.
 #
 #   CASES=REGEX     only the cases whose names match; a whole name need not be in the sample
 #   STRICT=1        no control: every case must be right on weft
@@ -114,6 +115,7 @@ compare() {
   else
     (use_own_tcp && run_cases "$2" names control "$CONTROL_PATIENCE" expect_no_weft)
     awk '$2 == "right" { print $1 }' control >demanded
+    ! uses_components || awk '$5 ~ /^MPI_Win_(create|allocate)/ { print $1 }' control >>demanded
     note "the control: $(tally control)"
   fi
   use_weft
