@@ -33,7 +33,7 @@ fetch_python() {
 # build MPI: in one copy of the source, so that Cython runs only once.
 build() (
   local compiler=mpicc.openmpi headers=$1
-  exec 9>"$cache/lock" && flock 9
+  [[ -d $cache/$1 ]] || { exec 9>"$cache/lock" && flock 9; }
   [[ ! -d $cache/$1 ]] || return 0
   # Intel's runtime package has no headers. With MPICH's, mpi4py must probe for each function.
   [[ $1 != impi ]] || export MPI4PY_BUILD_CONFIGURE=1 headers=mpich

@@ -3,6 +3,7 @@
 # shellcheck source-path=SCRIPTDIR source=../mpi/mpi.bash
 CASE_SECONDS=7200
 source "$(dirname "$0")/../mpi/mpi.bash"
+readonly CONTROL_ROUNDS=8
 thread_level=multiple
 
 # run_suite HOSTS NAME SETUP: a job ends at its first failure, and the next goes on after that test.
@@ -30,18 +31,35 @@ ended_as() {
 
 count() { ended_as "$@" | grep -c '\.' || true; }
 
-# compare HOSTS: only a test that has not passed on weft needs the control.
+better_without_weft() {
+  comm -13 <(ended_as passed weft) <(ended_as passed control)
+  comm -12 <(ended_as started weft) <(ended_as skipped control)
+}
+
+# run_control_again HOSTS STEPS
+run_control_again() {
+  awk 'NR == FNR { again[$1]; next } !($1 in again)' - "$logs/control.txt" \
+    <<<"$2"$'\nMPI_Finalize' >"$TMPDIR/kept"
+  mv "$TMPDIR/kept" "$logs/control.txt"
+  (run_suite "$1" control use_own_tcp)
+}
+
+# compare HOSTS: only a test that has not passed on weft needs the control. Some fail by chance in
+# an MPI's own races, such as MPICH's MPI_Dist_graph_create, so the control must succeed repeatedly.
 compare() {
-  local logs=$BUILD/tests/outside/mpi4py/$mpi-${FUNCNAME[1]#test_} worse
+  local logs=$BUILD/tests/outside/mpi4py/$mpi-${FUNCNAME[1]#test_} worse round
   rm -rf "$logs" && mkdir -p "$logs" && touch "$logs/weft.txt"
   cd "$TMPDIR"
   (run_suite "$1" weft use_weft)
   ended_as passed weft | sed '/^MPI_Finalize$/d; s/$/ passed/' >"$logs/control.txt"
   (run_suite "$1" control use_own_tcp)
+  for ((round = 1; round < CONTROL_ROUNDS; round++)); do
+    worse=$(better_without_weft)
+    [[ -z $worse ]] || run_control_again "$1" "$worse"
+  done
   note "on weft $(count passed weft) tests pass, $(count skipped weft) are skipped and" \
     "$(count started weft) fail ($(count started control) without weft)"
-  worse=$(comm -13 <(ended_as passed weft) <(ended_as passed control)
-    comm -12 <(ended_as started weft) <(ended_as skipped control))
+  worse=$(better_without_weft)
   [[ -z $worse ]] || fail "$(wc -l <<<"$worse") do better without weft; see $logs:"$'\n'"$worse"
   cp "$logs/weft.log" "$TMPDIR/log"
 }
