@@ -21,6 +21,18 @@ static opal_process_name_t *names; /* by peer; invalid for one that has only cal
 static size_t name_count;
 static mca_btl_base_module_error_cb_fn_t on_error;
 
+static unsigned generation; /* how often this process has closed the BTL before */
+
+/* A process that starts MPI again has a new address, but PMIx 5.0 keeps the first value of a key.
+ * All ranks of a job start again together, so they agree on a new key. Other jobs use the first. */
+static char *address_key(unsigned for_generation)
+{
+    char *key;
+    if (asprintf(&key, "btl.weft.address.%u", for_generation) < 0)
+        abort_job("out of memory.");
+    return key;
+}
+
 static void remember(weft_peer peer, opal_process_name_t name)
 {
     if (peer >= name_count) {
@@ -47,8 +59,10 @@ static weft_peer peer_of(const opal_proc_t *process)
     int status;
     weft_peer peer = WEFT_ANY_PEER;
     pthread_mutex_lock(&lock);
-    OPAL_MODEX_RECV(status, &mca_btl_weft_component.btl_version, &process->proc_name,
-                    (void **)&address, &size);
+    char *const key =
+        address_key(process->proc_name.jobid == OPAL_PROC_MY_NAME.jobid ? generation : 0);
+    OPAL_MODEX_RECV_STRING(status, key, &process->proc_name, (void **)&address, &size);
+    free(key);
     if (status == OPAL_SUCCESS && address && size > 0) {
         address[size - 1] = '\0';
         must(weft_peer_add(btl.weft, address, &peer));
@@ -145,15 +159,22 @@ static int remove_processes(mca_btl_base_module_t *module, size_t count, opal_pr
     return OPAL_SUCCESS;
 }
 
-void peers_open(void)
+static void publish(unsigned for_generation)
 {
-    char address[WEFT_ADDRESS_MAX];
+    char address[WEFT_ADDRESS_MAX], *const key = address_key(for_generation);
     int status;
     must(weft_address(btl.weft, address));
-    OPAL_MODEX_SEND(status, MODEX_SCOPE, &mca_btl_weft_component.btl_version, address,
-                    strlen(address) + 1);
+    OPAL_MODEX_SEND_STRING(status, MODEX_SCOPE, key, address, strlen(address) + 1);
+    free(key);
     if (status != OPAL_SUCCESS)
         abort_job("the launcher did not take this rank's address.");
+}
+
+void peers_open(void)
+{
+    publish(0);
+    if (generation > 0)
+        publish(generation);
     btl.module.btl_add_procs = add_processes;
     btl.module.btl_del_procs = remove_processes;
     btl.module.btl_register_error = register_error;
@@ -168,4 +189,5 @@ void peers_close(void)
     free(names);
     names = NULL;
     name_count = 0;
+    generation++;
 }
