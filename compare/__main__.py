@@ -1,8 +1,8 @@
 """Runs weft and its peers in turns, in a lab of network namespaces, and prints for each figure the
 better quartile of the rounds.
 
-Machines are noisy, so trust only ratios from one run. Needs root and two cores. Open MPI 5 and
-MPICH are taken from the directory PEERS, or fetched from conda-forge with micromamba."""
+Machines are noisy, so trust only ratios from one run. Needs root and two cores. Open MPI 5, MPICH
+and Intel MPI are taken from the directory PEERS, or fetched from conda-forge with micromamba."""
 import argparse
 import os
 import sys
@@ -13,7 +13,7 @@ from . import results
 from .cases import CASES, SCOPES, Case, Scope
 from .contenders import TITLES, can_run, command, mpi_of
 from .measure import measure
-from .programs import CONDA_PACKAGES, ROOT, Programs, fetch_peer, install_weft, run
+from .programs import CONDA_PACKAGES, ROOT, Programs, fetch_peer, install_weft, ompi5_options, run
 from .publish import publish
 
 EXAMPLES = f"""cases: {', '.join(CASES)}
@@ -67,9 +67,12 @@ def prepare(weft: Path | None, contenders: set[str]) -> Programs:
     run(ROOT / "tests/lab/netlab", "1", "true")
     work.mkdir(parents=True, exist_ok=True)
     peers = Path(os.environ.get("PEERS", build_root / "build-peers")).resolve()
-    for mpi in sorted(CONDA_PACKAGES.keys() & map(mpi_of, contenders)):
+    mpis = CONDA_PACKAGES.keys() & map(mpi_of, contenders)
+    for mpi in sorted(mpis | {"mpich"} if "impi" in mpis else mpis):
         fetch_peer(mpi, peers / mpi)
-    return Programs(work, peers, weft.resolve() if weft else install_weft(work))
+    if not weft:
+        weft = install_weft(work, ompi5_options(peers) if "weft-ompi5" in contenders else [])
+    return Programs(work, peers, weft.resolve())
 
 
 def plan(options: argparse.Namespace) -> list[tuple[Scope, Case, list[str]]]:

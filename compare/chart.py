@@ -11,7 +11,7 @@ COLUMNS = {
     "bandwidth_1MiB_bytes_per_s": "Bandwidth, 1 MiB",
 }
 HEADINGS = {"tcp": "Two hosts, TCP", "shm": "One host, shared memory"}
-MARGIN, NAMES, COLUMN, BAR, ROW, HEADING = 20, 180, 215, 155, 21, 30
+MARGIN, NAMES, COLUMN, BAR, ROW, HEADING = 20, 215, 215, 155, 21, 30
 WIDTH = 2 * MARGIN + NAMES + len(COLUMNS) * COLUMN
 
 # It has its own background, since a page's theme need not be the browser's.

@@ -3,24 +3,29 @@ import re
 from pathlib import Path
 
 from .cases import Case, Scope
-from .programs import Programs, run
+from .programs import ROOT, Programs, run
 
 TITLES = {
     "weft": "weft",
     "weft-ompi4": "Open MPI 4 on weft",
     "weft-ompi5": "Open MPI 5 on weft",
+    "weft-ompi5-ofi": "Open MPI 5 on weft by libfabric",
     "weft-mpich": "MPICH on weft",
+    "weft-impi": "Intel MPI on weft",
     "ompi4": "Open MPI 4",
     "ompi5": "Open MPI 5",
     "ompi5-ucx": "Open MPI 5 on UCX",
     "ompi5-ofi": "Open MPI 5 on libfabric",
     "mpich": "MPICH",
+    "impi": "Intel MPI",
     "zeromq": "ZeroMQ",
     "bare-socket": "bare socket",
 }
 Command = list[str | Path]
 
 PIN = 'exec taskset -c "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$WEFT_RANK}}" "$@"'
+ADAPTERS = {"weft-ompi4": "openmpi/mca_btl_weft.so", "weft-ompi5": "openmpi5/mca_btl_weft.so"}
+ON_WEFT = 'PATH=$0:$PATH && eval "$("$1" mpi-env)" && shift && exec "$@"'
 BARE_SOCKET = ('netlab-on h2 taskset -c 1 "$0" serve 10.77.0.2 7000 & '
                'netlab-on h1 taskset -c 0 "$0" drive 10.77.0.2 7000')
 
@@ -35,7 +40,7 @@ def can_run(name: str, scope: Scope, case: Case) -> bool:
         return case.arguments.startswith("rate")
     if name == "bare-socket":
         return scope == "tcp" and case.name == "yardstick"
-    return scope == "tcp" or name not in ("ompi5-ofi", "weft-mpich")
+    return scope == "tcp" or name not in ("ompi5-ofi", "weft-mpich", "weft-impi")
 
 
 def mpi_of(name: str) -> str:
@@ -55,38 +60,47 @@ def placement(scope: Scope, case: Case) -> Command:
     return ["env", "OMPI_MCA_mpi_yield_when_idle=1", *only_tcp, "taskset", "-c", "0,1"]
 
 
-def open_mpi_options(name: str, tcp: bool, programs: Programs) -> Command:
+def own_transport(name: str, tcp: bool) -> list[str]:
     ob1 = "--mca pml ob1 --mca btl self,"
     ucx = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any -x UCX_TLS=self,"
-    ofi = "--mca pml cm --mca mtl ofi --mca btl self --mca mtl_ofi_provider_include"
-    options: Command = [*{
+    return {
         "ompi4": ob1 + ("tcp" if tcp else "vader"),
         "ompi5": ob1 + ("tcp" if tcp else "sm"),
         "ompi5-ucx": ucx + ("tcp -x UCX_NET_DEVICES=eth0" if tcp else "sm"),
-        "ompi5-ofi": f"{ofi} tcp -x FI_PROVIDER=tcp",
-        "weft-ompi4": f"{ob1}weft",
-        "weft-ompi5": f"{ofi} weft",
-    }[name].split()]
-    if name == "weft-ompi4":
-        directory = programs.adapter_directory("mca_btl_weft.so")
-        options += ["--mca", "mca_base_component_path", f"{directory}:SYSTEM_DEFAULT"]
-    if name == "weft-ompi5":
-        options += ["-x", f"FI_PROVIDER_PATH={programs.adapter_directory('libweft-fi.so')}"]
-    return options
+        "ompi5-ofi": "--mca pml cm --mca mtl ofi --mca btl self "
+                     "--mca mtl_ofi_provider_include tcp -x FI_PROVIDER=tcp",
+        "mpich": "-genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER tcp",
+        "impi": "-genv FI_PROVIDER tcp",
+    }[name].split()
+
+
+def mpirun(mpi: str, hosts: dict[str, int], programs: Programs) -> Command:
+    prefix, ranks = programs.peer(mpi), str(sum(hosts.values()))
+    listed = ",".join(f"{host}:{count}" for host, count in hosts.items())
+    if mpi == "ompi4":
+        return ["mpirun.openmpi", "--bind-to", "none", "-H", listed]
+    if mpi == "ompi5":
+        return [prefix / "bin/mpirun", "--prefix", prefix, "--bind-to", "none", "-H", listed]
+    if mpi == "mpich":
+        return [prefix / "bin/mpiexec", "-n", ranks, "-hosts", listed]
+    machines = programs.work / f"machines-{listed}"  # Intel MPI's -hosts ignores the counts
+    machines.write_text(listed.replace(",", "\n") + "\n")
+    return [prefix / "bin/mpiexec", "-bootstrap", "rsh", "-bootstrap-exec",
+            ROOT / "tests/lab/netlab-ssh", "-localhost", "10.77.0.254", "-n", ranks,
+            "-machinefile", machines]
 
 
 def mpi_launcher(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
+    """On weft, an MPI has only what `weft mpi-env` sets."""
     mpi = mpi_of(name)
-    hosts = ",".join(f"{host}:{count}" for host, count in slots(scope, case).items())
-    if mpi == "mpich":
-        provider: Command = ["tcp"] if name == mpi else [
-            "weft", "-genv", "FI_PROVIDER_PATH", programs.adapter_directory("libweft-fi.so")]
-        return [programs.peer(mpi) / "bin/mpiexec", "-n", str(sum(case.ranks)), "-hosts", hosts,
-                "-genv", "MPIR_CVAR_CH4_NETMOD", "ofi", "-genv", "FI_PROVIDER", *provider]
-    mpirun: Command = ["mpirun.openmpi"] if mpi == "ompi4" else [
-        programs.peer(mpi) / "bin/mpirun", "--prefix", programs.peer(mpi)]
-    return [*mpirun, "--bind-to", "none", "-H", hosts,
-            *open_mpi_options(name, scope == "tcp", programs)]
+    prefix, launcher = programs.peer(mpi), mpirun(mpi, slots(scope, case), programs)
+    activate: Command = ["env", f"I_MPI_ROOT={prefix}", f"FI_PROVIDER_PATH={prefix}/lib",
+                         "I_MPI_PIN=0"] if mpi == "impi" else []
+    if is_rival(name):
+        return [*activate, *launcher, *own_transport(name, scope == "tcp")]
+    weft = programs.weft_with(ADAPTERS.get(name, "libfabric/libweft-fi.so"))
+    folder = Path("/usr/bin") if mpi == "ompi4" else prefix / "bin"
+    return [*activate, "sh", "-c", ON_WEFT, folder, weft, *launcher]
 
 
 def command(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
@@ -117,7 +131,8 @@ def versions(name: str, programs: Programs) -> list[str]:
     elif mpi_of(name) == "ompi4":
         asked = {"Open MPI": run("pkg-config", "--modversion", "ompi-c")}
     else:
-        titles = {"openmpi": "Open MPI", "mpich": "MPICH", "ucx": "UCX", "libfabric": "libfabric"}
+        titles = {"openmpi": "Open MPI", "mpich": "MPICH", "impi_rt": "Intel MPI", "ucx": "UCX",
+                  "libfabric": "libfabric"}
         records = programs.peer(mpi_of(name)) / "conda-meta"
         asked = {title: record.name for package, title in titles.items()
                  for record in records.glob(f"{package}-[0-9]*.json")}

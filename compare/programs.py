@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-CONDA_PACKAGES = {"ompi5": ["openmpi=5", "ucx", "libfabric"], "mpich": ["mpich"]}
+CONDA_PACKAGES = {"ompi5": ["openmpi=5", "ucx", "libfabric"], "mpich": ["mpich"],
+                  "impi": ["impi_rt"]}
 
 # `weft bench` without bench/transport.c and the benchmarks that call weft directly.
 PORTABLE = ["tools/bench.c", "tools/options.c"] + [f"bench/{name}.c" for name in (
@@ -34,13 +35,18 @@ def fetch_peer(name: str, prefix: Path) -> None:
     run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *CONDA_PACKAGES[name])
 
 
-def install_weft(work: Path) -> Path:
+def install_weft(work: Path, options: Sequence[str]) -> Path:
     build, prefix = work / "weft-build", work / "weft"
     print(f"compare: building weft in {build}", file=sys.stderr)
-    if not (build / "build.ninja").exists():
-        run("meson", "setup", build, ROOT, "-Dtests=disabled", f"--prefix={prefix}")
+    again = ["--reconfigure"] if (build / "build.ninja").exists() else []
+    run("meson", "setup", *again, build, ROOT, "-Dtests=disabled", f"--prefix={prefix}", *options)
     run("meson", "install", "-C", build)
     return prefix
+
+
+def ompi5_options(peers: Path) -> list[str]:
+    printed = run(ROOT / "tests/mpi/ompi5-options", peers)
+    return [line for line in printed.splitlines() if line.startswith("-D")]
 
 
 @dataclass(frozen=True)
@@ -52,10 +58,16 @@ class Programs:
     def peer(self, name: str) -> Path:
         return self.peers / name
 
-    def adapter_directory(self, file: str) -> Path:
-        for path in self.weft.rglob(file):
-            return path.parent
-        sys.exit(f"compare: there is no {file} under {self.weft}; choose others with --only")
+    def weft_with(self, adapter: str) -> Path:
+        """The command of an installation that has this adapter, and no other for the same MPI."""
+        if not any(self.weft.rglob(adapter)):
+            sys.exit(f"compare: there is no {adapter} under {self.weft}; choose others with --only")
+        if adapter != "libfabric/libweft-fi.so":
+            return self.weft / "bin/weft"
+        copy = self.work / "weft-libfabric"
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(self.weft, copy, symlinks=True, ignore=shutil.ignore_patterns("openmpi5"))
+        return copy / "bin/weft"
 
     def compile(self, name: str, sources: Sequence[str], flags: Sequence[str] = ()) -> Path:
         program, paths = self.work / name, [ROOT / source for source in sources]
@@ -73,7 +85,8 @@ class Programs:
         if mpi == "ompi4":
             return run("pkg-config", "--cflags", "--libs", "ompi-c").split()
         prefix = self.peer(mpi)
-        return [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+        headers = self.peer("mpich") if mpi == "impi" else prefix  # it keeps MPICH's interface
+        return [f"-I{headers}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
 
     def mpi_yardstick(self, mpi: str) -> Path:
         return self.compile(f"yardstick-{mpi}", ["tests/mpi/mpi_yardstick.c"], self.mpi_flags(mpi))
