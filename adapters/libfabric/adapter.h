@@ -359,6 +359,8 @@ void operation_report(struct endpoint *endpoint, const struct operation *operati
 void operation_free(struct endpoint *endpoint, struct operation *operation);
 void operations_destroy(struct endpoint *endpoint);
 void endpoint_progress(struct endpoint *endpoint);
+/* Blocks, with the lock held, until it has handled the next event of that operation. */
+void endpoint_await(struct endpoint *endpoint, const struct operation *operation);
 void gather(uint8_t *to, const struct iovec *parts, size_t count);
 
 /* send.c and receive.c */

@@ -193,3 +193,12 @@ void endpoint_progress(struct endpoint *endpoint)
             handle(endpoint, &events[i]);
     } while (count == EVENTS_AT_ONCE && --rounds > 0);
 }
+
+void endpoint_await(struct endpoint *endpoint, const struct operation *operation)
+{
+    weft_event event = {0};
+    int count = 0;
+    while (count >= 0 && event.context != operation)
+        if ((count = weft_poll(endpoint->weft, &event, 1, WEFT_FOREVER)) > 0)
+            handle(endpoint, &event);
+}

@@ -229,9 +229,11 @@ static int cancel_locked(struct endpoint *endpoint, const void *context)
         fail(endpoint, receive, WEFT_ERR_CANCELED);
         return 0;
     }
-    /* If it is too late for weft, the receive's event is on its way and settles the matter. */
     receive->canceled = true;
-    weft_cancel(endpoint->weft, receive);
+    /* One that has matched gets its data first. MPICH reads its queue once after it cancels a
+     * receive from any source, and loses the message if that has not completed by then. */
+    if (weft_cancel(endpoint->weft, receive) != WEFT_OK)
+        endpoint_await(endpoint, receive);
     return 0;
 }
 

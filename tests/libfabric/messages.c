@@ -140,6 +140,16 @@ TEST(a_canceled_receive_takes_no_message)
     assert_int_equal(sink[0], 0);
 }
 
+TEST(a_receive_that_is_canceled_too_late_has_its_data_on_return)
+{
+    OK(fi_tsend(a.ep, source, LARGE, NULL, b.address, 1, &one));
+    await_arrivals();
+    OK(look(&two, 1, LARGE, 0));
+    OK(fi_cancel(&b.ep->fid, &two));
+    assert_memory_equal(sink, source, LARGE);
+    expect(&b, &two, 0);
+}
+
 TEST(a_receive_outlasts_its_peers_goodbye_until_canceled)
 {
     await_arrivals();
