@@ -103,7 +103,7 @@ test_mpich_gets_the_provider() {
     pretend "$(hydra 5.0.2 --with-device=ch4:ucx,ofi)"
     apply
     expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
-    expect_equal "$(printenv FI_PROVIDER MPIR_CVAR_CH4_NETMOD | xargs)" "weft ofi"
+    expect_equal "$(printenv FI_PROVIDER MPIR_CVAR_CH4_{NETMOD,OFI_ENABLE_PT2PT_NOPACK} | xargs)" "weft ofi 0"
     expect_equal "$(printenv FI_WEFT_INJECT_COMPLETE MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS | xargs)" "1 0"
 }
 

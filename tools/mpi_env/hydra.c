@@ -31,6 +31,9 @@ void use_mpich(const char *version, const char *about)
                 version, option ? " with the device " : "", option ? device : "");
     use_ofi_netmod();
     variable_set("MPIR_CVAR_CH4_NETMOD", "ofi");
+    /* MPICH 5.0: after a matched probe from any source, MPI_Mrecv crashes if the datatype's pieces
+     * fit the provider's list of buffers, which is longer than TCP's. So it always packs. */
+    variable_set("MPIR_CVAR_CH4_OFI_ENABLE_PT2PT_NOPACK", "0");
 }
 
 void use_intel_mpi(void)
