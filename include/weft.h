@@ -83,7 +83,7 @@ enum weft_flag {
     WEFT_MASKED = 1 << 2,    /* receive, probe: compare only the tag bits set in options.mask */
     WEFT_CLAIM = 1 << 3,     /* probe: reserve the message for a receive with options.claim */
     WEFT_NOTIFY = 1 << 4,    /* put: WEFT_EVENT_NOTICE at the target, with options.immediate */
-    WEFT_EARLY = 1 << 5,     /* put: complete once the buffer is reusable, maybe not yet visible */
+    WEFT_EARLY = 1 << 5,     /* put, send: complete once the buffer is reusable, and no later */
     WEFT_QUIET = 1 << 6,     /* put, get, atomic, active send: no event if it succeeds */
     WEFT_TRY = 1 << 7,       /* active send: at once and with no event, or else not at all */
     WEFT_DELIVERED = 1 << 8, /* send: complete only once the peer's endpoint has all of it */
@@ -232,10 +232,10 @@ WEFT_API int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
 WEFT_API int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        void *buffer, size_t capacity, weft_event *event);
 
-/* These two start a send. Flags: WEFT_IMMEDIATE, WEFT_SYNC, WEFT_DELIVERED. In the event: peer
- * errors. Once a send with WEFT_DELIVERED has succeeded, the message can be received even if the
- * sender dies. It needs no receive, unless the peer has no room: the peer buffers such messages up
- * to its eager_memory, or a single one of any size. */
+/* These two start a send. Flags: WEFT_IMMEDIATE, WEFT_SYNC, WEFT_EARLY, WEFT_DELIVERED. In the
+ * event: peer errors. Once a send with WEFT_DELIVERED has succeeded, the message can be received
+ * even if the sender dies. With that or WEFT_EARLY it needs no receive, unless the peer has no
+ * room: the peer buffers such messages up to its eager_memory, or a single one of any size. */
 WEFT_API int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         const void *data, size_t length, const weft_options *options,
                         void *context);
@@ -330,8 +330,9 @@ WEFT_API int weft_deregister(weft_endpoint *endpoint, weft_key key);
  * WEFT_ERR_KEY, WEFT_ERR_RANGE, WEFT_ERR_ACCESS, peer errors. With WEFT_QUIET there is no event,
  * and the buffer is the caller's again after a flush. */
 
-/* Completes once the data is visible at the target. Flags: WEFT_NOTIFY, WEFT_EARLY, WEFT_QUIET.
- * In the event also: WEFT_ERR_UNCERTAIN. After any error the range's bytes are undefined. */
+/* Completes once the data is visible at the target, or with WEFT_EARLY maybe before. Other flags:
+ * WEFT_NOTIFY, WEFT_QUIET. In the event also: WEFT_ERR_UNCERTAIN. After any error the range's bytes
+ * are undefined. */
 WEFT_API int weft_put(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
                       const void *data, size_t length, const weft_options *options, void *context);
 

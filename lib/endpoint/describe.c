@@ -224,7 +224,8 @@ static void list_envelopes(const struct listing *listing)
         const struct op *const op = listing->engine->ops.slots[i].object;
         if (op && op->role == OP_SEND && !(op->flags & OP_SOURCE))
             list_op(listing, op,
-                    (op->flags & (OP_ACTIVE | WEFT_DELIVERED)) && !(op->flags & WEFT_SYNC)
+                    (op->flags & (OP_ACTIVE | WEFT_EARLY | WEFT_DELIVERED)) &&
+                            !(op->flags & WEFT_SYNC)
                         ? "the peer to take it"
                         : "a receive at the peer");
     }

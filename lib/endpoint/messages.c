@@ -2,7 +2,7 @@
 #include "endpoint/arguments.h"
 #include "endpoint/endpoint.h"
 
-enum { TAGGED_SEND_FLAGS = WEFT_IMMEDIATE | WEFT_SYNC | WEFT_DELIVERED };
+enum { TAGGED_SEND_FLAGS = WEFT_IMMEDIATE | WEFT_SYNC | WEFT_EARLY | WEFT_DELIVERED };
 
 static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order,
                               const weft_options *options, uint32_t known_flags)

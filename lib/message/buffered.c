@@ -1,6 +1,6 @@
-/* Large tagged messages that were sent with WEFT_DELIVERED, or whose sender lingers, and found no
- * receive. Their data is pulled into a buffer here, so that the send can complete. One for which
- * there is no room stays an envelope, until a buffer is freed or its receive pulls it. */
+/* Large tagged messages that were sent with WEFT_EARLY or WEFT_DELIVERED, or whose sender lingers,
+ * and found no receive. Their data is pulled into a buffer here, so that the send can complete. One
+ * for which there is no room stays an envelope, until a buffer is freed or its receive pulls it. */
 #include "message/engine.h"
 
 static uint64_t cost_of(const struct arrival *arrival)

@@ -233,7 +233,7 @@ APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct
     const bool pushed = is_worth_pushing(op);
     struct record record = record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
     record.flags |= pushed ? RECORD_PUSHED : 0;
-    if ((op->flags & (WEFT_DELIVERED | WEFT_SYNC)) == WEFT_DELIVERED ||
+    if (((op->flags & (WEFT_EARLY | WEFT_DELIVERED)) && !(op->flags & WEFT_SYNC)) ||
         (op->peer->removed && engine->base.settings.linger && !(op->flags & OP_ACTIVE)))
         record.flags |= RECORD_BUFFERED;
     uint8_t *const body = op_enlist(engine, op)

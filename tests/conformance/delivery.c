@@ -22,6 +22,15 @@ static void peers_that_deliver_before_they_receive_do_not_hang(void)
     }
 }
 
+static void early_sends_need_no_receive(void)
+{
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        finish_send(start_send(other, 0, i, sizes[i], OPTIONS(.flags = WEFT_EARLY)));
+    meet_polling();
+    for (size_t tag = COUNT(sizes); tag-- > 0;)
+        recv_checked(other, 0, tag, sizes[tag]);
+}
+
 static void delivered_messages_meet_receives_that_were_posted_first(void)
 {
     struct op *receives[COUNT(sizes)];
@@ -226,6 +235,7 @@ static void a_stream_of_small_delivered_messages_needs_no_receives(void)
 
 const struct test_case delivery_cases[] = {
     CASE(peers_that_deliver_before_they_receive_do_not_hang, 2),
+    CASE(early_sends_need_no_receive, 2),
     CASE(delivered_messages_meet_receives_that_were_posted_first, 2),
     CASE(the_keeper_takes_delivered_messages, 2, .settings = "keeper=on"),
     CASE(a_delivered_send_waits_for_a_stopped_peer, 2, .only = {[1] = "keeper=off"}),

@@ -20,7 +20,7 @@ static void check_options_are_refused(const weft_options *options)
 {
     weft_event found;
     uint32_t flags = options->flags;
-    if (!(flags & (WEFT_IMMEDIATE | WEFT_SYNC | WEFT_DELIVERED))) {
+    if (!(flags & (WEFT_IMMEDIATE | WEFT_SYNC | WEFT_EARLY | WEFT_DELIVERED))) {
         REFUSED(weft_isend(ep, other, 0, 1, &word, 8, options, NULL));
         REFUSED(weft_isendv(ep, other, 0, 1, &part, 1, options, NULL));
     }
