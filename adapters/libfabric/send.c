@@ -1,6 +1,14 @@
 /* Sending, and libfabric's eighteen ways to send and receive, brought to one of each. */
 #include "adapter.h"
 
+/* Only the highest level waits for a receive. */
+static uint32_t level_of(uint64_t flags)
+{
+    if (flags & FI_MATCH_COMPLETE)
+        return WEFT_SYNC;
+    return flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) ? WEFT_DELIVERED : WEFT_EARLY;
+}
+
 static int send_locked(struct endpoint *endpoint, const struct fi_msg_tagged *message,
                        uint64_t kind, uint64_t flags)
 {
@@ -25,12 +33,10 @@ static int send_locked(struct endpoint *endpoint, const struct fi_msg_tagged *me
         parts = &copy;
         count = 1;
     }
-    const weft_options options = {
-        .struct_size = sizeof options,
-        .flags = (flags & FI_REMOTE_CQ_DATA ? WEFT_IMMEDIATE : 0) |
-                 (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) ? WEFT_DELIVERED : 0) |
-                 (flags & FI_MATCH_COMPLETE ? WEFT_SYNC : 0),
-        .immediate = message->data};
+    const weft_options options = {.struct_size = sizeof options,
+                                  .flags = (flags & FI_REMOTE_CQ_DATA ? WEFT_IMMEDIATE : 0) |
+                                           level_of(flags),
+                                  .immediate = message->data};
     const uint32_t channel = kind == FI_TAGGED ? CHANNEL_TAGGED : CHANNEL_UNTAGGED;
     return operation_started(
         endpoint, send,

@@ -12,11 +12,17 @@ static ssize_t look(struct fi_context *context, uint64_t tag, size_t room, uint6
     return fi_trecvmsg(b.ep, &message, flags | FI_COMPLETION);
 }
 
+static ssize_t send_between(const struct side *from, const struct side *to, size_t length,
+                            uint64_t flags)
+{
+    const struct iovec part = {source, length};
+    return fi_tsendmsg(from->ep,
+                       &(struct fi_msg_tagged){&part, NULL, 1, to->address, 1, 0, &one, 0}, flags);
+}
+
 static ssize_t send_with(uint64_t flags)
 {
-    const struct iovec part = {source, 8};
-    return fi_tsendmsg(a.ep, &(struct fi_msg_tagged){&part, NULL, 1, b.address, 1, 0, &one, 0},
-                       flags);
+    return send_between(&a, &b, 8, flags);
 }
 
 static ssize_t post_multi(uint8_t *buffer, size_t length, fi_addr_t from, void *context)
@@ -142,7 +148,7 @@ TEST(a_canceled_receive_takes_no_message)
 
 TEST(a_receive_that_is_canceled_too_late_has_its_data_on_return)
 {
-    OK(fi_tsend(a.ep, source, LARGE, NULL, b.address, 1, &one));
+    OK(send_between(&a, &b, LARGE, FI_MATCH_COMPLETE));
     await_arrivals();
     OK(look(&two, 1, LARGE, 0));
     OK(fi_cancel(&b.ep->fid, &two));
@@ -209,8 +215,8 @@ TEST(injects_are_copied_keep_their_order_and_survive_closing)
 
 TEST(endpoints_with_unreceived_messages_close_one_after_the_other)
 {
-    OK(fi_tsend(a.ep, source, LARGE, NULL, b.address, 1, &one));
-    OK(fi_tsend(b.ep, source, LARGE, NULL, a.address, 1, &one));
+    OK(send_between(&a, &b, LARGE, FI_MATCH_COMPLETE));
+    OK(send_between(&b, &a, LARGE, FI_MATCH_COMPLETE));
     await_arrivals();
     capture_start();
     side_close(&a);
@@ -255,17 +261,17 @@ TEST(match_completion_waits_for_the_receive)
     assert_memory_equal(sink, source, 8);
 }
 
-TEST(peers_that_wait_for_delivery_before_they_receive_do_not_hang)
+TEST(peers_that_wait_for_their_sends_before_they_receive_do_not_hang)
 {
-    const uint64_t levels[] = {FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE};
+    const uint64_t levels[] = {0, FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE};
     const size_t lengths[] = {0, 8, 20000, LARGE};
     struct side *const sides[] = {&a, &b};
     for (size_t i = 0; i < count_of(levels) * count_of(lengths); i++) {
-        const struct iovec part = {source, lengths[i / 2]};
+        const struct iovec part = {source, lengths[i / count_of(levels)]};
         for (size_t from = 0; from < 2; from++)
             OK(fi_sendmsg(sides[from]->ep,
                           &(struct fi_msg){&part, NULL, 1, sides[!from]->address, &one, 0},
-                          levels[i % 2] | FI_COMPLETION));
+                          levels[i % count_of(levels)] | FI_COMPLETION));
         expect(&a, &one, 0);
         expect(&b, &one, 0);
         for (size_t to = 0; to < 2; to++) {
