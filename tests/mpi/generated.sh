@@ -53,14 +53,14 @@ skip_doomed() {
 # a new job takes the rest. CHECK looks at a job that came to its end.
 run_jobs() {
   local restarts=0 name verdict
-  while pending "$2" "$3" >batch && [[ -s batch ]]; do
+  while pending "$2" "$3" >left && [[ -s left ]]; do
     if ((restarts++ > ${MOST_RESTARTS:-20})); then
-      sed 's/$/ skipped after too many crashes/' batch >>"$3"
-    elif launch "$1" -- generated run "$PWD/batch" "$PWD/$3" "$4"; then
+      sed 's/$/ skipped after too many crashes/' left >>"$3"
+    elif launch "$1" -- generated run "$PWD/left" "$PWD/$3" "$4"; then
       "$5" "$1"
     else
       ! said | grep -aE '^generated: (no |the job|this MPI)' || fail "the cases cannot be run"
-      name=$(pending batch "$3" | sed -n 1p) verdict=crashed
+      name=$(pending left "$3" | sed -n 1p) verdict=crashed
       [[ $(said) != *'generated: the case hung'* ]] || verdict=hung
       echo "${name:-MPI_Finalize} $verdict" >>"$3"
       { echo "--- $name" && said | sed -n 1,25p; } >>"$3.log"
@@ -74,8 +74,8 @@ run_cases() {
   local level
   export OMPI_MCA_odls_base_sigkill_timeout=0
   for level in single multiple; do
-    awk "/threads=$level/" "$2" >level
-    run_jobs "$1" level "${@:3}"
+    awk "/threads=$level/" "$2" >at-level
+    run_jobs "$1" at-level "${@:3}"
   done
 }
 

@@ -20,9 +20,11 @@ static int count_parts(int value)
     return count_elements(partitions[value], &elements[BYTE_ELEMENT]);
 }
 
-/* Only these two layouts are a count of elements, which can be divided. */
 static bool constrain(int *choice)
 {
+    /* Open MPI 5 hangs unless every rank makes its first partitioned call in the same case. */
+    choice[ROUTE] = RING;
+    /* Only these two layouts are a count of elements, which can be divided. */
     choice[FROM] = choice[FROM] % 2 ? RESIZED : PLAIN;
     choice[INTO] = choice[INTO] % 2 ? RESIZED : PLAIN;
     if (!constrain_transfer(choice, SAME_LENGTH))
