@@ -32,7 +32,7 @@ if [[ ${1:-} == --in-lab ]]; then
   exit
 fi
 
-# shellcheck source=outside.bash
+# shellcheck source-path=SCRIPTDIR source=outside.bash
 source "$here/outside.bash"
 BUILD=$(realpath "${BUILD:?the build directory}")
 prefix=$PEERS/fabtests
