@@ -47,6 +47,25 @@ test_open_mpi_5_and_6_get_the_provider() {
     done
 }
 
+# Its ompi_info shows weft's settings only if the component fits.
+test_open_mpi_5_gets_the_components_that_were_built_for_it() {
+    pretend 'mpirun (Open MPI) 5.0.11'
+    mkdir "$lib/openmpi5"
+    touch "$lib/openmpi5/mca_btl_weft.so"
+    # shellcheck disable=SC2016 # for the script
+    printf '#!/bin/sh\ncat "$OMPI_MCA_mca_base_component_path/mca_btl_weft.so"\n' >bin/ompi_info
+    chmod +x bin/ompi_info
+    apply
+    expect_text err 'were built for another Open MPI'
+    expect_equal "$OMPI_MCA_btl" self,ofi
+
+    echo mca:btl:weft:param:btl_weft_peer_timeout:value:1s >"$lib/openmpi5/mca_btl_weft.so"
+    apply
+    expect_equal "$(<err)" ''
+    expect_equal "$OMPI_MCA_btl ${OMPI_MCA_mca_base_component_path%%:*}" "self,weft $lib/openmpi5"
+    expect_equal "$(env | grep -c ^FI_)" 0
+}
+
 test_unset_restores_every_variable() {
     pretend 'mpirun (Open MPI) 5.0.11'
     export OMPI_MCA_pml="it's \$(mine)"$'\n' OMPI_MCA_osc='' FI_PROVIDER_PATH=/mine

@@ -28,7 +28,7 @@ for MPI; do
     ompi5-btl | ompi5 | mpich | impi) "$here/prepare.sh" "$PEERS" "$BUILD" "${MPI%-btl}" ;;
     *) die "unknown MPI \"$MPI\"; there are ompi4, ompi5-btl, ompi5, mpich and impi" ;;
   esac || die "cannot prepare $MPI"
-  for script in programs generated failures scenarios applications; do
+  for script in programs generated lifecycle failures scenarios applications; do
     echo "# $MPI: $script"
     "$here/$script.sh" || failed+=("$MPI/$script")
   done

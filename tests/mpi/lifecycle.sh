@@ -93,4 +93,17 @@ test_the_crash_of_a_disconnected_client_ends_nothing() {
   outlives accept_a_victim
 }
 
+# ---- A rank of this job is killed ----
+
+# The launcher's status tells of the killed rank anyway.
+kill_a_rank() { launch_bounded h1,h2,h3 --with-ft ulfm -- lifecycle_ulfm || (($? != 124)); }
+
+test_fault_tolerant_ranks_outlive_a_killed_one() {
+  [[ $mpi_package == ompi5 ]] || skip "only Open MPI 5 has ULFM"
+  (use_own_tcp && kill_a_rank && has_passed) || skip "without weft it fails too: $(first_complaint)"
+  kill_a_rank || fail "the job hung: $(said)"
+  has_passed || fail "the job did not pass: $(said)"
+  (($(sent h1 eth0) > 2 * 200000)) || fail "h1 sent only $(sent h1 eth0) bytes"
+}
+
 run_tests "$@"

@@ -38,6 +38,16 @@ test_passive_epochs_complete_while_the_target_computes() {
   expect_carried 0 2 7 'tcp .* via eth0'
 }
 
+test_sends_are_buffered_as_far_as_without_weft() {
+  local length
+  [[ $mpi != ompi5 ]] || skip "btl/ofi buffers 4 KiB, whatever its provider offers"
+  length=$(use_own_tcp && succeeds h1,h2 -- buffering && said | sed -n 's/^buffered //p')
+  expect_between 1000 "${length:-0}" $((1 << 20)) "what the MPI's own TCP buffers"
+  note "$length bytes"
+  succeeds h1,h2 -- buffering "$length"
+  expect_carried 0 1 ${#length} 'tcp .* via eth0'
+}
+
 test_soak() {
   succeeds h1:2,h2,h3 -- mpi_soak 1
   expect_text "$(said)" '^soak_messages [1-9]'

@@ -47,15 +47,35 @@ test_a_value_cannot_become_another_setting() {
   expect_one_explanation 'peer_timeout="1s log=off"'
 }
 
+test_naming_ob1_again_changes_nothing() { passes synchronous --mca pml ob1; }
+
+test_components_for_another_layout_are_refused() {
+  use_weft
+  cp "$BUILD/tests/ompi/other_layout.so" "$TMPDIR/lib/openmpi/mca_btl_weft.so"
+  fails h1,h2 -- probes
+  expect_one_explanation 'built for another Open MPI than this one: OPAL_CUDA_GDR_SUPPORT differs'
+}
+
+test_windows_are_open_mpis_own_without_the_btl() {
+  succeeds h1,h2 --mca btl self,tcp --mca btl_tcp_if_include eth0 -- one_sided
+  expect_text "$(said)" '^one_sided: passed'
+  expect_no_text "$(said)" 'weft: '
+}
+
+test_windows_beside_open_mpis_shared_memory() {
+  succeeds h1:2,h2 --mca btl self,vader,weft -- one_sided
+  expect_carried 0 1 7 shm
+}
+
 test_large_messages_by_put() { passes synchronous --mca btl_weft_flags send,put; }
 
-test_windows_by_put_get_and_atomics() {
+test_windows_on_hosts_with_unequal_ranks() {
   succeeds h1:3,h2 -- one_sided
   expect_carried 2 3 7 'tcp .* via eth0'
 }
 
 test_windows_on_one_host() {
-  succeeds h1:3 --mca osc rdma -- one_sided
+  succeeds h1:3 --mca osc weft -- one_sided
   expect_carried 0 1 4 shm
 }
 

@@ -4,12 +4,22 @@ if 'ompi4' not in ompi_components or mpi_programs.keys().length() == 0
 endif
 
 mpi_targets = ompi_components['ompi4'] + [weft_command]
+gpu_direct = cc.get_define('OPAL_CUDA_GDR_SUPPORT', prefix: '#include <opal_config.h>',
+  dependencies: ompi4).to_int()
+mpi_targets += shared_module('other_layout', ompi_sources['mca_btl_weft'],
+  dependencies: [weft_dep, ompi4, threads, declare_dependency(compile_args:
+    '-DWEFT_OMPI_GDR=@0@'.format(1 - gpu_direct))],
+  kwargs: ompi_options + {'install': false},
+)
 foreach name, program : mpi_programs
   mpi_targets += program
 endforeach
 
 scripts = ['component', '../mpi/programs', '../mpi/failures']
-foreach script : scripts + (get_option('b_sanitize') == 'none' ? ['../mpi/scenarios', '../mpi/generated'] : [])
+if get_option('b_sanitize') == 'none'
+  scripts += ['../mpi/generated', '../mpi/lifecycle', '../mpi/scenarios']
+endif
+foreach script : scripts
   test('ompi_' + script.split('/')[-1], find_program(script + '.sh'),
     env: {'BUILD': meson.project_build_root(), 'SANITIZERS': get_option('b_sanitize')},
     depends: mpi_targets,
