@@ -35,8 +35,7 @@ build() (
   local compiler=mpicc.openmpi headers=$1
   [[ -d $cache/$1 ]] || { exec 9>"$cache/lock" && flock 9; }
   [[ ! -d $cache/$1 ]] || return 0
-  # Intel's runtime package has no headers. With MPICH's, mpi4py must probe for each function.
-  [[ $1 != impi ]] || export MPI4PY_BUILD_CONFIGURE=1 headers=mpich
+  [[ $1 != impi ]] || headers=mpich # Intel's runtime package has none, and keeps MPICH's interface
   [[ $1 == ompi4 ]] ||
     compiler="cc -I$PEERS/$headers/include -L$PEERS/$1/lib -Wl,-rpath,$PEERS/$1/lib,--no-as-needed -lmpi"
   echo "# building mpi4py for $1"

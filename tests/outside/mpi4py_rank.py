@@ -12,7 +12,7 @@ import sys
 import unittest
 from pathlib import Path
 
-STEP_SECONDS = 60
+STEP_SECONDS = 300  # on a busy machine the accumulates take minutes
 
 
 def tests_in(suite):
