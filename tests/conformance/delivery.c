@@ -198,21 +198,22 @@ static void past_eager_memory_a_delivered_send_waits_for_room_or_its_receive(voi
         const char *done_before;
     } steps[] = {{0, "10000"}, {4, "11100"}, {2, "11101"}, {1, "11111"}, {3, "11111"}};
     struct op *sends[COUNT(lengths)];
-    for (size_t i = 0; me == 0 && i < COUNT(lengths); i++)
+    const bool is_sender = me == 0;
+    for (size_t i = 0; is_sender && i < COUNT(lengths); i++)
         sends[i] = start_send(1, 0, i, lengths[i], DELIVERED);
     for (size_t step = 0; step < COUNT(steps); step++) {
-        for (size_t i = 0; me == 0 && i < COUNT(lengths); i++)
+        for (size_t i = 0; is_sender && i < COUNT(lengths); i++)
             if (steps[step].done_before[i] == '1')
                 await(sends[i]);
         greet(other);
         pump_for(20);
-        for (size_t i = 0; me == 0 && i < COUNT(lengths); i++)
+        for (size_t i = 0; is_sender && i < COUNT(lengths); i++)
             CHECK_EQ(sends[i]->done, steps[step].done_before[i] == '1');
         meet_polling();
-        if (me == 1)
+        if (!is_sender)
             recv_checked(0, 0, steps[step].receive, lengths[steps[step].receive]);
     }
-    for (size_t i = 0; me == 0 && i < COUNT(lengths); i++)
+    for (size_t i = 0; is_sender && i < COUNT(lengths); i++)
         finish_send(sends[i]);
 }
 
