@@ -329,6 +329,10 @@ int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
                  void *context);
 int counter_try_wait(struct fid *fid);
 
+/* keep.c. Storing needs the domain's lock, and returns the weft endpoint that it displaces. */
+weft_endpoint *kept_store(struct endpoint *endpoint);
+weft_endpoint *kept_take(void);
+
 /* memory.c */
 extern struct fi_ops_mr memory_ops;
 /* Registers the domain's regions with a new endpoint. Returns a weft_status. */

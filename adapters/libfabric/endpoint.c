@@ -192,11 +192,13 @@ static int endpoint_close(struct fid *fid)
     lock(endpoint->domain);
     LIST_REMOVE(endpoint, place);
     regions_deregister(endpoint->domain, endpoint->weft);
-    unlock(endpoint->domain, 0);
     if (parameter_is_on("report"))
         report_traffic(endpoint->weft);
+    weft_endpoint *const closing =
+        parameter_is_on("keep_address") ? kept_store(endpoint) : endpoint->weft;
+    unlock(endpoint->domain, 0);
     /* This delivers what was sent. The endpoint is gone even if that fails. */
-    if (weft_close(endpoint->weft) != WEFT_OK)
+    if (weft_close(closing) != WEFT_OK)
         explain();
     operations_destroy(endpoint);
     endpoint->domain->users--;
@@ -330,7 +332,8 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     if (!endpoint)
         return -FI_ENOMEM;
     initialise(endpoint, info, context);
-    int status = open_weft(settings, &endpoint->weft);
+    endpoint->weft = kept_take();
+    int status = endpoint->weft ? WEFT_OK : open_weft(settings, &endpoint->weft);
     if (status == WEFT_OK)
         status = publish_address(endpoint);
     if (status == WEFT_OK)

@@ -146,5 +146,8 @@ FI_EXT_INI
     fi_param_define(&provider, "inject_complete", FI_PARAM_BOOL,
                     "Make FI_INJECT_COMPLETE the default completion level of sends, whatever the "
                     "program asks for (default: no). Writes still complete on delivery.");
+    fi_param_define(&provider, "keep_address", FI_PARAM_BOOL,
+                    "Give a closed endpoint's address and connections to the process's next "
+                    "endpoint (default: no).");
     return &provider;
 }

@@ -10,12 +10,13 @@ endif
 # libfabric dictates the signatures, with many parameters that this provider has no use for.
 libfabric_adapter = shared_module('weft-fi',
   'addresses.c', 'atomic.c', 'counter.c', 'endpoint.c', 'events.c', 'fabric.c', 'hints.c',
-  'info.c', 'memory.c', 'names.c', 'operation.c', 'queue.c', 'receive.c', 'report.c', 'rma.c',
+  'info.c', 'keep.c', 'memory.c', 'names.c', 'operation.c', 'queue.c', 'receive.c', 'report.c', 'rma.c',
   'send.c', 'wait.c',
   c_args: ['-Wno-unused-parameter', '-fno-plt',
     '-DVERSION_MAJOR=' + meson.project_version().split('.')[0],
     '-DVERSION_MINOR=' + meson.project_version().split('.')[1]],
   dependencies: [weft_dep, libfabric, threads],
+  link_args: '-Wl,-z,nodelete', # keep.c outlives libfabric
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: get_option('libdir') / 'libfabric',

@@ -32,14 +32,30 @@ static bool fits_this_mpi(const char *directory)
     return false;
 }
 
+/* ob1 over btl/ofi, with messages only. Open MPI then does large messages and windows as it does on
+ * its own TCP. The faster ways have these bugs in 5.0:
+ *
+ *   pml/cm         A restarted MPI_Bsend_init sends its count of bytes as a count of elements.
+ *   mtl/ofi        MPI_Mrecv into a derived type frees its buffer without unpacking it.
+ *   mtl/ofi        MPI_Ssend never returns if its receive is truncated.
+ *   btl/ofi's get  ob1 writes a truncated message past the end of its buffer.
+ *   its atomics    They are always unsigned, so max(3, -2) is -2. Without them, osc/rdma gets the
+ *                  sign of MPI_OFFSET wrong. */
 static void use_libfabric(void)
 {
     use_provider();
     /* Probing libfabric's other providers would triple MPI_Init's time. */
     variable_prepend("FI_PROVIDER", "weft", ',', "");
+    variable_set("OMPI_MCA_opal_common_ofi_provider_include", "weft");
     variable_set("OMPI_MCA_btl", "self,ofi");
-    variable_set("OMPI_MCA_btl_ofi_mode", "2");
-    variable_set("OMPI_MCA_osc_rdma_network_max_amo", "0");
+    variable_set("OMPI_MCA_btl_ofi_mode", "1");
+    /* It asks for FI_DELIVERY_COMPLETE for the sake of its puts. */
+    variable_set("FI_WEFT_INJECT_COMPLETE", "1");
+    /* PMIx 5.0 keeps a rank's first address when the rank starts MPI again. */
+    variable_set("FI_WEFT_KEEP_ADDRESS", "1");
+    /* Its fragments have 4 KiB, so it takes many to fill a batch of weft's. */
+    variable_set("OMPI_MCA_pml_ob1_send_pipeline_depth", "32");
+    variable_set("OMPI_MCA_btl_ofi_rd_num", "256");
 }
 
 void use_open_mpi(const char *version)
