@@ -119,7 +119,7 @@ int name_look_up(union name *name)
 {
     weft_endpoint *client = NULL;
     weft_peer server;
-    int status = open_weft("launcher=none listen=off", &client);
+    int status = open_weft("launcher=none listen=off advertise=", &client);
     if (status == WEFT_OK)
         status = weft_peer_add(client, name_text(name).both, &server);
     if (status == WEFT_OK)

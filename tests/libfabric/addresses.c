@@ -107,7 +107,9 @@ TEST(both_sides_may_know_only_the_others_socket_address)
     OK(fi_av_lookup(av, a.address, &name, &length));
     assert_int_equal(length, sizeof name);
     assert_int_equal(ntohl(name.sin_addr.s_addr), INADDR_LOOPBACK);
+    setenv("WEFT_ADVERTISE", "127.0.0.1", 1); /* which the lookup, with no port, must ignore */
     exchange_both_ways();
+    unsetenv("WEFT_ADVERTISE");
 }
 
 TEST(a_socket_address_admits_nobody_without_the_key)
