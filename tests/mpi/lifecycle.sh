@@ -42,7 +42,7 @@ starts_again() {
   beside_control launch_bounded h1,h2,h3 -- lifecycle_sessions "$@"
   expect_carried 0 1 6 'tcp .* via eth0'
   local bytes
-  bytes=$(said | awk '/^weft: rank 0 and rank 1: / { sum += $7 } END { print sum }')
+  bytes=$(said | grep -o 'weft: rank 0 and rank 1: [0-9]*' | awk '{ sum += $NF } END { print sum }')
   ((bytes > $# * 200000)) || fail "weft carried only $bytes bytes, so not every round: $(said)"
 }
 
