@@ -32,15 +32,11 @@ static bool fits_this_mpi(const char *directory)
     return false;
 }
 
-/* ob1 over btl/ofi, with messages only. Open MPI then does large messages and windows as it does on
- * its own TCP. The faster ways have these bugs in 5.0:
+/* ob1 over btl/ofi. The other way, pml/cm over mtl/ofi, has these bugs in 5.0:
  *
- *   pml/cm         A restarted MPI_Bsend_init sends its count of bytes as a count of elements.
- *   mtl/ofi        MPI_Mrecv into a derived type frees its buffer without unpacking it.
- *   mtl/ofi        MPI_Ssend never returns if its receive is truncated.
- *   btl/ofi's get  ob1 writes a truncated message past the end of its buffer.
- *   its atomics    They are always unsigned, so max(3, -2) is -2. Without them, osc/rdma gets the
- *                  sign of MPI_OFFSET wrong. */
+ *   - A restarted MPI_Bsend_init takes its count of bytes for a count of elements.
+ *   - MPI_Mrecv into a derived type frees its buffer without unpacking it.
+ *   - MPI_Ssend never returns if its receive is truncated. */
 static void use_libfabric(void)
 {
     use_provider();
@@ -48,8 +44,13 @@ static void use_libfabric(void)
     variable_prepend("FI_PROVIDER", "weft", ',', "");
     variable_set("OMPI_MCA_opal_common_ofi_provider_include", "weft");
     variable_set("OMPI_MCA_btl", "self,ofi");
-    variable_set("OMPI_MCA_btl_ofi_mode", "1");
-    /* It asks for FI_DELIVERY_COMPLETE for the sake of its puts. */
+    /* Both messages and RDMA. In 5.0 windows abort over its messages alone. */
+    variable_set("OMPI_MCA_btl_ofi_mode", "2");
+    /* 5.0: its atomics are always unsigned, so that max(3, -2) is -2. */
+    variable_set("OMPI_MCA_osc_rdma_network_max_amo", "0");
+    /* 5.0: by RDMA, ob1 writes a truncated message past the end of its buffer. */
+    variable_set("OMPI_MCA_pml_ob1_max_rdma_per_request", "0");
+    /* It asks for FI_DELIVERY_COMPLETE for the sake of its puts, which always have it. */
     variable_set("FI_WEFT_INJECT_COMPLETE", "1");
     /* PMIx 5.0 keeps a rank's first address when the rank starts MPI again. */
     variable_set("FI_WEFT_KEEP_ADDRESS", "1");
