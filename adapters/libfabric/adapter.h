@@ -179,7 +179,7 @@ struct endpoint {
     LIST_ENTRY(endpoint) place;
     uint8_t packed[ADDRESS_SIZE];
     uint64_t caps, transmit_flags, receive_flags;
-    bool enabled;
+    bool enabled, trims_fragments;
 
     struct addresses *addresses;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
@@ -328,6 +328,9 @@ void queue_add(struct queue *queue, const struct completion *completion);
 int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
                  void *context);
 int counter_try_wait(struct fid *fid);
+
+/* fragments.c. Returns how many of the bytes to send. */
+size_t fragment_trim(const void *buffer, size_t length);
 
 /* keep.c. Storing needs the domain's lock, and returns the weft endpoint that it displaces. */
 weft_endpoint *kept_store(struct endpoint *endpoint);

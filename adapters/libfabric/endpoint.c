@@ -250,6 +250,7 @@ static void initialise(struct endpoint *endpoint, const struct fi_info *info, vo
                                     .atomic = &atomic_ops,
                                     .collective = &collective_ops};
     endpoint->caps = info->caps;
+    endpoint->trims_fragments = parameter_is_on("trim_fragments");
     endpoint->transmit_flags = info_transmit_flags(info);
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;

@@ -149,5 +149,8 @@ FI_EXT_INI
     fi_param_define(&provider, "keep_address", FI_PARAM_BOOL,
                     "Give a closed endpoint's address and connections to the process's next "
                     "endpoint (default: no).");
+    fi_param_define(&provider, "trim_fragments", FI_PARAM_BOOL,
+                    "Send only what Open MPI has filled of a fragment of its btl/ofi "
+                    "(default: no).");
     return &provider;
 }

@@ -9,8 +9,8 @@ endif
 
 # libfabric dictates the signatures, with many parameters that this provider has no use for.
 libfabric_adapter = shared_module('weft-fi',
-  'addresses.c', 'atomic.c', 'counter.c', 'endpoint.c', 'events.c', 'fabric.c', 'hints.c',
-  'info.c', 'keep.c', 'memory.c', 'names.c', 'operation.c', 'queue.c', 'receive.c', 'report.c', 'rma.c',
+  'addresses.c', 'atomic.c', 'counter.c', 'endpoint.c', 'events.c', 'fabric.c', 'fragments.c',
+  'hints.c', 'info.c', 'keep.c', 'memory.c', 'names.c', 'operation.c', 'queue.c', 'receive.c', 'report.c', 'rma.c',
   'send.c', 'wait.c',
   c_args: ['-Wno-unused-parameter', '-fno-plt',
     '-DVERSION_MAJOR=' + meson.project_version().split('.')[0],

@@ -116,6 +116,8 @@ compare() {
     (use_own_tcp && run_cases "$2" names control "$CONTROL_PATIENCE" expect_no_weft)
     awk '$2 == "right" { print $1 }' control >demanded
     ! uses_components || awk '$5 ~ /^MPI_Win_(create|allocate)/ { print $1 }' control >>demanded
+    # Open MPI's own reduction takes it for unsigned. Only its TCP has signed atomics to hide that.
+    [[ $mpi != ompi5 ]] || sed -Ei '\,/type=offset/op=(min|max)/,d' demanded
     note "the control: $(tally control)"
   fi
   use_weft

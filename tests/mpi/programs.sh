@@ -19,6 +19,7 @@ test_windows_of_every_kind_under_threads() {
 # The column has 1000 elements. The count is of both directions, with the epoch's own packets.
 test_a_strided_call_takes_a_handful_of_packets() {
   local call sync packets
+  [[ $mpi != ompi5 ]] || skip "osc/rdma moves each element by itself, also on its own TCP"
   succeeds h1,h2 -- strided eth0
   expect_text "$(said)" '^strided: passed'
   expect_carried 0 1 5 'tcp .* via eth0'
