@@ -17,6 +17,10 @@ first_complaint() { said | grep '[a-z]' | grep -vm 1 setpgid | cut -c 1-100; }
 beside_control() {
   (use_own_tcp && "$@" && has_passed) ||
     skip "without weft it fails too, with status $?: $(first_complaint)"
+  on_weft "$@"
+}
+
+on_weft() {
   use_weft
   set_weft close_timeout 200ms
   "$@" || fail "status $? from the job: $(said)"
@@ -38,8 +42,11 @@ test_a_freed_send_outlasts_finalize() { arrives_late free sleep; }
 
 # ---- MPI starts again in the same process ----
 
+# Open MPI 5's own TCP passes only if each rank happens to get its old port again.
 starts_again() {
-  beside_control launch_bounded h1,h2,h3 -- lifecycle_sessions "$@"
+  local run=beside_control
+  [[ $mpi_package != ompi5 ]] || run=on_weft
+  "$run" launch_bounded h1,h2,h3 -- lifecycle_sessions "$@"
   expect_carried 0 1 6 'tcp .* via eth0'
   local bytes
   bytes=$(said | grep -o 'weft: rank 0 and rank 1: [0-9]*' | awk '{ sum += $NF } END { print sum }')
