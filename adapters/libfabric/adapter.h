@@ -179,7 +179,7 @@ struct endpoint {
     LIST_ENTRY(endpoint) place;
     uint8_t packed[ADDRESS_SIZE];
     uint64_t caps, transmit_flags, receive_flags;
-    bool enabled, trims_fragments;
+    bool enabled, serves_btl_ofi;
 
     struct addresses *addresses;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
@@ -329,10 +329,12 @@ int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
                  void *context);
 int counter_try_wait(struct fid *fid);
 
-/* fragments.c. Returns how many of the bytes to send. */
+/* btl_ofi.c */
+/* Returns how many of the bytes to send. */
 size_t fragment_trim(const void *buffer, size_t length);
-
-/* keep.c. Storing needs the domain's lock, and returns the weft endpoint that it displaces. */
+/* For the lost peer that weft's last error explains. */
+void fail_a_receive(struct endpoint *endpoint);
+/* Needs the domain's lock. Returns the weft endpoint that it displaces, or NULL. */
 weft_endpoint *kept_store(struct endpoint *endpoint);
 weft_endpoint *kept_take(void);
 

@@ -194,8 +194,7 @@ static int endpoint_close(struct fid *fid)
     regions_deregister(endpoint->domain, endpoint->weft);
     if (parameter_is_on("report"))
         report_traffic(endpoint->weft);
-    weft_endpoint *const closing =
-        parameter_is_on("keep_address") ? kept_store(endpoint) : endpoint->weft;
+    weft_endpoint *const closing = endpoint->serves_btl_ofi ? kept_store(endpoint) : endpoint->weft;
     unlock(endpoint->domain, 0);
     /* This delivers what was sent. The endpoint is gone even if that fails. */
     if (weft_close(closing) != WEFT_OK)
@@ -250,7 +249,7 @@ static void initialise(struct endpoint *endpoint, const struct fi_info *info, vo
                                     .atomic = &atomic_ops,
                                     .collective = &collective_ops};
     endpoint->caps = info->caps;
-    endpoint->trims_fragments = parameter_is_on("trim_fragments");
+    endpoint->serves_btl_ofi = parameter_is_on("btl_ofi");
     endpoint->transmit_flags = info_transmit_flags(info);
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;

@@ -146,11 +146,7 @@ FI_EXT_INI
     fi_param_define(&provider, "inject_complete", FI_PARAM_BOOL,
                     "Make FI_INJECT_COMPLETE the default completion level of sends, whatever the "
                     "program asks for (default: no). Writes still complete on delivery.");
-    fi_param_define(&provider, "keep_address", FI_PARAM_BOOL,
-                    "Give a closed endpoint's address and connections to the process's next "
-                    "endpoint (default: no).");
-    fi_param_define(&provider, "trim_fragments", FI_PARAM_BOOL,
-                    "Send only what Open MPI has filled of a fragment of its btl/ofi "
-                    "(default: no).");
+    fi_param_define(&provider, "btl_ofi", FI_PARAM_BOOL,
+                    "Work around the bugs of Open MPI's btl/ofi (default: no).");
     return &provider;
 }

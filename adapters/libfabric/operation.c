@@ -151,10 +151,12 @@ void operation_report(struct endpoint *endpoint, const struct operation *operati
 
 /* With directed receives, whatever needs the lost peer fails and is explained then. If nothing
  * does, as when a job that was disconnected crashes, this process has no cause for alarm. */
-static void note_loss(const struct endpoint *endpoint, int status)
+static void note_loss(struct endpoint *endpoint, int status)
 {
     if (endpoint->caps & FI_DIRECTED_RECV)
         WARN("%s", weft_last_error());
+    else if (endpoint->serves_btl_ofi)
+        fail_a_receive(endpoint);
     else
         explain_once(status);
 }

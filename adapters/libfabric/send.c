@@ -167,7 +167,7 @@ static ssize_t usendv(struct fid_ep *fid, const struct iovec *parts, void **desc
 static ssize_t usend(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
                      fi_addr_t to, void *context)
 {
-    if (endpoint_of(fid)->trims_fragments)
+    if (endpoint_of(fid)->serves_btl_ofi)
         length = fragment_trim(buffer, length);
     return send_buffer(fid, buffer, length, to, 0, 0, context, FI_MSG, 0);
 }

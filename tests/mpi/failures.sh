@@ -35,7 +35,7 @@ test_a_missing_adapter_fails_the_job() {
   use_weft
   rm "$TMPDIR"/lib/*/*.so
   fails h1,h2 -- probes
-  expect_text "$(said)" 'Component: weft|Framework: pml|PML cm|OFI.*(getinfo|provider)'
+  expect_text "$(said)" 'Component: weft|BTLs attempted: self$|OFI.*(getinfo|provider)'
 }
 
 run_tests "$@"

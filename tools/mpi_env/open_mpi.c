@@ -50,12 +50,10 @@ static void use_libfabric(void)
     variable_set("OMPI_MCA_osc_rdma_network_max_amo", "0");
     /* 5.0: by RDMA, ob1 writes a truncated message past the end of its buffer. */
     variable_set("OMPI_MCA_pml_ob1_max_rdma_per_request", "0");
-    /* 5.0, 6.0: it pads the first fragment of an MPI_Bsend of structs, and the receiver hangs. */
-    variable_set("FI_WEFT_TRIM_FRAGMENTS", "1");
+    /* adapters/libfabric/btl_ofi.c has three more. */
+    variable_set("FI_WEFT_BTL_OFI", "1");
     /* It asks for FI_DELIVERY_COMPLETE for the sake of its puts, which always have it. */
     variable_set("FI_WEFT_INJECT_COMPLETE", "1");
-    /* PMIx 5.0 keeps a rank's first address when the rank starts MPI again. */
-    variable_set("FI_WEFT_KEEP_ADDRESS", "1");
     /* Its fragments have 4 KiB, so it takes many to fill a batch of weft's. */
     variable_set("OMPI_MCA_pml_ob1_send_pipeline_depth", "32");
     variable_set("OMPI_MCA_btl_ofi_rd_num", "256");
