@@ -83,7 +83,7 @@ enum weft_flag {
     WEFT_MASKED = 1 << 2,    /* receive, probe: compare only the tag bits set in options.mask */
     WEFT_CLAIM = 1 << 3,     /* probe: reserve the message for a receive with options.claim */
     WEFT_NOTIFY = 1 << 4,    /* put: WEFT_EVENT_NOTICE at the target, with options.immediate */
-    WEFT_EARLY = 1 << 5,     /* put, send: complete once the buffer is reusable, and no later */
+    WEFT_EARLY = 1 << 5,     /* put, send: complete as soon as the buffer is reusable */
     WEFT_QUIET = 1 << 6,     /* put, get, atomic, active send: no event if it succeeds */
     WEFT_TRY = 1 << 7,       /* active send: at once and with no event, or else not at all */
     WEFT_DELIVERED = 1 << 8, /* send: complete only once the peer's endpoint has all of it */

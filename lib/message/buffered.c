@@ -54,7 +54,8 @@ void buffered_requested(struct engine *engine, struct peer *peer)
     for (struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
         LIST_EACH (node, &lane->unexpected) {
             struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
-            if (arrival->remote_id && !(arrival->flags & (RECORD_BUFFERED | RECORD_ACTIVE))) {
+            if (arrival->remote_id &&
+                !(arrival->flags & (RECORD_BUFFERED | RECORD_ACTIVE | RECORD_SYNC))) {
                 arrival->flags |= RECORD_BUFFERED;
                 buffered_arrived(engine, arrival, false);
             }

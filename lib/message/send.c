@@ -159,7 +159,8 @@ static bool hold_copy(struct engine *engine, struct op *op, const struct buffers
     if (!list)
         return false;
     list[0] = (struct iovec){list + 1, buffers->length};
-    gather(list[0].iov_base, buffers->parts, buffers->length);
+    if (buffers->length > 0)
+        gather(list[0].iov_base, buffers->parts, buffers->length);
     op->parts = list;
     op->part_count = slots;
     op->length = buffers->length;
@@ -233,8 +234,10 @@ APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct
     const bool pushed = is_worth_pushing(op);
     struct record record = record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
     record.flags |= pushed ? RECORD_PUSHED : 0;
-    if (((op->flags & (WEFT_EARLY | WEFT_DELIVERED)) && !(op->flags & WEFT_SYNC)) ||
-        (op->peer->removed && engine->base.settings.linger && !(op->flags & OP_ACTIVE)))
+    if (op->flags & WEFT_SYNC)
+        record.flags |= RECORD_SYNC;
+    else if ((op->flags & (WEFT_EARLY | WEFT_DELIVERED)) ||
+             (op->peer->removed && engine->base.settings.linger && !(op->flags & OP_ACTIVE)))
         record.flags |= RECORD_BUFFERED;
     uint8_t *const body = op_enlist(engine, op)
                               ? session_append(session, &record, (3 + pushed) * (size_t)WORD)

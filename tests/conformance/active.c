@@ -246,6 +246,14 @@ static void quiet_sends_are_copied_and_have_no_event(void)
     meet_polling();
 }
 
+static void an_empty_quiet_send_needs_no_list(void)
+{
+    struct inbox *inbox = listen_with(check_next, other);
+    CHECK_OK(weft_send_active(ep, other, CHANNEL, 0, NULL, 0, OPTIONS(.flags = WEFT_QUIET), NULL));
+    UNTIL(inbox->handled == 1, pump(patience_ms()));
+    meet_polling();
+}
+
 static void a_quiet_send_that_fails_has_an_event(void)
 {
     greet(other);
@@ -303,6 +311,7 @@ const struct test_case active_cases[] = {
     CASE(the_keeper_runs_no_handler, 2, .settings = "keeper=on"),
     CASE(the_keeper_runs_async_handlers, 2, .settings = "keeper=on"),
     CASE(quiet_sends_are_copied_and_have_no_event, 2),
+    CASE(an_empty_quiet_send_needs_no_list, 2),
     CASE(a_quiet_send_that_fails_has_an_event, 2, CASE_MORTAL),
     {0},
 };

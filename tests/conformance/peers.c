@@ -203,6 +203,27 @@ static void lingering_outwaits_close_timeout_and_needs_no_receive(void)
     check_left(1);
 }
 
+/* The later message shows when rank 1 has buffered what it was asked to. */
+static void lingering_leaves_a_synchronous_send_to_its_receive(void)
+{
+    greet(other);
+    if (me == 1) {
+        hear_polling(0);
+        recv_checked(0, 0, 1, 100);
+        recv_checked(0, 0, 2, LARGE);
+        return;
+    }
+    check_carried();
+    send_checked(me, 0, 0, 1); /* the harness wants a peer with traffic at the end */
+    struct op *synchronous = start_send(1, 0, 1, 100, OPTIONS(.flags = WEFT_SYNC));
+    struct op *plain = start_send(1, 0, 2, LARGE, NULL);
+    CHECK_OK(weft_peer_remove(ep, 1));
+    finish(plain, WEFT_EVENT_SEND, WEFT_OK);
+    CHECK(!synchronous->done);
+    tell(1, "receive");
+    finish(synchronous, WEFT_EVENT_SEND, WEFT_OK);
+}
+
 static void lingering_ends_when_the_receiver_dies(void)
 {
     greet(other);
@@ -258,6 +279,7 @@ const struct test_case peer_cases[] = {
          .only = {[1] = "close_timeout=100ms"}),
     CASE(lingering_outwaits_close_timeout_and_needs_no_receive, 2,
          .only = {"keeper=off", "linger=on close_timeout=10ms"}),
+    CASE(lingering_leaves_a_synchronous_send_to_its_receive, 2, .only = {"linger=on"}),
     CASE(lingering_ends_when_the_receiver_dies, 2, CASE_MORTAL, "log=off",
          .only = {"linger=on", "keeper=off"}),
     CASE(removing_a_peer_cancels_receives_and_finishes_sends, 3),
