@@ -86,6 +86,15 @@ test_unset_keeps_what_the_user_has_changed_since() {
     expect_equal "$(env | grep -E '^(OMPI_|WEFTMPI_)')" OMPI_MCA_btl=self,tcp
 }
 
+test_wefts_entry_leaves_a_list_that_the_user_has_extended() {
+    pretend 'mpirun (Open MPI) 5.0.11'
+    apply
+    export FI_PROVIDER_PATH=/before:$FI_PROVIDER_PATH:/after FI_PROVIDER=$FI_PROVIDER,efa
+    apply --unset
+    expect_equal "$(env | grep -E '^(FI_|WEFTMPI_)' | sort | xargs)" \
+        "FI_PROVIDER=efa FI_PROVIDER_PATH=/before:/after"
+}
+
 test_another_mpi_leaves_nothing_stale() {
     pretend "$(hydra 5.0.2 --with-device=ch4:ofi)"
     (apply && export -p >fresh)

@@ -1,7 +1,8 @@
 /* Changing variables so that the change can be undone.
  *
  * Two more variables record each change: WEFTMPI_SET_NAME has the value that was set, and
- * WEFTMPI_WAS_NAME the value before, if there was one. */
+ * WEFTMPI_WAS_NAME the value before, if there was one. For a list, WEFTMPI_ADDED_NAME has the
+ * separator and then what was added. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 
 #define SET_PREFIX "WEFTMPI_SET_"
 #define WAS_PREFIX "WEFTMPI_WAS_"
+#define ADDED_PREFIX "WEFTMPI_ADDED_"
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz0123456789"
 
 /* What goes to the shell. It is held back, so that a failure changes nothing. */
@@ -22,9 +24,10 @@ static struct {
 
 static char *joined(const char *first, const char *second)
 {
-    char *text;
-    if (asprintf(&text, "%s%s", first, second) < 0)
+    char *const text = malloc(strlen(first) + strlen(second) + 1);
+    if (!text)
         give_up("out of memory");
+    stpcpy(stpcpy(text, first), second);
     return text;
 }
 
@@ -66,17 +69,39 @@ static void change(const char *name, const char *value)
     free(set);
 }
 
-/* A variable that the user has changed since is the user's again, and stays. */
+static void remove_from_list(const char *name, const char *list, const char *added)
+{
+    const char separator[] = {added[0], '\0'};
+    /* With a separator at both ends, every entry is found in the same way. */
+    char *const head = joined(separator, list), *const padded = joined(head, separator);
+    char *const entry = joined(added, separator), *const at = strstr(padded, entry);
+    if (at) {
+        const char *const after = at + strlen(added);
+        memmove(at, after, strlen(after) + 1);
+        padded[strlen(padded) - 1] = '\0';
+        assign(name, *padded ? padded + 1 : NULL);
+    }
+    free(entry);
+    free(padded);
+    free(head);
+}
+
+/* A variable that the user has changed since stays, but for what weft added to a list. */
 static void restore(const char *set)
 {
     const char *const name = set + strlen(SET_PREFIX);
-    char *const was = joined(WAS_PREFIX, name);
-    const char *const now = getenv(name), *const ours = getenv(set);
+    char *const was = joined(WAS_PREFIX, name), *const added = joined(ADDED_PREFIX, name);
+    const char *const now = getenv(name), *const ours = getenv(set), *const entry = getenv(added);
     if (now && ours && strcmp(now, ours) == 0)
         assign(name, getenv(was));
+    else if (now && entry && *entry)
+        remove_from_list(name, now, entry);
     if (getenv(was))
         assign(was, NULL);
+    if (entry)
+        assign(added, NULL);
     assign(set, NULL);
+    free(added);
     free(was);
 }
 
@@ -118,12 +143,20 @@ void variable_prepend(const char *name, const char *first, char separator, const
     const size_t length = strlen(first);
     const bool is_there =
         strncmp(rest, first, length) == 0 && (rest[length] == separator || !rest[length]);
-    char *const head =
-        joined(is_there ? "" : first, (char[]){*rest && !is_there ? separator : 0, 0});
-    char *const list = joined(head, rest);
+    if (is_there) {
+        change(name, rest);
+        return;
+    }
+    char *const record = joined(ADDED_PREFIX, name), *const added =
+                                                         joined((char[]){separator, 0}, first);
+    char *const tail = joined((char[]){separator, 0}, rest), *const list =
+                                                                 joined(first, *rest ? tail : "");
+    assign(record, added);
     change(name, list);
     free(list);
-    free(head);
+    free(tail);
+    free(added);
+    free(record);
 }
 
 void variables_print(void)
