@@ -249,7 +249,9 @@ static void initialise(struct endpoint *endpoint, const struct fi_info *info, vo
                                     .atomic = &atomic_ops,
                                     .collective = &collective_ops};
     endpoint->caps = info->caps;
-    endpoint->serves_btl_ofi = parameter_is_on("btl_ofi");
+    /* Other programs in the same shell see the variable too. */
+    endpoint->serves_btl_ofi = parameter_is_on("btl_ofi") && !info->src_addr &&
+                               !(info->caps & (FI_TAGGED | FI_DIRECTED_RECV));
     endpoint->transmit_flags = info_transmit_flags(info);
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
@@ -332,7 +334,7 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     if (!endpoint)
         return -FI_ENOMEM;
     initialise(endpoint, info, context);
-    endpoint->weft = kept_take();
+    endpoint->weft = endpoint->serves_btl_ofi ? kept_take() : NULL;
     int status = endpoint->weft ? WEFT_OK : open_weft(settings, &endpoint->weft);
     if (status == WEFT_OK)
         status = publish_address(endpoint);

@@ -39,6 +39,13 @@ test_passive_epochs_complete_while_the_target_computes() {
   expect_carried 0 2 7 'tcp .* via eth0'
 }
 
+test_corners_of_windows() {
+  uses_components || skip "these are for weft's own one-sided component"
+  succeeds h1,h2 -- window_corners
+  expect_text "$(said)" '^window_corners: passed on 2 ranks'
+  expect_carried 1 0 3 'tcp .* via eth0'
+}
+
 test_sends_are_buffered_as_far_as_without_weft() {
   local length
   [[ $mpi != ompi5 ]] || skip "btl/ofi buffers 4 KiB, whatever its provider offers"

@@ -42,6 +42,11 @@ test_threads_are_refused_without_locking() {
   expect_one_explanation 'MPI_THREAD_MULTIPLE needs'
 }
 
+test_windows_and_messages_need_no_keeper() {
+  passes synchronous --mca btl_weft_keeper off
+  passes one_sided --mca btl_weft_keeper off
+}
+
 test_a_value_cannot_become_another_setting() {
   fails h1,h2 --mca btl_weft_peer_timeout '1s log=off' -- probes
   expect_one_explanation 'peer_timeout="1s log=off"'

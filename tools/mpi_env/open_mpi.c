@@ -44,17 +44,17 @@ static void use_libfabric(void)
     variable_prepend("FI_PROVIDER", "weft", ',', "");
     variable_set("OMPI_MCA_opal_common_ofi_provider_include", "weft");
     variable_set("OMPI_MCA_btl", "self,ofi");
-    /* Both messages and RDMA. In 5.0 windows abort over its messages alone. */
+    /* Both messages and RDMA. In 5.0, windows abort if btl/ofi has only messages. */
     variable_set("OMPI_MCA_btl_ofi_mode", "2");
-    /* 5.0: its atomics are always unsigned, so that max(3, -2) is -2. */
+    /* 5.0: btl/ofi's atomics are always unsigned, so that max(3, -2) is -2. */
     variable_set("OMPI_MCA_osc_rdma_network_max_amo", "0");
     /* 5.0: by RDMA, ob1 writes a truncated message past the end of its buffer. */
     variable_set("OMPI_MCA_pml_ob1_max_rdma_per_request", "0");
-    /* adapters/libfabric/btl_ofi.c has three more. */
+    /* adapters/libfabric/btl_ofi.c avoids three more bugs. */
     variable_set("FI_WEFT_BTL_OFI", "1");
-    /* It asks for FI_DELIVERY_COMPLETE for the sake of its puts, which always have it. */
+    /* btl/ofi asks for FI_DELIVERY_COMPLETE only for its puts, which always have it. */
     variable_set("FI_WEFT_INJECT_COMPLETE", "1");
-    /* Its fragments have 4 KiB, so it takes many to fill a batch of weft's. */
+    /* btl/ofi's fragments have 4 KiB, so it takes many to fill a batch of weft's. */
     variable_set("OMPI_MCA_pml_ob1_send_pipeline_depth", "32");
     variable_set("OMPI_MCA_btl_ofi_rd_num", "256");
 }

@@ -59,12 +59,13 @@ static void refuse_other_layout(void)
 
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
 {
+    (void)progress_threads; /* 4.1 always says so */
     if (difference)
         refuse_other_layout();
     char *const settings = settings_gather();
     must(weft_open(settings, &btl.weft));
     free(settings);
-    if ((progress_threads || mpi_threads) && !settings_allow_threads())
+    if (mpi_threads && !settings_allow_threads())
         abort_job("MPI_THREAD_MULTIPLE needs weft's locking, which keeper=off removes. "
                   "Leave btl_weft_keeper and WEFT_KEEPER unset.");
     send_open();

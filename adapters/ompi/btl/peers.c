@@ -15,7 +15,7 @@
 #define MODEX_SCOPE OPAL_PMIX_GLOBAL
 #endif
 
-/* Also keeps threads from fetching one address at once, at which PMIx 5.0 can hang. */
+/* Guards `names`, and keeps threads from fetching one address at once, which can hang PMIx 5.0. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static opal_process_name_t *names; /* by peer; invalid for one that has only called us */
 static size_t name_count;

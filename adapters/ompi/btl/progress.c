@@ -77,6 +77,7 @@ int progress(void)
     batch.next = 0;
     batch.count = must(weft_poll(btl.weft, batch.events, BATCH, 0));
     if (batch.count > 0) {
+        /* A failed event is always the last of its batch. */
         const weft_event *const last = &batch.events[batch.count - 1];
         if (OPAL_UNLIKELY(last->status != WEFT_OK) && !peer_failure_is_survivable(last->peer))
             abort_job(weft_last_error());

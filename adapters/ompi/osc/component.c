@@ -10,8 +10,7 @@
  *   4.1          An accumulate waits for one atomic for each element.
  *   4.1          A dynamic window hangs: it holds a remote lock while it waits to share it.
  *   4.1.0-4.1.4  MPI_Get_accumulate unpacks a derived type from beyond the results.
- *   4.1.0-4.1.4  With unequal numbers of ranks on the hosts, one rank's memory is taken for
- * another's.
+ *   4.1.0-4.1.4  If hosts differ in their number of ranks, it addresses the wrong rank.
  */
 #include "osc.h"
 
@@ -95,7 +94,6 @@ static struct window *create(const struct weft_btl *btl, ompi_communicator_t *co
     window->members = must_have(calloc(size, sizeof *window->members));
     window->opened.list = must_have(calloc(size, sizeof(int)));
     window->dirty.list = must_have(calloc(size, sizeof(int)));
-    window->last_waiter = &window->waiters;
     for (size_t i = 0; i < size; i++)
         window->members[i].peer = WEFT_ANY_PEER;
     pthread_mutex_init(&window->mutex, NULL);
@@ -135,6 +133,14 @@ static int exchange_records(struct window *window, struct window_record own)
     return status;
 }
 
+#if OMPI_MAJOR_VERSION >= 5
+static const char *accept_hint(opal_infosubscriber_t *win, const char *key, const char *value)
+{
+    (void)win, (void)key;
+    return value;
+}
+#endif
+
 static int open_window(ompi_win_t *win, void **base, size_t size, int unit,
                        ompi_communicator_t *communicator, opal_info_t *info, int flavor, int *model)
 {
@@ -159,6 +165,10 @@ static int open_window(ompi_win_t *win, void **base, size_t size, int unit,
     }
     if (flavor == MPI_WIN_FLAVOR_ALLOCATE)
         *base = window->base;
+#if OMPI_MAJOR_VERSION >= 5
+    /* MPI_Win_get_info shows only the hints that a component has taken. */
+    opal_infosubscribe_subscribe(&win->super, "no_locks", "false", accept_hint);
+#endif
     win->w_osc_module = &window->module;
     *model = MPI_WIN_UNIFIED;
     return MPI_SUCCESS;

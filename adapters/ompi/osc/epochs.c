@@ -22,7 +22,6 @@ static void ask_for_confirmation(struct window *window, int rank)
         send_signal(window, rank, REQUEST_FLUSH);
 }
 
-/* Requests hold copies of their data, so this is all that local completion takes. */
 static int await_none(struct window *window, const uint32_t *awaited)
 {
     while (*awaited > 0)
@@ -46,14 +45,26 @@ static bool is_passive(const struct window *window)
     return window->epoch == EPOCH_LOCK || window->epoch == EPOCH_LOCK_ALL;
 }
 
-static int flush(int rank, ompi_win_t *win)
+/* Open MPI passes on any rank that the program gives to a flush. */
+static int flush_one(ompi_win_t *win, int rank, bool remotely)
 {
     struct window *const window = window_enter(win);
+    if (rank == MPI_PROC_NULL)
+        return window_leave(window, MPI_SUCCESS);
+    if (rank < 0 || rank >= window->size)
+        return window_leave(window, MPI_ERR_RANK);
     if (!is_passive(window))
         return window_leave(window, MPI_ERR_RMA_SYNC);
-    ask_for_confirmation(window, rank);
-    window_progress(window);
+    if (remotely) {
+        ask_for_confirmation(window, rank);
+        window_progress(window);
+    }
     return window_leave(window, await_none(window, &window->members[rank].awaited));
+}
+
+static int flush(int rank, ompi_win_t *win)
+{
+    return flush_one(win, rank, true);
 }
 
 static int flush_all(ompi_win_t *win)
@@ -62,12 +73,10 @@ static int flush_all(ompi_win_t *win)
     return window_leave(window, is_passive(window) ? flush_everything(window) : MPI_ERR_RMA_SYNC);
 }
 
+/* A request holds a copy of its data, so a local flush needs no confirmation. */
 static int flush_local(int rank, ompi_win_t *win)
 {
-    struct window *const window = window_enter(win);
-    return window_leave(window, is_passive(window)
-                                    ? await_none(window, &window->members[rank].awaited)
-                                    : MPI_ERR_RMA_SYNC);
+    return flush_one(win, rank, false);
 }
 
 static int flush_local_all(ompi_win_t *win)
@@ -87,24 +96,13 @@ static int synchronize(ompi_win_t *win)
 
 /* ---- Admission ---- */
 
-static void request_lock(struct window *window, int rank, enum request_kind kind)
-{
-    window->members[rank].access = ACCESS_AWAITS_LOCK;
-    send_signal(window, rank, kind);
-}
-
 int epoch_admit(struct window *window, int rank)
 {
     struct member *const member = &window->members[rank];
     if (window->epoch == EPOCH_NONE)
         return window->after_fence ? MPI_SUCCESS : MPI_ERR_RMA_SYNC;
-    /* Locking every rank in MPI_Win_lock_all would connect all pairs. */
-    if (window->epoch == EPOCH_LOCK_ALL && member->access == ACCESS_CLOSED) {
-        if (!window->needs_locks)
-            return MPI_SUCCESS;
-        window->opened.list[window->opened.count++] = rank;
-        request_lock(window, rank, REQUEST_LOCK_SHARED);
-    }
+    if (window->epoch == EPOCH_LOCK_ALL)
+        return MPI_SUCCESS;
     while (member->access == ACCESS_AWAITS_LOCK ||
            (member->access == ACCESS_AWAITS_POST && member->posts == 0))
         window_progress(window);
@@ -182,8 +180,9 @@ static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
     return window_leave(window, MPI_SUCCESS);
 }
 
-/* The signal follows the requests in order, but could overtake weft's own puts and gets. It also
- * waits for the target's post, or it would count for an earlier epoch there. */
+/* REQUEST_COMPLETE follows the other requests in order, but could overtake weft's own puts and
+ * gets. Sent before the target's post, it would count for an earlier epoch there. So both are
+ * awaited. */
 static int complete(ompi_win_t *win)
 {
     struct window *const window = window_enter(win);
@@ -233,55 +232,76 @@ static int test_for_origins(ompi_win_t *win, int *ended)
 
 /* ---- Locks ---- */
 
+/* One origin's requests are all in one mode, so they are granted in order. */
+static void take_global_lock(struct window *window, enum request_kind mode)
+{
+    const uint64_t number = ++window->global_requests;
+    send_signal(window, 0, mode);
+    while (window->global_grants < number)
+        window_progress(window);
+}
+
+static void give_global_lock(struct window *window)
+{
+    send_signal(window, 0, REQUEST_GLOBAL_UNLOCK);
+    window_progress(window); /* sends what weft holds for a batch */
+}
+
 static int lock(int type, int rank, int assertions, ompi_win_t *win)
 {
     struct window *const window = window_enter(win);
+    if (rank == MPI_PROC_NULL)
+        return window_leave(window, MPI_SUCCESS);
+    struct member *const member = &window->members[rank];
     if ((window->epoch != EPOCH_NONE && window->epoch != EPOCH_LOCK) ||
-        window->members[rank].access != ACCESS_CLOSED)
+        member->access != ACCESS_CLOSED)
         return window_leave(window, MPI_ERR_RMA_SYNC);
     window->epoch = EPOCH_LOCK;
     window->locks++;
-    if (assertions & MPI_MODE_NOCHECK)
-        window->members[rank].access = ACCESS_OPEN;
-    else
-        request_lock(window, rank,
-                     type == MPI_LOCK_EXCLUSIVE ? REQUEST_LOCK_EXCLUSIVE : REQUEST_LOCK_SHARED);
+    member->access = assertions & MPI_MODE_NOCHECK ? ACCESS_OPEN : ACCESS_AWAITS_LOCK;
+    member->is_exclusive = type == MPI_LOCK_EXCLUSIVE && member->access != ACCESS_OPEN;
+    if (member->is_exclusive)
+        take_global_lock(window, REQUEST_GLOBAL_FOR_EXCLUSIVE);
+    if (member->access != ACCESS_OPEN)
+        send_signal(window, rank,
+                    member->is_exclusive ? REQUEST_LOCK_EXCLUSIVE : REQUEST_LOCK_SHARED);
     return window_leave(window, epoch_admit(window, rank));
 }
 
-static void release(struct window *window, int rank)
-{
-    if (window->members[rank].access == ACCESS_LOCKED)
-        send_signal(window, rank, REQUEST_UNLOCK);
-    ask_for_confirmation(window, rank);
-    window->members[rank].access = ACCESS_CLOSED;
-}
-
-/* The first wait is for weft's own puts and gets, which the signal could overtake. */
 static int unlock(int rank, ompi_win_t *win)
 {
     struct window *const window = window_enter(win);
+    if (rank == MPI_PROC_NULL)
+        return window_leave(window, MPI_SUCCESS);
     struct member *const member = &window->members[rank];
     if (window->epoch != EPOCH_LOCK || member->access == ACCESS_CLOSED)
         return window_leave(window, MPI_ERR_RMA_SYNC);
-    while (member->awaited > 0)
+    while (member->awaited > 0) /* REQUEST_UNLOCK could overtake weft's own puts and gets */
         window_progress(window);
-    release(window, rank);
+    const bool was_exclusive = member->is_exclusive;
+    if (member->access == ACCESS_LOCKED)
+        send_signal(window, rank, REQUEST_UNLOCK);
+    ask_for_confirmation(window, rank);
+    member->access = ACCESS_CLOSED;
     if (--window->locks == 0)
         window->epoch = EPOCH_NONE;
     window_progress(window);
-    return window_leave(window, await_none(window, &member->awaited));
+    const int error = await_none(window, &member->awaited);
+    if (was_exclusive)
+        give_global_lock(window);
+    return window_leave(window, error);
 }
 
-/* The own lock is taken at once, since it also covers loads and stores. */
 static int lock_all(int assertions, ompi_win_t *win)
 {
     struct window *const window = window_enter(win);
     if (window->epoch != EPOCH_NONE)
         return window_leave(window, MPI_ERR_RMA_SYNC);
     window->epoch = EPOCH_LOCK_ALL;
-    window->needs_locks = !(assertions & MPI_MODE_NOCHECK);
-    return window_leave(window, epoch_admit(window, window->rank));
+    window->holds_global_lock = !(assertions & MPI_MODE_NOCHECK);
+    if (window->holds_global_lock)
+        take_global_lock(window, REQUEST_GLOBAL_FOR_LOCK_ALL);
+    return window_leave(window, MPI_SUCCESS);
 }
 
 static int unlock_all(ompi_win_t *win)
@@ -289,12 +309,11 @@ static int unlock_all(ompi_win_t *win)
     struct window *const window = window_enter(win);
     if (window->epoch != EPOCH_LOCK_ALL)
         return window_leave(window, MPI_ERR_RMA_SYNC);
-    while (window->awaited > 0)
-        window_progress(window);
-    while (window->opened.count > 0)
-        release(window, window->opened.list[--window->opened.count]);
+    const int error = flush_everything(window);
     window->epoch = EPOCH_NONE;
-    return window_leave(window, flush_everything(window));
+    if (window->holds_global_lock)
+        give_global_lock(window);
+    return window_leave(window, error);
 }
 
 void epochs_describe(ompi_osc_base_module_t *module)

@@ -107,8 +107,7 @@ void walker_take(struct walker *walker, size_t most, size_t element, struct run 
         struct iovec *const block = next_block(walker);
         const uint64_t offset = (uintptr_t)block->iov_base;
         size_t length = MIN(block->iov_len, most - taken);
-        /* A block may end inside the next element, so the last runs take only the rest of this one.
-         */
+        /* When the table is nearly full, start no element that it might have no room to finish. */
         if (count + ELEMENT_BLOCKS_MAX >= RUNS_MAX)
             length = MIN(length, element - taken % element);
         if (count == 0 || !extend(&runs[count - 1], offset, (uint32_t)length))

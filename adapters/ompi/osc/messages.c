@@ -42,7 +42,8 @@ void awaited_one_done(struct window *window, int rank)
 static bool needs_reply(struct window *window, int rank, const struct request *request)
 {
     struct member *const member = &window->members[rank];
-    if (request->run_count > 0)
+    /* Somebody waits for each of the other kinds. These must be flushed before the window goes. */
+    if (request->run_count > 0 || request->kind == REQUEST_GLOBAL_UNLOCK)
         member->unconfirmed +=
             sizeof *request + request->length + request->run_count * sizeof(struct run);
     if (request->wants_reply || request->fetches || member->unconfirmed >= DATA_MAX) {
@@ -89,6 +90,8 @@ void on_reply(weft_endpoint *weft, const weft_event *message, const void *data)
     pthread_mutex_lock(&window->mutex);
     if (reply->kind == REPLY_LOCKED) {
         member->access = ACCESS_LOCKED;
+    } else if (reply->kind == REPLY_GLOBALLY_LOCKED) {
+        window->global_grants++;
     } else if (reply->kind == REPLY_POSTED) {
         member->posts++;
     } else {

@@ -3,7 +3,7 @@
 
 #include <sys/param.h>
 
-/* Replies that one target may owe. Each stands for at most two messages' worth of memory. */
+/* Replies that one target may owe. This bounds the copies that weft holds for it to a few MiB. */
 enum { AWAITED_MAX = 128 };
 
 /* Every call in one form. Absent buffers have no type. */
@@ -112,19 +112,27 @@ static void send_requests(struct window *window, const struct call *call, struct
 {
     struct walker target;
     struct run runs[RUNS_MAX];
+    size_t operands = origin ? buffer_size(call->origin) : 0;
     walker_open(&target, call->target);
     for (; left >= element; left -= request.length) {
         struct iovec parts[3];
         size_t count = 0, most = MIN(left, DATA_MAX);
         while (window->members[call->rank].awaited >= AWAITED_MAX)
             window_progress(window);
+        /* MPI_Get_accumulate also fetches what lies beyond its operands. */
+        if (origin && operands < element) {
+            origin = NULL;
+            request.kind = REQUEST_READ;
+        }
         if (origin) {
             packer_fill(origin, element);
             most = MIN(most, origin->ready);
         }
         walker_take(&target, most - most % element, element, runs, &request);
-        if (origin)
+        if (origin) {
             parts[count++] = packer_take(origin, request.length);
+            operands -= request.length;
+        }
         if (call->compare)
             parts[count++] = (struct iovec){(void *)call->compare, request.length};
         parts[count++] = (struct iovec){runs, request.run_count * sizeof *runs};
@@ -169,12 +177,8 @@ static int locate(const struct window *window, struct call *call)
 /* As in a send and a receive, the buffer that is written may be the longer one. */
 static size_t length_of(const struct call *call)
 {
-    size_t length = buffer_size(call->target);
-    if (call->origin.type)
-        length = MIN(length, buffer_size(call->origin));
-    if (call->result.type)
-        length = MIN(length, buffer_size(call->result));
-    return length;
+    return MIN(buffer_size(call->target),
+               buffer_size(call->result.type ? call->result : call->origin));
 }
 
 static void move(struct window *window, const struct call *call, struct request request,
@@ -200,7 +204,7 @@ static int run(ompi_win_t *win, struct call call)
     struct window *const window = window_enter(win);
     struct request request = {0};
     size_t element = 1;
-    if (call.op == MPI_NO_OP)
+    if (call.op == MPI_NO_OP || (call.origin.type && buffer_size(call.origin) == 0))
         call.origin.type = NULL;
     const size_t length = call.origin.type || call.result.type ? length_of(&call) : 0;
     int status = epoch_admit(window, call.rank);

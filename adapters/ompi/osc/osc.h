@@ -37,8 +37,9 @@ struct member {
     uint32_t awaited;     /* replies, puts and gets */
     uint32_t unconfirmed; /* bytes sent since the last request that wanted a reply */
     uint32_t posts;       /* that no access epoch has used yet */
+    bool is_exclusive;    /* this rank's lock on it is, so it holds the global lock too */
     bool is_dirty;        /* it is in the window's `dirty` */
-    bool was_refused;     /* a request of its, and it has not been told */
+    bool was_refused;     /* this rank has refused a request from it, and not yet said so */
 };
 
 struct ranks {
@@ -48,7 +49,11 @@ struct ranks {
 
 enum epoch { EPOCH_NONE, EPOCH_START, EPOCH_LOCK, EPOCH_LOCK_ALL };
 
-struct lock_waiter;
+struct lock {
+    int holders;
+    enum request_kind mode; /* of the holders */
+    struct lock_waiter *waiters, **last;
+};
 
 struct window {
     ompi_osc_base_module_t module;
@@ -67,9 +72,11 @@ struct window {
 
     /* As an origin. */
     enum epoch epoch;
-    bool after_fence, needs_locks;
+    bool after_fence;
+    bool holds_global_lock; /* in EPOCH_LOCK_ALL */
+    uint64_t global_requests, global_grants;
     int locks;           /* held in EPOCH_LOCK */
-    struct ranks opened; /* in EPOCH_START and EPOCH_LOCK_ALL */
+    struct ranks opened; /* in EPOCH_START */
     struct ranks dirty;  /* those that may have unconfirmed bytes */
     uint32_t awaited;    /* the sum over the members */
     int error;           /* for the next synchronization call to return */
@@ -77,9 +84,7 @@ struct window {
     /* As a target. */
     bool exposed;
     int expected_completes, completes;
-    int readers;
-    bool has_writer;
-    struct lock_waiter *waiters, **last_waiter;
+    struct lock lock, global_lock;
     void *attached; /* a tsearch tree */
 };
 
@@ -130,6 +135,11 @@ int flush_everything(struct window *window);
 
 /* target.c */
 weft_handler on_request;
+
+/* locks.c */
+void lock_request(struct window *window, struct lock *lock, weft_peer peer,
+                  const struct request *request);
+void lock_release(struct window *window, struct lock *lock);
 
 /* reduce.c */
 /* Returns an MPI error, or fills in the request's `op` and `type`. */

@@ -2,17 +2,8 @@
  * it calls nothing of Open MPI's but its reduction functions. */
 #include "osc.h"
 
-struct lock_waiter {
-    struct lock_waiter *next;
-    weft_peer peer;
-    uint64_t origin_window;
-    bool exclusive;
-};
-
 /* Handlers run one at a time. */
 static _Alignas(64) uint8_t found[DATA_MAX], combined[DATA_MAX];
-
-/* ---- Data ---- */
 
 /* The runs follow data of any length, so they are not aligned. */
 static struct run run_at(const uint8_t *runs, size_t index)
@@ -67,53 +58,6 @@ static void apply(const struct window *window, const struct request *request, co
     }
 }
 
-/* ---- Locks ---- */
-
-/* A reader does not queue behind a waiting writer. Otherwise two ranks in MPI_Win_lock_all, which
- * locks each target at its first use, could wait for each other through a third. */
-static bool try_grant(struct window *window, const struct lock_waiter *waiter)
-{
-    if (window->has_writer || (waiter->exclusive && window->readers > 0))
-        return false;
-    window->has_writer = waiter->exclusive;
-    window->readers += !waiter->exclusive;
-    send_reply(window, waiter->peer, waiter->origin_window, REPLY_LOCKED, 0, (struct iovec){0});
-    return true;
-}
-
-static void lock(struct window *window, weft_peer peer, const struct request *request)
-{
-    const struct lock_waiter waiter = {NULL, peer, request->origin_window,
-                                       request->kind == REQUEST_LOCK_EXCLUSIVE};
-    if (try_grant(window, &waiter))
-        return;
-    struct lock_waiter *const queued = must_have(malloc(sizeof *queued));
-    *queued = waiter;
-    *window->last_waiter = queued;
-    window->last_waiter = &queued->next;
-}
-
-static void unlock(struct window *window)
-{
-    window->readers -= !window->has_writer;
-    window->has_writer = false;
-    if (window->readers > 0)
-        return;
-    for (struct lock_waiter **link = &window->waiters; *link && !window->has_writer;) {
-        struct lock_waiter *const waiter = *link;
-        if (!try_grant(window, waiter)) {
-            link = &waiter->next;
-            continue;
-        }
-        *link = waiter->next;
-        if (!*link)
-            window->last_waiter = link;
-        free(waiter);
-    }
-}
-
-/* ---- The handler ---- */
-
 void on_request(weft_endpoint *weft, const weft_event *message, const void *data)
 {
     (void)weft;
@@ -140,10 +84,17 @@ void on_request(weft_endpoint *weft, const weft_event *message, const void *data
         break;
     case REQUEST_LOCK_SHARED:
     case REQUEST_LOCK_EXCLUSIVE:
-        lock(window, message->peer, request);
+        lock_request(window, &window->lock, message->peer, request);
         break;
     case REQUEST_UNLOCK:
-        unlock(window);
+        lock_release(window, &window->lock);
+        break;
+    case REQUEST_GLOBAL_FOR_LOCK_ALL:
+    case REQUEST_GLOBAL_FOR_EXCLUSIVE:
+        lock_request(window, &window->global_lock, message->peer, request);
+        break;
+    case REQUEST_GLOBAL_UNLOCK:
+        lock_release(window, &window->global_lock);
         break;
     case REQUEST_COMPLETE:
         window->completes++;

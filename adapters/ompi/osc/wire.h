@@ -16,6 +16,9 @@ enum request_kind {
     REQUEST_LOCK_SHARED,
     REQUEST_LOCK_EXCLUSIVE,
     REQUEST_UNLOCK,
+    REQUEST_GLOBAL_FOR_LOCK_ALL, /* these three go to rank 0 */
+    REQUEST_GLOBAL_FOR_EXCLUSIVE,
+    REQUEST_GLOBAL_UNLOCK,
     REQUEST_COMPLETE,
 };
 
@@ -43,6 +46,7 @@ enum reply_kind {
     REPLY_DONE,    /* with that request and all before it */
     REPLY_REFUSED, /* the same, but one of them named memory that is not attached */
     REPLY_LOCKED,
+    REPLY_GLOBALLY_LOCKED,
     REPLY_POSTED, /* answers nothing: the target has called MPI_Win_post */
 };
 
