@@ -59,7 +59,9 @@ static int flush_one(ompi_win_t *win, int rank, bool remotely)
         ask_for_confirmation(window, rank);
         window_progress(window);
     }
-    return window_leave(window, await_none(window, &window->members[rank].awaited));
+    const struct member *const member = &window->members[rank];
+    return window_leave(window,
+                        await_none(window, remotely ? &member->awaited : &member->transfers));
 }
 
 static int flush(int rank, ompi_win_t *win)
@@ -82,7 +84,7 @@ static int flush_local(int rank, ompi_win_t *win)
 static int flush_local_all(ompi_win_t *win)
 {
     struct window *const window = window_enter(win);
-    return window_leave(window, is_passive(window) ? await_none(window, &window->awaited)
+    return window_leave(window, is_passive(window) ? await_none(window, &window->transfers)
                                                    : MPI_ERR_RMA_SYNC);
 }
 
@@ -188,7 +190,7 @@ static int complete(ompi_win_t *win)
     struct window *const window = window_enter(win);
     if (window->epoch != EPOCH_START)
         return window_leave(window, MPI_ERR_RMA_SYNC);
-    const int error = await_none(window, &window->awaited);
+    const int error = await_none(window, &window->transfers);
     for (int i = 0; i < window->opened.count; i++) {
         const int rank = window->opened.list[i];
         epoch_admit(window, rank);
@@ -276,7 +278,7 @@ static int unlock(int rank, ompi_win_t *win)
     struct member *const member = &window->members[rank];
     if (window->epoch != EPOCH_LOCK || member->access == ACCESS_CLOSED)
         return window_leave(window, MPI_ERR_RMA_SYNC);
-    while (member->awaited > 0) /* REQUEST_UNLOCK could overtake weft's own puts and gets */
+    while (member->transfers > 0) /* REQUEST_UNLOCK could overtake weft's own puts and gets */
         window_progress(window);
     const bool was_exclusive = member->is_exclusive;
     if (member->access == ACCESS_LOCKED)

@@ -69,8 +69,14 @@ void packer_close(struct packer *packer)
 
 void walker_open(struct walker *walker, struct buffer buffer)
 {
-    convertor_open(&walker->convertor, buffer, FOR_SENDING);
-    walker->next = walker->count = 0;
+    walker->is_one_block = ompi_datatype_is_contiguous_memory_layout(buffer.type, buffer.count);
+    walker->blocks[0] = (struct iovec){
+        pointer_from((uintptr_t)buffer.address + (uint64_t)buffer.type->super.true_lb),
+        buffer_size(buffer)};
+    walker->next = 0;
+    walker->count = walker->is_one_block;
+    if (!walker->is_one_block)
+        convertor_open(&walker->convertor, buffer, FOR_SENDING);
 }
 
 static struct iovec *next_block(struct walker *walker)
@@ -121,5 +127,6 @@ void walker_take(struct walker *walker, size_t most, size_t element, struct run 
 
 void walker_close(struct walker *walker)
 {
-    OBJ_DESTRUCT(&walker->convertor);
+    if (!walker->is_one_block)
+        OBJ_DESTRUCT(&walker->convertor);
 }

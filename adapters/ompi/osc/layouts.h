@@ -41,6 +41,7 @@ void packer_close(struct packer *packer);
 enum { BLOCKS_AT_ONCE = 32 };
 
 struct walker {
+    bool is_one_block; /* then it needs no convertor */
     opal_convertor_t convertor;
     struct iovec blocks[BLOCKS_AT_ONCE];
     uint32_t next, count;

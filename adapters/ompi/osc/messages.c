@@ -37,16 +37,19 @@ void awaited_one_done(struct window *window, int rank)
     window->awaited--;
 }
 
-/* A reply confirms everything before it. One is asked for after each message's worth of bytes, so
- * that bounding the replies that are due also bounds the copies that weft holds. */
+/* A reply confirms everything before it. The first access after a flush asks for one, so that a
+ * flush behind it sends nothing. So does one for each message's worth of bytes, so that bounding
+ * the replies that are due also bounds the copies that weft holds. */
 static bool needs_reply(struct window *window, int rank, const struct request *request)
 {
     struct member *const member = &window->members[rank];
+    const bool is_first =
+        request->run_count > 0 && member->unconfirmed == 0 && member->awaited == 0;
     /* Somebody waits for each of the other kinds. These must be flushed before the window goes. */
     if (request->run_count > 0 || request->kind == REQUEST_GLOBAL_UNLOCK)
         member->unconfirmed +=
             sizeof *request + request->length + request->run_count * sizeof(struct run);
-    if (request->wants_reply || request->fetches || member->unconfirmed >= DATA_MAX) {
+    if (request->wants_reply || request->fetches || is_first || member->unconfirmed >= DATA_MAX) {
         member->unconfirmed = 0;
         await_one_more(window, rank);
         return true;

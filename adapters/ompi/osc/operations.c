@@ -33,6 +33,8 @@ static void transfer_release(struct transfer *transfer)
 {
     if (!transfer || --transfer->holds > 0)
         return;
+    transfer->window->members[transfer->rank].transfers--;
+    transfer->window->transfers--;
     if (transfer->result_type) {
         OBJ_DESTRUCT(&transfer->result);
         OMPI_DATATYPE_RELEASE(transfer->result_type);
@@ -69,6 +71,8 @@ static struct transfer *transfer_create(struct window *window, const struct call
     transfer->completion.run = on_moved;
     transfer->window = window;
     transfer->rank = call->rank;
+    window->members[call->rank].transfers++;
+    window->transfers++;
     transfer->holds = 1;
     transfer->request = MPI_REQUEST_NULL;
     transfer->result_type = call->result.type;

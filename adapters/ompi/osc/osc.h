@@ -35,6 +35,7 @@ struct member {
     weft_peer peer; /* WEFT_ANY_PEER until first used */
     enum access access;
     uint32_t awaited;     /* replies, puts and gets */
+    uint32_t transfers;   /* calls that still use the program's buffers */
     uint32_t unconfirmed; /* bytes sent since the last request that wanted a reply */
     uint32_t posts;       /* that no access epoch has used yet */
     bool is_exclusive;    /* this rank's lock on it is, so it holds the global lock too */
@@ -75,11 +76,11 @@ struct window {
     bool after_fence;
     bool holds_global_lock; /* in EPOCH_LOCK_ALL */
     uint64_t global_requests, global_grants;
-    int locks;           /* held in EPOCH_LOCK */
-    struct ranks opened; /* in EPOCH_START */
-    struct ranks dirty;  /* those that may have unconfirmed bytes */
-    uint32_t awaited;    /* the sum over the members */
-    int error;           /* for the next synchronization call to return */
+    int locks;                   /* held in EPOCH_LOCK */
+    struct ranks opened;         /* in EPOCH_START */
+    struct ranks dirty;          /* those that may have unconfirmed bytes */
+    uint32_t awaited, transfers; /* the sums over the members */
+    int error;                   /* for the next synchronization call to return */
 
     /* As a target. */
     bool exposed;
