@@ -49,13 +49,13 @@ void buffered_arrived(struct engine *engine, struct arrival *arrival, bool pushe
         list_append(&engine->awaiting_room, &arrival->room_place);
 }
 
-void buffered_requested(struct engine *engine, struct peer *peer)
+void buffered_requested(struct engine *engine, struct peer *peer, bool synchronous_too)
 {
+    const unsigned exempt = RECORD_BUFFERED | RECORD_ACTIVE | (synchronous_too ? 0 : RECORD_SYNC);
     for (struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
         LIST_EACH (node, &lane->unexpected) {
             struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
-            if (arrival->remote_id &&
-                !(arrival->flags & (RECORD_BUFFERED | RECORD_ACTIVE | RECORD_SYNC))) {
+            if (arrival->remote_id && !(arrival->flags & exempt)) {
                 arrival->flags |= RECORD_BUFFERED;
                 buffered_arrived(engine, arrival, false);
             }

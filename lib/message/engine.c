@@ -88,7 +88,7 @@ APART static bool on_other_record(struct session *session, struct record *record
     case RECORD_CONFIRM:
         return transfer_on_confirm(engine, peer, record);
     case RECORD_BUFFER_REQUEST:
-        buffered_requested(engine, peer);
+        buffered_requested(engine, peer, record->flags & RECORD_SYNC);
         return true;
     case RECORD_REPLY_REQUEST:
         reply(peer, record->word, peer->removed ? WEFT_ERR_PEER_LEFT : WEFT_OK, 0,

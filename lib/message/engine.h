@@ -213,7 +213,7 @@ static inline bool arrival_is_buffered(const struct arrival *arrival)
 }
 APART void buffered_arrived(struct engine *engine, struct arrival *arrival, bool pushed);
 /* Gives that flag to all of the peer's tagged envelopes that are waiting. */
-APART void buffered_requested(struct engine *engine, struct peer *peer);
+APART void buffered_requested(struct engine *engine, struct peer *peer, bool synchronous_too);
 APART void buffered_filled(struct engine *engine, struct arrival *arrival, bool whole);
 /* These two take one that has left the matcher, and free it once its data has stopped arriving. */
 APART void buffered_receive(struct engine *engine, struct op *receive, struct arrival *arrival);

@@ -118,9 +118,11 @@ void peer_remove(struct engine *engine, struct peer *peer)
     receives_forget_peer(engine, peer);
     for (struct lane *lane = peer->session.lanes; lane; lane = lane->next)
         active_drop(engine, lane, true);
+    /* Once the endpoint closes, nobody can take a synchronous send's event for a match. */
+    const struct record request = {.type = RECORD_BUFFER_REQUEST,
+                                   .flags = engine->sessions.path.closing ? RECORD_SYNC : 0};
     if (engine->base.settings.linger && peer->enlisted > 0)
-        session_control(&peer->session, &(struct record){.type = RECORD_BUFFER_REQUEST}, NULL, 0,
-                        (struct iovec){NULL, 0});
+        session_control(&peer->session, &request, NULL, 0, (struct iovec){NULL, 0});
     engine->news++;
     if (peer->session.state == SESSION_ENDED)
         destroy(engine, peer);

@@ -234,10 +234,11 @@ APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct
     const bool pushed = is_worth_pushing(op);
     struct record record = record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
     record.flags |= pushed ? RECORD_PUSHED : 0;
-    if (op->flags & WEFT_SYNC)
-        record.flags |= RECORD_SYNC;
-    else if ((op->flags & (WEFT_EARLY | WEFT_DELIVERED)) ||
-             (op->peer->removed && engine->base.settings.linger && !(op->flags & OP_ACTIVE)))
+    const bool lingers =
+        op->peer->removed && engine->base.settings.linger && !(op->flags & OP_ACTIVE);
+    record.flags |= op->flags & WEFT_SYNC ? RECORD_SYNC : 0;
+    if (op->flags & WEFT_SYNC ? lingers && engine->sessions.path.closing
+                              : lingers || (op->flags & (WEFT_EARLY | WEFT_DELIVERED)))
         record.flags |= RECORD_BUFFERED;
     uint8_t *const body = op_enlist(engine, op)
                               ? session_append(session, &record, (3 + pushed) * (size_t)WORD)

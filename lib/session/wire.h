@@ -48,7 +48,7 @@ enum record_flag {
     RECORD_ACTIVE = 1 << 1,
     RECORD_PUSHED = 1 << 2, /* envelope */
     RECORD_BUFFERED = 1 << 3,
-    RECORD_SYNC = 1 << 4,
+    RECORD_SYNC = 1 << 4,        /* envelope, buffer request */
     RECORD_WANTS_REPLY = 1 << 0, /* confirm */
     RECORD_NOTIFY = 1 << 0,      /* put */
     RECORD_INLINE = 1 << 1,
