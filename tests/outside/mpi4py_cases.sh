@@ -6,12 +6,20 @@ source "$(dirname "$0")/../mpi/mpi.bash"
 readonly CONTROL_ROUNDS=8
 thread_level=multiple
 
+# These hang in the lab with or without weft, and each hang would cost minutes.
+usable_modules() {
+  local hanging=none
+  [[ $mpi_package != ompi5 ]] || hanging=test_spawn
+  [[ $mpi != impi ]] || hanging=test_io
+  basename -s .py "$MPI4PY_TESTS"/test_*.py | grep -vx "$hanging" | xargs
+}
+
 # run_suite HOSTS NAME SETUP: a job ends at its first failure, and the next goes on after that test.
 # The outcomes gather in $logs/NAME.txt, and the output in $logs/NAME.log.
 run_suite() {
   local outcomes=$logs/$2.txt options=() before modules
   "$3"
-  read -ra modules <<<"$MPI4PY_MODULES"
+  read -ra modules <<<"${MPI4PY_MODULES:-$(usable_modules)}"
   uses_hydra || options=(--map-by slot:OVERSUBSCRIBE) # some tests spawn processes
   until grep -q '^MPI_Finalize ' "$outcomes"; do
     before=$(wc -l <"$outcomes")
