@@ -1,6 +1,6 @@
 """One rank of a job that runs mpi4py's tests, from the first that has no outcome yet.
 
-usage: mpi4py_rank.py MPI4PY TESTS OUTCOMES [MODULE...]
+usage: mpi4py_rank.py MPI4PY TESTS OUTCOMES MODULE...
 
 OUTCOMES gets the line "NAME started" before each step, and "NAME passed" or "NAME skipped" after
 it. A step that fails, crashes or hangs ends the job, since the ranks may then be out of step.
@@ -76,7 +76,7 @@ def main(package, tests, outcomes, *modules):
     sys.path[:0] = [package, tests]
     from mpi4py import MPI  # type: ignore
     job = Job(MPI, Path(outcomes))
-    for name in modules or sorted(path.stem for path in Path(tests).glob("test_*.py")):
+    for name in modules:
         job.run_module(name)
     job.finalize()
 
