@@ -1,5 +1,5 @@
 """Runs weft and its peers in turns, in a lab of network namespaces, and prints for each figure the
-better quartile of the rounds.
+median of the rounds.
 
 Machines are noisy, so trust only ratios from one run. Needs root and two cores. Open MPI 5, MPICH
 and Intel MPI are taken from the directory PEERS, or fetched from conda-forge with micromamba."""

@@ -62,12 +62,9 @@ class Part:
         return list(dict.fromkeys(figure for each in self.samples.values() for figure in each))
 
     def value(self, name: str, figure: str) -> float | None:
-        """The better quartile, in the figure's unit. A virtual machine's cores are now near each
-        other and now far apart, and two medians could be of different placements."""
-        unit = unit_of(figure)
-        best_first = sorted(self.samples.get(name, {}).get(figure, ()),
-                            reverse=not unit.less_is_better)
-        return best_first[(len(best_first) - 1) // 4] * unit.scale if best_first else None
+        """The median, in the figure's unit."""
+        samples = self.samples.get(name, {}).get(figure)
+        return statistics.median(samples) * unit_of(figure).scale if samples else None
 
     def best_rival(self, figure: str) -> float | None:
         values = [value for name in filter(is_rival, self.samples)
@@ -86,7 +83,7 @@ class Part:
 
 def method(parts: Iterable[Part]) -> str:
     rounds = min(part.rounds for part in parts)
-    return f"The better quartile of {rounds} rounds" if rounds > 1 else "One round"
+    return f"The median of {rounds} rounds" if rounds > 1 else "One round"
 
 
 Results = dict[tuple[Scope, str], Part]  # by scope and case

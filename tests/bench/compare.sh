@@ -68,17 +68,17 @@ test_mistakes_are_named() {
     expect_text err "there is no nowhere/bin/weft"
 }
 
-test_published_pages_have_the_quartiles_and_ratios_of_the_samples() {
+test_published_pages_have_the_medians_and_ratios_of_the_samples() {
     mkdir docs
     cp "$here/../../README.md" .
     cp "$here/../../docs/benchmarks.md" docs
     expect_status 0 python3 "$here/publish_invented.py"
-    expect_text docs/benchmarks.md "| weft | 2.00 (0.50) | 30.0 (15.0) |"
-    expect_text docs/benchmarks.md "| weft ÷ bare socket | 2.00 | 0.50 |"
+    expect_text docs/benchmarks.md "| weft | 70.0 (17.5) | 3.00 (1.50) |"
+    expect_text docs/benchmarks.md "| weft ÷ bare socket | 70.0 | 0.05 |"
     expect_text docs/benchmarks.md "| shm: weft | 1.90 from 32 KiB to 32,769 B |"
-    expect_text docs/benchmarks.md "The better quartile of 5 rounds. Failed runs of MPICH, which are left out: 1."
+    expect_text docs/benchmarks.md "The median of 5 rounds. Failed runs of MPICH, which are left out: 1."
     expect_equal "$(grep -v '^|' docs/benchmarks.md | grep '^#')" "$(grep '^#' "$here/../../docs/benchmarks.md")"
-    expect_equal "$(cat out)" "weft 38.8 rival 77.5 rival 155.0 limit 19.4"
+    expect_equal "$(cat out)" "weft 155.0 rival 8.9 rival 17.7 limit 2.2"
 }
 
 run_tests
