@@ -2,7 +2,7 @@ subdir('job')
 
 core_sources = job_sources + files(
   'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
-  'base/launcher.c', 'base/span.c', 'base/text.c', 'base/values.c',
+  'base/launcher.c', 'base/span.c', 'base/text.c', 'base/timers.c', 'base/values.c',
 
   'path/address.c', 'path/admission.c', 'path/contact.c', 'path/dial.c', 'path/dial_report.c',
   'path/handshake.c', 'path/identity.c', 'path/interfaces.c', 'path/ip.c', 'path/link.c',

@@ -1,9 +1,9 @@
-/* Hints that keep the path of a small message short. With link-time optimization, a FLAT function
- * takes in all that it calls, except what is RARE or APART. */
+/* Compiler hints that keep the path of a small message short. With link-time optimization, a
+ * FLATTEN function inlines everything that it calls, except COLD and NOINLINE functions. */
 #pragma once
 
-#define FLAT __attribute__((flatten))
-#define RARE __attribute__((cold, noinline))
-#define APART __attribute__((noinline))
+#define FLATTEN __attribute__((flatten))
+#define COLD __attribute__((cold, noinline))
+#define NOINLINE __attribute__((noinline))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)

@@ -24,7 +24,7 @@ struct index {
 bool index_init(struct index *index, struct pool *pool);
 void index_destroy(struct index *index, struct pool *pool);
 /* Without memory the chains just get longer. */
-RARE void index_grow(struct index *index, struct pool *pool);
+COLD void index_grow(struct index *index, struct pool *pool);
 
 static inline size_t index_hash(struct index_key key)
 {
@@ -66,7 +66,7 @@ static inline void index_remove(struct index *index, struct index_entry *entry)
 {
     struct index_entry **const slot = index_slot(index, entry->key);
     if (*slot == entry && list_linked(&entry->queue)) {
-        *slot = OWNER(entry->queue.next, struct index_entry, queue);
+        *slot = CONTAINER_OF(entry->queue.next, struct index_entry, queue);
         (*slot)->chain = entry->chain;
     } else if (*slot == entry) {
         *slot = entry->chain;

@@ -8,7 +8,8 @@ struct list {
     struct list *next, *prev;
 };
 
-#define OWNER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+#define CONTAINER_OF(pointer, type, member)                                                        \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* The body may remove `node`, but no other. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name that it declares */

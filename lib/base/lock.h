@@ -29,7 +29,7 @@ struct lock {
 void lock_init(struct lock *lock);
 /* Nobody is favoured before this. Its first call in a process with threads takes some 10 ms. */
 void lock_allow_favour(struct lock *lock);
-APART void lock_take_slowly(struct lock *lock);
+NOINLINE void lock_take_slowly(struct lock *lock);
 /* For a helper thread, which is never favoured. Unless it `insists`, it fails if somebody holds it.
  */
 bool lock_borrow(struct lock *lock, bool insists);

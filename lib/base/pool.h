@@ -29,11 +29,11 @@ struct pool {
 };
 
 /* For what lives long: zeroed, and of the exact size. */
-RARE void *pool_allocate(struct pool *pool, size_t size);
-APART void pool_release(struct pool *pool, void *memory, size_t size);
+COLD void *pool_allocate(struct pool *pool, size_t size);
+NOINLINE void pool_release(struct pool *pool, void *memory, size_t size);
 
 /* Not zeroed. */
-RARE void *pool_allocate_raw(struct pool *pool, size_t size);
+COLD void *pool_allocate_raw(struct pool *pool, size_t size);
 
 /* Returns the spares to the system. */
 void pool_trim(struct pool *pool);
@@ -41,7 +41,7 @@ void pool_trim(struct pool *pool);
 /* Sets memory aside for what a session cannot go on without, unless it is there already. */
 bool pool_reserve(struct pool *pool);
 /* Returns that and the spares to the system. False if there was none, so asking again is no use. */
-RARE bool pool_spend_reserve(struct pool *pool);
+COLD bool pool_spend_reserve(struct pool *pool);
 
 static inline unsigned pool_class(size_t size)
 {

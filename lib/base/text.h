@@ -7,7 +7,7 @@
 
 #include "base/hints.h"
 
-#define PRINTF(position) RARE __attribute__((format(printf, position, (position) + 1)))
+#define PRINTF(position) COLD __attribute__((format(printf, position, (position) + 1)))
 
 /* Like snprintf, `length` goes on counting after the buffer is full. */
 struct text {
@@ -26,7 +26,7 @@ struct phrase {
 };
 
 /* In quotes, shortened, and with control characters escaped, so that it cannot forge a log line. */
-RARE struct phrase quoted(const char *value);
+COLD struct phrase quoted(const char *value);
 struct phrase duration_phrase(uint64_t nanoseconds);
 struct phrase errno_phrase(int error);
 

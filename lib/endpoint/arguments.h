@@ -12,10 +12,10 @@ int check_input(const char *type, const void *given, size_t known_size);
 /* Copies all but the size field to a caller's struct, whose size has been checked. */
 void copy_out(void *to, const void *from, size_t size);
 
-RARE bool odd_options_are_valid(const weft_options *options, uint32_t known_flags);
-RARE void explain_list(size_t count);
-RARE void explain_part(struct iovec part);
-RARE void explain_peer(const struct engine *engine, weft_peer number);
+COLD bool odd_options_are_valid(const weft_options *options, uint32_t known_flags);
+COLD void explain_list(size_t count);
+COLD void explain_part(struct iovec part);
+COLD void explain_peer(const struct engine *engine, weft_peer number);
 
 static inline int check_options(const weft_options *options, uint32_t known_flags)
 {

@@ -107,7 +107,7 @@ static void list_arrival(const struct listing *listing, const struct arrival *ar
 
 static const struct op *op_at(const struct list *node)
 {
-    return OWNER(node, struct op, ticket.place);
+    return CONTAINER_OF(node, struct op, ticket.place);
 }
 
 /* Why an operation has not left its lane. */
@@ -144,7 +144,7 @@ static void list_stalled(const struct listing *listing, const struct peer *peer)
 static void list_requests(const struct listing *listing, const struct peer *peer)
 {
     LIST_EACH (node, &peer->requests) {
-        const struct op *const op = OWNER(node, struct op, request.place);
+        const struct op *const op = CONTAINER_OF(node, struct op, request.place);
         if (op->role != OP_FLUSH_MARK)
             list_op(listing, op,
                     op->id                  ? "the peer's answer"
@@ -157,7 +157,7 @@ static void list_flushes(const struct listing *listing, const struct peer *peer)
 {
     uint64_t ahead = 0;
     LIST_EACH (node, &peer->requests) {
-        const struct op *const op = OWNER(node, struct op, request.place);
+        const struct op *const op = CONTAINER_OF(node, struct op, request.place);
         const bool is_mark = op->role == OP_FLUSH_MARK;
         const bool blocks = is_mark && (op->request.flush->flags & OP_AWAITED);
         ahead += !is_mark;
@@ -172,21 +172,21 @@ static void list_unmatched(const struct listing *listing, const struct peer *pee
 {
     for (const struct lane *lane = peer->session.lanes; lane; lane = lane->next)
         LIST_EACH (node, &lane->unexpected)
-            list_arrival(listing, OWNER(node, struct arrival, in_lane), "a receive here");
+            list_arrival(listing, CONTAINER_OF(node, struct arrival, in_lane), "a receive here");
 }
 
 static void list_unhandled(const struct listing *listing, const struct peer *peer)
 {
     for (const struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
         LIST_EACH (node, &lane->active) {
-            const struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
+            const struct arrival *const arrival = CONTAINER_OF(node, struct arrival, in_lane);
             list_arrival(listing, arrival,
                          !listing->engine->handlers[lane->channel].run ? "a handler to be set"
                          : arrival->incomplete                         ? "its data"
                                                                        : "a poll here");
         }
         LIST_EACH (node, &lane->active_later)
-            list_arrival(listing, OWNER(node, struct arrival, in_lane),
+            list_arrival(listing, CONTAINER_OF(node, struct arrival, in_lane),
                          "earlier ones to be handled");
     }
 }

@@ -24,13 +24,13 @@ static void before_fork(void)
 {
     pthread_mutex_lock(&registry_lock);
     LIST_EACH (node, &registry)
-        endpoint_lock(OWNER(node, weft_endpoint, place));
+        endpoint_lock(CONTAINER_OF(node, weft_endpoint, place));
 }
 
 static void after_fork_in_parent(void)
 {
     LIST_EACH (node, &registry)
-        lock_give(&OWNER(node, weft_endpoint, place)->lock);
+        lock_give(&CONTAINER_OF(node, weft_endpoint, place)->lock);
     pthread_mutex_unlock(&registry_lock);
 }
 
@@ -38,7 +38,7 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
     LIST_EACH (node, &registry) {
-        weft_endpoint *const endpoint = OWNER(node, weft_endpoint, place);
+        weft_endpoint *const endpoint = CONTAINER_OF(node, weft_endpoint, place);
         if (!endpoint->forked) {
             providers_forked(&endpoint->engine.sessions.path);
             close_descriptors(endpoint);

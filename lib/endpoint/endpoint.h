@@ -89,11 +89,11 @@ struct weft_endpoint {
 /* endpoint.c. Takes over the settings, even when it fails. */
 int endpoint_open(struct settings *settings, weft_endpoint **opened);
 
-RARE void endpoint_refuse(const weft_endpoint *endpoint);
+COLD void endpoint_refuse(const weft_endpoint *endpoint);
 
 /* publish.c */
 /* Tells whoever sleeps on the endpoint of what the lock's holder has changed. */
-APART void endpoint_publish(weft_endpoint *endpoint);
+NOINLINE void endpoint_publish(weft_endpoint *endpoint);
 
 static inline void endpoint_lock(weft_endpoint *endpoint)
 {
@@ -139,11 +139,11 @@ static inline int endpoint_leave(weft_endpoint *endpoint, int result)
 /* Fails inside a handler. */
 int endpoint_may_block(const weft_endpoint *endpoint);
 /* Runs a bounded number of them. None may be running. */
-APART void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only);
+NOINLINE void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only);
 /* Moves data and runs handlers once, without waiting. */
 void endpoint_poll(weft_endpoint *endpoint, uint64_t now);
 /* Does so until the waiter is ready or the deadline has passed. */
-APART void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
+NOINLINE void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
 /* Waits for an operation that was started with OP_AWAITED, frees it, and returns its status. */
 int endpoint_await(weft_endpoint *endpoint, struct op *op, weft_event *event);
 

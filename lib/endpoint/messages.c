@@ -33,8 +33,8 @@ static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct order *ord
     return endpoint_leave(endpoint, send_locked(endpoint, peer, order, options, known_flags));
 }
 
-FLAT int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                   const void *data, size_t length)
+FLATTEN int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                      const void *data, size_t length)
 {
     const struct iovec part = {(void *)data, length};
     struct order order = {
@@ -42,8 +42,8 @@ FLAT int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, ui
     return send_parts(endpoint, peer, &order, NULL, 0);
 }
 
-FLAT int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                    const void *data, size_t length, const weft_options *options, void *context)
+FLATTEN int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                       const void *data, size_t length, const weft_options *options, void *context)
 {
     const struct iovec part = {(void *)data, length};
     struct order order = {
@@ -54,9 +54,9 @@ FLAT int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, u
     return send_parts(endpoint, peer, &order, options, TAGGED_SEND_FLAGS);
 }
 
-FLAT int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                     const struct iovec *parts, size_t count, const weft_options *options,
-                     void *context)
+FLATTEN int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                        const struct iovec *parts, size_t count, const weft_options *options,
+                        void *context)
 {
     struct order order = {
         .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};
@@ -76,17 +76,18 @@ static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
 }
 
 /* Compiled apart for what an MPI library does with every small message. */
-FLAT APART static int try_one_part(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
-                                   uint64_t tag, void *data, size_t length)
+FLATTEN NOINLINE static int try_one_part(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
+                                         uint64_t tag, void *data, size_t length)
 {
     const weft_options options = {.struct_size = sizeof options, .flags = WEFT_TRY};
     return send_active(endpoint, peer, channel, tag, &(struct iovec){data, length}, 1, &options,
                        NULL);
 }
 
-FLAT APART static int send_any_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
-                                      uint64_t tag, const struct iovec *parts, size_t count,
-                                      const weft_options *options, void *context)
+FLATTEN NOINLINE static int send_any_active(weft_endpoint *endpoint, weft_peer peer,
+                                            uint32_t channel, uint64_t tag,
+                                            const struct iovec *parts, size_t count,
+                                            const weft_options *options, void *context)
 {
     return send_active(endpoint, peer, channel, tag, parts, count, options, context);
 }
@@ -164,8 +165,8 @@ static int receive_parts(weft_endpoint *endpoint, weft_peer peer, struct order *
     return endpoint_leave(endpoint, receive_locked(endpoint, peer, order, options, event));
 }
 
-FLAT int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                   void *buffer, size_t capacity, weft_event *event)
+FLATTEN int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                      void *buffer, size_t capacity, weft_event *event)
 {
     const struct iovec part = {buffer, capacity};
     struct order order = {
@@ -173,8 +174,8 @@ FLAT int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, ui
     return receive_parts(endpoint, peer, &order, NULL, event);
 }
 
-FLAT int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                    void *buffer, size_t capacity, const weft_options *options, void *context)
+FLATTEN int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                       void *buffer, size_t capacity, const weft_options *options, void *context)
 {
     /* Without options, an order of its own stays in registers. */
     if (options)
@@ -186,9 +187,9 @@ FLAT int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, u
     return receive_parts(endpoint, peer, &order, NULL, NULL);
 }
 
-FLAT int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                     const struct iovec *parts, size_t count, const weft_options *options,
-                     void *context)
+FLATTEN int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                        const struct iovec *parts, size_t count, const weft_options *options,
+                        void *context)
 {
     struct order order = {
         .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};

@@ -63,8 +63,8 @@ static int look(weft_endpoint *endpoint, weft_event *events, size_t capacity)
     return hand_out(endpoint, events, capacity, false);
 }
 
-FLAT APART static int wait_for_result(weft_endpoint *endpoint, weft_event *events, size_t capacity,
-                                      int timeout_ms)
+FLATTEN NOINLINE static int wait_for_result(weft_endpoint *endpoint, weft_event *events,
+                                            size_t capacity, int timeout_ms)
 {
     struct waiter waiter = {.ready = has_result, .since = endpoint->handled};
     if (endpoint_may_block(endpoint) != WEFT_OK)
@@ -78,7 +78,7 @@ FLAT APART static int wait_for_result(weft_endpoint *endpoint, weft_event *event
     return hand_out(endpoint, events, capacity, true);
 }
 
-FLAT int weft_poll(weft_endpoint *endpoint, weft_event *events, size_t capacity, int timeout_ms)
+FLATTEN int weft_poll(weft_endpoint *endpoint, weft_event *events, size_t capacity, int timeout_ms)
 {
     const int status =
         events || capacity == 0 ? endpoint_enter(endpoint) : FAIL_NULL("the array of events");

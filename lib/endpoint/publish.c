@@ -7,7 +7,7 @@ static void wake_followers(weft_endpoint *endpoint)
 {
     bool led = endpoint->leader != NULL;
     LIST_EACH (node, &endpoint->followers) {
-        struct waiter *const follower = OWNER(node, struct waiter, place);
+        struct waiter *const follower = CONTAINER_OF(node, struct waiter, place);
         const bool ready = follower->ready(endpoint, follower);
         if ((ready || !led) && !follower->called)
             sem_post(&follower->turn);

@@ -61,7 +61,7 @@ void endpoint_poll(weft_endpoint *endpoint, uint64_t now)
     step(endpoint, now);
 }
 
-APART static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
+NOINLINE static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
 {
     struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->alarm, POLLIN, 0}};
     eventfd_t rings;
@@ -109,7 +109,7 @@ static bool was_switched_out(weft_endpoint *endpoint)
 
 /* Once others are seen to want this core, a waiting call gives it up without spinning first. But
  * not to one that keeps it, or every message would cost a time slice. */
-APART static void yield_core(weft_endpoint *endpoint)
+NOINLINE static void yield_core(weft_endpoint *endpoint)
 {
     const bool has_company = lock_is_wanted(&endpoint->lock) || !list_empty(&endpoint->followers);
     if (has_company)
@@ -127,7 +127,7 @@ APART static void yield_core(weft_endpoint *endpoint)
         endpoint->crowded--;
 }
 
-FLAT static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
+FLATTEN static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
     const uint64_t patience = endpoint->engine.base.settings.spin;
     uint64_t now = clock_now(), last_work = now;

@@ -46,20 +46,21 @@ static const char *assign(struct ranks *ranks, struct contact *contact,
 static uint32_t rank_of(const struct directory *directory, const struct contact *contact)
 {
     if (!contact)
-        return OWNER(directory, struct ranks, directory)->own;
-    return contact->listed ? OWNER(contact, struct peer, session.contact)->number : WEFT_NO_RANK;
+        return CONTAINER_OF(directory, struct ranks, directory)->own;
+    return contact->listed ? CONTAINER_OF(contact, struct peer, session.contact)->number
+                           : WEFT_NO_RANK;
 }
 
 static struct contact *contact_of(const struct directory *directory, uint32_t rank)
 {
-    const struct ranks *const ranks = OWNER(directory, struct ranks, directory);
+    const struct ranks *const ranks = CONTAINER_OF(directory, struct ranks, directory);
     struct peer *const peer = rank < ranks->size ? peer_find(ranks->engine, rank) : NULL;
     return peer ? &peer->session.contact : NULL;
 }
 
 static const char *fetch(struct directory *directory, struct contact *contact)
 {
-    struct ranks *const ranks = OWNER(directory, struct ranks, directory);
+    struct ranks *const ranks = CONTAINER_OF(directory, struct ranks, directory);
     const uint32_t rank = rank_of(directory, contact);
     const int seconds = (int)(ranks->engine->base.settings.connect_timeout / SECOND) + 1;
     struct address address;
@@ -79,7 +80,7 @@ static const char *fetch(struct directory *directory, struct contact *contact)
 
 static void recognize(struct directory *directory, const struct address *address)
 {
-    struct ranks *const ranks = OWNER(directory, struct ranks, directory);
+    struct ranks *const ranks = CONTAINER_OF(directory, struct ranks, directory);
     const uint32_t rank = load32(address->badge);
     struct contact *const contact = contact_of(directory, rank);
     uint8_t badge[BADGE_SIZE];
@@ -97,7 +98,7 @@ static size_t bytes_for(uint32_t size)
 
 static void close_directory(struct directory *directory)
 {
-    struct ranks *const ranks = OWNER(directory, struct ranks, directory);
+    struct ranks *const ranks = CONTAINER_OF(directory, struct ranks, directory);
     for (uint32_t rank = 0; rank < ranks->size; rank++)
         drop_errand(ranks, rank);
     sodium_memzero(ranks->secret, sizeof ranks->secret);

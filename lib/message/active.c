@@ -7,7 +7,7 @@ enum { PULL_AHEAD = 4 << 20 };
 
 static struct arrival *first_of(const struct list *queue)
 {
-    return list_empty(queue) ? NULL : OWNER(queue->next, struct arrival, in_lane);
+    return list_empty(queue) ? NULL : CONTAINER_OF(queue->next, struct arrival, in_lane);
 }
 
 static void update_readiness(struct engine *engine, struct lane *lane)
@@ -37,7 +37,7 @@ static void pull(struct engine *engine, struct lane *lane, struct arrival *arriv
     transfer_pull(engine, sink, arrival->length, arrival->remote_id, false);
 }
 
-APART static void advance(struct engine *engine, struct lane *lane)
+NOINLINE static void advance(struct engine *engine, struct lane *lane)
 {
     struct arrival *next;
     while ((next = first_of(&lane->active_later))) {
@@ -91,15 +91,15 @@ void active_filled(struct engine *engine, struct arrival *arrival, bool whole)
 struct lane *active_lane(const struct engine *engine, bool async_only)
 {
     LIST_EACH (node, &engine->active_lanes) {
-        struct lane *const lane = OWNER(node, struct lane, active_place);
+        struct lane *const lane = CONTAINER_OF(node, struct lane, active_place);
         if (!async_only || engine->handlers[lane->channel].async)
             return lane;
     }
     return NULL;
 }
 
-FLAT struct arrival *active_next(struct engine *engine, struct lane *lane, weft_event *event,
-                                 struct handler *handler)
+FLATTEN struct arrival *active_next(struct engine *engine, struct lane *lane, weft_event *event,
+                                    struct handler *handler)
 {
     list_remove(&lane->active_place);
     struct arrival *const arrival = first_of(&lane->active);
@@ -129,13 +129,13 @@ void active_drop(struct engine *engine, struct lane *lane, bool all)
 {
     const bool ended = lane->session->state == SESSION_ENDED;
     LIST_EACH (node, &lane->active) {
-        struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
+        struct arrival *const arrival = CONTAINER_OF(node, struct arrival, in_lane);
         all |= arrival->incomplete;
         /* One that is being filled is dropped when that ends. */
         if (all && (ended || !arrival->incomplete))
             drop(engine, arrival);
     }
     LIST_EACH (node, &lane->active_later)
-        drop(engine, OWNER(node, struct arrival, in_lane));
+        drop(engine, CONTAINER_OF(node, struct arrival, in_lane));
     update_readiness(engine, lane);
 }

@@ -147,8 +147,8 @@ bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *
     return true;
 }
 
-FLAT struct reader arrival_on_run(struct engine *engine, struct peer *peer, uint32_t channel,
-                                  struct reader frame)
+FLATTEN struct reader arrival_on_run(struct engine *engine, struct peer *peer, uint32_t channel,
+                                     struct reader frame)
 {
     struct lane *const lane = lane_find(&peer->session, channel);
     const uint64_t open =

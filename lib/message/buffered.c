@@ -54,7 +54,7 @@ void buffered_requested(struct engine *engine, struct peer *peer, bool synchrono
     const unsigned exempt = RECORD_BUFFERED | RECORD_ACTIVE | (synchronous_too ? 0 : RECORD_SYNC);
     for (struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
         LIST_EACH (node, &lane->unexpected) {
-            struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
+            struct arrival *const arrival = CONTAINER_OF(node, struct arrival, in_lane);
             if (arrival->remote_id && !(arrival->flags & exempt)) {
                 arrival->flags |= RECORD_BUFFERED;
                 buffered_arrived(engine, arrival, false);
@@ -70,7 +70,8 @@ static void free_buffer(struct engine *engine, struct arrival *arrival)
     arrival->data = NULL;
     engine->buffered_bytes -= cost_of(arrival);
     while (!list_empty(&engine->awaiting_room)) {
-        struct arrival *const next = OWNER(engine->awaiting_room.next, struct arrival, room_place);
+        struct arrival *const next =
+            CONTAINER_OF(engine->awaiting_room.next, struct arrival, room_place);
         if (!has_room(engine, next))
             break;
         list_remove(&next->room_place);

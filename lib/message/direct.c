@@ -33,7 +33,7 @@ static struct grant *find(const struct engine *engine, const struct peer *peer, 
                           enum grant_kind kind)
 {
     struct index_entry *const entry = index_first(&engine->grants, key_of(peer, key, kind));
-    return entry ? OWNER(entry, struct grant, entry) : NULL;
+    return entry ? CONTAINER_OF(entry, struct grant, entry) : NULL;
 }
 
 /* NULL if it exists already, or cannot. */
@@ -106,7 +106,7 @@ void direct_grant(struct engine *engine, struct peer *peer, weft_key key, struct
 void direct_revoke(struct engine *engine, weft_key key, struct region *region)
 {
     while (!list_empty(&region->grants)) {
-        struct grant *const grant = OWNER(region->grants.next, struct grant, in_region);
+        struct grant *const grant = CONTAINER_OF(region->grants.next, struct grant, in_region);
         struct session *const session = &grant->peer->session;
         const bool known = grant->kind == GRANT_OURS && grant->exposure;
         destroy(engine, grant);
@@ -210,7 +210,7 @@ void direct_detach(struct engine *engine, struct peer *peer)
 {
     const bool fenced = peer->session.contact.link->handle->abilities & WEFT_FENCES;
     LIST_EACH (node, &peer->grants)
-        destroy(engine, OWNER(node, struct grant, in_peer));
+        destroy(engine, CONTAINER_OF(node, struct grant, in_peer));
     for (uint32_t i = 0;
          i < engine->ops.count && peer->in_flight > 0 && peer->session.state == SESSION_OPEN; i++) {
         struct op *const op = engine->ops.slots[i].object;

@@ -9,12 +9,12 @@
 
 static struct op *op_of(struct ticket *ticket)
 {
-    return OWNER(ticket, struct op, ticket);
+    return CONTAINER_OF(ticket, struct op, ticket);
 }
 
 static struct session *on_newcomer(struct sessions *all)
 {
-    struct peer *const peer = peer_create(OWNER(all, struct engine, sessions));
+    struct peer *const peer = peer_create(CONTAINER_OF(all, struct engine, sessions));
     return peer ? &peer->session : NULL;
 }
 
@@ -74,7 +74,7 @@ static void on_written(struct session *session, struct ticket *ticket)
         op_complete(engine_of(session), op);
 }
 
-APART static bool on_other_record(struct session *session, struct record *record)
+NOINLINE static bool on_other_record(struct session *session, struct record *record)
 {
     struct engine *const engine = engine_of(session);
     struct peer *const peer = peer_of(session);
@@ -124,7 +124,7 @@ static bool may_start_run(const struct session *session, const struct record *re
            session->state == SESSION_OPEN && !session->said_goodbye && !peer_of(session)->removed;
 }
 
-FLAT static bool on_records(struct session *session, struct reader frame)
+FLATTEN static bool on_records(struct session *session, struct reader frame)
 {
     struct record record;
     while (frame.left > 0 && session->state == SESSION_OPEN) {
@@ -144,7 +144,7 @@ static struct transfer *on_sink(struct session *session, uint64_t id)
 
 static void on_filled(struct session *session, struct transfer *transfer)
 {
-    transfer_filled(engine_of(session), OWNER(transfer, struct op, transfer));
+    transfer_filled(engine_of(session), CONTAINER_OF(transfer, struct op, transfer));
 }
 
 void engine_submit(struct engine *engine, struct op *op, uint32_t channel)
@@ -166,7 +166,7 @@ void engine_submit(struct engine *engine, struct op *op, uint32_t channel)
  * that was spent is made up as soon as may be. */
 static void trim(struct timer *timer, uint64_t now)
 {
-    struct engine *const engine = OWNER(timer, struct engine, trim_timer);
+    struct engine *const engine = CONTAINER_OF(timer, struct engine, trim_timer);
     if (!pool_reserve(&engine->base.pool) || engine->worked)
         timer_by(&engine->base.timers, timer, now + TRIM_INTERVAL);
     else
@@ -184,7 +184,7 @@ static void note_work(struct engine *engine)
 static void free_quiet_sends(struct engine *engine)
 {
     while (UNLIKELY(!list_empty(&engine->quiet_sends)))
-        op_free(engine, OWNER(list_shift(&engine->quiet_sends), struct op, ticket.place));
+        op_free(engine, CONTAINER_OF(list_shift(&engine->quiet_sends), struct op, ticket.place));
 }
 
 bool engine_progress(struct engine *engine, uint64_t now)
@@ -207,7 +207,7 @@ size_t engine_take_events(struct engine *engine, weft_event *events, size_t capa
     size_t count = 0;
     int status = WEFT_OK;
     while (count < capacity && status == WEFT_OK && !list_empty(&engine->events)) {
-        struct op *const op = OWNER(list_shift(&engine->events), struct op, ticket.place);
+        struct op *const op = CONTAINER_OF(list_shift(&engine->events), struct op, ticket.place);
         events[count++] = op->event;
         if (UNLIKELY(op->event.status != WEFT_OK))
             status = op_explain(op);
@@ -245,8 +245,8 @@ int engine_open(struct engine *engine)
     list_init(&engine->untold);
     list_init(&engine->active_lanes);
     list_init(&engine->awaiting_room);
-    engine->base.timers.due = NEVER;
-    timer_init(&engine->base.timers, &engine->trim_timer, trim);
+    timers_init(&engine->base.timers);
+    timer_init(&engine->trim_timer, trim);
     if (!matcher_init(&engine->matcher, &engine->base.pool) ||
         !index_init(&engine->regions, &engine->base.pool) ||
         !index_init(&engine->grants, &engine->base.pool) || !pool_reserve(&engine->base.pool))
@@ -264,13 +264,13 @@ void engine_close(struct engine *engine)
     struct pool *const pool = &engine->base.pool;
     receives_fail(engine, NULL, WEFT_ERR_CANCELED, "");
     LIST_EACH (node, &engine->untold) {
-        struct op *const op = OWNER(node, struct op, request.place);
+        struct op *const op = CONTAINER_OF(node, struct op, request.place);
         if (op->flags & WEFT_QUIET)
             op_free(engine, op);
     }
     free_quiet_sends(engine);
     LIST_EACH (node, &engine->events)
-        op_free(engine, OWNER(node, struct op, ticket.place));
+        op_free(engine, CONTAINER_OF(node, struct op, ticket.place));
     regions_destroy(engine);
     sessions_close(&engine->sessions);
     slots_destroy(&engine->ops, pool);

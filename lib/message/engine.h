@@ -67,12 +67,12 @@ struct engine {
 
 static inline struct peer *peer_of(const struct session *session)
 {
-    return OWNER(session, struct peer, session);
+    return CONTAINER_OF(session, struct peer, session);
 }
 
 static inline struct engine *engine_of(const struct session *session)
 {
-    return OWNER(session->all, struct engine, sessions);
+    return CONTAINER_OF(session->all, struct engine, sessions);
 }
 
 /* NULL if there is none, or it has been removed. */
@@ -105,7 +105,7 @@ static inline struct op *op_create(struct engine *engine, enum op_role role, uin
     return op;
 }
 
-APART void op_free_extras(struct engine *engine, struct op *op);
+NOINLINE void op_free_extras(struct engine *engine, struct op *op);
 
 static inline void op_free(struct engine *engine, struct op *op)
 {
@@ -152,7 +152,7 @@ int engine_open(struct engine *engine);
 void engine_close(struct engine *engine);
 /* Does a bounded amount of work, and says whether there was or still is any. */
 bool engine_progress(struct engine *engine, uint64_t now);
-APART size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity);
+NOINLINE size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity);
 /* Queues an operation on its lane. With an ended peer it fails. */
 void engine_submit(struct engine *engine, struct op *op, uint32_t channel);
 
@@ -168,7 +168,7 @@ int peer_add_server(struct engine *engine, const struct server_name *name, weft_
 void peer_remove(struct engine *engine, struct peer *peer);
 void peer_attached(struct engine *engine, struct peer *peer, bool first);
 void peer_ended(struct engine *engine, struct peer *peer);
-RARE struct phrase peer_name(const struct peer *peer);
+COLD struct phrase peer_name(const struct peer *peer);
 void peer_report(const struct peer *peer, weft_peer_report *report);
 
 /* send.c: tagged and active sends. NULL without memory, like all that start an operation. */
@@ -176,27 +176,27 @@ struct op *send_start(struct engine *engine, const struct order *order);
 /* Sends an active message whole, with no operation, or does nothing if it would have to wait. */
 bool send_try(const struct order *order);
 /* Sends a copy of an active message. Returns false without memory. */
-APART bool send_quietly(struct engine *engine, const struct order *order);
+NOINLINE bool send_quietly(struct engine *engine, const struct order *order);
 bool send_emit(struct engine *engine, struct lane *lane, struct op *op);
 
 /* transfer.c: pull, reply and confirm, the steps that all bulk operations share. */
 void reply(struct peer *peer, uint64_t id, int status, uint64_t value, struct iovec data);
-APART void decline(struct peer *peer, uint64_t id, int status);
+NOINLINE void decline(struct peer *peer, uint64_t id, int status);
 /* Asks for the first `length` bytes of the peer's operation `remote_id`, unless they are `pushed`.
  */
-APART void transfer_pull(struct engine *engine, struct op *sink, uint64_t length,
-                         uint64_t remote_id, bool pushed);
+NOINLINE void transfer_pull(struct engine *engine, struct op *sink, uint64_t length,
+                            uint64_t remote_id, bool pushed);
 void transfer_filled(struct engine *engine, struct op *sink);
-APART bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record);
-APART bool transfer_on_reply(struct engine *engine, struct peer *peer, struct record *record);
-APART bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record *record);
+NOINLINE bool transfer_on_pull(struct engine *engine, struct peer *peer, struct record *record);
+NOINLINE bool transfer_on_reply(struct engine *engine, struct peer *peer, struct record *record);
+NOINLINE bool transfer_on_confirm(struct engine *engine, struct peer *peer, struct record *record);
 
 /* arrival.c */
 bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *record);
 /* A shortcut after a message on `channel`: takes those that follow while they have no flags and
  * find their receives, and returns the rest of the frame. It leaves anything wrong untouched. */
-APART struct reader arrival_on_run(struct engine *engine, struct peer *peer, uint32_t channel,
-                                   struct reader frame);
+NOINLINE struct reader arrival_on_run(struct engine *engine, struct peer *peer, uint32_t channel,
+                                      struct reader frame);
 weft_event arrival_event(const struct arrival *arrival, uint16_t kind);
 /* Points `data` at memory for its length. */
 bool arrival_make_room(struct engine *engine, struct arrival *arrival);
@@ -211,17 +211,17 @@ static inline bool arrival_is_buffered(const struct arrival *arrival)
 {
     return arrival->remote_id && (arrival->flags & RECORD_BUFFERED);
 }
-APART void buffered_arrived(struct engine *engine, struct arrival *arrival, bool pushed);
+NOINLINE void buffered_arrived(struct engine *engine, struct arrival *arrival, bool pushed);
 /* Gives that flag to all of the peer's tagged envelopes that are waiting. */
-APART void buffered_requested(struct engine *engine, struct peer *peer, bool synchronous_too);
-APART void buffered_filled(struct engine *engine, struct arrival *arrival, bool whole);
+NOINLINE void buffered_requested(struct engine *engine, struct peer *peer, bool synchronous_too);
+NOINLINE void buffered_filled(struct engine *engine, struct arrival *arrival, bool whole);
 /* These two take one that has left the matcher, and free it once its data has stopped arriving. */
-APART void buffered_receive(struct engine *engine, struct op *receive, struct arrival *arrival);
-APART void buffered_discard(struct engine *engine, struct arrival *arrival);
+NOINLINE void buffered_receive(struct engine *engine, struct op *receive, struct arrival *arrival);
+NOINLINE void buffered_discard(struct engine *engine, struct arrival *arrival);
 
 /* receive.c */
 struct op *receive_start(struct engine *engine, const struct order *order, uint64_t mask);
-APART int receive_claimed(struct engine *engine, struct order order, uint64_t claim);
+NOINLINE int receive_claimed(struct engine *engine, struct order order, uint64_t claim);
 /* `peer` sent what `message` describes; its data is at `data`, unless this is an envelope. */
 void receive_deliver(struct engine *engine, struct op *receive, struct peer *peer,
                      const struct arrival *message, const uint8_t *data);
@@ -257,7 +257,7 @@ struct request {
 };
 struct op *request_start(struct engine *engine, const struct order *order,
                          const struct request *request);
-APART bool request_emit(struct engine *engine, struct lane *lane, struct op *op);
+NOINLINE bool request_emit(struct engine *engine, struct lane *lane, struct op *op);
 bool request_on_reply(struct engine *engine, struct op *op, int status, uint64_t value,
                       struct reader data);
 void request_finished(struct engine *engine, struct op *op);
@@ -271,7 +271,7 @@ void direct_ended(struct engine *engine, struct op *op, int error);
 void direct_grant(struct engine *engine, struct peer *peer, weft_key key, struct region *region);
 void direct_revoke(struct engine *engine, weft_key key, struct region *region);
 void direct_detach(struct engine *engine, struct peer *peer);
-APART bool direct_on_record(struct engine *engine, struct peer *peer, struct record *record);
+NOINLINE bool direct_on_record(struct engine *engine, struct peer *peer, struct record *record);
 
 /* target.c: regions, and the one-sided operations that peers start on them. */
 enum { GET_INLINE_MAX = 4096 };
@@ -283,14 +283,14 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
                     weft_key requested, weft_key *key);
 void regions_destroy(struct engine *engine);
 int region_deregister(struct engine *engine, weft_key key);
-APART bool target_on_record(struct engine *engine, struct peer *peer, struct record *record);
+NOINLINE bool target_on_record(struct engine *engine, struct peer *peer, struct record *record);
 void target_finished(struct engine *engine, struct op *op);
 void notice_polled(struct engine *engine, const struct op *notice);
 
 static inline struct region *region_find(const struct engine *engine, weft_key key)
 {
     struct index_entry *const entry = index_first(&engine->regions, (struct index_key){key, 0});
-    return entry ? OWNER(entry, struct region, by_key) : NULL;
+    return entry ? CONTAINER_OF(entry, struct region, by_key) : NULL;
 }
 
 static inline size_t atomic_width(weft_atomic_op op)

@@ -59,11 +59,11 @@ static struct shape *shape_for(struct matcher *matcher, struct pool *pool, uint6
 
 static struct op *receive_at(const struct list *node)
 {
-    return OWNER(node, struct op, ticket.place);
+    return CONTAINER_OF(node, struct op, ticket.place);
 }
 
 /* Without memory for a shape, the rest stay unindexed and are searched one by one. */
-APART static void index_receives(struct matcher *matcher, struct pool *pool)
+NOINLINE static void index_receives(struct matcher *matcher, struct pool *pool)
 {
     for (; matcher->unindexed_count > 0; matcher->unindexed_count--) {
         struct op *const receive = receive_at(matcher->unindexed);
@@ -94,7 +94,7 @@ void matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive
         index_receives(matcher, pool);
 }
 
-APART static void unindex(struct matcher *matcher, struct op *receive)
+NOINLINE static void unindex(struct matcher *matcher, struct op *receive)
 {
     matcher->shapes[receive->posted.shape].users--;
     while (matcher->shape_count > 1 && matcher->shapes[matcher->shape_count - 1].users == 0)
@@ -120,8 +120,8 @@ static bool accepts(const struct op *receive, weft_peer peer, uint32_t channel, 
            (wanted->peer == peer || wanted->peer == WEFT_ANY_PEER);
 }
 
-APART static struct op *look_up(struct matcher *matcher, struct pool *pool, weft_peer peer,
-                                uint32_t channel, uint64_t tag)
+NOINLINE static struct op *look_up(struct matcher *matcher, struct pool *pool, weft_peer peer,
+                                   uint32_t channel, uint64_t tag)
 {
     struct op *oldest = NULL;
     index_receives(matcher, pool);
@@ -132,7 +132,7 @@ APART static struct op *look_up(struct matcher *matcher, struct pool *pool, weft
         struct index_entry *const entry =
             index_first(&matcher->posted, key_of(shape->any_peer ? WEFT_ANY_PEER : peer, channel,
                                                  tag & shape->mask, i));
-        struct op *const receive = entry ? OWNER(entry, struct op, posted.entry) : NULL;
+        struct op *const receive = entry ? CONTAINER_OF(entry, struct op, posted.entry) : NULL;
         if (receive && (!oldest || receive->posted.stamp < oldest->posted.stamp))
             oldest = receive;
     }
@@ -209,11 +209,12 @@ struct arrival *matcher_find_arrival(const struct matcher *matcher, const struct
             index_first(&matcher->unexpected, key_of(query->peer, query->channel, query->tag, 0));
         if (!entry)
             return NULL;
-        return lane ? OWNER(entry, struct arrival, by_peer) : OWNER(entry, struct arrival, by_tag);
+        return lane ? CONTAINER_OF(entry, struct arrival, by_peer)
+                    : CONTAINER_OF(entry, struct arrival, by_tag);
     }
     LIST_EACH (node, list) {
-        struct arrival *const arrival =
-            lane ? OWNER(node, struct arrival, in_lane) : OWNER(node, struct arrival, in_channel);
+        struct arrival *const arrival = lane ? CONTAINER_OF(node, struct arrival, in_lane)
+                                             : CONTAINER_OF(node, struct arrival, in_channel);
         if (((arrival->tag ^ query->tag) & query->mask) == 0)
             return arrival;
     }

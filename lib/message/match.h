@@ -62,11 +62,11 @@ struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft
                                 uint32_t channel, uint64_t tag);
 struct op *matcher_find_context(const struct matcher *matcher, const void *context);
 
-APART void matcher_keep(struct matcher *matcher, struct pool *pool, struct arrival *arrival,
-                        weft_peer peer);
+NOINLINE void matcher_keep(struct matcher *matcher, struct pool *pool, struct arrival *arrival,
+                           weft_peer peer);
 /* From now on only a receive that names its peer matches it. */
 void matcher_hide(struct matcher *matcher, struct arrival *arrival);
 void matcher_drop(struct matcher *matcher, struct arrival *arrival);
 /* The oldest that matches, or NULL. `lane` is the named peer's. */
-APART struct arrival *matcher_find_arrival(const struct matcher *matcher, const struct query *query,
-                                           const struct lane *lane);
+NOINLINE struct arrival *matcher_find_arrival(const struct matcher *matcher,
+                                              const struct query *query, const struct lane *lane);

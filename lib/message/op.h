@@ -79,11 +79,11 @@ struct buffers {
 };
 
 /* Takes a copy of a gather list of several parts. */
-APART bool op_copy_parts(struct engine *engine, struct op *op, const struct iovec *list,
-                         size_t count);
+NOINLINE bool op_copy_parts(struct engine *engine, struct op *op, const struct iovec *list,
+                            size_t count);
 
 /* Gives it a number by which its peer can refer to it; false without memory. */
-APART bool op_enlist(struct engine *engine, struct op *op);
+NOINLINE bool op_enlist(struct engine *engine, struct op *op);
 struct op *op_find(struct engine *engine, const struct peer *peer, uint64_t id);
 void op_delist(struct engine *engine, struct op *op);
 
@@ -92,10 +92,10 @@ void op_prepare_transfer(struct op *op, uint64_t length, uint64_t remote_id);
 
 /* Ends an operation, wherever it is queued. */
 PRINTF(4) void op_fail(struct engine *engine, struct op *op, int status, const char *format, ...);
-RARE void op_fail_memory(struct engine *engine, struct op *op);
-RARE void op_fail_with_peer(struct engine *engine, struct op *op, const struct peer *peer);
+COLD void op_fail_memory(struct engine *engine, struct op *op);
+COLD void op_fail_with_peer(struct engine *engine, struct op *op, const struct peer *peer);
 /* Ends one that is in no queue, with the status that its event holds. */
-APART void op_finish(struct engine *engine, struct op *op);
+NOINLINE void op_finish(struct engine *engine, struct op *op);
 
 /* Sets this thread's last error, if it failed, and returns its status. */
 int op_explain(const struct op *op);

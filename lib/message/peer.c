@@ -66,7 +66,7 @@ static int finish_adding(struct engine *engine, struct peer *peer, int status, w
 
 static struct peer *peer_of_contact(const struct contact *contact)
 {
-    return OWNER(contact, struct peer, session.contact);
+    return CONTAINER_OF(contact, struct peer, session.contact);
 }
 
 int peer_add(struct engine *engine, const struct address *address, weft_peer *number)
@@ -154,7 +154,7 @@ void peer_attached(struct engine *engine, struct peer *peer, bool first)
 static void fail_tickets(struct engine *engine, struct peer *peer, struct list *tickets)
 {
     while (!list_empty(tickets))
-        op_fail_with_peer(engine, OWNER(list_shift(tickets), struct op, ticket.place), peer);
+        op_fail_with_peer(engine, CONTAINER_OF(list_shift(tickets), struct op, ticket.place), peer);
 }
 
 /* Whole messages that have arrived can still be received. An envelope stays too, so that a receive
@@ -165,7 +165,7 @@ static void end_lane(struct engine *engine, struct peer *peer, struct lane *lane
     list_remove(&lane->stalled_place);
     active_drop(engine, lane, false);
     LIST_EACH (node, &lane->unexpected) {
-        struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
+        struct arrival *const arrival = CONTAINER_OF(node, struct arrival, in_lane);
         if (arrival->incomplete)
             matcher_hide(&engine->matcher, arrival);
     }

@@ -56,7 +56,7 @@ static struct op *create(struct engine *engine, const struct order *order)
     return receive;
 }
 
-APART static void consume(struct engine *engine, struct op *receive, struct arrival *arrival)
+NOINLINE static void consume(struct engine *engine, struct op *receive, struct arrival *arrival)
 {
     struct session *const session = arrival->lane->session;
     if (UNLIKELY(arrival_is_buffered(arrival))) {
@@ -166,7 +166,7 @@ int receive_cancel(struct engine *engine, const void *context)
 void receives_fail(struct engine *engine, const struct peer *peer, int status, const char *why)
 {
     LIST_EACH (node, &engine->matcher.posted_order) {
-        struct op *const receive = OWNER(node, struct op, ticket.place);
+        struct op *const receive = CONTAINER_OF(node, struct op, ticket.place);
         if (peer && peer->posted == 0)
             return;
         if (!peer || receive->peer == peer)
@@ -186,7 +186,7 @@ void receives_forget_peer(struct engine *engine, struct peer *peer)
 {
     for (struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
         LIST_EACH (node, &lane->unexpected) {
-            struct arrival *const arrival = OWNER(node, struct arrival, in_lane);
+            struct arrival *const arrival = CONTAINER_OF(node, struct arrival, in_lane);
             matcher_drop(&engine->matcher, arrival);
             discard(engine, arrival);
         }

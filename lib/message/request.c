@@ -181,7 +181,7 @@ bool request_on_reply(struct engine *engine, struct op *op, int status, uint64_t
 static void finish_flush(struct engine *engine, struct op *flush)
 {
     LIST_EACH (node, &engine->untold) {
-        struct op *const failed = OWNER(node, struct op, request.place);
+        struct op *const failed = CONTAINER_OF(node, struct op, request.place);
         struct peer *const peer = peer_find(engine, failed->event.peer);
         if (flush->event.peer != WEFT_ANY_PEER && flush->event.peer != failed->event.peer)
             continue;
@@ -202,7 +202,7 @@ static void finish_flush(struct engine *engine, struct op *flush)
 static void pass_marks(struct engine *engine, struct peer *peer)
 {
     while (!list_empty(&peer->requests)) {
-        struct op *const mark = OWNER(peer->requests.next, struct op, request.place);
+        struct op *const mark = CONTAINER_OF(peer->requests.next, struct op, request.place);
         if (mark->role != OP_FLUSH_MARK)
             return;
         list_shift(&peer->requests);
@@ -253,7 +253,7 @@ struct op *flush_start(struct engine *engine, const struct order *order)
     flush->marks = 0;
     if (!order->peer) {
         LIST_EACH (node, &engine->busy_peers)
-            add_mark(engine, flush, OWNER(node, struct peer, busy_place));
+            add_mark(engine, flush, CONTAINER_OF(node, struct peer, busy_place));
     } else if (!list_empty(&order->peer->requests)) {
         add_mark(engine, flush, order->peer);
     }

@@ -92,7 +92,7 @@ static void release(struct session *session, uint32_t flags)
         session_release(session);
 }
 
-APART static struct op *submit(struct engine *engine, struct op *op, const struct order *order)
+NOINLINE static struct op *submit(struct engine *engine, struct op *op, const struct order *order)
 {
     describe(op, order);
     if (!op_set_buffers(engine, op, &order->buffers)) {
@@ -197,7 +197,8 @@ static struct order order_of(const struct lane *lane, const struct op *op)
 }
 
 /* Both records share a frame, or the peer could take the message, leave, and then refuse it. */
-APART static bool emit_with_reply_request(struct engine *engine, struct lane *lane, struct op *op)
+NOINLINE static bool emit_with_reply_request(struct engine *engine, struct lane *lane,
+                                             struct op *op)
 {
     const struct order order = order_of(lane, op);
     const size_t size = RECORD_HEADER + body_length(&order);
@@ -228,7 +229,7 @@ static bool is_worth_pushing(const struct op *op)
            bulk_wants_push(&op->peer->session, op->length);
 }
 
-APART static bool emit_envelope(struct engine *engine, struct lane *lane, struct op *op)
+NOINLINE static bool emit_envelope(struct engine *engine, struct lane *lane, struct op *op)
 {
     struct session *const session = lane->session;
     const bool pushed = is_worth_pushing(op);

@@ -30,7 +30,7 @@ void regions_destroy(struct engine *engine)
     struct index *const regions = &engine->regions;
     for (size_t i = 0; regions->keys > 0; i++) {
         while (regions->buckets[i]) {
-            struct region *const region = OWNER(regions->buckets[i], struct region, by_key);
+            struct region *const region = CONTAINER_OF(regions->buckets[i], struct region, by_key);
             index_remove(regions, &region->by_key);
             pool_release(&engine->base.pool, region, sizeof *region);
         }

@@ -89,7 +89,7 @@ void admission_reject(struct link *link)
 void admission_reject_all(struct path *path, const struct guid *guid)
 {
     LIST_EACH (node, &path->unproven) {
-        struct link *const link = OWNER(node, struct link, place);
+        struct link *const link = CONTAINER_OF(node, struct link, place);
         if (!guid || guid_compare(&handshake_of(link)->guid, guid) == 0)
             admission_reject(link);
     }
@@ -97,9 +97,9 @@ void admission_reject_all(struct path *path, const struct guid *guid)
 
 static void expire(struct timer *timer, uint64_t now)
 {
-    struct path *const path = OWNER(timer, struct path, handshake_timer);
+    struct path *const path = CONTAINER_OF(timer, struct path, handshake_timer);
     LIST_EACH (node, &path->unproven) {
-        struct link *const link = OWNER(node, struct link, place);
+        struct link *const link = CONTAINER_OF(node, struct link, place);
         if (link->deadline > now) {
             timer_by(&path->base->timers, timer, link->deadline);
             return;
@@ -111,7 +111,7 @@ static void expire(struct timer *timer, uint64_t now)
 void admission_init(struct path *path)
 {
     list_init(&path->unproven);
-    timer_init(&path->base->timers, &path->handshake_timer, expire);
+    timer_init(&path->handshake_timer, expire);
 }
 
 /* The oldest link that has not shown the secret gives way, so strangers cannot keep peers out. */
@@ -120,7 +120,7 @@ static bool make_room(struct path *path)
     if (path->counters.handshakes < path->base->settings.max_handshakes && budget_admits(path))
         return true;
     LIST_EACH (node, &path->unproven) {
-        struct link *const link = OWNER(node, struct link, place);
+        struct link *const link = CONTAINER_OF(node, struct link, place);
         if (guid_is_blank(&handshake_of(link)->guid)) {
             admission_reject(link);
             return true;

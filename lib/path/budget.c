@@ -119,7 +119,7 @@ static void consider(struct path *path, struct contact *contact, uint64_t now)
 static void review(struct timer *timer, uint64_t now)
 {
     enum { LOOKS_MAX = 64 };
-    struct path *const path = OWNER(timer, struct path, budget_timer);
+    struct path *const path = CONTAINER_OF(timer, struct path, budget_timer);
     const struct list *const last = path->linked.prev;
     count_foreign(path, now);
     set_limit(path);
@@ -135,7 +135,7 @@ static void review(struct timer *timer, uint64_t now)
                            path->counters.links + wanted > path->link_limit + path->parking;
          looks++) {
         struct list *const node = path->linked.next;
-        consider(path, OWNER(node, struct contact, linked_place), now);
+        consider(path, CONTAINER_OF(node, struct contact, linked_place), now);
         if (node == last)
             break;
     }
@@ -155,5 +155,5 @@ void budget_init(struct path *path)
     path->foreign_descriptors = (uint64_t)MAX(first_free, 0);
     set_limit(path);
     list_init(&path->linked);
-    timer_init(&path->base->timers, &path->budget_timer, review);
+    timer_init(&path->budget_timer, review);
 }

@@ -16,7 +16,7 @@
 
 static struct link *link_at(const struct list *node)
 {
-    return OWNER(node, struct link, place);
+    return CONTAINER_OF(node, struct link, place);
 }
 
 void carrier_count_bytes(const struct contact *contact, uint64_t *sent, uint64_t *received)
@@ -313,9 +313,9 @@ static void tend(struct path *path, struct contact *contact, uint64_t now)
 
 static void tend_all(struct timer *timer, uint64_t now)
 {
-    struct path *const path = OWNER(timer, struct path, contact_timer);
+    struct path *const path = CONTAINER_OF(timer, struct path, contact_timer);
     LIST_EACH (node, &path->tended) {
-        struct contact *const contact = OWNER(node, struct contact, tended_place);
+        struct contact *const contact = CONTAINER_OF(node, struct contact, tended_place);
         tend(path, contact, now);
         /* Not at once, so that many contacts with nearly the same time share a pass. */
         if (next_due(contact) == NEVER)
@@ -328,5 +328,5 @@ static void tend_all(struct timer *timer, uint64_t now)
 void carrier_init(struct path *path)
 {
     list_init(&path->tended);
-    timer_init(&path->base->timers, &path->contact_timer, tend_all);
+    timer_init(&path->contact_timer, tend_all);
 }

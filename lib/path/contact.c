@@ -33,7 +33,7 @@ void contact_destroy(struct path *path, struct contact *contact)
 struct contact *contact_find(const struct path *path, const struct guid *guid)
 {
     struct index_entry *const entry = index_first(&path->contacts, key_of(guid));
-    return entry ? OWNER(entry, struct contact, by_guid) : NULL;
+    return entry ? CONTAINER_OF(entry, struct contact, by_guid) : NULL;
 }
 
 struct contact *contact_find_open(const struct path *path, const struct guid *guid)
@@ -44,7 +44,8 @@ struct contact *contact_find_open(const struct path *path, const struct guid *gu
 
 struct contact *contact_successor(const struct path *path, const struct contact *contact)
 {
-    struct contact *const next = OWNER(contact->by_guid.queue.next, struct contact, by_guid.queue);
+    struct contact *const next =
+        CONTAINER_OF(contact->by_guid.queue.next, struct contact, by_guid.queue);
     return next == contact_find(path, &contact->guid) ? NULL : next;
 }
 

@@ -336,7 +336,7 @@ static void start_queued(struct path *path, uint64_t now)
 {
     size_t ordinary = 0, urgent = 0, started = 0;
     LIST_EACH (node, &path->dials) {
-        const struct dial *const dial = OWNER(node, struct dial, place);
+        const struct dial *const dial = CONTAINER_OF(node, struct dial, place);
         const uint64_t old_at = is_answered(dial) ? patient_until(path, dial, dial->started, SECOND)
                                                   : dial->started + SECOND;
         if (is_urgent(dial))
@@ -347,7 +347,7 @@ static void start_queued(struct path *path, uint64_t now)
     /* Old dials count again when patience grows, but must not take the urgent ones' places. */
     const size_t young = MIN(ordinary, YOUNG_DIALS_MAX) + urgent;
     while (!list_empty(&path->queued_dials)) {
-        struct dial *const dial = OWNER(path->queued_dials.next, struct dial, place);
+        struct dial *const dial = CONTAINER_OF(path->queued_dials.next, struct dial, place);
         if (young + started >= (is_urgent(dial) ? URGENT_DIALS_MAX : YOUNG_DIALS_MAX) ||
             !budget_has_room(path, started + 1))
             break;
@@ -363,20 +363,21 @@ static void start_queued(struct path *path, uint64_t now)
 
 static void run_dials(struct timer *timer, uint64_t now)
 {
-    struct path *const path = OWNER(timer, struct path, dial_timer);
+    struct path *const path = CONTAINER_OF(timer, struct path, dial_timer);
     /* In a crowd some handshake ends now and then. Dials to stopped peers never do. */
     if (now > path->last_handshake + 2 * path->handshake_time + SECOND)
         path->handshake_time = 0;
     start_queued(path, now);
     LIST_EACH (node, &path->dials)
-        timer_by(&path->base->timers, timer, step(path, OWNER(node, struct dial, place), now));
+        timer_by(&path->base->timers, timer,
+                 step(path, CONTAINER_OF(node, struct dial, place), now));
 }
 
 void dial_init(struct path *path)
 {
     list_init(&path->dials);
     list_init(&path->queued_dials);
-    timer_init(&path->base->timers, &path->dial_timer, run_dials);
+    timer_init(&path->dial_timer, run_dials);
 }
 
 static bool dial_self(struct path *path, struct contact *contact)

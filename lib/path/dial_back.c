@@ -91,7 +91,7 @@ static bool is_ready(const struct contact *contact)
 
 static struct held_call *held_at(const struct list *node)
 {
-    return OWNER(node, struct held_call, place);
+    return CONTAINER_OF(node, struct held_call, place);
 }
 
 static void drop(struct path *path, struct held_call *held)
@@ -189,7 +189,7 @@ static void advance(struct path *path, struct held_call *held, uint64_t now)
 
 static void run(struct timer *timer, uint64_t now)
 {
-    struct path *const path = OWNER(timer, struct path, calls.timer);
+    struct path *const path = CONTAINER_OF(timer, struct path, calls.timer);
     if (path->calls.check_at <= now)
         check_reach(path, now);
     LIST_EACH (node, &path->calls.held)
@@ -202,7 +202,7 @@ void calls_init(struct path *path)
 {
     list_init(&path->calls.held);
     path->calls.check_at = NEVER;
-    timer_init(&path->base->timers, &path->calls.timer, run);
+    timer_init(&path->calls.timer, run);
 }
 
 void calls_use_broker(struct path *path, struct contact *broker, uint32_t ranks)
@@ -242,7 +242,7 @@ bool calls_ask(struct path *path, const struct contact *target, uint32_t round)
     call.errand = ERRAND_IF_LINKED;
     for (const struct list *node = path->linked.prev; node != &path->linked && count < ASKED_MAX;
          node = node->prev)
-        others[count++] = OWNER(node, struct contact, linked_place);
+        others[count++] = CONTAINER_OF(node, struct contact, linked_place);
     for (uint32_t i = 0; i < MIN(count, ASKED_AT_ONCE); i++)
         hold(path, others[(round * ASKED_AT_ONCE + i) % count], &call, false);
     /* A hidden rank dials the broker unasked. */

@@ -18,7 +18,7 @@ static bool tell_relay(struct path *path, const struct lookup_result *result)
 
 static void check(struct timer *timer, uint64_t now)
 {
-    struct path *const path = OWNER(timer, struct path, gateway.timer);
+    struct path *const path = CONTAINER_OF(timer, struct path, gateway.timer);
     struct gateway *const gateway = &path->gateway;
     const struct lookup_result *const result =
         gateway->lookup ? lookup_result(gateway->lookup) : NULL;
@@ -58,7 +58,7 @@ int gateway_open(struct path *path)
     ip_parse("127.0.0.1", &gateway->address);
     ip_set_port(&gateway->address, gateway->name.port);
     tell_relay(path, &resolved);
-    timer_init(&path->base->timers, &gateway->timer, check);
+    timer_init(&gateway->timer, check);
     timer_by(&path->base->timers, &gateway->timer, named ? clock_now() + CHECK_INTERVAL : NEVER);
     return WEFT_OK;
 }

@@ -113,7 +113,7 @@ bool link_send(struct link *link, const struct iovec *parts, size_t count, uint3
 }
 
 /* Replaces the rest by a copy of it, followed by `extra`. */
-APART static void copy_rest(struct link *link, const void *extra, size_t length)
+NOINLINE static void copy_rest(struct link *link, const void *extra, size_t length)
 {
     const struct iovec parts[] = {link->out.rest[0], link->out.rest[1], {(void *)extra, length}};
     const size_t size = parts[0].iov_len + parts[1].iov_len + length;
@@ -230,7 +230,7 @@ static void advance(struct link *link, size_t length)
     }
 }
 
-APART static void cut_into_frames(struct link *link, const uint8_t *at, size_t length)
+NOINLINE static void cut_into_frames(struct link *link, const uint8_t *at, size_t length)
 {
     const uint8_t *const end = at + length;
     while (at < end && link->state != LINK_DEAD) {

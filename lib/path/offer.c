@@ -216,9 +216,9 @@ static void fail_silent(struct link *offered)
 /* From the start each time, since giving one up may drop others. */
 static void expire(struct timer *timer, uint64_t now)
 {
-    struct path *const path = OWNER(timer, struct path, offer_timer);
+    struct path *const path = CONTAINER_OF(timer, struct path, offer_timer);
     for (struct list *node = path->offered.next; node != &path->offered; node = node->next) {
-        struct link *const link = OWNER(node, struct link, place);
+        struct link *const link = CONTAINER_OF(node, struct link, place);
         if (link->deadline > now) {
             timer_by(&path->base->timers, timer, link->deadline);
         } else {
@@ -231,7 +231,7 @@ static void expire(struct timer *timer, uint64_t now)
 void offers_init(struct path *path)
 {
     list_init(&path->offered);
-    timer_init(&path->base->timers, &path->offer_timer, expire);
+    timer_init(&path->offer_timer, expire);
 }
 
 /* ---- Answering ---- */

@@ -7,13 +7,13 @@
 void path_reap(struct path *path)
 {
     while (!list_empty(&path->dead_links))
-        link_free(OWNER(list_shift(&path->dead_links), struct link, place));
+        link_free(CONTAINER_OF(list_shift(&path->dead_links), struct link, place));
 }
 
 static void reap(struct timer *timer, uint64_t now)
 {
     (void)now;
-    path_reap(OWNER(timer, struct path, reaper));
+    path_reap(CONTAINER_OF(timer, struct path, reaper));
 }
 
 void link_failed(struct link *link, int error)
@@ -33,7 +33,7 @@ int path_open(struct path *path, struct base *base, const struct path_events *up
     path->base = base;
     path->up = up;
     list_init(&path->dead_links);
-    timer_init(&base->timers, &path->reaper, reap);
+    timer_init(&path->reaper, reap);
     admission_init(path);
     offers_init(path);
     carrier_init(path);

@@ -251,7 +251,7 @@ void calls_use_broker(struct path *path, struct contact *broker, uint32_t ranks)
 /* Has `target` asked to dial us, and says whether it may. `round` counts from 0 for each dial. */
 bool calls_ask(struct path *path, const struct contact *target, uint32_t round);
 void calls_on_proven(struct link *link);
-RARE void calls_on_frame(struct link *link, struct reader body);
+COLD void calls_on_frame(struct link *link, struct reader body);
 void calls_forget(struct path *path, const struct contact *contact);
 
 /* Whether calls can reach this endpoint only over its link to `contact`. */
@@ -296,7 +296,7 @@ void admission_forget(struct link *link);
 void choice_begin(struct link *link);
 void choice_frame(struct link *link, const uint8_t *head, size_t length);
 /* A frame of this layer on a live link. False if it makes no sense there. */
-RARE bool choice_late_frame(struct link *link, const uint8_t *head, size_t length);
+COLD bool choice_late_frame(struct link *link, const uint8_t *head, size_t length);
 
 /* carrier.c: a contact's links, from attaching to breaking. */
 void carrier_init(struct path *path);

@@ -78,14 +78,14 @@ static void progress_by(const struct weft_core *core, uint64_t time)
 /* Timers run after the providers, so one more round is what they asked for. */
 static void on_provider_timer(struct timer *timer, uint64_t now)
 {
-    struct path *const path = OWNER(timer, struct path, provider_timer);
+    struct path *const path = CONTAINER_OF(timer, struct path, provider_timer);
     path->next_sweep = 0;
     providers_progress(path, now);
 }
 
 void providers_init(struct path *path)
 {
-    timer_init(&path->base->timers, &path->provider_timer, on_provider_timer);
+    timer_init(&path->provider_timer, on_provider_timer);
 }
 
 static bool on_accepted(const struct weft_core *core, struct weft_link *handle,

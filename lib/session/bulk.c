@@ -66,7 +66,7 @@ static void halt_source(struct session *session, struct transfer *source)
     if (session->push == source)
         session->push = NULL;
     LIST_EACH (node, &session->contact.companions) {
-        link_disown(OWNER(node, struct link, place), source);
+        link_disown(CONTAINER_OF(node, struct link, place), source);
         if (!session->contact.link)
             return;
     }
@@ -110,7 +110,7 @@ void bulk_suspend_all(struct session *session)
     session->push = NULL;
     session->pushed_sink = 0;
     LIST_EACH (node, &session->transfers) {
-        struct transfer *const transfer = OWNER(node, struct transfer, session_place);
+        struct transfer *const transfer = CONTAINER_OF(node, struct transfer, session_place);
         list_remove(&transfer->place);
         copy_withdraw(session, transfer);
         transfer->copy_length = 0;
@@ -120,7 +120,7 @@ void bulk_suspend_all(struct session *session)
 void bulk_resume_all(struct session *session)
 {
     LIST_EACH (node, &session->transfers) {
-        struct transfer *const transfer = OWNER(node, struct transfer, session_place);
+        struct transfer *const transfer = CONTAINER_OF(node, struct transfer, session_place);
         const bool lacking = transfer->is_sink && transfer->done < transfer->length;
         transfer->adrift = lacking && transfer->of_get;
         if (lacking && !transfer->of_get)
@@ -136,10 +136,11 @@ void bulk_resume_all(struct session *session)
 static struct transfer *next_source(struct session *session)
 {
     while (!list_empty(&session->bulk_lanes)) {
-        struct lane *const lane = OWNER(list_shift(&session->bulk_lanes), struct lane, bulk_place);
+        struct lane *const lane =
+            CONTAINER_OF(list_shift(&session->bulk_lanes), struct lane, bulk_place);
         if (!list_empty(&lane->transfers)) {
             list_append(&session->bulk_lanes, &lane->bulk_place);
-            return OWNER(lane->transfers.next, struct transfer, place);
+            return CONTAINER_OF(lane->transfers.next, struct transfer, place);
         }
     }
     return NULL;
@@ -148,7 +149,7 @@ static struct transfer *next_source(struct session *session)
 static bool has_more(const struct session *session)
 {
     LIST_EACH (node, &session->bulk_lanes)
-        if (!list_empty(&OWNER(node, struct lane, bulk_place)->transfers))
+        if (!list_empty(&CONTAINER_OF(node, struct lane, bulk_place)->transfers))
             return true;
     return false;
 }
@@ -181,7 +182,7 @@ static size_t bulk_links(const struct contact *contact, struct link *links[RAILS
     size_t count = 0;
     bool relieved = false;
     LIST_EACH (node, &contact->companions) {
-        struct link *const rail = OWNER(node, struct link, place);
+        struct link *const rail = CONTAINER_OF(node, struct link, place);
         if (rail->state == LINK_LIVE && count < RAILS_MAX) {
             links[count++] = rail;
             relieved |= rail->route.device == contact->link->route.device;

@@ -10,10 +10,10 @@ enum { FRAME_DEBT = 512 };
 static void pay_debts(struct timer *timer, uint64_t now)
 {
     (void)now;
-    struct sessions *const all = OWNER(timer, struct sessions, ack_timer);
+    struct sessions *const all = CONTAINER_OF(timer, struct sessions, ack_timer);
     while (!list_empty(&all->in_debt)) {
         struct session *const session =
-            OWNER(list_shift(&all->in_debt), struct session, debt_place);
+            CONTAINER_OF(list_shift(&all->in_debt), struct session, debt_place);
         if (session->ack_debt > 0) {
             session->ack_debt = ACK_DEBT_MAX;
             session_touch(session);
@@ -24,7 +24,7 @@ static void pay_debts(struct timer *timer, uint64_t now)
 void inbound_init(struct sessions *all)
 {
     list_init(&all->in_debt);
-    timer_init(&all->base->timers, &all->ack_timer, pay_debts);
+    timer_init(&all->ack_timer, pay_debts);
 }
 
 static void owe_ack(struct session *session, size_t length)
@@ -66,8 +66,8 @@ static bool on_records(struct session *session, const uint8_t *head, size_t leng
         session, (struct reader){head + FRAME_HEADER, length - FRAME_HEADER, false});
 }
 
-APART static bool on_other_frame(struct session *session, struct link *link, const uint8_t *head,
-                                 size_t length)
+NOINLINE static bool on_other_frame(struct session *session, struct link *link, const uint8_t *head,
+                                    size_t length)
 {
     if (head[FRAME_KIND_AT] == FRAME_CHUNK)
         return bulk_on_chunk(link, head, length);
@@ -93,7 +93,7 @@ static bool on_frame(struct session *session, struct link *link, const uint8_t *
     return on_other_frame(session, link, head, length);
 }
 
-FLAT void inbound_frame(struct link *link, const uint8_t *head, size_t length)
+FLATTEN void inbound_frame(struct link *link, const uint8_t *head, size_t length)
 {
     if (head[FRAME_KIND_AT] < FRAME_RECORDS ? !choice_late_frame(link, head, length)
                                             : !on_frame(session_of(link), link, head, length))

@@ -57,10 +57,10 @@ void lanes_unstall(struct session *session)
     const struct lane *first_stuck = NULL;
     session->unstall = false;
     while (!list_empty(lanes) && session_has_room(session)) {
-        struct lane *const lane = OWNER(lanes->next, struct lane, stalled_place);
+        struct lane *const lane = CONTAINER_OF(lanes->next, struct lane, stalled_place);
         if (lane == first_stuck)
             return;
-        if (session->all->up->emit(lane, OWNER(lane->tickets.next, struct ticket, place)))
+        if (session->all->up->emit(lane, CONTAINER_OF(lane->tickets.next, struct ticket, place)))
             first_stuck = NULL;
         else if (!first_stuck)
             first_stuck = lane;

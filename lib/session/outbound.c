@@ -18,7 +18,7 @@ static struct pool *pool_of(const struct session *session)
 
 static struct frame *frame_at(struct session *session, struct list *node)
 {
-    return node == &session->log ? NULL : OWNER(node, struct frame, place);
+    return node == &session->log ? NULL : CONTAINER_OF(node, struct frame, place);
 }
 
 static struct frame *frame_create(struct session *session, size_t capacity)
@@ -37,7 +37,7 @@ static void frame_free(struct session *session, struct frame *frame)
 }
 
 /* A frame starts small, as most hold one record, and a batch moves to a much larger one. */
-FLAT uint8_t *session_extend_slowly(struct session *session, size_t size)
+FLATTEN uint8_t *session_extend_slowly(struct session *session, size_t size)
 {
     struct frame *const last = session->batch;
     const bool grows = last && last->length + size <= FRAME_CAPACITY_MAX;
@@ -89,7 +89,7 @@ void session_await_write(struct session *session, struct ticket *ticket)
 static void report_written(struct session *session, uint32_t before)
 {
     while (!list_empty(&session->tickets)) {
-        struct ticket *const ticket = OWNER(session->tickets.next, struct ticket, place);
+        struct ticket *const ticket = CONTAINER_OF(session->tickets.next, struct ticket, place);
         if (!number_before(ticket->frame, before))
             return;
         list_shift(&session->tickets);
@@ -127,7 +127,7 @@ void session_rewind(struct session *session)
 void session_drop_log(struct session *session)
 {
     LIST_EACH (node, &session->log)
-        frame_free(session, OWNER(node, struct frame, place));
+        frame_free(session, CONTAINER_OF(node, struct frame, place));
     session->unsent = session->batch = NULL;
     session->log_bytes = 0;
 }
@@ -211,7 +211,7 @@ static bool can_transmit(const struct session *session)
     return session->contact.link && !session->contact.parked;
 }
 
-FLAT void session_pump(struct session *session)
+FLATTEN void session_pump(struct session *session)
 {
     if (session->unstall && !list_empty(&session->stalled_lanes))
         lanes_unstall(session);
@@ -228,12 +228,12 @@ FLAT void session_pump(struct session *session)
         session_end(session);
 }
 
-APART static void pump_dirty(struct sessions *all)
+NOINLINE static void pump_dirty(struct sessions *all)
 {
     path_reap(&all->path);
     list_append(&all->dirty, &all->round_end);
     while (all->dirty.next != &all->round_end)
-        session_pump(OWNER(all->dirty.next, struct session, dirty_place));
+        session_pump(CONTAINER_OF(all->dirty.next, struct session, dirty_place));
     list_remove(&all->round_end);
 }
 
@@ -245,7 +245,7 @@ void sessions_pump(struct sessions *all)
 }
 
 /* In the middle of a burst. The session stays dirty, so the next pump completes their sends. */
-FLAT APART static void send_before(struct session *session, const struct frame *end)
+FLATTEN NOINLINE static void send_before(struct session *session, const struct frame *end)
 {
     struct link *const link = session->contact.link;
     while (session->unsent && session->unsent != end && !link->out.blocked)

@@ -7,7 +7,7 @@ enum { WIDEST_BYTES = 2 << 20, WIDEST_ENVELOPES = 8192 };
 
 static struct session *session_of_contact(const struct contact *contact)
 {
-    return OWNER(contact, struct session, contact);
+    return CONTAINER_OF(contact, struct session, contact);
 }
 
 void session_init(struct session *session, struct sessions *all)
@@ -168,9 +168,9 @@ void session_consider_goodbye(struct session *session)
 
 static void expire_leaving(struct timer *timer, uint64_t now)
 {
-    struct sessions *const all = OWNER(timer, struct sessions, leave_timer);
+    struct sessions *const all = CONTAINER_OF(timer, struct sessions, leave_timer);
     LIST_EACH (node, &all->leaving) {
-        struct session *const session = OWNER(node, struct session, leaving_place);
+        struct session *const session = CONTAINER_OF(node, struct session, leaving_place);
         if (session->leave_deadline > now) {
             timer_by(&all->base->timers, timer, session->leave_deadline);
             return;
@@ -187,7 +187,7 @@ static void expire_leaving(struct timer *timer, uint64_t now)
 
 static struct contact *on_newcomer(struct path *path)
 {
-    struct sessions *const all = OWNER(path, struct sessions, path);
+    struct sessions *const all = CONTAINER_OF(path, struct sessions, path);
     struct session *const session = all->up->newcomer(all);
     return session ? &session->contact : NULL;
 }
@@ -312,7 +312,7 @@ int sessions_open(struct sessions *all, struct base *base, const struct session_
     all->pools[CURRENCY_ENVELOPES].size = base->settings.max_envelopes;
     list_init(&all->dirty);
     list_init(&all->leaving);
-    timer_init(&base->timers, &all->leave_timer, expire_leaving);
+    timer_init(&all->leave_timer, expire_leaving);
     inbound_init(all);
     return path_open(&all->path, base, &events);
 }

@@ -173,20 +173,20 @@ void sessions_close(struct sessions *all);
 void session_init(struct session *session, struct sessions *all);
 void session_destroy(struct session *session);
 /* Starts dialling, if it is idle. */
-RARE void session_connect(struct session *session);
+COLD void session_connect(struct session *session);
 /* Says goodbye once nothing is left to finish, and then ends with WEFT_OK. */
 void session_leave(struct session *session);
 /* Ends it at the next pump. */
 PRINTF(3) void session_fail(struct session *session, int status, const char *format, ...);
-RARE void session_fail_memory(struct session *session);
-RARE void session_fail_garbled(struct session *session);
-RARE const char *session_why(const struct session *session);
+COLD void session_fail_memory(struct session *session);
+COLD void session_fail_garbled(struct session *session);
+COLD const char *session_why(const struct session *session);
 /* Takes that step, or one that was put off, unless an unfenced put is under way. */
-RARE void session_park(struct session *session, enum park_step step);
+COLD void session_park(struct session *session, enum park_step step);
 /* These steps are the pump's. */
-RARE void session_consider_dialling(struct session *session);
-RARE void session_consider_goodbye(struct session *session);
-RARE void session_end(struct session *session);
+COLD void session_consider_dialling(struct session *session);
+COLD void session_consider_goodbye(struct session *session);
+COLD void session_end(struct session *session);
 
 static inline void session_touch(struct session *session)
 {
@@ -194,11 +194,11 @@ static inline void session_touch(struct session *session)
 }
 
 /* lane.c */
-APART struct lane *lane_find_slowly(struct session *session, uint32_t channel);
+NOINLINE struct lane *lane_find_slowly(struct session *session, uint32_t channel);
 void lanes_destroy(struct session *session);
-APART void lane_stall(struct lane *lane, struct ticket *ticket);
-APART void lanes_unstall(struct session *session);
-APART void lane_review(struct lane *lane, enum currency currency);
+NOINLINE void lane_stall(struct lane *lane, struct ticket *ticket);
+NOINLINE void lanes_unstall(struct session *session);
+NOINLINE void lane_review(struct lane *lane, enum currency currency);
 bool lane_on_credit(struct session *session, struct record *record);
 
 /* Creates it on first use; NULL without memory. */
@@ -240,10 +240,10 @@ static inline void lane_release(struct lane *lane, enum currency currency, uint6
 }
 
 /* outbound.c */
-APART uint8_t *session_extend_slowly(struct session *session, size_t size);
+NOINLINE uint8_t *session_extend_slowly(struct session *session, size_t size);
 /* A record that needs no credit or room. Without memory for it, the session fails. */
-APART void session_control(struct session *session, const struct record *record,
-                           const uint64_t *words, size_t count, struct iovec data);
+NOINLINE void session_control(struct session *session, const struct record *record,
+                              const uint64_t *words, size_t count, struct iovec data);
 /* The ticket comes back by `written` once the last record has left. */
 void session_await_write(struct session *session, struct ticket *ticket);
 /* The session's link has taken all that it was offered. */
@@ -264,7 +264,7 @@ uint8_t *session_join_burst(struct session *session, size_t size);
 /* For a clear session: a frame with room for one record, or NULL. It must be sent at once. */
 struct frame *session_lone_frame(struct session *session, size_t size);
 void session_send_lone(struct session *session, struct frame *frame);
-APART void session_pump(struct session *session);
+NOINLINE void session_pump(struct session *session);
 /* Sends all that is held. */
 void sessions_pump(struct sessions *all);
 
@@ -321,7 +321,7 @@ static inline void session_stamp(struct session *session, uint8_t *head, uint32_
 /* inbound.c */
 enum { ACK_DEBT_MAX = 256 << 10 };
 void inbound_init(struct sessions *all);
-APART bool session_on_record(struct session *session, struct record *record);
+NOINLINE bool session_on_record(struct session *session, struct record *record);
 void inbound_frame(struct link *link, const uint8_t *head, size_t length);
 
 /* bulk.c */
@@ -332,7 +332,7 @@ void bulk_start(struct lane *lane, struct transfer *source, const struct pull *p
 /* A message that is not very long goes right behind its envelope, in the hope that its receive is
  * posted, which saves a round trip. If not, it is dropped there and pulled later. */
 bool bulk_wants_push(struct session *session, uint64_t length);
-APART void bulk_push(struct session *session);
+NOINLINE void bulk_push(struct session *session);
 void bulk_expect_push(struct session *session, struct transfer *sink);
 void bulk_push_missed(struct session *session, struct transfer *source);
 /* After this, and the next pump, the transfer's memory is not touched again. */
@@ -340,7 +340,7 @@ void bulk_stop(struct session *session, struct transfer *transfer);
 void bulk_suspend_all(struct session *session);
 void bulk_resume_all(struct session *session);
 /* Sends a bounded amount, and says whether more could be sent at once. */
-APART bool bulk_send(struct session *session);
+NOINLINE bool bulk_send(struct session *session);
 void bulk_arrived(struct session *session, struct transfer *sink, uint64_t offset, uint64_t length);
 bool bulk_has_room(const struct transfer *sink, uint64_t offset, uint64_t length);
 bool bulk_on_chunk(struct link *link, const uint8_t *head, size_t length);
@@ -358,5 +358,5 @@ bool copy_on_record(struct session *session, struct record *record);
 
 static inline struct session *session_of(const struct link *link)
 {
-    return OWNER(link->contact, struct session, contact);
+    return CONTAINER_OF(link->contact, struct session, contact);
 }

@@ -9,8 +9,8 @@ enum { BUSY_CELLS = 16, TURN = 8 };
 #define IDLE_LOAN (10 * MILLISECOND)
 
 /* The core parses only a private copy, which no peer can change after it has been checked. */
-APART static void deliver(struct shm *shm, struct shm_link *link, const uint8_t *bytes,
-                          size_t length)
+NOINLINE static void deliver(struct shm *shm, struct shm_link *link, const uint8_t *bytes,
+                             size_t length)
 {
     const struct weft_core *const core = shm->core;
     /* A full piece most likely starts a longer frame, for which the core has a place of its own. */
@@ -36,7 +36,7 @@ APART static void deliver(struct shm *shm, struct shm_link *link, const uint8_t 
     core->received(&link->link, shm->staging, length);
 }
 
-APART static void offer_room(const struct shm *shm, const struct shm_link *link)
+NOINLINE static void offer_room(const struct shm *shm, const struct shm_link *link)
 {
     _Atomic uint32_t *const wanted = &seat_here(shm, link)->wants_room;
     if (atomic_load(wanted) && atomic_exchange(wanted, false))
@@ -149,7 +149,7 @@ static void drop_all_links(struct shm *shm)
             shm_link_corrupt(shm, shm->links[i]);
 }
 
-APART static void read_queue(struct shm *shm)
+NOINLINE static void read_queue(struct shm *shm)
 {
     uint32_t indices[CELLS];
     int count = queue_take(&shm->inbox->queue, indices);
@@ -165,7 +165,7 @@ APART static void read_queue(struct shm *shm)
 
 /* ---- Both ---- */
 
-APART static void read_ring(struct shm *shm, struct loan *loan, uint32_t most)
+NOINLINE static void read_ring(struct shm *shm, struct loan *loan, uint32_t most)
 {
     if (loan->reader.position == 0)
         read_queue(shm);

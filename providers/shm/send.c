@@ -35,7 +35,7 @@ static size_t write_part(struct shm_link *link, struct iovec part)
 
 /* The flag is cleared only after the poke, or a sender that stopped in between would keep all the
  * others from waking the receiver. */
-APART static void end_nap(const struct shm_link *link, uint64_t nap)
+NOINLINE static void end_nap(const struct shm_link *link, uint64_t nap)
 {
     if (shm_link_poke(link))
         atomic_compare_exchange_strong(&link->inbox->asleep, &nap, 0);
@@ -70,7 +70,7 @@ bool sender_arm(struct shm_link *link)
     return true;
 }
 
-APART static void block(struct shm *shm, struct shm_link *link)
+NOINLINE static void block(struct shm *shm, struct shm_link *link)
 {
     if (link->blocked || link->state > LINK_OPEN)
         return;
@@ -87,8 +87,8 @@ void sender_unblock(struct shm_link *link)
     link->blocked = false;
 }
 
-FLAT APART static size_t write_parts(struct shm *shm, struct shm_link *link,
-                                     const struct iovec *parts, size_t count)
+FLATTEN NOINLINE static size_t write_parts(struct shm *shm, struct shm_link *link,
+                                           const struct iovec *parts, size_t count)
 {
     size_t total = 0;
     bool whole = link->state == LINK_OPEN;
@@ -106,8 +106,8 @@ FLAT APART static size_t write_parts(struct shm *shm, struct shm_link *link,
     return total;
 }
 
-FLAT size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
-                     uint32_t flags)
+FLATTEN size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts,
+                        size_t count, uint32_t flags)
 {
     (void)flags;
     struct shm_link *const link = (struct shm_link *)handle;

@@ -59,7 +59,7 @@ static int shm_start(const struct weft_core *core, void **self)
     return status;
 }
 
-APART static bool serve_sockets(struct shm *shm)
+NOINLINE static bool serve_sockets(struct shm *shm)
 {
     struct epoll_event events[EVENTS_AT_ONCE];
     if (shm->armed && shm->inbox)
@@ -76,7 +76,7 @@ APART static bool serve_sockets(struct shm *shm)
     return count > 0;
 }
 
-FLAT static bool shm_progress(void *self, uint64_t now)
+FLATTEN static bool shm_progress(void *self, uint64_t now)
 {
     struct shm *const shm = self;
     /* Copies come first, so one that an arrival starts waits until its peer has been told to do

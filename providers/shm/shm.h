@@ -9,9 +9,9 @@
 #include "inbox.h"
 
 #define MILLISECOND UINT64_C(1000000)
-/* A FLAT function takes in all that it calls, except what is APART. */
-#define FLAT __attribute__((flatten))
-#define APART __attribute__((noinline))
+/* A FLATTEN function takes in all that it calls, except what is NOINLINE. */
+#define FLATTEN __attribute__((flatten))
+#define NOINLINE __attribute__((noinline))
 
 enum link_state {
     LINK_DIALLED,  /* waits for the peer's greeting, */
@@ -112,13 +112,13 @@ int shm_link_create(struct shm *shm, int socket, pid_t pid, enum link_state stat
                     struct shm_link **created);
 void shm_link_destroy(struct shm *shm, struct shm_link *link);
 void shm_link_fail(struct shm *shm, struct shm_link *link, int error);
-APART void shm_link_corrupt(struct shm *shm, struct shm_link *link);
+NOINLINE void shm_link_corrupt(struct shm *shm, struct shm_link *link);
 /* Makes the peer's descriptor readable, and has it look at its seat. */
-APART bool shm_link_poke(const struct shm_link *link);
+NOINLINE bool shm_link_poke(const struct shm_link *link);
 void shm_link_serve(struct shm *shm, struct shm_link *link);
 int shm_link_greet(struct shm *shm, struct shm_link *link);
 void retry_later(struct shm *shm);
-APART void retry_if_due(struct shm *shm);
+NOINLINE void retry_if_due(struct shm *shm);
 void shm_disconnect(void *self, struct weft_link *handle, bool abrupt);
 
 /* send.c */
@@ -129,7 +129,7 @@ void sender_follow_seat(struct shm_link *link);
 void sender_unblock(struct shm_link *link);
 /* Asks to be poked when there is room, and returns false if there is some already. */
 bool sender_arm(struct shm_link *link);
-APART bool senders_resume(struct shm *shm);
+NOINLINE bool senders_resume(struct shm *shm);
 
 /* receive.c */
 bool inbox_read(struct shm *shm);
@@ -152,5 +152,5 @@ void shm_withdraw(void *self, struct weft_exposure *handle);
 /* copy.c */
 void copies_enable(struct shm *shm, struct shm_link *link);
 int shm_copy(void *self, struct weft_link *handle, const struct weft_copy *wanted);
-APART void copies_advance(struct shm *shm);
+NOINLINE void copies_advance(struct shm *shm);
 void copies_drop(struct shm *shm, const struct shm_link *link);

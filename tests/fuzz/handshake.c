@@ -36,7 +36,7 @@ static size_t on_send(void *self, struct weft_link *link, const struct iovec *pa
                       uint32_t flags)
 {
     (void)self, (void)flags;
-    struct wire *const wire = OWNER(link, struct wire, link);
+    struct wire *const wire = CONTAINER_OF(link, struct wire, link);
     REQUIRE(wire->open && count == 1);
     wire->length = MIN(parts->iov_len, sizeof wire->last);
     memcpy(wire->last, parts->iov_base, wire->length);
@@ -46,8 +46,8 @@ static size_t on_send(void *self, struct weft_link *link, const struct iovec *pa
 static void on_disconnect(void *self, struct weft_link *link, bool abrupt)
 {
     (void)self, (void)abrupt;
-    REQUIRE(OWNER(link, struct wire, link)->open);
-    OWNER(link, struct wire, link)->open = false;
+    REQUIRE(CONTAINER_OF(link, struct wire, link)->open);
+    CONTAINER_OF(link, struct wire, link)->open = false;
 }
 
 static int on_connect(void *self, const struct weft_route *route, struct weft_link **link)

@@ -39,8 +39,12 @@ int memory_expose(void *self, struct weft_link *link, void *base, size_t length,
     if (exposure_count == EXPOSURES_MAX || one_in(world.copy_odds * 2))
         return -ENOMEM;
     struct exposure *const made = &exposures[exposure_count];
-    *made = (struct exposure){
-        {sizeof exposure_count, {0}}, OWNER(link, struct end, link), base, length, access, false};
+    *made = (struct exposure){{sizeof exposure_count, {0}},
+                              CONTAINER_OF(link, struct end, link),
+                              base,
+                              length,
+                              access,
+                              false};
     made->shared = length > TRANSFER_MAX && one_in(2);
     memcpy(made->public.key, &exposure_count, sizeof exposure_count);
     exposure_count++;
@@ -51,7 +55,7 @@ int memory_expose(void *self, struct weft_link *link, void *base, size_t length,
 void memory_withdraw(void *self, struct weft_exposure *exposure)
 {
     (void)self;
-    struct exposure *const made = OWNER(exposure, struct exposure, public);
+    struct exposure *const made = CONTAINER_OF(exposure, struct exposure, public);
     if (made->withdrawn || made->end->state == END_GONE)
         fail("memory was withdrawn twice, or after its link had gone");
     made->withdrawn = true;
@@ -60,7 +64,7 @@ void memory_withdraw(void *self, struct weft_exposure *exposure)
 int copy_begin(void *self, struct weft_link *link, const struct weft_copy *order)
 {
     (void)self;
-    struct end *const end = OWNER(link, struct end, link);
+    struct end *const end = CONTAINER_OF(link, struct end, link);
     uint32_t number;
     memcpy(&number, order->key, sizeof number);
     const struct exposure *const target = &exposures[number];
@@ -110,7 +114,7 @@ static void perform(struct copy *copy)
 void copies_progress(struct end *end)
 {
     LIST_EACH (node, &end->copies) {
-        struct copy *const copy = OWNER(node, struct copy, place);
+        struct copy *const copy = CONTAINER_OF(node, struct copy, place);
         if (!copy->done && !end->cut && one_in(2))
             perform(copy);
         if (!copy->done || end->cut || one_in(2))
@@ -125,7 +129,7 @@ void copies_progress(struct end *end)
 void copies_abandon(struct end *end)
 {
     LIST_EACH (node, &end->copies) {
-        struct copy *const copy = OWNER(node, struct copy, place);
+        struct copy *const copy = CONTAINER_OF(node, struct copy, place);
         list_remove(node);
         if (copy->order.write && !copy->done) {
             memcpy(copy->data, copy->order.local, copy->order.length);
@@ -140,7 +144,7 @@ void copies_abandon(struct end *end)
 void copies_haunt(void)
 {
     LIST_EACH (node, &ghosts) {
-        struct copy *const copy = OWNER(node, struct copy, place);
+        struct copy *const copy = CONTAINER_OF(node, struct copy, place);
         if (!one_in(copy->odds))
             continue;
         if (may_touch(copy->target)) {
@@ -156,7 +160,7 @@ void copies_haunt(void)
 void copies_end(void)
 {
     LIST_EACH (node, &ghosts)
-        free(OWNER(node, struct copy, place));
+        free(CONTAINER_OF(node, struct copy, place));
     list_init(&ghosts);
     while (exposure_count > 0)
         if (!exposures[--exposure_count].withdrawn)

@@ -25,7 +25,7 @@ void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer)
 bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint64_t tag)
 {
     LIST_EACH (node, &endpoint->engine.events) {
-        const weft_event *const event = &OWNER(node, struct op, ticket.place)->event;
+        const weft_event *const event = &CONTAINER_OF(node, struct op, ticket.place)->event;
         if (event->kind == WEFT_EVENT_RECV && event->tag == tag)
             return true;
     }

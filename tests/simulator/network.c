@@ -199,7 +199,7 @@ uint64_t network_due(unsigned host)
     uint64_t due = NEVER;
     for (enum weft_reach reach = WEFT_BY_IP; reach <= WEFT_BY_OFFER; reach++) {
         LIST_EACH (node, &ports[host][reach].ends) {
-            const uint64_t next = end_due(OWNER(node, struct end, place));
+            const uint64_t next = end_due(CONTAINER_OF(node, struct end, place));
             due = MIN(due, next);
         }
     }

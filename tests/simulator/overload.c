@@ -92,7 +92,7 @@ static void side_close(void *self)
 {
     struct side *const side = self;
     LIST_EACH (node, &side->plugs) {
-        struct plug *const plug = OWNER(node, struct plug, place);
+        struct plug *const plug = CONTAINER_OF(node, struct plug, place);
         side_disconnect(self, &plug->link, true); /* the core has not, if it never accepted it */
         free(plug);
     }
@@ -117,7 +117,7 @@ static bool side_progress(void *self, uint64_t now)
     (void)now;
     struct side *const side = self;
     LIST_EACH (node, &side->plugs) {
-        struct plug *const plug = OWNER(node, struct plug, place);
+        struct plug *const plug = CONTAINER_OF(node, struct plug, place);
         const size_t length = plug->length;
         if (plug->accepted)
             CHECK(side->core->link_accepted(side->core, &plug->link, &(struct weft_route){0}));
@@ -228,7 +228,7 @@ static uint64_t resume(struct side *side, const char *ways)
     unsigned cut = 0;
     side->ways = ways;
     LIST_EACH (node, &side->plugs) {
-        struct plug *const far = OWNER(node, struct plug, place), *const near = far->other;
+        struct plug *const far = CONTAINER_OF(node, struct plug, place), *const near = far->other;
         if (!near)
             continue;
         side->core->link_down(&far->link, ECONNRESET);

@@ -9,7 +9,7 @@ enum { PORT_NUMBER = 7000 };
 
 static struct end *end_of(struct weft_link *link)
 {
-    return OWNER(link, struct end, link);
+    return CONTAINER_OF(link, struct end, link);
 }
 
 static int open_port(const struct weft_core *core, void **self, enum weft_reach reach)
@@ -40,8 +40,8 @@ static void close_port(void *self)
     struct port *const port = self;
     port->core = NULL;
     LIST_EACH (node, &port->ends)
-        if (OWNER(node, struct end, place)->state == END_UNACCEPTED)
-            end_close(OWNER(node, struct end, place), true);
+        if (CONTAINER_OF(node, struct end, place)->state == END_UNACCEPTED)
+            end_close(CONTAINER_OF(node, struct end, place), true);
 }
 
 static void disconnect(void *self, struct weft_link *link, bool abrupt)
@@ -65,7 +65,7 @@ static int listen_at(void *self, const union weft_socket_address *addresses, siz
 static void knock(struct end *end, struct port *target)
 {
     LIST_EACH (node, &end->port->ends) {
-        const struct end *const known = OWNER(node, struct end, place);
+        const struct end *const known = CONTAINER_OF(node, struct end, place);
         tally->crossed_dials += known->state == END_UNACCEPTED && known->other->port == target;
     }
     ends_join(end, end_create(target, end->network));
@@ -253,7 +253,7 @@ static bool progress(void *self, uint64_t now)
 {
     struct port *const port = self;
     LIST_EACH (node, &port->ends) {
-        struct end *const end = OWNER(node, struct end, place);
+        struct end *const end = CONTAINER_OF(node, struct end, place);
         if (end->stalled_until <= now && end->state != END_DOWN && !one_in(4))
             serve(end);
     }

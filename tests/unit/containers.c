@@ -89,15 +89,50 @@ static void note_run(struct timer *timer __attribute__((unused)), uint64_t now)
 
 TEST(a_timer_runs_once_at_its_earliest_deadline)
 {
-    struct timers timers = {NULL, NEVER};
+    struct timers timers;
     struct timer timer;
-    timer_init(&timers, &timer, note_run);
+    timers_init(&timers);
+    timer_init(&timer, note_run);
     timer_by(&timers, &timer, 10);
     timer_by(&timers, &timer, 20);
     expect_value(note_run, now, 10);
     for (uint64_t now = 0; now < 30; now++)
         timers_run(&timers, now);
     assert_int_equal(timers.due, NEVER);
+}
+
+struct expected_timer {
+    struct timer timer;
+    uint64_t due;
+};
+
+static void check_run(struct timer *timer, uint64_t now)
+{
+    struct expected_timer *const expected = CONTAINER_OF(timer, struct expected_timer, timer);
+    assert_true(expected->due <= now);
+    expected->due = NEVER;
+}
+
+TEST(many_timers_run_when_due_however_they_are_moved_and_stopped)
+{
+    struct timers timers;
+    struct expected_timer all[200];
+    timers_init(&timers);
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        timer_init(&all[i].timer, check_run);
+        all[i].due = NEVER;
+    }
+    for (uint64_t now = 0; now < 20000; now++) {
+        struct expected_timer *const moved = &all[random_below(COUNT_OF(all))];
+        const uint64_t due = random_below(4) ? now + random_below(500) : NEVER;
+        if (due == NEVER)
+            timer_stop(&timers, &moved->timer);
+        timer_by(&timers, &moved->timer, due);
+        moved->due = due == NEVER ? NEVER : MIN(moved->due, due);
+        timers_run(&timers, now);
+        for (size_t i = 0; i < COUNT_OF(all); i++)
+            assert_true(all[i].due > now && all[i].due >= timers.due);
+    }
 }
 
 int main(void)
@@ -109,6 +144,7 @@ int main(void)
         cmocka_unit_test(gather_lists_may_have_empty_parts),
         cmocka_unit_test(a_long_copy_is_exact_at_every_distance_within_a_page),
         cmocka_unit_test(a_timer_runs_once_at_its_earliest_deadline),
+        cmocka_unit_test(many_timers_run_when_due_however_they_are_moved_and_stopped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,6 +14,8 @@ from pathlib import Path, PurePosixPath
 LAYERS = ["base", "path", "session", "message", "endpoint", "job"]
 # Where the compiler may look besides the file's own folder, so that no spelling escapes.
 SEARCHED = ["include", "lib", "bench", "tools", "providers", "adapters", "."]
+# Header-only, so a module or a tool links nothing for them.
+PLUMBING = [f"lib/base/{name}.h" for name in ["bytes", "clock", "frame", "hints", "list"]]
 SHARED = {
     # The gateway is the other end of the relay's protocol, and of its TCP connections.
     "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/silence.h"],
@@ -29,12 +31,12 @@ def may_include(file):
     if top == "lib" and part in LAYERS:
         return ["include"] + [f"lib/{layer}" for layer in LAYERS[: LAYERS.index(part) + 1]]
     if top == "providers":
-        return ["include/weft/provider.h", own] + SHARED.get(own, [])
+        return ["include/weft/provider.h", own] + PLUMBING + SHARED.get(own, [])
     return {
         "include": ["include"],
         "adapters": ["include", own],
         "bench": ["include", "bench"],
-        "tools": ["include", "bench", "tools"] + SHARED.get(own, []),
+        "tools": ["include", "bench", "tools"] + PLUMBING + SHARED.get(own, []),
         "docs": ["include"],
     }.get(top, [])
 
@@ -75,7 +77,7 @@ def unnoticed(files, defined, needed):
         ("lib/endpoint/poll.c", "#include <job/job.h>"),
         ("lib/path/catalogue.c", '#include "../../providers/tcp/tcp.h"'),
         ("lib/extra/extra.c", '#include "base/text.h"'),
-        ("providers/tcp/tcp.c", '#include "base/list.h"'),
+        ("providers/tcp/tcp.c", '#include "base/pool.h"'),
         ("providers/shm/shm.c", '#include "../tcp/tcp.h"'),
         ("adapters/ompi/abort.c", "#include <endpoint/endpoint.h>"),
         ("adapters/ompi/abort.c", '#include "../libfabric/adapter.h"'),
