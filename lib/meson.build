@@ -17,6 +17,7 @@ core_sources = job_sources + files(
   'message/active.c', 'message/arrival.c', 'message/engine.c', 'message/match.c', 'message/op.c',
   'message/peer.c', 'message/receive.c', 'message/request.c', 'message/send.c',
   'message/buffered.c', 'message/direct.c', 'message/target.c', 'message/transfer.c',
+  'message/describe.c',
 
   'endpoint/arguments.c', 'endpoint/beacon.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
   'endpoint/keeper.c', 'endpoint/publish.c', 'endpoint/messages.c', 'endpoint/one_sided.c',

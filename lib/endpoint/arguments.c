@@ -67,10 +67,10 @@ void explain_peer(const struct engine *engine, weft_peer number)
 {
     if (number == WEFT_ANY_PEER)
         error_set("this call needs one peer, not WEFT_ANY_PEER.");
-    else if (number < engine->peer_count)
+    else if (number < peer_count(engine))
         error_set("peer %u has been removed. Add its address again for a new number.", number);
     else
         error_set(
             "there is no peer %u: this endpoint has %u. Call weft_join or weft_peer_add first.",
-            number, engine->peer_count);
+            number, peer_count(engine));
 }

@@ -1,7 +1,7 @@
 /* Checking what callers pass. The common case is inline, and the explanations are not. */
 #pragma once
 
-#include "message/engine.h"
+#include "message/message.h"
 
 #define FAIL_NULL(what) FAIL(WEFT_ERR_ARGUMENT, what " is NULL.")
 

@@ -10,10 +10,10 @@
 
 static bool needs_poll(weft_endpoint *endpoint)
 {
-    struct engine *const engine = &endpoint->engine;
-    return !list_empty(&engine->events) || !list_empty(&engine->active_lanes) ||
-           engine_holds_work(engine) || atomic_load(&endpoint->woken) ||
-           (endpoint->disarmed && !providers_arm(&engine->sessions.path));
+    struct engine *const engine = endpoint->engine;
+    return engine_has_events(engine) || active_is_ready(engine, false) ||
+           engine_needs_flush(engine) || atomic_load(&endpoint->woken) ||
+           (endpoint->disarmed && !providers_arm(endpoint->path));
 }
 
 void beacon_publish(weft_endpoint *endpoint)
@@ -24,7 +24,7 @@ void beacon_publish(weft_endpoint *endpoint)
         beacon->signalled = true;
     }
     /* Only now, as a provider may set a timer when it is armed. */
-    const uint64_t due = endpoint->engine.base.timers.due;
+    const uint64_t due = endpoint->base.timers.due;
     if (due != beacon->timer_due) {
         const struct itimerspec once = {.it_value = timespec_of(due == NEVER ? 0 : MAX(due, 1))};
         timerfd_settime(beacon->timer, TFD_TIMER_ABSTIME, &once, NULL);
@@ -48,9 +48,8 @@ void beacon_clear(weft_endpoint *endpoint)
     eventfd_read(beacon->signal, &signals);
     /* An edge-triggered loop would not hear again of input that this poll has left unread.
      * But some providers' descriptors stay readable, with no input, until they are armed. */
-    beacon->signalled =
-        providers_are_readable(endpoint) &&
-        (!providers_arm(&endpoint->engine.sessions.path) || providers_are_readable(endpoint));
+    beacon->signalled = providers_are_readable(endpoint) &&
+                        (!providers_arm(endpoint->path) || providers_are_readable(endpoint));
     if (beacon->signalled)
         eventfd_write(beacon->signal, 1);
 }

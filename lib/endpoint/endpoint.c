@@ -40,7 +40,7 @@ static void after_fork_in_child(void)
     LIST_EACH (node, &registry) {
         weft_endpoint *const endpoint = CONTAINER_OF(node, weft_endpoint, place);
         if (!endpoint->forked) {
-            providers_forked(&endpoint->engine.sessions.path);
+            providers_forked(endpoint->path);
             close_descriptors(endpoint);
         }
         endpoint->forked = true;
@@ -71,23 +71,24 @@ static void set_registered(weft_endpoint *endpoint, bool registered)
 
 static void destroy(weft_endpoint *endpoint)
 {
-    engine_close(&endpoint->engine);
-    settings_destroy(&endpoint->engine.base.settings);
+    engine_close(endpoint->engine);
+    settings_destroy(&endpoint->base.settings);
     close_descriptors(endpoint);
     free(endpoint);
 }
 
 static int start(weft_endpoint *endpoint)
 {
-    const int status = engine_open(&endpoint->engine);
+    timers_init(&endpoint->base.timers);
+    const int status = engine_open(&endpoint->base, &endpoint->engine);
     if (status != WEFT_OK)
         return status;
-    endpoint->descriptor_count =
-        providers_descriptors(&endpoint->engine.sessions.path, endpoint->descriptors);
+    endpoint->path = engine_path(endpoint->engine);
+    endpoint->descriptor_count = providers_descriptors(endpoint->path, endpoint->descriptors);
     endpoint->alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (endpoint->alarm < 0)
         return fail_system("make an eventfd", errno);
-    return endpoint->engine.base.settings.keeper ? keeper_start(endpoint) : WEFT_OK;
+    return endpoint->base.settings.keeper ? keeper_start(endpoint) : WEFT_OK;
 }
 
 int endpoint_open(struct settings *settings, weft_endpoint **opened)
@@ -97,7 +98,7 @@ int endpoint_open(struct settings *settings, weft_endpoint **opened)
         settings_destroy(settings);
         return FAIL_MEMORY();
     }
-    endpoint->engine.base.settings = *settings;
+    endpoint->base.settings = *settings;
     endpoint->alarm = endpoint->keeper.nudge = -1;
     endpoint->beacon = (struct beacon){.epoll = -1, .signal = -1, .timer = -1};
     list_init(&endpoint->followers);
@@ -128,23 +129,16 @@ int weft_open(const char *settings, weft_endpoint **endpoint)
 static bool all_have_left(const weft_endpoint *endpoint, const struct waiter *waiter)
 {
     (void)waiter;
-    return endpoint->engine.live_peers == 0;
+    return engine_live_peers(endpoint->engine) == 0;
 }
 
 /* Each session ends by close_timeout at the latest, unless it lingers. */
 static int say_goodbye(weft_endpoint *endpoint)
 {
-    struct engine *const engine = &endpoint->engine;
     struct waiter waiter = {.ready = all_have_left};
-    engine->sessions.path.closing = true;
-    for (weft_peer number = 0; number < engine->peer_count; number++)
-        if (peer_find(engine, number))
-            peer_remove(engine, peer_find(engine, number));
+    engine_shutdown(endpoint->engine);
     endpoint_wait(endpoint, &waiter, NEVER);
-    if (engine->given_up != WEFT_OK)
-        error_set("closing gave up a send or put: %s",
-                  engine->given_up_why ? engine->given_up_why : weft_strerror(engine->given_up));
-    return engine->given_up;
+    return engine_shutdown_status(endpoint->engine);
 }
 
 int weft_close(weft_endpoint *endpoint)

@@ -6,7 +6,8 @@
 #include <stdatomic.h>
 
 #include "base/lock.h"
-#include "message/engine.h"
+#include "message/message.h"
+#include "path/path.h"
 
 /* When the keeper will next look at the endpoint. */
 enum pace {
@@ -55,7 +56,9 @@ struct reading {
 };
 
 struct weft_endpoint {
-    struct engine engine;
+    struct base base;
+    struct engine *engine;
+    struct path *path;
     struct lock lock;
     bool locking, forked, joining;
 
@@ -105,7 +108,7 @@ static inline void endpoint_lock(weft_endpoint *endpoint)
 static inline bool keeper_is_content(const weft_endpoint *endpoint)
 {
     const enum pace pace = atomic_load_explicit(&endpoint->keeper.pace, memory_order_relaxed);
-    if (!engine_holds_work(&endpoint->engine))
+    if (!engine_needs_flush(endpoint->engine))
         return pace <= PACE_SLOW;
     return pace == PACE_FAST && atomic_load_explicit(&endpoint->keeper.held, memory_order_relaxed);
 }

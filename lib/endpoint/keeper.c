@@ -10,7 +10,6 @@
 
 #define FAST_TICK MILLISECOND
 #define SLOW_TICK (10 * MILLISECOND)
-enum { DESERTED_BURSTS = 64 };
 
 static void nudge(struct keeper *keeper, enum pace pace, uint64_t delay)
 {
@@ -23,13 +22,13 @@ void keeper_publish(weft_endpoint *endpoint)
 {
     struct keeper *const keeper = &endpoint->keeper;
     const enum pace pace = atomic_load_explicit(&keeper->pace, memory_order_relaxed);
-    if (engine_holds_work(&endpoint->engine)) {
+    if (engine_needs_flush(endpoint->engine)) {
         atomic_store_explicit(&keeper->held, true, memory_order_relaxed);
         if (pace != PACE_FAST)
             nudge(keeper, PACE_FAST, FAST_TICK);
     } else if (pace >= PACE_WATCHING && !endpoint->asleep_until &&
                (pace == PACE_PARKED || endpoint->disarmed ||
-                endpoint->engine.base.timers.due < keeper->due)) {
+                endpoint->base.timers.due < keeper->due)) {
         nudge(keeper, PACE_SLOW, SLOW_TICK);
     }
 }
@@ -48,8 +47,8 @@ static struct vigil stand_by(weft_endpoint *endpoint)
     const enum pace before = atomic_exchange(&keeper->pace, held ? PACE_FAST : PACE_SLOW);
     keeper->rescued = false;
     if (held && lock_borrow(&endpoint->lock, false)) {
-        keeper->rescued = engine_holds_work(&endpoint->engine);
-        sessions_pump(&endpoint->engine.sessions);
+        keeper->rescued = engine_needs_flush(endpoint->engine);
+        engine_flush(endpoint->engine);
         endpoint_unlock(endpoint);
     }
     /* A call may have seen the fast pace just before it ended, so one more fast tick follows. */
@@ -60,7 +59,7 @@ static struct vigil stand_by(weft_endpoint *endpoint)
 static struct vigil take_over(weft_endpoint *endpoint)
 {
     struct keeper *const keeper = &endpoint->keeper;
-    struct engine *const engine = &endpoint->engine;
+    struct engine *const engine = endpoint->engine;
     /* A call that waits and is not asleep lacks only a core, and so would the keeper. */
     if (!lock_borrow(&endpoint->lock,
                      !atomic_load_explicit(&endpoint->is_led, memory_order_relaxed)))
@@ -72,17 +71,17 @@ static struct vigil take_over(weft_endpoint *endpoint)
         return (struct vigil){false, NEVER};
     }
     if (keeper->rescued && !endpoint->leader)
-        engine->sessions.deserted = DESERTED_BURSTS;
+        engine_note_deserted(engine);
     keeper->rescued = false;
     const uint64_t now = clock_now();
     const bool worked = engine_progress(engine, now);
-    const bool handles = !endpoint->handling && active_lane(engine, true);
+    const bool handles = !endpoint->handling && active_is_ready(engine, true);
     if (handles)
         endpoint_run_handlers(endpoint, true);
-    const bool idle = !worked && !handles && providers_arm(&engine->sessions.path);
+    const bool idle = !worked && !handles && providers_arm(endpoint->path);
     endpoint->disarmed = !idle;
     endpoint->reading.uses_allowed = 0; /* there may be no tick for a long time */
-    keeper->due = engine->base.timers.due;
+    keeper->due = endpoint->base.timers.due;
     /* With more to do it comes straight back, and until then needs no nudge. */
     atomic_store(&keeper->pace, idle ? PACE_WATCHING : PACE_FAST);
     endpoint_unlock(endpoint);

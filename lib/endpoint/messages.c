@@ -9,7 +9,7 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct or
 {
     int status = check_order(order, options, known_flags);
     if (status == WEFT_OK)
-        status = find_peer(&endpoint->engine, peer, &order->peer);
+        status = find_peer(endpoint->engine, peer, &order->peer);
     if (status == WEFT_OK && (order->flags & OP_AWAITED))
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
@@ -17,8 +17,8 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct or
     if (order->flags & known_flags & WEFT_TRY)
         return send_try(order);
     if (order->flags & known_flags & WEFT_QUIET)
-        return send_quietly(&endpoint->engine, order) ? WEFT_OK : FAIL_MEMORY();
-    struct op *const op = send_start(&endpoint->engine, order);
+        return send_quietly(endpoint->engine, order) ? WEFT_OK : FAIL_MEMORY();
+    struct op *const op = send_start(endpoint->engine, order);
     if (order->flags & OP_AWAITED)
         return endpoint_await(endpoint, op, NULL);
     return op ? WEFT_OK : FAIL_MEMORY();
@@ -109,7 +109,7 @@ static int set_handler(weft_endpoint *endpoint, uint32_t channel, struct handler
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    active_set_handler(&endpoint->engine, channel, handler);
+    active_set_handler(endpoint->engine, channel, handler);
     endpoint->disarmed |= handler.async; /* so that the keeper looks for waiting messages */
     return endpoint_leave(endpoint, WEFT_OK);
 }
@@ -143,14 +143,14 @@ static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct order 
         order->channel = 0;
     int status = check_order(order, options, WEFT_MASKED);
     if (status == WEFT_OK && claimed)
-        return receive_claimed(&endpoint->engine, *order, options->claim);
+        return receive_claimed(endpoint->engine, *order, options->claim);
     if (status == WEFT_OK)
-        status = find_peer_or_any(&endpoint->engine, peer, &order->peer);
+        status = find_peer_or_any(endpoint->engine, peer, &order->peer);
     if (status == WEFT_OK && (order->flags & OP_AWAITED))
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
         return status;
-    struct op *const op = receive_start(&endpoint->engine, order, mask_of(order, options));
+    struct op *const op = receive_start(endpoint->engine, order, mask_of(order, options));
     if (order->flags & OP_AWAITED)
         return endpoint_await(endpoint, op, event);
     return op ? WEFT_OK : FAIL_MEMORY();
@@ -201,14 +201,14 @@ int weft_cancel(weft_endpoint *endpoint, void *context)
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, receive_cancel(&endpoint->engine, context));
+    return endpoint_leave(endpoint, receive_cancel(endpoint->engine, context));
 }
 
 /* ---- Probing ---- */
 
 static bool has_changed(const weft_endpoint *endpoint, const struct waiter *waiter)
 {
-    return endpoint->engine.news != waiter->since;
+    return engine_changes(endpoint->engine) != waiter->since;
 }
 
 static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order, uint64_t mask,
@@ -217,12 +217,12 @@ static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *o
     const uint64_t deadline = timeout_ms ? deadline_after(timeout_ms) : 0;
     for (bool last = false;;) {
         /* Each time, since another thread or a handler may have removed the peer. */
-        int result = find_peer_or_any(&endpoint->engine, peer, &order->peer);
+        int result = find_peer_or_any(endpoint->engine, peer, &order->peer);
         if (result == WEFT_OK)
-            result = receive_probe(&endpoint->engine, order, mask, found);
+            result = receive_probe(endpoint->engine, order, mask, found);
         if (result != 0 || last)
             return result;
-        struct waiter waiter = {.ready = has_changed, .since = endpoint->engine.news};
+        struct waiter waiter = {.ready = has_changed, .since = engine_changes(endpoint->engine)};
         if (timeout_ms == 0)
             endpoint_poll(endpoint, clock_now());
         else

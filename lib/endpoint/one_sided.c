@@ -41,7 +41,7 @@ int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t a
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, region_register(&endpoint->engine, base, length, access,
+    return endpoint_leave(endpoint, region_register(endpoint->engine, base, length, access,
                                                     whole.requested_key, key));
 }
 
@@ -50,16 +50,17 @@ int weft_deregister(weft_endpoint *endpoint, weft_key key)
     int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = region_deregister(&endpoint->engine, key);
-    sessions_pump(&endpoint->engine.sessions);
+    status = region_deregister(endpoint->engine, key);
+    engine_flush(endpoint->engine);
     return endpoint_leave(endpoint, status);
 }
 
 static int start(weft_endpoint *endpoint, weft_peer peer, struct request *request,
                  struct iovec local, const weft_options *options, void *context)
 {
-    const uint32_t known = WEFT_QUIET | (request->role == OP_PUT ? WEFT_NOTIFY | WEFT_EARLY : 0);
-    const bool atomic = request->role == OP_ATOMIC;
+    const uint32_t known =
+        WEFT_QUIET | (request->kind == WEFT_EVENT_PUT ? WEFT_NOTIFY | WEFT_EARLY : 0);
+    const bool atomic = request->kind == WEFT_EVENT_ATOMIC;
     struct order order = {.buffers = {&local, !atomic}, .context = context};
     int status = check_order(&order, options, known);
     if (status == WEFT_OK)
@@ -69,25 +70,23 @@ static int start(weft_endpoint *endpoint, weft_peer peer, struct request *reques
     request->local_region = options ? options->region : 0;
     if (atomic)
         order.buffers.length = local.iov_len;
-    status = find_peer(&endpoint->engine, peer, &order.peer);
-    if (status == WEFT_OK && !request_start(&endpoint->engine, &order, request))
+    status = find_peer(endpoint->engine, peer, &order.peer);
+    if (status == WEFT_OK && !request_start(endpoint->engine, &order, request))
         status = FAIL_MEMORY();
-    if (status == WEFT_OK)
-        session_release(&order.peer->session);
     return endpoint_leave(endpoint, status);
 }
 
 int weft_put(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
              const void *data, size_t length, const weft_options *options, void *context)
 {
-    struct request request = {.role = OP_PUT, .key = key, .offset = offset};
+    struct request request = {.kind = WEFT_EVENT_PUT, .key = key, .offset = offset};
     return start(endpoint, peer, &request, (struct iovec){(void *)data, length}, options, context);
 }
 
 int weft_get(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset, void *buffer,
              size_t length, const weft_options *options, void *context)
 {
-    struct request request = {.role = OP_GET, .key = key, .offset = offset};
+    struct request request = {.kind = WEFT_EVENT_GET, .key = key, .offset = offset};
     return start(endpoint, peer, &request, (struct iovec){buffer, length}, options, context);
 }
 
@@ -95,7 +94,7 @@ int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t 
                 weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
                 const weft_options *options, void *context)
 {
-    struct request request = {OP_ATOMIC, key, offset, operand, compare, found, op, 0};
+    struct request request = {WEFT_EVENT_ATOMIC, key, offset, operand, compare, found, op, 0};
     if (op < WEFT_ADD32 || op > WEFT_COMPARE_SWAP64)
         return FAIL(WEFT_ERR_ARGUMENT, "there is no atomic operation %d. Use a weft_atomic_op.",
                     op);
@@ -109,13 +108,13 @@ static int flush(weft_endpoint *endpoint, weft_peer peer, struct order *order)
     int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = find_peer_or_any(&endpoint->engine, peer, &order->peer);
+    status = find_peer_or_any(endpoint->engine, peer, &order->peer);
     if (status == WEFT_OK && awaited)
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
         return endpoint_leave(endpoint, status);
-    struct op *const op = flush_start(&endpoint->engine, order);
-    sessions_pump(&endpoint->engine.sessions);
+    struct op *const op = flush_start(endpoint->engine, order);
+    engine_flush(endpoint->engine);
     if (awaited)
         return endpoint_leave(endpoint, endpoint_await(endpoint, op, NULL));
     return endpoint_leave(endpoint, op ? WEFT_OK : FAIL_MEMORY());

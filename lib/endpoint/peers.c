@@ -8,7 +8,7 @@ static int own_address(weft_endpoint *endpoint, const void *destination, struct 
         destination ? endpoint_enter(endpoint) : FAIL_NULL("the place for the address");
     if (status != WEFT_OK)
         return status;
-    path_address(&endpoint->engine.sessions.path, address);
+    path_address(endpoint->path, address);
     return endpoint_leave(endpoint, WEFT_OK);
 }
 
@@ -37,10 +37,10 @@ static int add(weft_endpoint *endpoint, const struct address *address, weft_peer
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    struct directory *const directory = endpoint->engine.sessions.path.directory;
+    struct directory *const directory = endpoint->path->directory;
     if (directory)
         directory->recognize(directory, address);
-    return endpoint_leave(endpoint, peer_add(&endpoint->engine, address, peer));
+    return endpoint_leave(endpoint, peer_add(endpoint->engine, address, peer));
 }
 
 static int add_server(weft_endpoint *endpoint, const char *text, weft_peer *peer)
@@ -55,7 +55,7 @@ static int add_server(weft_endpoint *endpoint, const char *text, weft_peer *peer
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, peer_add_server(&endpoint->engine, &name, peer));
+    return endpoint_leave(endpoint, peer_add_server(endpoint->engine, &name, peer));
 }
 
 int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer)
@@ -85,10 +85,10 @@ int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer)
     int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = find_peer(&endpoint->engine, peer, &known);
+    status = find_peer(endpoint->engine, peer, &known);
     if (status == WEFT_OK) {
-        peer_remove(&endpoint->engine, known);
-        sessions_pump(&endpoint->engine.sessions);
+        peer_remove(endpoint->engine, known);
+        engine_flush(endpoint->engine);
     }
     return endpoint_leave(endpoint, status);
 }
@@ -103,7 +103,7 @@ int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *re
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = find_peer(&endpoint->engine, peer, &known);
+    status = find_peer(endpoint->engine, peer, &known);
     if (status == WEFT_OK) {
         peer_report(known, &whole);
         copy_out(report, &whole, sizeof whole);

@@ -37,16 +37,15 @@ static uint64_t poll_time(weft_endpoint *endpoint)
 
 static bool has_result(const weft_endpoint *endpoint, const struct waiter *waiter)
 {
-    return !list_empty(&endpoint->engine.events) || endpoint->handled != waiter->since ||
+    return engine_has_events(endpoint->engine) || endpoint->handled != waiter->since ||
            atomic_load(&endpoint->woken);
 }
 
 static int hand_out(weft_endpoint *endpoint, weft_event *events, size_t capacity, bool waited)
 {
-    struct engine *const engine = &endpoint->engine;
-    const size_t count = list_empty(&engine->events)
-                             ? 0
-                             : engine_take_events(engine, events, MIN(capacity, INT_MAX));
+    struct engine *const engine = endpoint->engine;
+    const size_t count =
+        engine_has_events(engine) ? engine_take_events(engine, events, MIN(capacity, INT_MAX)) : 0;
     if (UNLIKELY(atomic_load(&endpoint->woken)) && (waited || endpoint->waiting_polls == 0))
         atomic_store(&endpoint->woken, false);
     if (count == 0 && UNLIKELY(endpoint->beacon.epoll >= 0))
@@ -56,9 +55,9 @@ static int hand_out(weft_endpoint *endpoint, weft_event *events, size_t capacity
 
 static int look(weft_endpoint *endpoint, weft_event *events, size_t capacity)
 {
-    sessions_pump(&endpoint->engine.sessions);
+    engine_flush(endpoint->engine);
     const uint64_t now = poll_time(endpoint);
-    if (list_empty(&endpoint->engine.events) || now - endpoint->last_poll > FRESH_FOR)
+    if (!engine_has_events(endpoint->engine) || now - endpoint->last_poll > FRESH_FOR)
         endpoint_poll(endpoint, now);
     return hand_out(endpoint, events, capacity, false);
 }
@@ -69,7 +68,7 @@ FLATTEN NOINLINE static int wait_for_result(weft_endpoint *endpoint, weft_event 
     struct waiter waiter = {.ready = has_result, .since = endpoint->handled};
     if (endpoint_may_block(endpoint) != WEFT_OK)
         return WEFT_ERR_STATE;
-    sessions_pump(&endpoint->engine.sessions);
+    engine_flush(endpoint->engine);
     if (has_result(endpoint, &waiter))
         return look(endpoint, events, capacity);
     endpoint->waiting_polls++;

@@ -18,10 +18,10 @@ static void wake_followers(weft_endpoint *endpoint)
 
 static void wake_leader(weft_endpoint *endpoint)
 {
-    const struct engine *const engine = &endpoint->engine;
-    if (endpoint->disarmed || engine_holds_work(engine) ||
-        engine->base.timers.due < endpoint->asleep_until ||
-        (!list_empty(&engine->active_lanes) && !endpoint->handling) ||
+    const struct engine *const engine = endpoint->engine;
+    if (endpoint->disarmed || engine_needs_flush(engine) ||
+        endpoint->base.timers.due < endpoint->asleep_until ||
+        (active_is_ready(engine, false) && !endpoint->handling) ||
         endpoint->leader->ready(endpoint, endpoint->leader)) {
         eventfd_write(endpoint->alarm, 1);
         endpoint->asleep_until = 0;

@@ -21,26 +21,21 @@ int endpoint_may_block(const weft_endpoint *endpoint)
 
 void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only)
 {
-    struct engine *const engine = &endpoint->engine;
+    struct engine *const engine = endpoint->engine;
     endpoint->handling = true;
     endpoint->handler_thread = pthread_self();
-    for (size_t i = 0; i < HANDLERS_AT_ONCE; i++) {
-        weft_event message;
-        struct handler handler;
-        struct lane *const lane = active_lane(engine, async_only);
-        if (!lane)
-            break;
-        struct arrival *const arrival = active_next(engine, lane, &message, &handler);
+    struct active_call call;
+    for (size_t i = 0; i < HANDLERS_AT_ONCE && active_begin(engine, async_only, &call); i++) {
         endpoint_unlock(endpoint);
-        handler.run(endpoint, &message, arrival->data);
+        call.run(endpoint, &call.event, call.data);
         endpoint_lock(endpoint);
-        arrival_free(engine, arrival);
+        active_end(engine, &call);
     }
     endpoint->handling = false;
     endpoint->handled++;
     endpoint->disarmed = true; /* the keeper may have found the handlers busy, and gone to sleep */
     /* Their replies are not part of a burst that a poll will end: this is the poll. */
-    sessions_pump(&engine->sessions);
+    engine_flush(engine);
 }
 
 static bool step(weft_endpoint *endpoint, uint64_t now)
@@ -49,8 +44,8 @@ static bool step(weft_endpoint *endpoint, uint64_t now)
     atomic_store_explicit(&endpoint->polls, polls + 1, memory_order_relaxed);
     endpoint->last_poll = now;
     endpoint->disarmed = true;
-    const bool worked = engine_progress(&endpoint->engine, now);
-    if (list_empty(&endpoint->engine.active_lanes) || endpoint->handling)
+    const bool worked = engine_progress(endpoint->engine, now);
+    if (!active_is_ready(endpoint->engine, false) || endpoint->handling)
         return worked;
     endpoint_run_handlers(endpoint, false);
     return true;
@@ -65,11 +60,11 @@ NOINLINE static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
 {
     struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->alarm, POLLIN, 0}};
     eventfd_t rings;
-    if (!providers_arm(&endpoint->engine.sessions.path))
+    if (!providers_arm(endpoint->path))
         return;
     for (size_t i = 0; i < endpoint->descriptor_count; i++)
         watched[1 + i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
-    const uint64_t now = clock_now(), until = MIN(deadline, endpoint->engine.base.timers.due);
+    const uint64_t now = clock_now(), until = MIN(deadline, endpoint->base.timers.due);
     if (until <= now)
         return;
     const struct timespec timeout = timespec_of(until - now);
@@ -88,7 +83,7 @@ NOINLINE static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
 /* Reading the clock takes longer than looking at shared memory, so idle steps share a reading. */
 static bool spin(weft_endpoint *endpoint, uint64_t now, bool eager)
 {
-    const struct path *const path = &endpoint->engine.sessions.path;
+    const struct path *const path = endpoint->path;
     const bool near = now < path->next_sweep && path->busiest->calls.reach == WEFT_BY_GUID;
     unsigned steps = !eager ? 1 : near ? NEAR_STEPS_PER_TICK : STEPS_PER_TICK;
     bool worked = false;
@@ -129,7 +124,7 @@ NOINLINE static void yield_core(weft_endpoint *endpoint)
 
 FLATTEN static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
-    const uint64_t patience = endpoint->engine.base.settings.spin;
+    const uint64_t patience = endpoint->base.settings.spin;
     uint64_t now = clock_now(), last_work = now;
     endpoint->leader = waiter;
     atomic_store_explicit(&endpoint->is_led, true, memory_order_relaxed);
@@ -178,30 +173,26 @@ static void follow(weft_endpoint *endpoint, struct waiter *waiter, uint64_t dead
 void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
     if (endpoint->leader) {
-        sessions_pump(&endpoint->engine.sessions);
+        engine_flush(endpoint->engine);
         follow(endpoint, waiter, deadline);
     }
     if (!endpoint->leader && !waiter->ready(endpoint, waiter))
         lead(endpoint, waiter, deadline);
 }
 
-static bool op_is_done(const weft_endpoint *endpoint, const struct waiter *waiter)
+static bool awaited_op_is_done(const weft_endpoint *endpoint, const struct waiter *waiter)
 {
     (void)endpoint;
-    return waiter->op->flags & OP_DONE;
+    return op_is_done(waiter->op);
 }
 
 int endpoint_await(weft_endpoint *endpoint, struct op *op, weft_event *event)
 {
     if (!op)
         return FAIL_MEMORY();
-    if (!(op->flags & OP_DONE)) {
-        struct waiter waiter = {.ready = op_is_done, .op = op};
+    if (!op_is_done(op)) {
+        struct waiter waiter = {.ready = awaited_op_is_done, .op = op};
         endpoint_wait(endpoint, &waiter, NEVER);
     }
-    const int status = op_explain(op);
-    if (event)
-        *event = op->event;
-    op_free(&endpoint->engine, op);
-    return status;
+    return op_collect(endpoint->engine, op, event);
 }

@@ -85,7 +85,7 @@ static int add_rank(struct engine *engine, uint32_t rank, const struct card *car
 
 int table_apply(const struct meeting *meeting, const uint8_t *table, size_t length)
 {
-    struct engine *const engine = &meeting->endpoint->engine;
+    struct engine *const engine = meeting->endpoint->engine;
     struct reader in = {table, length, false};
     struct card own, card;
     weft_job *const job = meeting->job;

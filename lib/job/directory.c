@@ -62,7 +62,7 @@ static const char *fetch(struct directory *directory, struct contact *contact)
 {
     struct ranks *const ranks = CONTAINER_OF(directory, struct ranks, directory);
     const uint32_t rank = rank_of(directory, contact);
-    const int seconds = (int)(ranks->engine->base.settings.connect_timeout / SECOND) + 1;
+    const int seconds = (int)(ranks->engine->base->settings.connect_timeout / SECOND) + 1;
     struct address address;
     if (!ranks->errands[rank])
         ranks->errands[rank] = ranks->client->get(rank, ranks->key.text, seconds);
@@ -102,7 +102,7 @@ static void close_directory(struct directory *directory)
     for (uint32_t rank = 0; rank < ranks->size; rank++)
         drop_errand(ranks, rank);
     sodium_memzero(ranks->secret, sizeof ranks->secret);
-    pool_release(&ranks->engine->base.pool, ranks, bytes_for(ranks->size));
+    pool_release(&ranks->engine->base->pool, ranks, bytes_for(ranks->size));
 }
 
 static int list_ranks(struct ranks *ranks)
@@ -123,11 +123,11 @@ static int list_ranks(struct ranks *ranks)
 int directory_install(const struct meeting *meeting, const struct pmix_client *client,
                       const uint8_t secret[JOB_SECRET_SIZE])
 {
-    struct engine *const engine = &meeting->endpoint->engine;
+    struct engine *const engine = meeting->endpoint->engine;
     endpoint_lock(meeting->endpoint);
     if (engine->peer_count > 0)
         return endpoint_leave(meeting->endpoint, fail_intruder());
-    struct ranks *const ranks = pool_allocate(&engine->base.pool, bytes_for(meeting->size));
+    struct ranks *const ranks = pool_allocate(&engine->base->pool, bytes_for(meeting->size));
     if (!ranks)
         return endpoint_leave(meeting->endpoint, FAIL_MEMORY());
     *ranks = (struct ranks){{fetch, recognize, rank_of, contact_of, close_directory},

@@ -85,7 +85,7 @@ static int receive_answer(const struct meeting *meeting, enum meeting_tag expect
 /* The interface that reached rank 0 is the one known to lead to the job's other hosts. */
 static void prefer_proven_interface(const struct meeting *meeting)
 {
-    const struct link *const link = peer_find(&meeting->room->engine, HOST)->session.contact.link;
+    const struct link *const link = peer_find(meeting->room->engine, HOST)->session.contact.link;
     const struct interface *const interface =
         link ? interface_with_index(&path_of(meeting->room)->interfaces, link->route.device) : NULL;
     if (!interface)
@@ -118,7 +118,7 @@ static int attend(const struct meeting *meeting, uint8_t **inbox)
     uint8_t message[CARD_MESSAGE_MAX];
     struct writer out = {message, sizeof message, 0, false};
     struct card card;
-    meeting->room->engine.ranks = 1;
+    meeting->room->engine->ranks = 1;
     int status = connect_to_host(meeting);
     if (status != WEFT_OK)
         return status;
@@ -141,7 +141,7 @@ int meeting_attend(const struct meeting *meeting)
     uint8_t *inbox = NULL;
     const int status = attend(meeting, &inbox);
     if (status == WEFT_ERR_TIMEOUT) /* nobody is there to hear a goodbye */
-        meeting->room->engine.base.settings.close_timeout = GLANCE;
+        meeting->room->base.settings.close_timeout = GLANCE;
     /* Before the inbox goes, since a receive that was given up still holds it. */
     meeting_close(meeting);
     free(inbox);

@@ -267,7 +267,7 @@ static void spread_failure(const struct meeting *meeting, int status)
     bool warned = false;
     for (weft_peer told = 0;;) {
         weft_event event;
-        for (; told < meeting->room->engine.peer_count; told++)
+        for (; told < meeting->room->engine->peer_count; told++)
             weft_send(meeting->room, told, 0, TAG_FAILURE, message, 1 + length);
         if (!path_of(meeting->room)->port || told >= meeting->size - 1 ||
             clock_now() >= meeting->deadline || meeting_check_notice(meeting) != WEFT_OK)
@@ -276,7 +276,7 @@ static void spread_failure(const struct meeting *meeting, int status)
             weft_poll(meeting->room, &event, 1, MIN(milliseconds_until(meeting->deadline), 1000));
         if (events == 0 && !warned && clock_now() < meeting->deadline) {
             warned = true;
-            LOG(&meeting->room->engine.base, WARN,
+            LOG(&meeting->room->base, WARN,
                 "%s Rank 0 stays until join_timeout, to tell the ranks that have yet to come.",
                 why);
         }

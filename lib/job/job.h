@@ -3,6 +3,7 @@
 
 #include "base/launcher.h"
 #include "endpoint/endpoint.h"
+#include "message/engine.h"
 
 enum { CARD_VERSION = 1, HOST_ID_SIZE = 8, JOB_SECRET_SIZE = 32 };
 
@@ -78,10 +79,10 @@ static inline int milliseconds_until(uint64_t deadline)
 
 static inline const struct settings *settings_of(const weft_endpoint *endpoint)
 {
-    return &endpoint->engine.base.settings;
+    return &endpoint->base.settings;
 }
 
 static inline struct path *path_of(weft_endpoint *endpoint)
 {
-    return &endpoint->engine.sessions.path;
+    return endpoint->path;
 }

@@ -158,7 +158,7 @@ static int begin(weft_endpoint *endpoint)
     int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    if (endpoint->joining || endpoint->engine.peer_count > 0)
+    if (endpoint->joining || endpoint->engine->peer_count > 0)
         status = FAIL(WEFT_ERR_STATE, "the endpoint has peers already. Call weft_join once, before "
                                       "anything else adds a peer.");
     else
@@ -183,7 +183,7 @@ int weft_join(weft_endpoint *endpoint, weft_job *job)
     endpoint_lock(endpoint);
     endpoint->joining = false;
     if (status == WEFT_OK && whole.local_size < whole.size)
-        calls_use_broker(path_of(endpoint), &endpoint->engine.peers[0]->session.contact,
+        calls_use_broker(path_of(endpoint), &endpoint->engine->peers[0]->session.contact,
                          whole.size);
     return endpoint_leave(endpoint, status);
 }

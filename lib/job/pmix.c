@@ -117,7 +117,7 @@ int join_by_pmix(struct meeting *meeting)
                     failure ? failure : "its rank or size makes no sense");
     /* It skips its own PMIx_Init if anything else has made one, and then does not know its rank. */
     if (!second && dlsym(RTLD_DEFAULT, "ompi_rte_init"))
-        LOG(&meeting->endpoint->engine.base, WARN,
+        LOG(&meeting->endpoint->base, WARN,
             "Open MPI 5 cannot start once PMIx is in use. Call MPI_Init before weft_join.");
     meeting->rank = job->rank;
     meeting->size = job->size;

@@ -88,7 +88,7 @@ void active_filled(struct engine *engine, struct arrival *arrival, bool whole)
     update_readiness(engine, lane);
 }
 
-struct lane *active_lane(const struct engine *engine, bool async_only)
+static struct lane *ready_lane(const struct engine *engine, bool async_only)
 {
     LIST_EACH (node, &engine->active_lanes) {
         struct lane *const lane = CONTAINER_OF(node, struct lane, active_place);
@@ -98,21 +98,34 @@ struct lane *active_lane(const struct engine *engine, bool async_only)
     return NULL;
 }
 
-FLATTEN struct arrival *active_next(struct engine *engine, struct lane *lane, weft_event *event,
-                                    struct handler *handler)
+bool active_is_ready(const struct engine *engine, bool async_only)
 {
+    return ready_lane(engine, async_only) != NULL;
+}
+
+FLATTEN bool active_begin(struct engine *engine, bool async_only, struct active_call *call)
+{
+    struct lane *const lane = ready_lane(engine, async_only);
+    if (!lane)
+        return false;
     list_remove(&lane->active_place);
     struct arrival *const arrival = first_of(&lane->active);
-    *handler = engine->handlers[lane->channel];
-    *event = arrival_event(arrival, WEFT_EVENT_ACTIVE);
-    event->context = handler->context;
+    const struct handler *const handler = &engine->handlers[lane->channel];
+    *call = (struct active_call){handler->run, arrival_event(arrival, WEFT_EVENT_ACTIVE),
+                                 arrival->data, arrival};
+    call->event.context = handler->context;
     take_off(arrival);
     arrival_release(arrival);
     if (list_empty(&lane->active_later))
         update_readiness(engine, lane);
     else
         advance(engine, lane);
-    return arrival;
+    return true;
+}
+
+void active_end(struct engine *engine, const struct active_call *call)
+{
+    arrival_free(engine, call->message);
 }
 
 void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler)

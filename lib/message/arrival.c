@@ -41,8 +41,8 @@ void arrival_release(struct arrival *arrival)
 void arrival_free(struct engine *engine, struct arrival *arrival)
 {
     if (arrival->data && arrival->data != arrival->small)
-        pool_give(&engine->base.pool, arrival->data, arrival->length);
-    pool_give(&engine->base.pool, arrival, sizeof *arrival);
+        pool_give(&engine->base->pool, arrival->data, arrival->length);
+    pool_give(&engine->base->pool, arrival, sizeof *arrival);
 }
 
 void arrival_discard(struct engine *engine, struct arrival *arrival, int status)
@@ -56,7 +56,7 @@ void arrival_discard(struct engine *engine, struct arrival *arrival, int status)
 bool arrival_make_room(struct engine *engine, struct arrival *arrival)
 {
     arrival->data = arrival->length > sizeof arrival->small
-                        ? pool_take(&engine->base.pool, arrival->length)
+                        ? pool_take(&engine->base->pool, arrival->length)
                         : arrival->small;
     return arrival->data != NULL;
 }
@@ -64,7 +64,7 @@ bool arrival_make_room(struct engine *engine, struct arrival *arrival)
 static bool keep(struct engine *engine, struct peer *peer, const struct arrival *message,
                  const uint8_t *data)
 {
-    struct arrival *const arrival = pool_take(&engine->base.pool, sizeof *arrival);
+    struct arrival *const arrival = pool_take(&engine->base->pool, sizeof *arrival);
     if (!arrival)
         return false;
     arrival->lane = message->lane;
@@ -85,7 +85,7 @@ static bool keep(struct engine *engine, struct peer *peer, const struct arrival 
     if (message->flags & RECORD_ACTIVE) {
         active_arrived(engine, arrival);
     } else {
-        matcher_keep(&engine->matcher, &engine->base.pool, arrival, peer->number);
+        matcher_keep(&engine->matcher, &engine->base->pool, arrival, peer->number);
         if (UNLIKELY(arrival_is_buffered(message)))
             buffered_arrived(engine, arrival, message->flags & RECORD_PUSHED);
     }
@@ -130,7 +130,7 @@ bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *
     struct op *const receive =
         peer->removed || (message.flags & RECORD_ACTIVE)
             ? NULL
-            : matcher_take_receive(&engine->matcher, &engine->base.pool, peer->number,
+            : matcher_take_receive(&engine->matcher, &engine->base->pool, peer->number,
                                    record->channel, message.tag);
     lane_charge(message.lane, currency, cost, receive || peer->removed ? 0 : held_by(&message));
     if (LIKELY(receive)) {
@@ -140,7 +140,7 @@ bool arrival_on_record(struct engine *engine, struct peer *peer, struct record *
         if (is_envelope(&message))
             decline(peer, message.remote_id, WEFT_ERR_PEER_LEFT);
     } else if (!keep(engine, peer, &message, record->body.at) &&
-               !(pool_spend_reserve(&engine->base.pool) &&
+               !(pool_spend_reserve(&engine->base->pool) &&
                  keep(engine, peer, &message, record->body.at))) {
         session_fail_memory(&peer->session);
     }
@@ -161,7 +161,7 @@ FLATTEN struct reader arrival_on_run(struct engine *engine, struct peer *peer, u
         const uint64_t size = RECORD_HEADER + message.length;
         if (UNLIKELY(size > frame.left || spent + message.length + MESSAGE_OVERHEAD > open))
             break;
-        struct op *const receive = matcher_take_receive(&engine->matcher, &engine->base.pool,
+        struct op *const receive = matcher_take_receive(&engine->matcher, &engine->base->pool,
                                                         peer->number, channel, message.tag);
         if (UNLIKELY(!receive))
             break;

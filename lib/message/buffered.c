@@ -11,7 +11,7 @@ static uint64_t cost_of(const struct arrival *arrival)
 static bool has_room(const struct engine *engine, const struct arrival *arrival)
 {
     return engine->buffered_bytes == 0 ||
-           engine->buffered_bytes + cost_of(arrival) <= engine->base.settings.eager_memory;
+           engine->buffered_bytes + cost_of(arrival) <= engine->base->settings.eager_memory;
 }
 
 static void keep_as_envelope(struct arrival *arrival)
@@ -66,7 +66,7 @@ void buffered_requested(struct engine *engine, struct peer *peer, bool synchrono
 static void free_buffer(struct engine *engine, struct arrival *arrival)
 {
     if (arrival->data != arrival->small)
-        pool_give(&engine->base.pool, arrival->data, arrival->length);
+        pool_give(&engine->base->pool, arrival->data, arrival->length);
     arrival->data = NULL;
     engine->buffered_bytes -= cost_of(arrival);
     while (!list_empty(&engine->awaiting_room)) {

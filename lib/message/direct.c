@@ -42,7 +42,7 @@ static struct grant *create(struct engine *engine, struct peer *peer, weft_key k
 {
     if (peer->grant_count == GRANTS_PER_PEER_MAX || find(engine, peer, key, kind))
         return NULL;
-    struct grant *const grant = pool_allocate(&engine->base.pool, sizeof *grant);
+    struct grant *const grant = pool_allocate(&engine->base->pool, sizeof *grant);
     if (!grant)
         return NULL;
     grant->peer = peer;
@@ -50,7 +50,7 @@ static struct grant *create(struct engine *engine, struct peer *peer, weft_key k
     list_init(&grant->in_region);
     list_append(&peer->grants, &grant->in_peer);
     peer->grant_count++;
-    index_add(&engine->grants, &engine->base.pool, &grant->entry, key_of(peer, key, kind));
+    index_add(&engine->grants, &engine->base->pool, &grant->entry, key_of(peer, key, kind));
     return grant;
 }
 
@@ -63,7 +63,7 @@ static void destroy(struct engine *engine, struct grant *grant)
     list_remove(&grant->in_peer);
     list_remove(&grant->in_region);
     grant->peer->grant_count--;
-    pool_release(&engine->base.pool, grant, sizeof *grant);
+    pool_release(&engine->base->pool, grant, sizeof *grant);
 }
 
 static struct link *one_sided_link(const struct peer *peer)

@@ -167,17 +167,17 @@ void engine_submit(struct engine *engine, struct op *op, uint32_t channel)
 static void trim(struct timer *timer, uint64_t now)
 {
     struct engine *const engine = CONTAINER_OF(timer, struct engine, trim_timer);
-    if (!pool_reserve(&engine->base.pool) || engine->worked)
-        timer_by(&engine->base.timers, timer, now + TRIM_INTERVAL);
+    if (!pool_reserve(&engine->base->pool) || engine->worked)
+        timer_by(&engine->base->timers, timer, now + TRIM_INTERVAL);
     else
-        pool_trim(&engine->base.pool);
+        pool_trim(&engine->base->pool);
     engine->worked = false;
 }
 
 static void note_work(struct engine *engine)
 {
     if (!engine->worked)
-        timer_by(&engine->base.timers, &engine->trim_timer, clock_now() + TRIM_INTERVAL);
+        timer_by(&engine->base->timers, &engine->trim_timer, clock_now() + TRIM_INTERVAL);
     engine->worked = true;
 }
 
@@ -187,19 +187,45 @@ static void free_quiet_sends(struct engine *engine)
         op_free(engine, CONTAINER_OF(list_shift(&engine->quiet_sends), struct op, ticket.place));
 }
 
+void engine_flush(struct engine *engine)
+{
+    sessions_pump(&engine->sessions);
+}
+
+bool engine_needs_flush(const struct engine *engine)
+{
+    return !list_empty(&engine->sessions.dirty);
+}
+
+void engine_note_deserted(struct engine *engine)
+{
+    enum { DESERTED_BURSTS = 64 };
+    engine->sessions.deserted = DESERTED_BURSTS;
+}
+
+bool engine_has_events(const struct engine *engine)
+{
+    return !list_empty(&engine->events);
+}
+
+uint64_t engine_changes(const struct engine *engine)
+{
+    return engine->news;
+}
+
 bool engine_progress(struct engine *engine, uint64_t now)
 {
     struct sessions *const all = &engine->sessions;
-    bool worked = engine_holds_work(engine);
+    bool worked = engine_needs_flush(engine);
     sessions_pump(all);
     worked |= providers_progress(&all->path, now);
-    timers_run(&engine->base.timers, now);
-    if (engine_holds_work(engine))
+    timers_run(&engine->base->timers, now);
+    if (engine_needs_flush(engine))
         sessions_pump(all);
     free_quiet_sends(engine);
     if (worked)
         note_work(engine);
-    return worked || engine_holds_work(engine);
+    return worked || engine_needs_flush(engine);
 }
 
 size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity)
@@ -222,7 +248,7 @@ size_t engine_take_events(struct engine *engine, weft_event *events, size_t capa
     return count;
 }
 
-int engine_open(struct engine *engine)
+int engine_open(struct base *base, struct engine **opened)
 {
     static const struct session_events events = {
         .newcomer = on_newcomer,
@@ -239,29 +265,59 @@ int engine_open(struct engine *engine)
         .sink = on_sink,
         .filled = on_filled,
     };
+    struct engine *const engine = *opened = pool_allocate(&base->pool, sizeof *engine);
+    if (!engine)
+        return FAIL_MEMORY();
+    engine->base = base;
     list_init(&engine->events);
     list_init(&engine->quiet_sends);
     list_init(&engine->busy_peers);
     list_init(&engine->untold);
     list_init(&engine->active_lanes);
     list_init(&engine->awaiting_room);
-    timers_init(&engine->base.timers);
     timer_init(&engine->trim_timer, trim);
-    if (!matcher_init(&engine->matcher, &engine->base.pool) ||
-        !index_init(&engine->regions, &engine->base.pool) ||
-        !index_init(&engine->grants, &engine->base.pool) || !pool_reserve(&engine->base.pool))
+    if (!matcher_init(&engine->matcher, &engine->base->pool) ||
+        !index_init(&engine->regions, &engine->base->pool) ||
+        !index_init(&engine->grants, &engine->base->pool) || !pool_reserve(&engine->base->pool))
         return FAIL_MEMORY();
-    const int status = sessions_open(&engine->sessions, &engine->base, &events);
+    const int status = sessions_open(&engine->sessions, base, &events);
     /* So that one endpoint's key is stale at another. */
     if (status == WEFT_OK)
         randombytes_buf(&engine->next_key, sizeof engine->next_key);
     return status;
 }
 
-/* Every peer has been removed and has ended. */
+struct path *engine_path(struct engine *engine)
+{
+    return &engine->sessions.path;
+}
+
+void engine_shutdown(struct engine *engine)
+{
+    engine->sessions.path.closing = true;
+    for (weft_peer number = 0; number < engine->peer_count; number++)
+        if (peer_find(engine, number))
+            peer_remove(engine, peer_find(engine, number));
+}
+
+uint32_t engine_live_peers(const struct engine *engine)
+{
+    return engine->live_peers;
+}
+
+int engine_shutdown_status(const struct engine *engine)
+{
+    if (engine->given_up != WEFT_OK)
+        error_set("closing gave up a send or put: %s",
+                  engine->given_up_why ? engine->given_up_why : weft_strerror(engine->given_up));
+    return engine->given_up;
+}
+
 void engine_close(struct engine *engine)
 {
-    struct pool *const pool = &engine->base.pool;
+    if (!engine)
+        return;
+    struct pool *const pool = &engine->base->pool;
     receives_fail(engine, NULL, WEFT_ERR_CANCELED, "");
     LIST_EACH (node, &engine->untold) {
         struct op *const op = CONTAINER_OF(node, struct op, request.place);
@@ -278,6 +334,7 @@ void engine_close(struct engine *engine)
     index_destroy(&engine->grants, pool);
     matcher_destroy(&engine->matcher, pool);
     pool_release(pool, engine->peers, engine->peer_capacity * sizeof(void *));
-    pool_spend_reserve(pool);
     free(engine->given_up_why);
+    pool_release(pool, engine, sizeof *engine);
+    pool_spend_reserve(pool);
 }

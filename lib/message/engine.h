@@ -1,5 +1,4 @@
-/* The message layer: peers, tagged and active messages, and one-sided operations. It never waits
- * and takes no lock; the endpoint above does both. */
+/* What the files of the message layer share. */
 #pragma once
 
 #include "base/slots.h"
@@ -30,14 +29,8 @@ struct region {
     struct list grants;
 };
 
-struct handler {
-    weft_handler *run;
-    void *context;
-    bool async; /* the keeper may run it too */
-};
-
 struct engine {
-    struct base base;
+    struct base *base;
     struct sessions sessions;
     struct matcher matcher;
 
@@ -75,13 +68,6 @@ static inline struct engine *engine_of(const struct session *session)
     return CONTAINER_OF(session->all, struct engine, sessions);
 }
 
-/* NULL if there is none, or it has been removed. */
-static inline struct peer *peer_find(const struct engine *engine, weft_peer number)
-{
-    struct peer *const peer = number < engine->peer_count ? engine->peers[number] : NULL;
-    return peer && !peer->removed ? peer : NULL;
-}
-
 /* All but its event. */
 static inline void op_init(struct op *op, enum op_role role, uint32_t flags, struct peer *peer)
 {
@@ -97,7 +83,7 @@ static inline void op_init(struct op *op, enum op_role role, uint32_t flags, str
 static inline struct op *op_create(struct engine *engine, enum op_role role, uint16_t kind,
                                    struct peer *peer)
 {
-    struct op *const op = pool_take(&engine->base.pool, sizeof *op);
+    struct op *const op = pool_take(&engine->base->pool, sizeof *op);
     if (!op)
         return NULL;
     op_init(op, role, 0, peer);
@@ -111,7 +97,7 @@ static inline void op_free(struct engine *engine, struct op *op)
 {
     if (UNLIKELY(op->why || op->parts != &op->part))
         op_free_extras(engine, op);
-    pool_give(&engine->base.pool, op, sizeof *op);
+    pool_give(&engine->base->pool, op, sizeof *op);
 }
 
 static inline bool op_set_buffers(struct engine *engine, struct op *op,
@@ -137,46 +123,17 @@ static inline void op_complete(struct engine *engine, struct op *op)
     engine->news++;
 }
 
-/* What a call gives to start an operation. */
-struct order {
-    struct peer *peer;
-    uint32_t channel;
-    uint32_t flags;
-    uint64_t tag, immediate;
-    struct buffers buffers;
-    void *context;
-};
-
-/* engine.c. Settings are in engine->base. Close it even if opening failed. */
-int engine_open(struct engine *engine);
-void engine_close(struct engine *engine);
-/* Does a bounded amount of work, and says whether there was or still is any. */
-bool engine_progress(struct engine *engine, uint64_t now);
-NOINLINE size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity);
+/* engine.c */
 /* Queues an operation on its lane. With an ended peer it fails. */
 void engine_submit(struct engine *engine, struct op *op, uint32_t channel);
 
-static inline bool engine_holds_work(const struct engine *engine)
-{
-    return !list_empty(&engine->sessions.dirty);
-}
-
 /* peer.c */
 struct peer *peer_create(struct engine *engine);
-int peer_add(struct engine *engine, const struct address *address, weft_peer *number);
-int peer_add_server(struct engine *engine, const struct server_name *name, weft_peer *number);
-void peer_remove(struct engine *engine, struct peer *peer);
 void peer_attached(struct engine *engine, struct peer *peer, bool first);
 void peer_ended(struct engine *engine, struct peer *peer);
 COLD struct phrase peer_name(const struct peer *peer);
-void peer_report(const struct peer *peer, weft_peer_report *report);
 
-/* send.c: tagged and active sends. NULL without memory, like all that start an operation. */
-struct op *send_start(struct engine *engine, const struct order *order);
-/* Sends an active message whole, with no operation, or does nothing if it would have to wait. */
-bool send_try(const struct order *order);
-/* Sends a copy of an active message. Returns false without memory. */
-NOINLINE bool send_quietly(struct engine *engine, const struct order *order);
+/* send.c */
 bool send_emit(struct engine *engine, struct lane *lane, struct op *op);
 
 /* transfer.c: pull, reply and confirm, the steps that all bulk operations share. */
@@ -220,48 +177,25 @@ NOINLINE void buffered_receive(struct engine *engine, struct op *receive, struct
 NOINLINE void buffered_discard(struct engine *engine, struct arrival *arrival);
 
 /* receive.c */
-struct op *receive_start(struct engine *engine, const struct order *order, uint64_t mask);
-NOINLINE int receive_claimed(struct engine *engine, struct order order, uint64_t claim);
 /* `peer` sent what `message` describes; its data is at `data`, unless this is an envelope. */
 void receive_deliver(struct engine *engine, struct op *receive, struct peer *peer,
                      const struct arrival *message, const uint8_t *data);
 void receive_finish(struct engine *engine, struct op *receive);
-/* 1, 0 or an error. */
-int receive_probe(struct engine *engine, const struct order *order, uint64_t mask,
-                  weft_event *found);
-int receive_cancel(struct engine *engine, const void *context);
 /* Fails the receives that name `peer`, or with NULL all. */
 void receives_fail(struct engine *engine, const struct peer *peer, int status, const char *why);
 void receives_forget_peer(struct engine *engine, struct peer *peer);
 
 /* active.c */
-void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler);
 void active_arrived(struct engine *engine, struct arrival *arrival);
 void active_filled(struct engine *engine, struct arrival *arrival, bool whole);
-/* A lane whose first message can be handled, or NULL. */
-struct lane *active_lane(const struct engine *engine, bool async_only);
-/* Takes that message. The caller frees it. */
-struct arrival *active_next(struct engine *engine, struct lane *lane, weft_event *event,
-                            struct handler *handler);
 /* Drops the messages that can no longer be completed, or all. */
 void active_drop(struct engine *engine, struct lane *lane, bool all);
 
 /* request.c: one-sided operations that this endpoint starts. */
-struct request {
-    enum op_role role;
-    weft_key key;
-    uint64_t offset, operand, compare;
-    uint64_t *found;
-    weft_atomic_op atomic;
-    weft_key local_region;
-};
-struct op *request_start(struct engine *engine, const struct order *order,
-                         const struct request *request);
 NOINLINE bool request_emit(struct engine *engine, struct lane *lane, struct op *op);
 bool request_on_reply(struct engine *engine, struct op *op, int status, uint64_t value,
                       struct reader data);
 void request_finished(struct engine *engine, struct op *op);
-struct op *flush_start(struct engine *engine, const struct order *order);
 
 /* direct.c: puts and gets that the provider does alone, by a key that the target has granted. */
 /* Starts an enlisted one that way, if it can be. */
@@ -279,10 +213,7 @@ enum { GET_INLINE_MAX = 4096 };
 enum { IN_FLIGHT_MAX = 1024 };
 /* The table of peers doubles, and counts in 32 bits. */
 #define NUMBERS_MAX (UINT32_C(1) << 31)
-int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
-                    weft_key requested, weft_key *key);
 void regions_destroy(struct engine *engine);
-int region_deregister(struct engine *engine, weft_key key);
 NOINLINE bool target_on_record(struct engine *engine, struct peer *peer, struct record *record);
 void target_finished(struct engine *engine, struct op *op);
 void notice_polled(struct engine *engine, const struct op *notice);
@@ -291,9 +222,4 @@ static inline struct region *region_find(const struct engine *engine, weft_key k
 {
     struct index_entry *const entry = index_first(&engine->regions, (struct index_key){key, 0});
     return entry ? CONTAINER_OF(entry, struct region, by_key) : NULL;
-}
-
-static inline size_t atomic_width(weft_atomic_op op)
-{
-    return op % 2 ? sizeof(uint32_t) : sizeof(uint64_t);
 }

@@ -6,7 +6,7 @@
 bool op_copy_parts(struct engine *engine, struct op *op, const struct iovec *list, size_t count)
 {
     const size_t size = count * sizeof *list;
-    struct iovec *const parts = pool_take(&engine->base.pool, size);
+    struct iovec *const parts = pool_take(&engine->base->pool, size);
     if (!parts)
         return false;
     op->parts = memcpy(parts, list, size);
@@ -18,12 +18,12 @@ void op_free_extras(struct engine *engine, struct op *op)
 {
     free(op->why);
     if (op->parts != &op->part)
-        pool_give(&engine->base.pool, op->parts, op->part_count * sizeof *op->parts);
+        pool_give(&engine->base->pool, op->parts, op->part_count * sizeof *op->parts);
 }
 
 bool op_enlist(struct engine *engine, struct op *op)
 {
-    op->id = slots_add(&engine->ops, &engine->base.pool, op);
+    op->id = slots_add(&engine->ops, &engine->base->pool, op);
     op->peer->enlisted += op->id != 0;
     return op->id != 0;
 }
@@ -131,4 +131,18 @@ int op_explain(const struct op *op)
     if (op->event.status != WEFT_OK)
         error_set("%s", op->why ? op->why : weft_strerror(op->event.status));
     return op->event.status;
+}
+
+bool op_is_done(const struct op *op)
+{
+    return op->flags & OP_DONE;
+}
+
+int op_collect(struct engine *engine, struct op *op, weft_event *event)
+{
+    const int status = op_explain(op);
+    if (event)
+        *event = op->event;
+    op_free(engine, op);
+    return status;
 }

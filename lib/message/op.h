@@ -1,9 +1,8 @@
 /* An operation: what a call started or a peer asked for, from then until its event is polled. */
 #pragma once
 
+#include "message/message.h"
 #include "session/session.h"
-
-struct engine;
 
 enum op_role {
     OP_EVENT, /* nothing but an event */
@@ -20,10 +19,8 @@ enum op_role {
     OP_GET_SOURCE,
 };
 
-/* Beside the public flags. */
+/* Beside the flags of weft.h and message.h. */
 enum {
-    OP_ACTIVE = 1 << 16,
-    OP_AWAITED = 1 << 17, /* by a blocking call, which frees it: there is no event */
     OP_DONE = 1 << 18,
     OP_SINK = 1 << 19,   /* its transfer takes chunks */
     OP_SOURCE = 1 << 20, /* its transfer has been started */
@@ -69,13 +66,6 @@ struct op {
         struct arrival *arrival; /* that an active or buffer sink fills */
         struct region *region;   /* that a put sink or get source touches */
     };
-};
-
-/* The user's buffers. */
-struct buffers {
-    const struct iovec *parts;
-    size_t count;
-    uint64_t length;
 };
 
 /* Takes a copy of a gather list of several parts. */

@@ -1,9 +1,20 @@
 /* The table of peers: adding and removing them, and what their end does to operations. */
 #include "message/engine.h"
 
+uint32_t peer_count(const struct engine *engine)
+{
+    return engine->peer_count;
+}
+
+struct peer *peer_find(const struct engine *engine, weft_peer number)
+{
+    struct peer *const peer = number < engine->peer_count ? engine->peers[number] : NULL;
+    return peer && !peer->removed ? peer : NULL;
+}
+
 static bool grow_table(struct engine *engine)
 {
-    struct pool *const pool = &engine->base.pool;
+    struct pool *const pool = &engine->base->pool;
     const uint32_t capacity = engine->peer_capacity ? engine->peer_capacity * 2 : 16;
     struct peer **const peers = capacity ? pool_allocate(pool, capacity * sizeof(void *)) : NULL;
     if (!peers)
@@ -20,7 +31,7 @@ struct peer *peer_create(struct engine *engine)
 {
     if (engine->peer_count == engine->peer_capacity && !grow_table(engine))
         return NULL;
-    struct peer *const peer = pool_allocate(&engine->base.pool, sizeof *peer);
+    struct peer *const peer = pool_allocate(&engine->base->pool, sizeof *peer);
     if (!peer)
         return NULL;
     session_init(&peer->session, &engine->sessions);
@@ -39,7 +50,7 @@ static void destroy(struct engine *engine, struct peer *peer)
     engine->live_peers--;
     engine->news++;
     session_destroy(&peer->session);
-    pool_release(&engine->base.pool, peer, sizeof *peer);
+    pool_release(&engine->base->pool, peer, sizeof *peer);
 }
 
 static int fail_to_create(const struct engine *engine)
@@ -121,7 +132,7 @@ void peer_remove(struct engine *engine, struct peer *peer)
     /* Once the endpoint closes, nobody can take a synchronous send's event for a match. */
     const struct record request = {.type = RECORD_BUFFER_REQUEST,
                                    .flags = engine->sessions.path.closing ? RECORD_SYNC : 0};
-    if (engine->base.settings.linger && peer->enlisted > 0)
+    if (engine->base->settings.linger && peer->enlisted > 0)
         session_control(&peer->session, &request, NULL, 0, (struct iovec){NULL, 0});
     engine->news++;
     if (peer->session.state == SESSION_ENDED)
@@ -135,7 +146,7 @@ static void announce(struct engine *engine, struct peer *peer, uint16_t kind)
     if (peer->removed || contact_is_self(&engine->sessions.path, &peer->session.contact))
         return;
     struct op *op = op_create(engine, OP_EVENT, kind, peer);
-    if (!op && pool_spend_reserve(&engine->base.pool))
+    if (!op && pool_spend_reserve(&engine->base->pool))
         op = op_create(engine, OP_EVENT, kind, peer);
     if (op && kind == WEFT_EVENT_PEER_LOST)
         op_fail_with_peer(engine, op, peer);

@@ -100,7 +100,7 @@ struct op *receive_start(struct engine *engine, const struct order *order, uint6
     } else if (!may_still_send(order->peer)) {
         op_fail_with_peer(engine, receive, order->peer);
     } else {
-        matcher_post(&engine->matcher, &engine->base.pool, receive, mask);
+        matcher_post(&engine->matcher, &engine->base->pool, receive, mask);
         if (order->peer)
             order->peer->posted++;
     }
@@ -136,7 +136,7 @@ int receive_probe(struct engine *engine, const struct order *order, uint64_t mas
     *found = arrival_event(arrival, WEFT_EVENT_RECV);
     if (!(order->flags & WEFT_CLAIM))
         return 1;
-    found->claim = arrival->claim = slots_add(&engine->claims, &engine->base.pool, arrival);
+    found->claim = arrival->claim = slots_add(&engine->claims, &engine->base->pool, arrival);
     if (!found->claim)
         return FAIL_MEMORY();
     matcher_drop(&engine->matcher, arrival);

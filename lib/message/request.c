@@ -14,9 +14,10 @@ static void enqueue(struct engine *engine, struct peer *peer, struct op *op)
 struct op *request_start(struct engine *engine, const struct order *order,
                          const struct request *request)
 {
-    static const uint16_t kinds[] = {
-        [OP_PUT] = WEFT_EVENT_PUT, [OP_GET] = WEFT_EVENT_GET, [OP_ATOMIC] = WEFT_EVENT_ATOMIC};
-    struct op *const op = op_create(engine, request->role, kinds[request->role], order->peer);
+    const enum op_role role = request->kind == WEFT_EVENT_PUT   ? OP_PUT
+                              : request->kind == WEFT_EVENT_GET ? OP_GET
+                                                                : OP_ATOMIC;
+    struct op *const op = op_create(engine, role, request->kind, order->peer);
     if (!op)
         return NULL;
     op_set_buffers(engine, op, &order->buffers);
@@ -26,12 +27,13 @@ struct op *request_start(struct engine *engine, const struct order *order,
     op->request.key = request->key;
     op->request.local_region = request->local_region;
     op->request.offset = request->offset;
-    op->request.operand = request->role == OP_PUT ? order->immediate : request->operand;
+    op->request.operand = role == OP_PUT ? order->immediate : request->operand;
     op->request.compare = request->compare;
     op->request.found = request->found;
     op->request.atomic = request->atomic;
     enqueue(engine, order->peer, op);
     engine_submit(engine, op, ONE_SIDED_CHANNEL);
+    session_release(&order->peer->session);
     return op;
 }
 

@@ -108,7 +108,7 @@ NOINLINE static struct op *submit(struct engine *engine, struct op *op, const st
 struct op *send_start(struct engine *engine, const struct order *order)
 {
     struct session *const session = &order->peer->session;
-    struct op *const op = pool_take(&engine->base.pool, sizeof *op);
+    struct op *const op = pool_take(&engine->base->pool, sizeof *op);
     if (!op)
         return NULL;
     struct lane *const lane = ready_lane(order);
@@ -155,7 +155,7 @@ bool send_try(const struct order *order)
 static bool hold_copy(struct engine *engine, struct op *op, const struct buffers *buffers)
 {
     const size_t slots = 2 + buffers->length / sizeof *op->parts;
-    struct iovec *const list = pool_take(&engine->base.pool, slots * sizeof *list);
+    struct iovec *const list = pool_take(&engine->base->pool, slots * sizeof *list);
     if (!list)
         return false;
     list[0] = (struct iovec){list + 1, buffers->length};
@@ -171,7 +171,7 @@ bool send_quietly(struct engine *engine, const struct order *order)
 {
     struct lane *const lane = ready_lane(order);
     if (!lane || !batch_message(lane, order)) {
-        struct op *const op = pool_take(&engine->base.pool, sizeof *op);
+        struct op *const op = pool_take(&engine->base->pool, sizeof *op);
         if (!op)
             return false;
         describe(op, order);
@@ -236,7 +236,7 @@ NOINLINE static bool emit_envelope(struct engine *engine, struct lane *lane, str
     struct record record = record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
     record.flags |= pushed ? RECORD_PUSHED : 0;
     const bool lingers =
-        op->peer->removed && engine->base.settings.linger && !(op->flags & OP_ACTIVE);
+        op->peer->removed && engine->base->settings.linger && !(op->flags & OP_ACTIVE);
     record.flags |= op->flags & WEFT_SYNC ? RECORD_SYNC : 0;
     if (op->flags & WEFT_SYNC ? lingers && engine->sessions.path.closing
                               : lingers || (op->flags & (WEFT_EARLY | WEFT_DELIVERED)))

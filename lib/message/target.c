@@ -7,7 +7,7 @@
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     weft_key requested, weft_key *key)
 {
-    struct pool *const pool = &engine->base.pool;
+    struct pool *const pool = &engine->base->pool;
     if (requested && region_find(engine, requested))
         return FAIL(WEFT_ERR_KEY,
                     "a region here has the key 0x%" PRIx64 " already. Deregister that one, or "
@@ -32,10 +32,10 @@ void regions_destroy(struct engine *engine)
         while (regions->buckets[i]) {
             struct region *const region = CONTAINER_OF(regions->buckets[i], struct region, by_key);
             index_remove(regions, &region->by_key);
-            pool_release(&engine->base.pool, region, sizeof *region);
+            pool_release(&engine->base->pool, region, sizeof *region);
         }
     }
-    index_destroy(regions, &engine->base.pool);
+    index_destroy(regions, &engine->base->pool);
 }
 
 static void leave_region(struct op *op)
@@ -72,7 +72,7 @@ int region_deregister(struct engine *engine, weft_key key)
     }
     direct_revoke(engine, key, region);
     index_remove(&engine->regions, &region->by_key);
-    pool_release(&engine->base.pool, region, sizeof *region);
+    pool_release(&engine->base->pool, region, sizeof *region);
     return WEFT_OK;
 }
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "endpoint/endpoint.h"
+#include "message/engine.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(__LINE__, #condition))
 #define CHECK_OK(call) CHECK((call) == WEFT_OK)
@@ -63,7 +64,7 @@ static void poll_both(void)
 
 static bool has_given_up(void)
 {
-    return job.sides[1]->engine.peers[0]->session.state == SESSION_ENDED;
+    return job.sides[1]->engine->peers[0]->session.state == SESSION_ENDED;
 }
 
 static void start(size_t side, int status)
@@ -186,13 +187,13 @@ static int burst_of_puts(size_t length)
     const int flushed = settle(weft_iflush(job.sides[0], 0, NULL, &job));
     status = status != WEFT_OK ? status : flushed;
     CHECK(status != WEFT_OK || memcmp(region, outgoing, LARGE) == 0);
-    POLL_UNTIL(list_empty(&job.sides[0]->engine.busy_peers));
+    POLL_UNTIL(list_empty(&job.sides[0]->engine->busy_peers));
     return status;
 }
 
 static int message_through_a_reset(size_t length)
 {
-    struct contact *const contact = &job.sides[0]->engine.peers[0]->session.contact;
+    struct contact *const contact = &job.sides[0]->engine->peers[0]->session.contact;
     POLL_UNTIL(contact->link);
     const uint32_t epoch = contact->epoch;
     link_failed(contact->link, ECONNRESET);
@@ -245,7 +246,7 @@ static int part(size_t unused)
     weft_event found;
     CHECK(weft_probe(job.sides[1], WEFT_ANY_PEER, 0, WEFT_ANY_TAG, NULL, 0, &found) == 0);
     CHECK_OK(weft_peer_remove(job.sides[0], 0));
-    POLL_UNTIL(job.leaves == 1 && job.sides[0]->engine.live_peers == 0);
+    POLL_UNTIL(job.leaves == 1 && job.sides[0]->engine->live_peers == 0);
     CHECK(job.joins == 2);
     CHECK_OK(weft_close(job.sides[0]));
     return weft_close(job.sides[1]);
@@ -294,7 +295,7 @@ static unsigned count_descriptors(void)
 static void trim_pools(void)
 {
     for (size_t side = 0; side < 2 && job.sides[side]; side++)
-        pool_trim(&job.sides[side]->engine.base.pool);
+        pool_trim(&job.sides[side]->base.pool);
 }
 
 static void run_job(void)
@@ -326,7 +327,7 @@ static void run_starving_job(void)
         job.failures += steps[step].run(steps[step].argument) != WEFT_OK;
     }
     for (size_t side = 0; side < 2 && job.sides[side]; side++) {
-        job.sides[side]->engine.base.settings.close_timeout = 0;
+        job.sides[side]->base.settings.close_timeout = 0;
         weft_close(job.sides[side]);
     }
     CHECK(count_descriptors() == descriptors);

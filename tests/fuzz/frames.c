@@ -2,6 +2,7 @@
  * operation completes once. The peer is the endpoint itself, so its answers come back too. */
 #include "endpoint/endpoint.h"
 #include "fuzz.h"
+#include "message/engine.h"
 
 enum { SIZE = 5000, OPERATIONS = 5 };
 
@@ -26,7 +27,7 @@ static void drain(weft_endpoint *endpoint, unsigned completions[OPERATIONS])
 /* The first byte picks the size of the pieces. Unless it is odd, the rest is a frame's records. */
 static void feed(weft_endpoint *endpoint, const uint8_t *data, size_t size)
 {
-    struct session *const session = &endpoint->engine.peers[0]->session;
+    struct session *const session = &endpoint->engine->peers[0]->session;
     struct link *const link = session->contact.link;
     const size_t piece = data[0] / 2 + 1;
     uint8_t head[FRAME_HEADER];
@@ -49,7 +50,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(weft_open("if_include=lo providers=tcp listen=off keeper=off log=off eager_limit=1K "
                       "close_timeout=1ms spin=0",
                       &ep) == WEFT_OK);
-    ep->engine.next_key = UINT64_C(1) << 32; /* as in the corpus */
+    ep->engine->next_key = UINT64_C(1) << 32; /* as in the corpus */
     for (size_t i = 0; i < OPERATIONS; i++)
         REQUIRE(buffers[i] = calloc(1, SIZE));
     REQUIRE(weft_join(ep, &(weft_job)WEFT_JOB_INIT) == WEFT_OK);

@@ -5,6 +5,7 @@
 
 #include "endpoint/endpoint.h"
 #include "fuzz.h"
+#include "message/engine.h"
 
 enum { LINKS_MAX = 4 };
 enum step { STEP_DIAL, STEP_FRAME, STEP_DOWN, STEP_POLL, STEPS };
@@ -128,7 +129,7 @@ static void as_a_peer(struct reader script)
     REQUIRE(weft_open("if_include=lo providers=tcp listen=off keeper=off log=off spin=0 "
                       "close_timeout=1ms",
                       &ep) == WEFT_OK);
-    struct path *const path = &ep->engine.sessions.path;
+    struct path *const path = ep->path;
     path->identity = identities[side];
     path->dialler->calls.send = on_send;
     path->dialler->calls.disconnect = on_disconnect;

@@ -2,6 +2,7 @@
  * with words that name it. */
 
 #include "endpoint/endpoint.h"
+#include "message/engine.h"
 #include "stand_in.h"
 
 #define QUIET "if_include=lo keeper=off launcher=none "
@@ -78,7 +79,7 @@ TEST(channels)
 TEST(peers)
 {
     const struct stored address = stored("addresses", "full.word");
-    struct engine *const engine = &ep->engine;
+    struct engine *const engine = ep->engine;
     const uint32_t count = engine->peer_count, capacity = engine->peer_capacity;
     weft_peer peer;
     engine->peer_count = engine->peer_capacity = 1U << 31;

@@ -3,41 +3,42 @@
 #include <stdio.h>
 
 #include "endpoint/endpoint.h"
+#include "message/engine.h"
 #include "network.h"
 
 /* A host is polled only when the core has asked for it, so a forgotten timer shows as a hang. */
 uint64_t endpoint_due(const weft_endpoint *endpoint)
 {
-    const struct engine *const engine = &endpoint->engine;
+    const struct engine *const engine = endpoint->engine;
     const bool has_news = !list_empty(&engine->events) || !list_empty(&engine->active_lanes);
-    return engine_holds_work(engine) || (has_news && !endpoint->leader) ? 0
-                                                                        : engine->base.timers.due;
+    return engine_needs_flush(engine) || (has_news && !endpoint->leader) ? 0
+                                                                         : engine->base->timers.due;
 }
 
 /* As if it had sent the megabytes that earn them. */
 void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer)
 {
-    struct session *const session = &endpoint->engine.peers[peer]->session;
+    struct session *const session = &endpoint->engine->peers[peer]->session;
     session->bulk_bytes = UINT32_MAX;
     tally->rails += session->contact.rails;
 }
 
 bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint64_t tag)
 {
-    LIST_EACH (node, &endpoint->engine.events) {
+    LIST_EACH (node, &endpoint->engine->events) {
         const weft_event *const event = &CONTAINER_OF(node, struct op, ticket.place)->event;
         if (event->kind == WEFT_EVENT_RECV && event->tag == tag)
             return true;
     }
     const struct query query = {WEFT_ANY_PEER, channel, tag, UINT64_MAX};
     const struct arrival *const arrival =
-        matcher_find_arrival(&endpoint->engine.matcher, &query, NULL);
+        matcher_find_arrival(&endpoint->engine->matcher, &query, NULL);
     return arrival && !arrival->incomplete;
 }
 
 void endpoint_tally(const weft_endpoint *endpoint)
 {
-    const struct engine *const engine = &endpoint->engine;
+    const struct engine *const engine = endpoint->engine;
     tally->parked_links += engine->sessions.path.counters.parks;
     for (uint32_t i = 0; i < engine->peer_count; i++)
         tally->resumed_sessions += engine->peers[i] && engine->peers[i]->session.contact.epoch > 1;

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "endpoint/endpoint.h"
+#include "message/engine.h"
 #include "stage.h"
 
 enum { LASTING = 10, TRIPS = 100000, PEER_BYTES_MAX = 2048, WIRE_SIZE = 4096 };
@@ -177,7 +178,7 @@ static uint64_t memory_when_idle(weft_endpoint *hub)
     for (int i = 0; i < 8; i++, world.now += SECOND)
         CHECK(weft_poll(hub, &event, 1, 0) == 0);
     vanishing = false;
-    return hub->engine.base.pool.bytes;
+    return hub->base.pool.bytes;
 }
 
 /* Apart, for callgrind's --toggle-collect. */
@@ -209,7 +210,7 @@ int main(int argc, char **argv)
     const uint64_t each = (memory_when_idle(hub) - few) / (peers - LASTING);
     const double many_ns = exchange(hub, spokes);
 
-    CHECK(hub->engine.sessions.path.counters.links == peers);
+    CHECK(hub->engine->sessions.path.counters.links == peers);
     CHECK(weft_peer_info(hub, peers - 1, &report) == WEFT_OK);
     CHECK(report.state == WEFT_PEER_CONNECTED && strcmp(report.provider, "tcp") == 0);
     printf("1..1\n# a message took %.0f ns with %d peers, and %.0f ns with %u\n", few_ns, LASTING,
