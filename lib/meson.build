@@ -21,7 +21,7 @@ core_sources = job_sources + files(
 
   'endpoint/arguments.c', 'endpoint/beacon.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
   'endpoint/keeper.c', 'endpoint/publish.c', 'endpoint/messages.c', 'endpoint/one_sided.c',
-  'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/wait.c',
+  'endpoint/hooks.c', 'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/wait.c',
 )
 
 core_dependencies = [

@@ -1,12 +1,23 @@
-/* What every layer of one endpoint shares. */
+/* What lib/base exports to the other folders, and the state that one endpoint's layers share. */
 #pragma once
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/error.h"
+#include "base/frame.h"
+#include "base/hints.h"
+#include "base/index.h"
+#include "base/launcher.h"
 #include "base/list.h"
+#include "base/lock.h"
 #include "base/pool.h"
 #include "base/settings.h"
+#include "base/slots.h"
+#include "base/span.h"
+#include "base/text.h"
+#include "base/thread.h"
 #include "base/timers.h"
+#include "base/values.h"
 
 struct base {
     struct pool pool;

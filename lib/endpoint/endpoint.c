@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "endpoint/arguments.h"
+#include "endpoint/hooks.h"
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list registry = {&registry, &registry};

@@ -89,9 +89,7 @@ struct weft_endpoint {
     struct list place; /* among the process's endpoints */
 };
 
-/* endpoint.c. Takes over the settings, even when it fails. */
-int endpoint_open(struct settings *settings, weft_endpoint **opened);
-
+/* endpoint.c */
 COLD void endpoint_refuse(const weft_endpoint *endpoint);
 
 /* publish.c */

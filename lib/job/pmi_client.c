@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,7 +13,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct pmi server;
 static struct {
     int socket;
-    ino_t inode; /* tells the socket from another that has taken its number */
+    ino_t inode; /* detects that the descriptor was closed and its number reused */
     pid_t owner; /* 0 until it has been tried */
     bool usable; /* no reply is outstanding */
     bool succeeded;
@@ -96,14 +97,14 @@ static uint32_t number_field(const char *name)
     return (uint32_t)MIN(strtoul(pmi_field(name), NULL, 10), UINT32_MAX);
 }
 
-static int exchange(const struct meeting *meeting, const char *line, const char *answer)
+static int exchange(const struct bootstrap *bootstrap, const char *line, const char *answer)
 {
-    int error = write_line(line, meeting->deadline);
+    int error = write_line(line, bootstrap->deadline);
     if (!error)
-        error = read_line(meeting->deadline);
+        error = read_line(bootstrap->deadline);
     connection.usable = !error;
     if (error)
-        return error == ETIMEDOUT ? meeting_fail_late(meeting)
+        return error == ETIMEDOUT ? bootstrap_fail_timeout(bootstrap)
                                   : fail_broken(errno_phrase(error).text);
     const char *const command = pmi_field("cmd");
     if (strcspn(command, " ") == strlen(answer) && strncmp(command, answer, strlen(answer)) == 0 &&
@@ -115,7 +116,7 @@ static int exchange(const struct meeting *meeting, const char *line, const char 
                 quoted(server.reply).text, answer);
 }
 
-int pmi_ask(const struct meeting *meeting, const char *answer, const char *format, ...)
+int pmi_ask(const struct bootstrap *bootstrap, const char *answer, const char *format, ...)
 {
     char line[PMI_LINE_MAX];
     struct text text = text_in(line, sizeof line);
@@ -124,12 +125,12 @@ int pmi_ask(const struct meeting *meeting, const char *answer, const char *forma
     text_add_list(&text, format, arguments);
     va_end(arguments);
     text_add(&text, "\n");
-    return exchange(meeting, line, answer);
+    return exchange(bootstrap, line, answer);
 }
 
-/* ---- Signing on and off ---- */
+/* ---- Initializing and finalizing ---- */
 
-static int dial(const ip_address *address, uint64_t deadline)
+static int connect_to(const ip_address *address, uint64_t deadline)
 {
     int error = 0;
     socklen_t length = sizeof error;
@@ -146,8 +147,9 @@ static int dial(const ip_address *address, uint64_t deadline)
     return error;
 }
 
-/* With `mpiexec -pmi-port`, the server is dialled, and then tells the size and the rank. */
-static int connect_by_port(const struct meeting *meeting, const char *port)
+/* With `mpiexec -pmi-port`, the rank connects to the server, which tells it the size and the rank.
+ */
+static int connect_by_port(const struct bootstrap *bootstrap, const char *port)
 {
     struct server_name name;
     struct lookup_result found = {.count = 0};
@@ -155,28 +157,28 @@ static int connect_by_port(const struct meeting *meeting, const char *port)
     if (server_name_parse(port, &name))
         lookup_now(&name, &found);
     for (size_t i = 0; i < found.count && error; i++)
-        error = dial(&found.addresses[i], meeting->deadline);
+        error = connect_to(&found.addresses[i], bootstrap->deadline);
     if (error)
         return FAIL(WEFT_ERR_SYSTEM,
                     "cannot reach the launcher at PMI_PORT=%s: %s. Check that this host can "
-                    "resolve and dial it.",
+                    "resolve and reach it.",
                     quoted(port).text, found.failure ? found.failure : errno_phrase(error).text);
-    int status = pmi_ask(meeting, "initack", "cmd=initack pmiid=%u", server.rank);
+    int status = pmi_ask(bootstrap, "initack", "cmd=initack pmiid=%u", server.rank);
     for (size_t i = 0; i < 3 && status == WEFT_OK; i++) {
-        status = exchange(meeting, "", "set");
+        status = exchange(bootstrap, "", "set");
         server.size = *pmi_field("size") ? number_field("size") : server.size;
         server.rank = *pmi_field("rank") ? number_field("rank") : server.rank;
     }
     return status;
 }
 
-static int open_connection(const struct meeting *meeting)
+static int open_connection(const struct bootstrap *bootstrap)
 {
     const char *const descriptor = getenv("PMI_FD"), *const port = getenv("PMI_PORT");
-    server.rank = (uint32_t)settings_of(meeting->endpoint)->rank;
-    server.size = (uint32_t)settings_of(meeting->endpoint)->size;
+    server.rank = (uint32_t)bootstrap->settings->rank;
+    server.size = (uint32_t)bootstrap->settings->size;
     if (port && (!descriptor || getenv("PMI_ID")))
-        return connect_by_port(meeting, port);
+        return connect_by_port(bootstrap, port);
     if (!descriptor)
         return fail_broken("neither PMI_FD nor PMI_PORT is set");
     connection.socket = (int)strtol(descriptor, NULL, 10);
@@ -189,29 +191,29 @@ static void note_exit(int status, void *unused)
     connection.succeeded = status == 0;
 }
 
-/* This closes the connection, so it comes after every exit handler, of which an MPI library's may
- * have done it. A process that fails does not sign off, so the launcher sees the failure. */
-__attribute__((destructor)) static void sign_off(void)
+/* A destructor runs after every exit handler, so an MPI library's handler can still use the
+ * connection. A process that fails does not finalize, so that the launcher sees the failure. */
+__attribute__((destructor)) static void finalize(void)
 {
-    const uint64_t deadline = clock_now() + MEETING_GRACE;
+    const uint64_t deadline = clock_now() + BOOTSTRAP_GRACE;
     if (connection.succeeded && connection.usable && connection.owner == getpid() &&
         inode_of(connection.socket) == connection.inode &&
         write_line("cmd=finalize\n", deadline) == 0)
         read_line(deadline);
 }
 
-static int sign_on(const struct meeting *meeting)
+static int initialize(const struct bootstrap *bootstrap)
 {
-    int status = open_connection(meeting);
+    int status = open_connection(bootstrap);
     if (status == WEFT_OK && (server.rank >= server.size || server.size > JOB_SIZE_MAX))
         status = fail_broken("its rank or size is missing, or makes no sense");
     if (status == WEFT_OK)
-        status = pmi_ask(meeting, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1");
+        status = pmi_ask(bootstrap, "response_to_init", "cmd=init pmi_version=1 pmi_subversion=1");
     if (status == WEFT_OK)
-        status = pmi_ask(meeting, "maxes", "cmd=get_maxes");
+        status = pmi_ask(bootstrap, "maxes", "cmd=get_maxes");
     server.value_max = number_field("vallen_max");
     if (status == WEFT_OK)
-        status = pmi_ask(meeting, "my_kvsname", "cmd=get_my_kvsname");
+        status = pmi_ask(bootstrap, "my_kvsname", "cmd=get_my_kvsname");
     const char *const space = pmi_field("kvsname");
     copy_printable(server.space, sizeof server.space, space, strcspn(space, " "));
     connection.inode = inode_of(connection.socket);
@@ -221,12 +223,12 @@ static int sign_on(const struct meeting *meeting)
     return status;
 }
 
-int pmi_take(const struct meeting *meeting, const struct pmi **pmi)
+int pmi_take(const struct bootstrap *bootstrap, const struct pmi **pmi)
 {
     int status = WEFT_OK;
     pthread_mutex_lock(&lock);
     if (!connection.owner)
-        status = sign_on(meeting);
+        status = initialize(bootstrap);
     else if (connection.owner != getpid())
         status = fail_broken("the connection belongs to the parent process");
     else if (!connection.usable || inode_of(connection.socket) != connection.inode)

@@ -13,10 +13,11 @@ struct pmi {
 };
 
 /* Connects the first time. On success this thread has the connection until pmi_give(). */
-int pmi_take(const struct meeting *meeting, const struct pmi **pmi);
+int pmi_take(const struct bootstrap *bootstrap, const struct pmi **pmi);
 void pmi_give(void);
 
 /* Sends a command, and waits for the reply named `answer`. */
-PRINTF(3) int pmi_ask(const struct meeting *meeting, const char *answer, const char *format, ...);
+PRINTF(3)
+int pmi_ask(const struct bootstrap *bootstrap, const char *answer, const char *format, ...);
 /* A value of the last reply, which ends at a space or with the text; "" if there is none. */
 const char *pmi_field(const char *name);

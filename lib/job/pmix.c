@@ -1,5 +1,6 @@
 /* Joining through PMIx: each rank publishes its address, and rank 0 the job's secret too. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <limits.h>
 #include <sodium.h>
 
@@ -12,7 +13,7 @@ static const struct pmix_client *load_client(void)
 {
     char file[PATH_MAX];
     struct text text = text_in(file, sizeof file);
-    module_locate("pmix", &text);
+    endpoint_locate_module("pmix", &text);
     void *const module = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const struct pmix_client *const client = module ? dlsym(module, "weft_pmix_client") : NULL;
     if (client && client->version == PMIX_CLIENT_VERSION)
@@ -23,103 +24,102 @@ static const struct pmix_client *load_client(void)
     return NULL;
 }
 
-static int fail_to(const struct meeting *meeting, const char *verb, const char *failure)
+static int fail_to(const struct bootstrap *bootstrap, const char *verb, const char *failure)
 {
     return FAIL(WEFT_ERR_SYSTEM, "rank %u cannot %s through PMIx: %s. See the launcher's output.",
-                meeting->rank, verb, failure);
+                bootstrap->rank, verb, failure);
 }
 
-static int await(const struct meeting *meeting, struct errand *errand, const char *verb)
+static int await(const struct bootstrap *bootstrap, struct pmix_request *request, const char *verb)
 {
-    const uint64_t started = clock_now();
-    if (!errand)
+    const struct timespec deadline = timespec_of(bootstrap->deadline);
+    if (!request)
         return FAIL_MEMORY();
-    for (uint64_t now = started; !errand_is_done(errand); now = clock_now()) {
-        if (now >= meeting->deadline)
-            return meeting_fail_late(meeting);
-        const struct timespec nap =
-            timespec_of(MIN(100 * MICROSECOND + (now - started) / 32, GLANCE));
-        nanosleep(&nap, NULL);
-    }
-    return errand->failure ? fail_to(meeting, verb, errand->failure) : WEFT_OK;
+    while (sem_clockwait(&request->done, CLOCK_MONOTONIC, &deadline) != 0)
+        if (errno != EINTR)
+            return bootstrap_fail_timeout(bootstrap);
+    return request->failure ? fail_to(bootstrap, verb, request->failure) : WEFT_OK;
 }
 
-static int fence(const struct meeting *meeting, const struct pmix_client *client, bool collect)
+static int fence(const struct bootstrap *bootstrap, const struct pmix_client *client, bool collect)
 {
-    struct errand *const errand = client->fence(collect);
-    const int status = await(meeting, errand, "wait for the others");
-    errand_release(errand);
+    struct pmix_request *const request = client->fence(collect);
+    const int status = await(bootstrap, request, "wait for the others");
+    pmix_request_release(request);
     return status;
 }
 
-/* Nobody can dial this rank before it has numbered its peers, for want of its address. */
-static int enrol(const struct meeting *meeting, const struct pmix_client *client,
-                 const uint8_t secret[JOB_SECRET_SIZE])
+/* The peers are numbered before the address is published, so nobody can connect too early. */
+static int publish(const struct bootstrap *bootstrap, const struct pmix_client *client,
+                   const uint8_t secret[JOB_SECRET_SIZE])
 {
-    struct card card;
+    struct address_record record;
     const char *failure = NULL;
-    const int status = directory_install(meeting, client, secret);
+    const int status = pmix_directory_install(bootstrap, client, secret);
     if (status != WEFT_OK)
         return status;
-    card_make(meeting, &card, sizeof card.address);
-    if (meeting->rank == 0)
-        failure = client->publish(meeting_key(meeting, "secret").text, secret, JOB_SECRET_SIZE);
+    address_record_make(bootstrap, &record, sizeof record.address);
+    if (bootstrap->rank == 0)
+        failure = client->publish(bootstrap_key(bootstrap, "secret").text, secret, JOB_SECRET_SIZE);
     if (!failure)
-        failure = client->publish(meeting_key(meeting, "address").text, card.address, card.length);
-    return failure ? fail_to(meeting, "publish its address", failure) : WEFT_OK;
+        failure = client->publish(bootstrap_key(bootstrap, "address").text, record.address,
+                                  record.length);
+    return failure ? fail_to(bootstrap, "publish its address", failure) : WEFT_OK;
 }
 
-static int get_secret(const struct meeting *meeting, const struct pmix_client *client,
+static int get_secret(const struct bootstrap *bootstrap, const struct pmix_client *client,
                       uint8_t secret[JOB_SECRET_SIZE])
 {
     static const char verb[] = "hear from rank 0";
-    struct errand *const errand = client->get(0, meeting_key(meeting, "secret").text,
-                                              milliseconds_until(meeting->deadline) / 1000 + 1);
-    int status = await(meeting, errand, verb);
-    if (status == WEFT_OK && errand->length != JOB_SECRET_SIZE)
-        status = fail_to(meeting, verb, "it runs another release of weft");
+    struct pmix_request *const request =
+        client->get(0, bootstrap_key(bootstrap, "secret").text,
+                    milliseconds_until(bootstrap->deadline) / 1000 + 1);
+    int status = await(bootstrap, request, verb);
+    if (status == WEFT_OK && request->length != JOB_SECRET_SIZE)
+        status = fail_to(bootstrap, verb, "it runs another release of weft");
     if (status == WEFT_OK)
-        memcpy(secret, errand->bytes, JOB_SECRET_SIZE);
-    errand_release(errand);
+        memcpy(secret, request->bytes, JOB_SECRET_SIZE);
+    pmix_request_release(request);
     return status;
 }
 
-/* The first fence collects, while there is only rank 0's data: under Slurm 22.05 no other kind
- * waits for other hosts. The second must too if this is not PMIx's first use, since a host that
- * holds a rank's earlier data does not ask for more. */
-static int exchange(const struct meeting *meeting, const struct pmix_client *client, bool second)
+/* Under Slurm 22.05 only a collecting fence waits for other hosts, so the first one collects. That
+ * is cheap, as only rank 0 has published. If PMIx was used before, the next must collect too: a
+ * host that has cached a rank's earlier data does not ask for more. */
+static int exchange(const struct bootstrap *bootstrap, const struct pmix_client *client,
+                    bool used_before)
 {
     uint8_t secret[JOB_SECRET_SIZE];
     randombytes_buf(secret, sizeof secret);
-    int status = meeting->rank == 0 ? enrol(meeting, client, secret) : WEFT_OK;
+    int status = bootstrap->rank == 0 ? publish(bootstrap, client, secret) : WEFT_OK;
     if (status == WEFT_OK)
-        status = fence(meeting, client, true);
-    if (status == WEFT_OK && meeting->rank != 0)
-        status = get_secret(meeting, client, secret);
-    if (status == WEFT_OK && meeting->rank != 0)
-        status = enrol(meeting, client, secret);
+        status = fence(bootstrap, client, true);
+    if (status == WEFT_OK && bootstrap->rank != 0)
+        status = get_secret(bootstrap, client, secret);
+    if (status == WEFT_OK && bootstrap->rank != 0)
+        status = publish(bootstrap, client, secret);
     sodium_memzero(secret, sizeof secret);
-    return status == WEFT_OK ? fence(meeting, client, second) : status;
+    return status == WEFT_OK ? fence(bootstrap, client, used_before) : status;
 }
 
-int join_by_pmix(struct meeting *meeting)
+int join_by_pmix(struct bootstrap *bootstrap)
 {
     const struct pmix_client *const client = load_client();
-    weft_job *const job = meeting->job;
-    bool second = false;
+    weft_job *const job = bootstrap->job;
+    bool used_before = false;
     if (!client)
         return WEFT_ERR_SETTING;
-    const char *const failure = client->open(job, &second);
+    const char *const failure = client->open(job, &used_before);
     if (failure || job->rank >= job->size || job->size > JOB_SIZE_MAX)
         return FAIL(WEFT_ERR_SETTING,
                     "cannot use the launcher's PMIx server: %s. Start each rank straight from the "
                     "launcher, with its PMIX_ variables and its files in reach. " OTHERWISE,
                     failure ? failure : "its rank or size makes no sense");
-    /* It skips its own PMIx_Init if anything else has made one, and then does not know its rank. */
-    if (!second && dlsym(RTLD_DEFAULT, "ompi_rte_init"))
-        LOG(&meeting->endpoint->base, WARN,
-            "Open MPI 5 cannot start once PMIx is in use. Call MPI_Init before weft_join.");
-    meeting->rank = job->rank;
-    meeting->size = job->size;
-    return exchange(meeting, client, second);
+    /* Open MPI 5 skips PMIx_Init if PMIx is in use, and then does not know its rank. */
+    if (!used_before && dlsym(RTLD_DEFAULT, "ompi_rte_init"))
+        log_line(bootstrap->settings->log, WEFT_LOG_WARN,
+                 "Open MPI 5 cannot start once PMIx is in use. Call MPI_Init before weft_join.");
+    bootstrap->rank = job->rank;
+    bootstrap->size = job->size;
+    return exchange(bootstrap, client, used_before);
 }

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 /* PMIx reads the arguments of a request until it answers. */
-struct request {
-    struct errand errand;
+struct call {
+    struct pmix_request request;
     pmix_proc_t process;
     pmix_key_t key;
     pmix_info_t option;
@@ -25,9 +25,9 @@ static const char *failure_of(pmix_status_t status)
     return status == PMIX_SUCCESS ? NULL : PMIx_Error_string(status);
 }
 
-/* Not when an endpoint closes: PMIx cannot be started twice, and MPI_Init may still follow. A
- * process that fails does not sign off, so that the launcher sees the failure. */
-static void sign_off(int status, void *unused)
+/* At exit, not at weft_close: PMIx cannot be started twice, and MPI_Init may still follow. A
+ * process that fails does not finalize, so that the launcher sees the failure. */
+static void finalize(int status, void *unused)
 {
     (void)unused;
     if (status == 0 && getpid() == owner)
@@ -35,7 +35,7 @@ static void sign_off(int status, void *unused)
 }
 
 /* PMIx counts its users, and starts a thread that must take none of the program's signals. */
-static void sign_on(void)
+static void initialize(void)
 {
     sigset_t all, before;
     sigfillset(&all);
@@ -44,7 +44,7 @@ static void sign_on(void)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     owner = getpid();
     if (connection == PMIX_SUCCESS)
-        on_exit(sign_off, NULL);
+        on_exit(finalize, NULL);
 }
 
 static pmix_status_t get_number(pmix_rank_t rank, const char *key, uint32_t *number)
@@ -61,11 +61,11 @@ static pmix_status_t get_number(pmix_rank_t rank, const char *key, uint32_t *num
     return type == PMIX_UINT16 || type == PMIX_UINT32 ? PMIX_SUCCESS : PMIX_ERR_TYPE_MISMATCH;
 }
 
-static const char *client_open(weft_job *job, bool *second)
+static const char *client_open(weft_job *job, bool *used_before)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    *second = PMIx_Initialized();
-    pthread_once(&once, sign_on);
+    *used_before = PMIx_Initialized();
+    pthread_once(&once, initialize);
     if (owner != getpid())
         return "the connection belongs to the parent process";
     pmix_status_t status = connection;
@@ -88,69 +88,67 @@ static const char *client_publish(const char *name, const void *bytes, size_t le
     return failure_of(status == PMIX_SUCCESS ? PMIx_Commit() : status);
 }
 
-static struct request *request_create(pmix_rank_t rank, const char *option, pmix_value_t value)
+static struct call *call_create(pmix_rank_t rank, const char *option, pmix_value_t value)
 {
-    struct request *const request = calloc(1, sizeof *request);
-    if (!request)
+    struct call *const call = calloc(1, sizeof *call);
+    if (!call)
         return NULL;
-    atomic_init(&request->errand.users, 2);
-    request->process = self;
-    request->process.rank = rank;
-    (void)snprintf(request->option.key, sizeof request->option.key, "%s", option);
-    request->option.value = value;
-    return request;
+    atomic_init(&call->request.users, 2);
+    sem_init(&call->request.done, 0, 0);
+    call->process = self;
+    call->process.rank = rank;
+    (void)snprintf(call->option.key, sizeof call->option.key, "%s", option);
+    call->option.value = value;
+    return call;
 }
 
 static void on_done(pmix_status_t status, void *argument)
 {
-    struct errand *const errand = argument;
-    errand->failure = failure_of(status);
-    errand_release(errand);
+    struct pmix_request *const request = argument;
+    request->failure = failure_of(status);
+    sem_post(&request->done);
+    pmix_request_release(request);
 }
 
 static void on_value(pmix_status_t status, pmix_value_t *value, void *argument)
 {
-    struct errand *const errand = argument;
+    struct pmix_request *const request = argument;
     if (status == PMIX_SUCCESS &&
-        (!value || value->type != PMIX_BYTE_OBJECT || value->data.bo.size > sizeof errand->bytes))
+        (!value || value->type != PMIX_BYTE_OBJECT || value->data.bo.size > sizeof request->bytes))
         status = PMIX_ERR_TYPE_MISMATCH;
     if (status == PMIX_SUCCESS && value->data.bo.size > 0) {
-        errand->length = value->data.bo.size;
-        memcpy(errand->bytes, value->data.bo.bytes, errand->length);
+        request->length = value->data.bo.size;
+        memcpy(request->bytes, value->data.bo.bytes, request->length);
     }
-    on_done(status, errand);
+    on_done(status, request);
 }
 
 /* Only a request that was accepted gets its callback. */
-static struct errand *submitted(struct request *request, pmix_status_t status)
+static struct pmix_request *submitted(struct call *call, pmix_status_t status)
 {
-    if (status != PMIX_SUCCESS) {
-        request->errand.failure = status == PMIX_OPERATION_SUCCEEDED ? NULL : failure_of(status);
-        atomic_store(&request->errand.users, 1);
-    }
-    return &request->errand;
+    if (status != PMIX_SUCCESS)
+        on_done(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status, &call->request);
+    return &call->request;
 }
 
-static struct errand *client_fence(bool collect)
+static struct pmix_request *client_fence(bool collect)
 {
-    struct request *const request =
-        request_create(PMIX_RANK_WILDCARD, PMIX_COLLECT_DATA,
-                       (pmix_value_t){.type = PMIX_BOOL, .data.flag = collect});
-    if (!request)
+    struct call *const call = call_create(PMIX_RANK_WILDCARD, PMIX_COLLECT_DATA,
+                                          (pmix_value_t){.type = PMIX_BOOL, .data.flag = collect});
+    if (!call)
         return NULL;
-    return submitted(request,
-                     PMIx_Fence_nb(&request->process, 1, &request->option, 1, on_done, request));
+    return submitted(call, PMIx_Fence_nb(&call->process, 1, &call->option, 1, on_done, call));
 }
 
-static struct errand *client_get(uint32_t rank, const char *key, int seconds)
+static struct pmix_request *client_get(uint32_t rank, const char *key, int seconds)
 {
-    struct request *const request = request_create(
-        rank, PMIX_TIMEOUT, (pmix_value_t){.type = PMIX_INT, .data.integer = seconds});
-    if (!request)
+    struct call *const call =
+        call_create(rank, PMIX_TIMEOUT, (pmix_value_t){.type = PMIX_INT, .data.integer = seconds});
+    if (!call)
         return NULL;
-    (void)snprintf(request->key, sizeof request->key, "%s", key);
-    return submitted(request, PMIx_Get_nb(&request->process, request->key, &request->option, 1,
-                                          on_value, request));
+    (void)snprintf(call->key, sizeof call->key, "%s", key);
+    return submitted(call,
+                     PMIx_Get_nb(&call->process, call->key, &call->option, 1, on_value, call));
 }
 
 WEFT_API const struct pmix_client weft_pmix_client = {

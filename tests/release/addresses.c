@@ -1,4 +1,4 @@
-/* Stored addresses and cards are read, and written the same again. */
+/* Stored addresses and address records are read, and written the same again. */
 #include "job/job.h"
 #include "stored.h"
 
@@ -56,18 +56,18 @@ TEST(a_packed_address_is_read_and_reproduced)
     assert_stored("addresses", "packed", bytes, sizeof bytes);
 }
 
-TEST(a_card_is_read_and_reproduced)
+TEST(an_address_record_is_read_and_reproduced)
 {
     const struct stored entry = ADDRESS("card");
     struct reader in = {entry.bytes, entry.length, false};
-    uint8_t bytes[sizeof(struct card)];
+    uint8_t bytes[sizeof(struct address_record)];
     struct writer out = {bytes, sizeof bytes, 0, false};
-    struct card card;
+    struct address_record record;
     struct address address;
-    assert_true(card_read(&card, &in) && in.left == 0 && card.host[0] == 0xc0);
-    OK(address_decode(card.address, card.length, &address));
+    assert_true(address_record_read(&record, &in) && in.left == 0 && record.host[0] == 0xc0);
+    OK(address_decode(record.address, record.length, &address));
     assert_identity(&address);
-    card_write(&card, &out);
+    address_record_write(&record, &out);
     assert_stored("addresses", "card", bytes, out.length);
 }
 
@@ -96,7 +96,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_address_with_every_item_is_read_and_reproduced),
         cmocka_unit_test(a_packed_address_is_read_and_reproduced),
-        cmocka_unit_test(a_card_is_read_and_reproduced),
+        cmocka_unit_test(an_address_record_is_read_and_reproduced),
         cmocka_unit_test(an_endpoint_takes_version_1_and_names_what_it_cannot_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,49 @@
+/* What lib/job needs of an endpoint beyond weft.h. Each call takes the endpoint's lock itself. */
+#pragma once
+
+#include "base/base.h"
+#include "path/address.h"
+
+enum fetch_result { FETCH_PENDING, FETCH_DONE, FETCH_FAILED };
+
+/* Supplies the addresses of a job's ranks on first use. Its calls run under the endpoint's lock,
+ * and must not block. */
+struct rank_directory {
+    /* Called again while it is pending. `why` is set on failure, and lasts until the next one. */
+    enum fetch_result (*fetch)(struct rank_directory *directory, uint32_t rank,
+                               struct address *address, const char **why);
+    /* The rank that the address's MAC proves, or WEFT_NO_RANK. */
+    uint32_t (*rank_of)(struct rank_directory *directory, const struct address *address);
+    void (*close)(struct rank_directory *directory);
+    uint32_t rank, size;
+    uint8_t rank_mac[BADGE_SIZE]; /* for this endpoint's own address */
+};
+
+/* Takes over the settings, even when it fails. */
+int endpoint_open(struct settings *settings, weft_endpoint **opened);
+struct settings *endpoint_settings(weft_endpoint *endpoint);
+void endpoint_address(weft_endpoint *endpoint, struct address *address);
+/* The file of one of weft's own modules. */
+void endpoint_locate_module(const char *name, struct text *file);
+
+/* ---- On the program's endpoint ---- */
+
+/* Checks the arguments of weft_join. If it succeeds, endpoint_end_join() must follow. */
+int endpoint_begin_join(weft_endpoint *endpoint, const weft_job *job);
+/* `job` is NULL after a failure. */
+void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job);
+/* These two make rank N peer N: one rank at a time and in order, or all at once. The endpoint
+ * takes over the directory, even when it fails. */
+int endpoint_add_rank(weft_endpoint *endpoint, uint32_t rank, const struct address *address);
+int endpoint_set_directory(weft_endpoint *endpoint, struct rank_directory *directory);
+
+/* ---- On the control endpoint of a rendezvous, which has no progress thread ---- */
+
+/* Listens at `name`, on the interfaces that `endpoint` may use. Returns 0 or an errno. */
+int control_listen(weft_endpoint *control, const struct server_name *name, weft_endpoint *endpoint);
+void control_stop_accepting(weft_endpoint *control);
+bool control_saw_wrong_key(const weft_endpoint *control);
+/* Adds the root as peer 0, which errors then call rank 0. */
+int control_add_root(weft_endpoint *control, const char *rendezvous);
+/* Has `endpoint` advertise the interface that reached the root: it leads to the job's hosts. */
+void control_share_interface(weft_endpoint *control, weft_endpoint *endpoint);

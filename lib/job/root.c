@@ -1,0 +1,304 @@
+/* The rendezvous as rank 0 sees it: collects every address record, and sends out the rank table. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "job/job.h"
+
+enum { LISTED_RANGES_MAX = 64 };
+
+struct member {
+    struct address_record *record; /* NULL until the rank has come */
+    weft_peer peer;
+    bool ready;
+};
+
+struct root {
+    const struct bootstrap *bootstrap;
+    struct member *members;
+    uint32_t arrived, ready;
+    uint8_t *table; /* once all have arrived */
+    bool late;      /* some rank's deadline has passed */
+    uint8_t buffer[RECORD_MESSAGE_MAX];
+};
+
+static int listen_at_rendezvous(const struct bootstrap *bootstrap)
+{
+    const int error =
+        control_listen(bootstrap->control, &bootstrap->rendezvous, bootstrap->endpoint);
+    if (error == 0)
+        return WEFT_OK;
+    return FAIL(
+        error == EADDRINUSE || error == EACCES ? WEFT_ERR_PORTS : WEFT_ERR_SYSTEM,
+        "rank 0 cannot listen at the rendezvous %s: %s. Choose another port, and check that "
+        "only one process has rank 0.",
+        quoted(bootstrap->settings->rendezvous).text, errno_phrase(error).text);
+}
+
+static void list_missing(const struct root *root, struct text *text)
+{
+    const uint32_t size = root->bootstrap->size;
+    for (uint32_t first = 0, ranges = 0; first < size; first++) {
+        uint32_t end = first;
+        while (end < size && (root->table ? !root->members[end].ready : !root->members[end].record))
+            end++;
+        if (end == first)
+            continue;
+        if (ranges++ == LISTED_RANGES_MAX) {
+            text_add(text, " and more");
+            return;
+        }
+        text_add(text, "%s%u", ranges > 1 ? ", " : "", first);
+        if (end > first + 1)
+            text_add(text, "%s%u", end > first + 2 ? "-" : ", ", end - 1);
+        first = end;
+    }
+}
+
+static int fail_late(const struct root *root)
+{
+    const struct bootstrap *const bootstrap = root->bootstrap;
+    const struct settings *const settings = bootstrap->settings;
+    const uint32_t missing = bootstrap->size - (root->table ? root->ready : root->arrived);
+    char ranks[ERROR_TEXT_MAX / 2];
+    struct text text = text_in(ranks, sizeof ranks);
+    list_missing(root, &text);
+    return FAIL(WEFT_ERR_TIMEOUT,
+                "rank%s %s of %u %s the rendezvous %s within join_timeout (%s).%s Check that each "
+                "was started and can reach that address, or raise join_timeout.",
+                missing > 1 ? "s" : "", ranks, bootstrap->size,
+                root->table ? "did not finish at" : "never came to",
+                quoted(settings->rendezvous).text, duration_phrase(settings->join_timeout).text,
+                control_saw_wrong_key(bootstrap->control) ? " Something came with the wrong key."
+                                                          : "");
+}
+
+static struct phrase host_of(const struct bootstrap *bootstrap, weft_peer peer)
+{
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    weft_peer_info(bootstrap->control, peer, &report);
+    return quoted(report.host);
+}
+
+/* Its link is down, and it is not yet known whether it will come back. */
+static bool is_disconnected(const struct root *root, const struct member *member)
+{
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    weft_peer_info(root->bootstrap->control, member->peer, &report);
+    return report.state != WEFT_PEER_CONNECTED;
+}
+
+static void forget(struct root *root, struct member *member)
+{
+    free(member->record);
+    member->record = NULL;
+    root->arrived--;
+}
+
+static int on_record(struct root *root, weft_peer peer, struct reader in)
+{
+    const struct bootstrap *const bootstrap = root->bootstrap;
+    const uint32_t rank = (uint32_t)read_number(&in, 4), size = (uint32_t)read_number(&in, 4);
+    struct address_record record;
+    if (in.overrun || rank >= size || rank == 0)
+        return WEFT_OK;
+    if (!address_record_read(&record, &in))
+        return address_record_fail(&record, rank);
+    if (size != bootstrap->size)
+        return FAIL(
+            WEFT_ERR_SETTING,
+            "rank %u, on %s, has size=%u, but rank 0 has size=%u. Give every rank the same.", rank,
+            host_of(bootstrap, peer).text, size, bootstrap->size);
+    struct member *const member = &root->members[rank];
+    if (member->record && !root->table && is_disconnected(root, member))
+        forget(root, member);
+    if (member->record)
+        return FAIL(WEFT_ERR_SETTING,
+                    "two processes have rank=%u, on %s and on %s. Give each a rank of its own, and "
+                    "each job a key of its own.",
+                    rank, host_of(bootstrap, member->peer).text, host_of(bootstrap, peer).text);
+    *member = (struct member){malloc(sizeof record), peer, false};
+    if (!member->record)
+        return FAIL_MEMORY();
+    *member->record = record;
+    root->arrived++;
+    return WEFT_OK;
+}
+
+static struct member *member_of(const struct root *root, weft_peer peer)
+{
+    for (uint32_t rank = 1; rank < root->bootstrap->size; rank++)
+        if (root->members[rank].record && root->members[rank].peer == peer)
+            return &root->members[rank];
+    return NULL;
+}
+
+/* Until the table is sent, a rank that is restarted may join again. */
+static int on_departure(struct root *root, weft_peer peer)
+{
+    struct member *const member = member_of(root, peer);
+    if (member && root->table)
+        return FAIL(WEFT_ERR_PEER_LOST, "rank %td, on %s, ended while joining. Look at its output.",
+                    member - root->members, host_of(root->bootstrap, peer).text);
+    if (member)
+        forget(root, member);
+    return WEFT_OK;
+}
+
+static int expect_message(struct root *root)
+{
+    return weft_irecv(root->bootstrap->control, WEFT_ANY_PEER, 0, WEFT_ANY_TAG, root->buffer,
+                      sizeof root->buffer, NULL, NULL);
+}
+
+static int on_message(struct root *root, const weft_event *event)
+{
+    int status = WEFT_OK;
+    if (event->tag == TAG_RECORD) {
+        status = on_record(root, event->peer, (struct reader){root->buffer, event->length, false});
+    } else if (event->tag == TAG_LATE) {
+        root->late |= !root->table;
+    } else if (event->tag == TAG_READY) {
+        struct member *const member = member_of(root, event->peer);
+        root->ready += member && !member->ready;
+        if (member)
+            member->ready = true;
+    }
+    return status == WEFT_OK ? expect_message(root) : status;
+}
+
+static bool any_is_disconnected(const struct root *root)
+{
+    for (uint32_t rank = 1; rank < root->bootstrap->size; rank++)
+        if (is_disconnected(root, &root->members[rank]))
+            return true;
+    return false;
+}
+
+static int wait_for_all(struct root *root, const uint32_t *count, uint64_t deadline)
+{
+    const uint32_t size = root->bootstrap->size;
+    int status = WEFT_OK;
+    while (status == WEFT_OK && (*count < size || (!root->table && any_is_disconnected(root)))) {
+        weft_event event;
+        const int timeout_ms = milliseconds_until(deadline);
+        if (timeout_ms == 0 || root->late)
+            return *count < size ? fail_late(root) : WEFT_OK;
+        if (weft_poll(root->bootstrap->control, &event, 1,
+                      MIN(timeout_ms, (int)(EXIT_CHECK_INTERVAL / MILLISECOND))) <= 0)
+            status = root->table ? WEFT_OK : bootstrap_check_exits(root->bootstrap);
+        else if (event.kind == WEFT_EVENT_RECV)
+            status = on_message(root, &event);
+        else if (event.kind == WEFT_EVENT_PEER_LEFT || event.kind == WEFT_EVENT_PEER_LOST)
+            status = on_departure(root, event.peer);
+    }
+    return status;
+}
+
+static int broadcast(const struct root *root, enum bootstrap_tag tag, const void *message,
+                     size_t length)
+{
+    int status = WEFT_OK;
+    for (uint32_t rank = 1; rank < root->bootstrap->size && status == WEFT_OK; rank++)
+        status = weft_isend(root->bootstrap->control, root->members[rank].peer, 0, tag, message,
+                            length, NULL, NULL);
+    return status;
+}
+
+static int send_table(struct root *root)
+{
+    const struct bootstrap *const bootstrap = root->bootstrap;
+    struct writer out = {NULL, bootstrap->size * sizeof(struct address_record), 0, false};
+    root->table = out.bytes = malloc(out.capacity);
+    if (!out.bytes)
+        return FAIL_MEMORY();
+    for (uint32_t rank = 0; rank < bootstrap->size; rank++)
+        address_record_write(root->members[rank].record, &out);
+    const int status = broadcast(root, TAG_TABLE, out.bytes, out.length);
+    return status == WEFT_OK ? rank_table_apply(bootstrap, out.bytes, out.length) : status;
+}
+
+/* A rank whose link was evicted must reconnect to get GO, so the root stays until all have left. */
+static void await_departures(const struct root *root)
+{
+    const struct bootstrap *const bootstrap = root->bootstrap;
+    const uint64_t deadline = MAX(bootstrap->deadline, clock_now()) + BOOTSTRAP_GRACE;
+    for (uint32_t gone = 1; gone < bootstrap->size && clock_now() < deadline;) {
+        weft_event event;
+        gone += weft_poll(bootstrap->control, &event, 1, milliseconds_until(deadline)) > 0 &&
+                (event.kind == WEFT_EVENT_PEER_LEFT || event.kind == WEFT_EVENT_PEER_LOST) &&
+                member_of(root, event.peer);
+    }
+}
+
+static int exchange(struct root *root)
+{
+    const struct bootstrap *const bootstrap = root->bootstrap;
+    int status = expect_message(root);
+    if (status == WEFT_OK)
+        status = wait_for_all(root, &root->arrived, bootstrap->deadline);
+    if (status == WEFT_OK)
+        status = send_table(root);
+    if (status == WEFT_OK)
+        status = wait_for_all(root, &root->ready, bootstrap->deadline + BOOTSTRAP_GRACE);
+    if (status != WEFT_OK)
+        return status;
+    /* A rank that goes on to its next join must keep retrying until that join's root listens. */
+    control_stop_accepting(bootstrap->control);
+    status = broadcast(root, TAG_GO, NULL, 0);
+    if (status == WEFT_OK)
+        await_departures(root);
+    return status;
+}
+
+/* Sends this thread's last error to every rank. One that came after the root had left would wait
+ * until its own deadline, so the root stays for it, unless `weft run` has reported an exit. */
+static void broadcast_failure(const struct bootstrap *bootstrap, int status)
+{
+    uint8_t message[1 + ERROR_TEXT_MAX] = {(uint8_t)-status};
+    const size_t length = strlen(weft_last_error());
+    const char *const why = memcpy(message + 1, weft_last_error(), length);
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    bool warned = false;
+    for (weft_peer told = 0;;) {
+        weft_event event;
+        for (; weft_peer_info(bootstrap->control, told, &report) == WEFT_OK; told++)
+            weft_send(bootstrap->control, told, 0, TAG_FAILURE, message, 1 + length);
+        if (told >= bootstrap->size - 1 || clock_now() >= bootstrap->deadline ||
+            bootstrap_check_exits(bootstrap) != WEFT_OK)
+            break;
+        const int events = weft_poll(bootstrap->control, &event, 1,
+                                     MIN(milliseconds_until(bootstrap->deadline), 1000));
+        if (events == 0 && !warned && clock_now() < bootstrap->deadline) {
+            warned = true;
+            log_line(bootstrap->settings->log, WEFT_LOG_WARN,
+                     "%s Rank 0 stays until join_timeout, to tell the ranks that have yet to come.",
+                     why);
+        }
+    }
+    error_set("%s", why);
+}
+
+int join_as_root(const struct bootstrap *bootstrap)
+{
+    struct address_record own;
+    int status = listen_at_rendezvous(bootstrap);
+    const bool listens = status == WEFT_OK;
+    struct root root = {bootstrap, calloc(bootstrap->size, sizeof(struct member)), 1, 1};
+    if (status == WEFT_OK && !root.members)
+        status = FAIL_MEMORY();
+    if (status == WEFT_OK) {
+        address_record_make(bootstrap, &own, sizeof own.address);
+        root.members[0] = (struct member){&own, WEFT_ANY_PEER, true};
+        status = exchange(&root);
+    }
+    if (status != WEFT_OK && listens)
+        broadcast_failure(bootstrap, status);
+    /* Close first: unfinished operations still point to the table and the buffer. */
+    bootstrap_close_control(bootstrap);
+    for (uint32_t rank = 1; root.members && rank < bootstrap->size; rank++)
+        free(root.members[rank].record);
+    free(root.members);
+    free(root.table);
+    return status;
+}
