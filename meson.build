@@ -21,6 +21,8 @@ if gcc_lto # with a plain -flto, it warns that it uses one core
 endif
 
 public_include = include_directories('include')
+# The header-only part of lib/base, which providers and tools share with the core.
+base_headers = declare_dependency(include_directories: 'lib')
 threads = dependency('threads')
 libevent = dependency('libevent_core', include_type: 'system')
 libsodium = dependency('libsodium')

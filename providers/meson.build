@@ -1,8 +1,9 @@
-# Providers see include/ alone. Each adds itself to the sources of libweft, or else to the modules
+# Each provider adds itself to the sources of libweft, or else to the modules
 # as NAME: {'sources': ..., 'dependencies': ...}, which become libweft-NAME.so beside libweft.
 builtin_sources = files(
   'self/self.c',
-  'tcp/connection.c', 'tcp/lend.c', 'tcp/listener.c', 'tcp/silence.c', 'tcp/stream.c', 'tcp/tcp.c',
+  'tcp/check.c', 'tcp/connection.c', 'tcp/listener.c', 'tcp/stream.c', 'tcp/tcp.c',
+  'tcp/zero_copy.c',
 )
 provider_modules = {}
 
@@ -12,6 +13,6 @@ endforeach
 
 builtin_providers = static_library('providers', builtin_sources,
   include_directories: public_include,
-  dependencies: [threads, libevent, libsodium],
+  dependencies: [base_headers, threads, libevent, libsodium],
   gnu_symbol_visibility: 'hidden',
 )

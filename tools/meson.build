@@ -12,7 +12,7 @@ subdir('run')
 weft_command = executable('weft',
   'bench.c', 'info.c', 'main.c', 'options.c', doctor_sources, mpi_env_sources, run_sources,
   'gateway/client.c', 'gateway/main.c', 'gateway/streams.c', relay_protocol,
-  dependencies: [weft_dep, bench_dep, libevent, libsodium, threads,
+  dependencies: [weft_dep, base_headers, bench_dep, libevent, libsodium, threads,
     cc.find_library('dl', required: false)],
   install: true,
   install_rpath: '$ORIGIN' / library_from_command,

@@ -2,22 +2,23 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
-#include <sys/queue.h>
 #include <weft/provider.h>
+
+#include "base/list.h"
 
 enum { QUEUE_SIZE = 128 << 10 };
 
 struct loop {
     struct weft_link base;
-    LIST_ENTRY(loop) place;
-    bool refused; /* some bytes found no room */
+    struct list node;
+    bool blocked; /* a send found the queue full */
     size_t length;
     uint8_t queue[QUEUE_SIZE];
 };
 
 struct loops {
     const struct weft_core *core;
-    LIST_HEAD(, loop) all;
+    struct list all;
     bool pending;
 };
 
@@ -27,6 +28,7 @@ static int self_open(const struct weft_core *core, void **self)
     if (!loops)
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     loops->core = core;
+    list_init(&loops->all);
     *self = loops;
     return WEFT_OK;
 }
@@ -45,7 +47,7 @@ static int self_connect(void *self, const struct weft_route *route, struct weft_
     struct loop *const loop = loops->core->allocate(loops->core, sizeof *loop);
     if (!loop)
         return -ENOMEM;
-    LIST_INSERT_HEAD(&loops->all, loop, place);
+    list_append(&loops->all, &loop->node);
     *link = &loop->base;
     return 0;
 }
@@ -55,7 +57,7 @@ static void self_disconnect(void *self, struct weft_link *link, bool abrupt)
     (void)abrupt;
     const struct loops *const loops = self;
     struct loop *const loop = (struct loop *)link;
-    LIST_REMOVE(loop, place);
+    list_remove(&loop->node);
     loops->core->release(loops->core, loop, sizeof *loop);
 }
 
@@ -70,7 +72,7 @@ static size_t self_send(void *self, struct weft_link *link, const struct iovec *
         const size_t step = MIN(parts[i].iov_len, QUEUE_SIZE - loop->length);
         memcpy(loop->queue + loop->length, parts[i].iov_base, step);
         loop->length += step;
-        loop->refused |= step < parts[i].iov_len;
+        loop->blocked |= step < parts[i].iov_len;
     }
     loops->pending = true;
     loops->core->progress_by(loops->core, 0);
@@ -83,8 +85,8 @@ static void deliver(const struct weft_core *core, struct loop *loop)
     core->received(&loop->base, loop->queue, length);
     loop->length -= length;
     memmove(loop->queue, loop->queue + length, loop->length);
-    if (loop->refused) {
-        loop->refused = false;
+    if (loop->blocked) {
+        loop->blocked = false;
         core->link_writable(&loop->base);
     }
 }
@@ -96,8 +98,8 @@ static bool self_progress(void *self, uint64_t now)
     if (!loops->pending)
         return false;
     loops->pending = false;
-    for (struct loop *loop = LIST_FIRST(&loops->all); loop; loop = LIST_NEXT(loop, place))
-        deliver(loops->core, loop);
+    LIST_EACH (node, &loops->all)
+        deliver(loops->core, CONTAINER_OF(node, struct loop, node));
     return true;
 }
 

@@ -1,17 +1,16 @@
-/* Copying straight from and to a peer's memory. fence.c is the other side of it. */
+/* Single-copy transfers from and to a peer's memory. fence.c is the target's side. */
 #include <errno.h>
 #include <string.h>
-#include <time.h>
 
 #include "shm.h"
 
 enum { COPY_FROM = 32 << 10, STEP_MAX = 1 << 20 };
-/* Too short for a peer to die and its pid to be reused, unless we are stopped meanwhile. The kernel
- * offers no copy by pidfd, which would close that gap. */
-#define PROOF_LASTS MILLISECOND
+/* How long a verified pid is trusted: too short for the peer to die and its pid to be reused,
+ * unless we are stopped meanwhile. The kernel has no copy by pidfd, which would close that gap. */
+#define PID_TRUSTED_FOR MILLISECOND
 
 struct copy {
-    TAILQ_ENTRY(copy) place;
+    struct list node;
     struct shm_link *link;
     struct key key;
     uint8_t *local;
@@ -29,21 +28,19 @@ static ssize_t read_peer(const struct shm_link *link, void *local, uintptr_t rem
     return done < 0 ? -errno : done;
 }
 
-/* It reads the clock itself, since the time that comes with a poll may be some milliseconds old. */
-static int prove(struct shm_link *link)
+/* Checks that the pid is still the peer's. It reads the clock, since a poll's time may be stale. */
+static int verify_pid(struct shm_link *link)
 {
-    uint8_t found[sizeof link->token.bytes] = {0};
-    struct timespec clock;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    const uint64_t now = (uint64_t)clock.tv_sec * 1000 * MILLISECOND + (uint64_t)clock.tv_nsec;
-    if (now < link->proof_expires)
+    uint8_t found[sizeof link->cookie.bytes] = {0};
+    const uint64_t now = clock_now();
+    if (now < link->pid_trusted_until)
         return 0;
-    const ssize_t done = read_peer(link, found, link->token.address, sizeof found);
+    const ssize_t done = read_peer(link, found, link->cookie.address, sizeof found);
     if (done < 0 && done != -EFAULT)
         return (int)-done;
-    if (memcmp(found, link->token.bytes, sizeof found) != 0)
+    if (memcmp(found, link->cookie.bytes, sizeof found) != 0)
         return ESRCH;
-    link->proof_expires = now + PROOF_LASTS;
+    link->pid_trusted_until = now + PID_TRUSTED_FOR;
     return 0;
 }
 
@@ -60,10 +57,10 @@ void copies_enable(struct shm *shm, struct shm_link *link)
 {
     link->link.abilities = WEFT_FENCES;
     link->link.copy_from = COPY_FROM;
-    if (!shm->token.address || !link->token.address)
+    if (!shm->cookie.address || !link->cookie.address)
         return;
     link->visible = threads_are_visible(link->pid);
-    const int error = prove(link);
+    const int error = verify_pid(link);
     if (error)
         disable(shm, link, error);
     else
@@ -79,7 +76,7 @@ int shm_copy(void *self, struct weft_link *handle, const struct weft_copy *wante
     if (wanted->key_length != sizeof key)
         return -EINVAL;
     memcpy(&key, wanted->key, sizeof key);
-    if (key.serial == 0 || key.index >= EXPOSURES || wanted->offset > key.length ||
+    if (key.serial == 0 || key.index >= REGISTRATIONS || wanted->offset > key.length ||
         wanted->length > key.length - wanted->offset ||
         !(key.access & (wanted->write ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET)))
         return -EINVAL;
@@ -93,7 +90,7 @@ int shm_copy(void *self, struct weft_link *handle, const struct weft_copy *wante
                           .left = wanted->length,
                           .token = wanted->token,
                           .write = wanted->write};
-    TAILQ_INSERT_TAIL(&shm->copies, copy, place);
+    list_append(&shm->copies, &copy->node);
     if (shm->armed)
         shm->core->progress_by(shm->core, 0);
     return 0;
@@ -101,7 +98,7 @@ int shm_copy(void *self, struct weft_link *handle, const struct weft_copy *wante
 
 static _Atomic uint64_t *serial_of(const struct copy *copy)
 {
-    return &copy->link->inbox->exposures[copy->key.index];
+    return &copy->link->segment->registrations[copy->key.index];
 }
 
 static ssize_t read_step(const struct copy *copy, size_t length)
@@ -109,25 +106,25 @@ static ssize_t read_step(const struct copy *copy, size_t length)
     if (atomic_load(serial_of(copy)) != copy->key.serial)
         return -ESTALE;
     const ssize_t done = read_peer(copy->link, copy->local, copy->remote, length);
-    /* A plain load could be done before the kernel's. */
+    /* Not a plain load, which could be reordered before the kernel's reads. */
     return atomic_fetch_add(serial_of(copy), 0) == copy->key.serial ? done : -ESTALE;
 }
 
 static ssize_t write_step(const struct copy *copy, size_t length)
 {
-    struct seat *const seat = copy->link->seat;
+    struct slot *const slot = copy->link->slot;
     ssize_t done = -ESTALE;
-    atomic_store_explicit(&seat->target.base, copy->remote, memory_order_relaxed);
-    atomic_store_explicit(&seat->target.length, length, memory_order_relaxed);
-    atomic_store(&seat->writing, copy->key.serial);
+    atomic_store_explicit(&slot->target.base, copy->remote, memory_order_relaxed);
+    atomic_store_explicit(&slot->target.length, length, memory_order_relaxed);
+    atomic_store(&slot->writing, copy->key.serial);
     if (atomic_load(serial_of(copy)) == copy->key.serial) {
         done = process_vm_writev(copy->link->pid, &(struct iovec){copy->local, length}, 1,
-                                 (const struct iovec *)&seat->target, 1, 0);
+                                 (const struct iovec *)&slot->target, 1, 0);
         done = done < 0 ? -errno : done;
-        if (atomic_load_explicit(&seat->target.base, memory_order_relaxed) != copy->remote)
+        if (atomic_load_explicit(&slot->target.base, memory_order_relaxed) != copy->remote)
             done = -EPROTO;
     }
-    atomic_store(&seat->writing, 0);
+    atomic_store(&slot->writing, 0);
     return done;
 }
 
@@ -135,7 +132,7 @@ static ssize_t write_step(const struct copy *copy, size_t length)
 static ssize_t step(const struct copy *copy)
 {
     const size_t length = copy->left < STEP_MAX ? copy->left : STEP_MAX;
-    const int error = prove(copy->link);
+    const int error = verify_pid(copy->link);
     if (error)
         return -error;
     const ssize_t done = copy->write ? write_step(copy, length) : read_step(copy, length);
@@ -144,13 +141,13 @@ static ssize_t step(const struct copy *copy)
 
 static void copy_free(struct shm *shm, struct copy *copy)
 {
-    TAILQ_REMOVE(&shm->copies, copy, place);
+    list_remove(&copy->node);
     shm->core->release(shm->core, copy, sizeof *copy);
 }
 
 void copies_advance(struct shm *shm)
 {
-    struct copy *const copy = TAILQ_FIRST(&shm->copies);
+    struct copy *const copy = CONTAINER_OF(shm->copies.next, struct copy, node);
     struct shm_link *const link = copy->link;
     const uint64_t token = copy->token;
     const ssize_t done = step(copy);
@@ -161,7 +158,7 @@ void copies_advance(struct shm *shm)
         return;
     }
     const int error = done < 0 ? (int)-done : 0;
-    /* Those two are about this memory, and not about the peer. */
+    /* ESTALE and EFAULT concern only this memory, so later copies may still work. */
     if (error && error != ESTALE && error != EFAULT && link->link.abilities & WEFT_CAN_READ)
         disable(shm, link, error);
     copy_free(shm, copy);
@@ -170,8 +167,8 @@ void copies_advance(struct shm *shm)
 
 void copies_drop(struct shm *shm, const struct shm_link *link)
 {
-    for (struct copy *copy = TAILQ_FIRST(&shm->copies), *next; copy; copy = next) {
-        next = TAILQ_NEXT(copy, place);
+    LIST_EACH (node, &shm->copies) {
+        struct copy *const copy = CONTAINER_OF(node, struct copy, node);
         if (copy->link == link)
             copy_free(shm, copy);
     }

@@ -1,7 +1,8 @@
-/* Exposing memory to a peer's direct copies, and making sure that they have stopped.
+/* Registering memory for a peer's direct copies, and making sure that they stop on deregistration.
  *
- * A reader checks afterwards that the exposure still stands. A writer names the exposure in its
- * seat, and then checks; whoever withdraws it looks at the seat afterwards, and waits. */
+ * A reader checks after its copy that the registration is still live. A writer announces the
+ * registration in its slot, and then checks it. Whoever deregisters clears the registration, and
+ * then waits while the slot still announces it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -14,7 +15,7 @@
 
 #include "shm.h"
 
-struct exposure {
+struct registration {
     struct weft_exposure exposure;
     struct shm_link *link;
     struct key key; /* with a serial of 0 if it is only for local use */
@@ -33,11 +34,11 @@ bool threads_are_visible(pid_t pid)
 
 static int publish(struct shm *shm, struct key *key)
 {
-    for (size_t i = 0; i < EXPOSURES; i++) {
+    for (size_t i = 0; i < REGISTRATIONS; i++) {
         key->serial = ++shm->serial;
-        key->index = key->serial % EXPOSURES;
-        if (atomic_load(&shm->inbox->exposures[key->index]) == 0) {
-            atomic_store(&shm->inbox->exposures[key->index], key->serial);
+        key->index = key->serial % REGISTRATIONS;
+        if (atomic_load(&shm->segment->registrations[key->index]) == 0) {
+            atomic_store(&shm->segment->registrations[key->index], key->serial);
             return 0;
         }
     }
@@ -45,26 +46,26 @@ static int publish(struct shm *shm, struct key *key)
 }
 
 int shm_expose(void *self, struct weft_link *handle, void *base, size_t length, uint32_t access,
-               struct weft_exposure **exposed)
+               struct weft_exposure **exposure)
 {
     struct shm *const shm = self;
     struct shm_link *const link = (struct shm_link *)handle;
-    /* We could not tell that a writer whom we cannot see has stopped. */
-    if (!shm->token.address || !link->greeted || (!link->visible && access & WEFT_ACCESS_PUT))
+    /* Deregistering must be able to see in /proc that a writer has stopped. */
+    if (!shm->cookie.address || !link->hello_sent || (!link->visible && access & WEFT_ACCESS_PUT))
         return -EPERM;
-    struct exposure *const exposure = shm->core->allocate(shm->core, sizeof *exposure);
-    if (!exposure)
+    struct registration *const registration = shm->core->allocate(shm->core, sizeof *registration);
+    if (!registration)
         return -ENOMEM;
-    exposure->link = link;
-    exposure->key = (struct key){.base = (uintptr_t)base, .length = length, .access = access};
-    const int error = access ? publish(shm, &exposure->key) : 0;
+    registration->link = link;
+    registration->key = (struct key){.base = (uintptr_t)base, .length = length, .access = access};
+    const int error = access ? publish(shm, &registration->key) : 0;
     if (error) {
-        shm->core->release(shm->core, exposure, sizeof *exposure);
+        shm->core->release(shm->core, registration, sizeof *registration);
         return -error;
     }
-    exposure->exposure.key_length = sizeof exposure->key;
-    memcpy(exposure->exposure.key, &exposure->key, sizeof exposure->key);
-    *exposed = &exposure->exposure;
+    registration->exposure.key_length = sizeof registration->key;
+    memcpy(registration->exposure.key, &registration->key, sizeof registration->key);
+    *exposure = &registration->exposure;
     return 0;
 }
 
@@ -94,12 +95,12 @@ static bool is_halted(pid_t pid)
     return halted;
 }
 
-/* A write that has not entered the kernel yet finds its target empty, whenever it goes on. */
-static void await_writer(struct seat *seat, const struct shm_link *link, uint64_t serial)
+/* Zeroing the target's length cancels a write that has not entered the kernel yet. */
+static void await_writer(struct slot *slot, const struct shm_link *link, uint64_t serial)
 {
     struct pollfd hangup = {link->socket, POLLRDHUP, 0};
-    while (atomic_load(&seat->writing) == serial) {
-        atomic_store(&seat->target.length, 0);
+    while (atomic_load(&slot->writing) == serial) {
+        atomic_store(&slot->target.length, 0);
         if (is_halted(link->pid) || poll(&hangup, 1, 1) > 0)
             return;
     }
@@ -108,10 +109,11 @@ static void await_writer(struct seat *seat, const struct shm_link *link, uint64_
 void shm_withdraw(void *self, struct weft_exposure *handle)
 {
     struct shm *const shm = self;
-    struct exposure *const exposure = (struct exposure *)handle;
-    if (exposure->key.serial)
-        atomic_exchange(&shm->inbox->exposures[exposure->key.index], 0);
-    if (exposure->key.access & WEFT_ACCESS_PUT)
-        await_writer(seat_here(shm, exposure->link), exposure->link, exposure->key.serial);
-    shm->core->release(shm->core, exposure, sizeof *exposure);
+    struct registration *const registration = (struct registration *)handle;
+    if (registration->key.serial)
+        atomic_exchange(&shm->segment->registrations[registration->key.index], 0);
+    if (registration->key.access & WEFT_ACCESS_PUT)
+        await_writer(local_slot(shm, registration->link), registration->link,
+                     registration->key.serial);
+    shm->core->release(shm->core, registration, sizeof *registration);
 }

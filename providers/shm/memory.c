@@ -1,4 +1,4 @@
-/* The memory of an inbox: nameless, reserved and sealed, so that touching it can never fault. */
+/* The memory of a segment: nameless, preallocated and sealed, so that touching it cannot fault. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -9,43 +9,44 @@
 
 enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 
-int inbox_map(int memory, struct inbox **inbox)
+int segment_map(int memory, struct segment **segment)
 {
     struct stat status;
     const int seals = fcntl(memory, F_GET_SEALS);
     if (seals < 0 || (seals & SEALS) != SEALS || fstat(memory, &status) < 0 ||
-        status.st_size != sizeof **inbox)
+        status.st_size != sizeof **segment)
         return EPROTO;
-    void *const mapping = mmap(NULL, sizeof **inbox, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+    void *const mapping =
+        mmap(NULL, sizeof **segment, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
     if (mapping == MAP_FAILED)
         return errno;
-    madvise(mapping, sizeof **inbox, MADV_DONTFORK);
-    *inbox = mapping;
+    madvise(mapping, sizeof **segment, MADV_DONTFORK);
+    *segment = mapping;
     return 0;
 }
 
-void inbox_unmap(struct inbox *inbox)
+void segment_unmap(struct segment *segment)
 {
-    if (inbox)
-        munmap(inbox, sizeof *inbox);
+    if (segment)
+        munmap(segment, sizeof *segment);
 }
 
-int inbox_create(struct shm *shm)
+int segment_create(struct shm *shm)
 {
     int error;
-    const int memory = memfd_create("weft-inbox", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    const int memory = memfd_create("weft-segment", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (memory < 0)
         return errno;
     do
-        error = posix_fallocate(memory, 0, sizeof *shm->inbox);
+        error = posix_fallocate(memory, 0, sizeof *shm->segment);
     while (error == EINTR);
     if (!error)
-        error = fcntl(memory, F_ADD_SEALS, SEALS) < 0 ? errno : inbox_map(memory, &shm->inbox);
+        error = fcntl(memory, F_ADD_SEALS, SEALS) < 0 ? errno : segment_map(memory, &shm->segment);
     if (error) {
         close(memory);
         return error;
     }
     shm->memory = memory;
-    atomic_store(&shm->inbox->asleep, shm->armed ? shm->naps : 0);
+    atomic_store(&shm->segment->asleep, shm->armed ? shm->generation : 0);
     return 0;
 }

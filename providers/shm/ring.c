@@ -1,9 +1,10 @@
-/* A ring of an inbox: one sender, one receiver. */
+/* The ring of a fastbox: one sender, one receiver. */
 #include <string.h>
+#include <sys/param.h>
 
-#include "inbox.h"
+#include "segment.h"
 
-/* ThreadSanitizer ignores fences. The one here orders only the look at a sleeper. */
+/* ThreadSanitizer ignores fences. The one here orders only the later load of `asleep`. */
 #if defined __SANITIZE_THREAD__ && __GNUC__ >= 11
 #pragma GCC diagnostic ignored "-Wtsan"
 #endif
@@ -13,14 +14,9 @@ static uint64_t footprint(uint64_t length)
     return (RING_HEADER + length + LINE - 1) / LINE * LINE;
 }
 
-static uint64_t least(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static uint64_t longest_at(uint64_t position)
 {
-    return least(PIECE_MAX, RING_SIZE - position % RING_SIZE - RING_HEADER);
+    return MIN(FRAGMENT_MAX, RING_SIZE - position % RING_SIZE - RING_HEADER);
 }
 
 uint64_t ring_room(struct ring_end *writer)
@@ -32,19 +28,20 @@ uint64_t ring_room(struct ring_end *writer)
     return consumed + RING_SIZE - writer->position;
 }
 
-/* Returns the header of a piece that has room. */
-static _Atomic uint64_t *begin_piece(struct ring_end *writer, uint64_t size)
+/* Reserves a fragment and returns its header. The caller has checked for room. */
+static _Atomic uint64_t *begin_fragment(struct ring_end *writer, uint64_t size)
 {
     _Atomic uint64_t *const header = ring_header(writer->ring, writer->position);
     writer->position += size;
-    /* Old data might pass for the next header. Clearing it every time would cost a cache miss. */
+    /* Clear stale data that would pass for the next header. Always clearing costs a cache miss. */
     _Atomic uint64_t *const next = ring_header(writer->ring, writer->position);
     if (atomic_load_explicit(next, memory_order_relaxed) >> 32 == ring_stamp(writer->position))
         atomic_store_explicit(next, 0, memory_order_relaxed);
     return header;
 }
 
-/* A locked store would let the reader take the line back between the bytes and their header. */
+/* A locked store would be slower: the reader could take the cache line back between the bytes and
+ * their header. */
 static void publish(_Atomic uint64_t *header, uint64_t position, uint64_t length)
 {
     atomic_store_explicit(header, (uint64_t)ring_stamp(position) << 32 | length,
@@ -55,27 +52,27 @@ static void publish(_Atomic uint64_t *header, uint64_t position, uint64_t length
 size_t ring_write(struct ring_end *writer, const void *bytes, size_t length)
 {
     const uint64_t position = writer->position;
-    uint64_t taken = least(length, longest_at(position));
+    uint64_t taken = MIN(length, longest_at(position));
     if (position + footprint(taken) > writer->consumed + RING_SIZE) {
         const uint64_t room = ring_room(writer);
         if (room == 0 || room > RING_SIZE)
             return 0;
-        taken = least(taken, room - RING_HEADER);
+        taken = MIN(taken, room - RING_HEADER);
     }
-    _Atomic uint64_t *const header = begin_piece(writer, footprint(taken));
+    _Atomic uint64_t *const header = begin_fragment(writer, footprint(taken));
     memcpy((void *)(header + 1), bytes, taken);
     publish(header, position, taken);
     return taken;
 }
 
-/* Two copies of a fixed length, which may overlap, need no call. */
+/* Copies in two parts of fixed length, which may overlap, so that memcpy() is inlined. */
 bool ring_write_line(struct ring_end *writer, const void *bytes, size_t length)
 {
     enum { HEAD = 32, TAIL = LINE_BYTES - HEAD };
     const uint64_t position = writer->position;
     if (length < HEAD || length > LINE_BYTES || position - writer->consumed >= RING_SIZE)
         return false;
-    _Atomic uint64_t *const header = begin_piece(writer, LINE);
+    _Atomic uint64_t *const header = begin_fragment(writer, LINE);
     char *const to = (char *)(header + 1);
     memcpy(to, bytes, HEAD);
     memcpy(to + length - TAIL, (const char *)bytes + length - TAIL, TAIL);
@@ -84,7 +81,7 @@ bool ring_write_line(struct ring_end *writer, const void *bytes, size_t length)
     return true;
 }
 
-const void *ring_piece(const struct ring_end *reader, uint32_t length)
+const void *ring_fragment(const struct ring_end *reader, uint32_t length)
 {
     if (length == 0 || length > longest_at(reader->position))
         return NULL;

@@ -1,27 +1,27 @@
-/* Writing to a peer's inbox: to its queue, or to a ring while it lends us one. */
+/* Writing to a peer's segment: to its FIFO, or to a fastbox while it assigns us one. */
 #include "shm.h"
 
-void sender_follow_seat(struct shm_link *link)
+void sender_update_ring(struct shm_link *link)
 {
-    const uint32_t number = atomic_load(&link->seat->ring);
+    const uint32_t number = atomic_load(&link->slot->ring);
     if (number == link->ring_number)
         return;
-    const bool lent = number != RING_NONE && number <= RINGS;
-    link->ring_number = lent ? number : RING_NONE;
-    link->writer = (struct ring_end){.ring = lent ? &link->inbox->rings[number - 1] : NULL};
-    if (!lent) {
-        atomic_store(&link->seat->ring, RING_NONE);
-        shm_link_poke(link);
+    const bool assigned = number != RING_NONE && number <= RINGS;
+    link->ring_number = assigned ? number : RING_NONE;
+    link->writer = (struct ring_end){.ring = assigned ? &link->segment->rings[number - 1] : NULL};
+    if (!assigned) {
+        atomic_store(&link->slot->ring, RING_NONE);
+        ring_doorbell(link);
     }
 }
 
-static size_t write_piece(struct shm_link *link, const void *bytes, size_t length)
+static size_t write_fragment(struct shm_link *link, const void *bytes, size_t length)
 {
     if (!link->writer.ring)
-        return queue_push(&link->inbox->queue, link->seat_number, &link->cell_hint,
-                          link->pieces_sent, bytes, length);
+        return fifo_push(&link->segment->fifo, link->slot_number, &link->cell_hint,
+                         link->fragments_sent, bytes, length);
     const size_t taken = ring_write(&link->writer, bytes, length);
-    link->pieces_sent += taken > 0;
+    link->fragments_sent += taken > 0;
     return taken;
 }
 
@@ -29,42 +29,42 @@ static size_t write_part(struct shm_link *link, struct iovec part)
 {
     size_t done = 0;
     for (size_t taken = 1; done < part.iov_len && taken > 0; done += taken)
-        taken = write_piece(link, (const char *)part.iov_base + done, part.iov_len - done);
+        taken = write_fragment(link, (const char *)part.iov_base + done, part.iov_len - done);
     return done;
 }
 
-/* The flag is cleared only after the poke, or a sender that stopped in between would keep all the
- * others from waking the receiver. */
-NOINLINE static void end_nap(const struct shm_link *link, uint64_t nap)
+/* Clears `asleep` only after the doorbell. Otherwise a sender that stopped between the two would
+ * keep all the others from waking the receiver. */
+NOINLINE static void wake_sleeper(const struct shm_link *link, uint64_t generation)
 {
-    if (shm_link_poke(link))
-        atomic_compare_exchange_strong(&link->inbox->asleep, &nap, 0);
+    if (ring_doorbell(link))
+        atomic_compare_exchange_strong(&link->segment->asleep, &generation, 0);
 }
 
 static void wake(const struct shm_link *link)
 {
-    const uint64_t nap = atomic_load(&link->inbox->asleep);
-    if (nap)
-        end_nap(link, nap);
+    const uint64_t generation = atomic_load(&link->segment->asleep);
+    if (generation)
+        wake_sleeper(link, generation);
 }
 
 static bool has_room(struct shm_link *link)
 {
     if (link->state != LINK_OPEN)
         return false;
-    sender_follow_seat(link);
-    return link->writer.ring ? ring_room(&link->writer) > 0 : queue_has_room(&link->inbox->queue);
+    sender_update_ring(link);
+    return link->writer.ring ? ring_room(&link->writer) > 0 : fifo_has_room(&link->segment->fifo);
 }
 
 bool sender_arm(struct shm_link *link)
 {
     if (link->state != LINK_OPEN)
         return true;
-    atomic_store(&link->seat->wants_room, true);
-    atomic_store(&link->inbox->queue.crowded, true);
+    atomic_store(&link->slot->wants_room, true);
+    atomic_store(&link->segment->fifo.has_waiters, true);
     if (has_room(link))
         return false;
-    /* Whoever filled the queue may have stopped before it woke the receiver. */
+    /* Whoever filled the FIFO may have stopped before it woke the receiver. */
     if (!link->writer.ring)
         wake(link);
     return true;
@@ -72,19 +72,12 @@ bool sender_arm(struct shm_link *link)
 
 NOINLINE static void block(struct shm *shm, struct shm_link *link)
 {
-    if (link->blocked || link->state > LINK_OPEN)
+    if (list_linked(&link->blocked_node) || link->state > LINK_OPEN)
         return;
-    link->blocked = true;
-    LIST_INSERT_HEAD(&shm->blocked, link, blocked_place);
+    /* At the front, so that senders_resume() does not meet the link twice in one pass. */
+    list_append(shm->blocked.next, &link->blocked_node);
     if (shm->armed && !sender_arm(link))
         shm->core->progress_by(shm->core, 0);
-}
-
-void sender_unblock(struct shm_link *link)
-{
-    if (link->blocked)
-        LIST_REMOVE(link, blocked_place);
-    link->blocked = false;
 }
 
 FLATTEN NOINLINE static size_t write_parts(struct shm *shm, struct shm_link *link,
@@ -93,7 +86,7 @@ FLATTEN NOINLINE static size_t write_parts(struct shm *shm, struct shm_link *lin
     size_t total = 0;
     bool whole = link->state == LINK_OPEN;
     if (whole)
-        sender_follow_seat(link);
+        sender_update_ring(link);
     for (size_t i = 0; i < count && whole; i++) {
         const size_t taken = write_part(link, parts[i]);
         total += taken;
@@ -111,11 +104,11 @@ FLATTEN size_t shm_send(void *self, struct weft_link *handle, const struct iovec
 {
     (void)flags;
     struct shm_link *const link = (struct shm_link *)handle;
-    /* A recall comes with a poke, so there is no need to look for one. */
+    /* A recall comes with a doorbell, so the fast path need not check for one. */
     if (count != 1 || !link->writer.ring || link->state != LINK_OPEN ||
         !ring_write_line(&link->writer, parts->iov_base, parts->iov_len))
         return write_parts(self, link, parts, count);
-    link->pieces_sent++;
+    link->fragments_sent++;
     wake(link);
     return parts->iov_len;
 }
@@ -123,12 +116,12 @@ FLATTEN size_t shm_send(void *self, struct weft_link *handle, const struct iovec
 bool senders_resume(struct shm *shm)
 {
     bool worked = false;
-    for (struct shm_link *link = LIST_FIRST(&shm->blocked), *next; link; link = next) {
-        next = LIST_NEXT(link, blocked_place);
+    LIST_EACH (node, &shm->blocked) {
+        struct shm_link *const link = CONTAINER_OF(node, struct shm_link, blocked_node);
         if (!has_room(link))
             continue;
         worked = true;
-        sender_unblock(link);
+        list_remove(node);
         if (link->writer.ring && ring_room(&link->writer) > RING_SIZE)
             shm_link_corrupt(shm, link);
         else

@@ -14,24 +14,24 @@ static void close_descriptors(void *self)
 {
     struct shm *const shm = self;
     const int descriptors[] = {shm->epoll, shm->listener, shm->memory};
-    for (uint32_t i = 0; i < shm->seats_used; i++)
+    for (uint32_t i = 0; i < shm->slots_used; i++)
         if (shm->links[i])
             close(shm->links[i]->socket);
     for (size_t i = 0; i < sizeof descriptors / sizeof *descriptors; i++)
         if (descriptors[i] >= 0)
             close(descriptors[i]);
     /* A forked child must not pass for its parent. */
-    memset(&shm->token, 0, sizeof shm->token);
+    memset(&shm->cookie, 0, sizeof shm->cookie);
 }
 
 static void shm_close(void *self)
 {
     struct shm *const shm = self;
     shm_listener_remove(shm);
-    for (uint32_t i = 0; i < shm->seats_used; i++)
+    for (uint32_t i = 0; i < shm->slots_used; i++)
         if (shm->links[i])
             shm_link_destroy(shm, shm->links[i]);
-    inbox_unmap(shm->inbox);
+    segment_unmap(shm->segment);
     close_descriptors(shm);
     shm->core->release(shm->core, shm, sizeof *shm);
 }
@@ -44,10 +44,11 @@ static int shm_start(const struct weft_core *core, void **self)
     shm->core = core;
     shm->listener = shm->memory = -1;
     shm->directory = core->setting_text(core, "shm_directory");
-    TAILQ_INIT(&shm->copies);
-    memcpy(shm->token.bytes, core->guid, WEFT_GUID_SIZE);
+    list_init(&shm->blocked);
+    list_init(&shm->copies);
+    memcpy(shm->cookie.bytes, core->guid, WEFT_GUID_SIZE);
     if (core->setting_number(core, "shm_single_copy"))
-        shm->token.address = (uintptr_t)shm->token.bytes;
+        shm->cookie.address = (uintptr_t)shm->cookie.bytes;
     shm->epoll = epoll_create1(EPOLL_CLOEXEC);
     const int status = shm->epoll < 0
                            ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
@@ -62,8 +63,8 @@ static int shm_start(const struct weft_core *core, void **self)
 NOINLINE static bool serve_sockets(struct shm *shm)
 {
     struct epoll_event events[EVENTS_AT_ONCE];
-    if (shm->armed && shm->inbox)
-        atomic_store_explicit(&shm->inbox->asleep, 0, memory_order_relaxed);
+    if (shm->armed && shm->segment)
+        atomic_store_explicit(&shm->segment->asleep, 0, memory_order_relaxed);
     shm->armed = false;
     const int count = epoll_wait(shm->epoll, events, EVENTS_AT_ONCE, 0);
     for (int i = 0; i < count; i++) {
@@ -79,9 +80,9 @@ NOINLINE static bool serve_sockets(struct shm *shm)
 FLATTEN static bool shm_progress(void *self, uint64_t now)
 {
     struct shm *const shm = self;
-    /* Copies come first, so one that an arrival starts waits until its peer has been told to do
-     * the other half. */
-    bool worked = !TAILQ_EMPTY(&shm->copies);
+    /* Copies come first. One that a received message starts thus waits for the next call, by when
+     * the peer has been told to copy the other half. */
+    bool worked = !list_empty(&shm->copies);
     shm->now = now;
     if (worked)
         copies_advance(shm);
@@ -89,24 +90,24 @@ FLATTEN static bool shm_progress(void *self, uint64_t now)
         worked |= serve_sockets(shm);
     if (shm->retry_at)
         retry_if_due(shm);
-    if (!LIST_EMPTY(&shm->blocked))
+    if (!list_empty(&shm->blocked))
         worked |= senders_resume(shm);
-    return (shm->inbox && inbox_read(shm)) || worked;
+    return (shm->segment && segment_read(shm)) || worked;
 }
 
 static bool shm_arm(void *self)
 {
     struct shm *const shm = self;
-    bool idle = TAILQ_EMPTY(&shm->copies);
+    bool idle = list_empty(&shm->copies);
     shm->armed = true;
     shm->next_look = 0;
-    shm->naps++;
-    for (struct shm_link *at = LIST_FIRST(&shm->blocked); at; at = LIST_NEXT(at, blocked_place))
-        idle &= sender_arm(at);
-    if (!shm->inbox)
+    shm->generation++;
+    LIST_EACH (node, &shm->blocked)
+        idle &= sender_arm(CONTAINER_OF(node, struct shm_link, blocked_node));
+    if (!shm->segment)
         return idle;
-    atomic_store(&shm->inbox->asleep, shm->naps);
-    return idle && inbox_is_empty(shm);
+    atomic_store(&shm->segment->asleep, shm->generation);
+    return idle && segment_is_empty(shm);
 }
 
 static int shm_descriptor(void *self)

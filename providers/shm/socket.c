@@ -1,4 +1,4 @@
-/* Finding a peer at the socket named after its GUID, and keeping other users out. */
+/* Listening and connecting at sockets named after GUIDs, and keeping other users out. */
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
@@ -120,14 +120,14 @@ int shm_listen(void *self, const union weft_socket_address *addresses, size_t co
     return 0;
 }
 
-void shm_listener_watch(struct shm *shm, bool watch)
+static void listener_watch(struct shm *shm, bool watch)
 {
     struct epoll_event event = {.events = watch ? EPOLLIN : 0};
     epoll_ctl(shm->epoll, EPOLL_CTL_MOD, shm->listener, &event);
 }
 
-/* An inbox holds other peers' data, and is handed over before the handshake. All users from
- * outside our user namespace look like `nobody`, so only the right to signal tells them from us. */
+/* A segment holds other peers' data, and is passed before the handshake. Every user from outside
+ * our user namespace appears as `nobody`, so for that uid check that we may signal the process. */
 static bool is_same_user(int socket, pid_t *pid)
 {
     struct ucred peer;
@@ -160,10 +160,10 @@ int shm_connect(void *self, const struct weft_route *route, struct weft_link **h
         close(descriptor);
         return -error;
     }
-    int error = adopt(shm, descriptor, LINK_DIALLED, &link);
+    int error = adopt(shm, descriptor, LINK_CONNECTING, &link);
     if (error)
         return -error;
-    error = shm_link_greet(shm, link);
+    error = shm_link_send_hello(shm, link);
     if (error)
         shm_link_destroy(shm, link);
     else
@@ -171,7 +171,7 @@ int shm_connect(void *self, const struct weft_route *route, struct weft_link **h
     return -error;
 }
 
-static void admit(struct shm *shm, int socket)
+static void adopt_accepted(struct shm *shm, int socket)
 {
     struct shm_link *link;
     if (adopt(shm, socket, LINK_ACCEPTED, &link) != 0)
@@ -187,7 +187,7 @@ void shm_listener_accept(struct shm *shm)
     for (size_t i = 0; i < ACCEPTS_AT_ONCE; i++) {
         const int socket = accept4(shm->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (socket >= 0) {
-            admit(shm, socket);
+            adopt_accepted(shm, socket);
             continue;
         }
         const int error = errno;
@@ -195,9 +195,28 @@ void shm_listener_accept(struct shm *shm)
             shm->core->out_of_descriptors(shm->core);
         /* A listener that cannot accept stays readable, and watching it would spin. */
         if (error != EAGAIN) {
-            shm_listener_watch(shm, false);
+            listener_watch(shm, false);
             retry_later(shm);
         }
         return;
+    }
+}
+
+void retry_if_due(struct shm *shm)
+{
+    if (shm->now < shm->retry_at) {
+        retry_later(shm);
+        return;
+    }
+    shm->retry_at = 0;
+    listener_watch(shm, true);
+    for (uint32_t i = 0; i < shm->slots_used; i++) {
+        struct shm_link *const link = shm->links[i];
+        if (!link || link->hello_sent ||
+            (link->state != LINK_CONNECTING && link->state != LINK_OPEN))
+            continue;
+        const int error = shm_link_send_hello(shm, link);
+        if (error)
+            shm_link_fail(shm, link, error);
     }
 }

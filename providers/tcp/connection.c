@@ -1,21 +1,22 @@
-/* A socket's life: its options, dialling, its place in the epoll set, and its end. */
+/* A socket's life: creating, connecting, registering with epoll, and closing. */
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "options.h"
 #include "tcp.h"
+
+enum { IDLE_SECONDS_MAX = 60 };
 
 int socket_create(const struct tcp *tcp, sa_family_t family)
 {
     const int descriptor = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
         return -errno;
-    /* On dialled sockets too, or their ephemeral ports could not be listened on. */
+    /* Outgoing sockets need this too, or nobody could listen on their ephemeral ports. */
     set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
-    set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
-    set_option(descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX);
-    silence_probe(descriptor, tcp->peer_timeout);
+    socket_configure(descriptor,
+                     (int)MIN(MAX(tcp->peer_timeout / SECOND / 5, 1), IDLE_SECONDS_MAX));
     if (*tcp->congestion && setsockopt(descriptor, IPPROTO_TCP, TCP_CONGESTION, tcp->congestion,
                                        (socklen_t)strlen(tcp->congestion)) < 0) {
         const int error = errno;
@@ -29,7 +30,7 @@ static uint32_t wanted_events(const struct tcp *tcp, const struct tcp_socket *so
 {
     switch (socket->state) {
     case SOCKET_LISTENING:
-        return tcp->accept_again ? 0 : EPOLLIN;
+        return tcp->accept_paused ? 0 : EPOLLIN;
     case SOCKET_CONNECTING:
         return EPOLLOUT;
     case SOCKET_OPEN:
@@ -54,13 +55,25 @@ bool socket_watch(struct tcp *tcp, struct tcp_socket *socket)
     return true;
 }
 
+void listeners_pause(struct tcp *tcp, bool paused)
+{
+    if (tcp->accept_paused == paused)
+        return;
+    tcp->accept_paused = paused;
+    LIST_EACH (node, &tcp->sockets) {
+        struct tcp_socket *const socket = CONTAINER_OF(node, struct tcp_socket, node);
+        if (socket->state == SOCKET_LISTENING)
+            socket_watch(tcp, socket);
+    }
+}
+
 struct tcp_socket *socket_adopt(struct tcp *tcp, int descriptor, enum socket_state state)
 {
     struct tcp_socket *const socket = tcp->core->allocate(tcp->core, sizeof *socket);
     if (socket) {
         *socket = (struct tcp_socket){.descriptor = descriptor, .state = state};
         if (socket_watch(tcp, socket)) {
-            LIST_INSERT_HEAD(&tcp->sockets, socket, place);
+            list_append(&tcp->sockets, &socket->node);
             return socket;
         }
     }
@@ -79,7 +92,7 @@ static void retire(struct tcp *tcp, struct tcp_socket *socket)
     }
     socket->state = SOCKET_DOWN;
     socket_watch(tcp, socket);
-    lend_end(socket);
+    zero_copy_end(socket);
 }
 
 void socket_down(struct tcp *tcp, struct tcp_socket *socket, int error)
@@ -93,15 +106,17 @@ void tcp_disconnect(void *self, struct weft_link *link, bool abrupt)
     struct tcp *const tcp = self;
     struct tcp_socket *const socket = (struct tcp_socket *)link;
     retire(tcp, socket);
-    LIST_REMOVE(socket, place);
+    list_remove(&socket->node);
     if (abrupt)
         setsockopt(socket->descriptor, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
                    sizeof(struct linger));
     close(socket->descriptor);
     tcp->core->release(tcp->core, socket, sizeof *socket);
+    listeners_pause(tcp, false); /* a descriptor is free now */
 }
 
-/* The port is left to connect(): binding one first would take it whole, for every destination. */
+/* Leaves the port to connect(). A port that is bound first cannot be reused for other destinations.
+ */
 static bool bind_source(int descriptor, const struct weft_route *route)
 {
     return route->local.any.sa_family == AF_UNSPEC ||

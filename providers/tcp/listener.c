@@ -6,7 +6,6 @@
 #include "tcp.h"
 
 enum { ACCEPTS_AT_ONCE = 16 };
-#define ACCEPT_PAUSE UINT64_C(50000000)
 
 /* Returns the port, or a negative errno. */
 static int listen_at(struct tcp *tcp, union weft_socket_address address, uint16_t port)
@@ -17,7 +16,7 @@ static int listen_at(struct tcp *tcp, union weft_socket_address address, uint16_
         return descriptor;
     if (address.any.sa_family == AF_INET6)
         set_option(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 1);
-    /* A new IPv6 address cannot be bound otherwise, until it has been checked for duplicates. */
+    /* Without this, a new IPv6 address cannot be bound until duplicate address detection ends. */
     set_option(descriptor, IPPROTO_IP, IP_FREEBIND, 1);
     address.v4.sin_port = htons(port);
     /* With SO_REUSEADDR, it may be listen() that finds the port taken. */
@@ -41,31 +40,15 @@ int tcp_listen(void *self, const union weft_socket_address *addresses, size_t co
             opened++;
         } else if (result != -EAFNOSUPPORT) {
             while (opened-- > 0)
-                tcp_disconnect(tcp, &LIST_FIRST(&tcp->sockets)->link, false);
+                tcp_disconnect(tcp, &CONTAINER_OF(tcp->sockets.prev, struct tcp_socket, node)->link,
+                               false);
             return result;
         }
     }
     return opened ? port : -EAFNOSUPPORT;
 }
 
-/* A listener that cannot accept stays readable, and watching it would spin. */
-static void pause_until(struct tcp *tcp, uint64_t time)
-{
-    tcp->accept_again = time;
-    for (struct tcp_socket *at = LIST_FIRST(&tcp->sockets); at; at = LIST_NEXT(at, place))
-        if (at->state == SOCKET_LISTENING)
-            socket_watch(tcp, at);
-}
-
-void listeners_resume(struct tcp *tcp, uint64_t now)
-{
-    if (now >= tcp->accept_again)
-        pause_until(tcp, 0);
-    else
-        tcp->core->progress_by(tcp->core, tcp->accept_again);
-}
-
-static void admit(struct tcp *tcp, int descriptor, struct weft_route *route)
+static void adopt_accepted(struct tcp *tcp, int descriptor, struct weft_route *route)
 {
     socklen_t size = sizeof route->local;
     getsockname(descriptor, &route->local.any, &size);
@@ -76,26 +59,28 @@ static void admit(struct tcp *tcp, int descriptor, struct weft_route *route)
         tcp_disconnect(tcp, &socket->link, false);
         return;
     }
-    /* A peer's hello is often here already, and sets it apart from strangers that may follow. */
+    /* A peer's hello is often here already. Reading it now keeps the link from being evicted by a
+     * flood of unauthenticated ones. */
     socket_read(tcp, socket);
 }
 
-void listener_accept(struct tcp *tcp, const struct tcp_socket *listener, uint64_t now)
+void listener_accept(struct tcp *tcp, const struct tcp_socket *listener)
 {
-    for (size_t i = 0; i < ACCEPTS_AT_ONCE && !tcp->accept_again; i++) {
+    for (size_t i = 0; i < ACCEPTS_AT_ONCE && !tcp->accept_paused; i++) {
         struct weft_route route = {0};
         socklen_t size = sizeof route.remote;
         const int descriptor =
             accept4(listener->descriptor, &route.remote.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (descriptor >= 0) {
-            admit(tcp, descriptor, &route);
+            adopt_accepted(tcp, descriptor, &route);
         } else if (errno == EAGAIN) {
             return;
         } else if (errno != ECONNABORTED && errno != EINTR) {
             if (errno == EMFILE)
                 tcp->core->out_of_descriptors(tcp->core);
-            pause_until(tcp, now + ACCEPT_PAUSE);
-            listeners_resume(tcp, now);
+            /* A listener that cannot accept stays readable, and watching it would spin. */
+            listeners_pause(tcp, true);
+            sockets_schedule_check(tcp);
         }
     }
 }

@@ -12,12 +12,6 @@ static bool is_transient(int error)
     return error == EAGAIN || error == EINTR || error == ENOBUFS || error == ENOMEM;
 }
 
-void socket_abort(struct tcp_socket *socket, int error)
-{
-    socket->write_error = socket->write_error ? socket->write_error : error;
-    shutdown(socket->descriptor, SHUT_RD);
-}
-
 static size_t total(const struct iovec *parts, size_t count)
 {
     size_t length = 0;
@@ -42,17 +36,17 @@ static size_t copy(struct tcp_socket *socket, const struct iovec *parts, size_t 
                                 : sendmsg(socket->descriptor, &message, flags));
 }
 
-/* What the pipe owes goes before anything that is copied. */
-static size_t copy_in_turn(struct tcp *tcp, struct tcp_socket *socket, const struct iovec *parts,
-                           size_t count, bool more)
+/* Keeps the order: bytes that are committed to the pipe go before any that are copied. */
+static size_t copy_in_order(struct tcp *tcp, struct tcp_socket *socket, const struct iovec *parts,
+                            size_t count, bool more)
 {
-    if (socket->pipe && socket->pipe->owed > 0 &&
-        lend(tcp, socket, (struct iovec){NULL, 0}, true) < 0)
+    if (socket->pipe && socket->pipe->committed > 0 &&
+        zero_copy_send(tcp, socket, (struct iovec){NULL, 0}, true) < 0)
         return taken_by(socket, -1);
     return copy(socket, parts, count, more);
 }
 
-/* MSG_MORE does not hold the odd end of a segment back when an acknowledgement comes. */
+/* MSG_MORE is not enough: an incoming acknowledgement still flushes a partial segment. */
 static void set_corked(struct tcp_socket *socket, bool corked)
 {
     if (socket->corked != corked)
@@ -60,26 +54,26 @@ static void set_corked(struct tcp_socket *socket, bool corked)
     socket->corked = corked;
 }
 
-/* Short loans gather in the pipe with their heads. Sent singly, one of 64 KiB took three packets.
- */
-static size_t lend_last(struct tcp *tcp, struct tcp_socket *socket, const struct iovec *parts,
-                        size_t count, bool more)
+/* Sends the last part without a copy. Short ones are batched in the pipe with their frame heads,
+ * since one of 64 KiB would take three packets by itself. */
+static size_t splice_last(struct tcp *tcp, struct tcp_socket *socket, const struct iovec *parts,
+                          size_t count, bool more)
 {
     enum { GATHER_MAX = 128 << 10 };
     const struct iovec last = parts[count - 1];
-    const bool gathers = more && last.iov_len <= GATHER_MAX && tcp->has_lent;
+    const bool gathers = more && last.iov_len <= GATHER_MAX && tcp->has_spliced;
     const size_t ahead = total(parts, count - 1);
-    if (count == 2 && (gathers || socket->pipe->owed > 0) &&
-        lend_queue_copy(socket->pipe, *parts)) {
+    if (count == 2 && (gathers || socket->pipe->committed > 0) &&
+        pipe_add_copy(socket->pipe, *parts)) {
         set_corked(socket, true);
-        if (gathers && lend_queue(socket->pipe, last))
+        if (gathers && pipe_add_pages(socket->pipe, last))
             return ahead + last.iov_len;
     } else if (ahead > 0) {
-        const size_t copied = copy_in_turn(tcp, socket, parts, count - 1, true);
+        const size_t copied = copy_in_order(tcp, socket, parts, count - 1, true);
         if (copied < ahead)
             return copied;
     }
-    const ssize_t result = lend(tcp, socket, last, more);
+    const ssize_t result = zero_copy_send(tcp, socket, last, more);
     if (result < 0 && errno == EOPNOTSUPP)
         return ahead + copy(socket, &last, 1, more);
     return ahead + taken_by(socket, result);
@@ -88,23 +82,25 @@ static size_t lend_last(struct tcp *tcp, struct tcp_socket *socket, const struct
 size_t tcp_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
                 uint32_t flags)
 {
-    enum { WORTH_LENDING = 16 << 10 };
+    enum { ZERO_COPY_MIN = 16 << 10 };
     struct tcp *const tcp = self;
     struct tcp_socket *const socket = (struct tcp_socket *)link;
-    const bool lends =
-        (flags & WEFT_SEND_LEND) &&
-        (socket->pipe || (parts[count - 1].iov_len >= WORTH_LENDING && lend_begin(tcp, socket)));
+    const bool zero_copy =
+        (flags & WEFT_SEND_LEND) && (socket->pipe || (parts[count - 1].iov_len >= ZERO_COPY_MIN &&
+                                                      zero_copy_begin(tcp, socket)));
     const bool more = flags & WEFT_SEND_MORE;
-    const size_t taken = lends ? lend_last(tcp, socket, parts, count, more)
-                               : copy_in_turn(tcp, socket, parts, count, more);
+    const size_t taken = zero_copy ? splice_last(tcp, socket, parts, count, more)
+                                   : copy_in_order(tcp, socket, parts, count, more);
     const bool whole = taken == total(parts, count);
     if (!more || !whole)
         set_corked(socket, false);
-    if (!socket->sending)
-        silence_watch(tcp, socket);
-    /* If the core has taken back the rest of a loan, what the pipe holds of it must go too. */
-    if (socket->pipe && socket->pipe->owed == 0 && (!lends || socket->pipe->held == 0))
-        lend_end(socket);
+    if (!socket->sending) {
+        socket->sending = true;
+        sockets_schedule_check(tcp);
+    }
+    /* If the core has abandoned the rest of a zero-copy send, drop what the pipe holds of it. */
+    if (socket->pipe && socket->pipe->committed == 0 && (!zero_copy || socket->pipe->held == 0))
+        zero_copy_end(socket);
     if (!whole && !socket->write_error) {
         socket->blocked = true;
         if (!socket_watch(tcp, socket))
@@ -145,7 +141,7 @@ static size_t read_once(struct tcp *tcp, struct tcp_socket *socket)
     return length;
 }
 
-/* Bulk data is read for as long as it keeps coming, so that the replies to it leave together. */
+/* Keeps reading while bulk data keeps coming, so that the replies to it leave together. */
 bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
 {
     enum { BULK_FROM = 16 << 10, LONG_TURN = 4 << 20, SHORT_TURN = 128 << 10 };

@@ -14,8 +14,8 @@ enum {
 static void close_descriptors(void *self)
 {
     struct tcp *const tcp = self;
-    for (struct tcp_socket *at = LIST_FIRST(&tcp->sockets); at; at = LIST_NEXT(at, place))
-        close(at->descriptor);
+    LIST_EACH (node, &tcp->sockets)
+        close(CONTAINER_OF(node, struct tcp_socket, node)->descriptor);
     for (size_t i = 0; i < PIPES_MAX; i++)
         pipe_close(&tcp->pipes[i]);
     if (tcp->epoll >= 0)
@@ -25,10 +25,8 @@ static void close_descriptors(void *self)
 static void tcp_close(void *self)
 {
     struct tcp *const tcp = self;
-    for (struct tcp_socket *at = LIST_FIRST(&tcp->sockets), *next; at; at = next) {
-        next = LIST_NEXT(at, place);
-        tcp_disconnect(tcp, &at->link, false);
-    }
+    LIST_EACH (node, &tcp->sockets)
+        tcp_disconnect(tcp, &CONTAINER_OF(node, struct tcp_socket, node)->link, false);
     close_descriptors(tcp);
     tcp->core->release(tcp->core, tcp, sizeof *tcp);
 }
@@ -54,9 +52,10 @@ static int tcp_open(const struct weft_core *core, void **self)
     if (!tcp)
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     tcp->core = core;
+    list_init(&tcp->sockets);
     tcp->congestion = core->setting_text(core, "tcp_congestion");
     tcp->peer_timeout = core->setting_number(core, "peer_timeout");
-    tcp->lends = core->setting_number(core, "tcp_lend");
+    tcp->may_splice = core->setting_number(core, "tcp_lend");
     for (size_t i = 0; i < PIPES_MAX; i++)
         tcp->pipes[i] = (struct pipe){.ends = {-1, -1}};
     tcp->epoll = epoll_create1(EPOLL_CLOEXEC);
@@ -98,10 +97,10 @@ static void note_traffic(struct tcp *tcp, struct tcp_socket *socket)
         tcp->recent = socket;
 }
 
-static void serve(struct tcp *tcp, struct tcp_socket *socket, uint32_t events, uint64_t now)
+static void serve(struct tcp *tcp, struct tcp_socket *socket, uint32_t events)
 {
     if (socket->state == SOCKET_LISTENING) {
-        listener_accept(tcp, socket, now);
+        listener_accept(tcp, socket);
     } else if (socket->state == SOCKET_CONNECTING) {
         socket_connected(tcp, socket);
     } else if (socket->state == SOCKET_OPEN) {
@@ -119,9 +118,7 @@ static bool tcp_progress(void *self, uint64_t now)
     bool worked = false;
     tcp->now = now;
     if (tcp->next_check)
-        silence_check(tcp);
-    if (tcp->accept_again)
-        listeners_resume(tcp, now);
+        sockets_check(tcp);
     if (tcp->direct) {
         worked = socket_read(tcp, tcp->recent);
         /* What has just arrived should not wait for the others, unless they are starving. */
@@ -131,7 +128,7 @@ static bool tcp_progress(void *self, uint64_t now)
     }
     const int count = epoll_wait(tcp->epoll, events, EVENTS_AT_ONCE, 0);
     for (int i = 0; i < count; i++)
-        serve(tcp, events[i].data.ptr, events[i].events, now);
+        serve(tcp, events[i].data.ptr, events[i].events);
     return worked || count > 0;
 }
 

@@ -9,7 +9,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { TOKEN_SIZE = 16 };
+enum { COOKIE_SIZE = 16 };
 
 struct copy_watch copy_watch;
 
@@ -27,8 +27,8 @@ static bool is_allowed(size_t length)
         errno = EPERM;
         return false;
     }
-    copy_watch.copies += length > TOKEN_SIZE;
-    if (before && length > TOKEN_SIZE) {
+    copy_watch.copies += length > COOKIE_SIZE;
+    if (before && length > COOKIE_SIZE) {
         copy_watch.before = NULL;
         before();
     }
@@ -37,7 +37,7 @@ static bool is_allowed(size_t length)
 
 static ssize_t counted(atomic_ulong *total, ssize_t done)
 {
-    if (done > TOKEN_SIZE)
+    if (done > COOKIE_SIZE)
         *total += (size_t)done;
     return done;
 }

@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 
 struct copy_watch {
-    atomic_ulong read, written; /* bytes of data, which a token is not */
+    atomic_ulong read, written; /* bytes of data, which a cookie is not */
     atomic_ulong copies, refusals;
     atomic_ulong allowed;
     void (*before)(void);         /* runs once, ahead of the next copy of data */

@@ -68,7 +68,7 @@ test_killed_ranks_leave_nothing_behind() {
   start_exchange swap "h1 h1"
   await_stage reported
   expect_text "$(ss -N h1 -Hxa)" '@weft-'
-  expect_text "$(grep memfd "/proc/$(pid_of 0)/maps")" 'weft-inbox'
+  expect_text "$(grep memfd "/proc/$(pid_of 0)/maps")" 'weft-segment'
   kill -9 "$(pid_of 0)" "$(pid_of 1)"
   finish_failing
   [[ $(ss -N h1 -Hxa) != *@weft-* ]] || fail "a socket is left"

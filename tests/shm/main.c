@@ -6,7 +6,7 @@
 
 #include "harness.h"
 
-extern const struct test_case inbox_cases[], stop_cases[], shortcut_cases[], copy_cases[];
+extern const struct test_case segment_cases[], stop_cases[], shortcut_cases[], copy_cases[];
 
 static bool siblings_may_copy(void)
 {
@@ -26,7 +26,7 @@ static bool siblings_may_copy(void)
 
 int main(int argc, char **argv)
 {
-    const struct test_case *const groups[] = {inbox_cases, stop_cases, shortcut_cases,
+    const struct test_case *const groups[] = {segment_cases, stop_cases, shortcut_cases,
                                               siblings_may_copy() ? copy_cases : NULL, NULL};
     if (!groups[3] && argc == 2)
         puts("# SKIP the cases of direct copies, which this system forbids");

@@ -2,10 +2,10 @@
 shm_include = include_directories('../../providers/shm', '../conformance')
 shm_env = test_env + {'WEFT_PROVIDERS': 'shm'}
 
-foreach name, sources : {'stress': inbox_sources, 'naps': shm_sources}
+foreach name, sources : {'stress': segment_sources, 'wakeups': shm_sources}
   test('shm-' + name, executable(name, name + '.c', sources,
       include_directories: [shm_include, public_include],
-      dependencies: [cmocka, threads],
+      dependencies: [base_headers, cmocka, threads],
     ),
     env: test_env,
     protocol: 'tap',
@@ -15,7 +15,7 @@ foreach name, sources : {'stress': inbox_sources, 'naps': shm_sources}
 endforeach
 
 test('shm-cases', executable('cases',
-    'copies.c', 'copy_watch.c', 'inbox.c', 'main.c', 'own_inbox.c', 'shortcuts.c', 'stops.c',
+    'copies.c', 'copy_watch.c', 'main.c', 'own_segment.c', 'segment.c', 'shortcuts.c', 'stops.c',
     '../conformance/region.c',
     include_directories: shm_include,
     dependencies: harness_dep,

@@ -4,19 +4,19 @@
 #include <sys/syscall.h>
 
 #include "harness.h"
-#include "own_inbox.h"
+#include "own_segment.h"
 
-static void (*_Atomic before_poke)(void);
-static atomic_uint pokes;
+static void (*_Atomic before_doorbell)(void);
+static atomic_uint doorbells;
 
 /* In front of the C library's, by which the provider wakes a sleeper. */
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
 ssize_t send(int socket, const void *bytes, size_t length, int flags)
 {
-    void (*const before)(void) = atomic_exchange(&before_poke, NULL);
+    void (*const before)(void) = atomic_exchange(&before_doorbell, NULL);
     if (before)
         before();
-    pokes++;
+    doorbells++;
     return syscall(SYS_sendto, socket, bytes, length, flags, NULL, 0);
 }
 
@@ -29,16 +29,16 @@ static void stall(void)
 /* Rank 0 is armed and makes no call, so that no timer of its own can stand in for the wake-up. */
 static void sleep_through_a_stall(size_t length, bool fills)
 {
-    const struct inbox *const inbox = own_inbox();
+    const struct segment *const segment = own_segment();
     struct op *const stalled = start_recv(1, 0, 1, length, NULL);
     hear(1);
     pump(0);
     CHECK(weft_descriptor(ep) >= 0);
-    UNTIL(inbox->asleep, pump(0));
+    UNTIL(segment->asleep, pump(0));
     tell(1, "asleep");
     hear(1);
-    CHECK(inbox->asleep && cells_held(inbox) > 0);
-    CHECK_EQ(cells_held(inbox) == CELLS, fills);
+    CHECK(segment->asleep && cells_held(segment) > 0);
+    CHECK_EQ(cells_held(segment) == CELLS, fills);
     tell(2, "send");
     CHECK_TEXT(hear(2), "woke you");
     recv_checked(2, 0, 2, 100);
@@ -48,11 +48,11 @@ static void sleep_through_a_stall(size_t length, bool fills)
 
 static void stall_before_waking(size_t length, bool fills)
 {
-    /* Of a long message, only the envelope goes before the next poll. */
+    /* Of a long message, only the RTS goes before the next poll. */
     struct op *op = fills ? start_send(0, 0, 1, length, NULL) : NULL;
     tell(0, "ready");
     hear(0);
-    before_poke = stall;
+    before_doorbell = stall;
     if (!fills)
         op = start_send(0, 0, 1, length, NULL);
     finish_send(op);
@@ -71,9 +71,9 @@ static void wake_past_a_stalled_sender(size_t length, bool fills)
         stall_before_waking(length, fills);
     } else {
         hear(0);
-        pokes = 0;
+        doorbells = 0;
         struct op *const op = start_send(0, 0, 2, 100, NULL);
-        UNTIL(pokes > 0, pump(1));
+        UNTIL(doorbells > 0, pump(1));
         tell(0, "woke you");
         finish_send(op);
     }
@@ -84,7 +84,7 @@ static void a_sender_that_stops_before_waking_leaves_that_to_the_next(void)
     wake_past_a_stalled_sender(100, false);
 }
 
-static void a_sender_that_fills_the_queue_and_stops_does_so_too(void)
+static void a_sender_that_fills_the_fifo_and_stops_does_so_too(void)
 {
     wake_past_a_stalled_sender(MIB, true);
 }
@@ -99,7 +99,7 @@ static bool is_stopped(pid_t pid)
     return strstr(text, ") T ");
 }
 
-/* The sends overfill the queue, and the stop outlasts peer_timeout twice over. */
+/* The sends overfill the FIFO, and the stop outlasts peer_timeout twice over. */
 static void a_stopped_peer_is_not_lost(void)
 {
     enum { CHANNELS = 12, LENGTH = 30000 };
@@ -132,7 +132,7 @@ static void a_stopped_peer_is_not_lost(void)
 
 const struct test_case stop_cases[] = {
     CASE(a_sender_that_stops_before_waking_leaves_that_to_the_next, 3, 0, STEPPED),
-    CASE(a_sender_that_fills_the_queue_and_stops_does_so_too, 3, 0, STEPPED),
+    CASE(a_sender_that_fills_the_fifo_and_stops_does_so_too, 3, 0, STEPPED),
     CASE(a_stopped_peer_is_not_lost, 2, 0, "peer_timeout=1s"),
     {0},
 };

@@ -1,4 +1,4 @@
-/* The queue and a ring between threads. They share one mapping here, so ThreadSanitizer can check
+/* The FIFO and a ring between threads. They share one mapping here, so ThreadSanitizer can check
  * the orders of their atomics, by C11's rules rather than this processor's. */
 #include <pthread.h>
 #include <sched.h>
@@ -6,34 +6,34 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "inbox.h"
+#include "segment.h"
 
 #include <cmocka.h>
 
 enum { SENDERS = 3, STREAM = 4 << 20, PERIOD = 251 };
 
-static struct inbox inbox;
-static uint8_t pattern[PERIOD + 2 * PIECE_MAX];
+static struct segment segment;
+static uint8_t pattern[PERIOD + 2 * FRAGMENT_MAX];
 
-static const uint8_t *stream_at(uint32_t seat, size_t offset)
+static const uint8_t *stream_at(uint32_t slot, size_t offset)
 {
-    return pattern + (offset + seat) % PERIOD;
+    return pattern + (offset + slot) % PERIOD;
 }
 
-/* Mostly short, and now and then longer than a piece. */
+/* Mostly short, and now and then longer than a fragment. */
 static size_t length_at(size_t offset, uint32_t turn)
 {
-    const size_t length = 1 + turn * 2654435761U % (turn % 64 ? 120 : 2 * PIECE_MAX);
+    const size_t length = 1 + turn * 2654435761U % (turn % 64 ? 120 : 2 * FRAGMENT_MAX);
     return length < STREAM - offset ? length : STREAM - offset;
 }
 
-static void *fill_queue(void *argument)
+static void *fill_fifo(void *argument)
 {
-    const uint32_t seat = *(const uint32_t *)argument;
+    const uint32_t slot = *(const uint32_t *)argument;
     uint32_t hint = 0, turn = 0;
     for (size_t sent = 0, taken; sent < STREAM; sent += taken) {
-        taken = queue_push(&inbox.queue, seat, &hint, (uint32_t)sent, stream_at(seat, sent),
-                           length_at(sent, turn++));
+        taken = fifo_push(&segment.fifo, slot, &hint, (uint32_t)sent, stream_at(slot, sent),
+                          length_at(sent, turn++));
         if (taken == 0)
             sched_yield();
     }
@@ -54,28 +54,28 @@ static void *fill_ring(void *argument)
 
 static size_t check_cell(uint32_t index, size_t received[])
 {
-    const struct cell *const cell = &inbox.queue.cells[index];
-    const uint32_t seat = atomic_load_explicit(&inbox.queue.owners[index], memory_order_relaxed);
+    const struct cell *const cell = &segment.fifo.cells[index];
+    const uint32_t slot = atomic_load_explicit(&segment.fifo.owners[index], memory_order_relaxed);
     const uint32_t length = atomic_load_explicit(&cell->length, memory_order_relaxed);
-    assert_in_range(seat, 1, SENDERS);
-    assert_int_equal(atomic_load_explicit(&cell->after, memory_order_relaxed), received[seat]);
-    assert_memory_equal(cell->bytes, stream_at(seat, received[seat]), length);
-    received[seat] += length;
-    queue_release(&inbox.queue, index);
+    assert_in_range(slot, 1, SENDERS);
+    assert_int_equal(atomic_load_explicit(&cell->after, memory_order_relaxed), received[slot]);
+    assert_memory_equal(cell->bytes, stream_at(slot, received[slot]), length);
+    received[slot] += length;
+    fifo_release(&segment.fifo, index);
     return length;
 }
 
-static void the_queue_keeps_each_senders_order(void **state)
+static void the_fifo_keeps_each_senders_order(void **state)
 {
     (void)state;
-    static uint32_t seats[SENDERS] = {1, 2, 3};
+    static uint32_t slots[SENDERS] = {1, 2, 3};
     pthread_t threads[SENDERS];
     size_t received[1 + SENDERS] = {0};
     for (size_t i = 0; i < SENDERS; i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, fill_queue, &seats[i]), 0);
+        assert_int_equal(pthread_create(&threads[i], NULL, fill_fifo, &slots[i]), 0);
     for (size_t total = 0; total < (size_t)SENDERS * STREAM;) {
         uint32_t indices[CELLS];
-        int count = queue_take(&inbox.queue, indices);
+        int count = fifo_take(&segment.fifo, indices);
         assert_in_range(count, 0, CELLS);
         if (count == 0)
             sched_yield();
@@ -85,13 +85,13 @@ static void the_queue_keeps_each_senders_order(void **state)
     for (size_t i = 0; i < SENDERS; i++)
         pthread_join(threads[i], NULL);
     for (size_t i = 0; i < CELLS; i++)
-        assert_int_equal(inbox.queue.owners[i], 0);
+        assert_int_equal(segment.fifo.owners[i], 0);
 }
 
 static void a_ring_carries_a_stream(void **state)
 {
     (void)state;
-    struct ring_end reader = {.ring = &inbox.rings[0]};
+    struct ring_end reader = {.ring = &segment.rings[0]};
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, fill_ring, reader.ring), 0);
     for (size_t received = 0; received < STREAM;) {
@@ -100,8 +100,8 @@ static void a_ring_carries_a_stream(void **state)
             sched_yield();
             continue;
         }
-        assert_non_null(ring_piece(&reader, length));
-        assert_memory_equal(ring_piece(&reader, length), stream_at(0, received), length);
+        assert_non_null(ring_fragment(&reader, length));
+        assert_memory_equal(ring_fragment(&reader, length), stream_at(0, received), length);
         ring_consume(&reader, length);
         received += length;
     }
@@ -112,7 +112,7 @@ static void a_ring_carries_a_stream(void **state)
 static void old_data_never_passes_for_a_header(void **state)
 {
     (void)state;
-    struct ring_end writer = {.ring = &inbox.rings[1]}, reader = writer;
+    struct ring_end writer = {.ring = &segment.rings[1]}, reader = writer;
     uint64_t forged[LINE / sizeof(uint64_t)] = {0};
     forged[7] = (uint64_t)ring_stamp(RING_SIZE + LINE) << 32 | 1; /* it starts the second line */
     for (size_t length = sizeof forged; reader.position <= RING_SIZE; length = 1) {
@@ -128,7 +128,7 @@ static void old_data_never_passes_for_a_header(void **state)
 int main(void)
 {
     static const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_queue_keeps_each_senders_order),
+        cmocka_unit_test(the_fifo_keeps_each_senders_order),
         cmocka_unit_test(a_ring_carries_a_stream),
         cmocka_unit_test(old_data_never_passes_for_a_header),
     };

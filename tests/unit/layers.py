@@ -18,7 +18,7 @@ SEARCHED = ["include", "lib", "bench", "tools", "providers", "adapters", "."]
 PLUMBING = [f"lib/base/{name}.h" for name in ["bytes", "clock", "frame", "hints", "list"]]
 SHARED = {
     # The gateway is the other end of the relay's protocol, and of its TCP connections.
-    "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/silence.h"],
+    "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/options.h"],
     "providers/verbs": ["providers/rdma"],
     "providers/ofi": ["providers/rdma"],
 }

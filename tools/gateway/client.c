@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../../providers/tcp/silence.h"
+#include "../../providers/tcp/options.h"
 #include "gateway.h"
 
 enum {
@@ -185,13 +185,6 @@ static void on_writable(evutil_socket_t socket, short what, void *self)
     settle(client->gateway);
 }
 
-static void set_options(evutil_socket_t socket)
-{
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){1 << 20}, sizeof(int));
-    keep_alive(socket, IDLE_SECONDS);
-}
-
 void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct sockaddr *from)
 {
     struct client *const client = calloc(1, sizeof *client);
@@ -208,7 +201,7 @@ void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct
         .queue = evbuffer_new(),
     };
     address_format(from, client->address);
-    set_options(socket);
+    socket_configure(socket, IDLE_SECONDS);
     /* The oldest stranger gives way, so that strangers cannot keep clients out. */
     if (gateway->stranger_count++ >= STRANGERS_MAX)
         client_fail(TAILQ_FIRST(&gateway->strangers), "too many have not greeted");

@@ -1,4 +1,5 @@
-/* Lending the caller's pages to a socket by way of a pipe, which spares the sender's copy. */
+/* Zero-copy sends: vmsplice() puts the caller's pages in a pipe, and splice() moves them to a
+ * socket. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -8,7 +9,7 @@
 
 #include "tcp.h"
 
-/* All of a user's pipes share an allowance, 64 MiB by default, and a host may have 100 ranks. */
+/* All of a user's pipes share a limit, 64 MiB by default, and a host may have 100 ranks. */
 enum { PIPE_SIZE = 256 << 10 };
 
 void pipe_close(struct pipe *pipe)
@@ -20,12 +21,12 @@ void pipe_close(struct pipe *pipe)
     *pipe = (struct pipe){.ends = {-1, -1}};
 }
 
-bool lend_begin(struct tcp *tcp, struct tcp_socket *socket)
+bool zero_copy_begin(struct tcp *tcp, struct tcp_socket *socket)
 {
     struct pipe *pipe = tcp->pipes;
     while (pipe < tcp->pipes + PIPES_MAX && pipe->busy)
         pipe++;
-    if (!tcp->lends || pipe == tcp->pipes + PIPES_MAX)
+    if (!tcp->may_splice || pipe == tcp->pipes + PIPES_MAX)
         return false;
     if (pipe->ends[0] < 0 && (pipe2(pipe->ends, O_NONBLOCK | O_CLOEXEC) < 0 ||
                               fcntl(pipe->ends[1], F_SETPIPE_SZ, PIPE_SIZE) < 0)) {
@@ -37,64 +38,64 @@ bool lend_begin(struct tcp *tcp, struct tcp_socket *socket)
     return true;
 }
 
-void lend_end(struct tcp_socket *socket)
+void zero_copy_end(struct tcp_socket *socket)
 {
     if (!socket->pipe)
         return;
-    if (socket->pipe->owed + socket->pipe->held > 0)
+    if (socket->pipe->committed + socket->pipe->held > 0)
         pipe_close(socket->pipe);
     socket->pipe->busy = false;
     socket->pipe = NULL;
 }
 
-bool lend_queue_copy(struct pipe *pipe, struct iovec part)
+bool pipe_add_copy(struct pipe *pipe, struct iovec part)
 {
     const bool queued =
         part.iov_len <= PIPE_BUF && write(pipe->ends[1], part.iov_base, part.iov_len) > 0;
-    pipe->owed += queued ? part.iov_len : 0;
+    pipe->committed += queued ? part.iov_len : 0;
     return queued;
 }
 
 static void fill(struct pipe *pipe, struct iovec part)
 {
-    const ssize_t lent = vmsplice(pipe->ends[1], &part, 1, SPLICE_F_NONBLOCK);
-    pipe->held = (size_t)MAX(lent, 0);
+    const ssize_t spliced = vmsplice(pipe->ends[1], &part, 1, SPLICE_F_NONBLOCK);
+    pipe->held = (size_t)MAX(spliced, 0);
 }
 
-bool lend_queue(struct pipe *pipe, struct iovec part)
+bool pipe_add_pages(struct pipe *pipe, struct iovec part)
 {
     fill(pipe, part);
     if (pipe->held < part.iov_len)
         return false;
-    pipe->owed += pipe->held;
+    pipe->committed += pipe->held;
     pipe->held = 0;
     return true;
 }
 
 /* Moves as much as the socket takes. If that is not all, errno says why. */
-static size_t pass_on(struct pipe *pipe, int descriptor, struct iovec part, bool more)
+static size_t drain(struct pipe *pipe, int descriptor, struct iovec part, bool more)
 {
     size_t done = 0;
-    while (pipe->owed > 0 || done < part.iov_len) {
+    while (pipe->committed > 0 || done < part.iov_len) {
         if (pipe->held == 0 && done < part.iov_len)
             fill(pipe, (struct iovec){(char *)part.iov_base + done, part.iov_len - done});
-        const size_t length = pipe->owed + MIN(pipe->held, part.iov_len - done);
+        const size_t length = pipe->committed + MIN(pipe->held, part.iov_len - done);
         const unsigned cork = more || done + pipe->held < part.iov_len ? SPLICE_F_MORE : 0;
         const ssize_t moved =
             length ? splice(pipe->ends[0], NULL, descriptor, NULL, length, SPLICE_F_NONBLOCK | cork)
                    : -1;
         if (moved <= 0)
             break;
-        const size_t paid = MIN((size_t)moved, pipe->owed);
-        pipe->owed -= paid;
-        pipe->held -= (size_t)moved - paid;
-        done += (size_t)moved - paid;
+        const size_t of_committed = MIN((size_t)moved, pipe->committed);
+        pipe->committed -= of_committed;
+        pipe->held -= (size_t)moved - of_committed;
+        done += (size_t)moved - of_committed;
     }
     return done;
 }
 
-/* splice() has no MSG_NOSIGNAL. */
-static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec part, bool more)
+/* splice() has no MSG_NOSIGNAL, so block SIGPIPE and discard any that the call raises. */
+static size_t drain_without_sigpipe(struct pipe *pipe, int descriptor, struct iovec part, bool more)
 {
     sigset_t broken_pipe, before, pending;
     sigemptyset(&broken_pipe);
@@ -103,9 +104,9 @@ static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec p
     const bool was_blocked = sigismember(&before, SIGPIPE);
     const bool was_pending =
         was_blocked && sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
-    const size_t done = pass_on(pipe, descriptor, part, more);
+    const size_t done = drain(pipe, descriptor, part, more);
     const int error = errno;
-    if ((pipe->owed > 0 || done < part.iov_len) && error != EAGAIN && !was_pending)
+    if ((pipe->committed > 0 || done < part.iov_len) && error != EAGAIN && !was_pending)
         sigtimedwait(&broken_pipe, NULL, &(struct timespec){0, 0});
     if (!was_blocked)
         pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -113,22 +114,22 @@ static size_t pass_on_silently(struct pipe *pipe, int descriptor, struct iovec p
     return done;
 }
 
-ssize_t lend(struct tcp *tcp, struct tcp_socket *socket, struct iovec part, bool more)
+ssize_t zero_copy_send(struct tcp *tcp, struct tcp_socket *socket, struct iovec part, bool more)
 {
-    const size_t done = pass_on_silently(socket->pipe, socket->descriptor, part, more);
-    const bool owes = socket->pipe->owed > 0;
-    tcp->has_lent |= done > 0;
-    if ((done == part.iov_len && !owes) || (done > 0 && errno == EAGAIN))
+    const size_t done = drain_without_sigpipe(socket->pipe, socket->descriptor, part, more);
+    const bool unfinished = socket->pipe->committed > 0;
+    tcp->has_spliced |= done > 0;
+    if ((done == part.iov_len && !unfinished) || (done > 0 && errno == EAGAIN))
         return (ssize_t)done;
-    /* A sandbox may forbid the calls, and some memory, such as a device's, cannot be lent. */
+    /* A sandbox may forbid the calls, and some memory, such as a device's, cannot be spliced. */
     const bool forbidden = errno == EPERM || errno == ENOSYS || errno == EINVAL || errno == EACCES;
     if (forbidden || errno == EFAULT) {
-        tcp->core->log(tcp->core, WEFT_LOG_DEBUG, "cannot lend pages, so they are copied: %m");
-        tcp->lends = tcp->lends && !forbidden;
-        lend_end(socket);
-        errno = owes ? ECONNABORTED : EOPNOTSUPP;
+        tcp->core->log(tcp->core, WEFT_LOG_DEBUG, "cannot splice pages, so they are copied: %m");
+        tcp->may_splice = tcp->may_splice && !forbidden;
+        zero_copy_end(socket);
+        errno = unfinished ? ECONNABORTED : EOPNOTSUPP;
     } else if (done > 0 && (errno == ECONNRESET || errno == ETIMEDOUT)) {
-        /* The socket tells each error only once. */
+        /* A socket reports each error only once. */
         socket_abort(socket, errno);
     }
     return done > 0 ? (ssize_t)done : -1;

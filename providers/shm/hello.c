@@ -1,4 +1,4 @@
-/* The first packet each way on a link's socket, which carries the sender's inbox. */
+/* The hello: the first packet each way on a link's socket. It passes the sender's segment. */
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -7,23 +7,23 @@
 #include "shm.h"
 
 /* Both ends share a kernel, and so a byte order. */
-struct greeting {
+struct hello {
     uint16_t version, pointer_size;
-    uint32_t seat;
-    struct token token;
+    uint32_t slot;
+    struct cookie cookie;
 };
 
 struct packet {
     struct msghdr header;
     struct iovec part;
-    struct greeting greeting;
+    struct hello hello;
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
 };
 
 static void packet_init(struct packet *packet)
 {
     memset(packet, 0, sizeof *packet);
-    packet->part = (struct iovec){&packet->greeting, sizeof packet->greeting};
+    packet->part = (struct iovec){&packet->hello, sizeof packet->hello};
     packet->header.msg_iov = &packet->part;
     packet->header.msg_iovlen = 1;
     packet->header.msg_control = packet->control;
@@ -31,54 +31,54 @@ static void packet_init(struct packet *packet)
     packet->header.msg_controllen = CMSG_LEN(sizeof(int));
 }
 
-int greeting_send(struct shm *shm, struct shm_link *link)
+int hello_send(struct shm *shm, struct shm_link *link)
 {
     struct packet packet;
-    const int error = shm->inbox ? 0 : inbox_create(shm);
+    const int error = shm->segment ? 0 : segment_create(shm);
     if (error)
         return error;
-    memset(seat_here(shm, link), 0, sizeof(struct seat));
+    memset(local_slot(shm, link), 0, sizeof(struct slot));
     packet_init(&packet);
-    packet.greeting = (struct greeting){INBOX_VERSION, sizeof(void *), link->number, shm->token};
+    packet.hello = (struct hello){SEGMENT_VERSION, sizeof(void *), link->number, shm->cookie};
     struct cmsghdr *const rights = (struct cmsghdr *)packet.control;
     rights->cmsg_len = CMSG_LEN(sizeof(int));
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     memcpy(CMSG_DATA(rights), &shm->memory, sizeof(int));
-    link->greeted = sendmsg(link->socket, &packet.header, MSG_NOSIGNAL) >= 0;
-    if (link->greeted)
+    link->hello_sent = sendmsg(link->socket, &packet.header, MSG_NOSIGNAL) >= 0;
+    if (link->hello_sent)
         return 0;
     /* A user may have only so many descriptors in flight, and a large job's start has more. */
     return errno == ETOOMANYREFS || errno == EINTR ? EAGAIN : errno;
 }
 
-static int take_seat(struct shm_link *link, const struct greeting *greeting, int memory)
+static int map_peer_segment(struct shm_link *link, const struct hello *hello, int memory)
 {
-    if (greeting->pointer_size != sizeof(void *) || greeting->seat == 0 || greeting->seat > SEATS)
+    if (hello->pointer_size != sizeof(void *) || hello->slot == 0 || hello->slot > SLOTS)
         return EPROTO;
-    const int error = inbox_map(memory, &link->inbox);
+    const int error = segment_map(memory, &link->segment);
     if (error)
         return error;
-    link->seat_number = greeting->seat;
-    link->seat = &link->inbox->seats[greeting->seat - 1];
-    link->token = greeting->token;
+    link->slot_number = hello->slot;
+    link->slot = &link->segment->slots[hello->slot - 1];
+    link->cookie = hello->cookie;
     return 0;
 }
 
-/* Every version's greeting starts with its number, whatever follows. */
+/* The hello of every version starts with its version number. */
 static bool is_of_this_version(const struct shm *shm, const struct shm_link *link,
-                               const struct greeting *greeting)
+                               const struct hello *hello)
 {
-    if (greeting->version == INBOX_VERSION)
+    if (hello->version == SEGMENT_VERSION)
         return true;
     shm->core->log(shm->core, WEFT_LOG_WARN,
                    "process %d shares memory by version %u, and this weft by version %u, so they "
                    "use another provider. Give both the same release.",
-                   (int)link->pid, greeting->version, INBOX_VERSION);
+                   (int)link->pid, hello->version, SEGMENT_VERSION);
     return false;
 }
 
-int greeting_receive(const struct shm *shm, struct shm_link *link)
+int hello_receive(const struct shm *shm, struct shm_link *link)
 {
     struct packet packet;
     int memory;
@@ -93,10 +93,9 @@ int greeting_receive(const struct shm *shm, struct shm_link *link)
         return packet.header.msg_flags & MSG_CTRUNC ? EMFILE : EPROTO;
     }
     memcpy(&memory, CMSG_DATA(rights), sizeof memory);
-    const int error =
-        is_of_this_version(shm, link, &packet.greeting) && length == sizeof packet.greeting
-            ? take_seat(link, &packet.greeting, memory)
-            : EPROTO;
+    const int error = is_of_this_version(shm, link, &packet.hello) && length == sizeof packet.hello
+                          ? map_peer_segment(link, &packet.hello, memory)
+                          : EPROTO;
     close(memory);
     return error;
 }

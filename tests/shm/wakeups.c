@@ -1,5 +1,5 @@
 /* The whole provider between threads that sleep whenever they can, so that a lost wake-up stops the
- * test. Each inbox has one address here, which lets ThreadSanitizer follow its atomics. */
+ * test. Each segment has one address here, which lets ThreadSanitizer follow its atomics. */
 #include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -33,12 +33,12 @@ struct node {
     void *self;
     struct stream streams[SENDERS];
     size_t stream_count;
-    bool hurried;
-    unsigned naps, naps_for_room, bursts_by_ring;
+    bool progress_due;
+    unsigned sleeps, sleeps_for_room, bursts_by_ring;
 };
 
 static struct node nodes[1 + SENDERS], *const receiver = nodes;
-static struct inbox inboxes[1 + SENDERS];
+static struct segment segments[1 + SENDERS];
 static uint8_t pattern[PERIOD + LONGEST];
 
 static size_t burst_length(uint32_t burst)
@@ -46,25 +46,25 @@ static size_t burst_length(uint32_t burst)
     return burst % 50 == 0 ? LONGEST : 1 + burst * 2654435761U % (2 * LINE);
 }
 
-/* ---- In place of memory.c: the descriptor's size says which inbox is meant ---- */
+/* ---- In place of memory.c: the descriptor's size says which segment is meant ---- */
 
-int inbox_create(struct shm *shm)
+int segment_create(struct shm *shm)
 {
     const off_t index = (const struct node *)shm->core - nodes;
-    shm->inbox = &inboxes[index];
-    shm->memory = memfd_create("inbox", MFD_CLOEXEC);
+    shm->segment = &segments[index];
+    shm->memory = memfd_create("segment", MFD_CLOEXEC);
     return ftruncate(shm->memory, index);
 }
 
-int inbox_map(int memory, struct inbox **inbox)
+int segment_map(int memory, struct segment **segment)
 {
-    *inbox = &inboxes[lseek(memory, 0, SEEK_END)];
+    *segment = &segments[lseek(memory, 0, SEEK_END)];
     return 0;
 }
 
-void inbox_unmap(struct inbox *inbox)
+void segment_unmap(struct segment *segment)
 {
-    (void)inbox;
+    (void)segment;
 }
 
 /* ---- In place of the core ---- */
@@ -96,7 +96,7 @@ static void release(const struct weft_core *core, void *memory, size_t size)
 static void progress_by(const struct weft_core *core, uint64_t time)
 {
     (void)time;
-    ((struct node *)core)->hurried = true;
+    ((struct node *)core)->progress_due = true;
 }
 
 static bool accepted(const struct weft_core *core, struct weft_link *link,
@@ -150,13 +150,13 @@ static bool turn(struct node *node)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    node->hurried = false;
+    node->progress_due = false;
     if (calls->progress(node->self, (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec) ||
-        !calls->arm(node->self) || node->hurried)
+        !calls->arm(node->self) || node->progress_due)
         return false;
     if (poll(&(struct pollfd){calls->descriptor(node->self), POLLIN, 0}, 1, PATIENCE_MS) != 1)
         fail_msg("thread %td was never woken", node - nodes);
-    node->naps++;
+    node->sleeps++;
     return true;
 }
 
@@ -184,7 +184,7 @@ static void *send_bursts(void *argument)
         for (const size_t end = sent + burst_length(stream->bursts); sent < end;) {
             sent += offer(node, stream, sent, end - sent);
             while (stream->blocked)
-                node->naps_for_room += turn(node);
+                node->sleeps_for_room += turn(node);
         }
         node->bursts_by_ring += ((struct shm_link *)stream->link)->writer.ring != NULL;
         while (stream->received == stream->bursts)
@@ -211,9 +211,9 @@ static size_t answer_bursts(void)
 static void run(size_t senders)
 {
     pthread_t threads[SENDERS];
-    unsigned naps_for_room = 0, by_ring = 0;
+    unsigned sleeps_for_room = 0, by_ring = 0;
     memset(nodes, 0, sizeof nodes);
-    memset(inboxes, 0, sizeof inboxes);
+    memset(segments, 0, sizeof segments);
     for (size_t i = 0; i <= senders; i++)
         open_node(&nodes[i]);
     assert_int_equal(calls->listen(receiver->self, NULL, 0, 0), 0);
@@ -223,10 +223,10 @@ static void run(size_t senders)
         turn(receiver);
     for (size_t i = 0; i < senders; i++) {
         pthread_join(threads[i], NULL);
-        naps_for_room += nodes[1 + i].naps_for_room;
+        sleeps_for_room += nodes[1 + i].sleeps_for_room;
         by_ring += nodes[1 + i].bursts_by_ring;
     }
-    assert_true(receiver->naps > 0 && naps_for_room > 0 && by_ring > 0);
+    assert_true(receiver->sleeps > 0 && sleeps_for_room > 0 && by_ring > 0);
     for (size_t i = 0; i <= senders; i++)
         calls->close(nodes[i].self);
 }

@@ -1,4 +1,4 @@
-/* An inbox among many senders, and senders that stop, die or write nonsense. */
+/* A segment among many senders, and senders that stop, die or write nonsense. */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
@@ -8,7 +8,7 @@
 #include <sys/un.h>
 
 #include "harness.h"
-#include "own_inbox.h"
+#include "own_segment.h"
 
 enum { BURST = 40 }; /* messages that earn a ring */
 
@@ -18,12 +18,12 @@ static bool uses_ring(weft_endpoint *endpoint, weft_peer peer)
     return strstr(report.path, "private ring");
 }
 
-static void an_inbox_is_made_on_demand_and_cannot_shrink(void)
+static void a_segment_is_made_on_demand_and_cannot_shrink(void)
 {
-    CHECK_EQ(inbox_descriptor(), -1);
+    CHECK_EQ(segment_descriptor(), -1);
     meet();
     greet(other);
-    CHECK(ftruncate(inbox_descriptor(), 0) < 0 && errno == EPERM);
+    CHECK(ftruncate(segment_descriptor(), 0) < 0 && errno == EPERM);
 }
 
 /* One that fits a line, which has a path of its own through a ring. */
@@ -61,7 +61,7 @@ static void rings_go_to_whoever_is_busy(void)
     CHECK_OK(weft_close(receiver));
 }
 
-static void senders_asleep_on_a_full_queue_are_woken(void)
+static void senders_asleep_on_a_full_fifo_are_woken(void)
 {
     enum { MESSAGES = 20, LENGTH = 8000 };
     for (uint32_t peer = 0; peer < ranks; peer++)
@@ -74,8 +74,8 @@ static void senders_asleep_on_a_full_queue_are_woken(void)
             send_checked(0, 0, i, LENGTH);
         return;
     }
-    const struct inbox *const inbox = own_inbox();
-    UNTIL(cells_held(inbox) == CELLS && inbox->queue.crowded, nap_ms(1));
+    const struct segment *const segment = own_segment();
+    UNTIL(cells_held(segment) == CELLS && segment->fifo.has_waiters, nap_ms(1));
     for (size_t i = 0; i < MESSAGES; i++)
         for (uint32_t peer = 1; peer < ranks; peer++)
             recv_checked(peer, 0, i, LENGTH);
@@ -114,20 +114,20 @@ static void a_sender_killed_in_a_cell_blocks_nobody(void)
     }
     greet(1);
     greet(2);
-    const struct inbox *const inbox = own_inbox();
+    const struct segment *const segment = own_segment();
     struct op *const torn = start_recv(1, 0, 1, MIB, NULL);
     hear_polling(1);
     tell(2, "send");
     recv_checked(2, 0, 2, MIB);
-    UNTIL(cells_held(inbox) == 1, pump(1));
+    UNTIL(cells_held(segment) == 1, pump(1));
     pump_for(20);
-    CHECK(cells_held(inbox) > 0 && !torn->done);
+    CHECK(cells_held(segment) > 0 && !torn->done);
     tell(1, "die");
     await_death(1);
     const int64_t death = now_ms();
     finish_lost(torn, 1);
     CHECK_LE(now_ms() - death, 1000);
-    UNTIL(cells_held(inbox) == 0, pump(1));
+    UNTIL(cells_held(segment) == 0, pump(1));
 }
 
 static void a_sender_killed_in_a_ring_gives_it_up(void)
@@ -179,9 +179,9 @@ static void receive_followers(void)
         finish_recv(start_recv(1, 0, WEFT_ANY_TAG, 8, NULL), 1, i, 8);
 }
 
-/* Rank 0, which has no keeper, lets a message arrive and then spoils it. In a ring others follow,
- * whose sends are complete by then. */
-static void survive(bool in_ring, bool (*spoil)(struct inbox *inbox))
+/* Rank 0, which has no progress thread, lets a message arrive and then spoils it. In a ring others
+ * follow, whose sends are complete by then. */
+static void survive(bool in_ring, bool (*spoil)(struct segment *segment))
 {
     for (size_t i = 0; i < (in_ring ? BURST : 1); i++)
         greet(other);
@@ -195,7 +195,7 @@ static void survive(bool in_ring, bool (*spoil)(struct inbox *inbox))
         tell(0, "sent");
     } else {
         hear(1);
-        CHECK(spoil(own_inbox()));
+        CHECK(spoil(own_segment()));
         recv_checked(1, 0, 1, 333);
         if (in_ring)
             receive_followers();
@@ -205,10 +205,10 @@ static void survive(bool in_ring, bool (*spoil)(struct inbox *inbox))
 }
 
 #define SPOILS_CELL(name, word, value)                                                             \
-    static bool spoil_##name(struct inbox *inbox)                                                  \
+    static bool spoil_##name(struct segment *segment)                                              \
     {                                                                                              \
-        const uint32_t index = inbox->queue.newest - 1;                                            \
-        return index < CELLS && atomic_exchange(&inbox->queue.word, value) != (value);             \
+        const uint32_t index = segment->fifo.newest - 1;                                           \
+        return index < CELLS && atomic_exchange(&segment->fifo.word, value) != (value);            \
     }                                                                                              \
     static void name(void)                                                                         \
     {                                                                                              \
@@ -216,14 +216,14 @@ static void survive(bool in_ring, bool (*spoil)(struct inbox *inbox))
     }
 
 SPOILS_CELL(a_cell_that_is_too_long, cells[index].length, CELL_BYTES + 1)
-SPOILS_CELL(a_cell_after_pieces_that_never_came, cells[index].after, 5)
+SPOILS_CELL(a_cell_after_fragments_that_never_came, cells[index].after, 5)
 SPOILS_CELL(a_cell_that_follows_itself, cells[index].older, index + 1)
-SPOILS_CELL(a_cell_outside_the_queue, newest, CELLS + 1)
-SPOILS_CELL(a_cell_of_no_seat, owners[index], SEATS + 1)
+SPOILS_CELL(a_cell_outside_the_fifo, newest, CELLS + 1)
+SPOILS_CELL(a_cell_of_no_slot, owners[index], SLOTS + 1)
 
-static bool spoil_piece(struct inbox *inbox)
+static bool spoil_fragment(struct segment *segment)
 {
-    struct ring_end reader = {.ring = &inbox->rings[0]};
+    struct ring_end reader = {.ring = &segment->rings[0]};
     for (uint32_t length; (length = ring_peek(&reader));) {
         if (length > 333)
             return atomic_fetch_or(ring_header(reader.ring, reader.position), 1U << 30);
@@ -232,9 +232,9 @@ static bool spoil_piece(struct inbox *inbox)
     return false;
 }
 
-static void a_piece_that_is_too_long(void)
+static void a_fragment_that_is_too_long(void)
 {
-    survive(true, spoil_piece);
+    survive(true, spoil_fragment);
 }
 
 static void a_ring_consumed_beyond_its_end(void)
@@ -243,7 +243,7 @@ static void a_ring_consumed_beyond_its_end(void)
         greet(other);
     meet_polling();
     if (me == 0)
-        own_inbox()->rings[0].consumed = GIB;
+        own_segment()->rings[0].consumed = GIB;
     meet();
     if (me == 1) {
         struct op *sends[BURST];
@@ -264,41 +264,42 @@ static void a_ring_consumed_beyond_its_end(void)
 
 /* ---- The socket ---- */
 
-static int dial_socket(weft_endpoint *endpoint, weft_peer peer)
+static int connect_socket(weft_endpoint *endpoint, weft_peer peer)
 {
     struct sockaddr_un name = {AF_UNIX, "\0weft-"};
     const weft_peer_report self = report_of(endpoint, peer);
     for (size_t i = 0; i < sizeof self.guid; i++)
         (void)snprintf(name.sun_path + 6 + 2 * i, 3, "%02x", self.guid[i]);
-    const int stranger = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    CHECK(connect(stranger, (struct sockaddr *)&name, sizeof name.sun_family + 38) == 0);
-    return stranger;
+    const int raw_socket = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    CHECK(connect(raw_socket, (struct sockaddr *)&name, sizeof name.sun_family + 38) == 0);
+    return raw_socket;
 }
 
-/* Returns the length of the answer to a greeting that is right but for these. */
+/* Returns the length of the answer to a hello that is right but for these. */
 static ssize_t answer_to(uint16_t version, off_t size, int seals)
 {
     struct {
         uint16_t version, pointer_size;
-        uint32_t seat;
-        uint64_t token[3];
-    } greeting = {version, sizeof(void *), 1};
+        uint32_t slot;
+        uint64_t cookie[3];
+    } hello = {version, sizeof(void *), 1};
     union {
         char bytes[CMSG_SPACE(sizeof(int))];
         struct cmsghdr header;
     } rights = {{0}};
-    const int stranger = dial_socket(ep, me), memory = memfd_create("false", MFD_ALLOW_SEALING);
+    const int raw_socket = connect_socket(ep, me),
+              memory = memfd_create("false", MFD_ALLOW_SEALING);
     CHECK(ftruncate(memory, size) == 0 && fcntl(memory, F_ADD_SEALS, seals) == 0);
     rights.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     memcpy(rights.bytes + CMSG_LEN(0), &memory, sizeof memory);
-    const struct msghdr packet = {.msg_iov = &(struct iovec){&greeting, sizeof greeting},
+    const struct msghdr packet = {.msg_iov = &(struct iovec){&hello, sizeof hello},
                                   .msg_iovlen = 1,
                                   .msg_control = &rights,
                                   .msg_controllen = sizeof rights};
-    CHECK_EQ(sendmsg(stranger, &packet, 0), sizeof greeting);
-    UNTIL(poll(&(struct pollfd){stranger, POLLIN, 0}, 1, 0) == 1, pump(1));
-    const ssize_t length = recv(stranger, &greeting, sizeof greeting, 0);
-    close(stranger);
+    CHECK_EQ(sendmsg(raw_socket, &packet, 0), sizeof hello);
+    UNTIL(poll(&(struct pollfd){raw_socket, POLLIN, 0}, 1, 0) == 1, pump(1));
+    const ssize_t length = recv(raw_socket, &hello, sizeof hello, 0);
+    close(raw_socket);
     close(memory);
     return length;
 }
@@ -306,9 +307,9 @@ static ssize_t answer_to(uint16_t version, off_t size, int seals)
 static void memory_that_could_fault_is_refused(void)
 {
     const int sealed = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
-    CHECK_EQ(answer_to(INBOX_VERSION, sizeof(struct inbox), 0), 0);
-    CHECK_EQ(answer_to(INBOX_VERSION, 4096, sealed), 0);
-    CHECK(answer_to(INBOX_VERSION, sizeof(struct inbox), sealed) > 0);
+    CHECK_EQ(answer_to(SEGMENT_VERSION, sizeof(struct segment), 0), 0);
+    CHECK_EQ(answer_to(SEGMENT_VERSION, 4096, sealed), 0);
+    CHECK(answer_to(SEGMENT_VERSION, sizeof(struct segment), sealed) > 0);
     greet(other);
 }
 
@@ -318,30 +319,30 @@ static void another_version_is_refused_with_both_named(void)
     const int saved = dup(STDERR_FILENO), capture = memfd_create("log", MFD_CLOEXEC);
     CHECK(dup2(capture, STDERR_FILENO) >= 0);
     const ssize_t answer =
-        answer_to(7, sizeof(struct inbox), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+        answer_to(7, sizeof(struct segment), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
     CHECK(dup2(saved, STDERR_FILENO) >= 0 && pread(capture, said, sizeof said - 1, 0) > 0);
     CHECK_EQ(answer, 0);
     CHECK_TEXT(said, "by version 7, and this weft by version 1");
     greet(other);
 }
 
-static void an_endpoint_with_no_seat_left_uses_tcp(void)
+static void an_endpoint_with_no_slot_left_uses_tcp(void)
 {
-    enum { DESCRIPTORS = 4 * SEATS };
-    int strangers[SEATS];
+    enum { DESCRIPTORS = 4 * SLOTS };
+    int raw_sockets[SLOTS];
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}) == 0);
     weft_endpoint *const full = open_endpoint("providers=shm,tcp max_handshakes=2000 log=off");
     weft_endpoint *const roomy = open_endpoint("providers=shm,tcp log=off");
     const weft_peer peer = add_endpoint(full, roomy), back = add_endpoint(roomy, full);
-    for (size_t i = 0; i < SEATS; i++)
-        strangers[i] = dial_socket(roomy, back);
-    UNTIL(counter(full, "links") == SEATS, nap_ms(1));
-    deliver_word(full, peer, roomy, SEATS);
+    for (size_t i = 0; i < SLOTS; i++)
+        raw_sockets[i] = connect_socket(roomy, back);
+    UNTIL(counter(full, "links") == SLOTS, nap_ms(1));
+    deliver_word(full, peer, roomy, SLOTS);
     const weft_peer_report report = report_of(full, peer);
     CHECK_TEXT(report.provider, "tcp");
     CHECK_TEXT(report.passed_over, "too many local links");
-    for (size_t i = 0; i < SEATS; i++)
-        close(strangers[i]);
+    for (size_t i = 0; i < SLOTS; i++)
+        close(raw_sockets[i]);
     CHECK_OK(weft_close(full));
     CHECK_OK(weft_close(roomy));
 }
@@ -356,23 +357,23 @@ static void a_bad_directory_is_explained(void)
 
 #define STEPPED "log=off keeper=off"
 
-const struct test_case inbox_cases[] = {
-    CASE(an_inbox_is_made_on_demand_and_cannot_shrink, 2),
+const struct test_case segment_cases[] = {
+    CASE(a_segment_is_made_on_demand_and_cannot_shrink, 2),
     CASE(rings_go_to_whoever_is_busy, 1, CASE_BARE),
-    CASE(senders_asleep_on_a_full_queue_are_woken, 7, 0, "spin=0", {"keeper=off"}),
+    CASE(senders_asleep_on_a_full_fifo_are_woken, 7, 0, "spin=0", {"keeper=off"}),
     CASE(a_sender_killed_in_a_cell_blocks_nobody, 3, CASE_MORTAL, STEPPED " shm_single_copy=off"),
     CASE(a_sender_killed_in_a_ring_gives_it_up, 2, CASE_MORTAL, "log=off shm_single_copy=off",
          {NULL, "keeper=off"}),
     CASE(a_cell_that_is_too_long, 2, 0, STEPPED),
-    CASE(a_cell_after_pieces_that_never_came, 2, 0, STEPPED),
+    CASE(a_cell_after_fragments_that_never_came, 2, 0, STEPPED),
     CASE(a_cell_that_follows_itself, 2, 0, STEPPED),
-    CASE(a_cell_outside_the_queue, 2, 0, STEPPED),
-    CASE(a_cell_of_no_seat, 2, 0, STEPPED),
-    CASE(a_piece_that_is_too_long, 2, 0, STEPPED),
+    CASE(a_cell_outside_the_fifo, 2, 0, STEPPED),
+    CASE(a_cell_of_no_slot, 2, 0, STEPPED),
+    CASE(a_fragment_that_is_too_long, 2, 0, STEPPED),
     CASE(a_ring_consumed_beyond_its_end, 2, 0, STEPPED),
     CASE(memory_that_could_fault_is_refused, 2, 0, "log=off"),
     CASE(another_version_is_refused_with_both_named, 2, 0, "log=warn"),
-    CASE(an_endpoint_with_no_seat_left_uses_tcp, 1, CASE_BARE),
+    CASE(an_endpoint_with_no_slot_left_uses_tcp, 1, CASE_BARE),
     CASE(a_bad_directory_is_explained, 1, CASE_BARE),
     {0},
 };

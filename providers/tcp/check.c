@@ -1,28 +1,21 @@
-/* Looking at the sockets that are sending: whether their hosts answer, and at what speed. */
-#include "silence.h"
-
+/* The provider's one timer. It checks that the hosts of sending sockets still answer, sizes their
+ * send queues, and resumes paused listeners. */
 #include <errno.h>
 
+#include "options.h"
 #include "tcp.h"
 
-#define SECOND UINT64_C(1000000000)
 #define CHECK_INTERVAL (SECOND / 5)
 
-void silence_probe(int descriptor, uint64_t peer_timeout)
+void sockets_schedule_check(struct tcp *tcp)
 {
-    enum { IDLE_SECONDS_MAX = 60 };
-    keep_alive(descriptor, (int)MIN(MAX(peer_timeout / SECOND / 5, 1), IDLE_SECONDS_MAX));
-}
-
-void silence_watch(struct tcp *tcp, struct tcp_socket *socket)
-{
-    socket->sending = true;
     if (!tcp->next_check)
         tcp->next_check = tcp->now + CHECK_INTERVAL;
     tcp->core->progress_by(tcp->core, tcp->next_check);
 }
 
-/* A slow rail that queued as much as a fast one would hold up the end of every transfer. */
+/* Sizes the send queue to the throughput. A slow rail that queued as much as a fast one would delay
+ * the end of every striped transfer. */
 static void fit_queue(struct tcp_socket *socket, const struct tcp_info *info)
 {
     enum { QUEUE_MICROSECONDS = 1000, UNSENT_MIN = 32 << 10 };
@@ -31,7 +24,7 @@ static void fit_queue(struct tcp_socket *socket, const struct tcp_info *info)
     if (bytes < UNSENT_MAX)
         return;
     const uint64_t fitting = bytes * QUEUE_MICROSECONDS / MAX(busy, 1);
-    /* Without a backlog the program set the pace, and not the path. */
+    /* With nothing unsent, the program limited the throughput, so do not shrink the queue. */
     if (info->tcpi_notsent_bytes > 0 || fitting >= UNSENT_MAX)
         set_option(socket->descriptor, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
                    (int)MIN(MAX(fitting, UNSENT_MIN), UNSENT_MAX));
@@ -51,17 +44,19 @@ static void check(struct tcp_socket *socket)
         socket_abort(socket, ETIMEDOUT);
 }
 
-void silence_check(struct tcp *tcp)
+void sockets_check(struct tcp *tcp)
 {
     if (tcp->now < tcp->next_check) {
         tcp->core->progress_by(tcp->core, tcp->next_check);
         return;
     }
     tcp->next_check = 0;
-    for (struct tcp_socket *at = LIST_FIRST(&tcp->sockets); at; at = LIST_NEXT(at, place)) {
+    listeners_pause(tcp, false);
+    LIST_EACH (node, &tcp->sockets) {
+        struct tcp_socket *const at = CONTAINER_OF(node, struct tcp_socket, node);
         if (at->sending)
             check(at);
         if (at->sending)
-            silence_watch(tcp, at);
+            sockets_schedule_check(tcp);
     }
 }

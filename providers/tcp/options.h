@@ -1,6 +1,6 @@
-/* Telling that a socket's other host answers nothing, here and in `weft gateway`. The kernel's
- * keepalive covers an idle socket only, and TCP_USER_TIMEOUT would also end one whose peer is alive
- * but does not read. */
+/* Socket options and dead-host detection, shared with `weft gateway`. The kernel's keepalive covers
+ * only an idle socket. TCP_USER_TIMEOUT is no use for the others: it also ends a connection whose
+ * peer is alive but does not read. */
 #pragma once
 
 #include <linux/tcp.h>
@@ -11,13 +11,18 @@
 /* A false alarm only costs a new connection. Three retransmissions take 1.4 s at the least. */
 enum { UNANSWERED_MAX = 3 };
 
-/* The probes also keep a middlebox from forgetting an idle connection. */
-static inline void keep_alive(int descriptor, int idle_seconds)
+/* The most unsent bytes that the kernel queues, and so that a small message waits behind. */
+enum { UNSENT_MAX = 1 << 20 };
+
+/* Keepalive probes also stop a middlebox from forgetting an idle connection. */
+static inline void socket_configure(int descriptor, int idle_seconds)
 {
     enum { OPTION_RTO_MAX_MS = 44 }; /* TCP_RTO_MAX_MS, which older headers lack */
     const struct {
         int level, name, value;
     } options[] = {
+        {IPPROTO_TCP, TCP_NODELAY, 1},
+        {IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX},
         {SOL_SOCKET, SO_KEEPALIVE, 1},
         {IPPROTO_TCP, TCP_KEEPIDLE, idle_seconds},
         {IPPROTO_TCP, TCP_KEEPINTVL, 1},
@@ -29,7 +34,8 @@ static inline void keep_alive(int descriptor, int idle_seconds)
         setsockopt(descriptor, options[i].level, options[i].name, &options[i].value, sizeof(int));
 }
 
-/* A probe of a full window may just be on its way, and the answers to them are rationed. */
+/* A zero-window probe gets one more try: it may be in flight, and the peer's kernel rate-limits its
+ * answers. */
 static inline bool is_silent(const struct tcp_info *info)
 {
     return info->tcpi_retransmits >= UNANSWERED_MAX || info->tcpi_probes > UNANSWERED_MAX;

@@ -1,0 +1,53 @@
+/* What arrives on a link's socket: the peer's hello, its doorbells, and the end of the link. */
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "shm.h"
+
+static void on_hello(struct shm *shm, struct shm_link *link)
+{
+    const bool outgoing = link->state == LINK_CONNECTING;
+    int error = hello_receive(shm, link);
+    if (error == EAGAIN)
+        return;
+    if (!error && !outgoing)
+        error = shm_link_send_hello(shm, link);
+    if (error) {
+        shm_link_fail(shm, link, error);
+        return;
+    }
+    link->state = LINK_OPEN;
+    copies_enable(shm, link);
+    if (outgoing)
+        shm->core->link_up(&link->link);
+}
+
+static void on_end(struct shm *shm, struct shm_link *link)
+{
+    link->ended = true;
+    epoll_ctl(shm->epoll, EPOLL_CTL_DEL, link->socket, NULL);
+    if (link->hello_sent)
+        segment_release_link(shm, link);
+    const bool aborted = link->hello_sent && atomic_load(&local_slot(shm, link)->aborted);
+    if (link->state == LINK_LINGERING)
+        shm_link_destroy(shm, link);
+    else
+        shm_link_fail(shm, link, aborted ? ECONNRESET : 0);
+}
+
+void shm_link_serve(struct shm *shm, struct shm_link *link)
+{
+    char doorbell;
+    if (link->state < LINK_OPEN) {
+        on_hello(shm, link);
+        return;
+    }
+    const ssize_t length = recv(link->socket, &doorbell, sizeof doorbell, 0);
+    if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR)) {
+        on_end(shm, link);
+    } else if (link->state == LINK_OPEN) {
+        sender_update_ring(link);
+        fastbox_check_recall(shm, link);
+    }
+}
