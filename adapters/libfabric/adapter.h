@@ -283,6 +283,7 @@ int timeout_until(uint64_t deadline);
 int wait_open(struct wait_object *wait, enum fi_wait_obj kind);
 void wait_close(struct wait_object *wait);
 int wait_watch(struct wait_object *wait, weft_endpoint *weft);
+void wait_unwatch(struct wait_object *wait, weft_endpoint *weft);
 void wait_toggle(struct wait_object *wait);
 int wait_control(const struct wait_object *wait, int command, void *argument);
 int wait_try(const struct wait_object *wait);

@@ -186,12 +186,25 @@ static int get_name(fid_t fid, void *bytes, size_t *length)
 
 /* ---- Opening and closing ---- */
 
+/* The weft endpoint may stay open, so closing its descriptor cannot be relied on for this. */
+static void leave_wait_objects(struct endpoint *endpoint)
+{
+    if (endpoint->transmit_queue)
+        wait_unwatch(&endpoint->transmit_queue->wait, endpoint->weft);
+    if (endpoint->receive_queue)
+        wait_unwatch(&endpoint->receive_queue->wait, endpoint->weft);
+    for (size_t i = 0; i < DIRECTIONS; i++)
+        if (endpoint->counters[i])
+            wait_unwatch(&endpoint->counters[i]->wait, endpoint->weft);
+}
+
 static int endpoint_close(struct fid *fid)
 {
     struct endpoint *const endpoint = endpoint_at(fid);
     lock(endpoint->domain);
     LIST_REMOVE(endpoint, place);
     regions_deregister(endpoint->domain, endpoint->weft);
+    leave_wait_objects(endpoint);
     if (parameter_is_on("report"))
         report_traffic(endpoint->weft);
     weft_endpoint *const closing = endpoint->serves_btl_ofi ? kept_store(endpoint) : endpoint->weft;
@@ -238,6 +251,28 @@ static struct fi_ops_collective collective_ops = {sizeof collective_ops,
                                                   REFUSED,
                                                   REFUSED};
 
+/* The interface and port that `info` asks for. They are "" and 0 where any will do, as for a packed
+ * address, which a new endpoint cannot take over. */
+static struct socket_text source_of(const struct fi_info *info)
+{
+    const union name source =
+        info->src_addr ? name_read(info_format(info), info->src_addr) : (union name){{0}};
+    if (name_format(&source) == FI_FORMAT_UNSPEC)
+        return (struct socket_text){.port = 0};
+    struct socket_text text = name_text(&source);
+    const bool is_wildcard = strcmp(text.host, "0.0.0.0") == 0 || strcmp(text.host, "::") == 0;
+    text.host[is_wildcard ? 0 : strcspn(text.host, "%")] = '\0';
+    return text;
+}
+
+/* Other programs in the same shell see FI_WEFT_BTL_OFI too. */
+static bool may_be_btl_ofi(const struct fi_info *info)
+{
+    const struct socket_text source = source_of(info);
+    return parameter_is_on("btl_ofi") && !source.host[0] && source.port == 0 &&
+           !(info->caps & (FI_TAGGED | FI_DIRECTED_RECV));
+}
+
 static void initialise(struct endpoint *endpoint, const struct fi_info *info, void *context)
 {
     endpoint->fid = (struct fid_ep){.fid = {FI_CLASS_EP, context, &fid_ops},
@@ -249,9 +284,7 @@ static void initialise(struct endpoint *endpoint, const struct fi_info *info, vo
                                     .atomic = &atomic_ops,
                                     .collective = &collective_ops};
     endpoint->caps = info->caps;
-    /* Other programs in the same shell see the variable too. */
-    endpoint->serves_btl_ofi = parameter_is_on("btl_ofi") && !info->src_addr &&
-                               !(info->caps & (FI_TAGGED | FI_DIRECTED_RECV));
+    endpoint->serves_btl_ofi = may_be_btl_ofi(info);
     endpoint->transmit_flags = info_transmit_flags(info);
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
@@ -273,20 +306,6 @@ int open_weft(const char *settings, weft_endpoint **weft)
     return status;
 }
 
-/* A packed address names no interface or port, and no other endpoint can take it over. */
-static void write_source(FILE *settings, const struct fi_info *info)
-{
-    const union name source =
-        info->src_addr ? name_read(info_format(info), info->src_addr) : (union name){{0}};
-    if (name_format(&source) == FI_FORMAT_UNSPEC)
-        return;
-    const struct socket_text text = name_text(&source);
-    if (strcmp(text.host, "0.0.0.0") != 0 && strcmp(text.host, "::") != 0)
-        fprintf(settings, " if_include=%.*s", (int)strcspn(text.host, "%"), text.host);
-    if (text.port != 0)
-        fprintf(settings, " ports=%u", text.port);
-}
-
 static bool write_settings(char *text, size_t capacity, const struct fi_info *info)
 {
     FILE *const settings = fmemopen(text, capacity, "w");
@@ -297,7 +316,11 @@ static bool write_settings(char *text, size_t capacity, const struct fi_info *in
     fputs("launcher=none keeper=on linger=on", settings);
     if (own_rank() != WEFT_NO_RANK)
         fprintf(settings, " rank=%u", own_rank());
-    write_source(settings, info);
+    const struct socket_text source = source_of(info);
+    if (source.host[0])
+        fprintf(settings, " if_include=%s", source.host);
+    if (source.port != 0)
+        fprintf(settings, " ports=%u", source.port);
     return fclose(settings) == 0;
 }
 

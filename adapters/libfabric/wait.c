@@ -55,7 +55,6 @@ void wait_close(struct wait_object *wait)
         close(wait->signal);
 }
 
-/* Closing the endpoint closes its descriptor, which takes that out of the set. */
 int wait_watch(struct wait_object *wait, weft_endpoint *weft)
 {
     if (wait->kind != FI_WAIT_FD)
@@ -64,6 +63,12 @@ int wait_watch(struct wait_object *wait, weft_endpoint *weft)
     if (descriptor < 0)
         explain();
     return descriptor < 0 ? -error_of(descriptor) : watch(wait, descriptor);
+}
+
+void wait_unwatch(struct wait_object *wait, weft_endpoint *weft)
+{
+    if (wait->kind == FI_WAIT_FD)
+        epoll_ctl(wait->epoll, EPOLL_CTL_DEL, weft_descriptor(weft), NULL);
 }
 
 void wait_toggle(struct wait_object *wait)

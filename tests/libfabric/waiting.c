@@ -61,6 +61,33 @@ TEST(a_descriptor_wakes_for_what_another_objects_progress_completes)
     assert_true(is_readable(&b.cq->fid, 0));
 }
 
+/* The successor has the same name only if it took the weft endpoint over. */
+TEST(an_endpoint_kept_for_btl_ofi_keeps_its_name_and_leaves_its_old_queue_quiet)
+{
+    char name[FI_NAME_MAX] = "", next_name[FI_NAME_MAX] = "";
+    setenv("FI_WEFT_BTL_OFI", "1", 1);
+    pair_reopen(hints_for(FI_MSG), FI_WAIT_FD);
+    const struct side old = b;
+    OK(fi_getname(&b.ep->fid, name, &(size_t){sizeof name}));
+    OK(fi_close(&b.ep->fid));
+    side_open(&b);
+    unsetenv("FI_WEFT_BTL_OFI");
+    OK(fi_getname(&b.ep->fid, next_name, &(size_t){sizeof next_name}));
+    assert_memory_equal(name, next_name, sizeof name);
+
+    OK(fi_recv(b.ep, sink, 8, NULL, FI_ADDR_UNSPEC, &one));
+    expect_rest(&b.cq->fid);
+    OK(fi_inject(a.ep, source, 8, old.address));
+    assert_true(is_readable(&b.cq->fid, PATIENCE_MS));
+    assert_false(is_readable(&old.cq->fid, 0));
+    assert_false(is_readable(&old.messages->fid, 0));
+    expect(&b, &one, 0);
+    assert_memory_equal(sink, source, 8);
+    OK(fi_close(&old.cq->fid));
+    OK(fi_close(&old.messages->fid));
+    OK(fi_close(&old.one_sided->fid));
+}
+
 TEST(an_event_queue_gives_back_what_is_written)
 {
     struct fid_eq *eq;
