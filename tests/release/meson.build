@@ -17,10 +17,28 @@ foreach name : ['addresses', 'frames', 'gateway', 'growth', 'handshakes', 'limit
     depends: blank_modules,
     env: test_env,
     protocol: 'tap',
-    suite: 'release',
+    suite: ['release', 'quick'],
     timeout: 120,
   )
 endforeach
+
+# These see only the headers of 1.0.0, and link this build's library.
+v1_include = include_directories('v1/include')
+v1_programs = [shared_module('packets', 'v1/examples/packets.c', include_directories: v1_include)]
+foreach name : ['client', 'event_loop', 'hello', 'server']
+  v1_programs += executable(name, 'v1/examples' / name + '.c',
+    include_directories: v1_include,
+    link_with: libweft,
+    dependencies: dependency('libevent_core', include_type: 'system'),
+  )
+endforeach
+test('release_programs', find_program('programs.sh'),
+  depends: [v1_programs, weft_command],
+  env: {'COMMAND': weft_command.full_path(), 'PROGRAMS': meson.current_build_dir()},
+  protocol: 'tap',
+  suite: ['release', 'quick', 'lto'],
+  timeout: 180,
+)
 
 # A sanitizer would add nothing to these, and its library to what libweft links.
 if get_option('b_sanitize') == 'none'
@@ -33,7 +51,7 @@ if get_option('b_sanitize') == 'none'
         'VERSION': meson.project_version(),
       },
       protocol: 'tap',
-      suite: 'release',
+      suite: name == 'interface' ? ['release', 'lto'] : ['release'],
       timeout: 180,
     )
   endforeach

@@ -1,0 +1,389 @@
+/* weft: messages and one-sided operations between processes. These rules hold for every function,
+ * unless its comment says otherwise.
+ *
+ * Buffers. They stay the caller's: weft keeps no pointer to an argument after the call, and the
+ *          caller frees nothing that weft returns. But a call that "starts" an operation owns its
+ *          data from when it returns WEFT_OK until weft_poll() reports it with its `context`,
+ *          exactly once. A call that fails has started nothing. Options and gather lists are
+ *          always copied.
+ * Threads. Any thread may call at any time, beside any other call; with keeper=off, calls on one
+ *          endpoint must not overlap. A handler may make any call that does not "block". A signal
+ *          handler may not call, and a thread must not be canceled inside a call.
+ * Errors.  An int that is negative is a weft_status, and weft_last_error() explains it in full.
+ *          Any call may give WEFT_ERR_ARGUMENT, WEFT_ERR_MEMORY or WEFT_ERR_STATE, and its comment
+ *          names all others. "Peer errors" are WEFT_ERR_UNREACHABLE, WEFT_ERR_REFUSED,
+ *          WEFT_ERR_PEER_LEFT and WEFT_ERR_PEER_LOST. Once an operation has started, its errors
+ *          come in its event. weft_peer_remove() names those that it causes in other calls.
+ * Growth.  Later releases may add statuses, flags, kinds, and fields to the structs that begin with
+ *          `struct_size`. Start those from their _INIT macro, or from zeros and their size. A flag
+ *          or field that the library does not know is WEFT_ERR_ARGUMENT if you set it, and is left
+ *          as it was if you ask for it. */
+#ifndef WEFT_H
+#define WEFT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Of this header. weft_version() gives the library's. */
+#define WEFT_VERSION_MAJOR 1
+#define WEFT_VERSION_MINOR 0
+
+#define WEFT_API __attribute__((visibility("default")))
+
+typedef struct weft_endpoint weft_endpoint;
+typedef uint32_t weft_peer; /* counts from 0 in each endpoint, and is never reused */
+typedef uint64_t weft_key;  /* names a region; never 0; may be sent to peers as it is */
+
+#define WEFT_ANY_PEER UINT32_MAX
+#define WEFT_ANY_TAG UINT64_MAX /* in a receive or probe without WEFT_MASKED */
+#define WEFT_NO_RANK UINT32_MAX
+#define WEFT_FOREVER (-1) /* as is any negative timeout */
+
+enum {
+    WEFT_CHANNELS = 256,           /* channels are 0 to 255 */
+    WEFT_GATHER_MAX = 1024,        /* entries in a gather list */
+    WEFT_ADDRESS_MAX = 1024,       /* bytes in an address, with its terminator */
+    WEFT_PACKED_ADDRESS_SIZE = 64, /* bytes in every packed address */
+};
+
+typedef enum weft_status {
+    WEFT_OK = 0,
+    WEFT_ERR_ARGUMENT = -1,
+    WEFT_ERR_MEMORY = -2,
+    WEFT_ERR_STATE = -3, /* not allowed now: blocking in a handler, use after fork, a second join */
+    WEFT_ERR_SYSTEM = -4,
+    WEFT_ERR_UNSUPPORTED = -5,
+    WEFT_ERR_SETTING = -6,
+    WEFT_ERR_PORTS = -7,   /* no free port in the range */
+    WEFT_ERR_ADDRESS = -8, /* an address that is damaged, or of a later format */
+    WEFT_ERR_UNREACHABLE = -9,
+    WEFT_ERR_REFUSED = -10, /* the peer answered, but has another key, version or provider */
+    WEFT_ERR_PEER_LEFT = -11,
+    WEFT_ERR_PEER_LOST = -12,
+    WEFT_ERR_TIMEOUT = -13,
+    WEFT_ERR_TRUNCATED = -14,
+    WEFT_ERR_CANCELED = -15,
+    WEFT_ERR_NOT_FOUND = -16,
+    WEFT_ERR_KEY = -17,       /* no such region, or no longer */
+    WEFT_ERR_RANGE = -18,     /* outside the region, or a misaligned atomic */
+    WEFT_ERR_ACCESS = -19,    /* the region was registered without that right */
+    WEFT_ERR_UNCERTAIN = -20, /* a link broke under a put that may yet take effect */
+} weft_status;
+
+/* ---- Options and events ---- */
+
+enum weft_flag {
+    WEFT_IMMEDIATE = 1 << 0, /* send, active send: carry options.immediate to the receiver */
+    WEFT_SYNC = 1 << 1,      /* send: complete only once a receive has matched it */
+    WEFT_MASKED = 1 << 2,    /* receive, probe: compare only the tag bits set in options.mask */
+    WEFT_CLAIM = 1 << 3,     /* probe: reserve the message for a receive with options.claim */
+    WEFT_NOTIFY = 1 << 4,    /* put: WEFT_EVENT_NOTICE at the target, with options.immediate */
+    WEFT_EARLY = 1 << 5,     /* put: complete once the buffer is reusable, maybe not yet visible */
+    WEFT_QUIET = 1 << 6,     /* put, get, atomic: no event; a flush tells the outcome */
+    WEFT_TRY = 1 << 7,       /* active send: at once and with no event, or else not at all */
+};
+
+/* NULL stands for WEFT_OPTIONS_INIT. A flag that the call does not know is WEFT_ERR_ARGUMENT. */
+typedef struct weft_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    uint64_t mask;
+    uint64_t immediate;
+    uint64_t claim;  /* receive: take this claimed message, whatever peer, channel and tag say */
+    weft_key region; /* a hint: a region of this endpoint that holds the local buffers, or 0 */
+} weft_options;
+#define WEFT_OPTIONS_INIT                                                                          \
+    {                                                                                              \
+        sizeof(weft_options), 0, 0, 0, 0, 0                                                        \
+    }
+
+/* Later releases may add kinds: skip those that you do not know. */
+enum weft_event_kind {
+    WEFT_EVENT_SEND = 1, /* tagged or active */
+    WEFT_EVENT_RECV = 2,
+    WEFT_EVENT_PUT = 3,
+    WEFT_EVENT_GET = 4,
+    WEFT_EVENT_ATOMIC = 5,
+    WEFT_EVENT_FLUSH = 6,
+    WEFT_EVENT_NOTICE = 7,      /* a peer's put has landed; `tag` is the region's key */
+    WEFT_EVENT_ACTIVE = 8,      /* seen only by handlers */
+    WEFT_EVENT_PEER_JOINED = 9, /* the first link to a peer other than oneself is up */
+    WEFT_EVENT_PEER_LEFT = 10,  /* it said goodbye; `status` is WEFT_OK */
+    WEFT_EVENT_PEER_LOST = 11,  /* it died or cannot be reached; `status` is the peer error */
+};
+
+/* Used in arrays, so its size is fixed for good. */
+typedef struct weft_event {
+    void *context;        /* as given to the call; NULL for notices and peer events */
+    uint64_t tag;         /* the sender's */
+    uint64_t length;      /* bytes moved */
+    uint64_t full_length; /* bytes sent: more than `length` after WEFT_ERR_TRUNCATED */
+    uint64_t value;       /* the immediate data, or what an atomic found */
+    uint64_t claim;       /* from a probe with WEFT_CLAIM */
+    weft_peer peer;
+    int32_t status; /* a weft_status */
+    uint16_t kind;  /* a weft_event_kind */
+    uint16_t channel;
+    uint32_t flags;       /* WEFT_IMMEDIATE if the sender gave `value` */
+    uint64_t reserved[2]; /* 0 in this release */
+} weft_event;
+
+/* ---- Endpoints ---- */
+
+/* Opens an endpoint. `settings` is NULL or like "if_include=eth0 ports=20000-20099", and overrides
+ * WEFT_<NAME> in the environment. Errors: WEFT_ERR_SETTING, WEFT_ERR_PORTS, WEFT_ERR_SYSTEM. */
+WEFT_API int weft_open(const char *settings, weft_endpoint **endpoint);
+
+/* Blocks for up to close_timeout to finish what was started towards peers and say goodbye, and
+ * frees the endpoint, if not NULL. No other call on it may overlap or follow. Every buffer and
+ * region is the caller's again, and unpolled events are dropped. Errors: WEFT_ERR_TIMEOUT, or that
+ * of a send or put that fails meanwhile; the endpoint is freed even so, except inside a handler. */
+WEFT_API int weft_close(weft_endpoint *endpoint);
+
+/* Writes the endpoint's address, one printable word. Whoever holds it may connect. */
+WEFT_API int weft_address(weft_endpoint *endpoint, char address[WEFT_ADDRESS_MAX]);
+
+/* The same in binary, with only the best few candidates. It may wait to resolve a long name in
+ * `advertise`. Errors: WEFT_ERR_SETTING. */
+WEFT_API int weft_address_packed(weft_endpoint *endpoint, uint8_t packed[WEFT_PACKED_ADDRESS_SIZE]);
+
+typedef struct weft_job {
+    uint32_t struct_size;
+    uint32_t rank, size;
+    uint32_t local_rank, local_size; /* among the ranks on this host */
+} weft_job;
+#define WEFT_JOB_INIT                                                                              \
+    {                                                                                              \
+        sizeof(weft_job), 0, 0, 0, 0                                                               \
+    }
+
+/* Blocks until all ranks of the job have come, which become peers 0 to size-1. No peer may be added
+ * before it returns. It finds the launcher by itself; with none, it is a job of one.
+ * Errors: WEFT_ERR_SETTING, WEFT_ERR_PORTS, WEFT_ERR_TIMEOUT, WEFT_ERR_SYSTEM, WEFT_ERR_ADDRESS,
+ * WEFT_ERR_UNSUPPORTED, peer errors. */
+WEFT_API int weft_join(weft_endpoint *endpoint, weft_job *job);
+
+/* ---- Peers ---- */
+
+/* Names a peer by its address, or by the "host:port" of an endpoint with the same `key` setting.
+ * Nothing is dialled until first use. An address that is known, one's own included, gives the same
+ * peer again until that is removed. Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
+WEFT_API int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer);
+
+/* The same, by what weft_address_packed() wrote. Errors: WEFT_ERR_ADDRESS. */
+WEFT_API int weft_peer_add_packed(weft_endpoint *endpoint,
+                                  const uint8_t packed[WEFT_PACKED_ADDRESS_SIZE], weft_peer *peer);
+
+/* Forgets a peer, without waiting. Receives from it, blocking ones too, end with WEFT_ERR_CANCELED,
+ * and its unreceived messages are dropped. What was started towards it gets close_timeout to
+ * finish, and then it is told goodbye. Otherwise that ends with WEFT_ERR_TIMEOUT, blocking calls
+ * too, and the peer sees this endpoint as lost. A call that names the peer from now on, or a probe
+ * that still waits for it, gives WEFT_ERR_ARGUMENT. */
+WEFT_API int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer);
+
+enum weft_peer_state {
+    WEFT_PEER_IDLE = 0, /* not used yet */
+    WEFT_PEER_CONNECTING = 1,
+    WEFT_PEER_CONNECTED = 2,
+    WEFT_PEER_LEFT = 3,
+    WEFT_PEER_LOST = 4,
+};
+
+typedef struct weft_peer_report {
+    uint32_t struct_size;
+    uint32_t state;                      /* a weft_peer_state */
+    uint64_t bytes_sent, bytes_received; /* by `provider`, headers included */
+    uint32_t links;                      /* open now, handshakes included */
+    uint32_t epoch;                      /* how many links have carried the session */
+    uint32_t rank;     /* in this job, or else by its `rank` setting, or WEFT_NO_RANK */
+    uint32_t reserved; /* 0 in this release */
+    uint8_t guid[16];
+    char provider[16]; /* what carries or last carried the data: "tcp", "self"; "" before that */
+    char host[64];     /* as the peer calls itself; "" if unknown */
+    char path[128];    /* "10.0.0.7:20011 via eth0" */
+    char passed_over[512]; /* why each better provider is not used: "shm: ...; verbs: ..." */
+} weft_peer_report;
+#define WEFT_PEER_REPORT_INIT                                                                      \
+    {                                                                                              \
+        sizeof(weft_peer_report), 0, 0, 0, 0, 0, 0, 0, {0}, "", "", "", ""                         \
+    }
+
+/* Fills in the report, also for a peer that has left or is lost. It dials nothing. */
+WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);
+
+/* ---- Tagged messages: matched in the order sent, for each peer and channel ---- */
+
+/* Blocks until `data` is reusable and on its way. A message above eager_limit, or one that the
+ * receiver has no room for, waits for its receive. Errors: peer errors. */
+WEFT_API int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                       const void *data, size_t length);
+
+/* Blocks until a message has arrived, and describes it in `event` unless that is NULL.
+ * Errors: WEFT_ERR_TRUNCATED, if a longer one has filled the buffer; peer errors, if the peer is
+ * named and none of its messages match, or if the sender ends before all of it has arrived. */
+WEFT_API int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                       void *buffer, size_t capacity, weft_event *event);
+
+/* These two start a send. Flags: WEFT_IMMEDIATE, WEFT_SYNC. In the event: peer errors. */
+WEFT_API int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                        const void *data, size_t length, const weft_options *options,
+                        void *context);
+WEFT_API int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                         const struct iovec *parts, size_t count, const weft_options *options,
+                         void *context);
+
+/* These two start a receive. Flags: WEFT_MASKED. In the event: the errors of weft_recv(), and
+ * WEFT_ERR_CANCELED. */
+WEFT_API int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                        void *buffer, size_t capacity, const weft_options *options, void *context);
+WEFT_API int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                         const struct iovec *parts, size_t count, const weft_options *options,
+                         void *context);
+
+/* Looks for a message that no receive has matched. Unless `timeout_ms` is 0 it blocks that long for
+ * one, or WEFT_FOREVER. Returns 1 and fills `found`, or 0. Flags: WEFT_MASKED, WEFT_CLAIM.
+ * Errors: peer errors, if the peer is named and none of its messages match. */
+WEFT_API int weft_probe(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                        const weft_options *options, int timeout_ms, weft_event *found);
+
+/* Cancels one unmatched receive with this context, which completes with WEFT_ERR_CANCELED.
+ * Errors: WEFT_ERR_NOT_FOUND, if there is none; any other operation goes on. */
+WEFT_API int weft_cancel(weft_endpoint *endpoint, void *context);
+
+/* ---- Active messages: handled in the order sent, for each peer and channel ---- */
+
+/* Runs inside a polling, probing or blocking call on one of the caller's threads, one at a time
+ * and with no lock held. `data` is aligned to 16 bytes. It and `message` are weft's, and last
+ * until the handler returns. */
+typedef void weft_handler(weft_endpoint *endpoint, const weft_event *message, const void *data);
+
+/* Sets or clears a channel's handler; `context` comes back in message->context. Messages wait
+ * while their channel has none. The former handler may still be running on another thread. */
+WEFT_API int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
+                              void *context);
+
+/* Starts a send to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY. In the event:
+ * peer errors, or WEFT_ERR_MEMORY if the peer cannot hold it.
+ * With WEFT_TRY it returns 1 if the message is on its way and the buffers are reusable. It returns
+ * 0, having started nothing, if there is no link or it would have to wait for credit or a batch.
+ * Then send without the flag: only that dials a peer, or tells that it is lost. */
+WEFT_API int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
+                              uint64_t tag, const struct iovec *parts, size_t count,
+                              const weft_options *options, void *context);
+
+/* ---- Registered memory and one-sided operations: unordered until a flush ---- */
+
+enum weft_access {
+    WEFT_ACCESS_GET = 1 << 0,
+    WEFT_ACCESS_PUT = 1 << 1,
+    WEFT_ACCESS_ATOMIC = 1 << 2,
+    WEFT_ACCESS_ALL = WEFT_ACCESS_GET | WEFT_ACCESS_PUT | WEFT_ACCESS_ATOMIC,
+    WEFT_ACCESS_STEADY = 1 << 3, /* a promise that nobody writes it, which saves gets a copy */
+};
+
+enum weft_memory_kind { WEFT_MEMORY_HOST = 0 };
+
+/* Where memory lives. NULL stands for WEFT_MEMORY_INIT. */
+typedef struct weft_memory {
+    uint32_t struct_size;
+    uint32_t kind;   /* a weft_memory_kind */
+    uint64_t device; /* ignored for WEFT_MEMORY_HOST */
+} weft_memory;
+#define WEFT_MEMORY_INIT                                                                           \
+    {                                                                                              \
+        sizeof(weft_memory), WEFT_MEMORY_HOST, 0                                                   \
+    }
+
+/* Opens memory to every peer that has the key. It must stay mapped until weft_deregister() or
+ * weft_close(). `access` holds weft_access bits; WEFT_ACCESS_STEADY excludes puts and atomics.
+ * Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind. */
+WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
+                           const weft_memory *memory, weft_key *key);
+
+/* On return no peer can touch the memory; their unfinished operations fail. But a get of steady
+ * memory that fails so may still have copied what is written later. Errors: WEFT_ERR_KEY. */
+WEFT_API int weft_deregister(weft_endpoint *endpoint, weft_key key);
+
+/* The next three start an operation `offset` bytes into the peer's region `key`. In the event:
+ * WEFT_ERR_KEY, WEFT_ERR_RANGE, WEFT_ERR_ACCESS, peer errors. With WEFT_QUIET there is no event,
+ * and the buffer is the caller's again after a flush. */
+
+/* Completes once the data is visible at the target. Flags: WEFT_NOTIFY, WEFT_EARLY, WEFT_QUIET.
+ * In the event also: WEFT_ERR_UNCERTAIN. After any error the range's bytes are undefined. */
+WEFT_API int weft_put(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
+                      const void *data, size_t length, const weft_options *options, void *context);
+
+/* Completes once the data is in `buffer`. Flags: WEFT_QUIET. */
+WEFT_API int weft_get(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
+                      void *buffer, size_t length, const weft_options *options, void *context);
+
+typedef enum weft_atomic_op {
+    WEFT_ADD32 = 1,
+    WEFT_ADD64 = 2,
+    WEFT_SWAP32 = 3,
+    WEFT_SWAP64 = 4,
+    WEFT_COMPARE_SWAP32 = 5, /* stores `operand` if it finds `compare` */
+    WEFT_COMPARE_SWAP64 = 6,
+} weft_atomic_op;
+
+/* Done by the target's CPU on a naturally aligned word, so the target may use C11 atomics on it
+ * too. What it found goes to the event's `value`, and to `found`, its buffer, unless that is NULL.
+ * On a word of 32 bits, the upper halves of `operand` and `compare` are ignored, and that of what
+ * it found is 0. Flags: WEFT_QUIET. */
+WEFT_API int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
+                         weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
+                         const weft_options *options, void *context);
+
+/* Blocks until every put, get and atomic started so far towards `peer` (or WEFT_ANY_PEER: all) has
+ * taken effect. Errors: the first of theirs that no event or flush has reported yet. */
+WEFT_API int weft_flush(weft_endpoint *endpoint, weft_peer peer);
+
+/* Starts a flush, whose event has that error. It takes no flags. */
+WEFT_API int weft_iflush(weft_endpoint *endpoint, weft_peer peer, const weft_options *options,
+                         void *context);
+
+/* ---- Progress ---- */
+
+/* Moves data, runs handlers, and returns how many events it wrote. Unless `timeout_ms` is 0 it
+ * blocks that long, or WEFT_FOREVER, for an event, a handler to run or weft_wake(). An event that
+ * failed is the last of its batch, and weft_last_error() explains it. */
+WEFT_API int weft_poll(weft_endpoint *endpoint, weft_event *events, size_t capacity,
+                       int timeout_ms);
+
+/* Returns a descriptor for the caller's event loop, which the endpoint owns: do not read or close
+ * it. When it is readable, call weft_poll() with a timeout of 0 until that returns 0.
+ * Errors: WEFT_ERR_SYSTEM. */
+WEFT_API int weft_descriptor(weft_endpoint *endpoint);
+
+/* Ends one waiting weft_poll(), or else the next, and makes the descriptor readable. Safe in a
+ * signal handler, and beside other calls even with keeper=off. */
+WEFT_API int weft_wake(weft_endpoint *endpoint);
+
+/* ---- Support ---- */
+
+/* A few static words for a weft_status. */
+WEFT_API const char *weft_strerror(int status);
+
+/* This thread's last failure in full: what was tried, what happened and what to do. The text is
+ * weft's, and lasts until this thread's next failure. */
+WEFT_API const char *weft_last_error(void);
+
+/* Writes the endpoint's state as snprintf() would, and returns the length needed. Each line is one
+ * of "setting NAME=VALUE (SOURCE)", "interface NAME ADDRESS (REMARK)", "listen ADDRESS:PORT",
+ * "provider NAME: WORDS", "counter NAME=NUMBER", "peer NUMBER WORDS" and "waiting NUMBER WORDS",
+ * where that peer may be "any"; later releases may add others. With no endpoint, lists every
+ * setting as "NAME<tab>DEFAULT<tab>HELP". */
+WEFT_API int weft_describe(weft_endpoint *endpoint, char *text, size_t capacity);
+
+/* "MAJOR.MINOR.PATCH", static. */
+WEFT_API const char *weft_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
