@@ -7,12 +7,19 @@ command_env = test_env + {
   'VERSION': meson.project_version(),
 }
 
-foreach name : ['bench', 'count_tests', 'mpi_env', 'run', 'soak', 'usage']
+foreach name, suites : {
+  'bench': [],
+  'count_tests': ['quick'],
+  'mpi_env': [],
+  'run': ['quick'],
+  'soak': ['quick', 'threads', 'lto'],
+  'usage': ['quick'],
+}
   test(name, find_program(name + '.sh'),
     depends: weft_command,
     env: command_env,
     protocol: 'tap',
-    suite: name == 'soak' ? ['command', 'threads'] : ['command'],
+    suite: ['command'] + suites,
     timeout: 180,
   )
 endforeach

@@ -23,7 +23,7 @@ foreach name, variant : variants
     env: test_env + variant[1],
     depends: preload,
     protocol: 'tap',
-    suite: name == 'tcp' ? ['conformance', 'threads'] : ['conformance'],
+    suite: name == 'tcp' ? ['conformance', 'quick', 'threads', 'lto'] : ['conformance'],
     timeout: 300,
   )
 endforeach
@@ -52,7 +52,7 @@ endforeach
 test('survival', executable('survival', 'survival.c', dependencies: harness_dep),
   env: test_env,
   protocol: 'tap',
-  suite: 'conformance',
+  suite: ['conformance', 'quick'],
   timeout: 300,
 )
 
@@ -65,13 +65,22 @@ in_turn = executable('in_turn', 'in_turn.c', 'in_turn_calls.c',
   dependencies: core_dep,
   link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),
 )
-test('in-turn', in_turn, env: test_env, protocol: 'tap', suite: 'conformance', timeout: 300)
-
-test('tcp-huge', conformance,
-  args: '--huge=only',
+test('in-turn', in_turn,
   env: test_env,
-  is_parallel: false,
   protocol: 'tap',
-  suite: 'conformance',
+  suite: ['conformance', 'quick'],
   timeout: 300,
 )
+
+# A sanitizer's shadow memory leaves no room for these.
+if get_option('b_sanitize') == 'none'
+  test('tcp-huge', conformance,
+    args: '--huge=only',
+    env: test_env,
+    is_parallel: false,
+    priority: -1,
+    protocol: 'tap',
+    suite: 'conformance',
+    timeout: 300,
+  )
+endif

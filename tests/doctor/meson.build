@@ -12,6 +12,7 @@ foreach name : ['alone', 'network', 'rdma', 'slow']
     protocol: 'tap',
     suite: 'doctor',
     is_parallel: name != 'slow',
+    priority: name == 'slow' ? -1 : 0,
     timeout: 300,
   )
 endforeach

@@ -9,7 +9,7 @@ foreach name : ['address', 'frames', 'handshake', 'settings']
     test(name, target,
       args: meson.current_source_dir() / 'corpus' / name / '*',
       protocol: 'tap',
-      suite: 'fuzz',
+      suite: ['fuzz', 'quick'],
     )
   endif
 endforeach

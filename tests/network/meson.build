@@ -11,8 +11,9 @@ foreach name : ['scenarios', 'failures', 'interfaces', 'selection', 'addresses',
   test(name, find_program(name + '.sh'),
     env: {'BUILD': meson.project_build_root()},
     depends: [network_programs, weft_command],
+    priority: name == 'recovery' ? 1 : 0,
     protocol: 'tap',
-    suite: 'network',
+    suite: name == 'scenarios' ? ['network', 'quick'] : ['network'],
     timeout: 300,
   )
 endforeach

@@ -15,6 +15,16 @@ foreach name, program : mpi_programs
   mpi_targets += program
 endforeach
 
+# One job across three hosts, for the runs that cannot afford them all.
+test('ompi_one_job', find_program('../mpi/programs.sh'),
+  args: 'collectives',
+  env: {'BUILD': meson.project_build_root()},
+  depends: [ompi_components['ompi4'], weft_command, mpi_programs['collectives']],
+  protocol: 'tap',
+  suite: ['ompi', 'quick', 'lto'],
+  timeout: 120,
+)
+
 scripts = ['component', '../mpi/programs', '../mpi/failures']
 if get_option('b_sanitize') == 'none'
   scripts += ['../mpi/generated', '../mpi/lifecycle', '../mpi/scenarios']
@@ -23,6 +33,7 @@ foreach script : scripts
   test('ompi_' + script.split('/')[-1], find_program(script + '.sh'),
     env: {'BUILD': meson.project_build_root(), 'SANITIZERS': get_option('b_sanitize')},
     depends: mpi_targets,
+    priority: 1,
     protocol: 'tap',
     suite: 'ompi',
     timeout: 400,

@@ -14,4 +14,4 @@ test('manual', find_program('manual.sh'),
   protocol: 'tap',
   suite: 'package',
 )
-test('links', find_program('links.py'), protocol: 'tap', suite: 'package')
+test('links', find_program('links.py'), protocol: 'tap', suite: ['package', 'quick'])

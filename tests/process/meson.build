@@ -3,4 +3,9 @@ process = executable('process',
   'strangers.c',
   dependencies: harness_dep,
 )
-test('process', process, env: test_env, protocol: 'tap', suite: 'process', timeout: 300)
+test('process', process,
+  env: test_env,
+  protocol: 'tap',
+  suite: ['process', 'quick'],
+  timeout: 300,
+)

@@ -9,7 +9,7 @@ foreach name, sources : {'stress': segment_sources, 'wakeups': shm_sources}
     ),
     env: test_env,
     protocol: 'tap',
-    suite: ['shm', 'threads'],
+    suite: ['shm', 'quick', 'threads'],
     timeout: 120,
   )
 endforeach
@@ -24,7 +24,7 @@ test('shm-cases', executable('cases',
   args: '--provider=shm',
   env: shm_env,
   protocol: 'tap',
-  suite: 'shm',
+  suite: ['shm', 'quick'],
   timeout: 300,
 )
 
@@ -40,7 +40,7 @@ foreach name, variables : {
     env: shm_env + variables,
     depends: copy_watch,
     protocol: 'tap',
-    suite: name == 'shm' ? ['shm', 'threads'] : ['shm'],
+    suite: name == 'shm' ? ['shm', 'quick', 'threads', 'lto'] : ['shm'],
     timeout: 300,
   )
 endforeach

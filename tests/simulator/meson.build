@@ -9,7 +9,7 @@ simulator = executable('simulator',
 test('simulator', simulator,
   args: ['1', get_option('b_sanitize') == 'none' ? '10000' : '3000'],
   protocol: 'tap',
-  suite: 'simulator',
+  suite: ['simulator', 'quick'],
   timeout: 300,
 )
 
@@ -30,4 +30,4 @@ overload = executable('overload', 'overload.c', 'basics.c', 'inside.c', 'stage.c
   dependencies: core_dep,
 )
 
-test('overload', overload, protocol: 'tap', suite: 'simulator', timeout: 120)
+test('overload', overload, protocol: 'tap', suite: ['simulator', 'quick'], timeout: 120)

@@ -3,13 +3,13 @@
 test('settings_page', find_program('settings_page.sh'),
   args: [weft_command, files('../../docs/settings.md')],
   protocol: 'tap',
-  suite: 'unit',
+  suite: ['unit', 'quick'],
 )
 
 test('layers', find_program('layers.py'),
   args: [meson.project_source_root(), core],
   protocol: 'tap',
-  suite: 'unit',
+  suite: ['unit', 'quick'],
 )
 
 test('yield',
@@ -19,14 +19,14 @@ test('yield',
   ),
   env: test_env,
   protocol: 'tap',
-  suite: 'unit',
+  suite: ['unit', 'quick'],
 )
 
 foreach name : ['addresses', 'containers', 'credit', 'lock', 'match', 'settings']
   test(name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
     env: test_env,
     protocol: 'tap',
-    suite: name == 'lock' ? ['unit', 'threads'] : ['unit'],
+    suite: ['unit', 'quick'] + (name == 'lock' ? ['threads'] : []),
     timeout: 120,
   )
 endforeach

@@ -36,6 +36,7 @@ if get_option('b_sanitize') == 'none' and host_machine.cpu_family() == 'x86_64'
     args: meson.project_build_root(),
     depends: [verbs_programs, conformance, modules, weft_command],
     is_parallel: false,
+    priority: -1,
     protocol: 'tap',
     suite: 'verbs',
     timeout: 600,
