@@ -24,7 +24,6 @@ public_include = include_directories('include')
 # The header-only part of lib/base, which providers and tools share with the core.
 base_headers = declare_dependency(include_directories: 'lib')
 threads = dependency('threads')
-libevent = dependency('libevent_core', include_type: 'system')
 libsodium = dependency('libsodium')
 install_headers('include/weft.h')
 install_headers('include/weft/provider.h', subdir: 'weft')

@@ -26,7 +26,6 @@ core_sources = job_sources + files(
 
 core_dependencies = [
   threads,
-  libevent,
   dependency('libnl-route-3.0', include_type: 'system'),
   libsodium,
   cc.find_library('dl', required: false),

@@ -13,6 +13,6 @@ endforeach
 
 builtin_providers = static_library('providers', builtin_sources,
   include_directories: public_include,
-  dependencies: [base_headers, threads, libevent, libsodium],
+  dependencies: [base_headers, threads, libsodium],
   gnu_symbol_visibility: 'hidden',
 )

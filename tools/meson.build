@@ -6,12 +6,14 @@ library_from_command = run_command(
   check: true,
 ).stdout().strip()
 
+libevent = dependency('libevent_core', include_type: 'system')
+
 subdir('doctor')
 subdir('mpi_env')
 subdir('run')
 weft_command = executable('weft',
   'bench.c', 'info.c', 'main.c', 'options.c', doctor_sources, mpi_env_sources, run_sources,
-  'gateway/client.c', 'gateway/main.c', 'gateway/streams.c', relay_protocol,
+  'gateway/client.c', 'gateway/main.c', 'gateway/output.c', 'gateway/streams.c', relay_protocol,
   dependencies: [weft_dep, base_headers, bench_dep, libevent, libsodium, threads,
     cc.find_library('dl', required: false)],
   install: true,

@@ -1,2 +1,2 @@
 relay_protocol = files('protocol.c')
-builtin_sources += relay_protocol + files('relay.c', 'stream.c', 'trunk.c')
+builtin_sources += relay_protocol + files('mux.c', 'relay.c', 'stream.c', 'upcalls.c')

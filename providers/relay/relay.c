@@ -1,23 +1,12 @@
 /* The relay provider's table, and keeping the endpoint connected to its gateway. */
-#include <arpa/inet.h>
 #include <errno.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "relay.h"
 
-#define FOREIGN_IDLE (5 * SECOND)
-#define WARN_AFTER (5 * SECOND)
 #define VERSIONS "speaks version %u, and this weft version %u"
-
-void relay_tend_by(struct relay *relay, uint64_t time)
-{
-    if (!relay->due || time < relay->due)
-        relay->due = time;
-    relay->core->progress_by(relay->core, relay->due);
-}
 
 static int relay_open(const struct weft_core *core, void **self)
 {
@@ -31,8 +20,10 @@ static int relay_open(const struct weft_core *core, void **self)
     if (!relay)
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     relay->core = core;
+    list_init(&relay->muxes);
+    relay->handshake_timeout = core->setting_number(core, "handshake_timeout");
     relay_derive_key(core->setting_text(core, "key"), relay->key);
-    relay->for_tcp = trunk_core(core);
+    relay->for_tcp = mux_core(core);
     const int status = weft_tcp_provider.open(&relay->for_tcp, &relay->tcp);
     if (status == WEFT_OK)
         *self = relay;
@@ -44,39 +35,40 @@ static int relay_open(const struct weft_core *core, void **self)
 static void relay_close(void *self)
 {
     struct relay *const relay = self;
-    for (struct trunk *at = LIST_FIRST(&relay->trunks), *next; at; at = next) {
-        next = LIST_NEXT(at, place);
-        trunk_close(at);
-    }
+    LIST_EACH (node, &relay->muxes)
+        mux_close(CONTAINER_OF(node, struct mux, node));
     weft_tcp_provider.close(relay->tcp);
     sodium_memzero(relay->key, sizeof relay->key);
     relay->core->release(relay->core, relay, sizeof *relay);
 }
 
-/* ---- Trunks ---- */
+/* ---- Muxes and timers ---- */
 
-static struct trunk *home_trunk(struct relay *relay)
+static struct mux *home_mux(struct relay *relay)
 {
     if (!relay->home && relay->address_count > 0)
-        relay->home = trunk_open(relay, &relay->addresses[relay->failures % relay->address_count]);
+        relay->home = mux_open(relay, &relay->addresses[relay->failures % relay->address_count]);
     return relay->home;
 }
 
-static struct trunk *foreign_trunk(struct relay *relay, const union weft_socket_address *address)
+static struct mux *foreign_mux(struct relay *relay, const union weft_socket_address *address)
 {
     const size_t size = address->any.sa_family == AF_INET ? sizeof address->v4 : sizeof address->v6;
-    for (struct trunk *at = LIST_FIRST(&relay->trunks); at; at = LIST_NEXT(at, place))
-        if (memcmp(&at->address, address, size) == 0)
-            return at;
-    return trunk_open(relay, address);
+    LIST_EACH (node, &relay->muxes) {
+        struct mux *const mux = CONTAINER_OF(node, struct mux, node);
+        if (memcmp(&mux->address, address, size) == 0)
+            return mux;
+    }
+    return mux_open(relay, address);
 }
 
-static void warn_of_home(struct relay *relay, const struct trunk *home)
+/* A gateway that is merely restarted earns no warning. */
+static void warn_of_home(struct relay *relay, const struct mux *home)
 {
     const struct weft_core *const core = relay->core;
     const char *const gateway = core->setting_text(core, "gateway");
     const bool denied = home->error == EKEYREJECTED || home->error == EPROTONOSUPPORT;
-    if (relay->warned || (!denied && relay->now < relay->down_since + WARN_AFTER))
+    if (relay->warned || (!denied && relay->now < relay->down_since + relay->handshake_timeout))
         return;
     relay->warned = true;
     errno = home->error;
@@ -89,8 +81,9 @@ static void warn_of_home(struct relay *relay, const struct trunk *home)
                          : "Check that `weft gateway` runs there, and any tunnel to it.");
 }
 
-/* Clients that lost their gateway together should not all return together. */
-static void plan_return(struct relay *relay)
+/* Backs off with jitter, so that the clients of a restarted gateway do not all reconnect at once.
+ */
+static void schedule_reconnect(struct relay *relay)
 {
     const uint32_t milliseconds = 8U << MIN(relay->failures, 6);
     relay->home = NULL;
@@ -99,60 +92,54 @@ static void plan_return(struct relay *relay)
     relay->down_since = relay->down_since ? relay->down_since : relay->now;
 }
 
-static void tend_trunk(struct relay *relay, struct trunk *trunk)
+static void check_mux(struct relay *relay, struct mux *mux)
 {
-    const bool idle = trunk != relay->home && LIST_EMPTY(&trunk->streams);
-    if (!trunk->deadline && !trunk->parser.trusted)
-        trunk->deadline =
-            relay->now + relay->core->setting_number(relay->core, "handshake_timeout");
-    else if (!trunk->deadline && idle)
-        trunk->deadline = relay->now + FOREIGN_IDLE;
-    if (trunk->deadline && trunk->deadline <= relay->now && !trunk->error)
-        trunk->error = ETIMEDOUT;
-    if (!trunk->error) {
-        if (trunk->deadline)
-            relay_tend_by(relay, trunk->deadline);
+    const bool unused = mux != relay->home && list_empty(&mux->streams);
+    if (!mux->deadline && (unused || !mux->parser.authenticated))
+        mux->deadline = relay->now + relay->handshake_timeout;
+    if (mux->deadline && mux->deadline <= relay->now && !mux->error)
+        mux->error = ETIMEDOUT;
+    if (!mux->error) {
+        if (mux->deadline)
+            relay_schedule(relay, mux->deadline);
         return;
     }
-    if (trunk == relay->home) {
-        plan_return(relay);
-        warn_of_home(relay, trunk);
+    if (mux == relay->home) {
+        schedule_reconnect(relay);
+        warn_of_home(relay, mux);
     }
-    while (!LIST_EMPTY(&trunk->streams)) {
-        if (trunk->error == EPROTONOSUPPORT)
-            relay->core->fail(relay->core, 0, "the gateway " VERSIONS, trunk->version,
-                              RELAY_VERSION);
-        stream_down(LIST_FIRST(&trunk->streams), trunk->error);
+    while (!list_empty(&mux->streams)) {
+        if (mux->error == EPROTONOSUPPORT)
+            relay->core->fail(relay->core, 0, "the gateway " VERSIONS, mux->version, RELAY_VERSION);
+        stream_down(CONTAINER_OF(mux->streams.next, struct stream, node), mux->error);
     }
-    trunk_close(trunk);
+    mux_close(mux);
 }
 
 static void yield_credit(struct relay *relay)
 {
     bool held = false;
-    for (struct trunk *trunk = LIST_FIRST(&relay->trunks); trunk; trunk = LIST_NEXT(trunk, place))
-        for (struct stream *at = LIST_FIRST(&trunk->streams); at; at = LIST_NEXT(at, place))
-            held |= stream_yield(at);
+    LIST_EACH (at, &relay->muxes)
+        LIST_EACH (node, &CONTAINER_OF(at, struct mux, node)->streams)
+            held |= stream_yield(CONTAINER_OF(node, struct stream, node));
     relay->yield_at = held ? relay->now + YIELD_INTERVAL : 0;
 }
 
-static void tend(struct relay *relay)
+static void run_timers(struct relay *relay)
 {
     relay->due = 0;
-    for (struct trunk *at = LIST_FIRST(&relay->trunks), *next; at; at = next) {
-        next = LIST_NEXT(at, place);
-        tend_trunk(relay, at);
-    }
+    LIST_EACH (node, &relay->muxes)
+        check_mux(relay, CONTAINER_OF(node, struct mux, node));
     if (relay->yield_at && relay->yield_at <= relay->now)
         yield_credit(relay);
     if (relay->yield_at)
-        relay_tend_by(relay, relay->yield_at);
+        relay_schedule(relay, relay->yield_at);
     if (relay->home || relay->address_count == 0)
         return;
-    if (relay->retry_at > relay->now)
-        relay_tend_by(relay, relay->retry_at);
-    else if (!home_trunk(relay))
-        relay_tend_by(relay, relay->now + SECOND);
+    if (relay->retry_at <= relay->now && !home_mux(relay))
+        schedule_reconnect(relay);
+    if (!relay->home)
+        relay_schedule(relay, relay->retry_at);
 }
 
 /* ---- The table ---- */
@@ -169,9 +156,9 @@ static int relay_listen(void *self, const union weft_socket_address *addresses, 
         memcpy(relay->addresses, addresses, relay->address_count * sizeof *addresses);
     }
     if (relay->home && renamed)
-        trunk_post(relay->home, &(struct relay_frame){.kind = RELAY_NAME, .name = relay->name});
-    relay_tend_by(relay, 1);
-    return relay->home && relay->home->parser.trusted ? 0 : -ENOTCONN;
+        mux_post(relay->home, &(struct relay_frame){.kind = RELAY_NAME, .name = relay->name});
+    relay_schedule(relay, AT_ONCE);
+    return relay->home && relay->home->parser.authenticated ? 0 : -ENOTCONN;
 }
 
 static int relay_connect(void *self, const struct weft_route *route, struct weft_link **link)
@@ -182,8 +169,8 @@ static int relay_connect(void *self, const struct weft_route *route, struct weft
     if (own && relay->address_count == 0)
         return -EDESTADDRREQ;
     randombytes_buf(&number, sizeof number);
-    struct trunk *const trunk = own ? home_trunk(relay) : foreign_trunk(relay, &route->remote);
-    struct stream *const stream = trunk ? stream_create(trunk, number) : NULL;
+    struct mux *const mux = own ? home_mux(relay) : foreign_mux(relay, &route->remote);
+    struct stream *const stream = mux ? stream_create(mux, number) : NULL;
     if (!stream)
         return -ENOMEM;
     memcpy(stream->name, route->guid, sizeof stream->name);
@@ -197,10 +184,10 @@ static bool relay_progress(void *self, uint64_t now)
 {
     struct relay *const relay = self;
     relay->now = now;
-    relay->for_tcp.hurried = relay->core->hurried;
+
     const bool worked = weft_tcp_provider.progress(relay->tcp, now);
     if (relay->due && relay->due <= now)
-        tend(relay);
+        run_timers(relay);
     else if (relay->due)
         relay->core->progress_by(relay->core, relay->due);
     return worked;
@@ -224,14 +211,9 @@ static void relay_forked(void *self)
 static void relay_describe(void *self, const struct weft_link *link, char *text, size_t capacity)
 {
     (void)self;
-    const union weft_socket_address *const gateway = &((const struct stream *)link)->gateway;
-    const bool six = gateway->any.sa_family == AF_INET6;
-    char digits[INET6_ADDRSTRLEN] = "";
-    inet_ntop(gateway->any.sa_family,
-              six ? (const void *)&gateway->v6.sin6_addr : (const void *)&gateway->v4.sin_addr,
-              digits, sizeof digits);
-    snprintf(text, capacity, "via the gateway %s%s%s:%u", six ? "[" : "", digits, six ? "]" : "",
-             ntohs(gateway->v4.sin_port));
+    char gateway[RELAY_ADDRESS_TEXT_SIZE];
+    relay_format_address(&((const struct stream *)link)->gateway.any, gateway);
+    snprintf(text, capacity, "via the gateway %s", gateway);
 }
 
 const struct weft_provider weft_relay_provider = {

@@ -1,15 +1,14 @@
-/* The relay provider: each link is a stream, and one connection to a gateway, a trunk, carries
- * them all. The trunks are links of a TCP provider of its own. */
+/* The relay provider. Each link is a stream on a mux: one multiplexed connection to a gateway. The
+ * muxes are links of a private instance of the TCP provider. */
 #pragma once
 
-#include <stddef.h>
-#include <sys/queue.h>
 #include <weft/provider.h>
 
+#include "base/clock.h"
+#include "base/list.h"
 #include "protocol.h"
 
-#define MILLISECOND UINT64_C(1000000)
-#define SECOND (1000 * MILLISECOND)
+/* A stream that sends nothing for this long returns its extra credit to the gateway. */
 #define YIELD_INTERVAL (250 * MILLISECOND)
 
 enum { HOME_ADDRESSES_MAX = 16 };
@@ -17,36 +16,41 @@ enum { HOME_ADDRESSES_MAX = 16 };
 struct stream {
     struct weft_link link;
     uint64_t number;
-    struct trunk *trunk; /* NULL once it has ended */
-    LIST_ENTRY(stream) place;
-    TAILQ_ENTRY(stream) waiting_place;
-    uint8_t name[RELAY_NAME_SIZE]; /* that it is to be opened to */
+    struct mux *mux; /* NULL once it has ended */
+    struct list node, waiting_node;
+    uint8_t name[RELAY_NAME_SIZE]; /* the client that it leads to, while `opening` */
     union weft_socket_address gateway;
-    bool opening, blocked, waiting;
-    bool sent;       /* since spare credit was last looked for */
-    uint32_t credit; /* bytes that may be sent */
-    uint32_t owed;   /* bytes received, and not yet credited */
-    uint32_t ahead;  /* bytes in the backlog that the core has still to offer again */
+    bool opening, blocked;
+    bool sent;           /* since the last check for idle credit */
+    uint32_t credit;     /* bytes that may be sent */
+    uint32_t uncredited; /* bytes received that the gateway has not been credited for */
+    uint32_t backlogged; /* bytes in the backlog, which the core does not yet count as sent */
 };
 
-struct trunk {
+/* The bytes from `start` to `end` are those that a socket has not taken yet. */
+struct backlog {
+    uint8_t *bytes;
+    size_t start, end, capacity;
+};
+
+struct mux {
     struct relay *relay;
-    LIST_ENTRY(trunk) place;
+    struct list node;
     struct weft_link *socket;
     union weft_socket_address address;
     struct relay_parser parser;
-    struct relay_greeting own;
+    struct relay_hello own;
     uint8_t version;   /* the gateway's */
-    int error;         /* it has failed, and waits to be buried */
-    uint64_t deadline; /* for the greetings, or for a foreign one to be used again; or 0 */
+    int error;         /* it has failed, and is closed at the end of a progress */
+    uint64_t deadline; /* when it is closed, while unauthenticated or unused; or 0 */
 
-    struct evbuffer *backlog; /* what the socket has not taken */
-    struct stream *first;     /* whose piece the backlog starts with */
-    size_t first_left;
+    struct backlog backlog;
+    struct stream *first; /* the stream whose data frame the backlog starts with */
+    size_t first_left;    /* of that frame */
 
-    LIST_HEAD(, stream) streams;
-    TAILQ_HEAD(, stream) waiting; /* for the backlog to leave */
-    void *numbers;                /* tsearch() */
+    struct list streams;
+    struct list waiting; /* streams that wait for the backlog to drain */
+    void *numbers;       /* tsearch() */
 };
 
 struct relay {
@@ -54,12 +58,13 @@ struct relay {
     const struct weft_core *core;
     void *tcp;
     uint8_t key[RELAY_KEY_SIZE];
-    LIST_HEAD(, trunk) trunks;
-    uint64_t now, due; /* when something is next to be tended, or 0 */
-    uint64_t yield_at;
+    struct list muxes;
+    uint64_t now, due; /* `due` is when the timers next run, or 0 */
+    uint64_t yield_at; /* when idle streams next return credit, or 0 */
+    uint64_t handshake_timeout;
 
-    /* This endpoint's own gateway, at which it is kept reachable. */
-    struct trunk *home;
+    /* This endpoint's own gateway, to which it stays connected so that peers can reach it. */
+    struct mux *home;
     union weft_socket_address addresses[HOME_ADDRESSES_MAX];
     size_t address_count;
     uint8_t name[RELAY_NAME_SIZE];
@@ -70,32 +75,39 @@ struct relay {
 
 extern const struct weft_provider weft_tcp_provider;
 
-/* relay.c */
-void relay_tend_by(struct relay *relay, uint64_t time);
+/* Each file calls only those listed before it, and relay.c has the provider's table. */
 
-/* trunk.c */
-/* The core as the TCP provider is to see it: its services, but our own calls about links. */
-struct weft_core trunk_core(const struct weft_core *core);
+/* mux.c */
+/* Has the timers run at `time` or before. AT_ONCE means by the end of the next progress. */
+enum { AT_ONCE = 1 };
+void relay_schedule(struct relay *relay, uint64_t time);
 /* NULL without memory. */
-struct trunk *trunk_open(struct relay *relay, const union weft_socket_address *address);
-void trunk_close(struct trunk *trunk);
-void trunk_fail(struct trunk *trunk, int error);
-void trunk_post(struct trunk *trunk, const struct relay_frame *frame);
-/* Sends a piece of a stream, and returns how much of it the socket took. It keeps the rest. */
-size_t trunk_send(struct trunk *trunk, struct stream *stream, struct iovec *parts, size_t count,
-                  size_t length);
-bool trunk_is_blocked(const struct trunk *trunk);
+struct mux *mux_open(struct relay *relay, const union weft_socket_address *address);
+void mux_close(struct mux *mux);
+void mux_fail(struct mux *mux, int error);
+bool mux_is_blocked(const struct mux *mux);
+/* Returns how many bytes the socket took. The rest go to the backlog. */
+size_t mux_write(struct mux *mux, const struct iovec *parts, size_t count);
+void mux_post(struct mux *mux, const struct relay_frame *frame);
+/* Sends a data frame, whose head it puts in parts[0]. Returns how much payload the socket took. */
+size_t mux_send(struct mux *mux, struct stream *stream, struct iovec *parts, size_t count,
+                size_t length);
+void mux_flush(struct mux *mux);
 
 /* stream.c */
-struct stream *stream_create(struct trunk *trunk, uint64_t number);
-struct stream *stream_find(const struct trunk *trunk, uint64_t number);
+struct stream *stream_create(struct mux *mux, uint64_t number);
+struct stream *stream_find(const struct mux *mux, uint64_t number);
 void stream_announce(const struct stream *stream);
 void stream_down(struct stream *stream, int error);
 void stream_wake(struct stream *stream);
 void stream_credit(struct stream *stream, size_t received);
-/* Gives back what an idle one holds of the gateway's memory; true if it still holds some. */
+/* Returns the extra credit of an idle stream. True if the stream still has some. */
 bool stream_yield(struct stream *stream);
-bool stream_on_frame(struct trunk *trunk, const struct relay_frame *frame);
+bool stream_on_frame(void *self, const struct relay_frame *frame);
 size_t relay_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
                   uint32_t flags);
 void relay_disconnect(void *self, struct weft_link *link, bool abrupt);
+
+/* upcalls.c */
+/* A copy of `core` for the TCP provider, with the calls about links replaced by the relay's. */
+struct weft_core mux_core(const struct weft_core *core);

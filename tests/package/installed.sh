@@ -106,6 +106,12 @@ test_a_static_program_finds_the_modules() {
     greets "$checkout/tests/lab/netlab" 1 mpirun -n 2 --oversubscribe "$PWD/hello"
 }
 
+test_the_library_needs_no_libevent() {
+    expect_status 0 ldd "$prefix/lib/libweft.so.1"
+    expect_text out libsodium
+    ! grep libevent out "$prefix/lib/pkgconfig/weft.pc" || fail "libevent is still needed"
+}
+
 test_man_finds_both_pages() {
     command -v man >/dev/null || skip "man is not installed"
     expect_status 0 env -u MANPATH man --where 1 weft 7 weft

@@ -12,19 +12,21 @@ import time
 import traceback
 
 KEY = b"a-key-for-this-test"
+VERSION = 2
+HEAD = struct.Struct("<IIBQI")  # its length, the payload's length, kind, stream, value
 NAME, OPEN, OPENED, DATA, CREDIT, YIELD, CLOSE = range(1, 8)
 ORDERLY, ABRUPT, NOBODY, FULL = range(4)
-BASE, PIECE, MEMORY = 32 << 10, 256 << 10, 1 << 20
+BASE, PAYLOAD_MAX, MEMORY = 32 << 10, 256 << 10, 1 << 20
 
 
-def tag(key, role, own, other, versions=(1, 1)):
+def tag(key, role, own, other, versions=(VERSION, VERSION)):
     derived = hashlib.blake2b(key, key=b"weft gateway key", digest_size=32).digest()
     said = bytes([role, *versions]) + own + other
     return hashlib.blake2b(said, key=derived, digest_size=16).digest()
 
 
 class Client:
-    def __init__(self, port, key=KEY, versions=(1, 1)):
+    def __init__(self, port, key=KEY, versions=(VERSION, VERSION)):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.file = self.socket.makefile("rb")
@@ -32,8 +34,8 @@ class Client:
         theirs = self.file.read(41)[9:25]
         if key is None:
             return
-        greeting = b"weftgate" + bytes(versions[:1]) + nonce
-        self.socket.sendall(greeting + tag(key, 1, nonce, theirs, versions))
+        hello = b"weftgate" + bytes(versions[:1]) + nonce
+        self.socket.sendall(hello + tag(key, 1, nonce, theirs, versions))
         self.answer = self.file.read(41)[25:]
         if self.answer == tag(key, 2, theirs, nonce):
             self.take_name(self.name)
@@ -44,12 +46,14 @@ class Client:
         assert self.read() == (1, CLOSE, NOBODY, b"")
 
     def send(self, stream, kind, value=0, more=b""):
-        self.socket.sendall(struct.pack("<QI", stream, kind | value << 8) + more)
+        if kind == DATA:
+            self.socket.sendall(HEAD.pack(HEAD.size, value, kind, stream, 0) + more)
+        else:
+            self.socket.sendall(HEAD.pack(HEAD.size + len(more), 0, kind, stream, value) + more)
 
     def read(self):
-        stream, rest = struct.unpack("<QI", self.file.read(12))
-        kind, value = rest & 255, rest >> 8
-        return stream, kind, value, self.file.read({DATA: value, OPEN: 16}.get(kind, 0))
+        head, payload, kind, stream, value = HEAD.unpack(self.file.read(HEAD.size))
+        return stream, kind, value, self.file.read(head - HEAD.size + payload)
 
     def read_data(self, stream, length):
         data = b""
@@ -67,8 +71,9 @@ class Client:
         return stream
 
     def write(self, stream, data):
-        for at in range(0, len(data), PIECE):
-            self.send(stream, DATA, len(data[at : at + PIECE]), data[at : at + PIECE])
+        for at in range(0, len(data), PAYLOAD_MAX):
+            payload = data[at : at + PAYLOAD_MAX]
+            self.send(stream, DATA, len(payload), payload)
 
     def is_dropped(self):
         try:
@@ -106,16 +111,16 @@ def test_wrong_key_gets_no_tag_and_no_service(port, gateway):
 
 
 def test_client_that_was_shown_another_version_is_refused(port, gateway):
-    client = Client(port, versions=(1, 0))
+    client = Client(port, versions=(VERSION, 0))
     assert client.answer == bytes(16) and client.is_dropped()
 
 
 def test_client_of_another_version_is_refused_and_named_once(port, gateway):
     for _ in range(2):
-        client = Client(port, versions=(7, 1))
+        client = Client(port, versions=(1, VERSION))
         assert client.answer == bytes(16) and client.is_dropped()
     still_relays(port)
-    assert said_by(gateway).count("speaks version 7, and this gateway version 1.") == 1
+    assert said_by(gateway).count(f"speaks version 1, and this gateway version {VERSION}.") == 1
 
 
 def test_gateway_of_another_version_is_named_by_its_client(port, gateway):
@@ -138,12 +143,12 @@ def test_gateway_of_another_version_is_named_by_its_client(port, gateway):
                     kept.append(newer.accept()[0])
                     kept[-1].sendall(2 * (b"weftgate\x07" + bytes(32)))
             said = rank.communicate()[1].decode()
-    versions = "speaks version 7, and this weft version 1"
+    versions = f"speaks version 7, and this weft version {VERSION}"
     assert f"warning: the gateway {settings['WEFT_GATEWAY']} {versions}. Upgrade" in said, said
     assert f" the gateway {versions}\nUpgrade" in said, said
 
 
-def test_strangers_keep_nobody_out(port, gateway):
+def test_unauthenticated_connections_keep_nobody_out(port, gateway):
     probe = Client(port, None)
     probe.socket.sendall(b"GET / HTTP/1.0\r\n\r\n")
     assert probe.is_dropped()
@@ -166,8 +171,9 @@ def test_client_that_breaks_a_rule_is_dropped_and_its_peer_told(port, gateway):
     receiver = Client(port)
     for kind, value, more in [
         (DATA, BASE + 1, bytes(BASE + 1)),
-        (DATA, PIECE + 1, b""),
+        (DATA, PAYLOAD_MAX + 1, b""),
         (CREDIT, 1, b""),
+        (CREDIT, 2**32 - 1, b""),
         (YIELD, 1, b""),
         (OPEN, 0, receiver.name),
         (OPENED, 0, b""),
@@ -181,6 +187,21 @@ def test_client_that_breaks_a_rule_is_dropped_and_its_peer_told(port, gateway):
         while frame[1] == DATA:
             frame = receiver.read()
         assert frame == (stream, CLOSE, ABRUPT, b""), kind
+
+
+def test_frame_with_wrong_lengths_drops_its_client(port, gateway):
+    for head, payload, kind in [
+        (0, 0, CLOSE),
+        (HEAD.size - 1, 0, CLOSE),
+        (HEAD.size + 1, 0, CLOSE),
+        (2**32 - 1, 0, DATA),
+        (HEAD.size, 0, OPEN),
+        (HEAD.size, 1, CLOSE),
+    ]:
+        client = Client(port)
+        client.socket.sendall(HEAD.pack(head, payload, kind, 5, 0))
+        assert client.is_dropped()
+    still_relays(port)
 
 
 def test_third_client_cannot_touch_a_stream(port, gateway):

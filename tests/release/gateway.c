@@ -1,45 +1,45 @@
-/* The gateway's stored greetings and frames are read and reproduced. */
+/* The gateway's stored hellos and frames are read and reproduced. */
 #include "../../providers/relay/protocol.h"
 #include "stored.h"
 
 enum { GATEWAY_NONCE = 0x80, CLIENT_NONCE = 0xa0, FRAMES = 7 };
 
-static struct relay_greeting greeting(const char *name)
+static struct relay_hello hello(const char *name)
 {
     const struct stored entry = stored("gateway", name);
-    struct relay_greeting result;
+    struct relay_hello result;
     assert_int_equal(entry.length, sizeof result);
     memcpy(&result, entry.bytes, sizeof result);
     return result;
 }
 
-TEST(the_greetings_are_read_and_reproduced)
+TEST(the_hellos_are_read_and_reproduced)
 {
-    const struct relay_greeting challenge = greeting("challenge"), answer = greeting("answer");
-    const struct relay_greeting admission = greeting("admission");
+    const struct relay_hello challenge = hello("challenge"), answer = hello("answer");
+    const struct relay_hello admission = hello("admission");
     uint8_t key[RELAY_KEY_SIZE];
     relay_derive_key("the key", key);
     assert_true(relay_verify(&answer, &challenge, RELAY_CLIENT, key));
     assert_true(relay_verify(&admission, &answer, RELAY_GATEWAY, key));
 
     fix_random_bytes(GATEWAY_NONCE);
-    struct relay_greeting own = relay_greet();
+    struct relay_hello own = relay_make_hello();
     assert_stored("gateway", "challenge", &own, sizeof own);
     relay_sign(&own, &answer, RELAY_GATEWAY, key);
     assert_stored("gateway", "admission", &own, sizeof own);
     fix_random_bytes(CLIENT_NONCE);
-    own = relay_greet();
+    own = relay_make_hello();
     relay_sign(&own, &challenge, RELAY_CLIENT, key);
     assert_stored("gateway", "answer", &own, sizeof own);
 }
 
 TEST(a_later_gateway_notices_if_its_version_was_lowered_on_the_way)
 {
-    struct relay_greeting sent = greeting("challenge");
-    const struct relay_greeting answer = greeting("answer");
+    struct relay_hello sent = hello("challenge");
+    const struct relay_hello answer = hello("answer");
     uint8_t key[RELAY_KEY_SIZE];
     relay_derive_key("the key", key);
-    sent.version = 2;
+    sent.version++;
     assert_false(relay_verify(&answer, &sent, RELAY_CLIENT, key));
 }
 
@@ -77,7 +77,7 @@ TEST(the_frames_are_read_and_reproduced)
     const struct relay_handlers handlers = {.frame = on_frame, .data = on_data};
     uint8_t bytes[256];
     struct writer again = {bytes, sizeof bytes, 0, false};
-    struct relay_parser parser = {.trusted = true};
+    struct relay_parser parser = {.authenticated = true};
     assert_true(relay_parse(&parser, entry.bytes, entry.length, &handlers, &again));
     assert_stored("gateway", "frames", bytes, again.length);
 }
@@ -85,7 +85,7 @@ TEST(the_frames_are_read_and_reproduced)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_greetings_are_read_and_reproduced),
+        cmocka_unit_test(the_hellos_are_read_and_reproduced),
         cmocka_unit_test(a_later_gateway_notices_if_its_version_was_lowered_on_the_way),
         cmocka_unit_test(the_frames_are_read_and_reproduced),
     };

@@ -1,4 +1,4 @@
-/* A client's connection: proving the key, reading, and the queue of what it is sent. */
+/* A client's connection: accepting, authenticating, reading and dropping it. */
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/event.h>
@@ -11,64 +11,21 @@
 #include "gateway.h"
 
 enum {
-    STRANGERS_MAX = 1024,
-    GREETING_SECONDS = 10,
+    UNAUTHENTICATED_MAX = 1024,
+    HELLO_SECONDS = 10,
     CHECK_SECONDS = 1,
     IDLE_SECONDS = 5,
     READ_SIZE = 256 << 10,
-    WORTH_A_CALL = 16 << 10,
-    QUEUE_SLACK = 16 << 20, /* for heads, and for the data of streams that have closed */
 };
-
-static void mark(struct client *client)
-{
-    if (!client->dirty)
-        LIST_INSERT_HEAD(&client->gateway->dirty, client, dirty_place);
-    client->dirty = true;
-}
-
-void client_fail(struct client *client, const char *why)
-{
-    if (!client->failed && client->gateway->verbose)
-        fprintf(stderr, "weft gateway: %s has gone: %s\n", client->address, why);
-    client->failed = true;
-    mark(client);
-}
-
-static void enqueue(struct client *client, const void *bytes, size_t length)
-{
-    if (length > 0 && evbuffer_add(client->queue, bytes, length) != 0)
-        client_fail(client, "there is no memory for its queue");
-    else if (evbuffer_get_length(client->queue) > 2 * client->incoming + QUEUE_SLACK)
-        client_fail(client, "it does not read");
-    mark(client);
-}
-
-void client_send(struct client *client, const struct relay_frame *frame, const uint8_t *bytes,
-                 size_t length)
-{
-    uint8_t head[RELAY_HEAD_MAX];
-    const struct iovec parts[] = {{head, relay_write_head(frame, head)}, {(void *)bytes, length}};
-    if (client->failed)
-        return;
-    /* Large pieces skip the queue, and so a copy. */
-    const bool direct = length >= WORTH_A_CALL && evbuffer_get_length(client->queue) == 0;
-    const ssize_t written = direct ? writev(client->socket, parts, 2) : 0;
-    size_t skip = written > 0 ? (size_t)written : 0;
-    for (size_t i = 0; i < 2; i++) {
-        if (skip < parts[i].iov_len)
-            enqueue(client, (const char *)parts[i].iov_base + skip, parts[i].iov_len - skip);
-        skip -= skip < parts[i].iov_len ? skip : parts[i].iov_len;
-    }
-}
 
 static void destroy(struct client *client)
 {
     struct gateway *const gateway = client->gateway;
     streams_forget(client);
-    TAILQ_REMOVE(client->parser.trusted ? &gateway->members : &gateway->strangers, client, place);
-    gateway->stranger_count -= !client->parser.trusted;
-    gateway->refused += !client->parser.trusted;
+    list_remove(&client->node);
+    list_remove(&client->dirty_node);
+    gateway->unauthenticated_count -= !client->parser.authenticated;
+    gateway->refused += !client->parser.authenticated;
     if (client->readable)
         event_free(client->readable);
     if (client->writable)
@@ -79,34 +36,20 @@ static void destroy(struct client *client)
     free(client);
 }
 
-static void write_queue(struct client *client)
+/* Runs last in each event, so that no client is freed while another's bytes are being passed on. */
+static void finish_event(struct gateway *gateway)
 {
-    const size_t length = evbuffer_get_length(client->queue);
-    const int error = length > 0 && evbuffer_write(client->queue, client->socket) < 0 ? errno : 0;
-    /* What it sent before it closed is still to be read, and reading then finds the end. */
-    if (error == EPIPE || error == ECONNRESET)
-        evbuffer_drain(client->queue, length);
-    else if (error && error != EAGAIN && error != EINTR)
-        client_fail(client, strerror(error));
-    else if (evbuffer_get_length(client->queue) > 0)
-        event_add(client->writable, NULL);
-}
-
-/* Ends each event, so that no client vanishes while another's bytes are being passed on. */
-static void settle(struct gateway *gateway)
-{
-    while (!LIST_EMPTY(&gateway->dirty)) {
-        struct client *const client = LIST_FIRST(&gateway->dirty);
-        LIST_REMOVE(client, dirty_place); /* NOLINT(clang-analyzer-unix.Malloc): it misses this */
-        client->dirty = false;
+    while (!list_empty(&gateway->dirty)) {
+        struct client *const client =
+            CONTAINER_OF(list_shift(&gateway->dirty), struct client, dirty_node);
         if (client->failed)
             destroy(client);
         else if (!event_pending(client->writable, EV_WRITE, NULL))
-            write_queue(client);
+            client_flush(client);
     }
 }
 
-/* Each reason is told once, so that strangers cannot fill the log. */
+/* Warns once for each reason, so that refused clients cannot fill the log. */
 static void warn_of_refusal(const struct client *client, uint8_t version)
 {
     struct gateway *const gateway = client->gateway;
@@ -125,25 +68,25 @@ static void warn_of_refusal(const struct client *client, uint8_t version)
                 client->address, version, RELAY_VERSION);
 }
 
-static bool on_greeting(void *self, const struct relay_greeting *greeting)
+static bool on_hello(void *self, const struct relay_hello *hello)
 {
     struct client *const client = self;
     struct gateway *const gateway = client->gateway;
-    const bool admitted = greeting->version == RELAY_VERSION &&
-                          relay_verify(greeting, &client->challenge, RELAY_CLIENT, gateway->key);
-    /* Without a tag the answer is a refusal, and gives a guesser nothing to work on. */
+    const bool admitted = hello->version == RELAY_VERSION &&
+                          relay_verify(hello, &client->challenge, RELAY_CLIENT, gateway->key);
+    /* A refusal has no tag, so it gives nothing to test guesses of the key against. */
     if (admitted)
-        relay_sign(&client->challenge, greeting, RELAY_GATEWAY, gateway->key);
+        relay_sign(&client->challenge, hello, RELAY_GATEWAY, gateway->key);
     else
-        warn_of_refusal(client, greeting->version);
-    enqueue(client, &client->challenge, sizeof client->challenge);
-    write_queue(client);
+        warn_of_refusal(client, hello->version);
+    client_enqueue(client, &client->challenge, sizeof client->challenge);
+    client_flush(client);
     if (!admitted)
         return false;
-    client->parser.trusted = true;
-    TAILQ_REMOVE(&gateway->strangers, client, place);
-    TAILQ_INSERT_TAIL(&gateway->members, client, place);
-    gateway->stranger_count--;
+    client->parser.authenticated = true;
+    list_remove(&client->node);
+    list_append(&gateway->authenticated, &client->node);
+    gateway->unauthenticated_count--;
     gateway->admitted++;
     event_add(client->readable, &(struct timeval){CHECK_SECONDS, 0});
     if (gateway->verbose)
@@ -151,8 +94,8 @@ static bool on_greeting(void *self, const struct relay_greeting *greeting)
     return true;
 }
 
-/* The kernel retransmits for a quarter of an hour. All that time the peers of a dead host would
- * take it for a stopped one. */
+/* The kernel retransmits for a quarter of an hour. Without this check, the peers of a dead host
+ * would take it for a stopped one all that time. */
 static bool has_gone_silent(evutil_socket_t socket)
 {
     struct tcp_info info;
@@ -162,27 +105,28 @@ static bool has_gone_silent(evutil_socket_t socket)
 
 static void on_readable(evutil_socket_t socket, short what, void *self)
 {
-    static const struct relay_handlers handlers = {on_greeting, streams_on_frame, streams_on_data};
+    static const struct relay_handlers handlers = {on_hello, streams_on_frame, streams_on_data};
     static uint8_t bytes[READ_SIZE];
     struct client *const client = self;
     const ssize_t length = read(socket, bytes, sizeof bytes);
     if (length > 0 && !relay_parse(&client->parser, bytes, (size_t)length, &handlers, client))
-        client_fail(client, client->parser.trusted ? "it broke the protocol" : "it was refused");
+        client_fail(client,
+                    client->parser.authenticated ? "it broke the protocol" : "it was refused");
     else if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
         client_fail(client, length == 0 ? "it closed the connection" : strerror(errno));
-    else if ((what & EV_TIMEOUT) && !client->parser.trusted)
-        client_fail(client, "it did not greet in time");
+    else if ((what & EV_TIMEOUT) && !client->parser.authenticated)
+        client_fail(client, "it sent no hello in time");
     else if ((what & EV_TIMEOUT) && has_gone_silent(socket))
         client_fail(client, "its host does not answer");
-    settle(client->gateway);
+    finish_event(client->gateway);
 }
 
 static void on_writable(evutil_socket_t socket, short what, void *self)
 {
     (void)socket, (void)what;
     struct client *const client = self;
-    write_queue(client);
-    settle(client->gateway);
+    client_flush(client);
+    finish_event(client->gateway);
 }
 
 void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct sockaddr *from)
@@ -197,29 +141,31 @@ void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct
         .socket = socket,
         .readable = event_new(gateway->loop, socket, EV_READ | EV_PERSIST, on_readable, client),
         .writable = event_new(gateway->loop, socket, EV_WRITE, on_writable, client),
-        .challenge = relay_greet(),
+        .challenge = relay_make_hello(),
         .queue = evbuffer_new(),
     };
-    address_format(from, client->address);
+    list_init(&client->dirty_node);
+    list_init(&client->ends);
+    relay_format_address(from, client->address);
     socket_configure(socket, IDLE_SECONDS);
-    /* The oldest stranger gives way, so that strangers cannot keep clients out. */
-    if (gateway->stranger_count++ >= STRANGERS_MAX)
-        client_fail(TAILQ_FIRST(&gateway->strangers), "too many have not greeted");
-    TAILQ_INSERT_TAIL(&gateway->strangers, client, place);
+    /* Drop the oldest unauthenticated connection, so that idle ones cannot keep clients out. */
+    if (gateway->unauthenticated_count++ >= UNAUTHENTICATED_MAX)
+        client_fail(CONTAINER_OF(gateway->unauthenticated.next, struct client, node),
+                    "too many connections have sent no hello");
+    list_append(&gateway->unauthenticated, &client->node);
     if (client->readable && client->writable && client->queue &&
-        event_add(client->readable, &(struct timeval){GREETING_SECONDS, 0}) == 0)
-        enqueue(client, &client->challenge, sizeof client->challenge);
+        event_add(client->readable, &(struct timeval){HELLO_SECONDS, 0}) == 0)
+        client_enqueue(client, &client->challenge, sizeof client->challenge);
     else
         client_fail(client, "there is no memory for it");
-    settle(gateway);
+    finish_event(gateway);
 }
 
 void clients_close(struct gateway *gateway)
 {
-    struct client *client;
-    TAILQ_FOREACH(client, &gateway->strangers, place)
-    client_fail(client, "the gateway ends");
-    TAILQ_FOREACH(client, &gateway->members, place)
-    client_fail(client, "the gateway ends");
-    settle(gateway);
+    LIST_EACH (node, &gateway->unauthenticated)
+        client_fail(CONTAINER_OF(node, struct client, node), "the gateway ends");
+    LIST_EACH (node, &gateway->authenticated)
+        client_fail(CONTAINER_OF(node, struct client, node), "the gateway ends");
+    finish_event(gateway);
 }

@@ -21,7 +21,7 @@ enum { LISTENERS_MAX = 16, PAUSE_MICROSECONDS = 100000, HEAP_KEPT = 16 << 20 };
 static const char help[] =
     "Usage: WEFT_KEY=SECRET weft gateway --listen ADDRESS:PORT [OPTION]...\n"
     "\n"
-    "Relays between processes that cannot dial each other. Give each of them the same\n"
+    "Relays between processes that cannot connect to each other. Give each the same\n"
     "WEFT_KEY, and WEFT_GATEWAY=ADDRESS:PORT. It runs until SIGINT or SIGTERM.\n"
     "\n"
     "Options:\n"
@@ -38,15 +38,6 @@ struct listeners {
     struct evconnlistener *all[LISTENERS_MAX];
     size_t count;
 };
-
-void address_format(const struct sockaddr *address, char text[ADDRESS_TEXT_SIZE])
-{
-    const bool six = address->sa_family == AF_INET6;
-    char host[INET6_ADDRSTRLEN] = "?", port[sizeof "65535"] = "?";
-    getnameinfo(address, six ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in), host,
-                sizeof host, port, sizeof port, NI_NUMERICHOST | NI_NUMERICSERV);
-    snprintf(text, ADDRESS_TEXT_SIZE, "%s%s%s:%s", six ? "[" : "", host, six ? "]" : "", port);
-}
 
 static void on_accept(struct evconnlistener *listener, evutil_socket_t socket,
                       struct sockaddr *from, int size, void *gateway)
@@ -94,7 +85,7 @@ static struct addrinfo *resolve(const char *given)
     return found;
 }
 
-/* A name is listened at by the first of its addresses that works. */
+/* For a host name, listens at the first of its addresses that works. */
 static bool listen_at(struct gateway *gateway, const char *given, struct listeners *listeners)
 {
     struct addrinfo *const found = resolve(given);
@@ -121,9 +112,9 @@ static void announce(const struct listeners *listeners)
     for (size_t i = 0; i < listeners->count; i++) {
         struct sockaddr_storage address = {0};
         socklen_t size = sizeof address;
-        char text[ADDRESS_TEXT_SIZE];
+        char text[RELAY_ADDRESS_TEXT_SIZE];
         getsockname(evconnlistener_get_fd(listeners->all[i]), (struct sockaddr *)&address, &size);
-        address_format((struct sockaddr *)&address, text);
+        relay_format_address((struct sockaddr *)&address, text);
         printf("listening at %s\n", text);
     }
     fflush(stdout);
@@ -143,7 +134,7 @@ static void serve(struct gateway *gateway, const struct listeners *listeners)
     getrlimit(RLIMIT_NOFILE, &descriptors);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
     signal(SIGPIPE, SIG_IGN);
-    /* A queue's pieces would otherwise go back to the kernel, and be faulted in again. */
+    /* Otherwise the queues' buffers go back to the kernel, and are faulted in again. */
     mallopt(M_MMAP_THRESHOLD, HEAP_KEPT);
     mallopt(M_TRIM_THRESHOLD, HEAP_KEPT);
     for (size_t i = 0; i < 2; i++)
@@ -201,8 +192,9 @@ int command_gateway(int argc, char **argv)
         return EXIT_FAILURE;
     }
     relay_derive_key(key, gateway.key);
-    TAILQ_INIT(&gateway.strangers);
-    TAILQ_INIT(&gateway.members);
+    list_init(&gateway.unauthenticated);
+    list_init(&gateway.authenticated);
+    list_init(&gateway.dirty);
     bool listening = true;
     for (size_t i = 0; i < count && listening; i++)
         listening = listen_at(&gateway, addresses[i], &listeners);

@@ -30,23 +30,23 @@ static void tell(const struct end *end, enum relay_kind kind, uint32_t value)
 static void resize(struct end *end, uint32_t window)
 {
     struct gateway *const gateway = end->client->gateway;
-    gateway->borrowers += (window > RELAY_BASE_WINDOW) - (end->window > RELAY_BASE_WINDOW);
-    gateway->lent = gateway->lent + window - end->window;
+    gateway->wide_windows += (window > RELAY_BASE_WINDOW) - (end->window > RELAY_BASE_WINDOW);
+    gateway->memory_used = gateway->memory_used + window - end->window;
     end->other->client->incoming = end->other->client->incoming + window - end->window;
     end->window = window;
 }
 
-/* A window that is half in use doubles with each round trip, up to a share that leaves room for one
- * more. Beyond that share it shrinks. */
+/* A window that is over half used doubles with each round trip, up to an equal share of the memory.
+ * One share is kept free for a new stream. A window above its share shrinks. */
 static bool on_credit(struct end *sender, uint32_t taken)
 {
     const struct gateway *const gateway = sender->client->gateway;
     const uint32_t before = sender->window;
     if (taken > before - sender->credit)
         return false;
-    const uint64_t share = RELAY_BASE_WINDOW + gateway->memory / (gateway->borrowers + 1);
+    const uint64_t share = RELAY_BASE_WINDOW + gateway->memory / (gateway->wide_windows + 1);
     const uint64_t growth =
-        sender->credit < before / 2 ? MIN(taken, gateway->memory - gateway->lent) : 0;
+        sender->credit < before / 2 ? MIN(taken, gateway->memory - gateway->memory_used) : 0;
     const uint64_t wanted = MIN(before + growth, MIN(share, WINDOW_MAX));
     resize(sender, (uint32_t)MAX(wanted, before - taken));
     const uint32_t granted = taken + sender->window - before;
@@ -91,7 +91,7 @@ static struct end *add_end(struct client *client, uint64_t number)
         free(end);
         return NULL;
     }
-    LIST_INSERT_HEAD(&client->ends, end, place);
+    list_append(&client->ends, &end->node);
     client->end_count++;
     client->incoming += RELAY_BASE_WINDOW;
     return end;
@@ -100,7 +100,7 @@ static struct end *add_end(struct client *client, uint64_t number)
 static void remove_end(struct end *end)
 {
     tdelete(end, &end->client->numbers, relay_by_number);
-    LIST_REMOVE(end, place);
+    list_remove(&end->node);
     end->client->end_count--;
     end->client->incoming -= RELAY_BASE_WINDOW;
     free(end);
@@ -118,20 +118,20 @@ static void close_stream(struct end *end, enum relay_end how)
 static void on_open(struct client *client, const struct relay_frame *frame)
 {
     struct client *const target = find(frame->name, &client->gateway->names, by_name);
-    struct end *const near = target ? add_end(client, frame->stream) : NULL;
-    struct end *const far = near ? add_end(target, frame->stream) : NULL;
-    if (!far) {
+    struct end *const opener = target ? add_end(client, frame->stream) : NULL;
+    struct end *const acceptor = opener ? add_end(target, frame->stream) : NULL;
+    if (!acceptor) {
         const enum relay_end why = target && target != client ? RELAY_FULL : RELAY_NOBODY;
-        if (near)
-            remove_end(near);
+        if (opener)
+            remove_end(opener);
         client_send(client, &(struct relay_frame){frame->stream, RELAY_CLOSE, why}, NULL, 0);
         return;
     }
-    near->other = far;
-    far->other = near;
+    opener->other = acceptor;
+    acceptor->other = opener;
     client->gateway->streams++;
     client_send(target, frame, NULL, 0);
-    tell(near, RELAY_OPENED, 0);
+    tell(opener, RELAY_OPENED, 0);
 }
 
 static void drop_name(struct client *client)
@@ -141,7 +141,7 @@ static void drop_name(struct client *client)
     client->named = false;
 }
 
-/* A client that comes again has lost its old connection, whether or not that shows here. */
+/* A client that reconnects has lost its old connection, even if that still looks open here. */
 static bool on_name(struct client *client, const uint8_t *name)
 {
     drop_name(client);
@@ -155,7 +155,7 @@ static bool on_name(struct client *client, const uint8_t *name)
     return client->named;
 }
 
-/* A stream that the other end has closed may still be spoken of. */
+/* Frames for an unknown stream are ignored: the other end may just have closed it. */
 bool streams_on_frame(void *self, const struct relay_frame *frame)
 {
     struct client *const client = self;
@@ -180,12 +180,10 @@ bool streams_on_frame(void *self, const struct relay_frame *frame)
     }
 }
 
-/* Its process may have ended, or only its tunnel. */
+/* The streams end abruptly, since only the client's tunnel may have gone, and not its process. */
 void streams_forget(struct client *client)
 {
     drop_name(client);
-    for (struct end *at = LIST_FIRST(&client->ends), *next; at; at = next) {
-        next = LIST_NEXT(at, place);
-        close_stream(at, RELAY_ABRUPT);
-    }
+    LIST_EACH (node, &client->ends)
+        close_stream(CONTAINER_OF(node, struct end, node), RELAY_ABRUPT);
 }

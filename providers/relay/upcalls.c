@@ -1,0 +1,114 @@
+/* What the TCP provider reports about a mux: the hellos, frames for its streams, room to send,
+ * and its end. */
+#include <errno.h>
+
+#include "relay.h"
+
+static void on_authenticated(struct mux *mux)
+{
+    struct relay *const relay = mux->relay;
+    mux->parser.authenticated = true;
+    mux->deadline = 0;
+    if (mux == relay->home) {
+        relay->core->log(relay->core, WEFT_LOG_INFO, "the gateway has admitted this endpoint");
+        relay->failures = 0;
+        relay->down_since = 0;
+        mux_post(mux, &(struct relay_frame){.kind = RELAY_NAME, .name = relay->name});
+    }
+    LIST_EACH (node, &mux->streams)
+        stream_announce(CONTAINER_OF(node, struct stream, node));
+    relay_schedule(relay, AT_ONCE);
+}
+
+static bool on_hello(void *self, const struct relay_hello *hello)
+{
+    struct mux *const mux = self;
+    mux->version = hello->version;
+    if (mux->own.version == 0) {
+        mux->own = relay_make_hello();
+        relay_sign(&mux->own, hello, RELAY_CLIENT, mux->relay->key);
+        mux_write(mux, &(struct iovec){&mux->own, sizeof mux->own}, 1);
+    } else if (hello->version != RELAY_VERSION) {
+        mux_fail(mux, EPROTONOSUPPORT);
+    } else if (!relay_verify(hello, &mux->own, RELAY_GATEWAY, mux->relay->key)) {
+        mux_fail(mux, EKEYREJECTED);
+    } else {
+        on_authenticated(mux);
+    }
+    return !mux->error;
+}
+
+static bool on_data(void *self, uint64_t number, const uint8_t *bytes, size_t length)
+{
+    const struct mux *const mux = self;
+    struct stream *const stream = stream_find(mux, number);
+    if (stream) {
+        mux->relay->core->received(&stream->link, bytes, length);
+        stream_credit(stream, length);
+    }
+    return true;
+}
+
+static void on_received(struct weft_link *socket, const void *bytes, size_t length)
+{
+    static const struct relay_handlers handlers = {on_hello, stream_on_frame, on_data};
+    struct mux *const mux = socket->core;
+    if (!mux->error && !relay_parse(&mux->parser, bytes, length, &handlers, mux))
+        mux_fail(mux, EPROTO);
+}
+
+static struct iovec on_place(struct weft_link *socket)
+{
+    const struct mux *const mux = socket->core;
+    const size_t left = mux->error ? 0 : mux->parser.data_left;
+    struct stream *const stream = left ? stream_find(mux, mux->parser.stream) : NULL;
+    const struct iovec place = stream ? mux->relay->core->place(&stream->link) : (struct iovec){0};
+    return (struct iovec){place.iov_base, MIN(place.iov_len, left)};
+}
+
+static void on_landed(struct weft_link *socket, size_t length)
+{
+    struct mux *const mux = socket->core;
+    struct stream *const stream = stream_find(mux, mux->parser.stream);
+    mux->parser.data_left -= (uint32_t)length;
+    mux->relay->core->landed(&stream->link, length);
+    stream_credit(stream, length);
+}
+
+static void on_writable(struct weft_link *socket)
+{
+    struct mux *const mux = socket->core;
+    mux_flush(mux);
+    /* The core must learn that the first frame has left before the peer can acknowledge it. */
+    struct stream *const first = mux->first;
+    if (first && mux->first_left == 0) {
+        mux->first = NULL;
+        stream_wake(first);
+    }
+    while (!mux_is_blocked(mux) && !list_empty(&mux->waiting))
+        stream_wake(CONTAINER_OF(mux->waiting.next, struct stream, waiting_node));
+}
+
+/* The gateway speaks first. */
+static void on_up(struct weft_link *socket)
+{
+    (void)socket;
+}
+
+/* Even an orderly end of the mux is an error for its streams, since no peer has closed them. */
+static void on_down(struct weft_link *socket, int error)
+{
+    mux_fail(socket->core, error ? error : ECONNRESET);
+}
+
+struct weft_core mux_core(const struct weft_core *core)
+{
+    struct weft_core ours = *core;
+    ours.link_up = on_up;
+    ours.link_down = on_down;
+    ours.link_writable = on_writable;
+    ours.received = on_received;
+    ours.place = on_place;
+    ours.landed = on_landed;
+    return ours;
+}
