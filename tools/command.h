@@ -1,10 +1,11 @@
-/* The subcommands of `weft`, and what they share for reading a command line. */
+/* The subcommands of `weft`, and what they share. */
 #ifndef TOOLS_COMMAND_H
 #define TOOLS_COMMAND_H
 
 #include <getopt.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/resource.h>
 
 enum { EXIT_USAGE = 2 };
 
@@ -32,5 +33,13 @@ uint64_t parse_count(const char *command, const char *option, const char *text, 
 uint64_t parse_size(const char *command, const char *option, const char *text);
 double parse_seconds(const char *command, const char *option, const char *text, double least,
                      double most);
+
+/* Raises the soft limit to the hard one, for this process and its children. */
+static inline void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+}
 
 #endif

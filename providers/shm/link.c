@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "shm.h"
 
 #define RETRY_PAUSE (10 * MILLISECOND)
@@ -34,7 +35,7 @@ int shm_link_create(struct shm *shm, int socket, pid_t pid, enum link_state stat
         close(socket);
         return ENOMEM;
     }
-    *link = (struct shm_link){.state = state, .socket = socket, .pid = pid};
+    *link = (struct shm_link){.state = state, .socket = descriptor_move_high(socket), .pid = pid};
     list_init(&link->blocked_node);
     const int error = attach(shm, link);
     if (error)

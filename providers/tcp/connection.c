@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "options.h"
 #include "tcp.h"
 
@@ -69,6 +70,7 @@ void listeners_pause(struct tcp *tcp, bool paused)
 
 struct tcp_socket *socket_adopt(struct tcp *tcp, int descriptor, enum socket_state state)
 {
+    descriptor = descriptor_move_high(descriptor);
     struct tcp_socket *const socket = tcp->core->allocate(tcp->core, sizeof *socket);
     if (socket) {
         *socket = (struct tcp_socket){.descriptor = descriptor, .state = state};

@@ -58,6 +58,13 @@ test_ranks_share_a_key_that_is_new_for_each_job() {
     expect_equal "$(sort -u first out | grep -cE '^[0-9a-f]{64}$')" 2
 }
 
+test_ranks_may_use_descriptors_up_to_the_hard_limit() {
+    expect_status 0 prlimit --nofile=200:700 weft run -n 1 sh -c 'ulimit -Sn'
+    expect_equal "$(cat out)" 700
+    expect_status 0 prlimit --nofile=200:700 weft run -n 1 --tag-output sh -c 'ulimit -Sn'
+    expect_equal "$(cat out)" "[0] 700"
+}
+
 test_the_key_is_on_no_command_line() {
     expect_status 0 weft run -n 1 sh -c 'echo $WEFT_KEY >key; ps -eww -o args'
     expect_text out "weft run -n 1"

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include "harness.h"
@@ -347,6 +348,33 @@ static void an_endpoint_with_no_slot_left_uses_tcp(void)
     CHECK_OK(weft_close(roomy));
 }
 
+static void links_leave_the_last_descriptors_of_select_to_the_program(void)
+{
+    enum { LEFT = 16, LIMIT = 2 * FD_SETSIZE };
+    static const char *const names[] = {"shm", "tcp"};
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, LIMIT}) == 0);
+    for (size_t i = 0; i < COUNT(names); i++) {
+        weft_endpoint *const from = open_endpoint("providers=%s", names[i]),
+                             *to = open_endpoint("providers=%s", names[i]);
+        const weft_peer peer = add_endpoint(from, to);
+        int fillers[FD_SETSIZE], count = 0;
+        do
+            CHECK((fillers[count++] = open("/dev/null", O_RDONLY)) >= 0);
+        while (fillers[count - 1] < FD_SETSIZE - LEFT - 1);
+        deliver_word(from, peer, to, i);
+        const weft_peer_report report = report_of(from, peer);
+        CHECK_TEXT(report.provider, names[i]);
+        for (int descriptor = FD_SETSIZE - LEFT; descriptor < FD_SETSIZE; descriptor++) {
+            struct stat status;
+            CHECK(fstat(descriptor, &status) < 0 || !S_ISSOCK(status.st_mode));
+        }
+        while (count > 0)
+            close(fillers[--count]);
+        CHECK_OK(weft_close(from));
+        CHECK_OK(weft_close(to));
+    }
+}
+
 static void a_bad_directory_is_explained(void)
 {
     weft_endpoint *endpoint;
@@ -374,6 +402,7 @@ const struct test_case segment_cases[] = {
     CASE(memory_that_could_fault_is_refused, 2, 0, "log=off"),
     CASE(another_version_is_refused_with_both_named, 2, 0, "log=warn"),
     CASE(an_endpoint_with_no_slot_left_uses_tcp, 1, CASE_BARE),
+    CASE(links_leave_the_last_descriptors_of_select_to_the_program, 1, CASE_BARE),
     CASE(a_bad_directory_is_explained, 1, CASE_BARE),
     {0},
 };

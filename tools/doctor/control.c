@@ -1,12 +1,12 @@
-/* Messages go in small pieces, each answered before the next is sent. So no packet is ever large,
- * and the doctor can still report on a network that drops those. */
+/* Messages go in small fragments, each acknowledged before the next is sent. So no packet is ever
+ * large, and the doctor can still report on a network that drops large ones. */
 #include "control.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHANNEL_PIECES, CHANNEL_ANSWERS, CHANNEL_CALLS };
-enum { PIECE_SIZE = 400, MESSAGE_MAX = 64 << 20, GLANCE_MS = 20, PULSE_MS = 200 };
+enum { CHANNEL_FRAGMENTS, CHANNEL_ANSWERS, CHANNEL_CALLS };
+enum { FRAGMENT_SIZE = 400, MESSAGE_MAX = 64 << 20, GLANCE_MS = 20, PULSE_MS = 200 };
 
 static uint8_t heart, felt;
 
@@ -16,13 +16,14 @@ static int patience_ms(const struct control *control)
 }
 
 static int receive(const struct control *control, weft_peer from, uint32_t channel, int timeout_ms,
-                   char piece[PIECE_SIZE], weft_event *event)
+                   char fragment[FRAGMENT_SIZE], weft_event *event)
 {
     const int found =
         weft_probe(control->endpoint, from, channel, WEFT_ANY_TAG, NULL, timeout_ms, event);
     if (found <= 0)
         return found < 0 ? found : WEFT_ERR_TIMEOUT;
-    return weft_recv(control->endpoint, from, channel, WEFT_ANY_TAG, piece, PIECE_SIZE, event);
+    return weft_recv(control->endpoint, from, channel, WEFT_ANY_TAG, fragment, FRAGMENT_SIZE,
+                     event);
 }
 
 static int explain(int status, const char **why)
@@ -37,18 +38,18 @@ static int explain(int status, const char **why)
     return status;
 }
 
-/* A piece's tag is the length of its whole message. */
+/* A fragment's tag is the length of its whole message. */
 int control_send(const struct control *control, weft_peer to, const json_t *message,
                  const char **why)
 {
-    char *const text = json_dumps(message, JSON_COMPACT), answer[PIECE_SIZE];
+    char *const text = json_dumps(message, JSON_COMPACT), answer[FRAGMENT_SIZE];
     const size_t length = strlen(text);
     weft_event event;
     int status = WEFT_OK;
-    for (size_t sent = 0; sent < length && status == WEFT_OK; sent += PIECE_SIZE) {
-        const bool last = length - sent <= PIECE_SIZE;
-        status = weft_send(control->endpoint, to, CHANNEL_PIECES, length, text + sent,
-                           last ? length - sent : PIECE_SIZE);
+    for (size_t sent = 0; sent < length && status == WEFT_OK; sent += FRAGMENT_SIZE) {
+        const bool last = length - sent <= FRAGMENT_SIZE;
+        status = weft_send(control->endpoint, to, CHANNEL_FRAGMENTS, length, text + sent,
+                           last ? length - sent : FRAGMENT_SIZE);
         /* Rank 0 answers one rank at a time, and is waited for as long as it lives. */
         if (status == WEFT_OK && !last)
             status = receive(control, to, CHANNEL_ANSWERS,
@@ -61,20 +62,20 @@ int control_send(const struct control *control, weft_peer to, const json_t *mess
 int control_receive(const struct control *control, weft_peer from, int timeout_ms, json_t **message,
                     const char **why)
 {
-    char first[PIECE_SIZE];
+    char first[FRAGMENT_SIZE];
     weft_event event;
     *message = NULL;
-    int status = receive(control, from, CHANNEL_PIECES, timeout_ms, first, &event);
+    int status = receive(control, from, CHANNEL_FRAGMENTS, timeout_ms, first, &event);
     if (status != WEFT_OK || event.tag > MESSAGE_MAX)
         return explain(status != WEFT_OK ? status : WEFT_ERR_TRUNCATED, why);
     const size_t length = event.tag;
-    char *const text = allocate(length + PIECE_SIZE, 1);
+    char *const text = allocate(length + FRAGMENT_SIZE, 1);
     memcpy(text, first, event.length);
-    for (size_t got = PIECE_SIZE; got < length && status == WEFT_OK; got += PIECE_SIZE) {
+    for (size_t got = FRAGMENT_SIZE; got < length && status == WEFT_OK; got += FRAGMENT_SIZE) {
         status = weft_send(control->endpoint, from, CHANNEL_ANSWERS, 0, NULL, 0);
         if (status == WEFT_OK)
             status =
-                receive(control, from, CHANNEL_PIECES, patience_ms(control), text + got, &event);
+                receive(control, from, CHANNEL_FRAGMENTS, patience_ms(control), text + got, &event);
     }
     if (status == WEFT_OK)
         *message = json_loadb(text, length, 0, NULL);
@@ -108,7 +109,7 @@ int control_await_reply(const struct control *control, weft_peer from, weft_key 
     weft_event event;
     int status = WEFT_OK;
     while (status == WEFT_OK && now() < deadline &&
-           weft_probe(control->endpoint, from, CHANNEL_PIECES, WEFT_ANY_TAG, NULL, PULSE_MS,
+           weft_probe(control->endpoint, from, CHANNEL_FRAGMENTS, WEFT_ANY_TAG, NULL, PULSE_MS,
                       &event) == 0)
         status = control_feel_pulse(control, from, pulse, why);
     return status == WEFT_OK ? control_receive(control, from, 0, message, why) : status;
@@ -122,8 +123,8 @@ void control_call(const struct control *control, weft_peer to)
 bool control_sender(const struct control *control, weft_peer *from)
 {
     weft_event event;
-    if (weft_probe(control->endpoint, WEFT_ANY_PEER, CHANNEL_PIECES, WEFT_ANY_TAG, NULL, GLANCE_MS,
-                   &event) <= 0)
+    if (weft_probe(control->endpoint, WEFT_ANY_PEER, CHANNEL_FRAGMENTS, WEFT_ANY_TAG, NULL,
+                   GLANCE_MS, &event) <= 0)
         return false;
     *from = event.peer;
     return true;

@@ -19,8 +19,8 @@ int control_send(const struct control *control, weft_peer to, const json_t *mess
 int control_receive(const struct control *control, weft_peer from, int timeout_ms, json_t **message,
                     const char **why);
 
-/* A rank's keeper serves a get however long an order takes, unless the process is stopped. The
- * first returns the key of this rank's pulse, which the others take as `pulse`. */
+/* A rank's progress thread serves a get however long an order takes, unless the process is stopped.
+ * The first returns the key of this rank's pulse, which the others take as `pulse`. */
 weft_key control_offer_pulse(const struct control *control);
 int control_feel_pulse(const struct control *control, weft_peer of, weft_key pulse,
                        const char **why);
@@ -28,7 +28,7 @@ int control_feel_pulse(const struct control *control, weft_peer of, weft_key pul
 int control_await_reply(const struct control *control, weft_peer from, weft_key pulse,
                         json_t **message, const char **why);
 
-/* Dials a rank that may be unable to dial us. A failure comes as an event. */
+/* Connects to a rank that may be unable to connect to us. A failure comes as an event. */
 void control_call(const struct control *control, weft_peer to);
 /* Waits briefly for anyone's message to begin, and says whose it is. */
 bool control_sender(const struct control *control, weft_peer *from);

@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "../command.h"
 #include "gateway.h"
@@ -130,9 +129,7 @@ static void serve(struct gateway *gateway, const struct listeners *listeners)
 {
     struct event *const ends[] = {evsignal_new(gateway->loop, SIGINT, on_signal, gateway->loop),
                                   evsignal_new(gateway->loop, SIGTERM, on_signal, gateway->loop)};
-    struct rlimit descriptors;
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
+    raise_descriptor_limit();
     signal(SIGPIPE, SIG_IGN);
     /* Otherwise the queues' buffers go back to the kernel, and are faulted in again. */
     mallopt(M_MMAP_THRESHOLD, HEAP_KEPT);

@@ -1,6 +1,7 @@
 /* `weft run --agent`: starts one host's ranks under a supervisor, passes on their streams and their
  * endings, and ends them when it is told to or when `weft run` has gone or fallen silent. */
 #include "agent.h"
+#include "../command.h"
 #include "conduit.h"
 #include "ending.h"
 #include "hosts.h"
@@ -18,20 +19,21 @@
 #include <unistd.h>
 #include <weft.h>
 
-enum { FIRST_PATIENCE_MS = 60 * 1000, LAST_READS_MAX = 16 };
+#define FIRST_PATIENCE (60 * SECOND)
+enum { LAST_READS_MAX = 16 };
 enum { WATCH_SIGNALS = 2, WATCH_REPORTS, WATCH_INPUT, WATCH_STREAMS };
 
 struct stream {
     int descriptor;
     struct evbuffer *held; /* the start of a line */
-    int64_t held_since;
+    uint64_t held_since;
 };
 
 struct agent {
     struct conduit conduit;
     struct signals signals;
     int signal_queue;
-    int64_t patience_us;
+    uint64_t patience;
     char **program;
     size_t arguments;
     struct share share;
@@ -74,8 +76,7 @@ static void start(struct agent *agent)
 {
     struct share *const share = &agent->share;
     const pid_t self = getpid();
-    getrlimit(RLIMIT_NOFILE, &share->files);
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){share->files.rlim_max, share->files.rlim_max});
+    raise_descriptor_limit();
     agent->stream_count = 2 * (size_t)share->count;
     agent->streams = must_have(calloc(agent->stream_count, sizeof *agent->streams));
     share->outputs = must_have(calloc(share->count, sizeof *share->outputs));
@@ -158,7 +159,7 @@ static void obey(struct agent *agent, const struct message *order)
     } else if (order->kind == MESSAGE_DIRECTORY) {
         enter(order->bytes);
     } else if (order->kind == MESSAGE_PATIENCE) {
-        agent->patience_us = order->value * INT64_C(1000);
+        agent->patience = (uint32_t)order->value * MILLISECOND;
     } else if (order->kind == MESSAGE_PREPARE && order->value > 0 && order->value <= RANKS_MAX) {
         prepare(agent, order);
     } else if (order->kind == MESSAGE_START && agent->program && agent->share.count &&
@@ -206,7 +207,7 @@ static bool collect(struct agent *agent, size_t index)
     if (evbuffer_add(stream->held, bytes, (size_t)count) != 0)
         must_have(NULL);
     if (newline || before == 0)
-        stream->held_since = now_us();
+        stream->held_since = clock_now();
     if (newline || before + (size_t)count >= CHUNK_MAX)
         pass_on(agent, index, before + (size_t)(newline ? newline + 1 - bytes : count));
     return true;
@@ -215,7 +216,7 @@ static bool collect(struct agent *agent, size_t index)
 /* The rest of a line that is still to be read is waited for, but a prompt is not. */
 static void move_streams(struct agent *agent, const struct pollfd *watched)
 {
-    const int64_t stale = now_us() - TICK_MS * 1000;
+    const uint64_t stale = clock_now() - TICK_MS * MILLISECOND;
     const size_t first = agent->turn;
     for (size_t i = 0; i < agent->stream_count && agent->conduit.in_flight < WINDOW; i++) {
         const size_t index = (first + i) % agent->stream_count;
@@ -271,7 +272,7 @@ static void take_turn(struct agent *agent)
     conduit_move(conduit, watched);
     for (struct message order; conduit_receive(conduit, &order);)
         obey(agent, &order);
-    conduit->ended |= now_us() - conduit->last_heard > agent->patience_us;
+    conduit->ended |= clock_now() - conduit->last_heard > agent->patience;
     if (conduit->ended)
         stop(agent, false);
 }
@@ -292,8 +293,7 @@ static void say_last_words(struct agent *agent)
 int be_agent(void)
 {
     /* Its memory lasts as long as the process. */
-    static struct agent agent = {
-        .patience_us = FIRST_PATIENCE_MS * 1000, .reports = -1, .input = -1};
+    static struct agent agent = {.patience = FIRST_PATIENCE, .reports = -1, .input = -1};
     /* One that was started without ssh is still in the user's process group, and ignores these. */
     setsid();
     signal(SIGINT, SIG_DFL);

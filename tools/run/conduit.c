@@ -1,9 +1,9 @@
-/* The messages between `weft run` and its agent on one host. Each is its kind, rank, value and
- * length in 4 bytes each and its time in 8, all little-endian, and then its bytes. */
+/* The messages between `weft run` and its agent on one host. Each is a frame. Its head has the rank
+ * (4 bytes), the value (4) and the time (8), and its payload is the message's bytes. */
 #include "conduit.h"
-#include "ending.h"
+#include "base/clock.h"
+#include "base/frame.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -11,12 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { PING_US = 250 * 1000, LENGTH_MAX = 4 << 20 };
-
-struct header {
-    uint32_t kind, rank, value, length;
-    uint64_t time;
-};
+#define PING_INTERVAL (250 * MILLISECOND)
+enum { HEAD_SIZE = FRAME_PREFIX + 4 + 4 + 8, LENGTH_MAX = 4 << 20 };
 
 void *must_have(void *memory)
 {
@@ -31,7 +27,7 @@ void conduit_open(struct conduit *conduit, int in, int out)
     fcntl(in, F_SETFL, fcntl(in, F_GETFL) | O_NONBLOCK);
     fcntl(out, F_SETFL, fcntl(out, F_GETFL) | O_NONBLOCK);
     *conduit = (struct conduit){in, out, must_have(evbuffer_new()), must_have(evbuffer_new()),
-                                .last_heard = now_us()};
+                                .last_heard = clock_now()};
 }
 
 void conduit_close(struct conduit *conduit)
@@ -54,12 +50,15 @@ void conduit_send(struct conduit *conduit, struct message message)
 {
     if (conduit->ended)
         return;
-    conduit->last_sent = now_us();
+    conduit->last_sent = clock_now();
     conduit->in_flight += stream_bytes(&message);
-    const struct header header = {htole32(message.kind), htole32(message.rank),
-                                  htole32((uint32_t)message.value), htole32(message.length),
-                                  htole64(message.time ? message.time : conduit->last_sent)};
-    if (evbuffer_add(conduit->unsent, &header, sizeof header) != 0 ||
+    uint8_t head[HEAD_SIZE];
+    struct writer writer = frame_begin(head, sizeof head, (uint8_t)message.kind);
+    write_number(&writer, message.rank, 4);
+    write_number(&writer, (uint32_t)message.value, 4);
+    write_number(&writer, message.time ? message.time : conduit->last_sent, 8);
+    frame_end_with_payload(&writer, message.length);
+    if (evbuffer_add(conduit->unsent, head, sizeof head) != 0 ||
         (message.length && evbuffer_add(conduit->unsent, message.bytes, message.length) != 0))
         must_have(NULL);
 }
@@ -75,7 +74,7 @@ void conduit_keep_up(struct conduit *conduit, bool has_room)
         conduit_send(conduit, (struct message){MESSAGE_TAKEN, .value = (int32_t)conduit->owed});
         conduit->owed = 0;
     }
-    if (now_us() - conduit->last_sent >= PING_US)
+    if (clock_now() - conduit->last_sent >= PING_INTERVAL)
         conduit_send(conduit, (struct message){MESSAGE_PING});
 }
 
@@ -86,7 +85,7 @@ void conduit_watch(const struct conduit *conduit, struct pollfd watched[2])
     watched[1] = (struct pollfd){writes ? conduit->out : -1, POLLOUT, 0};
 }
 
-/* One that no longer reads may still have something to say, so only reading finds the end. */
+/* A failed write does not end the conduit: the other side may still have messages for us. */
 void conduit_move(struct conduit *conduit, const struct pollfd watched[2])
 {
     if (watched[1].revents && evbuffer_write(conduit->unsent, conduit->out) < 0 && errno != EAGAIN)
@@ -95,27 +94,28 @@ void conduit_move(struct conduit *conduit, const struct pollfd watched[2])
         return;
     const int count = evbuffer_read(conduit->received, conduit->in, CHUNK_MAX);
     if (count > 0)
-        conduit->last_heard = now_us();
+        conduit->last_heard = clock_now();
     else if (count == 0 || errno != EAGAIN)
         conduit->ended = true;
 }
 
 bool conduit_receive(struct conduit *conduit, struct message *message)
 {
-    struct header header;
-    if (evbuffer_copyout(conduit->received, &header, sizeof header) != sizeof header)
+    uint8_t head[HEAD_SIZE];
+    if (evbuffer_copyout(conduit->received, head, sizeof head) != sizeof head)
         return false;
-    *message =
-        (struct message){le32toh(header.kind), le32toh(header.rank), (int32_t)le32toh(header.value),
-                         le32toh(header.length), (int64_t)le64toh(header.time)};
+    struct reader body = frame_body(head, sizeof head);
+    *message = (struct message){frame_kind(head), .length = frame_payload_length(head)};
+    message->rank = (uint32_t)read_number(&body, 4);
+    message->value = (int32_t)read_number(&body, 4);
+    message->time = read_number(&body, 8);
     if (message->kind < MESSAGE_PING || message->kind > MESSAGE_ENDED ||
-        message->length > LENGTH_MAX || message->time < 0)
+        message->length > LENGTH_MAX || frame_head_length(head) != sizeof head)
         conduit->ended = conduit->garbled = true;
-    if (conduit->garbled ||
-        evbuffer_get_length(conduit->received) < sizeof header + message->length)
+    if (conduit->garbled || evbuffer_get_length(conduit->received) < sizeof head + message->length)
         return false;
     message->bytes = conduit->body = must_have(realloc(conduit->body, message->length + 1));
-    evbuffer_drain(conduit->received, sizeof header);
+    evbuffer_drain(conduit->received, sizeof head);
     evbuffer_remove(conduit->received, conduit->body, message->length);
     conduit->body[message->length] = '\0';
     conduit->owed += stream_bytes(message);

@@ -42,7 +42,7 @@ struct message {
     uint32_t kind, rank;
     int32_t value;
     uint32_t length;
-    int64_t time;      /* by the sender's clock; 0 stands for now */
+    uint64_t time;     /* by the sender's clock; 0 stands for now */
     const char *bytes; /* on receipt there is a terminator too */
 };
 
@@ -50,7 +50,7 @@ struct conduit {
     int in, out;
     struct evbuffer *received, *unsent;
     char *body; /* of the last message */
-    int64_t last_heard, last_sent;
+    uint64_t last_heard, last_sent;
     bool ended;               /* nothing more will come */
     bool garbled;             /* because what came made no sense */
     uint32_t in_flight, owed; /* bytes of the streams: sent and not yet taken, and the reverse */

@@ -6,15 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
-
-int64_t now_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
 
 /* A process's sockets close before its parent hears of its death, so a rank that exits over a lost
  * peer can be reported ahead of that peer. A signal from outside or a fault is no such reaction. */

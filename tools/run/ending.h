@@ -5,8 +5,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/clock.h"
+
+/* From the first failure to ending the job, so that an earlier one can still be heard of. */
+#define SETTLE_TIME (100 * MILLISECOND)
+
 enum {
-    SETTLE_MS = 100, /* from the first failure to ending the job, for an earlier one to be heard */
     EXIT_CANNOT_EXECUTE = 126,
     EXIT_NOT_FOUND = 127,
     EXIT_SIGNAL_BASE = 128,
@@ -15,11 +19,8 @@ enum {
 struct ending {
     uint32_t rank;
     int32_t status; /* as wait() gives it, or a negative errno if the rank could not be started */
-    int64_t time;
+    uint64_t time;
 };
-
-/* CLOCK_MONOTONIC. */
-int64_t now_us(void);
 
 /* Keeps the likelier cause of a job's failure. A `cause` with status 0 is none yet. */
 void ending_weigh(struct ending *cause, const struct ending *ending);

@@ -12,7 +12,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-enum { EXIT_HOST_LOST = 255 /* as ssh has it */, SSH_EXIT_US = 1000 * 1000 };
+enum { EXIT_HOST_LOST = 255 /* as ssh has it */ };
+#define SSH_EXIT_TIME SECOND
 enum { WATCH_SIGNALS, WATCH_INPUT, WATCH_PRINTER, WATCH_REMOTES };
 
 struct head {
@@ -25,7 +26,7 @@ struct head {
 
     struct ending cause;
     const struct host *failed_host;
-    int64_t stop_at;  /* once something has failed */
+    uint64_t stop_at; /* once something has failed */
     int interruption; /* the signal that asked the job to end, or 0 */
 };
 
@@ -65,7 +66,7 @@ static void stop(struct head *head, bool succeeded)
 static void note_failure(struct head *head)
 {
     if (!head->stop_at)
-        head->stop_at = now_us() + SETTLE_MS * 1000;
+        head->stop_at = clock_now() + SETTLE_TIME;
 }
 
 /* Its time is taken to our clock, since a later failure may have had the quicker way here. */
@@ -73,8 +74,8 @@ static void on_ended(struct head *head, const struct remote *remote, const struc
 {
     if (head->stopped)
         return;
-    ending_weigh(&head->cause,
-                 &(struct ending){message->rank, message->value, message->time + remote->lag});
+    ending_weigh(&head->cause, &(struct ending){message->rank, message->value,
+                                                message->time + (uint64_t)remote->lag});
     if (head->cause.rank == message->rank)
         head->failed_host = remote->host;
     if (message->value != 0)
@@ -154,7 +155,8 @@ static bool take_turn(struct head *head)
     for (size_t i = 0; i < count; i++)
         serve(head, &head->remotes[i], &watched[WATCH_REMOTES + 2 * i]);
 
-    if (head->interruption || head->printer.error || (head->stop_at && now_us() >= head->stop_at))
+    if (head->interruption || head->printer.error ||
+        (head->stop_at && clock_now() >= head->stop_at))
         stop(head, false);
     else if (head->running == 0)
         stop(head, !head->stop_at);
@@ -182,7 +184,7 @@ static int report_rank(const struct head *head)
 /* The cause comes after the ranks' last words, where it is seen. */
 static int conclude(struct head *head)
 {
-    const int64_t deadline = now_us() + SSH_EXIT_US;
+    const uint64_t deadline = clock_now() + SSH_EXIT_TIME;
     const bool blames_host = host_was_lost_first(head);
     int status = blames_host ? report_rank(head) : EXIT_SUCCESS;
     for (struct remote *remote = head->remotes; remote < head->end; remote++)

@@ -76,7 +76,7 @@ void remote_call(struct remote *remote, const struct request *request,
 {
     int down[2] = {-1, -1}, up[2] = {-1, -1};
     remote->is_here = !request->ssh && is_this_host(remote->host->name);
-    remote->called_at = now_us();
+    remote->called_at = clock_now();
     remote->lag = INT64_MAX;
     const pid_t pid = pipe2(down, O_CLOEXEC) == 0 && pipe2(up, O_CLOEXEC) == 0 ? fork() : -1;
     if (pid == 0) {
@@ -166,7 +166,7 @@ bool remote_receive(struct remote *remote, const struct request *request, struct
     if (remote->state == REMOTE_CALLED || remote->state == REMOTE_GONE ||
         !conduit_receive(&remote->conduit, message))
         return false;
-    remote->lag = MIN(remote->lag, now_us() - message->time);
+    remote->lag = MIN(remote->lag, (int64_t)(clock_now() - message->time));
     if (message->kind == MESSAGE_READY) {
         remote->state = REMOTE_READY;
         remote->port = (uint16_t)message->value;
@@ -226,7 +226,8 @@ bool remote_check(struct remote *remote, const struct request *request, bool dis
                 remote->host->name);
     else if (conduit->ended)
         TROUBLE(remote, "%s %.64s: the connection ended", what, remote->host->name);
-    else if ((double)(now_us() - (called ? remote->called_at : conduit->last_heard)) > limit * 1e6)
+    else if ((double)(clock_now() - (called ? remote->called_at : conduit->last_heard)) >
+             limit * SECOND)
         TROUBLE(remote, "%s %.64s: no answer for %g s. If it is only slow, raise --host-timeout",
                 what, remote->host->name, limit);
     else
@@ -236,11 +237,11 @@ bool remote_check(struct remote *remote, const struct request *request, bool dis
     return true;
 }
 
-bool remote_finish(struct remote *remote, int64_t deadline)
+bool remote_finish(struct remote *remote, uint64_t deadline)
 {
     int status = 0;
     while (remote->pid && waitpid(remote->pid, &status, WNOHANG) == 0) {
-        if (now_us() >= deadline) {
+        if (clock_now() >= deadline) {
             kill(remote->pid, SIGKILL);
             remote->explains = false;
         }

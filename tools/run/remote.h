@@ -29,7 +29,7 @@ struct remote {
     pid_t pid;     /* 0 once it has been reaped */
     bool explains; /* its exit status would add to its trouble */
     struct conduit conduit;
-    int64_t called_at;
+    uint64_t called_at;
     int64_t lag; /* the least by which our clock has been ahead of a message's time */
     uint16_t port;
     char client[INET6_ADDRSTRLEN], server[INET6_ADDRSTRLEN]; /* ssh's two ends; "" if of no use */
@@ -49,7 +49,7 @@ void remote_drop(struct remote *remote);
 
 /* Waits for its ssh until `deadline` and then kills it. Prints its trouble, and says if it had any.
  */
-bool remote_finish(struct remote *remote, int64_t deadline);
+bool remote_finish(struct remote *remote, uint64_t deadline);
 
 /* Where the others will find rank 0, once all are ready; "" if its agent has settled that. */
 void choose_rendezvous(const struct remote *remotes, const struct request *request, char *text,

@@ -4,6 +4,7 @@
  * is still there to end them if the front is killed outright. All stay in the user's process
  * group, so that reading the terminal and Ctrl-Z work as for any program. */
 #include "supervisor.h"
+#include "../command.h"
 #include "descendants.h"
 #include "ending.h"
 #include "variables.h"
@@ -19,11 +20,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum {
-    GRACE_MS = 1000, /* from SIGTERM to SIGKILL */
-    KILL_MS = 50,    /* between rounds of SIGKILL, which catch what was forked meanwhile */
-    KILL_ROUNDS = 100,
-};
+#define GRACE_TIME SECOND /* from SIGTERM to SIGKILL */
+/* Between rounds of SIGKILL, which catch what was forked meanwhile. */
+#define KILL_INTERVAL (50 * MILLISECOND)
+enum { KILL_ROUNDS = 100 };
 
 struct job {
     char **program;
@@ -68,8 +68,7 @@ static bool take_share(const struct share *share, uint32_t index)
 {
     return dup2(share->input, STDIN_FILENO) >= 0 &&
            dup2(share->outputs[index][0], STDOUT_FILENO) >= 0 &&
-           dup2(share->outputs[index][1], STDERR_FILENO) >= 0 &&
-           setrlimit(RLIMIT_NOFILE, &share->files) == 0;
+           dup2(share->outputs[index][1], STDERR_FILENO) >= 0;
 }
 
 /* Returns only if it fails, with errno set. */
@@ -122,7 +121,7 @@ static int start_rank(struct job *job, uint32_t rank)
 
 static void note_ending(struct job *job, uint32_t rank, int status)
 {
-    const struct ending ending = {rank, status, now_us()};
+    const struct ending ending = {rank, status, clock_now()};
     ending_weigh(&job->cause, &ending);
     if (job->share && write(job->share->reports, &ending, sizeof ending) < 0)
         job->interruption = SIGPIPE;
@@ -161,11 +160,11 @@ static void watch(struct job *job, const struct timespec *timeout)
     job->childless = pid < 0;
 }
 
-static void watch_until_childless(struct job *job, int64_t limit_ms)
+static void watch_until_childless(struct job *job, uint64_t limit)
 {
-    const int64_t deadline = now_us() / 1000 + limit_ms;
-    for (int64_t left = 0; left >= 0; left = deadline - now_us() / 1000) {
-        watch(job, &(struct timespec){left / 1000, left % 1000 * 1000000});
+    for (uint64_t now = clock_now(), deadline = now + limit; now < deadline; now = clock_now()) {
+        const struct timespec left = timespec_of(deadline - now);
+        watch(job, &left);
         if (job->childless)
             return;
     }
@@ -185,10 +184,10 @@ static void signal_job(const struct job *job, int number)
 static void end_job(struct job *job)
 {
     signal_job(job, SIGTERM);
-    watch_until_childless(job, GRACE_MS);
+    watch_until_childless(job, GRACE_TIME);
     for (int round = 0; round < KILL_ROUNDS && !job->childless; round++) {
         signal_job(job, SIGKILL);
-        watch_until_childless(job, KILL_MS);
+        watch_until_childless(job, KILL_INTERVAL);
     }
     if (!job->childless)
         fputs("weft run: some processes of the job could not be killed\n", stderr);
@@ -238,7 +237,7 @@ static int be_supervisor(struct job *job)
     while (job->running && !must_end(job))
         watch(job, NULL);
     if (job->cause.status > 0 && !job->interruption)
-        watch_until_childless(job, SETTLE_MS);
+        watch_until_childless(job, SETTLE_TIME);
     if (job->interruption)
         status = report_interruption(job->interruption);
     else if (job->cause.status != 0)
@@ -273,6 +272,7 @@ int supervise(uint32_t ranks, char **program)
 {
     struct signals signals;
     block_signals(&signals);
+    raise_descriptor_limit();
     struct job job = {.program = program, .signals = &signals, .front = getpid(), .size = ranks};
     const pid_t supervisor = fork();
     if (supervisor < 0)

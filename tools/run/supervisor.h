@@ -4,7 +4,6 @@
 
 #include <signal.h>
 #include <stdint.h>
-#include <sys/resource.h>
 
 struct signals {
     sigset_t watched;  /* SIGCHLD and those that end a job; blocked */
@@ -22,10 +21,9 @@ int supervise(uint32_t ranks, char **program);
 /* One host's share of a job whose fate is decided elsewhere. */
 struct share {
     uint32_t first, count;
-    int input;           /* rank 0's */
-    int (*outputs)[2];   /* each rank's standard output and error */
-    int reports;         /* gets a struct ending for each rank */
-    struct rlimit files; /* the limit on descriptors that the ranks get */
+    int input;         /* rank 0's */
+    int (*outputs)[2]; /* each rank's standard output and error */
+    int reports;       /* gets a struct ending for each rank */
 };
 
 /* For a child of `front`. It starts the ranks and stays: SIGTERM or the end of `front` has it end
