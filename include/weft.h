@@ -273,9 +273,9 @@ typedef void weft_handler(weft_endpoint *endpoint, const weft_event *message, co
 WEFT_API int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_handler *handler,
                               void *context);
 
-/* The same for a handler that must not wait for the program: while no call polls, the keeper thread
- * runs it. It still runs alone, but beside the program's own code. It must not poll or probe, since
- * that would take the program's events. With keeper=off it is like any other. */
+/* The same for a handler that must not wait for the program: while no call polls, the progress
+ * thread runs it. It still runs alone, but beside the program's own code. It must not poll or
+ * probe, since that would take the program's events. With keeper=off it is like any other. */
 WEFT_API int weft_set_async_handler(weft_endpoint *endpoint, uint32_t channel,
                                     weft_handler *handler, void *context);
 

@@ -19,9 +19,10 @@ core_sources = job_sources + files(
   'message/buffered.c', 'message/direct.c', 'message/target.c', 'message/transfer.c',
   'message/describe.c',
 
-  'endpoint/arguments.c', 'endpoint/beacon.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
-  'endpoint/keeper.c', 'endpoint/publish.c', 'endpoint/messages.c', 'endpoint/one_sided.c',
-  'endpoint/hooks.c', 'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/wait.c',
+  'endpoint/arguments.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
+  'endpoint/event_descriptor.c', 'endpoint/fork.c', 'endpoint/hooks.c', 'endpoint/messages.c',
+  'endpoint/one_sided.c', 'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/progress.c',
+  'endpoint/progress_thread.c', 'endpoint/wait.c', 'endpoint/wakeup.c',
 )
 
 core_dependencies = [

@@ -174,7 +174,8 @@ struct weft_provider {
                    uint32_t flags);
 
     /* Does a bounded amount of work, and says whether there was any. `now` is CLOCK_MONOTONIC in
-     * nanoseconds. */
+     * nanoseconds. It never goes back, but may lag: the core repeats one value between its full
+     * polls, so descriptors that are seldom ready need polling only when it changes. */
     bool (*progress)(void *self, uint64_t now);
     /* Prepares for sleep: from now to the next `progress`, work makes the descriptor readable.
      * Returns false if there is work already. NULL if work always shows on the descriptor. */

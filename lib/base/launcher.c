@@ -2,6 +2,7 @@
 #include "base/launcher.h"
 
 #include <inttypes.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,7 +10,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
-/* Between `weft run` and its ranks, and so no setting. */
+/* Private between `weft run` and its ranks, so it is not a setting. */
 #define EXIT_NOTICE "WEFTRUN_EXIT_NOTICE"
 
 enum { GENERATIONS_MAX = 64, HOST_MAX = 256 };
@@ -113,23 +114,26 @@ static bool shares(pid_t pid, const char *name)
     return same;
 }
 
-/* An inner launcher passes the outer one's variables on, so the environment cannot tell which is
- * which. But fewer of this process's ancestors have the inner one's. */
-static unsigned generations_since(const struct launcher *launcher)
+/* Finds the nearest ancestor that lacks the launcher's variables, and so is the launcher. Returns
+ * how many processes lie between. */
+static unsigned find_process(const struct launcher *launcher, pid_t *pid)
 {
     unsigned generations = 0;
-    for (pid_t pid = getppid(); generations < GENERATIONS_MAX && shares(pid, launcher->rank) &&
-                                (!launcher->mark || shares(pid, launcher->mark));
-         pid = parent_of(pid))
+    for (*pid = getppid(); generations < GENERATIONS_MAX && shares(*pid, launcher->rank) &&
+                           (!launcher->mark || shares(*pid, launcher->mark));
+         *pid = parent_of(*pid))
         generations++;
     return generations;
 }
 
+/* An inner launcher passes on the outer one's variables, so only the ancestors show which is which.
+ */
 static const struct launcher *find_innermost(void)
 {
+    pid_t pid;
     const struct launcher *found = NULL;
     for (const struct launcher *at = launchers; at < launchers + COUNT_OF(launchers); at++)
-        if (is_present(at) && (!found || generations_since(at) < generations_since(found)))
+        if (is_present(at) && (!found || find_process(at, &pid) < find_process(found, &pid)))
             found = at;
     return found;
 }
@@ -143,7 +147,7 @@ static const struct launcher *find_named(const char *name)
     return found;
 }
 
-/* ---- Taking its word ---- */
+/* ---- Settings from the launcher's variables ---- */
 
 static int take(struct settings *settings, const char *setting, const char *name)
 {
@@ -154,7 +158,7 @@ static int take(struct settings *settings, const char *setting, const char *name
 }
 
 /* All ranks work out the same port: within `ports`, or else below the ephemeral ones. Without a
- * key there will be no meeting, and the port stays free for endpoints. */
+ * key there will be no rendezvous, and the port stays free for endpoints. */
 static int derive_rendezvous(struct settings *settings, const struct launcher *launcher)
 {
     const struct port_range range =
@@ -222,4 +226,23 @@ int launcher_apply(struct settings *settings)
 const char *launcher_exit_notice(const struct settings *settings)
 {
     return strcasecmp(settings->launcher, launchers[0].name) == 0 ? variable(EXIT_NOTICE) : "";
+}
+
+/* A rank that is bound has only its own CPUs in its mask, so the launcher's mask counts too. */
+bool launcher_oversubscribes(uint32_t local_ranks)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+                                        "LOCAL_WORLD_SIZE"};
+    cpu_set_t cpus, launchers_cpus;
+    for (size_t i = 0; i < COUNT_OF(names) && local_ranks == 0; i++)
+        local_ranks = number_in(names[i]);
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0 || local_ranks <= (uint32_t)CPU_COUNT(&cpus))
+        return false;
+    const struct launcher *const launcher = find_innermost();
+    pid_t pid = getppid();
+    if (launcher)
+        find_process(launcher, &pid);
+    if (sched_getaffinity(pid, sizeof cpus, &launchers_cpus) == 0)
+        CPU_OR(&cpus, &cpus, &launchers_cpus);
+    return local_ranks > (uint32_t)CPU_COUNT(&cpus);
 }

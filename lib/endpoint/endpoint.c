@@ -1,80 +1,18 @@
-/* Opening and closing an endpoint, and what a fork does to it. */
+/* Opening and closing an endpoint. */
 #include "endpoint/endpoint.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "endpoint/arguments.h"
 #include "endpoint/hooks.h"
-
-static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list registry = {&registry, &registry};
-
-static void close_descriptors(weft_endpoint *endpoint)
-{
-    beacon_close(&endpoint->beacon);
-    if (endpoint->alarm >= 0)
-        close(endpoint->alarm);
-    if (endpoint->keeper.nudge >= 0)
-        close(endpoint->keeper.nudge);
-}
-
-static void before_fork(void)
-{
-    pthread_mutex_lock(&registry_lock);
-    LIST_EACH (node, &registry)
-        endpoint_lock(CONTAINER_OF(node, weft_endpoint, place));
-}
-
-static void after_fork_in_parent(void)
-{
-    LIST_EACH (node, &registry)
-        lock_give(&CONTAINER_OF(node, weft_endpoint, place)->lock);
-    pthread_mutex_unlock(&registry_lock);
-}
-
-/* A child that kept its copies of the sockets would hide its parent's death. */
-static void after_fork_in_child(void)
-{
-    LIST_EACH (node, &registry) {
-        weft_endpoint *const endpoint = CONTAINER_OF(node, weft_endpoint, place);
-        if (!endpoint->forked) {
-            providers_forked(endpoint->path);
-            close_descriptors(endpoint);
-        }
-        endpoint->forked = true;
-        endpoint->locking = false;
-    }
-    pthread_mutex_unlock(&registry_lock);
-}
-
-void endpoint_refuse(const weft_endpoint *endpoint)
-{
-    error_set(endpoint ? "this endpoint belongs to the parent process. Open a new one after fork."
-                       : "the endpoint is NULL.");
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-}
-
-static void set_registered(weft_endpoint *endpoint, bool registered)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    pthread_mutex_lock(&registry_lock);
-    registered ? list_append(&registry, &endpoint->place) : list_remove(&endpoint->place);
-    pthread_mutex_unlock(&registry_lock);
-}
 
 static void destroy(weft_endpoint *endpoint)
 {
     engine_close(endpoint->engine);
     settings_destroy(&endpoint->base.settings);
-    close_descriptors(endpoint);
+    endpoint_close_descriptors(endpoint);
     free(endpoint);
 }
 
@@ -86,10 +24,10 @@ static int start(weft_endpoint *endpoint)
         return status;
     endpoint->path = engine_path(endpoint->engine);
     endpoint->descriptor_count = providers_descriptors(endpoint->path, endpoint->descriptors);
-    endpoint->alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    if (endpoint->alarm < 0)
+    endpoint->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (endpoint->wakeup < 0)
         return fail_system("make an eventfd", errno);
-    return endpoint->base.settings.keeper ? keeper_start(endpoint) : WEFT_OK;
+    return endpoint->base.settings.keeper ? progress_thread_start(endpoint) : WEFT_OK;
 }
 
 int endpoint_open(struct settings *settings, weft_endpoint **opened)
@@ -100,16 +38,17 @@ int endpoint_open(struct settings *settings, weft_endpoint **opened)
         return FAIL_MEMORY();
     }
     endpoint->base.settings = *settings;
-    endpoint->alarm = endpoint->keeper.nudge = -1;
-    endpoint->beacon = (struct beacon){.epoll = -1, .signal = -1, .timer = -1};
+    endpoint->wakeup = endpoint->thread.timer = -1;
+    endpoint->event_descriptor = (struct event_descriptor){.epoll = -1, .signal = -1, .timer = -1};
+    endpoint->oversubscribed = launcher_oversubscribes(0);
     list_init(&endpoint->followers);
     const int status = start(endpoint);
     if (status != WEFT_OK) {
-        keeper_stop(endpoint);
+        progress_thread_stop(endpoint);
         destroy(endpoint);
         return status;
     }
-    set_registered(endpoint, true);
+    endpoint_set_registered(endpoint, true);
     *opened = endpoint;
     return WEFT_OK;
 }
@@ -144,18 +83,17 @@ static int say_goodbye(weft_endpoint *endpoint)
 
 int weft_close(weft_endpoint *endpoint)
 {
-    /* A forked child has closed its part already, and its copy of the memory may be half updated.
-     */
+    /* A forked child has closed the descriptors, and its copy of the memory may be inconsistent. */
     if (!endpoint || endpoint->forked)
         return WEFT_OK;
     endpoint_lock(endpoint);
     int status = endpoint_leave(endpoint, endpoint_may_block(endpoint));
     if (status != WEFT_OK)
         return status;
-    keeper_stop(endpoint);
+    progress_thread_stop(endpoint);
     endpoint_lock(endpoint);
     status = endpoint_leave(endpoint, say_goodbye(endpoint));
-    set_registered(endpoint, false);
+    endpoint_set_registered(endpoint, false);
     destroy(endpoint);
     return status;
 }

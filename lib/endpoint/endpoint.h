@@ -1,36 +1,34 @@
-/* The endpoint: the message layer behind a lock, the calls that wait, and the keeper thread. */
+/* The endpoint: the message layer behind a lock, the calls that wait, and the progress thread. */
 #pragma once
 
-#include <pthread.h>
 #include <semaphore.h>
-#include <stdatomic.h>
 
-#include "base/lock.h"
+#include "base/base.h"
 #include "message/message.h"
 #include "path/path.h"
 
-/* When the keeper will next look at the endpoint. */
-enum pace {
-    PACE_FAST,     /* in a millisecond: batches are being held */
-    PACE_SLOW,     /* at its next tick: the caller is polling */
-    PACE_WATCHING, /* when a provider or a timer has work: the caller is away */
-    PACE_PARKED,   /* when nudged: a call is asleep, and watches for itself */
+/* When the progress thread will next look at the endpoint. */
+enum thread_mode {
+    THREAD_FLUSHING, /* after a short tick: sends are being held for batching */
+    THREAD_STANDBY,  /* after a long tick: the program is polling */
+    THREAD_WATCHING, /* when a provider or a timer has work: the program is not polling */
+    THREAD_SLEEPING, /* when it is woken: a blocking call watches the providers itself */
 };
 
-struct keeper {
-    pthread_t thread;
+struct progress_thread {
+    pthread_t id;
     bool running;
     atomic_bool stopping;
-    _Atomic enum pace pace;
-    atomic_bool held; /* a call has left a batch behind since the last tick */
-    bool rescued;     /* it sent a batch at the last tick */
+    _Atomic enum thread_mode mode;
+    atomic_bool batch_held; /* a call has left a batch unsent since the last tick */
+    bool flushed;           /* the thread sent such a batch at the last tick */
     atomic_uint ticks;
-    uint64_t due; /* while it is watching */
-    int nudge;    /* a timerfd: setting it does not wake the keeper on the caller's core */
+    uint64_t due; /* the next timer, in THREAD_WATCHING */
+    int timer;    /* wakes it. A timerfd: an eventfd would preempt the caller at once. */
 };
 
-/* What weft_descriptor() gives out. */
-struct beacon {
+/* What weft_descriptor() returns: an epoll set of the providers' descriptors and these two. */
+struct event_descriptor {
     int epoll;
     atomic_int signal; /* an eventfd */
     int timer;
@@ -38,21 +36,14 @@ struct beacon {
     uint64_t timer_due;
 };
 
-/* A call that waits. One of them, the leader, moves data for all. */
+/* A blocking call. One of them, the leader, makes progress for all. The followers sleep. */
 struct waiter {
     bool (*ready)(const weft_endpoint *endpoint, const struct waiter *waiter);
     const struct op *op;
     uint64_t since; /* the value of a counter that it waits to see change */
-    struct list place;
-    sem_t turn;
-    bool called;
-};
-
-/* A reading of the clock that polls in a tight loop share. */
-struct reading {
-    uint64_t time;
-    uint64_t tick; /* the keeper's, or else the coarse clock's */
-    uint32_t uses, uses_allowed;
+    struct list node;
+    sem_t wakeup;
+    bool posted;
 };
 
 struct weft_endpoint {
@@ -61,40 +52,41 @@ struct weft_endpoint {
     struct path *path;
     struct lock lock;
     bool locking, forked, joining;
+    bool oversubscribed; /* this host has more of the job's ranks than CPUs for them */
 
     struct waiter *leader;
     struct list followers;
-    uint64_t asleep_until; /* the leader's, or 0 */
-    int alarm;             /* an eventfd that wakes it */
-    atomic_bool is_led;    /* there is a leader: for the keeper, before it has the lock */
-    atomic_bool woken;
-    uint32_t waiting_polls; /* which have the first claim to that */
-    uint32_t crowded;       /* for so many more yields, the core is taken to be shared */
-    long switches;          /* how often the leader had been preempted, when last asked */
-    uint32_t audience;      /* the followers, a leader that sleeps, and the beacon */
+    atomic_bool has_leader; /* for the progress thread, before it has the lock */
+    uint64_t asleep_until;  /* the leader's, or 0 */
+    int wakeup;             /* an eventfd that wakes the leader */
+    uint32_t sleepers;      /* counts followers, a sleeping leader and the event descriptor */
+    bool must_rearm;        /* the providers were polled since the sleepers were last notified */
+    atomic_bool woken;      /* by weft_wake() */
+    uint32_t waiting_polls; /* while there are any, only they may clear `woken` */
 
     bool handling;
     pthread_t handler_thread;
     uint64_t handled;
 
-    atomic_uint polls; /* counts the callers' rounds of progress */
-    uint64_t last_poll;
-    struct reading reading;
-    bool disarmed; /* the providers have made progress since everybody was last told */
+    atomic_uint polls;    /* counts the program's rounds of progress */
+    uint64_t now, tick;   /* as of the last clock read: see endpoint_time() */
+    uint32_t reuses_left; /* of `now` */
     int descriptors[PROVIDERS_MAX];
     size_t descriptor_count;
 
-    struct keeper keeper;
-    struct beacon beacon;
-    struct list place; /* among the process's endpoints */
+    struct progress_thread thread;
+    struct event_descriptor event_descriptor;
+    struct list node; /* among the process's endpoints */
 };
 
-/* endpoint.c */
+/* fork.c */
+void endpoint_set_registered(weft_endpoint *endpoint, bool registered);
+void endpoint_close_descriptors(weft_endpoint *endpoint);
+/* Explains that the endpoint is NULL, or the parent process's. */
 COLD void endpoint_refuse(const weft_endpoint *endpoint);
 
-/* publish.c */
-/* Tells whoever sleeps on the endpoint of what the lock's holder has changed. */
-NOINLINE void endpoint_publish(weft_endpoint *endpoint);
+/* wakeup.c: wakes the sleepers that the lock's holder has given something to do. */
+NOINLINE void endpoint_notify(weft_endpoint *endpoint);
 
 static inline void endpoint_lock(weft_endpoint *endpoint)
 {
@@ -102,24 +94,26 @@ static inline void endpoint_lock(weft_endpoint *endpoint)
         lock_take(&endpoint->lock);
 }
 
-/* Whether the keeper will look soon enough without being told. */
-static inline bool keeper_is_content(const weft_endpoint *endpoint)
+static inline bool progress_thread_needs_notice(const weft_endpoint *endpoint)
 {
-    const enum pace pace = atomic_load_explicit(&endpoint->keeper.pace, memory_order_relaxed);
+    const struct progress_thread *const thread = &endpoint->thread;
+    const enum thread_mode mode = atomic_load_explicit(&thread->mode, memory_order_relaxed);
     if (!engine_needs_flush(endpoint->engine))
-        return pace <= PACE_SLOW;
-    return pace == PACE_FAST && atomic_load_explicit(&endpoint->keeper.held, memory_order_relaxed);
+        return mode > THREAD_STANDBY;
+    return mode != THREAD_FLUSHING ||
+           !atomic_load_explicit(&thread->batch_held, memory_order_relaxed);
 }
 
 static inline void endpoint_unlock(weft_endpoint *endpoint)
 {
-    if (UNLIKELY(endpoint->audience || (endpoint->locking && !keeper_is_content(endpoint))))
-        endpoint_publish(endpoint);
+    if (UNLIKELY(endpoint->sleepers ||
+                 (endpoint->locking && progress_thread_needs_notice(endpoint))))
+        endpoint_notify(endpoint);
     if (LIKELY(endpoint->locking))
         lock_give(&endpoint->lock);
 }
 
-/* Every public call begins with the one and, if that succeeds, ends with the other. */
+/* A public call begins with endpoint_enter() and, if that succeeds, ends with endpoint_leave(). */
 static inline int endpoint_enter(weft_endpoint *endpoint)
 {
     if (!endpoint || endpoint->forked) {
@@ -136,14 +130,19 @@ static inline int endpoint_leave(weft_endpoint *endpoint, int result)
     return result;
 }
 
+/* progress.c */
+enum { POLLS_PER_CLOCK_READ = 64 };
+/* The time to give to a poll. While all traffic is in shared memory, it may be slightly old. */
+uint64_t endpoint_time(weft_endpoint *endpoint);
+/* Moves data and runs handlers once, without waiting. Says whether there was any work. */
+bool endpoint_poll(weft_endpoint *endpoint, uint64_t now);
+/* Runs a bounded number of handlers. None may be running already. */
+NOINLINE void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only);
+
 /* wait.c */
 /* Fails inside a handler. */
 int endpoint_may_block(const weft_endpoint *endpoint);
-/* Runs a bounded number of them. None may be running. */
-NOINLINE void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only);
-/* Moves data and runs handlers once, without waiting. */
-void endpoint_poll(weft_endpoint *endpoint, uint64_t now);
-/* Does so until the waiter is ready or the deadline has passed. */
+/* Makes progress until the waiter is ready or the deadline has passed. */
 NOINLINE void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
 /* Waits for an operation that was started with OP_AWAITED, frees it, and returns its status. */
 int endpoint_await(weft_endpoint *endpoint, struct op *op, weft_event *event);
@@ -153,12 +152,12 @@ static inline uint64_t deadline_after(int timeout_ms)
     return timeout_ms < 0 ? NEVER : clock_now() + (uint64_t)timeout_ms * MILLISECOND;
 }
 
-/* keeper.c. Stop it even if starting failed. */
-int keeper_start(weft_endpoint *endpoint);
-void keeper_stop(weft_endpoint *endpoint);
-void keeper_publish(weft_endpoint *endpoint);
+/* progress_thread.c. Stop it even if starting failed. */
+int progress_thread_start(weft_endpoint *endpoint);
+void progress_thread_stop(weft_endpoint *endpoint);
+void progress_thread_notify(weft_endpoint *endpoint);
 
-/* beacon.c */
-void beacon_publish(weft_endpoint *endpoint);
-void beacon_clear(weft_endpoint *endpoint);
-void beacon_close(struct beacon *beacon);
+/* event_descriptor.c */
+void event_descriptor_notify(weft_endpoint *endpoint);
+void event_descriptor_clear(weft_endpoint *endpoint);
+void event_descriptor_close(struct event_descriptor *descriptor);

@@ -44,6 +44,8 @@ void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job)
 {
     endpoint_lock(endpoint);
     endpoint->joining = false;
+    if (job)
+        endpoint->oversubscribed = launcher_oversubscribes(job->local_size);
     if (job && job->local_size < job->size)
         calls_use_broker(endpoint->path, &endpoint->engine->peers[0]->session.contact, job->size);
     endpoint_unlock(endpoint);

@@ -110,7 +110,8 @@ static int set_handler(weft_endpoint *endpoint, uint32_t channel, struct handler
     if (status != WEFT_OK)
         return status;
     active_set_handler(endpoint->engine, channel, handler);
-    endpoint->disarmed |= handler.async; /* so that the keeper looks for waiting messages */
+    endpoint->must_rearm |=
+        handler.async; /* so that the progress thread looks for waiting messages */
     return endpoint_leave(endpoint, WEFT_OK);
 }
 
@@ -224,7 +225,7 @@ static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *o
             return result;
         struct waiter waiter = {.ready = has_changed, .since = engine_changes(endpoint->engine)};
         if (timeout_ms == 0)
-            endpoint_poll(endpoint, clock_now());
+            endpoint_poll(endpoint, endpoint_time(endpoint));
         else
             endpoint_wait(endpoint, &waiter, deadline);
         last = timeout_ms == 0 || clock_now() >= deadline;

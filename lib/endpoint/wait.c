@@ -1,16 +1,12 @@
-/* Waiting: one call at a time leads, spinning and then sleeping, and the others follow it. */
+/* Blocking calls: one at a time leads, spinning and then sleeping, and the others follow it. */
 #include <poll.h>
 #include <sched.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 
 #include "endpoint/endpoint.h"
 
-/* Past a round trip on a fast network, the peer may be waiting for this very core. */
+/* Longer than a round trip on a fast network. After that, the peer may be waiting for this CPU. */
 #define YIELD_AFTER (25 * MICROSECOND)
-#define LONELY_YIELD (3 * MICROSECOND / 2) /* one that takes longer may have let a thread run */
-#define LOST_SLICE MILLISECOND             /* and after this, one that computes */
-enum { HANDLERS_AT_ONCE = 256, STEPS_PER_TICK = 8, NEAR_STEPS_PER_TICK = 64, CROWD_MEMORY = 8 };
 
 int endpoint_may_block(const weft_endpoint *endpoint)
 {
@@ -19,47 +15,10 @@ int endpoint_may_block(const weft_endpoint *endpoint)
     return WEFT_OK;
 }
 
-void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only)
-{
-    struct engine *const engine = endpoint->engine;
-    endpoint->handling = true;
-    endpoint->handler_thread = pthread_self();
-    struct active_call call;
-    for (size_t i = 0; i < HANDLERS_AT_ONCE && active_begin(engine, async_only, &call); i++) {
-        endpoint_unlock(endpoint);
-        call.run(endpoint, &call.event, call.data);
-        endpoint_lock(endpoint);
-        active_end(engine, &call);
-    }
-    endpoint->handling = false;
-    endpoint->handled++;
-    endpoint->disarmed = true; /* the keeper may have found the handlers busy, and gone to sleep */
-    /* Their replies are not part of a burst that a poll will end: this is the poll. */
-    engine_flush(engine);
-}
-
-static bool step(weft_endpoint *endpoint, uint64_t now)
-{
-    const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
-    atomic_store_explicit(&endpoint->polls, polls + 1, memory_order_relaxed);
-    endpoint->last_poll = now;
-    endpoint->disarmed = true;
-    const bool worked = engine_progress(endpoint->engine, now);
-    if (!active_is_ready(endpoint->engine, false) || endpoint->handling)
-        return worked;
-    endpoint_run_handlers(endpoint, false);
-    return true;
-}
-
-void endpoint_poll(weft_endpoint *endpoint, uint64_t now)
-{
-    step(endpoint, now);
-}
-
 NOINLINE static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
 {
-    struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->alarm, POLLIN, 0}};
-    eventfd_t rings;
+    struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->wakeup, POLLIN, 0}};
+    eventfd_t wakeups;
     if (!providers_arm(endpoint->path))
         return;
     for (size_t i = 0; i < endpoint->descriptor_count; i++)
@@ -68,106 +27,90 @@ NOINLINE static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
     if (until <= now)
         return;
     const struct timespec timeout = timespec_of(until - now);
-    endpoint->disarmed = false;
+    endpoint->must_rearm = false;
     endpoint->asleep_until = until;
-    endpoint->audience++;
+    endpoint->sleepers++;
     endpoint_unlock(endpoint);
     ppoll(watched, 1 + endpoint->descriptor_count, until == NEVER ? NULL : &timeout, NULL);
     endpoint_lock(endpoint);
     endpoint->asleep_until = 0;
-    endpoint->audience--;
+    endpoint->sleepers--;
     if (watched[0].revents)
-        eventfd_read(endpoint->alarm, &rings);
+        eventfd_read(endpoint->wakeup, &wakeups);
 }
 
-/* Reading the clock takes longer than looking at shared memory, so idle steps share a reading. */
-static bool spin(weft_endpoint *endpoint, uint64_t now, bool eager)
+NOINLINE static void yield_cpu(weft_endpoint *endpoint)
 {
-    const struct path *const path = endpoint->path;
-    const bool near = now < path->next_sweep && path->busiest->calls.reach == WEFT_BY_GUID;
-    unsigned steps = !eager ? 1 : near ? NEAR_STEPS_PER_TICK : STEPS_PER_TICK;
+    const bool lock_is_needed =
+        lock_is_wanted(&endpoint->lock) || !list_empty(&endpoint->followers);
+    if (lock_is_needed)
+        endpoint_unlock(endpoint);
+    sched_yield();
+    if (lock_is_needed)
+        endpoint_lock(endpoint);
+}
+
+/* Polls until there is work, or it is time to read the clock again. */
+static bool spin(weft_endpoint *endpoint, uint64_t now, bool yielding)
+{
+    unsigned polls =
+        !yielding && providers_use_only_memory(endpoint->path) ? POLLS_PER_CLOCK_READ : 1;
     bool worked = false;
-    while (steps-- > 0 && !worked)
-        worked = step(endpoint, now);
+    while (polls-- > 0 && !worked)
+        worked = endpoint_poll(endpoint, now);
     return worked;
 }
 
-/* Where system calls are slow, a yield takes long with nobody else there. */
-static bool was_switched_out(weft_endpoint *endpoint)
-{
-    struct rusage usage = {0};
-    getrusage(RUSAGE_THREAD, &usage);
-    const bool was = usage.ru_nivcsw != endpoint->switches;
-    endpoint->switches = usage.ru_nivcsw;
-    return was;
-}
-
-/* Once others are seen to want this core, a waiting call gives it up without spinning first. But
- * not to one that keeps it, or every message would cost a time slice. */
-NOINLINE static void yield_core(weft_endpoint *endpoint)
-{
-    const bool has_company = lock_is_wanted(&endpoint->lock) || !list_empty(&endpoint->followers);
-    if (has_company)
-        endpoint_unlock(endpoint);
-    const uint64_t before = clock_now();
-    sched_yield();
-    const uint64_t away = clock_now() - before;
-    if (has_company)
-        endpoint_lock(endpoint);
-    if (away >= LOST_SLICE)
-        endpoint->crowded = 0;
-    else if (away > LONELY_YIELD && endpoint->crowded < CROWD_MEMORY && was_switched_out(endpoint))
-        endpoint->crowded = 2 * CROWD_MEMORY;
-    else if (endpoint->crowded > 0)
-        endpoint->crowded--;
-}
-
+/* Without work the leader spins, then yields between polls, and after the `spin` setting sleeps.
+ * On an oversubscribed host it yields from the start, as the peer probably needs this CPU. */
 FLATTEN static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
-    const uint64_t patience = endpoint->base.settings.spin;
-    uint64_t now = clock_now(), last_work = now;
+    const uint64_t sleep_after = endpoint->base.settings.spin;
+    const uint64_t yield_after = endpoint->oversubscribed ? 0 : MIN(sleep_after, YIELD_AFTER);
+    uint64_t now = endpoint_time(endpoint), idle_since = NEVER, idle_for = 0;
     endpoint->leader = waiter;
-    atomic_store_explicit(&endpoint->is_led, true, memory_order_relaxed);
-    for (;; now = clock_now()) {
-        const bool eager = !endpoint->crowded && now - last_work < MIN(patience, YIELD_AFTER);
-        const bool worked = spin(endpoint, now, eager);
+    atomic_store_explicit(&endpoint->has_leader, true, memory_order_relaxed);
+    for (;;) {
+        const bool yielding = idle_for >= yield_after, worked = spin(endpoint, now, yielding);
         if (waiter->ready(endpoint, waiter) || now >= deadline)
             break;
-        if (worked)
-            last_work = clock_now();
-        if (lock_is_wanted(&endpoint->lock) || (!worked && !eager && now - last_work < patience))
-            yield_core(endpoint);
-        else if (!worked && !eager)
+        if (lock_is_wanted(&endpoint->lock) || (!worked && yielding && idle_for < sleep_after))
+            yield_cpu(endpoint);
+        else if (!worked && yielding)
             sleep_until(endpoint, deadline);
-        else if (!list_empty(&endpoint->followers) || (worked && endpoint->beacon.epoll >= 0))
-            endpoint_publish(endpoint);
+        else if (!list_empty(&endpoint->followers) ||
+                 (worked && endpoint->event_descriptor.epoll >= 0))
+            endpoint_notify(endpoint);
         /* While the lock was free, another thread may have done what this call waits for. */
         if (waiter->ready(endpoint, waiter))
             break;
+        now = clock_now();
+        idle_since = worked ? now : MIN(idle_since, now);
+        idle_for = now - idle_since;
     }
     endpoint->leader = NULL;
-    atomic_store_explicit(&endpoint->is_led, false, memory_order_relaxed);
+    atomic_store_explicit(&endpoint->has_leader, false, memory_order_relaxed);
 }
 
-/* Returns when it is ready, late, or needed as the leader. */
+/* Returns when the waiter is ready, the deadline has passed, or there is no leader. */
 static void follow(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
     const struct timespec until = timespec_of(deadline);
-    sem_init(&waiter->turn, 0, 0);
-    list_append(&endpoint->followers, &waiter->place);
-    endpoint->audience++;
+    sem_init(&waiter->wakeup, 0, 0);
+    list_append(&endpoint->followers, &waiter->node);
+    endpoint->sleepers++;
     while (endpoint->leader && !waiter->ready(endpoint, waiter) && clock_now() < deadline) {
-        waiter->called = false;
+        waiter->posted = false;
         endpoint_unlock(endpoint);
         if (deadline == NEVER)
-            sem_wait(&waiter->turn);
+            sem_wait(&waiter->wakeup);
         else
-            sem_clockwait(&waiter->turn, CLOCK_MONOTONIC, &until);
+            sem_clockwait(&waiter->wakeup, CLOCK_MONOTONIC, &until);
         endpoint_lock(endpoint);
     }
-    endpoint->audience--;
-    list_remove(&waiter->place);
-    sem_destroy(&waiter->turn);
+    endpoint->sleepers--;
+    list_remove(&waiter->node);
+    sem_destroy(&waiter->wakeup);
 }
 
 void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)

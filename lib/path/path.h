@@ -155,9 +155,10 @@ struct path {
     struct provider *dialler;           /* reaches IP addresses */
     struct provider *relay;             /* reaches a GUID by way of a gateway; may be NULL */
     char absent[2 * PROVIDER_WHY_SIZE]; /* "NAME: why" for each that is not open, a line each */
-    struct provider *busiest;           /* see providers_progress() */
+    struct provider *busiest;           /* these five: see providers_progress() */
     uint32_t busy_streak;
-    uint64_t next_sweep;
+    uint64_t last_full_poll, next_full_poll;
+    bool only_memory;
 
     uint16_t port; /* 0 if not listening */
     struct advertised advertised;
@@ -220,6 +221,17 @@ bool providers_progress(struct path *path, uint64_t now);
 bool providers_arm(struct path *path);
 size_t providers_descriptors(const struct path *path, int descriptors[PROVIDERS_MAX]);
 void providers_forked(struct path *path);
+
+/* Whether a poll makes no system call: shared memory has all the links and all the traffic. */
+static inline bool providers_use_only_memory(const struct path *path)
+{
+    return path->only_memory;
+}
+
+static inline bool providers_full_poll_is_due(const struct path *path, uint64_t now)
+{
+    return now >= path->next_full_poll;
+}
 
 /* listen.c */
 int path_listen(struct path *path);

@@ -3,6 +3,11 @@
 
 #include "path/path.h"
 
+/* Between full polls. The longer is for when descriptors can only report a new peer or a death. */
+#define FULL_POLL_INTERVAL (20 * MICROSECOND)
+#define MEMORY_FULL_POLL_INTERVAL (200 * MICROSECOND)
+enum { BUSY_STREAK = 16 };
+
 static struct provider *provider_of(const struct weft_core *core)
 {
     return core->owner;
@@ -79,7 +84,7 @@ static void progress_by(const struct weft_core *core, uint64_t time)
 static void on_provider_timer(struct timer *timer, uint64_t now)
 {
     struct path *const path = CONTAINER_OF(timer, struct path, provider_timer);
-    path->next_sweep = 0;
+    path->next_full_poll = 0;
     providers_progress(path, now);
 }
 
@@ -141,39 +146,43 @@ void providers_close(struct path *path)
     }
 }
 
-/* Without a link, a provider can only tell of a newcomer or a death, and neither is urgent. */
-static uint64_t sweep_interval(const struct path *path)
+static bool uses_only_memory(const struct path *path)
 {
-    for (const struct provider *at = path->providers; at < path->providers + path->provider_count;
-         at++)
-        if (at != path->busiest && at->links > 0)
-            return 10 * MICROSECOND;
-    return 500 * MICROSECOND;
+    for (size_t i = 0; i < path->provider_count; i++)
+        if (path->providers[i].links > 0 && path->providers[i].calls.reach != WEFT_BY_GUID)
+            return false;
+    return path->busy_streak == BUSY_STREAK && path->busiest->calls.reach == WEFT_BY_GUID;
 }
 
-/* An idle socket costs more to poll than a message through shared memory does to cross. So while
- * one provider has had all the recent work, the others are only swept now and then. */
+/* Polling an idle descriptor costs more than a message through shared memory. So the source that
+ * has had all the recent work is polled on every call, and the others only in a full poll. The
+ * providers' `now` advances only in a full poll, which tells each when to poll its own idle
+ * descriptors. */
 bool providers_progress(struct path *path, uint64_t now)
 {
-    enum { BUSY_STREAK = 16 };
-    if (now < path->next_sweep)
-        return path->busiest->calls.progress(path->busiest->self, now);
+    const bool full = providers_full_poll_is_due(path, now);
+    if (LIKELY(!full && path->busy_streak == BUSY_STREAK))
+        return path->busiest->calls.progress(path->busiest->self, path->last_full_poll);
+    if (full)
+        path->last_full_poll = MAX(now, path->last_full_poll);
     bool worked = false;
     for (struct provider *at = path->providers; at < path->providers + path->provider_count; at++) {
-        if (!at->calls.progress(at->self, now))
+        if (!at->calls.progress(at->self, path->last_full_poll))
             continue;
         worked = true;
         path->busy_streak = at == path->busiest ? MIN(path->busy_streak + 1, BUSY_STREAK) : 0;
         path->busiest = at;
     }
-    path->next_sweep = path->busy_streak == BUSY_STREAK ? now + sweep_interval(path) : 0;
+    path->only_memory = uses_only_memory(path);
+    path->next_full_poll =
+        path->last_full_poll + (path->only_memory ? MEMORY_FULL_POLL_INTERVAL : FULL_POLL_INTERVAL);
     return worked;
 }
 
 bool providers_arm(struct path *path)
 {
     bool idle = true;
-    path->next_sweep = 0;
+    path->next_full_poll = 0;
     for (size_t i = 0; i < path->provider_count; i++)
         if (path->providers[i].calls.arm)
             idle &= path->providers[i].calls.arm(path->providers[i].self);

@@ -7,8 +7,6 @@
 #include "shm.h"
 
 enum { EVENTS_AT_ONCE = 64 };
-/* While awake we need the sockets only for new links and deaths. */
-#define LOOK_INTERVAL (MILLISECOND / 10)
 
 static void close_descriptors(void *self)
 {
@@ -73,7 +71,7 @@ NOINLINE static bool serve_sockets(struct shm *shm)
         else
             shm_listener_accept(shm);
     }
-    shm->next_look = count > 0 ? 0 : shm->now + LOOK_INTERVAL;
+    shm->sockets_busy = count > 0;
     return count > 0;
 }
 
@@ -83,10 +81,13 @@ FLATTEN static bool shm_progress(void *self, uint64_t now)
     /* Copies come first. One that a received message starts thus waits for the next call, by when
      * the peer has been told to copy the other half. */
     bool worked = !list_empty(&shm->copies);
+    /* While we are awake the sockets only report new links and deaths. Those can wait for a full
+     * poll, which is when the core advances the time. */
+    const bool poll_sockets = now != shm->now || shm->armed || shm->sockets_busy;
     shm->now = now;
     if (worked)
         copies_advance(shm);
-    if (now >= shm->next_look)
+    if (poll_sockets)
         worked |= serve_sockets(shm);
     if (shm->retry_at)
         retry_if_due(shm);
@@ -100,7 +101,6 @@ static bool shm_arm(void *self)
     struct shm *const shm = self;
     bool idle = list_empty(&shm->copies);
     shm->armed = true;
-    shm->next_look = 0;
     shm->generation++;
     LIST_EACH (node, &shm->blocked)
         idle &= sender_arm(CONTAINER_OF(node, struct shm_link, blocked_node));

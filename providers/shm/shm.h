@@ -62,7 +62,7 @@ struct shm {
     const struct weft_core *core;
     struct segment *segment; /* NULL until the first link */
     uint64_t now;            /* as of the last progress */
-    uint64_t next_look;      /* at the sockets */
+    bool sockets_busy;       /* they had events when last polled */
     uint64_t generation;     /* counts the calls of `arm` */
     bool armed;
     uint32_t polled; /* a bit for each fastbox */

@@ -7,8 +7,7 @@
 enum {
     LEND_FROM = 32 << 10,
     EVENTS_AT_ONCE = 64,
-    DIRECT_STREAK = 16,     /* reads in a row that earn a socket direct reading */
-    EPOLL_INTERVAL = 10000, /* ns for which the other sockets may wait meanwhile */
+    DIRECT_STREAK = 16, /* reads in a row that earn a socket direct reading */
 };
 
 static void close_descriptors(void *self)
@@ -115,16 +114,15 @@ static bool tcp_progress(void *self, uint64_t now)
 {
     struct tcp *const tcp = self;
     struct epoll_event events[EVENTS_AT_ONCE];
+    const bool full_poll = now != tcp->now; /* the core advances the time only for those */
     bool worked = false;
     tcp->now = now;
     if (tcp->next_check)
         sockets_check(tcp);
     if (tcp->direct) {
         worked = socket_read(tcp, tcp->recent);
-        /* What has just arrived should not wait for the others, unless they are starving. */
-        if (now < tcp->next_epoll + (worked ? 3 * EPOLL_INTERVAL : 0))
+        if (!full_poll)
             return worked;
-        tcp->next_epoll = now + EPOLL_INTERVAL;
     }
     const int count = epoll_wait(tcp->epoll, events, EVENTS_AT_ONCE, 0);
     for (int i = 0; i < count; i++)

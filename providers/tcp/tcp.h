@@ -49,7 +49,6 @@ struct tcp {
     struct tcp_socket *recent;
     uint32_t streak;
     bool direct;
-    uint64_t next_epoll;
 
     bool may_splice, has_spliced;
     struct pipe pipes[PIPES_MAX];

@@ -1,4 +1,4 @@
-/* The shortcuts that bursts and tight loops take, which must change no outcome. */
+/* The shortcuts that bursts take, which must change no outcome. */
 #include "harness.h"
 
 enum { MESSAGES = 300 };
@@ -63,31 +63,7 @@ static void a_mixed_burst_finds_its_receives(void)
     }
 }
 
-/* Sockets are looked at only when that is due, by the same time as timers are run. */
-static void the_first_poll_after_a_pause_knows_the_time(void)
-{
-    enum { DIALLERS = 6, TIGHT_POLLS = 20000 };
-    weft_endpoint *const busy = open_endpoint("keeper=off"), *diallers[DIALLERS];
-    weft_event event;
-    for (size_t i = 0; i < DIALLERS; i++) {
-        for (size_t poll = 0; poll < TIGHT_POLLS + i; poll++)
-            CHECK_OK(weft_poll(busy, NULL, 0, 0));
-        const uint64_t links = counter(busy, "links");
-        diallers[i] = open_endpoint("keeper=off close_timeout=10ms");
-        const weft_peer peer = add_endpoint(diallers[i], busy);
-        CHECK_OK(weft_irecv(diallers[i], peer, 0, 1, NULL, 0, NULL, NULL));
-        UNTIL(counter(diallers[i], "links") == 1, weft_poll(diallers[i], &event, 1, 1));
-        nap_ms(25); /* longer than any tick of the coarse clock */
-        CHECK_OK(weft_poll(busy, NULL, 0, 0));
-        CHECK_EQ(counter(busy, "links"), links + 1);
-    }
-    for (size_t i = 0; i < DIALLERS; i++)
-        CHECK_OK(weft_close(diallers[i]));
-    CHECK_OK(weft_close(busy));
-}
-
 const struct test_case shortcut_cases[] = {
     CASE(a_mixed_burst_finds_its_receives, 2),
-    CASE(the_first_poll_after_a_pause_knows_the_time, 1, CASE_BARE),
     {0},
 };

@@ -12,9 +12,9 @@ test('layers', find_program('layers.py'),
   suite: ['unit', 'quick'],
 )
 
-test('yield',
-  executable('yield', 'yield.c',
-    link_args: ['-Wl,--wrap=clock_gettime,--wrap=sched_yield,--wrap=getrusage'],
+test('polling',
+  executable('polling', 'polling.c',
+    link_args: ['-Wl,--wrap=clock_gettime,--wrap=sched_yield,--wrap=epoll_wait'],
     dependencies: [core_dep, cmocka],
   ),
   env: test_env,

@@ -1,0 +1,62 @@
+/* One round of progress: the time, the engine, and the handlers of active messages. */
+#include "endpoint/endpoint.h"
+
+enum { HANDLERS_AT_ONCE = 256 };
+
+/* Changes every few milliseconds, and is cheaper to read than the clock. */
+static uint64_t current_tick(const weft_endpoint *endpoint)
+{
+    struct timespec coarse;
+    if (LIKELY(endpoint->locking))
+        return atomic_load_explicit(&endpoint->thread.ticks, memory_order_relaxed);
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
+    return (uint64_t)coarse.tv_sec * SECOND + (uint64_t)coarse.tv_nsec;
+}
+
+/* A clock read costs more than a poll of shared memory, so such polls reuse the last one. The tick
+ * bounds its age for a program that polls seldom. An event loop must see its timer expire. */
+uint64_t endpoint_time(weft_endpoint *endpoint)
+{
+    const uint64_t tick = current_tick(endpoint);
+    if (LIKELY(endpoint->reuses_left > 0 && tick == endpoint->tick && !endpoint->sleepers &&
+               providers_use_only_memory(endpoint->path))) {
+        endpoint->reuses_left--;
+        return endpoint->now;
+    }
+    endpoint->tick = tick;
+    endpoint->reuses_left = POLLS_PER_CLOCK_READ;
+    return endpoint->now = clock_now();
+}
+
+void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only)
+{
+    struct engine *const engine = endpoint->engine;
+    endpoint->handling = true;
+    endpoint->handler_thread = pthread_self();
+    struct active_call call;
+    for (size_t i = 0; i < HANDLERS_AT_ONCE && active_begin(engine, async_only, &call); i++) {
+        endpoint_unlock(endpoint);
+        call.run(endpoint, &call.event, call.data);
+        endpoint_lock(endpoint);
+        active_end(engine, &call);
+    }
+    endpoint->handling = false;
+    endpoint->handled++;
+    /* The progress thread may have found a handler running, and gone to sleep. */
+    endpoint->must_rearm = true;
+    /* Do not hold the handlers' replies for a later poll. */
+    engine_flush(engine);
+}
+
+bool endpoint_poll(weft_endpoint *endpoint, uint64_t now)
+{
+    const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
+    atomic_store_explicit(&endpoint->polls, polls + 1, memory_order_relaxed);
+    endpoint->now = now;
+    endpoint->must_rearm = true;
+    const bool worked = engine_progress(endpoint->engine, now);
+    if (!active_is_ready(endpoint->engine, false) || endpoint->handling)
+        return worked;
+    endpoint_run_handlers(endpoint, false);
+    return true;
+}

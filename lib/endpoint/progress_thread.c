@@ -1,0 +1,155 @@
+/* The progress thread: flushes held batches, and makes progress once the program has not polled for
+ * a tick. While the program polls it watches no provider, or it would wake for every message. */
+#include <errno.h>
+#include <poll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "endpoint/endpoint.h"
+
+#define SHORT_TICK MILLISECOND
+#define LONG_TICK (10 * MILLISECOND)
+
+static void wake_after(struct progress_thread *thread, enum thread_mode mode, uint64_t delay)
+{
+    const struct itimerspec once = {.it_value = timespec_of(delay)};
+    atomic_store_explicit(&thread->mode, mode, memory_order_relaxed);
+    timerfd_settime(thread->timer, 0, &once, NULL);
+}
+
+void progress_thread_notify(weft_endpoint *endpoint)
+{
+    struct progress_thread *const thread = &endpoint->thread;
+    const enum thread_mode mode = atomic_load_explicit(&thread->mode, memory_order_relaxed);
+    if (engine_needs_flush(endpoint->engine)) {
+        atomic_store_explicit(&thread->batch_held, true, memory_order_relaxed);
+        if (mode != THREAD_FLUSHING)
+            wake_after(thread, THREAD_FLUSHING, SHORT_TICK);
+    } else if (mode >= THREAD_WATCHING && !endpoint->asleep_until &&
+               (mode == THREAD_SLEEPING || endpoint->must_rearm ||
+                endpoint->base.timers.due < thread->due)) {
+        wake_after(thread, THREAD_STANDBY, LONG_TICK);
+    }
+}
+
+/* What the thread waits for next, besides its timerfd. */
+struct wait_plan {
+    bool providers;
+    uint64_t until;
+};
+
+/* The program is polling. If it holds the lock, that call will flush the batch itself. */
+static struct wait_plan stand_by(weft_endpoint *endpoint)
+{
+    struct progress_thread *const thread = &endpoint->thread;
+    const bool held = atomic_exchange(&thread->batch_held, false);
+    const enum thread_mode before =
+        atomic_exchange(&thread->mode, held ? THREAD_FLUSHING : THREAD_STANDBY);
+    thread->flushed = false;
+    if (held && lock_borrow(&endpoint->lock, false)) {
+        thread->flushed = engine_needs_flush(endpoint->engine);
+        engine_flush(endpoint->engine);
+        endpoint_unlock(endpoint);
+    }
+    /* A call may have just seen THREAD_FLUSHING and relied on it, so one more short tick follows.
+     */
+    return (struct wait_plan){
+        false, clock_now() + (held || before == THREAD_FLUSHING ? SHORT_TICK : LONG_TICK)};
+}
+
+static struct wait_plan take_over(weft_endpoint *endpoint)
+{
+    struct progress_thread *const thread = &endpoint->thread;
+    struct engine *const engine = endpoint->engine;
+    /* A leader that holds the lock and does not poll has been preempted. Do not wait for it. */
+    if (!lock_borrow(&endpoint->lock,
+                     !atomic_load_explicit(&endpoint->has_leader, memory_order_relaxed)))
+        return stand_by(endpoint);
+    atomic_store(&thread->batch_held, false);
+    if (endpoint->asleep_until) {
+        atomic_store(&thread->mode, THREAD_SLEEPING);
+        endpoint_unlock(endpoint);
+        return (struct wait_plan){false, NEVER};
+    }
+    if (thread->flushed && !endpoint->leader)
+        engine_note_deserted(engine);
+    thread->flushed = false;
+    const uint64_t now = clock_now();
+    const bool worked = engine_progress(engine, now);
+    const bool handles = !endpoint->handling && active_is_ready(engine, true);
+    if (handles)
+        endpoint_run_handlers(endpoint, true);
+    const bool idle = !worked && !handles && providers_arm(endpoint->path);
+    endpoint->must_rearm = !idle;
+    endpoint->reuses_left = 0; /* the next tick may be far off */
+    thread->due = endpoint->base.timers.due;
+    /* With more to do the thread returns at once, so calls need not wake it. */
+    atomic_store(&thread->mode, idle ? THREAD_WATCHING : THREAD_FLUSHING);
+    endpoint_unlock(endpoint);
+    return (struct wait_plan){true, idle ? thread->due : now};
+}
+
+/* False if the timerfd fired but has been set again since, so that the thread sleeps on. */
+static bool sleep_for(const weft_endpoint *endpoint, struct wait_plan plan)
+{
+    struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->thread.timer, POLLIN, 0}};
+    const size_t count = plan.providers ? endpoint->descriptor_count : 0;
+    const uint64_t now = clock_now();
+    const struct timespec timeout = timespec_of(MAX(plan.until, now) - now);
+    uint64_t expirations;
+    for (size_t i = 0; i < count; i++)
+        watched[1 + i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
+    ppoll(watched, 1 + count, plan.until == NEVER ? NULL : &timeout, NULL);
+    return !watched[0].revents || read(watched[0].fd, &expirations, sizeof expirations) > 0;
+}
+
+static void *run(void *argument)
+{
+    weft_endpoint *const endpoint = argument;
+    struct wait_plan plan = {false, 0};
+    uint32_t seen_polls = 0;
+    for (;;) {
+        if (!sleep_for(endpoint, plan))
+            continue;
+        if (atomic_load(&endpoint->thread.stopping))
+            return NULL;
+        const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
+        atomic_fetch_add_explicit(&endpoint->thread.ticks, 1, memory_order_relaxed);
+        plan = polls != seen_polls ? stand_by(endpoint) : take_over(endpoint);
+        /* Enabling the bias is slow, so it waits until the program has begun to poll. */
+        if (seen_polls == 0 && polls != 0)
+            lock_allow_favour(&endpoint->lock);
+        seen_polls = polls;
+    }
+}
+
+int progress_thread_start(weft_endpoint *endpoint)
+{
+    struct progress_thread *const thread = &endpoint->thread;
+    thread->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    if (thread->timer < 0)
+        return fail_system("set up the progress thread", errno);
+    lock_init(&endpoint->lock);
+    endpoint->locking = thread->running = true;
+    const int error = thread_start(&thread->id, "weft-progress", run, endpoint);
+    if (!error)
+        return WEFT_OK;
+    thread->running = false;
+    return FAIL(
+        WEFT_ERR_SYSTEM,
+        "cannot start the progress thread: %s. Raise the limit on threads, or set keeper=off.",
+        errno_phrase(error).text);
+}
+
+void progress_thread_stop(weft_endpoint *endpoint)
+{
+    struct progress_thread *const thread = &endpoint->thread;
+    if (!thread->running)
+        return;
+    endpoint_lock(endpoint);
+    thread->running = false;
+    atomic_store(&thread->stopping, true);
+    wake_after(thread, THREAD_FLUSHING, 1);
+    endpoint_unlock(endpoint);
+    pthread_join(thread->id, NULL);
+}
