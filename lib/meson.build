@@ -11,13 +11,14 @@ core_sources = job_sources + files(
   'path/offer.c', 'path/attempt.c', 'path/verdict.c', 'path/advertise.c', 'path/gateway.c',
   'path/dial_back.c',
 
-  'session/bulk.c', 'session/copy.c', 'session/credit.c', 'session/inbound.c', 'session/lane.c',
-  'session/outbound.c', 'session/session.c',
+  'session/copy.c', 'session/credit.c', 'session/flow.c', 'session/flush.c', 'session/inbound.c',
+  'session/log.c', 'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/state.c',
+  'session/table.c', 'session/transfer.c',
 
-  'message/active.c', 'message/arrival.c', 'message/engine.c', 'message/match.c', 'message/op.c',
-  'message/peer.c', 'message/receive.c', 'message/request.c', 'message/send.c',
-  'message/buffered.c', 'message/direct.c', 'message/target.c', 'message/transfer.c',
-  'message/describe.c',
+  'message/active.c', 'message/buffered.c', 'message/channel.c', 'message/describe.c',
+  'message/dispatch.c', 'message/engine.c', 'message/incoming.c', 'message/match.c',
+  'message/offload.c', 'message/op.c', 'message/peer.c', 'message/receive.c',
+  'message/rendezvous.c', 'message/rma.c', 'message/send.c', 'message/target.c',
 
   'endpoint/arguments.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
   'endpoint/event_descriptor.c', 'endpoint/fork.c', 'endpoint/hooks.c', 'endpoint/messages.c',

@@ -63,14 +63,14 @@ void explain_part(struct iovec part)
         error_set("a length of %zu makes 2^63 bytes or more.", part.iov_len);
 }
 
-void explain_peer(const struct engine *engine, weft_peer number)
+void explain_peer(const struct sessions *sessions, weft_peer number)
 {
     if (number == WEFT_ANY_PEER)
         error_set("this call needs one peer, not WEFT_ANY_PEER.");
-    else if (number < peer_count(engine))
+    else if (number < sessions_count(sessions))
         error_set("peer %u has been removed. Add its address again for a new number.", number);
     else
         error_set(
             "there is no peer %u: this endpoint has %u. Call weft_join or weft_peer_add first.",
-            number, peer_count(engine));
+            number, sessions_count(sessions));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "message/message.h"
+#include "session/session.h"
 
 #define FAIL_NULL(what) FAIL(WEFT_ERR_ARGUMENT, what " is NULL.")
 
@@ -15,7 +16,7 @@ void copy_out(void *to, const void *from, size_t size);
 COLD bool odd_options_are_valid(const weft_options *options, uint32_t known_flags);
 COLD void explain_list(size_t count);
 COLD void explain_part(struct iovec part);
-COLD void explain_peer(const struct engine *engine, weft_peer number);
+COLD void explain_peer(const struct sessions *sessions, weft_peer number);
 
 static inline int check_options(const weft_options *options, uint32_t known_flags)
 {
@@ -50,35 +51,41 @@ static inline int check_channel(uint32_t channel)
                 WEFT_CHANNELS - 1);
 }
 
-static inline int find_peer(const struct engine *engine, weft_peer number, struct peer **peer)
+static inline int check_peer(const struct sessions *sessions, weft_peer number)
 {
-    *peer = peer_find(engine, number);
-    if (*peer)
+    if (sessions_have(sessions, number))
         return WEFT_OK;
-    explain_peer(engine, number);
+    explain_peer(sessions, number);
     return WEFT_ERR_ARGUMENT;
 }
 
-static inline int find_peer_or_any(const struct engine *engine, weft_peer number,
-                                   struct peer **peer)
+static inline int use_peer(struct sessions *sessions, weft_peer number, struct peer **peer)
 {
-    *peer = NULL;
-    return number == WEFT_ANY_PEER ? WEFT_OK : find_peer(engine, number, peer);
+    *peer = sessions_use(sessions, number);
+    if (LIKELY(*peer))
+        return WEFT_OK;
+    return check_peer(sessions, number) == WEFT_OK ? FAIL_MEMORY() : WEFT_ERR_ARGUMENT;
 }
 
-/* Completes an order whose channel and buffers are set, but for its peer. */
-static inline int check_order(struct order *order, const weft_options *options,
-                              uint32_t known_flags)
+static inline int use_peer_or_any(struct sessions *sessions, weft_peer number, struct peer **peer)
 {
-    struct buffers *const buffers = &order->buffers;
+    *peer = NULL;
+    return number == WEFT_ANY_PEER ? WEFT_OK : use_peer(sessions, number, peer);
+}
+
+/* Checks the channel and the buffers, and adds what the options give. The peer is left unset. */
+static inline int check_args(struct op_args *args, const weft_options *options,
+                             uint32_t known_flags)
+{
+    struct buffers *const buffers = &args->buffers;
     if (options) {
         const int status = check_options(options, known_flags);
         if (status != WEFT_OK)
             return status;
-        order->flags |= options->flags;
-        order->immediate = options->immediate;
+        args->flags |= options->flags;
+        args->immediate = options->immediate;
     }
     const int64_t length = check_parts(buffers->parts, buffers->count);
     buffers->length = (uint64_t)length;
-    return length < 0 ? WEFT_ERR_ARGUMENT : check_channel(order->channel);
+    return length < 0 ? WEFT_ERR_ARGUMENT : check_channel(args->channel);
 }

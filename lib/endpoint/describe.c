@@ -11,9 +11,9 @@ static void describe(const weft_endpoint *endpoint, struct text *text)
     settings_describe(&endpoint->base.settings, text);
     path_describe(endpoint->path, text);
     text_add(text, "counter peers=%u\ncounter memory=%zu\ncounter allocations=%" PRIu64 "\n",
-             engine_live_peers(endpoint->engine), sizeof *endpoint + pool->bytes,
-             pool->allocations);
-    engine_describe_peers(endpoint->engine, text);
+             sessions_live(endpoint->sessions), sizeof *endpoint + pool->bytes, pool->allocations);
+    text_add(text, "counter unpolled_events=%zu\n", engine_count_events(endpoint->engine));
+    sessions_describe(endpoint->sessions, text);
     if (endpoint->joining)
         text_add(text, "waiting any join: for the other ranks (a call is blocked)\n");
     engine_describe_waits(endpoint->engine, text);

@@ -22,7 +22,8 @@ static int start(weft_endpoint *endpoint)
     const int status = engine_open(&endpoint->base, &endpoint->engine);
     if (status != WEFT_OK)
         return status;
-    endpoint->path = engine_path(endpoint->engine);
+    endpoint->sessions = engine_sessions(endpoint->engine);
+    endpoint->path = sessions_path(endpoint->sessions);
     endpoint->descriptor_count = providers_descriptors(endpoint->path, endpoint->descriptors);
     endpoint->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (endpoint->wakeup < 0)
@@ -69,7 +70,7 @@ int weft_open(const char *settings, weft_endpoint **endpoint)
 static bool all_have_left(const weft_endpoint *endpoint, const struct waiter *waiter)
 {
     (void)waiter;
-    return engine_live_peers(endpoint->engine) == 0;
+    return sessions_live(endpoint->sessions) == 0;
 }
 
 /* Each session ends by close_timeout at the latest, unless it lingers. */

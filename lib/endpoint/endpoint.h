@@ -6,6 +6,7 @@
 #include "base/base.h"
 #include "message/message.h"
 #include "path/path.h"
+#include "session/session.h"
 
 /* When the progress thread will next look at the endpoint. */
 enum thread_mode {
@@ -49,6 +50,7 @@ struct waiter {
 struct weft_endpoint {
     struct base base;
     struct engine *engine;
+    struct sessions *sessions;
     struct path *path;
     struct lock lock;
     bool locking, forked, joining;

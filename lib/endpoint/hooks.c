@@ -5,7 +5,6 @@
 
 #include "endpoint/arguments.h"
 #include "endpoint/endpoint.h"
-#include "message/engine.h"
 
 struct settings *endpoint_settings(weft_endpoint *endpoint)
 {
@@ -31,7 +30,7 @@ int endpoint_begin_join(weft_endpoint *endpoint, const weft_job *job)
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    if (endpoint->joining || peer_count(endpoint->engine) > 0)
+    if (endpoint->joining || sessions_count(endpoint->sessions) > 0)
         status = FAIL(WEFT_ERR_STATE, "the endpoint has peers already. Call weft_join once, before "
                                       "anything else adds a peer.");
     else
@@ -46,8 +45,10 @@ void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job)
     endpoint->joining = false;
     if (job)
         endpoint->oversubscribed = launcher_oversubscribes(job->local_size);
-    if (job && job->local_size < job->size)
-        calls_use_broker(endpoint->path, &endpoint->engine->peers[0]->session.contact, job->size);
+    struct contact *const broker =
+        job && job->local_size < job->size ? sessions_contact(endpoint->sessions, 0) : NULL;
+    if (broker)
+        calls_use_broker(endpoint->path, broker, job->size);
     endpoint_unlock(endpoint);
 }
 
@@ -61,11 +62,11 @@ int endpoint_add_rank(weft_endpoint *endpoint, uint32_t rank, const struct addre
 {
     weft_peer peer;
     endpoint_lock(endpoint);
-    int status = peer_add(endpoint->engine, address, &peer);
+    int status = sessions_add(endpoint->sessions, address, &peer);
     if (status == WEFT_OK && peer != rank)
         status = fail_early_peer();
     if (status == WEFT_OK)
-        endpoint->engine->ranks = rank + 1;
+        sessions_set_ranks(endpoint->sessions, rank + 1);
     return endpoint_leave(endpoint, status);
 }
 
@@ -74,12 +75,12 @@ int endpoint_add_rank(weft_endpoint *endpoint, uint32_t rank, const struct addre
 struct adapter {
     struct directory directory;
     struct rank_directory *ranks;
-    struct engine *engine;
+    struct path *path;
 };
 
 static const char *assign(struct path *path, struct contact *contact, const struct address *address)
 {
-    if (contact_find_open(path, &address->guid))
+    if (path->up->find(path, &address->guid))
         return "it was added as another peer too, by an address that does not show its rank";
     return contact_set_address(path, contact, address) == WEFT_OK ? NULL : "out of memory";
 }
@@ -88,15 +89,7 @@ static uint32_t rank_of(const struct directory *directory, const struct contact 
 {
     if (!contact)
         return CONTAINER_OF(directory, struct adapter, directory)->ranks->rank;
-    return contact->listed ? CONTAINER_OF(contact, struct peer, session.contact)->number
-                           : WEFT_NO_RANK;
-}
-
-static struct contact *contact_of(const struct directory *directory, uint32_t rank)
-{
-    const struct adapter *const adapter = CONTAINER_OF(directory, struct adapter, directory);
-    struct peer *const peer = rank < adapter->ranks->size ? peer_find(adapter->engine, rank) : NULL;
-    return peer ? &peer->session.contact : NULL;
+    return contact->listed ? sessions_number_of(contact) : WEFT_NO_RANK;
 }
 
 static const char *fetch(struct directory *directory, struct contact *contact)
@@ -107,16 +100,16 @@ static const char *fetch(struct directory *directory, struct contact *contact)
     if (adapter->ranks->fetch(adapter->ranks, rank_of(directory, contact), &address, &why) !=
         FETCH_DONE)
         return why;
-    return assign(&adapter->engine->sessions.path, contact, &address);
+    return assign(adapter->path, contact, &address);
 }
 
 static void recognize(struct directory *directory, const struct address *address)
 {
     const struct adapter *const adapter = CONTAINER_OF(directory, struct adapter, directory);
     struct contact *const contact =
-        contact_of(directory, adapter->ranks->rank_of(adapter->ranks, address));
+        adapter->path->up->by_rank(adapter->path, adapter->ranks->rank_of(adapter->ranks, address));
     if (contact && !contact->indexed && !contact->closed)
-        assign(&adapter->engine->sessions.path, contact, address);
+        assign(adapter->path, contact, address);
 }
 
 static void close_directory(struct directory *directory)
@@ -126,35 +119,30 @@ static void close_directory(struct directory *directory)
     free(adapter);
 }
 
-static int list_ranks(struct engine *engine, const struct rank_directory *ranks)
+static int list_ranks(weft_endpoint *endpoint, const struct rank_directory *ranks)
 {
-    struct path *const path = &engine->sessions.path;
     struct address own;
-    memcpy(path->badge, ranks->rank_mac, BADGE_SIZE);
-    path_address(path, &own);
-    engine->ranks = ranks->size;
-    for (uint32_t rank = 0; rank < ranks->size; rank++) {
-        struct peer *const peer = peer_create(engine);
-        if (!peer || (rank == ranks->rank && assign(path, &peer->session.contact, &own)))
-            return FAIL_MEMORY();
-        peer->session.contact.listed = true;
-    }
-    return WEFT_OK;
+    memcpy(endpoint->path->badge, ranks->rank_mac, BADGE_SIZE);
+    path_address(endpoint->path, &own);
+    if (sessions_add_ranks(endpoint->sessions, ranks->size) != WEFT_OK)
+        return WEFT_ERR_MEMORY;
+    struct contact *const self = sessions_contact(endpoint->sessions, ranks->rank);
+    return self && !assign(endpoint->path, self, &own) ? WEFT_OK : FAIL_MEMORY();
 }
 
 int endpoint_set_directory(weft_endpoint *endpoint, struct rank_directory *directory)
 {
-    struct engine *const engine = endpoint->engine;
     endpoint_lock(endpoint);
-    struct adapter *const adapter = peer_count(engine) == 0 ? malloc(sizeof *adapter) : NULL;
+    const bool has_peers = sessions_count(endpoint->sessions) > 0;
+    struct adapter *const adapter = has_peers ? NULL : malloc(sizeof *adapter);
     if (!adapter) {
         directory->close(directory);
-        return endpoint_leave(endpoint, peer_count(engine) > 0 ? fail_early_peer() : FAIL_MEMORY());
+        return endpoint_leave(endpoint, has_peers ? fail_early_peer() : FAIL_MEMORY());
     }
-    *adapter = (struct adapter){
-        {fetch, recognize, rank_of, contact_of, close_directory}, directory, engine};
+    *adapter =
+        (struct adapter){{fetch, recognize, rank_of, close_directory}, directory, endpoint->path};
     endpoint->path->directory = &adapter->directory;
-    return endpoint_leave(endpoint, list_ranks(engine, directory));
+    return endpoint_leave(endpoint, list_ranks(endpoint, directory));
 }
 
 /* ---- The control endpoint ---- */
@@ -183,13 +171,13 @@ bool control_saw_wrong_key(const weft_endpoint *control)
 int control_add_root(weft_endpoint *control, const char *rendezvous)
 {
     weft_peer root;
-    control->engine->ranks = 1;
+    sessions_set_ranks(control->sessions, 1);
     return weft_peer_add(control, rendezvous, &root);
 }
 
 void control_share_interface(weft_endpoint *control, weft_endpoint *endpoint)
 {
-    const struct link *const link = peer_find(control->engine, 0)->session.contact.link;
+    const struct link *const link = sessions_contact(control->sessions, 0)->link;
     const struct interface *const interface =
         link ? interface_with_index(&control->path->interfaces, link->route.device) : NULL;
     if (!interface)

@@ -4,75 +4,75 @@
 
 enum { TAGGED_SEND_FLAGS = WEFT_IMMEDIATE | WEFT_SYNC | WEFT_EARLY | WEFT_DELIVERED };
 
-static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order,
+static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                               const weft_options *options, uint32_t known_flags)
 {
-    int status = check_order(order, options, known_flags);
+    int status = check_args(args, options, known_flags);
     if (status == WEFT_OK)
-        status = find_peer(endpoint->engine, peer, &order->peer);
-    if (status == WEFT_OK && (order->flags & OP_AWAITED))
+        status = use_peer(endpoint->sessions, peer, &args->peer);
+    if (status == WEFT_OK && (args->flags & OP_AWAITED))
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
         return status;
-    if (order->flags & known_flags & WEFT_TRY)
-        return send_try(order);
-    if (order->flags & known_flags & WEFT_QUIET)
-        return send_quietly(endpoint->engine, order) ? WEFT_OK : FAIL_MEMORY();
-    struct op *const op = send_start(endpoint->engine, order);
-    if (order->flags & OP_AWAITED)
+    if (args->flags & known_flags & WEFT_TRY)
+        return send_try(args);
+    if (args->flags & known_flags & WEFT_QUIET)
+        return send_quietly(endpoint->engine, args) ? WEFT_OK : FAIL_MEMORY();
+    struct op *const op = send_start(endpoint->engine, args);
+    if (args->flags & OP_AWAITED)
         return endpoint_await(endpoint, op, NULL);
     return op ? WEFT_OK : FAIL_MEMORY();
 }
 
-static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct order *order,
+static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                       const weft_options *options, uint32_t known_flags)
 {
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, send_locked(endpoint, peer, order, options, known_flags));
+    return endpoint_leave(endpoint, send_locked(endpoint, peer, args, options, known_flags));
 }
 
 FLATTEN int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                       const void *data, size_t length)
 {
     const struct iovec part = {(void *)data, length};
-    struct order order = {
+    struct op_args args = {
         .channel = channel, .flags = OP_AWAITED, .tag = tag, .buffers = {&part, 1}};
-    return send_parts(endpoint, peer, &order, NULL, 0);
+    return send_parts(endpoint, peer, &args, NULL, 0);
 }
 
 FLATTEN int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        const void *data, size_t length, const weft_options *options, void *context)
 {
     const struct iovec part = {(void *)data, length};
-    struct order order = {
+    struct op_args args = {
         .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
     /* Compiled twice, as it is shorter without options. */
     if (!options)
-        return send_parts(endpoint, peer, &order, NULL, 0);
-    return send_parts(endpoint, peer, &order, options, TAGGED_SEND_FLAGS);
+        return send_parts(endpoint, peer, &args, NULL, 0);
+    return send_parts(endpoint, peer, &args, options, TAGGED_SEND_FLAGS);
 }
 
 FLATTEN int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         const struct iovec *parts, size_t count, const weft_options *options,
                         void *context)
 {
-    struct order order = {
+    struct op_args args = {
         .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};
-    return send_parts(endpoint, peer, &order, options, TAGGED_SEND_FLAGS);
+    return send_parts(endpoint, peer, &args, options, TAGGED_SEND_FLAGS);
 }
 
 static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        const struct iovec *parts, size_t count, const weft_options *options,
                        void *context)
 {
-    struct order order = {.channel = channel,
-                          .flags = OP_ACTIVE,
-                          .tag = tag,
-                          .buffers = {parts, count},
-                          .context = context};
-    return send_parts(endpoint, peer, &order, options, WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET);
+    struct op_args args = {.channel = channel,
+                           .flags = OP_ACTIVE,
+                           .tag = tag,
+                           .buffers = {parts, count},
+                           .context = context};
+    return send_parts(endpoint, peer, &args, options, WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET);
 }
 
 /* Compiled apart for what an MPI library does with every small message. */
@@ -129,50 +129,50 @@ int weft_set_async_handler(weft_endpoint *endpoint, uint32_t channel, weft_handl
 
 /* ---- Receiving ---- */
 
-static uint64_t mask_of(const struct order *order, const weft_options *options)
+static uint64_t mask_of(const struct op_args *args, const weft_options *options)
 {
     if (options && (options->flags & WEFT_MASKED))
         return options->mask;
-    return order->tag == WEFT_ANY_TAG ? 0 : UINT64_MAX;
+    return args->tag == WEFT_ANY_TAG ? 0 : UINT64_MAX;
 }
 
-static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order,
+static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                           const weft_options *options, weft_event *event)
 {
     const bool claimed = options && options->struct_size >= sizeof *options && options->claim;
     if (claimed)
-        order->channel = 0;
-    int status = check_order(order, options, WEFT_MASKED);
+        args->channel = 0;
+    int status = check_args(args, options, WEFT_MASKED);
     if (status == WEFT_OK && claimed)
-        return receive_claimed(endpoint->engine, *order, options->claim);
+        return receive_claimed(endpoint->engine, *args, options->claim);
     if (status == WEFT_OK)
-        status = find_peer_or_any(endpoint->engine, peer, &order->peer);
-    if (status == WEFT_OK && (order->flags & OP_AWAITED))
+        status = use_peer_or_any(endpoint->sessions, peer, &args->peer);
+    if (status == WEFT_OK && (args->flags & OP_AWAITED))
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
         return status;
-    struct op *const op = receive_start(endpoint->engine, order, mask_of(order, options));
-    if (order->flags & OP_AWAITED)
+    struct op *const op = receive_start(endpoint->engine, args, mask_of(args, options));
+    if (args->flags & OP_AWAITED)
         return endpoint_await(endpoint, op, event);
     return op ? WEFT_OK : FAIL_MEMORY();
 }
 
-static int receive_parts(weft_endpoint *endpoint, weft_peer peer, struct order *order,
+static int receive_parts(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                          const weft_options *options, weft_event *event)
 {
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, receive_locked(endpoint, peer, order, options, event));
+    return endpoint_leave(endpoint, receive_locked(endpoint, peer, args, options, event));
 }
 
 FLATTEN int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                       void *buffer, size_t capacity, weft_event *event)
 {
     const struct iovec part = {buffer, capacity};
-    struct order order = {
+    struct op_args args = {
         .channel = channel, .flags = OP_AWAITED, .tag = tag, .buffers = {&part, 1}};
-    return receive_parts(endpoint, peer, &order, NULL, event);
+    return receive_parts(endpoint, peer, &args, NULL, event);
 }
 
 FLATTEN int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
@@ -183,18 +183,18 @@ FLATTEN int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
         return weft_irecvv(endpoint, peer, channel, tag, &(struct iovec){buffer, capacity}, 1,
                            options, context);
     const struct iovec part = {buffer, capacity};
-    struct order order = {
+    struct op_args args = {
         .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
-    return receive_parts(endpoint, peer, &order, NULL, NULL);
+    return receive_parts(endpoint, peer, &args, NULL, NULL);
 }
 
 FLATTEN int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         const struct iovec *parts, size_t count, const weft_options *options,
                         void *context)
 {
-    struct order order = {
+    struct op_args args = {
         .channel = channel, .tag = tag, .buffers = {parts, count}, .context = context};
-    return receive_parts(endpoint, peer, &order, options, NULL);
+    return receive_parts(endpoint, peer, &args, options, NULL);
 }
 
 int weft_cancel(weft_endpoint *endpoint, void *context)
@@ -212,15 +212,15 @@ static bool has_changed(const weft_endpoint *endpoint, const struct waiter *wait
     return engine_changes(endpoint->engine) != waiter->since;
 }
 
-static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *order, uint64_t mask,
-                        int timeout_ms, weft_event *found)
+static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
+                        uint64_t mask, int timeout_ms, weft_event *found)
 {
     const uint64_t deadline = timeout_ms ? deadline_after(timeout_ms) : 0;
     for (bool last = false;;) {
         /* Each time, since another thread or a handler may have removed the peer. */
-        int result = find_peer_or_any(endpoint->engine, peer, &order->peer);
+        int result = use_peer_or_any(endpoint->sessions, peer, &args->peer);
         if (result == WEFT_OK)
-            result = receive_probe(endpoint->engine, order, mask, found);
+            result = receive_probe(endpoint->engine, args, mask, found);
         if (result != 0 || last)
             return result;
         struct waiter waiter = {.ready = has_changed, .since = engine_changes(endpoint->engine)};
@@ -235,8 +235,8 @@ static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct order *o
 int weft_probe(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                const weft_options *options, int timeout_ms, weft_event *found)
 {
-    struct order order = {.channel = channel, .tag = tag};
-    int status = found ? check_order(&order, options, WEFT_MASKED | WEFT_CLAIM)
+    struct op_args args = {.channel = channel, .tag = tag};
+    int status = found ? check_args(&args, options, WEFT_MASKED | WEFT_CLAIM)
                        : FAIL_NULL("the place for what a probe finds");
     if (status == WEFT_OK)
         status = endpoint_enter(endpoint);
@@ -245,6 +245,6 @@ int weft_probe(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64
     if (timeout_ms != 0)
         status = endpoint_may_block(endpoint);
     if (status == WEFT_OK)
-        status = probe_locked(endpoint, peer, &order, mask_of(&order, options), timeout_ms, found);
+        status = probe_locked(endpoint, peer, &args, mask_of(&args, options), timeout_ms, found);
     return endpoint_leave(endpoint, status);
 }

@@ -55,23 +55,23 @@ int weft_deregister(weft_endpoint *endpoint, weft_key key)
     return endpoint_leave(endpoint, status);
 }
 
-static int start(weft_endpoint *endpoint, weft_peer peer, struct request *request,
-                 struct iovec local, const weft_options *options, void *context)
+static int start(weft_endpoint *endpoint, weft_peer peer, struct rma_args *rma, struct iovec local,
+                 const weft_options *options, void *context)
 {
     const uint32_t known =
-        WEFT_QUIET | (request->kind == WEFT_EVENT_PUT ? WEFT_NOTIFY | WEFT_EARLY : 0);
-    const bool atomic = request->kind == WEFT_EVENT_ATOMIC;
-    struct order order = {.buffers = {&local, !atomic}, .context = context};
-    int status = check_order(&order, options, known);
+        WEFT_QUIET | (rma->kind == WEFT_EVENT_PUT ? WEFT_NOTIFY | WEFT_EARLY : 0);
+    const bool atomic = rma->kind == WEFT_EVENT_ATOMIC;
+    struct op_args args = {.buffers = {&local, !atomic}, .context = context};
+    int status = check_args(&args, options, known);
     if (status == WEFT_OK)
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    request->local_region = options ? options->region : 0;
+    rma->local_region = options ? options->region : 0;
     if (atomic)
-        order.buffers.length = local.iov_len;
-    status = find_peer(endpoint->engine, peer, &order.peer);
-    if (status == WEFT_OK && !request_start(endpoint->engine, &order, request))
+        args.buffers.length = local.iov_len;
+    status = use_peer(endpoint->sessions, peer, &args.peer);
+    if (status == WEFT_OK && !rma_start(endpoint->engine, &args, rma))
         status = FAIL_MEMORY();
     return endpoint_leave(endpoint, status);
 }
@@ -79,41 +79,40 @@ static int start(weft_endpoint *endpoint, weft_peer peer, struct request *reques
 int weft_put(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
              const void *data, size_t length, const weft_options *options, void *context)
 {
-    struct request request = {.kind = WEFT_EVENT_PUT, .key = key, .offset = offset};
-    return start(endpoint, peer, &request, (struct iovec){(void *)data, length}, options, context);
+    struct rma_args rma = {.kind = WEFT_EVENT_PUT, .key = key, .offset = offset};
+    return start(endpoint, peer, &rma, (struct iovec){(void *)data, length}, options, context);
 }
 
 int weft_get(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset, void *buffer,
              size_t length, const weft_options *options, void *context)
 {
-    struct request request = {.kind = WEFT_EVENT_GET, .key = key, .offset = offset};
-    return start(endpoint, peer, &request, (struct iovec){buffer, length}, options, context);
+    struct rma_args rma = {.kind = WEFT_EVENT_GET, .key = key, .offset = offset};
+    return start(endpoint, peer, &rma, (struct iovec){buffer, length}, options, context);
 }
 
 int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
                 weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
                 const weft_options *options, void *context)
 {
-    struct request request = {WEFT_EVENT_ATOMIC, key, offset, operand, compare, found, op, 0};
+    struct rma_args rma = {WEFT_EVENT_ATOMIC, key, offset, operand, compare, found, op, 0};
     if (op < WEFT_ADD32 || op > WEFT_COMPARE_SWAP64)
         return FAIL(WEFT_ERR_ARGUMENT, "there is no atomic operation %d. Use a weft_atomic_op.",
                     op);
-    return start(endpoint, peer, &request, (struct iovec){NULL, atomic_width(op)}, options,
-                 context);
+    return start(endpoint, peer, &rma, (struct iovec){NULL, atomic_width(op)}, options, context);
 }
 
-static int flush(weft_endpoint *endpoint, weft_peer peer, struct order *order)
+static int flush(weft_endpoint *endpoint, weft_peer peer, struct op_args *args)
 {
-    const bool awaited = order->flags & OP_AWAITED;
+    const bool awaited = args->flags & OP_AWAITED;
     int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = find_peer_or_any(endpoint->engine, peer, &order->peer);
+    status = use_peer_or_any(endpoint->sessions, peer, &args->peer);
     if (status == WEFT_OK && awaited)
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
         return endpoint_leave(endpoint, status);
-    struct op *const op = flush_start(endpoint->engine, order);
+    struct op *const op = rma_flush_start(endpoint->engine, args);
     engine_flush(endpoint->engine);
     if (awaited)
         return endpoint_leave(endpoint, endpoint_await(endpoint, op, NULL));
@@ -122,12 +121,12 @@ static int flush(weft_endpoint *endpoint, weft_peer peer, struct order *order)
 
 int weft_flush(weft_endpoint *endpoint, weft_peer peer)
 {
-    return flush(endpoint, peer, &(struct order){.flags = OP_AWAITED});
+    return flush(endpoint, peer, &(struct op_args){.flags = OP_AWAITED});
 }
 
 int weft_iflush(weft_endpoint *endpoint, weft_peer peer, const weft_options *options, void *context)
 {
-    struct order order = {.context = context};
-    const int status = check_order(&order, options, 0);
-    return status == WEFT_OK ? flush(endpoint, peer, &order) : status;
+    struct op_args args = {.context = context};
+    const int status = check_args(&args, options, 0);
+    return status == WEFT_OK ? flush(endpoint, peer, &args) : status;
 }

@@ -40,7 +40,7 @@ static int add(weft_endpoint *endpoint, const struct address *address, weft_peer
     struct directory *const directory = endpoint->path->directory;
     if (directory)
         directory->recognize(directory, address);
-    return endpoint_leave(endpoint, peer_add(endpoint->engine, address, peer));
+    return endpoint_leave(endpoint, sessions_add(endpoint->sessions, address, peer));
 }
 
 static int add_server(weft_endpoint *endpoint, const char *text, weft_peer *peer)
@@ -55,7 +55,7 @@ static int add_server(weft_endpoint *endpoint, const char *text, weft_peer *peer
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, peer_add_server(endpoint->engine, &name, peer));
+    return endpoint_leave(endpoint, sessions_add_server(endpoint->sessions, &name, peer));
 }
 
 int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer)
@@ -81,13 +81,12 @@ int weft_peer_add_packed(weft_endpoint *endpoint, const uint8_t packed[WEFT_PACK
 
 int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer)
 {
-    struct peer *known;
     int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = find_peer(endpoint->engine, peer, &known);
+    status = check_peer(endpoint->sessions, peer);
     if (status == WEFT_OK) {
-        peer_remove(endpoint->engine, known);
+        peer_remove(endpoint->engine, peer);
         engine_flush(endpoint->engine);
     }
     return endpoint_leave(endpoint, status);
@@ -95,7 +94,6 @@ int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer)
 
 int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report)
 {
-    struct peer *known;
     weft_peer_report whole;
     int status = report ? check_size("weft_peer_report", report->struct_size, sizeof whole)
                         : FAIL_NULL("the report");
@@ -103,9 +101,9 @@ int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *re
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = find_peer(endpoint->engine, peer, &known);
+    status = check_peer(endpoint->sessions, peer);
     if (status == WEFT_OK) {
-        peer_report(known, &whole);
+        sessions_report(endpoint->sessions, peer, &whole);
         copy_out(report, &whole, sizeof whole);
     }
     return endpoint_leave(endpoint, status);

@@ -1,154 +1,154 @@
-/* Active messages on their way to a handler. Each lane keeps them in order, in two queues: those
+/* Active messages on their way to a handler. Each channel keeps them in order, in two queues: those
  * that have memory here, and behind them those that wait for some. */
-#include "message/engine.h"
+#include "message/internal.h"
 
-/* Large messages are pulled this far ahead of the handler, but always at least one. */
-enum { PULL_AHEAD = 4 << 20 };
+/* Large messages are received this far ahead of the handler, but always at least one. */
+enum { READ_AHEAD = 4 << 20 };
 
-static struct arrival *first_of(const struct list *queue)
+static void update_readiness(struct channel *channel)
 {
-    return list_empty(queue) ? NULL : CONTAINER_OF(queue->next, struct arrival, in_lane);
-}
-
-static void update_readiness(struct engine *engine, struct lane *lane)
-{
-    const struct arrival *const first = first_of(&lane->active);
-    if (first && !first->incomplete && engine->handlers[lane->channel].run) {
-        list_append_once(&engine->active_lanes, &lane->active_place);
-        engine->news++;
+    struct engine *const engine = channel->peer->engine;
+    if (!list_empty(&channel->active) && !message_at(channel->active.next)->incomplete &&
+        engine->handlers[channel->flow.channel].run) {
+        list_append_once(&engine->ready_channels, &channel->ready_node);
+        engine->changes++;
     } else {
-        list_remove(&lane->active_place);
+        list_remove(&channel->ready_node);
     }
 }
 
-static void pull(struct engine *engine, struct lane *lane, struct arrival *arrival)
+static void dequeue(struct message *message)
 {
-    struct op *const sink = op_create(engine, OP_ACTIVE_SINK, 0, peer_of(lane->session));
-    if (!sink || !arrival_make_room(engine, arrival)) {
+    list_remove(&message->peer_node);
+    if (message->remote_id && message->data)
+        message->channel->active_bytes -= message->length;
+}
+
+static void drop(struct message *message, int status)
+{
+    dequeue(message);
+    message_discard(message, status);
+}
+
+static void on_filled(struct engine *engine, struct op *sink)
+{
+    struct message *const message = sink->message;
+    struct channel *const channel = message->channel;
+    message->incomplete = sink->event.status != WEFT_OK;
+    /* Once the session has ended, an incomplete one stays to show active_drop() where the gap is.
+     */
+    if (sink->peer->removed ||
+        (message->incomplete && session_state(sink->peer->session) != SESSION_ENDED))
+        drop(message, WEFT_ERR_PEER_LEFT);
+    update_readiness(channel);
+    op_free(engine, sink);
+}
+
+static void request_data(struct engine *engine, struct message *message)
+{
+    struct op *const sink = op_create(engine, OP_ACTIVE_SINK, 0, message->channel->peer);
+    if (!sink || !message_allocate(engine, message)) {
         if (sink)
             op_free(engine, sink);
-        list_remove(&arrival->in_lane);
-        arrival_discard(engine, arrival, WEFT_ERR_MEMORY);
+        drop(message, WEFT_ERR_MEMORY);
         return;
     }
-    lane->active_bytes += arrival->length;
-    sink->arrival = arrival;
-    sink->part = (struct iovec){arrival->data, arrival->length};
-    transfer_pull(engine, sink, arrival->length, arrival->remote_id, false);
+    message->channel->active_bytes += message->length;
+    sink->finish = on_filled;
+    sink->message = message;
+    sink->part = (struct iovec){message->data, message->length};
+    rendezvous_start(sink, message->length, message->remote_id, false);
 }
 
-NOINLINE static void advance(struct engine *engine, struct lane *lane)
+NOINLINE static void advance(struct channel *channel)
 {
-    struct arrival *next;
-    while ((next = first_of(&lane->active_later))) {
+    while (!list_empty(&channel->active_later)) {
+        struct message *const next = message_at(channel->active_later.next);
         if (next->incomplete &&
-            (lane->session->state != SESSION_OPEN ||
-             (lane->active_bytes > 0 && lane->active_bytes + next->length > PULL_AHEAD)))
+            (!peer_is_open(channel->peer) ||
+             (channel->active_bytes > 0 && channel->active_bytes + next->length > READ_AHEAD)))
             break;
-        list_append(&lane->active, list_shift(&lane->active_later));
+        list_append(&channel->active, list_shift(&channel->active_later));
         if (next->incomplete)
-            pull(engine, lane, next);
+            request_data(channel->peer->engine, next);
     }
-    update_readiness(engine, lane);
+    update_readiness(channel);
 }
 
-void active_arrived(struct engine *engine, struct arrival *arrival)
+void active_arrived(struct message *message)
 {
-    struct lane *const lane = arrival->lane;
-    if (UNLIKELY(arrival->incomplete || !list_empty(&lane->active_later))) {
-        list_append(&lane->active_later, &arrival->in_lane);
-        advance(engine, lane);
+    struct channel *const channel = message->channel;
+    if (UNLIKELY(message->incomplete || !list_empty(&channel->active_later))) {
+        list_append(&channel->active_later, &message->peer_node);
+        advance(channel);
         return;
     }
-    list_append(&lane->active, &arrival->in_lane);
-    if (!list_linked(&lane->active_place))
-        update_readiness(engine, lane);
+    list_append(&channel->active, &message->peer_node);
+    if (!list_linked(&channel->ready_node))
+        update_readiness(channel);
 }
 
-static void take_off(struct arrival *arrival)
+static struct channel *ready_channel(const struct engine *engine, bool async_only)
 {
-    list_remove(&arrival->in_lane);
-    if (arrival->remote_id && arrival->data)
-        arrival->lane->active_bytes -= arrival->length;
-}
-
-static void drop(struct engine *engine, struct arrival *arrival)
-{
-    take_off(arrival);
-    arrival_discard(engine, arrival, WEFT_ERR_PEER_LEFT);
-}
-
-void active_filled(struct engine *engine, struct arrival *arrival, bool whole)
-{
-    struct lane *const lane = arrival->lane;
-    arrival->incomplete = !whole;
-    /* When the session has ended, active_drop() needs to see where the gap is. */
-    if (peer_of(lane->session)->removed || (!whole && lane->session->state != SESSION_ENDED))
-        drop(engine, arrival);
-    update_readiness(engine, lane);
-}
-
-static struct lane *ready_lane(const struct engine *engine, bool async_only)
-{
-    LIST_EACH (node, &engine->active_lanes) {
-        struct lane *const lane = CONTAINER_OF(node, struct lane, active_place);
-        if (!async_only || engine->handlers[lane->channel].async)
-            return lane;
+    LIST_EACH (node, &engine->ready_channels) {
+        struct channel *const channel = CONTAINER_OF(node, struct channel, ready_node);
+        if (!async_only || engine->handlers[channel->flow.channel].async)
+            return channel;
     }
     return NULL;
 }
 
 bool active_is_ready(const struct engine *engine, bool async_only)
 {
-    return ready_lane(engine, async_only) != NULL;
+    return ready_channel(engine, async_only) != NULL;
 }
 
 FLATTEN bool active_begin(struct engine *engine, bool async_only, struct active_call *call)
 {
-    struct lane *const lane = ready_lane(engine, async_only);
-    if (!lane)
+    struct channel *const channel = ready_channel(engine, async_only);
+    if (!channel)
         return false;
-    list_remove(&lane->active_place);
-    struct arrival *const arrival = first_of(&lane->active);
-    const struct handler *const handler = &engine->handlers[lane->channel];
-    *call = (struct active_call){handler->run, arrival_event(arrival, WEFT_EVENT_ACTIVE),
-                                 arrival->data, arrival};
+    list_remove(&channel->ready_node);
+    struct message *const message = message_at(channel->active.next);
+    const struct handler *const handler = &engine->handlers[channel->flow.channel];
+    *call = (struct active_call){handler->run, message_event(message, WEFT_EVENT_ACTIVE),
+                                 message->data, message};
     call->event.context = handler->context;
-    take_off(arrival);
-    arrival_release(arrival);
-    if (list_empty(&lane->active_later))
-        update_readiness(engine, lane);
+    dequeue(message);
+    message_release(message);
+    if (list_empty(&channel->active_later))
+        update_readiness(channel);
     else
-        advance(engine, lane);
+        advance(channel);
     return true;
 }
 
 void active_end(struct engine *engine, const struct active_call *call)
 {
-    arrival_free(engine, call->message);
+    message_free(engine, call->message);
 }
 
-void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler)
+void active_set_handler(struct engine *engine, uint32_t number, struct handler handler)
 {
-    engine->handlers[channel] = handler;
-    for (uint32_t i = 0; i < engine->peer_count; i++) {
-        struct lane *lane = engine->peers[i] ? engine->peers[i]->session.lanes : NULL;
-        for (; lane; lane = lane->next)
-            update_readiness(engine, lane);
+    engine->handlers[number] = handler;
+    for (weft_peer i = 0; i < sessions_count(engine->sessions); i++) {
+        const struct peer *const peer = sessions_find(engine->sessions, i);
+        for (struct channel *channel = peer ? peer->channels : NULL; channel;
+             channel = channel->next)
+            update_readiness(channel);
     }
 }
 
-void active_drop(struct engine *engine, struct lane *lane, bool all)
+void active_drop(struct channel *channel, bool all)
 {
-    const bool ended = lane->session->state == SESSION_ENDED;
-    LIST_EACH (node, &lane->active) {
-        struct arrival *const arrival = CONTAINER_OF(node, struct arrival, in_lane);
-        all |= arrival->incomplete;
-        /* One that is being filled is dropped when that ends. */
-        if (all && (ended || !arrival->incomplete))
-            drop(engine, arrival);
+    const bool ended = session_state(channel->peer->session) == SESSION_ENDED;
+    LIST_EACH (node, &channel->active) {
+        all |= message_at(node)->incomplete;
+        /* One that is being filled is dropped by on_filled(). */
+        if (all && (ended || !message_at(node)->incomplete))
+            drop(message_at(node), WEFT_ERR_PEER_LEFT);
     }
-    LIST_EACH (node, &lane->active_later)
-        drop(engine, CONTAINER_OF(node, struct arrival, in_lane));
-    update_readiness(engine, lane);
+    LIST_EACH (node, &channel->active_later)
+        drop(message_at(node), WEFT_ERR_PEER_LEFT);
+    update_readiness(channel);
 }

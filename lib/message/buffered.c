@@ -1,134 +1,126 @@
-/* Large tagged messages that were sent with WEFT_EARLY or WEFT_DELIVERED, or whose sender lingers,
- * and found no receive. Their data is pulled into a buffer here, so that the send can complete. One
- * for which there is no room stays an envelope, until a buffer is freed or its receive pulls it. */
-#include "message/engine.h"
+/* Large tagged messages that found no receive, and whose sender uses WEFT_EARLY, WEFT_DELIVERED or
+ * `linger`. Their data is received into a buffer here, so that the send can complete. Without room,
+ * a message stays an RTS until a buffer is freed or its receive is posted. */
+#include "message/internal.h"
 
-static uint64_t cost_of(const struct arrival *arrival)
+static void on_filled(struct engine *engine, struct op *sink);
+
+bool message_is_buffered(const struct message *message)
 {
-    return arrival->length > sizeof arrival->small ? pool_footprint(arrival->length) : 0;
+    return message->remote_id && (message->flags & RECORD_BUFFERED);
 }
 
-static bool has_room(const struct engine *engine, const struct arrival *arrival)
+static bool has_room(const struct engine *engine, const struct message *message)
 {
-    return engine->buffered_bytes == 0 ||
-           engine->buffered_bytes + cost_of(arrival) <= engine->base->settings.eager_memory;
+    return engine->buffered_bytes == 0 || engine->buffered_bytes + message_footprint(message) <=
+                                              engine->base->settings.eager_memory;
 }
 
-static void keep_as_envelope(struct arrival *arrival)
+/* Without memory it stays a plain RTS: a probe may have seen it, so it cannot be refused. */
+static void request_data(struct engine *engine, struct message *message, bool pushed)
 {
-    arrival->flags &= (uint8_t)~RECORD_BUFFERED;
-}
-
-/* Without memory it stays an envelope: a probe may have seen it, so it cannot be refused. */
-static void pull(struct engine *engine, struct arrival *arrival, bool pushed)
-{
-    struct peer *const peer = peer_of(arrival->lane->session);
-    struct op *const sink = peer->session.state == SESSION_OPEN && !peer->removed
-                                ? op_create(engine, OP_BUFFER_SINK, 0, peer)
-                                : NULL;
-    if (!sink || !op_enlist(engine, sink) || !arrival_make_room(engine, arrival)) {
+    struct peer *const peer = message->channel->peer;
+    struct op *const sink =
+        peer_is_open(peer) && !peer->removed ? op_create(engine, OP_BUFFER_SINK, 0, peer) : NULL;
+    if (!sink || !op_assign_id(sink) || !message_allocate(engine, message)) {
         if (sink) {
-            op_delist(engine, sink);
+            op_release_id(sink);
             op_free(engine, sink);
         }
-        keep_as_envelope(arrival);
+        message->flags &= (uint8_t)~RECORD_BUFFERED;
         return;
     }
-    engine->buffered_bytes += cost_of(arrival);
-    arrival->receive = NULL;
-    sink->arrival = arrival;
-    sink->part = (struct iovec){arrival->data, arrival->length};
-    transfer_pull(engine, sink, arrival->length, arrival->remote_id, pushed);
+    engine->buffered_bytes += message_footprint(message);
+    message->receive = NULL;
+    sink->finish = on_filled;
+    sink->message = message;
+    sink->part = (struct iovec){message->data, message->length};
+    rendezvous_start(sink, message->length, message->remote_id, pushed);
 }
 
-void buffered_arrived(struct engine *engine, struct arrival *arrival, bool pushed)
+void buffered_arrived(struct message *message, bool pushed)
 {
-    if (has_room(engine, arrival))
-        pull(engine, arrival, pushed);
+    struct engine *const engine = message->channel->peer->engine;
+    if (has_room(engine, message))
+        request_data(engine, message, pushed);
     else
-        list_append(&engine->awaiting_room, &arrival->room_place);
+        list_append(&engine->awaiting_room, &message->room_node);
 }
 
-void buffered_requested(struct engine *engine, struct peer *peer, bool synchronous_too)
+void buffered_requested(struct peer *peer, bool synchronous_too)
 {
     const unsigned exempt = RECORD_BUFFERED | RECORD_ACTIVE | (synchronous_too ? 0 : RECORD_SYNC);
-    for (struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
-        LIST_EACH (node, &lane->unexpected) {
-            struct arrival *const arrival = CONTAINER_OF(node, struct arrival, in_lane);
-            if (arrival->remote_id && !(arrival->flags & exempt)) {
-                arrival->flags |= RECORD_BUFFERED;
-                buffered_arrived(engine, arrival, false);
+    for (struct channel *channel = peer->channels; channel; channel = channel->next) {
+        LIST_EACH (node, &channel->unexpected) {
+            struct message *const message = message_at(node);
+            if (message->remote_id && !(message->flags & exempt)) {
+                message->flags |= RECORD_BUFFERED;
+                buffered_arrived(message, false);
             }
         }
     }
 }
 
-static void free_buffer(struct engine *engine, struct arrival *arrival)
+static void free_buffer(struct engine *engine, struct message *message)
 {
-    if (arrival->data != arrival->small)
-        pool_give(&engine->base->pool, arrival->data, arrival->length);
-    arrival->data = NULL;
-    engine->buffered_bytes -= cost_of(arrival);
+    if (message->data != message->small)
+        pool_give(&engine->base->pool, message->data, message->length);
+    message->data = NULL;
+    engine->buffered_bytes -= message_footprint(message);
     while (!list_empty(&engine->awaiting_room)) {
-        struct arrival *const next =
-            CONTAINER_OF(engine->awaiting_room.next, struct arrival, room_place);
+        struct message *const next =
+            CONTAINER_OF(engine->awaiting_room.next, struct message, room_node);
         if (!has_room(engine, next))
             break;
-        list_remove(&next->room_place);
-        pull(engine, next, false);
+        list_remove(&next->room_node);
+        request_data(engine, next, false);
     }
 }
 
-static void destroy(struct engine *engine, struct arrival *arrival)
+/* The message has all its data, or none. It is delivered first, unless `receive` is NULL. */
+static void consume(struct message *message, struct op *receive)
 {
-    if (arrival->data)
-        free_buffer(engine, arrival);
-    arrival_release(arrival);
-    arrival_free(engine, arrival);
+    struct engine *const engine = message->channel->peer->engine;
+    struct message delivered = *message;
+    if (message->data)
+        delivered.remote_id = 0;
+    if (receive)
+        message_deliver(engine, receive, &delivered, message->data);
+    if (message->data)
+        free_buffer(engine, message);
+    message_release(message);
+    message_free(engine, message);
 }
 
-/* It has all its data, or none. */
-static void deliver(struct engine *engine, struct op *receive, struct arrival *arrival)
+static void on_filled(struct engine *engine, struct op *sink)
 {
-    const struct arrival message = {.lane = arrival->lane,
-                                    .tag = arrival->tag,
-                                    .length = arrival->length,
-                                    .immediate = arrival->immediate,
-                                    .remote_id = arrival->data ? 0 : arrival->remote_id,
-                                    .flags = arrival->flags};
-    receive_deliver(engine, receive, peer_of(arrival->lane->session), &message, arrival->data);
-    destroy(engine, arrival);
-}
-
-void buffered_filled(struct engine *engine, struct arrival *arrival, bool whole)
-{
-    arrival->incomplete = !whole;
-    if (!whole) {
-        keep_as_envelope(arrival);
-        free_buffer(engine, arrival);
+    struct message *const message = sink->message;
+    message->incomplete = sink->event.status != WEFT_OK;
+    if (message->incomplete) {
+        message->flags &= (uint8_t)~RECORD_BUFFERED;
+        free_buffer(engine, message);
     }
-    if (arrival->receive)
-        deliver(engine, arrival->receive, arrival);
-    else if (peer_of(arrival->lane->session)->removed)
-        destroy(engine, arrival);
+    if (message->receive || sink->peer->removed)
+        consume(message, message->receive);
+    op_free(engine, sink);
 }
 
-void buffered_receive(struct engine *engine, struct op *receive, struct arrival *arrival)
+void buffered_receive(struct op *receive, struct message *message)
 {
-    if (!arrival->data)
-        list_remove(&arrival->room_place);
-    if (arrival->data && arrival->incomplete)
-        arrival->receive = receive;
+    if (!message->data)
+        list_remove(&message->room_node);
+    if (message->data && message->incomplete)
+        message->receive = receive;
     else
-        deliver(engine, receive, arrival);
+        consume(message, receive);
 }
 
-void buffered_discard(struct engine *engine, struct arrival *arrival)
+void buffered_discard(struct message *message)
 {
-    if (!arrival->data) {
-        list_remove(&arrival->room_place);
-        arrival_discard(engine, arrival, WEFT_ERR_PEER_LEFT);
-    } else if (!arrival->incomplete) {
-        destroy(engine, arrival);
+    if (!message->data) {
+        list_remove(&message->room_node);
+        message_discard(message, WEFT_ERR_PEER_LEFT);
+    } else if (!message->incomplete) {
+        consume(message, NULL);
     }
 }

@@ -1,9 +1,11 @@
-/* Matching receives with messages. */
-#include "message/match.h"
+/* Matching receives with messages, in a time that does not depend on how many wait. */
+#include "message/internal.h"
 
-static struct index_key key_of(weft_peer peer, uint32_t channel, uint64_t tag, uint32_t shape)
+#define NO_CLASS UINT32_MAX
+
+static struct index_key key_of(weft_peer peer, uint32_t channel, uint64_t tag, uint32_t class)
 {
-    return (struct index_key){tag, (uint64_t)peer << 32 | (uint64_t)shape << 8 | channel};
+    return (struct index_key){tag, (uint64_t)peer << 32 | (uint64_t) class << 8 | channel};
 }
 
 bool matcher_init(struct matcher *matcher, struct pool *pool)
@@ -19,65 +21,60 @@ void matcher_destroy(struct matcher *matcher, struct pool *pool)
 {
     index_destroy(&matcher->posted, pool);
     index_destroy(&matcher->unexpected, pool);
-    pool_release(pool, matcher->shapes, matcher->shape_capacity * sizeof *matcher->shapes);
+    pool_release(pool, matcher->classes, matcher->class_capacity * sizeof *matcher->classes);
 }
 
 /* ---- Receives that wait for messages ---- */
 
-static bool grow_shapes(struct matcher *matcher, struct pool *pool)
+static bool grow_classes(struct matcher *matcher, struct pool *pool)
 {
-    const uint32_t capacity = matcher->shape_capacity * 2 + 4;
-    struct shape *const shapes =
-        capacity < 1 << 24 ? pool_allocate(pool, capacity * sizeof *shapes) : NULL;
-    if (!shapes)
+    const uint32_t capacity = matcher->class_capacity * 2 + 4;
+    struct mask_class *const classes =
+        capacity < 1 << 24 ? pool_allocate(pool, capacity * sizeof *classes) : NULL;
+    if (!classes)
         return false;
-    for (uint32_t i = 0; i < matcher->shape_count; i++)
-        shapes[i] = matcher->shapes[i];
-    pool_release(pool, matcher->shapes, matcher->shape_capacity * sizeof *shapes);
-    matcher->shapes = shapes;
-    matcher->shape_capacity = capacity;
+    for (uint32_t i = 0; i < matcher->class_count; i++)
+        classes[i] = matcher->classes[i];
+    pool_release(pool, matcher->classes, matcher->class_capacity * sizeof *classes);
+    matcher->classes = classes;
+    matcher->class_capacity = capacity;
     return true;
 }
 
-static struct shape *shape_for(struct matcher *matcher, struct pool *pool, uint64_t mask,
-                               bool any_peer)
+static struct mask_class *class_for(struct matcher *matcher, struct pool *pool, uint64_t mask,
+                                    bool any_peer)
 {
-    uint32_t vacant = matcher->shape_count;
-    for (uint32_t i = 0; i < matcher->shape_count; i++) {
-        struct shape *const shape = &matcher->shapes[i];
-        if (shape->mask == mask && shape->any_peer == any_peer)
-            return shape;
-        if (shape->users == 0)
+    uint32_t vacant = matcher->class_count;
+    for (uint32_t i = 0; i < matcher->class_count; i++) {
+        struct mask_class *const class = &matcher->classes[i];
+        if (class->mask == mask && class->any_peer == any_peer)
+            return class;
+        if (class->users == 0)
             vacant = i;
     }
-    if (vacant == matcher->shape_capacity && !grow_shapes(matcher, pool))
+    if (vacant == matcher->class_capacity && !grow_classes(matcher, pool))
         return NULL;
-    matcher->shape_count += vacant == matcher->shape_count;
-    matcher->shapes[vacant] = (struct shape){mask, any_peer, 0};
-    return &matcher->shapes[vacant];
+    matcher->class_count += vacant == matcher->class_count;
+    matcher->classes[vacant] = (struct mask_class){mask, any_peer, 0};
+    return &matcher->classes[vacant];
 }
 
-static struct op *receive_at(const struct list *node)
-{
-    return CONTAINER_OF(node, struct op, ticket.place);
-}
-
-/* Without memory for a shape, the rest stay unindexed and are searched one by one. */
+/* Without memory for a class, the rest stay unindexed and are searched one by one. */
 NOINLINE static void index_receives(struct matcher *matcher, struct pool *pool)
 {
     for (; matcher->unindexed_count > 0; matcher->unindexed_count--) {
-        struct op *const receive = receive_at(matcher->unindexed);
+        struct op *const receive = op_at(matcher->unindexed);
         const weft_event *const wanted = &receive->event;
-        struct shape *const shape =
-            shape_for(matcher, pool, receive->posted.mask, wanted->peer == WEFT_ANY_PEER);
-        if (!shape)
+        struct mask_class *const class =
+            class_for(matcher, pool, receive->posted.mask, wanted->peer == WEFT_ANY_PEER);
+        if (!class)
             return;
-        shape->users++;
-        receive->posted.shape = (uint32_t)(shape - matcher->shapes);
-        receive->posted.stamp = matcher->stamps++;
+        class->users++;
+        receive->posted.mask_class = (uint32_t)(class - matcher->classes);
+        receive->posted.sequence = matcher->sequence++;
         index_add(&matcher->posted, pool, &receive->posted.entry,
-                  key_of(wanted->peer, wanted->channel, wanted->tag & shape->mask,
-                         receive->posted.shape));
+                  key_of(wanted->peer, wanted->channel, wanted->tag & class->mask,
+                         receive->posted.mask_class));
         matcher->unindexed = matcher->unindexed->next;
     }
 }
@@ -86,31 +83,31 @@ void matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive
 {
     enum { UNINDEXED_MAX = 256 };
     receive->posted.mask = mask;
-    receive->posted.shape = NO_SHAPE;
-    list_append(&matcher->posted_order, &receive->ticket.place);
+    receive->posted.mask_class = NO_CLASS;
+    list_append(&matcher->posted_order, &receive->pending.node);
     if (matcher->unindexed_count++ == 0)
-        matcher->unindexed = &receive->ticket.place;
+        matcher->unindexed = &receive->pending.node;
     else if (UNLIKELY(matcher->unindexed_count > UNINDEXED_MAX))
         index_receives(matcher, pool);
 }
 
 NOINLINE static void unindex(struct matcher *matcher, struct op *receive)
 {
-    matcher->shapes[receive->posted.shape].users--;
-    while (matcher->shape_count > 1 && matcher->shapes[matcher->shape_count - 1].users == 0)
-        matcher->shape_count--;
+    matcher->classes[receive->posted.mask_class].users--;
+    while (matcher->class_count > 1 && matcher->classes[matcher->class_count - 1].users == 0)
+        matcher->class_count--;
     index_remove(&matcher->posted, &receive->posted.entry);
 }
 
 void matcher_unpost(struct matcher *matcher, struct op *receive)
 {
-    if (UNLIKELY(receive->posted.shape != NO_SHAPE))
+    if (UNLIKELY(receive->posted.mask_class != NO_CLASS))
         unindex(matcher, receive);
     else
         matcher->unindexed_count--;
-    if (matcher->unindexed == &receive->ticket.place)
+    if (matcher->unindexed == &receive->pending.node)
         matcher->unindexed = matcher->unindexed->next;
-    list_remove(&receive->ticket.place);
+    list_remove(&receive->pending.node);
 }
 
 static bool accepts(const struct op *receive, weft_peer peer, uint32_t channel, uint64_t tag)
@@ -125,21 +122,21 @@ NOINLINE static struct op *look_up(struct matcher *matcher, struct pool *pool, w
 {
     struct op *oldest = NULL;
     index_receives(matcher, pool);
-    for (uint32_t i = 0; i < matcher->shape_count; i++) {
-        const struct shape *const shape = &matcher->shapes[i];
-        if (shape->users == 0)
+    for (uint32_t i = 0; i < matcher->class_count; i++) {
+        const struct mask_class *const class = &matcher->classes[i];
+        if (class->users == 0)
             continue;
         struct index_entry *const entry =
-            index_first(&matcher->posted, key_of(shape->any_peer ? WEFT_ANY_PEER : peer, channel,
-                                                 tag & shape->mask, i));
+            index_first(&matcher->posted, key_of(class->any_peer ? WEFT_ANY_PEER : peer, channel,
+                                                 tag & class->mask, i));
         struct op *const receive = entry ? CONTAINER_OF(entry, struct op, posted.entry) : NULL;
-        if (receive && (!oldest || receive->posted.stamp < oldest->posted.stamp))
+        if (receive && (!oldest || receive->posted.sequence < oldest->posted.sequence))
             oldest = receive;
     }
     for (const struct list *at = matcher->unindexed; !oldest && at != &matcher->posted_order;
          at = at->next)
-        if (accepts(receive_at(at), peer, channel, tag))
-            oldest = receive_at(at);
+        if (accepts(op_at(at), peer, channel, tag))
+            oldest = op_at(at);
     return oldest;
 }
 
@@ -148,7 +145,7 @@ struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft
 {
     if (list_empty(&matcher->posted_order))
         return NULL;
-    struct op *receive = receive_at(matcher->posted_order.next);
+    struct op *receive = op_at(matcher->posted_order.next);
     if (UNLIKELY(!accepts(receive, peer, channel, tag)))
         receive = look_up(matcher, pool, peer, channel, tag);
     if (receive)
@@ -162,7 +159,7 @@ struct op *matcher_find_context(const struct matcher *matcher, const void *conte
     const struct list *const head = &matcher->posted_order;
     for (struct list *front = head->next, *back = head->prev; front != head;
          front = front->next, back = back->prev) {
-        struct op *const ends[] = {receive_at(front), receive_at(back)};
+        struct op *const ends[] = {op_at(front), op_at(back)};
         for (size_t i = 0; i < COUNT_OF(ends); i++)
             if (ends[i]->event.context == context && !(ends[i]->flags & OP_AWAITED))
                 return ends[i];
@@ -172,51 +169,51 @@ struct op *matcher_find_context(const struct matcher *matcher, const void *conte
 
 /* ---- Messages that wait for receives ---- */
 
-void matcher_keep(struct matcher *matcher, struct pool *pool, struct arrival *arrival,
-                  weft_peer peer)
+void matcher_keep(struct matcher *matcher, struct pool *pool, struct message *message)
 {
-    const uint32_t channel = arrival->lane->channel;
-    index_add(&matcher->unexpected, pool, &arrival->by_peer,
-              key_of(peer, channel, arrival->tag, 0));
-    index_add(&matcher->unexpected, pool, &arrival->by_tag,
-              key_of(WEFT_ANY_PEER, channel, arrival->tag, 0));
-    list_append(&arrival->lane->unexpected, &arrival->in_lane);
-    list_append(&matcher->channels[channel], &arrival->in_channel);
+    const uint32_t channel = message->channel->flow.channel;
+    index_add(&matcher->unexpected, pool, &message->by_peer,
+              key_of(message->channel->peer->number, channel, message->tag, 0));
+    index_add(&matcher->unexpected, pool, &message->by_tag,
+              key_of(WEFT_ANY_PEER, channel, message->tag, 0));
+    list_append(&message->channel->unexpected, &message->peer_node);
+    list_append(&matcher->channels[channel], &message->channel_node);
 }
 
-void matcher_hide(struct matcher *matcher, struct arrival *arrival)
+void matcher_hide(struct matcher *matcher, struct message *message)
 {
-    if (list_linked(&arrival->in_channel))
-        index_remove(&matcher->unexpected, &arrival->by_tag);
-    list_remove(&arrival->in_channel);
+    if (list_linked(&message->channel_node))
+        index_remove(&matcher->unexpected, &message->by_tag);
+    list_remove(&message->channel_node);
 }
 
-void matcher_drop(struct matcher *matcher, struct arrival *arrival)
+void matcher_drop(struct matcher *matcher, struct message *message)
 {
-    matcher_hide(matcher, arrival);
-    index_remove(&matcher->unexpected, &arrival->by_peer);
-    list_remove(&arrival->in_lane);
+    matcher_hide(matcher, message);
+    index_remove(&matcher->unexpected, &message->by_peer);
+    list_remove(&message->peer_node);
 }
 
-struct arrival *matcher_find_arrival(const struct matcher *matcher, const struct query *query,
-                                     const struct lane *lane)
+struct message *matcher_find_message(const struct matcher *matcher, const struct channel *named,
+                                     uint32_t channel, uint64_t tag, uint64_t mask)
 {
-    const struct list *const list = lane ? &lane->unexpected : &matcher->channels[query->channel];
+    const struct list *const list = named ? &named->unexpected : &matcher->channels[channel];
     if (list_empty(list))
         return NULL;
-    if (query->mask == UINT64_MAX) {
+    if (mask == UINT64_MAX) {
+        const weft_peer peer = named ? named->peer->number : WEFT_ANY_PEER;
         struct index_entry *const entry =
-            index_first(&matcher->unexpected, key_of(query->peer, query->channel, query->tag, 0));
+            index_first(&matcher->unexpected, key_of(peer, channel, tag, 0));
         if (!entry)
             return NULL;
-        return lane ? CONTAINER_OF(entry, struct arrival, by_peer)
-                    : CONTAINER_OF(entry, struct arrival, by_tag);
+        return named ? CONTAINER_OF(entry, struct message, by_peer)
+                     : CONTAINER_OF(entry, struct message, by_tag);
     }
     LIST_EACH (node, list) {
-        struct arrival *const arrival = lane ? CONTAINER_OF(node, struct arrival, in_lane)
-                                             : CONTAINER_OF(node, struct arrival, in_channel);
-        if (((arrival->tag ^ query->tag) & query->mask) == 0)
-            return arrival;
+        struct message *const message =
+            named ? message_at(node) : CONTAINER_OF(node, struct message, channel_node);
+        if (((message->tag ^ tag) & mask) == 0)
+            return message;
     }
     return NULL;
 }

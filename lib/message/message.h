@@ -2,27 +2,24 @@
  * no lock; the endpoint does both. This is its only exported header. */
 #pragma once
 
-#include <sys/uio.h>
-
 #include "base/base.h"
 
-struct address;
-struct arrival;
 struct engine; /* one endpoint's message layer */
 struct op;     /* an operation, from its start until its event is polled */
-struct path;
+struct message;
 struct peer;
-struct server_name;
+struct sessions;
 
 /* ---- The engine ---- */
 
 /* Close it even if opening failed. `*opened` is NULL if there was no memory for it. */
 int engine_open(struct base *base, struct engine **opened);
-struct path *engine_path(struct engine *engine);
+/* The session layer has the table of peers. */
+struct sessions *engine_sessions(struct engine *engine);
+/* Cancels the receives that name it, and lets its other operations finish. */
+void peer_remove(struct engine *engine, weft_peer number);
 /* Removes every peer. Each session then ends by close_timeout at the latest, unless it lingers. */
 void engine_shutdown(struct engine *engine);
-/* Those that have been removed count until their sessions end. */
-uint32_t engine_live_peers(const struct engine *engine);
 /* The first failure of a send or put since the shutdown began, with the last error set. */
 int engine_shutdown_status(const struct engine *engine);
 /* Only with no live peers. Takes NULL. */
@@ -41,20 +38,9 @@ NOINLINE size_t engine_take_events(struct engine *engine, weft_event *events, si
 /* Grows whenever something happens that a waiting call may care about. */
 uint64_t engine_changes(const struct engine *engine);
 
-/* The lines of weft_describe() on peers, and on operations and messages that wait. */
-void engine_describe_peers(const struct engine *engine, struct text *text);
+/* For weft_describe(). */
+size_t engine_count_events(const struct engine *engine);
 void engine_describe_waits(const struct engine *engine, struct text *text);
-
-/* ---- Peers ---- */
-
-int peer_add(struct engine *engine, const struct address *address, weft_peer *number);
-int peer_add_server(struct engine *engine, const struct server_name *name, weft_peer *number);
-/* How many numbers have been given out. */
-uint32_t peer_count(const struct engine *engine);
-/* NULL if there is none, or it has been removed. */
-struct peer *peer_find(const struct engine *engine, weft_peer number);
-void peer_remove(struct engine *engine, struct peer *peer);
-void peer_report(const struct peer *peer, weft_peer_report *report);
 
 /* ---- Operations. A call that starts one returns NULL without memory. ---- */
 
@@ -71,7 +57,7 @@ struct buffers {
 };
 
 /* The checked arguments of a call that starts an operation. */
-struct order {
+struct op_args {
     struct peer *peer; /* NULL for any */
     uint32_t channel;
     uint32_t flags;
@@ -85,16 +71,16 @@ bool op_is_done(const struct op *op);
 /* Frees one that is done, and returns its status with the last error set. `event` may be NULL. */
 int op_collect(struct engine *engine, struct op *op, weft_event *event);
 
-struct op *send_start(struct engine *engine, const struct order *order);
+struct op *send_start(struct engine *engine, const struct op_args *args);
 /* Sends an active message eagerly, with no operation, or does nothing if it would have to wait. */
-bool send_try(const struct order *order);
+bool send_try(const struct op_args *args);
 /* Sends a copy of an active message, with no event. Returns false without memory. */
-NOINLINE bool send_quietly(struct engine *engine, const struct order *order);
+NOINLINE bool send_quietly(struct engine *engine, const struct op_args *args);
 
-struct op *receive_start(struct engine *engine, const struct order *order, uint64_t mask);
-NOINLINE int receive_claimed(struct engine *engine, struct order order, uint64_t claim);
+struct op *receive_start(struct engine *engine, const struct op_args *args, uint64_t mask);
+NOINLINE int receive_claimed(struct engine *engine, struct op_args args, uint64_t claim);
 /* Returns 1 if a message matches, 0 if none does, or an error. */
-int receive_probe(struct engine *engine, const struct order *order, uint64_t mask,
+int receive_probe(struct engine *engine, const struct op_args *args, uint64_t mask,
                   weft_event *found);
 int receive_cancel(struct engine *engine, const void *context);
 
@@ -111,7 +97,7 @@ struct active_call {
     weft_handler *run;
     weft_event event;
     const void *data;
-    struct arrival *message;
+    struct message *message;
 };
 
 void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler);
@@ -123,7 +109,7 @@ void active_end(struct engine *engine, const struct active_call *call);
 
 /* ---- One-sided operations ---- */
 
-struct request {
+struct rma_args {
     uint16_t kind; /* WEFT_EVENT_PUT, _GET or _ATOMIC */
     weft_key key;
     uint64_t offset, operand, compare;
@@ -135,9 +121,8 @@ struct request {
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     weft_key requested, weft_key *key);
 int region_deregister(struct engine *engine, weft_key key);
-struct op *request_start(struct engine *engine, const struct order *order,
-                         const struct request *request);
-struct op *flush_start(struct engine *engine, const struct order *order);
+struct op *rma_start(struct engine *engine, const struct op_args *args, const struct rma_args *rma);
+struct op *rma_flush_start(struct engine *engine, const struct op_args *args);
 
 static inline size_t atomic_width(weft_atomic_op op)
 {

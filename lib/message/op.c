@@ -1,129 +1,185 @@
-/* Numbering operations, and ending each exactly once. */
+/* An operation's life: creating it, giving it an id, submitting it, and ending it exactly once. */
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-#include "message/engine.h"
+#include "message/internal.h"
 
-bool op_copy_parts(struct engine *engine, struct op *op, const struct iovec *list, size_t count)
+void op_init(struct op *op, enum op_role role, uint32_t flags, struct peer *peer)
 {
-    const size_t size = count * sizeof *list;
-    struct iovec *const parts = pool_take(&engine->base->pool, size);
-    if (!parts)
-        return false;
-    op->parts = memcpy(parts, list, size);
-    op->part_count = count;
-    return true;
+    list_init(&op->pending.node);
+    op->role = role;
+    op->flags = flags;
+    op->peer = peer;
+    op->why = NULL;
+    op->id = 0;
+    op->parts = &op->part;
 }
 
-void op_free_extras(struct engine *engine, struct op *op)
+struct op *op_create(struct engine *engine, enum op_role role, uint16_t kind, struct peer *peer)
+{
+    struct op *const op = pool_take(&engine->base->pool, sizeof *op);
+    if (!op)
+        return NULL;
+    op_init(op, role, 0, peer);
+    op->event = (weft_event){.kind = kind, .peer = peer ? peer->number : WEFT_ANY_PEER};
+    return op;
+}
+
+NOINLINE static void free_extras(struct engine *engine, struct op *op)
 {
     free(op->why);
     if (op->parts != &op->part)
         pool_give(&engine->base->pool, op->parts, op->part_count * sizeof *op->parts);
 }
 
-bool op_enlist(struct engine *engine, struct op *op)
+void op_free(struct engine *engine, struct op *op)
 {
+    if (UNLIKELY(op->why || op->parts != &op->part))
+        free_extras(engine, op);
+    pool_give(&engine->base->pool, op, sizeof *op);
+}
+
+NOINLINE static bool copy_parts(struct engine *engine, struct op *op, const struct iovec *list,
+                                size_t count)
+{
+    struct iovec *const parts = pool_take(&engine->base->pool, count * sizeof *list);
+    if (!parts)
+        return false;
+    op->parts = memcpy(parts, list, count * sizeof *list);
+    op->part_count = count;
+    return true;
+}
+
+bool op_set_buffers(struct engine *engine, struct op *op, const struct buffers *buffers)
+{
+    op->length = buffers->length;
+    if (buffers->count > 1)
+        return copy_parts(engine, op, buffers->parts, buffers->count);
+    op->part = (struct iovec){buffers->count ? buffers->parts->iov_base : NULL, buffers->length};
+    return true;
+}
+
+bool op_assign_id(struct op *op)
+{
+    struct engine *const engine = op->peer->engine;
     op->id = slots_add(&engine->ops, &engine->base->pool, op);
-    op->peer->enlisted += op->id != 0;
+    op->peer->ids += op->id != 0;
     return op->id != 0;
 }
 
-struct op *op_find(struct engine *engine, const struct peer *peer, uint64_t id)
+void op_release_id(struct op *op)
 {
-    struct op *const op = slots_find(&engine->ops, id);
+    struct peer *const peer = op->peer;
+    if (!op->id)
+        return;
+    if (op->flags & (OP_SOURCE | OP_SINK))
+        transfer_stop(peer->session, &op->transfer);
+    peer->in_flight -= op->role == OP_PUT || op->role == OP_GET || op->role == OP_ATOMIC;
+    slots_remove(&peer->engine->ops, op->id);
+    op->id = 0;
+    peer->ids--;
+    session_retry_pending(peer->session);
+}
+
+struct op *op_find(const struct peer *peer, uint64_t id)
+{
+    struct op *const op = slots_find(&peer->engine->ops, id);
     return op && op->peer == peer ? op : NULL;
 }
 
-void op_delist(struct engine *engine, struct op *op)
+void op_init_transfer(struct op *op, uint32_t end, uint64_t length, uint64_t remote_id)
 {
-    if (!op->id)
-        return;
-    struct session *const session = &op->peer->session;
-    if (op->flags & (OP_SOURCE | OP_SINK))
-        bulk_stop(session, &op->transfer);
-    if (op->role == OP_PUT || op->role == OP_GET || op->role == OP_ATOMIC) {
-        op->peer->in_flight--;
-        session->unstall = true;
-    }
-    slots_remove(&engine->ops, op->id);
-    op->id = 0;
-    op->peer->enlisted--;
-    if (session->leaving || !list_empty(&session->stalled_lanes))
-        session_touch(session);
+    op->flags |= end;
+    op->transfer = (struct transfer){.span.parts = op->parts,
+                                     .id = op->id,
+                                     .remote_id = remote_id,
+                                     .length = length,
+                                     .of_get = op->role == OP_GET || op->role == OP_GET_SOURCE};
+    list_init(&op->transfer.flow_node);
+    list_init(&op->transfer.session_node);
 }
 
-void op_prepare_transfer(struct op *op, uint64_t length, uint64_t remote_id)
+void op_submit(struct op *op, uint32_t number, bool (*emit)(struct channel *, struct op *))
 {
-    op->transfer = (struct transfer){
-        .span.parts = op->parts, .id = op->id, .remote_id = remote_id, .length = length};
-    list_init(&op->transfer.place);
-    list_init(&op->transfer.session_place);
+    struct session *const session = op->peer->session;
+    struct channel *const channel = channel_find(op->peer, number);
+    if (!peer_is_open(op->peer))
+        session_connect(session);
+    if (session_state(session) >= SESSION_ENDING)
+        op_fail_with_peer(op);
+    else if (!channel)
+        op_fail_memory(op);
+    else if (!list_empty(&channel->flow.pending) || !session_has_room(session) ||
+             !emit(channel, op))
+        flow_add_pending(&channel->flow, &op->pending);
 }
 
-static void note_given_up(struct engine *engine, const struct op *op)
+/* ---- Ending ---- */
+
+void op_complete(struct engine *engine, struct op *op)
 {
-    if (engine->sessions.path.closing && !engine->given_up &&
-        (op->role == OP_SEND || op->role == OP_PUT)) {
-        engine->given_up = op->event.status;
-        engine->given_up_why = op->why ? strdup(op->why) : NULL;
-    }
+    op->flags |= OP_DONE;
+    op->peer = NULL;
+    if (!(op->flags & (OP_AWAITED | WEFT_QUIET)))
+        list_append(&engine->events, &op->pending.node);
+    else if (!(op->flags & OP_AWAITED))
+        list_append(op->event.status == WEFT_OK ? &engine->quiet_sends : &engine->events,
+                    &op->pending.node);
+    engine->changes++;
 }
 
 void op_finish(struct engine *engine, struct op *op)
 {
-    op_delist(engine, op);
-    if (op->event.status != WEFT_OK)
-        note_given_up(engine, op);
-    switch (op->role) {
-    case OP_PUT:
-    case OP_GET:
-    case OP_ATOMIC:
-        request_finished(engine, op);
-        break;
-    case OP_PUT_SINK:
-    case OP_GET_SOURCE:
-        target_finished(engine, op);
-        break;
-    case OP_ACTIVE_SINK:
-        active_filled(engine, op->arrival, op->event.status == WEFT_OK);
-        op_free(engine, op);
-        break;
-    case OP_BUFFER_SINK:
-        buffered_filled(engine, op->arrival, op->event.status == WEFT_OK);
-        op_free(engine, op);
-        break;
-    default:
-        op_complete(engine, op);
+    op_release_id(op);
+    if (op->event.status != WEFT_OK && engine->shutting_down && !engine->shutdown_status &&
+        (op->role == OP_SEND || op->role == OP_PUT)) {
+        engine->shutdown_status = op->event.status;
+        engine->shutdown_why = op->why ? strdup(op->why) : NULL;
     }
+    (op->role >= OP_PUT ? op->finish : op_complete)(engine, op);
+}
+
+void op_finish_receive(struct engine *engine, struct op *receive)
+{
+    const weft_event *const event = &receive->event;
+    if (event->length < event->full_length)
+        op_fail(engine, receive, WEFT_ERR_TRUNCATED,
+                "a message of %" PRIu64 " bytes from %s, with tag %" PRIu64
+                ", was cut to the buffer's %" PRIu64 ". Probe for the length first.",
+                event->full_length, session_name(receive->peer->session).text, event->tag,
+                event->length);
+    else if (UNLIKELY(receive->id))
+        op_finish(engine, receive);
+    else
+        op_complete(engine, receive);
 }
 
 void op_fail(struct engine *engine, struct op *op, int status, const char *format, ...)
 {
-    char why[ERROR_TEXT_MAX];
-    struct text text = text_in(why, sizeof why);
     va_list arguments;
-    va_start(arguments, format);
-    text_add_list(&text, format, arguments);
-    va_end(arguments);
     free(op->why);
-    op->why = strdup(why);
+    va_start(arguments, format);
+    if (vasprintf(&op->why, format, arguments) < 0)
+        op->why = NULL;
+    va_end(arguments);
     op->event.status = status;
     if (status != WEFT_ERR_TRUNCATED)
         op->event.length = 0;
-    list_remove(&op->ticket.place);
+    list_remove(&op->pending.node);
     op_finish(engine, op);
 }
 
-void op_fail_memory(struct engine *engine, struct op *op)
+void op_fail_memory(struct op *op)
 {
-    op_fail(engine, op, WEFT_ERR_MEMORY, "out of memory");
+    op_fail(op->peer->engine, op, WEFT_ERR_MEMORY, "out of memory");
 }
 
-void op_fail_with_peer(struct engine *engine, struct op *op, const struct peer *peer)
+void op_fail_with_peer(struct op *op)
 {
-    const int status = peer->session.status;
-    op_fail(engine, op, status == WEFT_OK ? WEFT_ERR_CANCELED : status, "%s",
-            session_why(&peer->session));
+    const int status = session_status(op->peer->session);
+    op_fail(op->peer->engine, op, status == WEFT_OK ? WEFT_ERR_CANCELED : status, "%s",
+            session_why(op->peer->session));
 }
 
 int op_explain(const struct op *op)

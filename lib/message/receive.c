@@ -1,145 +1,108 @@
 /* Tagged receives, probes and claims. */
 #include <inttypes.h>
 
-#include "message/engine.h"
+#include "message/internal.h"
 
-void receive_finish(struct engine *engine, struct op *receive)
+static struct op *create(struct engine *engine, const struct op_args *args)
 {
-    const weft_event *const event = &receive->event;
-    if (event->length < event->full_length)
-        op_fail(engine, receive, WEFT_ERR_TRUNCATED,
-                "a message of %" PRIu64 " bytes from %s, with tag %" PRIu64
-                ", was cut to the buffer's %" PRIu64 ". Probe for the length first.",
-                event->full_length, peer_name(receive->peer).text, event->tag, event->length);
-    else if (UNLIKELY(receive->id))
-        op_finish(engine, receive);
-    else
-        op_complete(engine, receive);
-}
-
-void receive_deliver(struct engine *engine, struct op *receive, struct peer *peer,
-                     const struct arrival *message, const uint8_t *data)
-{
-    weft_event *const event = &receive->event;
-    receive->peer = peer;
-    event->peer = peer->number;
-    event->channel = (uint16_t)message->lane->channel;
-    event->tag = message->tag;
-    event->full_length = message->length;
-    event->length = MIN(message->length, receive->length);
-    event->value = message->immediate;
-    event->flags = message->flags & RECORD_IMMEDIATE ? WEFT_IMMEDIATE : 0;
-    if (LIKELY(!message->remote_id)) {
-        scatter(receive->parts, data, event->length);
-        receive_finish(engine, receive);
-    } else if (peer->session.state == SESSION_OPEN) {
-        transfer_pull(engine, receive, event->length, message->remote_id,
-                      (message->flags & RECORD_PUSHED) && event->length == message->length);
-    } else {
-        op_fail_with_peer(engine, receive, peer);
-    }
-}
-
-static struct op *create(struct engine *engine, const struct order *order)
-{
-    struct op *const receive = op_create(engine, OP_RECEIVE, WEFT_EVENT_RECV, order->peer);
+    struct op *const receive = op_create(engine, OP_RECEIVE, WEFT_EVENT_RECV, args->peer);
     if (!receive)
         return NULL;
-    if (!op_set_buffers(engine, receive, &order->buffers)) {
+    if (!op_set_buffers(engine, receive, &args->buffers)) {
         op_free(engine, receive);
         return NULL;
     }
-    receive->flags = order->flags;
-    receive->event.context = order->context;
-    receive->event.tag = order->tag;
-    receive->event.channel = (uint16_t)order->channel;
+    receive->flags = args->flags;
+    receive->event.context = args->context;
+    receive->event.tag = args->tag;
+    receive->event.channel = (uint16_t)args->channel;
     return receive;
 }
 
-NOINLINE static void consume(struct engine *engine, struct op *receive, struct arrival *arrival)
+NOINLINE static void consume(struct engine *engine, struct op *receive, struct message *message)
 {
-    struct session *const session = arrival->lane->session;
-    if (UNLIKELY(arrival_is_buffered(arrival))) {
-        buffered_receive(engine, receive, arrival);
+    struct session *const session = message->channel->flow.session;
+    if (UNLIKELY(message_is_buffered(message))) {
+        buffered_receive(receive, message);
     } else {
-        receive_deliver(engine, receive, peer_of(session), arrival, arrival->data);
-        arrival_release(arrival);
-        arrival_free(engine, arrival);
+        message_deliver(engine, receive, message, message->data);
+        message_release(message);
+        message_free(engine, message);
     }
-    session_release(session);
+    session_end_call(session);
 }
 
-static struct arrival *find_arrival(struct engine *engine, const struct order *order, uint64_t mask)
+static struct message *find_message(struct engine *engine, const struct op_args *args,
+                                    uint64_t mask)
 {
     if (LIKELY(engine->matcher.unexpected.keys == 0))
         return NULL;
-    struct peer *const peer = order->peer;
-    const struct query query = {peer ? peer->number : WEFT_ANY_PEER, order->channel, order->tag,
-                                mask};
-    const struct lane *const lane = peer ? lane_find(&peer->session, order->channel) : NULL;
-    return peer && !lane ? NULL : matcher_find_arrival(&engine->matcher, &query, lane);
+    const struct channel *const named = args->peer ? channel_find(args->peer, args->channel) : NULL;
+    if (args->peer && !named)
+        return NULL;
+    return matcher_find_message(&engine->matcher, named, args->channel, args->tag, mask);
 }
 
-/* Waiting for a named peer opens a link to it, or its death would go unseen. */
+/* Waiting for a named peer connects to it, or its death would go unseen. */
 static bool may_still_send(struct peer *peer)
 {
-    if (peer && peer->session.state == SESSION_IDLE)
-        session_connect(&peer->session);
-    return !peer || peer->session.state < SESSION_ENDING;
+    if (peer && session_state(peer->session) == SESSION_IDLE)
+        session_connect(peer->session);
+    return !peer || session_state(peer->session) < SESSION_ENDING;
 }
 
-struct op *receive_start(struct engine *engine, const struct order *order, uint64_t mask)
+struct op *receive_start(struct engine *engine, const struct op_args *args, uint64_t mask)
 {
-    struct op *const receive = create(engine, order);
+    struct op *const receive = create(engine, args);
     if (!receive)
         return NULL;
-    struct arrival *const arrival = find_arrival(engine, order, mask);
-    if (arrival) {
-        matcher_drop(&engine->matcher, arrival);
-        consume(engine, receive, arrival);
-    } else if (!may_still_send(order->peer)) {
-        op_fail_with_peer(engine, receive, order->peer);
+    struct message *const message = find_message(engine, args, mask);
+    if (message) {
+        matcher_drop(&engine->matcher, message);
+        consume(engine, receive, message);
+    } else if (!may_still_send(args->peer)) {
+        op_fail_with_peer(receive);
     } else {
         matcher_post(&engine->matcher, &engine->base->pool, receive, mask);
-        if (order->peer)
-            order->peer->posted++;
+        if (args->peer)
+            args->peer->posted++;
     }
     return receive;
 }
 
-int receive_claimed(struct engine *engine, struct order order, uint64_t claim)
+int receive_claimed(struct engine *engine, struct op_args args, uint64_t claim)
 {
-    struct arrival *const arrival = slots_find(&engine->claims, claim);
-    if (!arrival)
+    struct message *const message = slots_find(&engine->claims, claim);
+    if (!message)
         return FAIL(WEFT_ERR_ARGUMENT,
                     "the claim 0x%" PRIx64 " is unknown: its message has been received already, or "
                     "its peer removed.",
                     claim);
-    struct op *const receive = create(engine, &order);
+    struct op *const receive = create(engine, &args);
     if (!receive)
         return FAIL_MEMORY();
     slots_remove(&engine->claims, claim);
-    consume(engine, receive, arrival);
+    consume(engine, receive, message);
     return WEFT_OK;
 }
 
-int receive_probe(struct engine *engine, const struct order *order, uint64_t mask,
+int receive_probe(struct engine *engine, const struct op_args *args, uint64_t mask,
                   weft_event *found)
 {
-    struct arrival *const arrival = find_arrival(engine, order, mask);
-    if (!arrival && order->peer)
-        order->peer->probed = true;
-    if (!arrival)
-        return !order->peer || may_still_send(order->peer)
-                   ? 0
-                   : FAIL(order->peer->session.status, "%s", session_why(&order->peer->session));
-    *found = arrival_event(arrival, WEFT_EVENT_RECV);
-    if (!(order->flags & WEFT_CLAIM))
+    struct message *const message = find_message(engine, args, mask);
+    if (!message && args->peer)
+        args->peer->probed = true;
+    if (!message)
+        return may_still_send(args->peer) ? 0
+                                          : FAIL(session_status(args->peer->session), "%s",
+                                                 session_why(args->peer->session));
+    *found = message_event(message, WEFT_EVENT_RECV);
+    if (!(args->flags & WEFT_CLAIM))
         return 1;
-    found->claim = arrival->claim = slots_add(&engine->claims, &engine->base->pool, arrival);
+    found->claim = message->claim = slots_add(&engine->claims, &engine->base->pool, message);
     if (!found->claim)
         return FAIL_MEMORY();
-    matcher_drop(&engine->matcher, arrival);
+    matcher_drop(&engine->matcher, message);
     return 1;
 }
 
@@ -166,7 +129,7 @@ int receive_cancel(struct engine *engine, const void *context)
 void receives_fail(struct engine *engine, const struct peer *peer, int status, const char *why)
 {
     LIST_EACH (node, &engine->matcher.posted_order) {
-        struct op *const receive = CONTAINER_OF(node, struct op, ticket.place);
+        struct op *const receive = op_at(node);
         if (peer && peer->posted == 0)
             return;
         if (!peer || receive->peer == peer)
@@ -174,28 +137,28 @@ void receives_fail(struct engine *engine, const struct peer *peer, int status, c
     }
 }
 
-static void discard(struct engine *engine, struct arrival *arrival)
+static void discard(struct message *message)
 {
-    if (arrival_is_buffered(arrival))
-        buffered_discard(engine, arrival);
+    if (message_is_buffered(message))
+        buffered_discard(message);
     else
-        arrival_discard(engine, arrival, WEFT_ERR_PEER_LEFT);
+        message_discard(message, WEFT_ERR_PEER_LEFT);
 }
 
-void receives_forget_peer(struct engine *engine, struct peer *peer)
+void receives_forget_peer(struct peer *peer)
 {
-    for (struct lane *lane = peer->session.lanes; lane; lane = lane->next) {
-        LIST_EACH (node, &lane->unexpected) {
-            struct arrival *const arrival = CONTAINER_OF(node, struct arrival, in_lane);
-            matcher_drop(&engine->matcher, arrival);
-            discard(engine, arrival);
+    struct engine *const engine = peer->engine;
+    for (struct channel *channel = peer->channels; channel; channel = channel->next) {
+        LIST_EACH (node, &channel->unexpected) {
+            matcher_drop(&engine->matcher, message_at(node));
+            discard(message_at(node));
         }
     }
     for (uint32_t i = 0; i < engine->claims.count; i++) {
-        struct arrival *const arrival = engine->claims.slots[i].object;
-        if (arrival && arrival->lane->session == &peer->session) {
-            slots_remove(&engine->claims, arrival->claim);
-            discard(engine, arrival);
+        struct message *const message = engine->claims.slots[i].object;
+        if (message && message->channel->peer == peer) {
+            slots_remove(&engine->claims, message->claim);
+            discard(message);
         }
     }
 }

@@ -1,6 +1,5 @@
-/* Starting tagged and active sends: whole if they are small and have credit, else as an envelope.
- */
-#include "message/engine.h"
+/* Tagged and active sends: eager if they are small and have credit, and otherwise as an RTS. */
+#include "message/internal.h"
 
 static struct record record_of(enum record_type type, uint32_t flags, uint32_t channel,
                                uint64_t tag)
@@ -12,263 +11,228 @@ static struct record record_of(enum record_type type, uint32_t flags, uint32_t c
 
 static bool is_small(const struct session *session, uint32_t flags, uint64_t length)
 {
-    return length <= session->eager_limit && !(flags & WEFT_SYNC);
+    return length <= session_eager_limit(session) && !(flags & WEFT_SYNC);
 }
 
-/* The lane on which it can go whole just now, or NULL. */
-static struct lane *ready_lane(const struct order *order)
+/* The flow on which the message can go eagerly just now, or NULL. */
+static struct flow *eager_flow(const struct op_args *args)
 {
-    struct session *const session = &order->peer->session;
-    const uint64_t length = order->buffers.length;
-    if (UNLIKELY(!session_has_room(session) || !is_small(session, order->flags, length) ||
-                 (order->flags & WEFT_DELIVERED)))
+    const struct session *const session = args->peer->session;
+    const uint64_t length = args->buffers.length;
+    if (UNLIKELY(!session_has_room(session) || !is_small(session, args->flags, length) ||
+                 (args->flags & WEFT_DELIVERED)))
         return NULL;
-    struct lane *const lane = lane_find(session, order->channel);
-    return LIKELY(lane && list_empty(&lane->tickets) &&
-                  lane_can_spend(lane, CURRENCY_BYTES, length + MESSAGE_OVERHEAD))
-               ? lane
+    struct channel *const channel = channel_find(args->peer, args->channel);
+    return LIKELY(channel && list_empty(&channel->flow.pending) &&
+                  flow_can_spend(&channel->flow, CREDIT_BYTES, length + MESSAGE_OVERHEAD))
+               ? &channel->flow
                : NULL;
 }
 
-static size_t body_length(const struct order *order)
+static size_t eager_size(const struct op_args *args)
 {
-    return (order->flags & WEFT_IMMEDIATE ? WORD : 0) + order->buffers.length;
+    return RECORD_HEADER + (args->flags & WEFT_IMMEDIATE ? WORD : 0) + args->buffers.length;
 }
 
-static void write_message(uint8_t *at, struct lane *lane, const struct order *order)
+/* Does nothing and returns false if `at` is NULL, which stands for no room. */
+static bool write_eager(uint8_t *at, struct flow *flow, const struct op_args *args)
 {
-    const struct record record =
-        record_of(RECORD_MESSAGE, order->flags, order->channel, order->tag);
-    uint8_t *data = record_write(at, &record, body_length(order));
-    if (order->flags & WEFT_IMMEDIATE) {
-        store64(data, order->immediate);
+    if (!at)
+        return false;
+    const struct record record = record_of(RECORD_EAGER, args->flags, args->channel, args->tag);
+    uint8_t *data = record_write(at, &record, eager_size(args) - RECORD_HEADER);
+    if (args->flags & WEFT_IMMEDIATE) {
+        store64(data, args->immediate);
         data += WORD;
     }
-    if (LIKELY(order->buffers.length > 0))
-        gather(data, order->buffers.parts, order->buffers.length);
-    lane->budgets[CURRENCY_BYTES].spent += order->buffers.length + MESSAGE_OVERHEAD;
-}
-
-/* These two return false without memory. */
-static bool batch_message(struct lane *lane, const struct order *order)
-{
-    uint8_t *const at = session_extend(lane->session, RECORD_HEADER + body_length(order));
-    if (at)
-        write_message(at, lane, order);
-    return at != NULL;
-}
-
-static bool send_message(struct lane *lane, const struct order *order)
-{
-    struct session *const session = &order->peer->session;
-    struct frame *const frame = session_lone_frame(session, RECORD_HEADER + body_length(order));
-    if (!frame)
-        return false;
-    write_message(frame->bytes + FRAME_HEADER, lane, order);
-    session_send_lone(session, frame);
+    if (LIKELY(args->buffers.length > 0))
+        gather(data, args->buffers.parts, args->buffers.length);
+    flow_spend(flow, CREDIT_BYTES, args->buffers.length + MESSAGE_OVERHEAD);
     return true;
 }
 
-static void describe(struct op *op, const struct order *order)
+static void init_send(struct op *op, const struct op_args *args)
 {
-    const uint32_t immediate = order->flags & WEFT_IMMEDIATE;
-    op_init(op, OP_SEND, order->flags, order->peer);
-    op->event = (weft_event){.context = order->context,
-                             .tag = order->tag,
-                             .length = order->buffers.length,
-                             .full_length = order->buffers.length,
-                             .value = immediate ? order->immediate : 0,
-                             .peer = order->peer->number,
+    const uint32_t immediate = args->flags & WEFT_IMMEDIATE;
+    op_init(op, OP_SEND, args->flags, args->peer);
+    op->event = (weft_event){.context = args->context,
+                             .tag = args->tag,
+                             .length = args->buffers.length,
+                             .full_length = args->buffers.length,
+                             .value = immediate ? args->immediate : 0,
+                             .peer = args->peer->number,
                              .kind = WEFT_EVENT_SEND,
-                             .channel = (uint16_t)order->channel,
+                             .channel = (uint16_t)args->channel,
                              .flags = immediate};
 }
 
-static void release(struct session *session, uint32_t flags)
+static void end_call(struct session *session, uint32_t flags)
 {
     if (flags & OP_AWAITED)
-        session_pump(session);
+        session_flush(session);
     else
-        session_release(session);
+        session_end_call(session);
 }
 
-NOINLINE static struct op *submit(struct engine *engine, struct op *op, const struct order *order)
+NOINLINE static struct op *submit(struct engine *engine, struct op *op, const struct op_args *args)
 {
-    describe(op, order);
-    if (!op_set_buffers(engine, op, &order->buffers)) {
+    init_send(op, args);
+    if (!op_set_buffers(engine, op, &args->buffers)) {
         op_free(engine, op);
         return NULL;
     }
-    engine_submit(engine, op, order->channel);
-    release(&order->peer->session, order->flags);
+    op_submit(op, args->channel, send_emit);
+    end_call(args->peer->session, args->flags);
     return op;
 }
 
 /* The operation is filled in last, while the message is already on its way. */
-struct op *send_start(struct engine *engine, const struct order *order)
+struct op *send_start(struct engine *engine, const struct op_args *args)
 {
-    struct session *const session = &order->peer->session;
+    struct session *const session = args->peer->session;
     struct op *const op = pool_take(&engine->base->pool, sizeof *op);
     if (!op)
         return NULL;
-    struct lane *const lane = ready_lane(order);
-    const bool awaited = order->flags & OP_AWAITED;
-    uint8_t *const at =
-        lane && !awaited ? session_join_burst(session, RECORD_HEADER + body_length(order)) : NULL;
-    if (at) {
-        write_message(at, lane, order);
-        describe(op, order);
-        session_await_write(session, &op->ticket);
+    struct flow *const flow = eager_flow(args);
+    const bool blocking = args->flags & OP_AWAITED;
+    const size_t size = eager_size(args);
+    if (flow && !blocking && write_eager(session_join_burst(session, size), flow, args)) {
+        init_send(op, args);
+        session_await_write(session, &op->pending);
         return op;
     }
-    const bool alone = lane && session_is_clear(session) && (awaited || !session_holds(session));
-    if (UNLIKELY(!lane || !(alone ? send_message(lane, order) : batch_message(lane, order)))) {
-        const struct order copy = *order; /* so that the common case keeps it in registers */
+    const bool now = flow && session_sends_now(session, blocking);
+    uint8_t *const at = now    ? session_reserve(session, size)
+                        : flow ? session_extend(session, size)
+                               : NULL;
+    if (UNLIKELY(!write_eager(at, flow, args))) {
+        const struct op_args copy = *args; /* so that the common case keeps it in registers */
         return submit(engine, op, &copy);
     }
-    describe(op, order);
-    if (alone && !awaited)
-        session_count_send(session);
-    if (alone && !session->contact.link->out.blocked) {
+    const bool written = now && session_commit(session, at, blocking);
+    init_send(op, args);
+    if (written)
         op_complete(engine, op);
-        return op;
-    }
-    session_await_write(session, &op->ticket);
-    if (!alone)
-        release(session, order->flags);
+    else
+        session_await_write(session, &op->pending);
+    if (!now)
+        end_call(session, args->flags);
     return op;
 }
 
-/* Declining costs the caller more than a frame through shared memory does. */
-bool send_try(const struct order *order)
+bool send_try(const struct op_args *args)
 {
-    struct session *const session = &order->peer->session;
-    struct lane *const lane = ready_lane(order);
-    if (!lane || !session_is_clear(session) ||
-        (!session_is_near(session) && session_holds(session)) || !send_message(lane, order))
-        return false;
-    session_count_send(session);
-    return true;
+    struct session *const session = args->peer->session;
+    struct flow *const flow = eager_flow(args);
+    uint8_t *const at =
+        flow && session_may_inject(session) ? session_reserve(session, eager_size(args)) : NULL;
+    if (write_eager(at, flow, args))
+        session_commit(session, at, false);
+    return at != NULL;
 }
 
-/* The copy lies behind the list that names it, so that freeing the list frees both. */
-static bool hold_copy(struct engine *engine, struct op *op, const struct buffers *buffers)
+/* The copy lies behind the gather list that names it, so that freeing the list frees both. */
+static bool submit_copy(struct engine *engine, const struct op_args *args)
 {
-    const size_t slots = 2 + buffers->length / sizeof *op->parts;
-    struct iovec *const list = pool_take(&engine->base->pool, slots * sizeof *list);
-    if (!list)
+    const struct buffers *const buffers = &args->buffers;
+    const size_t slots = 2 + buffers->length / sizeof(struct iovec);
+    struct op *const op = op_create(engine, OP_SEND, WEFT_EVENT_SEND, args->peer);
+    struct iovec *const list = op ? pool_take(&engine->base->pool, slots * sizeof *list) : NULL;
+    if (!list) {
+        if (op)
+            op_free(engine, op);
         return false;
+    }
     list[0] = (struct iovec){list + 1, buffers->length};
     if (buffers->length > 0)
         gather(list[0].iov_base, buffers->parts, buffers->length);
+    init_send(op, args);
     op->parts = list;
     op->part_count = slots;
     op->length = buffers->length;
+    op_submit(op, args->channel, send_emit);
     return true;
 }
 
-bool send_quietly(struct engine *engine, const struct order *order)
+bool send_quietly(struct engine *engine, const struct op_args *args)
 {
-    struct lane *const lane = ready_lane(order);
-    if (!lane || !batch_message(lane, order)) {
-        struct op *const op = pool_take(&engine->base->pool, sizeof *op);
-        if (!op)
-            return false;
-        describe(op, order);
-        if (!hold_copy(engine, op, &order->buffers)) {
-            op_free(engine, op);
-            return false;
-        }
-        engine_submit(engine, op, order->channel);
-    }
-    session_release(&order->peer->session);
-    return true;
-}
-
-/* ---- Operations that have had to wait, that go as envelopes, or that need a reply ---- */
-
-static struct order order_of(const struct lane *lane, const struct op *op)
-{
-    return (struct order){.channel = lane->channel,
-                          .flags = op->flags,
-                          .tag = op->event.tag,
-                          .immediate = op->event.value,
-                          .buffers = {.parts = op->parts, .length = op->length}};
-}
-
-/* Both records share a frame, or the peer could take the message, leave, and then refuse it. */
-NOINLINE static bool emit_with_reply_request(struct engine *engine, struct lane *lane,
-                                             struct op *op)
-{
-    const struct order order = order_of(lane, op);
-    const size_t size = RECORD_HEADER + body_length(&order);
-    uint8_t *const at =
-        op_enlist(engine, op) ? session_extend(lane->session, size + RECORD_HEADER) : NULL;
-    if (!at)
+    struct session *const session = args->peer->session;
+    struct flow *const flow = eager_flow(args);
+    if (!(flow && write_eager(session_extend(session, eager_size(args)), flow, args)) &&
+        !submit_copy(engine, args))
         return false;
-    write_message(at, lane, &order);
-    record_write(at + size, &(struct record){.type = RECORD_REPLY_REQUEST, .word = op->id}, 0);
+    session_end_call(session);
     return true;
 }
 
-static bool emit_whole(struct engine *engine, struct lane *lane, struct op *op)
+/* ---- Sends that were pending, that go as an RTS, or that need a reply ---- */
+
+/* With WEFT_DELIVERED a reply request follows. It shares the frame, or else the peer could take the
+ * message, leave, and then refuse the request. */
+static bool emit_eager(struct flow *flow, struct op *op)
 {
-    if (UNLIKELY(op->flags & WEFT_DELIVERED))
-        return emit_with_reply_request(engine, lane, op);
-    const struct order order = order_of(lane, op);
-    if (!batch_message(lane, &order))
+    const struct op_args args = {.channel = flow->channel,
+                                 .flags = op->flags,
+                                 .tag = op->event.tag,
+                                 .immediate = op->event.value,
+                                 .buffers = {.parts = op->parts, .length = op->length}};
+    const bool wants_reply = op->flags & WEFT_DELIVERED;
+    const size_t size = eager_size(&args);
+    if (wants_reply && !op_assign_id(op))
         return false;
-    session_await_write(lane->session, &op->ticket);
+    uint8_t *const at = session_extend(flow->session, size + (wants_reply ? RECORD_HEADER : 0));
+    if (!write_eager(at, flow, &args))
+        return false;
+    if (wants_reply)
+        record_write(at + size, &(struct record){.type = RECORD_REPLY_REQUEST, .word = op->id}, 0);
+    else
+        session_await_write(flow->session, &op->pending);
     return true;
 }
 
-/* In a stream, the round trips overlap anyway. */
-static bool is_worth_pushing(const struct op *op)
+/* Whether the receiver should take the data into a buffer if no receive is posted. */
+static bool wants_buffering(const struct op *op)
 {
-    return !(op->flags & OP_ACTIVE) && op->parts == &op->part && op->peer->enlisted == 0 &&
-           bulk_wants_push(&op->peer->session, op->length);
-}
-
-NOINLINE static bool emit_envelope(struct engine *engine, struct lane *lane, struct op *op)
-{
-    struct session *const session = lane->session;
-    const bool pushed = is_worth_pushing(op);
-    struct record record = record_of(RECORD_ENVELOPE, op->flags, lane->channel, op->event.tag);
-    record.flags |= pushed ? RECORD_PUSHED : 0;
+    const struct engine *const engine = op->peer->engine;
     const bool lingers =
         op->peer->removed && engine->base->settings.linger && !(op->flags & OP_ACTIVE);
-    record.flags |= op->flags & WEFT_SYNC ? RECORD_SYNC : 0;
-    if (op->flags & WEFT_SYNC ? lingers && engine->sessions.path.closing
-                              : lingers || (op->flags & (WEFT_EARLY | WEFT_DELIVERED)))
-        record.flags |= RECORD_BUFFERED;
-    uint8_t *const body = op_enlist(engine, op)
-                              ? session_append(session, &record, (3 + pushed) * (size_t)WORD)
-                              : NULL;
-    if (!body)
+    return op->flags & WEFT_SYNC ? lingers && engine->shutting_down
+                                 : lingers || (op->flags & (WEFT_EARLY | WEFT_DELIVERED));
+}
+
+/* Only a lone message is pushed. In a stream, the round trips overlap anyway. */
+NOINLINE static bool emit_rts(struct flow *flow, struct op *op)
+{
+    struct session *const session = flow->session;
+    const bool pushed = !(op->flags & OP_ACTIVE) && op->parts == &op->part && op->peer->ids == 0 &&
+                        source_wants_push(session, op->length);
+    struct record record = record_of(RECORD_RTS, op->flags, flow->channel, op->event.tag);
+    record.flags |= (pushed ? RECORD_PUSHED : 0) | (op->flags & WEFT_SYNC ? RECORD_SYNC : 0) |
+                    (wants_buffering(op) ? RECORD_BUFFERED : 0);
+    if (!op_assign_id(op))
         return false;
-    store64(body, op->event.value);
-    store64(body + WORD, op->id);
-    store64(body + 2 * (size_t)WORD, op->length);
+    const uint64_t words[] = {op->event.value, op->id, op->length, session_epoch(session)};
+    if (!session_append(session, record, words, COUNT_OF(words) - !pushed, NO_DATA))
+        return false;
     if (pushed) {
-        store64(body + 3 * (size_t)WORD, session->contact.epoch);
-        op_prepare_transfer(op, op->length, 0);
-        op->flags |= OP_SOURCE;
-        op->transfer.pushed = true;
-        session->push = &op->transfer;
+        op_init_transfer(op, OP_SOURCE, op->length, 0);
+        source_push(session, &op->transfer);
     }
-    lane->budgets[CURRENCY_ENVELOPES].spent++;
+    flow_spend(flow, CREDIT_RTS, 1);
     return true;
 }
 
-bool send_emit(struct engine *engine, struct lane *lane, struct op *op)
+/* A small message without credit waits for more, unless the receiver has said that none comes. */
+bool send_emit(struct channel *channel, struct op *op)
 {
-    const bool small = is_small(lane->session, op->flags, op->length);
-    const bool whole = small && lane_can_spend(lane, CURRENCY_BYTES, op->length + MESSAGE_OVERHEAD);
-    if (!whole && ((small && !lane->budgets[CURRENCY_BYTES].dry) ||
-                   !lane_can_spend(lane, CURRENCY_ENVELOPES, 1)))
+    struct flow *const flow = &channel->flow;
+    const bool small = is_small(flow->session, op->flags, op->length);
+    const bool eager = small && flow_can_spend(flow, CREDIT_BYTES, op->length + MESSAGE_OVERHEAD);
+    if (!eager &&
+        ((small && !flow->tx[CREDIT_BYTES].exhausted) || !flow_can_spend(flow, CREDIT_RTS, 1)))
         return false;
-    list_remove(&op->ticket.place);
-    if (!(whole ? emit_whole(engine, lane, op) : emit_envelope(engine, lane, op)))
-        op_fail_memory(engine, op);
+    list_remove(&op->pending.node);
+    if (!(eager ? emit_eager(flow, op) : emit_rts(flow, op)))
+        op_fail_memory(op);
     return true;
 }

@@ -1,8 +1,8 @@
-/* Regions, and serving the puts, gets and atomics that peers aim at them. */
+/* Regions, and serving the puts, gets and atomics that peers make on them. */
 #include <inttypes.h>
 #include <stdatomic.h>
 
-#include "message/engine.h"
+#include "message/internal.h"
 
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     weft_key requested, weft_key *key)
@@ -20,7 +20,7 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
     while (*key == 0 || region_find(engine, *key))
         *key = engine->next_key++;
     *region = (struct region){.base = base, .length = length, .access = access};
-    list_init(&region->grants);
+    list_init(&region->rkeys);
     index_add(&engine->regions, pool, &region->by_key, (struct index_key){*key, 0});
     return WEFT_OK;
 }
@@ -45,14 +45,14 @@ static void leave_region(struct op *op)
     op->region = NULL;
 }
 
-/* A put that has landed whole has been told so, and only its notice still waits for the confirm. */
-static void evict(struct engine *engine, struct op *op)
+/* A put whose data has all arrived has had its reply. Only its notice waits, for the FIN. */
+static void abort_access(struct engine *engine, struct op *op)
 {
     if (op->role == OP_PUT_SINK && op->transfer.done == op->transfer.length) {
         leave_region(op);
         return;
     }
-    decline(op->peer, op->transfer.remote_id, WEFT_ERR_KEY);
+    send_reply(op->peer, op->transfer.remote_id, WEFT_ERR_KEY, 0, NO_DATA);
     op->event.status = WEFT_ERR_KEY;
     op_finish(engine, op);
 }
@@ -68,81 +68,64 @@ int region_deregister(struct engine *engine, weft_key key)
     for (uint32_t i = 0; i < engine->ops.count && region->users > 0; i++) {
         struct op *const op = engine->ops.slots[i].object;
         if (op && (op->role == OP_PUT_SINK || op->role == OP_GET_SOURCE) && op->region == region)
-            evict(engine, op);
+            abort_access(engine, op);
     }
-    direct_revoke(engine, key, region);
+    rkeys_revoke(key, region);
     index_remove(&engine->regions, &region->by_key);
     pool_release(&engine->base->pool, region, sizeof *region);
     return WEFT_OK;
 }
 
-/* What every request begins with, and where that points once it is checked. */
-struct aim {
+/* A peer's request. check() fills in the memory that it refers to. */
+struct request {
     struct peer *peer;
     uint64_t id;
     weft_key key;
     uint64_t offset, length;
     struct region *region;
     uint8_t *at;
-    bool wants_key;
+    bool wants_rkey;
 };
 
-/* Refuses the request unless it is sound. */
-static bool check(struct engine *engine, struct aim *aim, uint32_t access, size_t alignment)
+/* Replies with an error, unless the request is valid. */
+static bool check(struct engine *engine, struct request *request, uint32_t access, size_t alignment)
 {
-    struct region *const region = region_find(engine, aim->key);
+    struct region *const region = region_find(engine, request->key);
     int status = WEFT_OK;
-    if (aim->peer->removed)
+    if (request->peer->removed)
         status = WEFT_ERR_PEER_LEFT;
     else if (!region)
         status = WEFT_ERR_KEY;
     else if (!(region->access & access))
         status = WEFT_ERR_ACCESS;
-    else if (aim->offset > region->length || aim->length > region->length - aim->offset ||
-             ((uintptr_t)region->base + aim->offset) % alignment != 0)
+    else if (request->offset > region->length ||
+             request->length > region->length - request->offset ||
+             ((uintptr_t)region->base + request->offset) % alignment != 0)
         status = WEFT_ERR_RANGE;
     if (status != WEFT_OK) {
-        reply(aim->peer, aim->id, status, region ? region->length : 0, (struct iovec){NULL, 0});
+        send_reply(request->peer, request->id, status, region ? region->length : 0, NO_DATA);
         return false;
     }
-    engine->sessions.chatter |= aim->length <= GET_INLINE_MAX;
-    if (aim->wants_key)
-        direct_grant(engine, aim->peer, aim->key, region);
-    aim->region = region;
-    aim->at = aim->length ? region->base + aim->offset : NULL;
+    if (request->wants_rkey)
+        rkey_send(request->peer, request->key, region);
+    request->region = region;
+    request->at = request->length ? region->base + request->offset : NULL;
     return true;
-}
-
-static struct op *serve(struct engine *engine, const struct aim *aim, enum op_role role)
-{
-    struct op *const op = op_create(engine, role, WEFT_EVENT_NOTICE, aim->peer);
-    if (!op) {
-        decline(aim->peer, aim->id, WEFT_ERR_MEMORY);
-        return NULL;
-    }
-    op->region = aim->region;
-    op->region->users++;
-    aim->peer->served++;
-    op->part = (struct iovec){aim->at, aim->length};
-    op->length = op->event.length = op->event.full_length = aim->length;
-    op->event.tag = aim->key;
-    return op;
 }
 
 static void release_notice(struct peer *peer)
 {
-    struct lane *const lane = lane_find(&peer->session, ONE_SIDED_CHANNEL);
-    lane_release(lane, CURRENCY_ENVELOPES, 1);
+    flow_release(&channel_find(peer, RMA_CHANNEL)->flow, CREDIT_RTS, 1);
 }
 
-void notice_polled(struct engine *engine, const struct op *notice)
+void target_notice_polled(struct engine *engine, const struct op *notice)
 {
-    struct peer *const peer = engine->peers[notice->event.peer];
+    struct peer *const peer = sessions_find(engine->sessions, notice->event.peer);
     if (peer)
         release_notice(peer);
 }
 
-void target_finished(struct engine *engine, struct op *op)
+static void finish(struct engine *engine, struct op *op)
 {
     leave_region(op);
     op->peer->served--;
@@ -155,56 +138,73 @@ void target_finished(struct engine *engine, struct op *op)
     op_free(engine, op);
 }
 
-static bool on_put(struct engine *engine, struct lane *lane, struct aim *aim, struct record *record)
+static struct op *serve(struct engine *engine, const struct request *request, enum op_role role)
+{
+    struct op *const op = op_create(engine, role, WEFT_EVENT_NOTICE, request->peer);
+    if (!op) {
+        send_reply(request->peer, request->id, WEFT_ERR_MEMORY, 0, NO_DATA);
+        return NULL;
+    }
+    op->finish = finish;
+    op->region = request->region;
+    op->region->users++;
+    request->peer->served++;
+    op->part = (struct iovec){request->at, request->length};
+    op->length = op->event.length = op->event.full_length = request->length;
+    op->event.tag = request->key;
+    return op;
+}
+
+static bool on_put(struct engine *engine, struct flow *flow, struct request *request,
+                   struct record *record)
 {
     const bool whole = record->flags & RECORD_INLINE, notify = record->flags & RECORD_NOTIFY;
-    aim->length = read_number(&record->body, WORD);
+    request->length = read_number(&record->body, WORD);
     const uint64_t immediate = read_number(&record->body, WORD);
-    if (record->body.overrun || record->body.left != (whole ? aim->length : 0) ||
-        !lane_is_covered(lane, CURRENCY_ENVELOPES, notify))
+    if (record->body.overrun || record->body.left != (whole ? request->length : 0) ||
+        notify > flow_rx_credit(flow, CREDIT_RTS))
         return false;
     struct op *const sink =
-        check(engine, aim, WEFT_ACCESS_PUT, 1) ? serve(engine, aim, OP_PUT_SINK) : NULL;
+        check(engine, request, WEFT_ACCESS_PUT, 1) ? serve(engine, request, OP_PUT_SINK) : NULL;
     if (notify)
-        lane_charge(lane, CURRENCY_ENVELOPES, 1, sink != NULL);
+        flow_charge(flow, CREDIT_RTS, 1, sink != NULL);
     if (!sink)
         return true;
     sink->flags = notify ? WEFT_NOTIFY : 0;
     sink->event.value = immediate;
     sink->event.flags = WEFT_IMMEDIATE;
     if (whole)
-        scatter(sink->parts, record->body.at, aim->length);
-    transfer_pull(engine, sink, whole ? 0 : aim->length, aim->id, false);
+        scatter(sink->parts, record->body.at, request->length);
+    rendezvous_start(sink, whole ? 0 : request->length, request->id, false);
     return true;
 }
 
-/* Only steady memory is lent: others may be writing the rest. */
-static bool on_get(struct engine *engine, struct lane *lane, struct aim *aim, struct record *record)
+/* Only memory with WEFT_ACCESS_STEADY goes by zero-copy sends: others may be writing the rest. */
+static bool on_get(struct engine *engine, struct flow *flow, struct request *request,
+                   struct record *record)
 {
-    aim->length = read_number(&record->body, WORD);
+    request->length = read_number(&record->body, WORD);
     const uint32_t epoch = (uint32_t)read_number(&record->body, WORD);
-    const struct pull pull = {
-        0, epoch, record->flags & RECORD_MAY_FETCH, {(void *)record->body.at, record->body.left}};
+    const struct cts cts = {0, epoch, record->flags & RECORD_MAY_FETCH, record_rest(record)};
     if (record->body.overrun)
         return false;
-    if (!check(engine, aim, WEFT_ACCESS_GET, 1))
+    if (!check(engine, request, WEFT_ACCESS_GET, 1))
         return true;
-    if (aim->length <= GET_INLINE_MAX) {
-        reply(aim->peer, aim->id, WEFT_OK, 0, (struct iovec){aim->at, aim->length});
+    if (request->length <= GET_INLINE_MAX) {
+        send_reply(request->peer, request->id, WEFT_OK, 0,
+                   (struct iovec){request->at, request->length});
         return true;
     }
-    struct op *const source = serve(engine, aim, OP_GET_SOURCE);
-    if (source && op_enlist(engine, source)) {
-        op_prepare_transfer(source, aim->length, aim->id);
-        source->flags |= OP_SOURCE;
-        source->transfer.of_get = true;
-        source->transfer.may_lend = aim->region->access & WEFT_ACCESS_STEADY;
-        bulk_start(lane, &source->transfer, &pull);
-        if (epoch != lane->session->contact.epoch)
-            copy_ask_for_pull(lane->session, &source->transfer);
+    struct op *const source = serve(engine, request, OP_GET_SOURCE);
+    if (source && op_assign_id(source)) {
+        op_init_transfer(source, OP_SOURCE, request->length, request->id);
+        source->transfer.immutable = request->region->access & WEFT_ACCESS_STEADY;
+        source_start(flow, &source->transfer, &cts);
+        if (epoch != session_epoch(flow->session))
+            source_request_cts(flow->session, &source->transfer);
     } else if (source) {
-        decline(aim->peer, aim->id, WEFT_ERR_MEMORY);
-        op_fail_memory(engine, source);
+        send_reply(request->peer, request->id, WEFT_ERR_MEMORY, 0, NO_DATA);
+        op_fail_memory(source);
     }
     return true;
 }
@@ -231,42 +231,39 @@ static uint64_t apply64(_Atomic uint64_t *word, weft_atomic_op op, uint64_t oper
     return compare;
 }
 
-static bool on_atomic(struct engine *engine, struct aim *aim, struct record *record)
+static bool on_atomic(struct engine *engine, struct request *request, struct record *record)
 {
     const weft_atomic_op op = (weft_atomic_op)record->flags;
     const uint64_t operand = read_number(&record->body, WORD);
     const uint64_t compare = read_number(&record->body, WORD);
-    aim->length = atomic_width(op);
+    request->length = atomic_width(op);
     if (record->body.overrun)
         return false;
     if (op < WEFT_ADD32 || op > WEFT_COMPARE_SWAP64) {
-        decline(aim->peer, aim->id, WEFT_ERR_UNSUPPORTED);
-    } else if (check(engine, aim, WEFT_ACCESS_ATOMIC, aim->length)) {
-        void *const word = aim->region->base + aim->offset;
-        const uint64_t found = aim->length == sizeof(uint32_t)
+        send_reply(request->peer, request->id, WEFT_ERR_UNSUPPORTED, 0, NO_DATA);
+    } else if (check(engine, request, WEFT_ACCESS_ATOMIC, request->length)) {
+        void *const word = request->region->base + request->offset;
+        const uint64_t found = request->length == sizeof(uint32_t)
                                    ? apply32(word, op, (uint32_t)operand, (uint32_t)compare)
                                    : apply64(word, op, operand, compare);
-        reply(aim->peer, aim->id, WEFT_OK, found, (struct iovec){NULL, 0});
+        send_reply(request->peer, request->id, WEFT_OK, found, NO_DATA);
     }
     return true;
 }
 
-bool target_on_record(struct engine *engine, struct peer *peer, struct record *record)
+bool target_on_record(struct peer *peer, struct record *record)
 {
-    struct aim aim = {.peer = peer, .id = record->word};
-    struct lane *const lane = lane_find(&peer->session, ONE_SIDED_CHANNEL);
-    aim.wants_key = record->type != RECORD_ATOMIC && (record->flags & RECORD_WANTS_KEY);
-    aim.key = read_number(&record->body, WORD);
-    aim.offset = read_number(&record->body, WORD);
-    if (!lane) {
-        session_fail_memory(&peer->session);
-        return true;
-    }
-    /* Far more than a peer can bring about that keeps to the limit and acknowledges. */
-    if (peer->served > 4 * IN_FLIGHT_MAX || peer->session.log_bytes > (size_t)256 * LOG_WINDOW)
+    struct request request = {.peer = peer, .id = record->word};
+    struct channel *const channel = channel_for_record(peer, RMA_CHANNEL);
+    request.wants_rkey = record->type != RECORD_ATOMIC && (record->flags & RECORD_WANTS_RKEY);
+    request.key = read_number(&record->body, WORD);
+    request.offset = read_number(&record->body, WORD);
+    /* A peer that keeps to IN_FLIGHT_MAX and sends acks stays far below both bounds. */
+    if (!channel || peer->served > 4 * IN_FLIGHT_MAX ||
+        session_unacked_bytes(peer->session) > (size_t)256 * LOG_WINDOW)
         return false;
     if (record->type == RECORD_PUT)
-        return on_put(engine, lane, &aim, record);
-    return record->type == RECORD_GET ? on_get(engine, lane, &aim, record)
-                                      : on_atomic(engine, &aim, record);
+        return on_put(peer->engine, &channel->flow, &request, record);
+    return record->type == RECORD_GET ? on_get(peer->engine, &channel->flow, &request, record)
+                                      : on_atomic(peer->engine, &request, record);
 }

@@ -257,7 +257,7 @@ static void on_welcome(struct link *link, const uint8_t *welcome, size_t length)
                                  : welcome_read(handshake, &path->identity, welcome, length);
     const bool named_now = refusal.reason == REFUSAL_NONE && !link->contact->indexed;
     /* A server named by host:port may turn out to be a peer that is known by its address. */
-    if (named_now && contact_find_open(path, &handshake->guid))
+    if (named_now && path->up->find(path, &handshake->guid))
         refusal.reason = REFUSAL_BUSY;
     if (refusal.reason != REFUSAL_NONE) {
         dial_link_refused(link, &refusal);

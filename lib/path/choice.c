@@ -123,14 +123,15 @@ static void learn_address(struct path *path, struct contact *contact, const stru
 static struct contact *take_contact(struct link *proven)
 {
     struct path *const path = path_of_link(proven);
-    struct contact *contact = candidate_contact(proven);
+    const struct guid *const guid = &proven->candidacy->handshake.guid;
+    struct contact *contact = proven->contact ? proven->contact : path->up->find(path, guid);
     if (!contact && !path->closing)
-        contact = path->up->newcomer(path);
+        contact = path->up->newcomer(path, guid);
     if (!contact) {
         link_failed(proven, EALREADY);
         return NULL;
     }
-    contact_set_guid(path, contact, &proven->candidacy->handshake.guid);
+    contact_set_guid(path, contact, guid);
     learn_address(path, contact, &proven->candidacy->handshake);
     return contact;
 }

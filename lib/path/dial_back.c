@@ -47,12 +47,11 @@ static struct party party_of(const struct path *path, const struct guid *guid,
 }
 
 /* Only peers that the program has added are dialled, never an address that a call names. */
-static struct contact *contact_of(const struct path *path, const struct party *party)
+static struct contact *contact_of(struct path *path, const struct party *party)
 {
-    struct contact *const known = contact_find(path, &party->guid);
-    struct contact *const contact = known || !path->directory
-                                        ? known
-                                        : path->directory->contact_of(path->directory, party->rank);
+    struct contact *contact = path->up->find(path, &party->guid);
+    if (!contact && path->directory)
+        contact = path->up->by_rank(path, party->rank);
     return contact && !contact->closed && !contact->parting && !contact_is_self(path, contact)
                ? contact
                : NULL;

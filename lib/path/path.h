@@ -79,15 +79,17 @@ struct directory {
     void (*recognize)(struct directory *directory, const struct address *address);
     /* With NULL, this endpoint's own. WEFT_NO_RANK for a peer that is not of the job. */
     uint32_t (*rank_of)(const struct directory *directory, const struct contact *contact);
-    /* NULL if there is no such rank. */
-    struct contact *(*contact_of)(const struct directory *directory, uint32_t rank);
     void (*close)(struct directory *directory);
 };
 
 /* The calls upward. */
 struct path_events {
+    /* The open contact of an added peer, which is created if it is unused. NULL if unknown. */
+    struct contact *(*find)(struct path *path, const struct guid *guid);
+    /* The same for a rank of the job, whose contact may be closed. */
+    struct contact *(*by_rank)(struct path *path, uint32_t rank);
     /* An authenticated endpoint that was never added. NULL turns it away. */
-    struct contact *(*newcomer)(struct path *path);
+    struct contact *(*newcomer)(struct path *path, const struct guid *guid);
     /* "rank 5 (worker-1, 3f9a..c2)" */
     struct phrase (*name)(const struct contact *contact);
     /* contact->link is live, and the peer expects frame `resume` or later. */

@@ -8,47 +8,46 @@ static uint64_t excess(uint64_t amount, uint64_t over)
     return amount > over ? amount - over : 0;
 }
 
-static void borrow(struct allowance *allowance, struct credit_pool *pool, uint64_t amount)
+static void borrow(struct rx_credit *rx, struct credit_pool *pool, uint64_t amount)
 {
-    pool->lent += amount - allowance->borrowed;
-    allowance->borrowed = amount;
+    pool->lent += amount - rx->borrowed;
+    rx->borrowed = amount;
 }
 
-static bool top_up(struct allowance *allowance, const struct credit_terms *terms,
+static bool top_up(struct rx_credit *rx, const struct credit_limits *limits,
                    const struct credit_pool *pool)
 {
     /* No channel gets more than a quarter of the pool, so a stalled one leaves the rest. */
     const uint64_t free = excess(pool->size, pool->lent);
-    const uint64_t share = MIN(allowance->borrowed + free, pool->size / 4);
-    const uint64_t room = excess(terms->base + share, allowance->held);
-    const uint64_t open = allowance_open(allowance, terms);
+    const uint64_t share = MIN(rx->borrowed + free, pool->size / 4);
+    const uint64_t room = excess(limits->base + share, rx->held);
+    const uint64_t available = credit_available(rx, limits);
 
     /* A grant cannot be taken back from an idle peer, so windows only get half of the pool. */
-    const uint64_t wider = MIN(allowance->window * 2 + terms->base, terms->widest);
+    const uint64_t wider = MIN(rx->window * 2 + limits->base, limits->max_window);
     const uint64_t window = free > pool->size / 2 ? wider : 0;
-    const uint64_t more = excess(MIN(terms->base + window, room), open);
+    const uint64_t more = excess(MIN(limits->base + window, room), available);
 
-    const bool was_dry = allowance->dry;
-    allowance->dry = open + more < terms->unit;
-    if (allowance->dry)
-        return !was_dry;
-    if (!was_dry && open >= terms->unit && more < (terms->base + window) / 4)
+    const bool was_exhausted = rx->exhausted;
+    rx->exhausted = available + more < limits->unit;
+    if (rx->exhausted)
+        return !was_exhausted;
+    if (!was_exhausted && available >= limits->unit && more < (limits->base + window) / 4)
         return false;
-    allowance->window = window;
-    allowance->granted += more;
+    rx->window = window;
+    rx->granted += more;
     return true;
 }
 
-bool allowance_review(struct allowance *allowance, const struct credit_terms *terms,
-                      struct credit_pool *pool)
+bool credit_update(struct rx_credit *rx, const struct credit_limits *limits,
+                   struct credit_pool *pool)
 {
-    const bool news = allowance_is_low(allowance, terms) && top_up(allowance, terms, pool);
-    borrow(allowance, pool,
-           excess(allowance_open(allowance, terms) + allowance->held, terms->base));
-    return news;
+    const bool changed = credit_is_low(rx, limits) && top_up(rx, limits, pool);
+    borrow(rx, pool, excess(credit_available(rx, limits) + rx->held, limits->base));
+    return changed;
 }
 
-void allowance_close(struct allowance *allowance, struct credit_pool *pool)
+void credit_close(struct rx_credit *rx, struct credit_pool *pool)
 {
-    borrow(allowance, pool, MIN(allowance->borrowed, allowance->held));
+    borrow(rx, pool, MIN(rx->borrowed, rx->held));
 }

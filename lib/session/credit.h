@@ -1,63 +1,54 @@
-/* Credit for one channel of one peer, in one currency: bytes of eager messages, or envelopes.
- * Both sides count from the start of the session, so repeating a grant changes nothing.
+/* Credit of one type for one channel of one peer: bytes of eager messages, or RTS records. Both
+ * sides count from the start of the session, so repeating a grant changes nothing.
  *
  * A channel always has `base` to itself, and borrows the rest from the endpoint's pool. The
- * receiver keeps at least one `unit` open or says that it is dry, so a sender that lacks credit and
- * has not heard "dry" need only wait for the grant that is on its way. */
+ * receiver keeps at least one `unit` available, or says that its credit is exhausted. So a sender
+ * that lacks credit and has not heard that need only wait for the grant that is on its way. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-enum currency { CURRENCY_BYTES, CURRENCY_ENVELOPES, CURRENCIES };
+enum credit_type { CREDIT_BYTES, CREDIT_RTS, CREDIT_TYPES };
 
-struct credit_terms {
+struct credit_limits {
     uint64_t unit; /* the most that one message costs */
     uint64_t base;
-    uint64_t widest; /* window */
+    uint64_t max_window;
 };
 
 struct credit_pool {
     uint64_t size, lent;
 };
 
-/* The sender's view. */
-struct budget {
+struct tx_credit {
     uint64_t granted; /* beyond the base */
     uint64_t spent;
-    bool dry;
+    bool exhausted;
 };
 
-/* The receiver's. */
-struct allowance {
+struct rx_credit {
     uint64_t granted, spent;
     uint64_t held; /* by messages that wait */
     uint64_t borrowed;
-    uint64_t window; /* how much it keeps open, beyond the base */
-    bool dry;
+    uint64_t window; /* how much it keeps available, beyond the base */
+    bool exhausted;
 };
 
-static inline bool budget_covers(const struct budget *budget, const struct credit_terms *terms,
-                                 uint64_t cost)
+static inline uint64_t credit_available(const struct rx_credit *rx,
+                                        const struct credit_limits *limits)
 {
-    return budget->spent + cost <= terms->base + budget->granted;
+    return limits->base + rx->granted - rx->spent;
 }
 
-static inline uint64_t allowance_open(const struct allowance *allowance,
-                                      const struct credit_terms *terms)
+static inline bool credit_is_low(const struct rx_credit *rx, const struct credit_limits *limits)
 {
-    return terms->base + allowance->granted - allowance->spent;
+    return credit_available(rx, limits) < (limits->base + rx->window) / 2;
 }
 
-static inline bool allowance_is_low(const struct allowance *allowance,
-                                    const struct credit_terms *terms)
-{
-    return allowance_open(allowance, terms) < (terms->base + allowance->window) / 2;
-}
-
-/* Tops it up if it is low, and squares it with the pool. True if the sender should be told. */
-bool allowance_review(struct allowance *allowance, const struct credit_terms *terms,
-                      struct credit_pool *pool);
+/* Grants more if it is low, and settles with the pool. True if the sender should be told. */
+bool credit_update(struct rx_credit *rx, const struct credit_limits *limits,
+                   struct credit_pool *pool);
 
 /* For a session that has ended: keeps only what is held. */
-void allowance_close(struct allowance *allowance, struct credit_pool *pool);
+void credit_close(struct rx_credit *rx, struct credit_pool *pool);

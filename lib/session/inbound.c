@@ -1,80 +1,89 @@
-/* Checking a session's frames, passing their records up in order, and acknowledging them. */
-#include <errno.h>
+/* Checking a session's frames, passing their records up in order, and acking them. */
+#include "session/internal.h"
 
-#include "session/session.h"
-
-/* Acknowledgements ride on other frames. One goes alone only when much is owed, or after this. */
+/* An ack normally rides on another frame. Without the timer, a sender that has fallen idle would
+ * keep its replay log for ever, and its link could not be evicted. */
 #define ACK_DELAY (40 * MILLISECOND)
-enum { FRAME_DEBT = 512 };
+enum { FRAME_OVERHEAD = 512 }; /* what keeping a frame may cost its sender, beyond the length */
 
-static void pay_debts(struct timer *timer, uint64_t now)
+static void on_ack_timer(struct timer *timer, uint64_t now)
 {
     (void)now;
     struct sessions *const all = CONTAINER_OF(timer, struct sessions, ack_timer);
-    while (!list_empty(&all->in_debt)) {
+    while (!list_empty(&all->owing_acks)) {
         struct session *const session =
-            CONTAINER_OF(list_shift(&all->in_debt), struct session, debt_place);
-        if (session->ack_debt > 0) {
-            session->ack_debt = ACK_DEBT_MAX;
-            session_touch(session);
+            CONTAINER_OF(list_shift(&all->owing_acks), struct session, ack_node);
+        if (session->ack_owed > 0) {
+            session->ack_owed = ACK_THRESHOLD;
+            session_mark_dirty(session);
         }
     }
 }
 
 void inbound_init(struct sessions *all)
 {
-    list_init(&all->in_debt);
-    timer_init(&all->ack_timer, pay_debts);
+    list_init(&all->owing_acks);
+    timer_init(&all->ack_timer, on_ack_timer);
 }
 
 static void owe_ack(struct session *session, size_t length)
 {
     struct sessions *const all = session->all;
-    session->ack_debt += length + FRAME_DEBT;
-    if (session->ack_debt >= ACK_DEBT_MAX)
-        session_touch(session);
-    if (list_empty(&all->in_debt))
+    session->ack_owed += length + FRAME_OVERHEAD;
+    if (session->ack_owed >= ACK_THRESHOLD)
+        session_mark_dirty(session);
+    if (list_empty(&all->owing_acks))
         timer_by(&all->base->timers, &all->ack_timer, clock_now() + ACK_DELAY);
-    list_append_once(&all->in_debt, &session->debt_place);
+    list_append_once(&all->owing_acks, &session->ack_node);
 }
 
 bool session_on_record(struct session *session, struct record *record)
 {
-    if (record->type == RECORD_GOODBYE) {
-        if (session->contact.link)
-            session_post(session, FRAME_ACK);
-        session_fail(session, WEFT_ERR_PEER_LEFT,
-                     "%s has left: it closed its endpoint, or removed this one.",
-                     session->all->up->name(session).text);
-        return true;
-    }
-    if (record->type >= RECORD_FIRST_OPTIONAL || session->said_goodbye)
-        return true;
     if (record->type == RECORD_COPY)
-        return copy_on_record(session, record);
-    return record->type == RECORD_CREDIT && lane_on_credit(session, record);
+        return sink_on_copy_record(session, record);
+    if (record->type != RECORD_GOODBYE)
+        return record->type >= RECORD_FIRST_OPTIONAL;
+    if (session->contact.link)
+        frame_post(session, FRAME_ACK);
+    session_fail(session, WEFT_ERR_PEER_LEFT,
+                 "%s has left: it closed its endpoint, or removed this one.",
+                 session_name(session).text);
+    return true;
+}
+
+/* After our goodbye, only the peer's own matters. */
+COLD static bool look_for_goodbye(struct session *session, struct reader frame)
+{
+    for (struct record record; frame.left > 0;) {
+        if (!record_read(&frame, &record))
+            return false;
+        if (record.type == RECORD_GOODBYE)
+            return session_on_record(session, &record);
+    }
+    return true;
 }
 
 static bool on_records(struct session *session, const uint8_t *head, size_t length)
 {
     const uint32_t number = load32(head + FRAME_NUMBER_AT);
+    const struct reader frame = {head + FRAME_HEADER, length - FRAME_HEADER, false};
     owe_ack(session, length);
     if (number != session->contact.expected)
         return number_before(number, session->contact.expected);
     session->contact.expected++;
-    return session->all->up->records(
-        session, (struct reader){head + FRAME_HEADER, length - FRAME_HEADER, false});
+    return session->said_goodbye ? look_for_goodbye(session, frame)
+                                 : session->all->up->records(peer_of(session), frame);
 }
 
 NOINLINE static bool on_other_frame(struct session *session, struct link *link, const uint8_t *head,
                                     size_t length)
 {
     if (head[FRAME_KIND_AT] == FRAME_CHUNK)
-        return bulk_on_chunk(link, head, length);
+        return sink_on_chunk(link, head, length);
     if (link != session->contact.link)
         return false;
     if (head[FRAME_KIND_AT] == FRAME_PARK) {
-        session_park(session, PARK_AGREE);
+        session_evict(session, EVICT_AGREE);
         return true;
     }
     return head[FRAME_KIND_AT] == FRAME_ACK;
@@ -85,7 +94,7 @@ static bool on_frame(struct session *session, struct link *link, const uint8_t *
     if (length < FRAME_HEADER || load32(head + FRAME_EPOCH_AT) != session->contact.epoch)
         return false;
     session->contact.heard_epoch = session->contact.epoch;
-    session_acknowledged(session, load32(head + FRAME_ACK_AT));
+    log_acknowledge(session, load32(head + FRAME_ACK_AT));
     if (link->state != LINK_LIVE)
         return true;
     if (head[FRAME_KIND_AT] == FRAME_RECORDS && link == session->contact.link)
@@ -97,5 +106,5 @@ FLATTEN void inbound_frame(struct link *link, const uint8_t *head, size_t length
 {
     if (head[FRAME_KIND_AT] < FRAME_RECORDS ? !choice_late_frame(link, head, length)
                                             : !on_frame(session_of(link), link, head, length))
-        session_fail_garbled(session_of(link));
+        session_fail_protocol(session_of(link));
 }

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "endpoint/endpoint.h"
-#include "message/engine.h"
+#include "message/internal.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(__LINE__, #condition))
 #define CHECK_OK(call) CHECK((call) == WEFT_OK)
@@ -64,7 +64,8 @@ static void poll_both(void)
 
 static bool has_given_up(void)
 {
-    return job.sides[1]->engine->peers[0]->session.state == SESSION_ENDED;
+    const struct peer *const peer = sessions_find(job.sides[1]->sessions, 0);
+    return peer && session_state(peer->session) == SESSION_ENDED;
 }
 
 static void start(size_t side, int status)
@@ -193,7 +194,7 @@ static int burst_of_puts(size_t length)
 
 static int message_through_a_reset(size_t length)
 {
-    struct contact *const contact = &job.sides[0]->engine->peers[0]->session.contact;
+    struct contact *const contact = sessions_contact(job.sides[0]->sessions, 0);
     POLL_UNTIL(contact->link);
     const uint32_t epoch = contact->epoch;
     link_failed(contact->link, ECONNRESET);
@@ -246,7 +247,7 @@ static int part(size_t unused)
     weft_event found;
     CHECK(weft_probe(job.sides[1], WEFT_ANY_PEER, 0, WEFT_ANY_TAG, NULL, 0, &found) == 0);
     CHECK_OK(weft_peer_remove(job.sides[0], 0));
-    POLL_UNTIL(job.leaves == 1 && job.sides[0]->engine->live_peers == 0);
+    POLL_UNTIL(job.leaves == 1 && sessions_live(job.sides[0]->sessions) == 0);
     CHECK(job.joins == 2);
     CHECK_OK(weft_close(job.sides[0]));
     return weft_close(job.sides[1]);
@@ -346,10 +347,11 @@ static void fail_each(const char *call, int error)
             break;
     }
     sabotage.call = NULL;
-    /* With _FORTIFY_SOURCE, recv() goes by another name. */
+    /* With _FORTIFY_SOURCE, recv() and vasprintf() go by other names. */
     printf("%s - %s: %s: %ld calls failed in turn%s, and %u steps\n",
-           turn > 1 || strcmp(call, "recv") == 0 ? "ok" : "not ok", call, strerror(error), turn - 1,
-           sabotage.more ? " with the next" : "", failures);
+           turn > 1 || strcmp(call, "recv") == 0 || strcmp(call, "vasprintf") == 0 ? "ok"
+                                                                                   : "not ok",
+           call, strerror(error), turn - 1, sabotage.more ? " with the next" : "", failures);
     (void)fflush(stdout);
 }
 
@@ -371,7 +373,7 @@ int main(int argc, char **argv)
         {"vmsplice", ENOMEM},       {"vmsplice", EFAULT},       {"splice", ENOMEM},
         {"splice", ECONNRESET},     {"epoll_create1", EMFILE},  {"epoll_ctl", ENOSPC},
         {"epoll_wait", EINTR},      {"eventfd", EMFILE},        {"timerfd_create", EMFILE},
-        {"pthread_create", EAGAIN},
+        {"pthread_create", EAGAIN}, {"vasprintf", ENOMEM},
     };
     unsigned tests = 0;
     setenv("WEFT_IF_INCLUDE", "lo", 1);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -38,6 +39,7 @@ WRAP(void *, malloc, NULL, (size_t a), a)
 WRAP(void *, calloc, NULL, (size_t a, size_t b), a, b)
 WRAP(char *, strdup, NULL, (const char *a), a)
 WRAP(char *, strndup, NULL, (const char *a, size_t b), a, b)
+WRAP(int, vasprintf, -1, (char **a, const char *b, va_list c), a, b, c)
 WRAP(int, socket, -1, (int a, int b, int c), a, b, c)
 WRAP(int, bind, -1, (int a, const struct sockaddr *b, socklen_t c), a, b, c)
 WRAP(int, listen, -1, (int a, int b), a, b)

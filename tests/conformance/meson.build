@@ -60,7 +60,7 @@ test('survival', executable('survival', 'survival.c', dependencies: harness_dep)
 wrapped = ['accept4', 'bind', 'calloc', 'connect', 'epoll_create1', 'epoll_ctl', 'epoll_wait',
   'eventfd', 'getsockname', 'getsockopt', 'listen', 'malloc', 'pipe2', 'pthread_create', 'recv',
   'recvmsg', 'send', 'sendmsg', 'setsockopt', 'socket', 'splice', 'strdup', 'strndup',
-  'timerfd_create', 'vmsplice']
+  'timerfd_create', 'vasprintf', 'vmsplice']
 in_turn = executable('in_turn', 'in_turn.c', 'in_turn_calls.c',
   dependencies: core_dep,
   link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped),

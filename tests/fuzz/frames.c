@@ -2,7 +2,8 @@
  * operation completes once. The peer is the endpoint itself, so its answers come back too. */
 #include "endpoint/endpoint.h"
 #include "fuzz.h"
-#include "message/engine.h"
+#include "message/internal.h"
+#include "session/internal.h"
 
 enum { SIZE = 5000, OPERATIONS = 5 };
 
@@ -27,12 +28,12 @@ static void drain(weft_endpoint *endpoint, unsigned completions[OPERATIONS])
 /* The first byte picks the size of the pieces. Unless it is odd, the rest is a frame's records. */
 static void feed(weft_endpoint *endpoint, const uint8_t *data, size_t size)
 {
-    struct session *const session = &endpoint->engine->peers[0]->session;
+    struct session *const session = sessions_use(endpoint->sessions, 0)->session;
     struct link *const link = session->contact.link;
     const size_t piece = data[0] / 2 + 1;
     uint8_t head[FRAME_HEADER];
-    session_stamp(session, head, FRAME_RECORDS, FRAME_HEADER + size - 1, 0,
-                  session->contact.expected);
+    frame_stamp(session, head, FRAME_RECORDS, FRAME_HEADER + size - 1, 0,
+                session->contact.expected);
     if (data[0] % 2 == 0)
         link->provider->core.received(link->handle, head, sizeof head);
     for (size_t at = 1; at < size; at += piece)

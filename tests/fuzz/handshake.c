@@ -5,7 +5,6 @@
 
 #include "endpoint/endpoint.h"
 #include "fuzz.h"
-#include "message/engine.h"
 
 enum { LINKS_MAX = 4 };
 enum step { STEP_DIAL, STEP_FRAME, STEP_DOWN, STEP_POLL, STEPS };

@@ -2,7 +2,7 @@
  * with words that name it. */
 
 #include "endpoint/endpoint.h"
-#include "message/engine.h"
+#include "session/internal.h"
 #include "stand_in.h"
 
 #define QUIET "if_include=lo keeper=off launcher=none "
@@ -79,13 +79,13 @@ TEST(channels)
 TEST(peers)
 {
     const struct stored address = stored("addresses", "full.word");
-    struct engine *const engine = ep->engine;
-    const uint32_t count = engine->peer_count, capacity = engine->peer_capacity;
+    struct sessions *const all = ep->sessions;
+    const uint32_t count = all->count, capacity = all->capacity;
     weft_peer peer;
-    engine->peer_count = engine->peer_capacity = 1U << 31;
+    all->count = all->capacity = 1U << 31;
     const int status = weft_peer_add(ep, (const char *)address.bytes, &peer);
-    engine->peer_count = count;
-    engine->peer_capacity = capacity;
+    all->count = count;
+    all->capacity = capacity;
     assert_fails(status, WEFT_ERR_MEMORY, "2147483648 peers, which is the most");
     OK(weft_peer_add(ep, (const char *)address.bytes, &peer));
 }

@@ -3,14 +3,15 @@
 #include <stdio.h>
 
 #include "endpoint/endpoint.h"
-#include "message/engine.h"
+#include "message/internal.h"
 #include "network.h"
+#include "session/internal.h"
 
 /* A host is polled only when the core has asked for it, so a forgotten timer shows as a hang. */
 uint64_t endpoint_due(const weft_endpoint *endpoint)
 {
     const struct engine *const engine = endpoint->engine;
-    const bool has_news = !list_empty(&engine->events) || !list_empty(&engine->active_lanes);
+    const bool has_news = engine_has_events(engine) || active_is_ready(engine, false);
     return engine_needs_flush(engine) || (has_news && !endpoint->leader) ? 0
                                                                          : engine->base->timers.due;
 }
@@ -18,7 +19,7 @@ uint64_t endpoint_due(const weft_endpoint *endpoint)
 /* As if it had sent the megabytes that earn them. */
 void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer)
 {
-    struct session *const session = &endpoint->engine->peers[peer]->session;
+    struct session *const session = sessions_use(endpoint->sessions, peer)->session;
     session->bulk_bytes = UINT32_MAX;
     tally->rails += session->contact.rails;
 }
@@ -26,22 +27,22 @@ void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer)
 bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint64_t tag)
 {
     LIST_EACH (node, &endpoint->engine->events) {
-        const weft_event *const event = &CONTAINER_OF(node, struct op, ticket.place)->event;
+        const weft_event *const event = &op_at(node)->event;
         if (event->kind == WEFT_EVENT_RECV && event->tag == tag)
             return true;
     }
-    const struct query query = {WEFT_ANY_PEER, channel, tag, UINT64_MAX};
-    const struct arrival *const arrival =
-        matcher_find_arrival(&endpoint->engine->matcher, &query, NULL);
-    return arrival && !arrival->incomplete;
+    const struct message *const message =
+        matcher_find_message(&endpoint->engine->matcher, NULL, channel, tag, UINT64_MAX);
+    return message && !message->incomplete;
 }
 
 void endpoint_tally(const weft_endpoint *endpoint)
 {
-    const struct engine *const engine = endpoint->engine;
-    tally->parked_links += engine->sessions.path.counters.parks;
-    for (uint32_t i = 0; i < engine->peer_count; i++)
-        tally->resumed_sessions += engine->peers[i] && engine->peers[i]->session.contact.epoch > 1;
+    tally->parked_links += endpoint->path->counters.parks;
+    for (weft_peer i = 0; i < sessions_count(endpoint->sessions); i++) {
+        const struct peer *const peer = sessions_find(endpoint->sessions, i);
+        tally->resumed_sessions += peer && session_epoch(peer->session) > 1;
+    }
 }
 
 /* ---- In place of netlink.c ---- */

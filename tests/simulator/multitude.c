@@ -9,7 +9,6 @@
 #include <stdlib.h>
 
 #include "endpoint/endpoint.h"
-#include "message/engine.h"
 #include "stage.h"
 
 enum { LASTING = 10, TRIPS = 100000, PEER_BYTES_MAX = 2048, WIRE_SIZE = 4096 };
@@ -210,7 +209,7 @@ int main(int argc, char **argv)
     const uint64_t each = (memory_when_idle(hub) - few) / (peers - LASTING);
     const double many_ns = exchange(hub, spokes);
 
-    CHECK(hub->engine->sessions.path.counters.links == peers);
+    CHECK(hub->path->counters.links == peers);
     CHECK(weft_peer_info(hub, peers - 1, &report) == WEFT_OK);
     CHECK(report.state == WEFT_PEER_CONNECTED && strcmp(report.provider, "tcp") == 0);
     printf("1..1\n# a message took %.0f ns with %d peers, and %.0f ns with %u\n", few_ns, LASTING,

@@ -26,28 +26,28 @@ class Bug(NamedTuple):
 
 
 BUGS = {
-    "nothing_is_replayed": Bug("session/session.c", "    session_rewind(session);\n", ""),
+    "nothing_is_replayed": Bug("session/sessions.c", "    log_rewind(session);\n", ""),
     "one_frame_too_many_is_acknowledged": Bug(
-        "session/outbound.c", "number_before(frame->number, ack)",
+        "session/log.c", "number_before(frame->number, ack)",
         "number_before(frame->number, ack + (ack != session->sent))"),
     "a_repeated_frame_is_taken_again": Bug(
-        "session/session.c", "    session_acknowledged(session, resume);\n",
+        "session/sessions.c", "    log_acknowledge(session, resume);\n",
         "    contact->expected -= contact->expected > 0;\n"),
-    "a_pull_from_an_old_link_is_served": Bug(
-        "session/bulk.c", "pull->epoch != session->contact.epoch", "false"),
+    "a_cts_from_an_old_link_is_served": Bug(
+        "session/source.c", "cts->epoch != session->contact.epoch", "false"),
     "a_transfer_resumes_past_a_gap": Bug(
-        "session/bulk.c", "if (sink->done == sink->furthest)", "if (true)"),
+        "session/sink.c", "if (sink->done == sink->furthest)", "if (true)"),
     "a_push_is_awaited_on_a_later_link": Bug(
-        "message/arrival.c", "!= peer->session.contact.epoch", "== UINT64_MAX"),
+        "message/dispatch.c", "!= session_epoch(peer->session)", "== UINT64_MAX"),
     "a_get_is_not_resumed": Bug(
-        "session/bulk.c", "transfer->of_get && !transfer->is_sink", "false"),
-    "a_parked_peer_is_not_dialled": Bug(
-        "session/session.c", "!contact->parked || !list_empty(&session->log)", "!contact->parked"),
+        "session/transfer.c", "transfer->of_get && !transfer->is_sink", "false"),
+    "an_evicted_peer_is_not_reconnected": Bug(
+        "session/flush.c", "!contact->parked || !list_empty(&session->log)", "!contact->parked"),
     "deregistering_drops_a_notice": Bug(
         "message/target.c", "op->transfer.done == op->transfer.length", "false"),
-    "a_delivered_send_ends_before_its_confirm_arrives": Bug(
-        "message/transfer.c", "source->flags & WEFT_DELIVERED", "false"),
-    "an_unfenced_put_is_repeated": Bug("message/direct.c", "fenced || op->role == OP_GET", "true"),
+    "a_delivered_send_ends_before_its_fin_arrives": Bug(
+        "message/rendezvous.c", "source->flags & WEFT_DELIVERED", "false"),
+    "an_unfenced_put_is_repeated": Bug("message/offload.c", "fenced || op->role == OP_GET", "true"),
 }
 
 

@@ -1,9 +1,15 @@
 /* The matcher against a linear search, with random wildcards and masks. */
 #include "unit.h"
 
-#include "message/match.h"
+#include "message/internal.h"
 
 enum { PEERS = 3, CHANNELS = 2, COUNT = 3000 };
+
+struct query {
+    weft_peer peer;
+    uint32_t channel;
+    uint64_t tag, mask;
+};
 
 static struct query random_message(void)
 {
@@ -62,37 +68,41 @@ TEST(a_message_takes_the_oldest_receive_that_fits)
 
 TEST(a_receive_finds_the_oldest_message_that_fits)
 {
-    static struct arrival arrivals[COUNT];
+    static struct message unexpected[COUNT];
     static struct query messages[COUNT];
-    static struct lane lanes[PEERS][CHANNELS];
+    static struct peer peers[PEERS];
+    static struct channel channels[PEERS][CHANNELS];
     static bool gone[COUNT];
     struct pool pool = {0};
     struct matcher matcher = {0};
     assert_true(matcher_init(&matcher, &pool));
     for (size_t peer = 0; peer < PEERS; peer++) {
         for (size_t channel = 0; channel < CHANNELS; channel++) {
-            lanes[peer][channel].channel = (uint8_t)channel;
-            list_init(&lanes[peer][channel].unexpected);
+            peers[peer].number = (weft_peer)peer;
+            channels[peer][channel].peer = &peers[peer];
+            channels[peer][channel].flow.channel = (uint32_t)channel;
+            list_init(&channels[peer][channel].unexpected);
         }
     }
     for (size_t kept = 0, step = 0; step < (size_t)3 * COUNT; step++) {
         if (kept < COUNT && random_below(2)) {
             const struct query message = messages[kept] = random_message();
-            arrivals[kept] =
-                (struct arrival){.lane = &lanes[message.peer][message.channel], .tag = message.tag};
-            matcher_keep(&matcher, &pool, &arrivals[kept++], message.peer);
+            unexpected[kept] = (struct message){.channel = &channels[message.peer][message.channel],
+                                                .tag = message.tag};
+            matcher_keep(&matcher, &pool, &unexpected[kept++]);
             continue;
         }
         const struct query query = random_query();
         size_t i = 0;
         while (i < kept && (gone[i] || !fits(query, messages[i])))
             i++;
-        const struct lane *const lane =
-            query.peer == WEFT_ANY_PEER ? NULL : &lanes[query.peer][query.channel];
-        assert_ptr_equal(matcher_find_arrival(&matcher, &query, lane),
-                         i < kept ? &arrivals[i] : NULL);
+        const struct channel *const named =
+            query.peer == WEFT_ANY_PEER ? NULL : &channels[query.peer][query.channel];
+        assert_ptr_equal(
+            matcher_find_message(&matcher, named, query.channel, query.tag, query.mask),
+            i < kept ? &unexpected[i] : NULL);
         if (i < kept) {
-            matcher_drop(&matcher, &arrivals[i]);
+            matcher_drop(&matcher, &unexpected[i]);
             gone[i] = true;
         }
     }

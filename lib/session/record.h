@@ -1,42 +1,26 @@
-/* The frames of a session, and the records inside them. docs/wire-format.md gives the layouts. */
+/* The records inside a session's frames. docs/wire-format.md gives the layouts. */
 #pragma once
 
-#include "path/frame.h"
+#include "base/base.h"
 
-enum {
-    FRAME_FLAGS_AT = 9,
-    FRAME_EPOCH_AT = 12,
-    FRAME_NUMBER_AT = 16,
-    FRAME_ACK_AT = 20,
-    FRAME_HEADER = 24,
+enum { RECORD_HEADER = 16, WORD = 8 };
 
-    CHUNK_SINK_AT = 24,
-    CHUNK_SOURCE_AT = 32,
-    CHUNK_OFFSET_AT = 40,
-    CHUNK_HEADER = 48,
-    CHUNK_LENT = 1 << 0,
-    CHUNK_PUSHED = 1 << 1,
-
-    RECORD_HEADER = 16,
-    WORD = 8,
-};
-
-/* What an eager message costs in credit beyond its length, and a channel's first envelopes. */
-enum { MESSAGE_OVERHEAD = 256, BASE_ENVELOPES = 256 };
+/* What an eager message costs in credit beyond its length. */
+enum { MESSAGE_OVERHEAD = 256 };
 
 enum record_type {
     RECORD_CREDIT = 1,
     RECORD_GOODBYE = 2,
-    RECORD_MESSAGE = 3,
-    RECORD_ENVELOPE = 4,
-    RECORD_PULL = 5,
+    RECORD_EAGER = 3,
+    RECORD_RTS = 4, /* request to send: a message without its data */
+    RECORD_CTS = 5,
     RECORD_REPLY = 6,
-    RECORD_CONFIRM = 7,
+    RECORD_FIN = 7,
     RECORD_PUT = 8,
     RECORD_GET = 9,
     RECORD_ATOMIC = 10,
     RECORD_COPY = 11,
-    RECORD_GRANT = 12,
+    RECORD_RKEY = 12,
     RECORD_REVOKE = 13,
     RECORD_REPLY_REQUEST = 14,
     RECORD_BUFFER_REQUEST = 15,
@@ -44,27 +28,26 @@ enum record_type {
 };
 
 enum record_flag {
-    RECORD_IMMEDIATE = 1 << 0, /* message, envelope */
+    RECORD_IMMEDIATE = 1 << 0, /* eager, RTS */
     RECORD_ACTIVE = 1 << 1,
-    RECORD_PUSHED = 1 << 2, /* envelope */
+    RECORD_PUSHED = 1 << 2, /* RTS */
     RECORD_BUFFERED = 1 << 3,
-    RECORD_SYNC = 1 << 4,        /* envelope, buffer request */
-    RECORD_WANTS_REPLY = 1 << 0, /* confirm */
+    RECORD_SYNC = 1 << 4,        /* RTS, buffer request */
+    RECORD_WANTS_REPLY = 1 << 0, /* FIN */
     RECORD_NOTIFY = 1 << 0,      /* put */
     RECORD_INLINE = 1 << 1,
-    RECORD_WANTS_KEY = 1 << 2, /* put, get */
-    RECORD_MAY_FETCH = 1 << 3, /* pull, get */
+    RECORD_WANTS_RKEY = 1 << 2, /* put, get */
+    RECORD_MAY_FETCH = 1 << 3,  /* CTS, get */
 };
-
-/* A copy record's flags. */
-enum copy_step { COPY_FETCH = 1, COPY_WRITTEN = 2, COPY_PULL_AGAIN = 3 };
 
 struct record {
     uint8_t type, flags;
     uint16_t channel;
-    uint64_t word;      /* a tag, or the number of an operation */
+    uint64_t word;      /* a tag, or the id of an operation */
     struct reader body; /* of one that arrived: words, then any data */
 };
+
+#define NO_DATA ((struct iovec){NULL, 0})
 
 /* Writes a record's header, and returns where its body goes. */
 static inline uint8_t *record_write(uint8_t *at, const struct record *record, size_t body)
@@ -87,8 +70,8 @@ static inline bool record_read(struct reader *frame, struct record *record)
     return !frame->overrun;
 }
 
-/* Frame numbers wrap. */
-static inline bool number_before(uint32_t a, uint32_t b)
+/* The part of the body that has not been read. */
+static inline struct iovec record_rest(const struct record *record)
 {
-    return (int32_t)(a - b) < 0;
+    return (struct iovec){(void *)record->body.at, record->body.left};
 }

@@ -1,0 +1,83 @@
+/* A message that has arrived: its memory, the credit that it holds, and delivering it. */
+#include "message/internal.h"
+
+_Static_assert(sizeof(struct message) <= MESSAGE_OVERHEAD, "the overhead pays for the struct");
+
+enum credit_type message_credit_type(const struct message *message)
+{
+    return message->remote_id ? CREDIT_RTS : CREDIT_BYTES;
+}
+
+uint64_t message_footprint(const struct message *message)
+{
+    return message->length > sizeof message->small ? pool_footprint(message->length) : 0;
+}
+
+/* The pool rounds sizes up, so this may be more than the sender paid. */
+uint64_t message_held(const struct message *message)
+{
+    return message->remote_id ? 1 : MESSAGE_OVERHEAD + message_footprint(message);
+}
+
+weft_event message_event(const struct message *message, uint16_t kind)
+{
+    return (weft_event){.tag = message->tag,
+                        .length = message->length,
+                        .full_length = message->length,
+                        .value = message->immediate,
+                        .peer = message->channel->peer->number,
+                        .kind = kind,
+                        .channel = (uint16_t)message->channel->flow.channel,
+                        .flags = message->flags & RECORD_IMMEDIATE ? WEFT_IMMEDIATE : 0};
+}
+
+bool message_allocate(struct engine *engine, struct message *message)
+{
+    message->data = message->length > sizeof message->small
+                        ? pool_take(&engine->base->pool, message->length)
+                        : message->small;
+    return message->data != NULL;
+}
+
+void message_deliver(struct engine *engine, struct op *receive, const struct message *message,
+                     const uint8_t *data)
+{
+    weft_event *const event = &receive->event;
+    receive->peer = message->channel->peer;
+    event->peer = receive->peer->number;
+    event->channel = (uint16_t)message->channel->flow.channel;
+    event->tag = message->tag;
+    event->full_length = message->length;
+    event->length = MIN(message->length, receive->length);
+    event->value = message->immediate;
+    event->flags = message->flags & RECORD_IMMEDIATE ? WEFT_IMMEDIATE : 0;
+    if (LIKELY(!message->remote_id)) {
+        scatter(receive->parts, data, event->length);
+        op_finish_receive(engine, receive);
+    } else if (peer_is_open(receive->peer)) {
+        rendezvous_start(receive, event->length, message->remote_id,
+                         (message->flags & RECORD_PUSHED) && event->length == message->length);
+    } else {
+        op_fail_with_peer(receive);
+    }
+}
+
+void message_release(struct message *message)
+{
+    flow_release(&message->channel->flow, message_credit_type(message), message_held(message));
+}
+
+void message_free(struct engine *engine, struct message *message)
+{
+    if (message->data && message->data != message->small)
+        pool_give(&engine->base->pool, message->data, message->length);
+    pool_give(&engine->base->pool, message, sizeof *message);
+}
+
+void message_discard(struct message *message, int status)
+{
+    if (message->remote_id && !message->data)
+        send_reply(message->channel->peer, message->remote_id, status, 0, NO_DATA);
+    message_release(message);
+    message_free(message->channel->peer->engine, message);
+}

@@ -1,0 +1,319 @@
+/* What the files of the message layer share. Each calls only those that are listed before it. */
+#pragma once
+
+#include "message/message.h"
+#include "session/session.h"
+
+enum { GET_INLINE_MAX = 4096 };
+enum { IN_FLIGHT_MAX = 1024 }; /* bounds the replies that a target has to keep for one peer */
+
+enum op_role {
+    OP_EVENT, /* nothing but an event */
+    OP_SEND,
+    OP_RECEIVE,
+    OP_PUT,
+    OP_GET,
+    OP_ATOMIC,
+    OP_FLUSH,
+    OP_FLUSH_MARK,  /* a flush's position among one peer's one-sided operations */
+    OP_ACTIVE_SINK, /* these four serve a peer */
+    OP_BUFFER_SINK,
+    OP_PUT_SINK,
+    OP_GET_SOURCE,
+};
+
+/* Beside the flags of weft.h and message.h. */
+enum {
+    OP_DONE = 1 << 18,
+    OP_SINK = 1 << 19,       /* its transfer is set up, to receive */
+    OP_SOURCE = 1 << 20,     /* or to send */
+    OP_UNREPORTED = 1 << 21, /* it has failed, and the next weft_flush() says so */
+    OP_OFFLOADED = 1 << 22,  /* the provider is copying it, with no help from the target */
+    OP_NO_OFFLOAD = 1 << 23, /* that failed, so it must go as a request */
+};
+
+struct op {
+    struct pending pending; /* its node also links it among the posted receives, or the events */
+    enum op_role role;
+    uint32_t flags;
+    struct peer *peer; /* NULL for a wildcard, and once it is done */
+    char *why;
+    uint64_t id; /* by which the peer refers to it, or 0 */
+    weft_event event;
+
+    struct iovec *parts; /* &part, or pooled */
+    size_t part_count;
+    struct iovec part;
+    uint64_t length;
+
+    union {
+        struct {
+            uint64_t mask;
+            uint32_t mask_class; /* or NO_CLASS until it is indexed */
+            uint64_t sequence;
+            struct index_entry entry;
+        } posted;
+        struct transfer transfer;
+    };
+
+    void (*finish)(struct engine *engine, struct op *op); /* for roles from OP_PUT on */
+    union {
+        struct {
+            struct list node; /* among the peer's, and then among the unreported */
+            struct rma_args args;
+            struct op *flush; /* of a mark */
+        } rma;
+        uint32_t marks;          /* that a flush waits for */
+        struct message *message; /* that an active or buffer sink fills */
+        struct region *region;   /* that a put sink or get source touches */
+    };
+};
+
+/* A message that has arrived, eagerly or as an RTS. It is kept if no receive takes it at once. */
+struct message {
+    struct index_entry by_peer, by_tag;
+    struct list peer_node, channel_node;
+    struct channel *channel;
+    uint64_t tag, length, immediate;
+    uint64_t remote_id; /* of the send, if this came as an RTS */
+    uint64_t claim;
+    uint8_t *data; /* `small`, or pooled */
+    uint8_t flags; /* its record's */
+    bool incomplete;
+    union {                    /* with RECORD_BUFFERED */
+        struct list room_node; /* until it has `data` */
+        struct op *receive;    /* that has matched it while its data arrives, or NULL */
+    };
+    _Alignas(16) uint8_t small[64];
+};
+
+/* One channel of one peer. */
+struct channel {
+    struct flow flow;
+    struct channel *next;
+    struct peer *peer;
+    struct list unexpected;
+    struct list active, active_later; /* active messages with memory, and those behind them */
+    struct list ready_node;
+    uint64_t active_bytes; /* the memory of the large ones */
+};
+
+struct peer {
+    struct session *session;
+    struct engine *engine;
+    struct channel *channels; /* the last used first */
+    weft_peer number;
+    bool removed;
+    bool has_quiet_failure;
+    bool probed; /* since it last got a link */
+    struct list rkeys;
+    uint32_t rkey_count;
+    uint32_t ids;          /* operations that it can refer to */
+    uint32_t served;       /* its puts and gets that are under way here */
+    uint32_t posted;       /* receives that name it */
+    uint32_t in_flight;    /* one-sided requests that it has not answered */
+    struct list rma_ops;   /* all that are unfinished, in order, with the marks of flushes */
+    struct list busy_node; /* while there are any */
+};
+
+struct region {
+    struct index_entry by_key;
+    uint8_t *base;
+    uint64_t length;
+    uint32_t access;
+    uint32_t users;
+    struct list rkeys;
+};
+
+/* Receives that ignore the same things. A message is looked up once for each class in use. */
+struct mask_class {
+    uint64_t mask;
+    bool any_peer;
+    size_t users;
+};
+
+/* Most messages match the oldest receive, so receives are indexed only once one does not. */
+struct matcher {
+    struct index posted;
+    struct list posted_order;
+    struct list *unindexed; /* the first that is not indexed, or the list's head */
+    uint32_t unindexed_count;
+    struct mask_class *classes;
+    uint32_t class_count, class_capacity;
+    uint64_t sequence;
+
+    struct index unexpected;
+    struct list channels[WEFT_CHANNELS];
+};
+
+struct engine {
+    struct base *base;
+    struct sessions *sessions;
+    struct matcher matcher;
+
+    struct slots ops, claims;
+    struct index regions, rkeys;
+    weft_key next_key;
+    struct list events;
+    struct list quiet_sends; /* completed, and freed at the next progress */
+    struct list busy_peers, unreported;
+    struct list ready_channels; /* whose first active message can be handled */
+    struct handler handlers[WEFT_CHANNELS];
+    uint64_t changes;
+
+    uint64_t buffered_bytes;   /* in the buffers of buffered.c */
+    struct list awaiting_room; /* messages that would be buffered, the oldest first */
+
+    bool shutting_down;
+    int shutdown_status; /* how the first send or put failed since then */
+    char *shutdown_why;
+    struct timer trim_timer;
+    bool worked; /* since that timer last ran */
+};
+
+static inline struct op *op_at(const struct list *node)
+{
+    return CONTAINER_OF(node, struct op, pending.node);
+}
+
+static inline struct message *message_at(const struct list *peer_node)
+{
+    return CONTAINER_OF(peer_node, struct message, peer_node);
+}
+
+static inline bool peer_is_open(const struct peer *peer)
+{
+    return session_state(peer->session) == SESSION_OPEN;
+}
+
+static inline struct region *region_find(const struct engine *engine, weft_key key)
+{
+    struct index_entry *const entry = index_first(&engine->regions, (struct index_key){key, 0});
+    return entry ? CONTAINER_OF(entry, struct region, by_key) : NULL;
+}
+
+/* channel.c. Creates it on first use; NULL without memory. */
+struct channel *channel_find(struct peer *peer, uint32_t number);
+/* The same for a record that has arrived: without memory, the session fails. */
+struct channel *channel_for_record(struct peer *peer, uint32_t number);
+void channels_destroy(struct peer *peer);
+
+/* match.c */
+bool matcher_init(struct matcher *matcher, struct pool *pool);
+void matcher_destroy(struct matcher *matcher, struct pool *pool);
+/* The receive's event holds the peer, channel and tag. */
+void matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive, uint64_t mask);
+void matcher_unpost(struct matcher *matcher, struct op *receive);
+/* Unposts and returns the oldest receive that matches, or NULL. */
+struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft_peer peer,
+                                uint32_t channel, uint64_t tag);
+struct op *matcher_find_context(const struct matcher *matcher, const void *context);
+NOINLINE void matcher_keep(struct matcher *matcher, struct pool *pool, struct message *message);
+/* From now on only a receive that names its peer matches it. */
+void matcher_hide(struct matcher *matcher, struct message *message);
+void matcher_drop(struct matcher *matcher, struct message *message);
+/* The oldest that matches, or NULL. `named` is the channel of the named peer, or NULL for any. */
+NOINLINE struct message *matcher_find_message(const struct matcher *matcher,
+                                              const struct channel *named, uint32_t channel,
+                                              uint64_t tag, uint64_t mask);
+
+/* op.c */
+/* Sets all but its event. */
+void op_init(struct op *op, enum op_role role, uint32_t flags, struct peer *peer);
+struct op *op_create(struct engine *engine, enum op_role role, uint16_t kind, struct peer *peer);
+void op_free(struct engine *engine, struct op *op);
+/* Without memory, these two return false. */
+bool op_set_buffers(struct engine *engine, struct op *op, const struct buffers *buffers);
+NOINLINE bool op_assign_id(struct op *op);
+void op_release_id(struct op *op);
+struct op *op_find(const struct peer *peer, uint64_t id);
+/* Sets up a transfer of the first `length` bytes of its buffers. `end` is OP_SINK or OP_SOURCE. */
+void op_init_transfer(struct op *op, uint32_t end, uint64_t length, uint64_t remote_id);
+/* Has `emit` write its record, or leaves it pending on its channel. With a lost peer it fails. */
+void op_submit(struct op *op, uint32_t channel, bool (*emit)(struct channel *, struct op *));
+/* Queues the event of an operation that is in no queue and has no id. */
+void op_complete(struct engine *engine, struct op *op);
+/* Ends one that is in no queue, with the status that its event holds. */
+NOINLINE void op_finish(struct engine *engine, struct op *op);
+/* The same for a receive that has its data, which fails if the message was truncated. */
+void op_finish_receive(struct engine *engine, struct op *receive);
+/* These end an operation wherever it is queued. */
+PRINTF(4) void op_fail(struct engine *engine, struct op *op, int status, const char *format, ...);
+COLD void op_fail_memory(struct op *op);
+COLD void op_fail_with_peer(struct op *op);
+/* Sets this thread's last error, if it failed, and returns its status. */
+int op_explain(const struct op *op);
+
+/* send.c */
+bool send_emit(struct channel *channel, struct op *op);
+
+/* offload.c */
+/* Starts an operation that has an id as a copy by the provider, if it can be. */
+bool offload_start(struct op *op);
+bool offload_wants_rkey(const struct op *op);
+void offload_done(struct op *op, int error);
+void offload_detach(struct peer *peer, bool fenced);
+void rkey_send(struct peer *peer, weft_key key, struct region *region);
+void rkeys_revoke(weft_key key, struct region *region);
+NOINLINE bool rkey_on_record(struct peer *peer, struct record *record);
+
+/* rma.c */
+NOINLINE bool rma_emit(struct channel *channel, struct op *op);
+bool rma_on_reply(struct op *op, int status, uint64_t value, struct reader data);
+
+/* rendezvous.c */
+void send_reply(struct peer *peer, uint64_t id, int status, uint64_t value, struct iovec data);
+/* Receives the first `length` bytes of the peer's operation `remote_id`. */
+NOINLINE void rendezvous_start(struct op *sink, uint64_t length, uint64_t remote_id, bool pushed);
+void rendezvous_filled(struct peer *peer, struct transfer *transfer);
+NOINLINE bool rendezvous_on_cts(struct peer *peer, struct record *record);
+NOINLINE bool rendezvous_on_reply(struct peer *peer, struct record *record);
+NOINLINE bool rendezvous_on_fin(struct peer *peer, struct record *record);
+
+/* target.c */
+void regions_destroy(struct engine *engine);
+NOINLINE bool target_on_record(struct peer *peer, struct record *record);
+/* Returns the credit of a put that notified. */
+NOINLINE void target_notice_polled(struct engine *engine, const struct op *notice);
+
+/* incoming.c */
+enum credit_type message_credit_type(const struct message *message);
+/* The memory that its data takes outside the struct. */
+uint64_t message_footprint(const struct message *message);
+/* The credit that it holds while it is kept. */
+uint64_t message_held(const struct message *message);
+weft_event message_event(const struct message *message, uint16_t kind);
+/* Points `data` at memory for its length. */
+bool message_allocate(struct engine *engine, struct message *message);
+/* `data` is ignored for an RTS. */
+void message_deliver(struct engine *engine, struct op *receive, const struct message *message,
+                     const uint8_t *data);
+/* Returns its credit. It must have left its channel's queues. */
+void message_release(struct message *message);
+void message_free(struct engine *engine, struct message *message);
+/* Releases and frees it, and tells a sender that still waits for a CTS that none will come. */
+void message_discard(struct message *message, int status);
+
+/* active.c */
+void active_arrived(struct message *message);
+/* Drops the messages that can no longer be completed, or all. */
+void active_drop(struct channel *channel, bool all);
+
+/* buffered.c */
+bool message_is_buffered(const struct message *message);
+NOINLINE void buffered_arrived(struct message *message, bool pushed);
+/* Buffers all of the peer's tagged messages that wait here as an RTS. */
+NOINLINE void buffered_requested(struct peer *peer, bool synchronous_too);
+/* These two take one that has left the matcher, and free it once its data has stopped arriving. */
+NOINLINE void buffered_receive(struct op *receive, struct message *message);
+NOINLINE void buffered_discard(struct message *message);
+
+/* receive.c */
+/* Fails the receives that name `peer`, or with NULL all. */
+void receives_fail(struct engine *engine, const struct peer *peer, int status, const char *why);
+/* Discards the peer's unexpected and claimed messages. */
+void receives_forget_peer(struct peer *peer);
+
+/* dispatch.c and peer.c: the session layer's calls. */
+bool dispatch_records(struct peer *peer, struct reader frame);
+extern const struct session_events peer_events;

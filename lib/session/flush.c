@@ -1,0 +1,227 @@
+/* Flushing a session, which does all that it has waiting, and deciding which sends wait for that.
+ */
+#include "session/internal.h"
+
+enum {
+    LONG_BURST = 8,
+    UNBATCHED_BURSTS = 64,
+    UNBATCHED_SENDS = 32,
+    LOCAL_BATCH_RECORDS = 32,
+    LOCAL_BATCH_BYTES = 4096,
+};
+
+/* ---- Flushing ---- */
+
+/* Closing with unread input would reset the link and could lose the last frames. So the side that
+ * receives the goodbye closes the link. */
+COLD static void consider_goodbye(struct session *session)
+{
+    const struct dial *const dial = session->contact.dial;
+    if (session->said_goodbye || !list_empty(&session->pending_flows) ||
+        session->all->up->busy(peer_of(session)))
+        return;
+    if (session->state == SESSION_OPEN && !session_is_self(session)) {
+        session_control(session, (struct record){.type = RECORD_GOODBYE}, NULL, 0, NO_DATA);
+        session->said_goodbye = session->contact.parting = true;
+    } else if (!dial || dial_count_links(dial, LINK_PROVEN) == 0) {
+        /* With an authenticated link the peer may count the session as open, and needs a goodbye.
+         */
+        session_finish_closing(session);
+    }
+}
+
+/* After a failure it reconnects even with nothing to send, or the peer's death would go unseen. */
+COLD static void consider_reconnecting(struct session *session)
+{
+    struct contact *const contact = &session->contact;
+    const bool wanted =
+        !contact->parked || !list_empty(&session->log) || !list_empty(&session->transfers);
+    if (wanted && !contact->link && !contact->dial)
+        session_start_connecting(session);
+}
+
+/* Its links must be gone for good before any buffer is handed back. */
+COLD static void end(struct session *session)
+{
+    path_reap(&session->all->path);
+    session->state = SESSION_ENDED;
+    log_clear(session);
+    list_remove(&session->ack_node);
+    if (session->status != WEFT_OK)
+        LOG(session->all->base, INFO, "%s", session_why(session));
+    session->all->up->ended(peer_of(session));
+    table_release(session);
+}
+
+/* Records go before chunks, so a small message waits for one chunk at most. */
+static void transmit(struct session *session, struct link *link)
+{
+    log_note_written(session, link->out.blocked);
+    while (session->unsent && !link->out.blocked) {
+        log_send_next(session, link, session->unsent->node.next != &session->log || session->push);
+        log_note_written(session, link->out.blocked);
+    }
+    if (UNLIKELY(session->push) && !link->out.blocked)
+        source_send_push(session);
+    const bool more = !list_empty(&session->source_flows) && sources_send(session);
+    list_remove(&session->dirty_node);
+    if (session->ack_owed >= ACK_THRESHOLD && !link->out.blocked)
+        frame_post(session, FRAME_ACK);
+    if (more)
+        session_mark_dirty(session);
+}
+
+static bool can_transmit(const struct session *session)
+{
+    return session->contact.link && !session->contact.parked;
+}
+
+FLATTEN void session_flush(struct session *session)
+{
+    if (session->retry_pending && !list_empty(&session->pending_flows))
+        flows_emit_pending(session);
+    if (session->closing && session->state < SESSION_ENDING)
+        consider_goodbye(session);
+    if (can_transmit(session)) {
+        transmit(session, session->contact.link);
+        return;
+    }
+    list_remove(&session->dirty_node);
+    if (session->state == SESSION_OPEN)
+        consider_reconnecting(session);
+    else if (session->state == SESSION_ENDING)
+        end(session);
+}
+
+NOINLINE static void flush_dirty(struct sessions *all)
+{
+    path_reap(&all->path);
+    list_append(&all->dirty, &all->flush_end);
+    while (all->dirty.next != &all->flush_end)
+        session_flush(CONTAINER_OF(all->dirty.next, struct session, dirty_node));
+    list_remove(&all->flush_end);
+}
+
+bool sessions_need_flush(const struct sessions *all)
+{
+    return !list_empty(&all->dirty);
+}
+
+void sessions_flush(struct sessions *all)
+{
+    all->flushes++;
+    if (sessions_need_flush(all))
+        flush_dirty(all);
+}
+
+bool sessions_progress(struct sessions *all, uint64_t now)
+{
+    bool worked = sessions_need_flush(all);
+    sessions_flush(all);
+    worked |= providers_progress(&all->path, now);
+    timers_run(&all->base->timers, now);
+    if (sessions_need_flush(all))
+        sessions_flush(all);
+    return worked;
+}
+
+/* ---- Bursts: the sends to one peer between two polls ---- */
+
+/* Whether its link is shared memory, where a frame costs no system call. */
+static bool is_local(const struct session *session)
+{
+    return session->contact.link && session->contact.link->provider->calls.reach == WEFT_BY_GUID;
+}
+
+void sessions_pause_batching(struct sessions *all)
+{
+    all->unbatched_bursts = UNBATCHED_BURSTS;
+}
+
+/* The first send of a burst goes at once, and the rest at the next poll. But a system call costs as
+ * much as a hundred batched sends, so on a network the first waits too if the last burst was long.
+ * While batching is paused, only the tail of a very long burst on a network waits. */
+static bool holds_next_send(const struct session *session)
+{
+    const struct sessions *const all = session->all;
+    const bool in_burst = session->burst_flush == all->flushes;
+    if (!all->base->settings.batch)
+        return false;
+    if (UNLIKELY(all->unbatched_bursts))
+        return in_burst && !is_local(session) && session->burst >= UNBATCHED_SENDS;
+    return in_burst || (session->burst >= LONG_BURST && !is_local(session));
+}
+
+static void count_send(struct session *session)
+{
+    struct sessions *const all = session->all;
+    if (session->burst_flush == all->flushes) {
+        session->burst++;
+        return;
+    }
+    all->unbatched_bursts -= all->unbatched_bursts > 0 && session->burst > 1;
+    session->burst = 1;
+    session->burst_flush = all->flushes;
+}
+
+/* The session stays dirty, so the next flush completes the sends of these frames. */
+FLATTEN NOINLINE static void send_before(struct session *session, const struct frame *held)
+{
+    struct link *const link = session->contact.link;
+    while (session->unsent && session->unsent != held && !link->out.blocked)
+        log_send_next(session, link, false);
+}
+
+/* Through shared memory, small batches let the receiver work while the burst goes on. */
+static bool local_batch_is_full(const struct session *session)
+{
+    return session->batch && is_local(session) &&
+           (session->burst % LOCAL_BATCH_RECORDS == 0 ||
+            session->batch->length >= LOCAL_BATCH_BYTES);
+}
+
+void session_end_call(struct session *session)
+{
+    if (UNLIKELY(!list_linked(&session->dirty_node)))
+        return;
+    const bool held = holds_next_send(session);
+    count_send(session);
+    if (UNLIKELY(!held || !can_transmit(session)))
+        session_flush(session);
+    else if (local_batch_is_full(session))
+        send_before(session, NULL);
+    else if (UNLIKELY(session->unsent != session->batch))
+        send_before(session, session->batch);
+}
+
+uint8_t *session_join_burst(struct session *session, size_t size)
+{
+    const struct frame *const last = session->batch;
+    if (UNLIKELY(!last || last->length + size >= MIN(last->capacity, LOCAL_BATCH_BYTES) ||
+                 session->burst_flush != session->all->flushes ||
+                 (session->burst + 1) % LOCAL_BATCH_RECORDS == 0 ||
+                 !session->all->base->settings.batch))
+        return NULL;
+    session->burst++;
+    return session_extend(session, size);
+}
+
+bool session_sends_now(const struct session *session, bool blocking)
+{
+    return !session->unsent && can_transmit(session) && !session->contact.link->out.blocked &&
+           (blocking || !holds_next_send(session));
+}
+
+/* Through shared memory, a frame costs less than the caller's second try would. */
+bool session_may_inject(const struct session *session)
+{
+    return session_sends_now(session, true) && (is_local(session) || !holds_next_send(session));
+}
+
+bool session_commit(struct session *session, uint8_t *record, bool blocking)
+{
+    log_send_reserved(session, record);
+    if (!blocking)
+        count_send(session);
+    return !session->contact.link->out.blocked;
+}

@@ -1,0 +1,196 @@
+/* What the files of the session layer share. Each calls only those that are listed before it. */
+#pragma once
+
+#include "path/path.h"
+#include "session/session.h"
+
+/* The headers of a session's frames. docs/wire-format.md gives the layouts. */
+enum {
+    FRAME_FLAGS_AT = 9,
+    FRAME_EPOCH_AT = 12,
+    FRAME_NUMBER_AT = 16,
+    FRAME_ACK_AT = 20,
+    FRAME_HEADER = 24,
+
+    CHUNK_SINK_AT = 24,
+    CHUNK_SOURCE_AT = 32,
+    CHUNK_OFFSET_AT = 40,
+    CHUNK_HEADER = 48,
+    CHUNK_ZERO_COPY = 1 << 0,
+    CHUNK_PUSHED = 1 << 1,
+};
+
+/* A copy record's flags. */
+enum copy_step { COPY_FETCH = 1, COPY_WRITTEN = 2, COPY_RESEND_CTS = 3 };
+
+/* Once a receiver owes an ack for this many bytes, it sends one without waiting for a frame. */
+enum { ACK_THRESHOLD = 256 << 10 };
+
+/* A frame of records: first a batch that is being filled, then a copy for replay until acked. */
+struct frame {
+    struct list node;
+    uint32_t number;
+    uint32_t length, capacity;
+    uint8_t bytes[];
+};
+
+/* What this side has yet to send for its link to be evicted. */
+enum evict_step { EVICT_NONE, EVICT_REQUEST, EVICT_AGREE };
+
+struct session {
+    struct contact contact;
+    struct sessions *all;
+    weft_peer number;
+    enum session_state state;
+    uint32_t eager_limit;
+    struct credit_limits limits[CREDIT_TYPES];
+
+    struct list log;      /* the replay log: frames that are not acked */
+    struct frame *unsent; /* the first that the present link has not had */
+    struct frame *batch;  /* the last, if no link has had it yet */
+    size_t unacked_bytes;
+    uint32_t next_number;
+    uint32_t sent;         /* frames before this have been offered to a link */
+    struct list unwritten; /* pending entries that complete when their frame has been written */
+    struct list pending_flows, source_flows;
+    bool retry_pending;
+    struct list dirty_node;
+    uint64_t burst_flush; /* the value of `flushes` when the last burst began */
+    uint32_t burst;       /* its sends */
+
+    size_t ack_owed; /* bytes received since the last ack */
+    struct list ack_node;
+
+    struct list transfers;
+    uint32_t sinks;        /* among them */
+    uint32_t next_rail;    /* counts chunks, to stripe them */
+    uint64_t bulk_bytes;   /* sent since rails were last considered */
+    struct transfer *push; /* the source whose data follows the batch */
+    uint64_t pushed_sink;  /* the id of the sink that waits for the peer's push */
+    uint32_t push_pause;   /* so many more messages wait for a CTS, since a push was wasted */
+
+    uint32_t unfenced_puts; /* under way on a link whose end would leave their outcome unknown */
+    enum evict_step evict_step;
+
+    struct timer close_timer;
+    bool closing, said_goodbye;
+    int status;
+    char *why; /* may be NULL */
+
+    _Alignas(max_align_t) uint8_t peer[];
+};
+
+struct sessions {
+    struct base *base;
+    const struct session_events *up;
+    void *owner;
+    struct path path;
+
+    struct table_entry *table; /* by peer number */
+    uint32_t count, capacity, live, ranks;
+    struct index unused; /* peers with an address and no session, by GUID */
+
+    struct credit_pool pools[CREDIT_TYPES];
+    bool warned_of_rts;
+
+    struct list dirty;         /* sessions with something to send, or that must end */
+    struct list flush_end;     /* marks where a flush stops, since a session may stay dirty */
+    uint64_t flushes;          /* the sends between two flushes are a burst */
+    uint32_t unbatched_bursts; /* see sessions_pause_batching() */
+    struct list owing_acks;
+    struct timer ack_timer;
+};
+
+static inline struct session *session_of_contact(const struct contact *contact)
+{
+    return CONTAINER_OF(contact, struct session, contact);
+}
+
+static inline struct session *session_of(const struct link *link)
+{
+    return session_of_contact(link->contact);
+}
+
+static inline struct peer *peer_of(const struct session *session)
+{
+    return (struct peer *)(void *)session->peer;
+}
+
+static inline void session_mark_dirty(struct session *session)
+{
+    list_append_once(&session->all->dirty, &session->dirty_node);
+}
+
+/* Frame numbers wrap. */
+static inline bool number_before(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
+}
+
+/* state.c */
+uint32_t session_rank(const struct session *session);
+/* The session ends at the next flush. */
+PRINTF(3) void session_fail(struct session *session, int status, const char *format, ...);
+COLD void session_fail_protocol(struct session *session);
+COLD void session_start_connecting(struct session *session);
+COLD void session_finish_closing(struct session *session);
+void session_close(struct session *session);
+
+/* log.c */
+/* Fills in a frame's header, which acks all that has arrived. */
+void frame_stamp(struct session *session, uint8_t *head, uint32_t kind_and_flags,
+                 size_t head_length, size_t payload_length, uint32_t number);
+/* Sends a frame that is only a header. */
+void frame_post(struct session *session, enum frame_kind kind);
+void log_send_next(struct session *session, struct link *link, bool more);
+void log_send_reserved(struct session *session, uint8_t *record);
+/* Calls `written` for the frames that the link has taken whole. */
+void log_note_written(struct session *session, bool blocked);
+void log_acknowledge(struct session *session, uint32_t ack);
+/* Starts again from the oldest frame that is not acked. */
+void log_rewind(struct session *session);
+void log_clear(struct session *session);
+
+/* flow.c */
+NOINLINE void flows_emit_pending(struct session *session);
+
+/* copy.c */
+/* Takes that step, or one that was put off, unless an unfenced put is under way. */
+COLD void session_evict(struct session *session, enum evict_step step);
+bool copy_is_worthwhile(const struct link *link, const struct transfer *transfer);
+/* Returns the remote key, which is empty on failure. */
+struct iovec copy_register(struct session *session, struct transfer *transfer, uint32_t access);
+void copy_deregister(struct session *session, struct transfer *transfer);
+/* Returns 0 or an errno. */
+int copy_post(struct session *session, struct transfer *transfer, uint64_t offset, uint64_t length,
+              struct iovec key);
+
+/* source.c */
+void source_halt(struct session *session, struct transfer *source);
+void source_copied(struct session *session, struct transfer *source, int error);
+NOINLINE void source_send_push(struct session *session);
+/* Sends a bounded number of chunks, and says whether more could be sent at once. */
+NOINLINE bool sources_send(struct session *session);
+
+/* sink.c */
+void sink_copied(struct session *session, struct transfer *sink, int error);
+bool sink_on_copy_record(struct session *session, struct record *record);
+bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length);
+struct iovec sink_place(struct link *link);
+void sink_landed(struct link *link, size_t length);
+
+/* transfer.c */
+void transfers_suspend(struct session *session);
+void transfers_resume(struct session *session);
+
+/* inbound.c */
+void inbound_init(struct sessions *all);
+void inbound_frame(struct link *link, const uint8_t *head, size_t length);
+
+/* table.c: these three create a session, and return NULL if they may not or cannot. */
+struct contact *table_find(struct path *path, const struct guid *guid);
+struct contact *table_by_rank(struct path *path, uint32_t rank);
+struct contact *table_newcomer(struct path *path, const struct guid *guid);
+/* Destroys a session that has ended, if its peer has been removed. */
+void table_release(struct session *session);
+void table_destroy(struct sessions *all);

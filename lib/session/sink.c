@@ -1,0 +1,149 @@
+/* The receiving end of a bulk transfer: asks for the data, and has chunks land straight in the
+ * buffer, or fetches with the provider's copy. If a copy fails, it asks again and allows none. */
+#include "session/internal.h"
+
+struct cts sink_prepare(struct session *session, struct transfer *sink, bool allows_copy)
+{
+    const struct link *const link = session->contact.link;
+    struct cts cts = {sink->contiguous, session->contact.epoch, false, NO_DATA};
+    session->sinks += !list_linked(&sink->session_node);
+    list_append_once(&session->transfers, &sink->session_node);
+    copy_deregister(session, sink);
+    sink->is_sink = true;
+    sink->done = sink->furthest = sink->contiguous;
+    sink->allows_copy = allows_copy;
+    if (!allows_copy || !link || !copy_is_worthwhile(link, sink))
+        return cts;
+    cts.may_fetch = link->handle->abilities & WEFT_CAN_READ;
+    /* Without a fence, a write could outlive its link, and land by a key that a region shares. */
+    if ((link->handle->abilities & WEFT_CAN_WRITE) && (link->handle->abilities & WEFT_FENCES))
+        cts.key = copy_register(session, sink, WEFT_ACCESS_PUT);
+    return cts;
+}
+
+void sink_send_cts(struct session *session, struct transfer *sink, bool allows_copy)
+{
+    const struct cts cts = sink_prepare(session, sink, allows_copy);
+    const struct record record = {RECORD_CTS, cts.may_fetch ? RECORD_MAY_FETCH : 0, 0,
+                                  sink->remote_id};
+    const uint64_t words[] = {sink->id, sink->length, cts.offset, cts.epoch};
+    if (session->contact.link)
+        session_control(session, record, words, COUNT_OF(words), cts.key);
+    session_mark_dirty(session);
+}
+
+void sink_expect_push(struct session *session, struct transfer *sink)
+{
+    sink_prepare(session, sink, false);
+    session->pushed_sink = sink->id;
+}
+
+/* NULL unless the operation with this id still lacks data. */
+static struct transfer *find_sink(const struct session *session, uint64_t id)
+{
+    struct transfer *const sink = session->all->up->sink(peer_of(session), id);
+    return sink && sink->done < sink->length ? sink : NULL;
+}
+
+static bool has_room(const struct transfer *sink, uint64_t offset, uint64_t length)
+{
+    return length > 0 && offset <= sink->length && length <= sink->length - MAX(offset, sink->done);
+}
+
+static void arrived(struct session *session, struct transfer *sink, uint64_t offset,
+                    uint64_t length)
+{
+    sink->done += length;
+    sink->furthest = MAX(sink->furthest, offset + length);
+    if (sink->done == sink->furthest)
+        sink->contiguous = sink->done;
+    else if (offset == sink->contiguous)
+        sink->contiguous += length;
+    if (sink->done == sink->length)
+        session->all->up->filled(peer_of(session), sink);
+}
+
+/* ---- Chunks. The sink is looked up for every piece, since it may end between two. ---- */
+
+bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length)
+{
+    struct session *const session = session_of(link);
+    if (length < CHUNK_HEADER)
+        return false;
+    uint64_t id = load64(head + CHUNK_SINK_AT);
+    if (head[FRAME_FLAGS_AT] & CHUNK_PUSHED) {
+        id = session->pushed_sink;
+        session->pushed_sink = 0;
+    }
+    struct transfer *const sink = find_sink(session, id);
+    /* An unknown id might come to name a new operation before the payload has passed. */
+    link->in.transfer = sink ? id : 0;
+    link->in.offset = load64(head + CHUNK_OFFSET_AT);
+    if (!sink)
+        return true;
+    sink->remote_id = load64(head + CHUNK_SOURCE_AT);
+    sink->zero_copy |= head[FRAME_FLAGS_AT] & CHUNK_ZERO_COPY;
+    return has_room(sink, link->in.offset, link->in.payload_left);
+}
+
+struct iovec sink_place(struct link *link)
+{
+    struct transfer *const sink = find_sink(session_of(link), link->in.transfer);
+    return sink ? span_at(&sink->span, link->in.offset) : (struct iovec){NULL, SIZE_MAX};
+}
+
+void sink_landed(struct link *link, size_t length)
+{
+    struct transfer *const sink = find_sink(session_of(link), link->in.transfer);
+    link->in.offset += length;
+    if (sink)
+        arrived(session_of(link), sink, link->in.offset - length, length);
+}
+
+/* ---- Copies ---- */
+
+void sink_copied(struct session *session, struct transfer *sink, int error)
+{
+    const uint64_t length = sink->copy_length;
+    sink->copy_length = 0;
+    if (sink->allows_copy && error) {
+        sink_send_cts(session, sink, false);
+    } else if (sink->allows_copy) {
+        session->contact.link->bytes_received += length;
+        arrived(session, sink, sink->copy_offset, length);
+    }
+}
+
+bool sink_on_copy_record(struct session *session, struct record *record)
+{
+    struct link *const link = session->contact.link;
+    struct reader *const body = &record->body;
+    const uint64_t source_id = read_number(body, WORD), epoch = read_number(body, WORD);
+    const uint64_t offset = read_number(body, WORD), length = read_number(body, WORD);
+    struct transfer *const sink = find_sink(session, record->word);
+    if (body->overrun || body->left > WEFT_NATIVE_KEY_MAX)
+        return false;
+    if (!sink || !link || epoch != session->contact.epoch)
+        return true;
+    sink->remote_id = source_id;
+    /* If the sink's own fetch failed too, it has sent the new CTS already. */
+    if (record->flags == COPY_RESEND_CTS && (sink->allows_copy || sink->awaits_source)) {
+        sink->awaits_source = false;
+        sink_send_cts(session, sink, false);
+    }
+    if (record->flags == COPY_RESEND_CTS || !sink->allows_copy)
+        return true;
+    if (!has_room(sink, offset, length) || sink->span.parts[0].iov_len < sink->length)
+        return false;
+    if (record->flags == COPY_WRITTEN) {
+        link->bytes_received += length;
+        arrived(session, sink, offset, length);
+        return true;
+    }
+    if (record->flags != COPY_FETCH || !link->provider->calls.copy || sink->copy_length > 0)
+        return false;
+    const int error = copy_post(session, sink, offset, length, record_rest(record));
+    if (error)
+        sink_copied(session, sink, error);
+    return true;
+}

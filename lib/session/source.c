@@ -1,0 +1,236 @@
+/* The sending end of a bulk transfer. Where the provider can copy, the source writes, or has the
+ * sink fetch. Otherwise it sends chunks, which name their sink and offset and are striped over the
+ * rails. Chunks are not kept for replay: after a reconnect the sink sends another CTS. */
+#include "session/internal.h"
+
+enum {
+    PAGE = 4096,
+    CHUNK_MAX = 1 << 20,
+    STRIPE_MAX = 256 << 10,
+    BULK_QUANTUM = 2 << 20, /* for each flush, so that a long transfer leaves time to receive */
+    RAILS_AFTER = 16 << 20,
+    PUSH_MAX = 512 << 10,
+    PUSH_PAUSE = 16,
+};
+_Static_assert(sizeof((struct link *)NULL)->out.head >= CHUNK_HEADER, "a link has room for one");
+
+/* ---- Copies ---- */
+
+static void send_copy_record(struct session *session, const struct transfer *source,
+                             enum copy_step step, uint64_t offset, uint64_t length,
+                             struct iovec key)
+{
+    const uint64_t words[] = {source->id, session->contact.epoch, offset, length};
+    session_control(session, (struct record){RECORD_COPY, (uint8_t)step, 0, source->remote_id},
+                    words, COUNT_OF(words), key);
+}
+
+void source_request_cts(struct session *session, const struct transfer *source)
+{
+    send_copy_record(session, source, COPY_RESEND_CTS, 0, 0, NO_DATA);
+}
+
+void source_copied(struct session *session, struct transfer *source, int error)
+{
+    const uint64_t length = source->copy_length;
+    source->copy_length = 0;
+    if (error) {
+        source_request_cts(session, source);
+        return;
+    }
+    session->contact.link->bytes_sent += length;
+    send_copy_record(session, source, COPY_WRITTEN, source->copy_offset, length, NO_DATA);
+}
+
+/* Where a copy takes a CPU, each side does half. Returns false if the data must go in chunks. */
+static bool start_copy(struct session *session, struct transfer *source, const struct cts *cts)
+{
+    struct link *const link = session->contact.link;
+    const uint32_t abilities = link->handle->abilities;
+    if (!copy_is_worthwhile(link, source) || source->copy_length > 0 ||
+        cts->key.iov_len > WEFT_NATIVE_KEY_MAX)
+        return false;
+    /* If both sides are receiving, both CPUs have work, and halves would only double the calls. */
+    const bool busy = (abilities & WEFT_COPIES_BY_CPU) && cts->may_fetch && session->sinks > 0;
+    const bool writes = cts->key.iov_len > 0 && (abilities & WEFT_CAN_WRITE) && !busy;
+    const uint64_t rest = source->length - source->done;
+    uint64_t fetched = !writes ? rest : abilities & WEFT_COPIES_BY_CPU ? rest / 2 / PAGE * PAGE : 0;
+    const struct iovec key =
+        fetched && cts->may_fetch ? copy_register(session, source, WEFT_ACCESS_GET) : NO_DATA;
+    if (key.iov_len == 0)
+        fetched = 0;
+    link->bytes_sent += fetched;
+    if (fetched > 0)
+        send_copy_record(session, source, COPY_FETCH, source->done, fetched, key);
+    if (writes && session->contact.link) {
+        const int error =
+            copy_post(session, source, source->done + fetched, rest - fetched, cts->key);
+        if (error)
+            source_copied(session, source, error);
+    }
+    return fetched > 0 || writes;
+}
+
+/* ---- Starting and halting ---- */
+
+void source_halt(struct session *session, struct transfer *source)
+{
+    list_remove(&source->flow_node);
+    if (session->push == source)
+        session->push = NULL;
+    LIST_EACH (node, &session->contact.companions) {
+        link_disown(CONTAINER_OF(node, struct link, place), source);
+        if (!session->contact.link)
+            return;
+    }
+    if (session->contact.link)
+        link_disown(session->contact.link, source);
+}
+
+void source_start(struct flow *flow, struct transfer *source, const struct cts *cts)
+{
+    struct session *const session = flow->session;
+    list_append_once(&session->transfers, &source->session_node);
+    if (cts->epoch != session->contact.epoch)
+        return;
+    source_halt(session, source);
+    copy_deregister(session, source);
+    source->done = cts->offset;
+    if (!session->contact.link || start_copy(session, source, cts))
+        return;
+    const uint32_t lend_from = session->contact.link->provider->calls.lend_from;
+    source->zero_copy = source->immutable && lend_from > 0 && source->length >= lend_from;
+    list_append(&flow->sources, &source->flow_node);
+    list_append_once(&session->source_flows, &flow->sources_node);
+    session_mark_dirty(session);
+}
+
+/* ---- Chunks ---- */
+
+/* Channels take turns. Within one, transfers finish in order. */
+static struct transfer *next_source(struct session *session)
+{
+    while (!list_empty(&session->source_flows)) {
+        struct flow *const flow =
+            CONTAINER_OF(list_shift(&session->source_flows), struct flow, sources_node);
+        if (!list_empty(&flow->sources)) {
+            list_append(&session->source_flows, &flow->sources_node);
+            return CONTAINER_OF(flow->sources.next, struct transfer, flow_node);
+        }
+    }
+    return NULL;
+}
+
+static bool has_more(const struct session *session)
+{
+    LIST_EACH (node, &session->source_flows)
+        if (!list_empty(&CONTAINER_OF(node, struct flow, sources_node)->sources))
+            return true;
+    return false;
+}
+
+/* `corked` bytes will go on this link in a row, so a shorter chunk is sent with WEFT_SEND_MORE. */
+static size_t send_chunk(struct session *session, struct link *link, struct transfer *source,
+                         size_t most, size_t corked)
+{
+    uint8_t *const head = link->out.head;
+    struct iovec parts[] = {{head, CHUNK_HEADER}, span_at(&source->span, source->done)};
+    const size_t length = MIN(parts[1].iov_len, MIN(source->length - source->done, most));
+    parts[1].iov_len = length;
+    const uint32_t flags =
+        (source->zero_copy ? CHUNK_ZERO_COPY : 0) | (source->pushed ? CHUNK_PUSHED : 0);
+    frame_stamp(session, head, FRAME_CHUNK | flags << 8, CHUNK_HEADER, length, session->sent);
+    store64(head + CHUNK_SINK_AT, source->remote_id);
+    store64(head + CHUNK_SOURCE_AT, source->id);
+    store64(head + CHUNK_OFFSET_AT, source->done);
+    source->done += length;
+    if (source->done == source->length)
+        list_remove(&source->flow_node);
+    const uint32_t more = length < corked && has_more(session) ? WEFT_SEND_MORE : 0;
+    link_send(link, parts, COUNT_OF(parts), more | (source->zero_copy ? WEFT_SEND_LEND : 0),
+              source);
+    return length;
+}
+
+/* The primary link is left to small messages once a rail uses the same interface. */
+static size_t bulk_links(const struct contact *contact, struct link *links[RAILS_MAX + 1])
+{
+    size_t count = 0;
+    bool relieved = false;
+    LIST_EACH (node, &contact->companions) {
+        struct link *const rail = CONTAINER_OF(node, struct link, place);
+        if (rail->state == LINK_LIVE && count < RAILS_MAX) {
+            links[count++] = rail;
+            relieved |= rail->route.device == contact->link->route.device;
+        }
+    }
+    if (!relieved)
+        links[count++] = contact->link;
+    return count;
+}
+
+/* A blocked link shows that the network is the limit, not the CPU. Short stripes then cost nothing,
+ * and a long one on a slow rail would delay the end of its transfer. */
+static size_t stripe_length(struct link *const links[], size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (links[i]->out.blocked)
+            return STRIPE_MAX / 4;
+    return STRIPE_MAX;
+}
+
+/* Each link gets a chunk whenever it has room, and so a share in proportion to its speed. */
+bool sources_send(struct session *session)
+{
+    struct link *links[RAILS_MAX + 1];
+    const size_t count = bulk_links(&session->contact, links);
+    size_t sent = 0;
+    for (size_t blocked = 0; blocked < count && sent < BULK_QUANTUM;) {
+        struct link *const link = links[session->next_rail++ % count];
+        struct transfer *const source = link->out.blocked ? NULL : next_source(session);
+        blocked = source ? 0 : blocked + 1;
+        if (source)
+            sent += count == 1 ? send_chunk(session, link, source, CHUNK_MAX, BULK_QUANTUM - sent)
+                               : send_chunk(session, link, source, stripe_length(links, count), 0);
+    }
+    session->bulk_bytes += sent;
+    if (session->bulk_bytes >= RAILS_AFTER) {
+        session->bulk_bytes = 0;
+        carrier_widen(&session->all->path, &session->contact);
+    }
+    return sent >= BULK_QUANTUM;
+}
+
+/* ---- Pushing ---- */
+
+bool source_wants_push(struct session *session, uint64_t length)
+{
+    const struct link *const link = session->contact.link;
+    if (length <= session->eager_limit || length > PUSH_MAX || !link || link->handle->abilities)
+        return false;
+    if (session->push_pause == 0)
+        return true;
+    session->push_pause--;
+    return false;
+}
+
+void source_push(struct session *session, struct transfer *source)
+{
+    source->pushed = true;
+    session->push = source;
+}
+
+/* In one chunk, and never on a rail, where it could overtake its RTS. */
+void source_send_push(struct session *session)
+{
+    struct transfer *const source = session->push;
+    session->push = NULL;
+    send_chunk(session, session->contact.link, source, PUSH_MAX, 0);
+}
+
+/* Without the pause, a receiver that probes first would get every such message twice. */
+void source_push_missed(struct session *session, struct transfer *source)
+{
+    source_halt(session, source);
+    session->push_pause = PUSH_PAUSE;
+}

@@ -1,0 +1,377 @@
+/* The table of peers. Until a peer is used it has only its number and its encoded address, so that
+ * a large job pays only for the pairs that talk. */
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "session/internal.h"
+
+/* The table doubles, and counts in 32 bits. */
+#define NUMBERS_MAX (UINT32_C(1) << 31)
+
+struct unused_peer {
+    struct index_entry by_guid;
+    weft_peer number;
+    uint32_t size;
+    uint8_t address[];
+};
+
+struct table_entry {
+    enum { ENTRY_GONE, ENTRY_UNUSED, ENTRY_IN_USE, ENTRY_REMOVED } state;
+    union {
+        struct unused_peer *unused; /* NULL for a rank whose address has not been fetched */
+        struct session *session;    /* in use, or removed and not yet ended */
+    };
+};
+
+static struct index_key key_of(const struct guid *guid)
+{
+    return (struct index_key){load64(guid->bytes), load64(guid->bytes + 8)};
+}
+
+static struct unused_peer *find_unused(const struct sessions *all, const struct guid *guid)
+{
+    struct index_entry *const entry = index_first(&all->unused, key_of(guid));
+    return entry ? CONTAINER_OF(entry, struct unused_peer, by_guid) : NULL;
+}
+
+static void free_unused(struct sessions *all, struct unused_peer *unused)
+{
+    if (!unused)
+        return;
+    index_remove(&all->unused, &unused->by_guid);
+    sodium_memzero(unused->address, unused->size);
+    pool_release(&all->base->pool, unused, sizeof *unused + unused->size);
+}
+
+/* ---- Looking up, and creating sessions ---- */
+
+uint32_t sessions_count(const struct sessions *all)
+{
+    return all->count;
+}
+
+uint32_t sessions_live(const struct sessions *all)
+{
+    return all->live;
+}
+
+bool sessions_have(const struct sessions *all, weft_peer number)
+{
+    return number < all->count &&
+           (all->table[number].state == ENTRY_UNUSED || all->table[number].state == ENTRY_IN_USE);
+}
+
+struct peer *sessions_find(const struct sessions *all, weft_peer number)
+{
+    const bool found = number < all->count && all->table[number].state >= ENTRY_IN_USE;
+    return found ? peer_of(all->table[number].session) : NULL;
+}
+
+/* Takes an address, a server's name or neither. Without memory it leaves the table as it is. */
+static struct session *create(struct sessions *all, weft_peer number, const struct address *address,
+                              const struct server_name *server)
+{
+    const size_t size = sizeof(struct session) + all->up->peer_size;
+    struct session *const session = pool_allocate(&all->base->pool, size);
+    if (!session)
+        return NULL;
+    contact_init(&session->contact);
+    if ((address && contact_set_address(&all->path, &session->contact, address) != WEFT_OK) ||
+        (server && contact_set_server(&all->path, &session->contact, server) != WEFT_OK)) {
+        pool_release(&all->base->pool, session, size);
+        return NULL;
+    }
+    session->all = all;
+    session->number = number;
+    struct list *const lists[] = {
+        &session->log,          &session->unwritten,  &session->pending_flows, &session->transfers,
+        &session->source_flows, &session->dirty_node, &session->ack_node};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        list_init(lists[i]);
+    all->table[number] = (struct table_entry){ENTRY_IN_USE, .session = session};
+    all->up->created(peer_of(session), all->owner, session, number);
+    return session;
+}
+
+COLD static struct session *use_first(struct sessions *all, weft_peer number)
+{
+    struct address address;
+    if (!sessions_have(all, number))
+        return NULL;
+    struct unused_peer *const unused = all->table[number].unused;
+    if (unused)
+        address_decode(unused->address, unused->size, &address);
+    struct session *const session = create(all, number, unused ? &address : NULL, NULL);
+    if (session) {
+        session->contact.listed = !unused;
+        free_unused(all, unused);
+    }
+    return session;
+}
+
+static struct session *use(struct sessions *all, weft_peer number)
+{
+    const bool in_use = number < all->count && all->table[number].state == ENTRY_IN_USE;
+    return LIKELY(in_use) ? all->table[number].session : use_first(all, number);
+}
+
+struct peer *sessions_use(struct sessions *all, weft_peer number)
+{
+    const struct session *const session = use(all, number);
+    return session ? peer_of(session) : NULL;
+}
+
+struct contact *sessions_contact(struct sessions *all, weft_peer number)
+{
+    struct session *const session = use(all, number);
+    return session ? &session->contact : NULL;
+}
+
+weft_peer sessions_number_of(const struct contact *contact)
+{
+    return session_of_contact(contact)->number;
+}
+
+/* A session that is still closing comes before a peer that was added again with its GUID. */
+struct contact *table_find(struct path *path, const struct guid *guid)
+{
+    struct sessions *const all = CONTAINER_OF(path, struct sessions, path);
+    struct contact *const open = contact_find_open(path, guid);
+    const struct unused_peer *const unused = find_unused(all, guid);
+    return open || !unused ? open : sessions_contact(all, unused->number);
+}
+
+struct contact *table_by_rank(struct path *path, uint32_t rank)
+{
+    struct sessions *const all = CONTAINER_OF(path, struct sessions, path);
+    return rank < all->ranks ? sessions_contact(all, rank) : NULL;
+}
+
+/* ---- Adding and removing ---- */
+
+/* Makes room for the entry with the next number. */
+static int reserve_entry(struct sessions *all)
+{
+    struct pool *const pool = &all->base->pool;
+    if (all->count < all->capacity)
+        return WEFT_OK;
+    if (all->count == NUMBERS_MAX)
+        return FAIL(WEFT_ERR_MEMORY,
+                    "this endpoint has had %u peers, which is the most: their numbers are never "
+                    "reused. Open another endpoint.",
+                    NUMBERS_MAX);
+    const uint32_t capacity = MAX(all->capacity * 2, 16);
+    struct table_entry *const table = pool_allocate(pool, capacity * sizeof *table);
+    if (!table)
+        return FAIL_MEMORY();
+    copy_bytes((uint8_t *)table, (const uint8_t *)all->table, all->count * sizeof *table);
+    pool_release(pool, all->table, all->capacity * sizeof *table);
+    all->table = table;
+    all->capacity = capacity;
+    return WEFT_OK;
+}
+
+static weft_peer commit_entry(struct sessions *all)
+{
+    all->live++;
+    return all->count++;
+}
+
+int sessions_add(struct sessions *all, const struct address *address, weft_peer *number)
+{
+    struct unused_peer *unused = find_unused(all, &address->guid);
+    struct contact *known = contact_find(&all->path, &address->guid);
+    while (known && !sessions_have(all, sessions_number_of(known)))
+        known = contact_successor(&all->path, known);
+    if (unused || known) {
+        *number = unused ? unused->number : sessions_number_of(known);
+        return unused || known->closed || known->address
+                   ? WEFT_OK
+                   : contact_set_address(&all->path, known, address);
+    }
+    uint8_t bytes[ADDRESS_BYTES_MAX];
+    const size_t size = address_encode(address, bytes, sizeof bytes);
+    if (reserve_entry(all) != WEFT_OK)
+        return WEFT_ERR_MEMORY;
+    unused = pool_allocate(&all->base->pool, sizeof *unused + size);
+    if (!unused)
+        return FAIL_MEMORY();
+    unused->size = (uint32_t)size;
+    memcpy(unused->address, bytes, size);
+    index_add(&all->unused, &all->base->pool, &unused->by_guid, key_of(&address->guid));
+    *number = unused->number = commit_entry(all);
+    all->table[*number] = (struct table_entry){ENTRY_UNUSED, .unused = unused};
+    return WEFT_OK;
+}
+
+/* A server has no GUID to be indexed by yet, so it gets its session at once. */
+int sessions_add_server(struct sessions *all, const struct server_name *name, weft_peer *number)
+{
+    if (!all->path.identity.has_key)
+        return FAIL(WEFT_ERR_SETTING,
+                    "a peer named by host and port (%s, %u) needs a key. Set WEFT_KEY to the same "
+                    "secret on both sides.",
+                    quoted(name->host).text, name->port);
+    for (*number = 0; *number < all->count; ++*number) {
+        const struct table_entry *const entry = &all->table[*number];
+        const struct server_name *const server =
+            entry->state == ENTRY_IN_USE ? entry->session->contact.server : NULL;
+        if (server && server->port == name->port && strcasecmp(server->host, name->host) == 0)
+            return WEFT_OK;
+    }
+    if (reserve_entry(all) != WEFT_OK)
+        return WEFT_ERR_MEMORY;
+    if (!create(all, all->count, NULL, name))
+        return FAIL_MEMORY();
+    commit_entry(all);
+    return WEFT_OK;
+}
+
+/* An added peer for which table_find() had no memory must not get a second number here. */
+struct contact *table_newcomer(struct path *path, const struct guid *guid)
+{
+    struct sessions *const all = CONTAINER_OF(path, struct sessions, path);
+    if (find_unused(all, guid) || reserve_entry(all) != WEFT_OK ||
+        !create(all, all->count, NULL, NULL))
+        return NULL;
+    return sessions_contact(all, commit_entry(all));
+}
+
+int sessions_add_ranks(struct sessions *all, uint32_t ranks)
+{
+    all->ranks = ranks;
+    while (all->count < ranks) {
+        if (reserve_entry(all) != WEFT_OK)
+            return WEFT_ERR_MEMORY;
+        all->table[commit_entry(all)] = (struct table_entry){ENTRY_UNUSED, .unused = NULL};
+    }
+    return WEFT_OK;
+}
+
+void sessions_set_ranks(struct sessions *all, uint32_t ranks)
+{
+    all->ranks = ranks;
+}
+
+void table_release(struct session *session)
+{
+    struct sessions *const all = session->all;
+    if (all->table[session->number].state != ENTRY_REMOVED)
+        return;
+    all->table[session->number].state = ENTRY_GONE;
+    all->live--;
+    all->up->destroyed(peer_of(session));
+    contact_destroy(&all->path, &session->contact);
+    list_remove(&session->dirty_node);
+    if (session->closing)
+        timer_stop(&all->base->timers, &session->close_timer);
+    free(session->why);
+    pool_release(&all->base->pool, session, sizeof *session + all->up->peer_size);
+}
+
+void sessions_remove(struct sessions *all, weft_peer number)
+{
+    struct table_entry *const entry = &all->table[number];
+    if (entry->state == ENTRY_UNUSED) {
+        free_unused(all, entry->unused);
+        entry->state = ENTRY_GONE;
+        all->live--;
+        return;
+    }
+    entry->state = ENTRY_REMOVED;
+    if (entry->session->state == SESSION_ENDED)
+        table_release(entry->session);
+    else
+        session_close(entry->session);
+}
+
+void table_destroy(struct sessions *all)
+{
+    index_destroy(&all->unused, &all->base->pool);
+    pool_release(&all->base->pool, all->table, all->capacity * sizeof *all->table);
+}
+
+/* ---- Reports ---- */
+
+static uint32_t public_state(const struct session *session)
+{
+    if (session->state >= SESSION_ENDING)
+        return session->status == WEFT_ERR_PEER_LEFT ? WEFT_PEER_LEFT : WEFT_PEER_LOST;
+    if (session->state == SESSION_OPEN && (session->contact.link || session->contact.parked))
+        return WEFT_PEER_CONNECTED;
+    return session->state == SESSION_IDLE ? WEFT_PEER_IDLE : WEFT_PEER_CONNECTING;
+}
+
+static void report_session(const struct session *session, weft_peer_report *report)
+{
+    const struct contact *const contact = &session->contact;
+    const struct provider *const provider = contact->way.provider;
+    *report = (weft_peer_report){
+        .state = public_state(session),
+        .links = contact->link != NULL,
+        .epoch = contact->epoch,
+        .rank = session_rank(session),
+    };
+    LIST_EACH (node, &contact->companions)
+        report->links++;
+    if (contact->dial)
+        report->links += dial_count_links(contact->dial, LINK_DIALLING);
+    carrier_count_bytes(contact, &report->bytes_sent, &report->bytes_received);
+    memcpy(report->guid, contact->guid.bytes, sizeof report->guid);
+    memcpy(report->host, contact->host, sizeof report->host);
+    if (!provider)
+        return;
+    struct text text = text_in(report->provider, sizeof report->provider);
+    text_add(&text, "%s", provider->calls.name);
+    text = text_in(report->path, sizeof report->path);
+    if (contact->link || contact->way.phrase)
+        text_add(&text, "%s",
+                 contact->link ? link_phrase(contact->link).text : contact->way.phrase);
+    text = text_in(report->passed_over, sizeof report->passed_over);
+    providers_passed_over(provider->path, provider, contact->providers, contact->trial_failure,
+                          &text);
+}
+
+void sessions_report(const struct sessions *all, weft_peer number, weft_peer_report *report)
+{
+    const struct table_entry *const entry = &all->table[number];
+    if (entry->state != ENTRY_UNUSED) {
+        report_session(entry->session, report);
+        return;
+    }
+    struct address address = {0};
+    if (entry->unused)
+        address_decode(entry->unused->address, entry->unused->size, &address);
+    const uint32_t shown = address.rank.known ? address.rank.number : WEFT_NO_RANK;
+    *report =
+        (weft_peer_report){.state = WEFT_PEER_IDLE, .rank = number < all->ranks ? number : shown};
+    memcpy(report->guid, address.guid.bytes, sizeof report->guid);
+    memcpy(report->host, address.host, sizeof report->host);
+}
+
+void sessions_describe(const struct sessions *all, struct text *text)
+{
+    static const char *const states[] = {
+        [WEFT_PEER_IDLE] = "idle",           [WEFT_PEER_CONNECTING] = "connecting",
+        [WEFT_PEER_CONNECTED] = "connected", [WEFT_PEER_LEFT] = "left",
+        [WEFT_PEER_LOST] = "lost",
+    };
+    for (weft_peer number = 0; number < all->count; number++) {
+        weft_peer_report report;
+        struct guid guid;
+        if (!sessions_have(all, number))
+            continue;
+        sessions_report(all, number, &report);
+        memcpy(guid.bytes, report.guid, sizeof guid.bytes);
+        text_add(text, "peer %u %s %s %s", number, states[report.state],
+                 report.host[0] ? report.host : "-", guid_phrase(&guid).text);
+        if (report.provider[0])
+            text_add(text, " by %s%s%s, sent %" PRIu64 ", received %" PRIu64 ", reconnects %u",
+                     report.provider, report.path[0] ? " " : "", report.path, report.bytes_sent,
+                     report.bytes_received, MAX(report.epoch, 1) - 1);
+        if (report.passed_over[0])
+            text_add(text, " (%s)", report.passed_over);
+        text_add(text, "\n");
+    }
+}

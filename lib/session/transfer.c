@@ -1,0 +1,48 @@
+/* What applies to both ends of a bulk transfer: stopping it, and resuming it on a new link. */
+#include <errno.h>
+
+#include "session/internal.h"
+
+void transfer_copied(struct session *session, struct transfer *transfer, int error)
+{
+    if (transfer->copy_length > 0)
+        (transfer->is_sink ? sink_copied : source_copied)(session, transfer, error);
+}
+
+void transfer_stop(struct session *session, struct transfer *transfer)
+{
+    session->sinks -= transfer->is_sink && list_linked(&transfer->session_node);
+    list_remove(&transfer->session_node);
+    if (!transfer->is_sink)
+        source_halt(session, transfer);
+    copy_deregister(session, transfer);
+    /* Only closing the link stops a copy that is under way. */
+    if (transfer->copy_length > 0 && session->contact.link)
+        link_failed(session->contact.link, ECANCELED);
+    transfer->copy_length = 0;
+}
+
+void transfers_suspend(struct session *session)
+{
+    session->push = NULL;
+    session->pushed_sink = 0;
+    LIST_EACH (node, &session->transfers) {
+        struct transfer *const transfer = CONTAINER_OF(node, struct transfer, session_node);
+        list_remove(&transfer->flow_node);
+        copy_deregister(session, transfer);
+        transfer->copy_length = 0;
+    }
+}
+
+void transfers_resume(struct session *session)
+{
+    LIST_EACH (node, &session->transfers) {
+        struct transfer *const transfer = CONTAINER_OF(node, struct transfer, session_node);
+        const bool lacking = transfer->is_sink && transfer->done < transfer->length;
+        transfer->awaits_source = lacking && transfer->of_get;
+        if (lacking && !transfer->of_get)
+            sink_send_cts(session, transfer, transfer->allows_copy);
+        else if (transfer->of_get && !transfer->is_sink)
+            source_request_cts(session, transfer);
+    }
+}
