@@ -3,12 +3,13 @@
 
 #include "ofi.h"
 
-enum { PIECE_SIZE = 1 << 20 };
+enum { FRAGMENT_SIZE = 1 << 20 };
 
-/* One serves all the links of a rail, but no longer than somebody holds it: nothing is cached. */
+/* All the links of an endpoint share a registration, but only while it has users: none is cached.
+ */
 struct registration {
     struct weft_exposure exposure;
-    LIST_ENTRY(registration) place;
+    struct list node;
     struct fid_mr *region;
     uint8_t *base;
     size_t length;
@@ -18,19 +19,19 @@ struct registration {
 };
 
 struct copy {
-    TAILQ_ENTRY(copy) place;
-    struct registration *registration; /* NULL if it goes by way of a packet */
+    struct list node;
+    struct registration *registration; /* NULL if the data is staged in a packet */
     uint8_t *local;
     size_t length, posted;
     uint64_t address, key, token;
-    uint32_t pieces; /* in flight */
+    uint32_t fragments; /* in flight */
     int error;
     bool write;
 };
 
-/* Peers get exactly what was exposed. For local use, any registration around the memory will do
- * that no peer can reach, since a copy must not keep a withdrawn key alive. A read shares none:
- * only closing its registration can stop it. */
+/* Remote access needs an exact match. Local use may share any enclosing registration without remote
+ * access, since a copy must not keep a withdrawn key alive. A read shares none, because closing its
+ * registration is the only way to stop it. */
 static bool serves(const struct registration *known, const uint8_t *base, size_t length,
                    uint32_t access, uint64_t use)
 {
@@ -42,34 +43,43 @@ static bool serves(const struct registration *known, const uint8_t *base, size_t
     return offset <= known->length && length <= known->length - offset;
 }
 
-static int hold(struct rail *rail, uint8_t *base, size_t length, uint32_t access, uint64_t use,
-                struct registration **held)
+static struct registration *find(const struct ofi_endpoint *endpoint, const uint8_t *base,
+                                 size_t length, uint32_t access, uint64_t use)
 {
-    const struct weft_core *const core = rail->ofi->core;
-    struct registration *at = LIST_FIRST(&rail->registrations);
-    while (at && !serves(at, base, length, access, use))
-        at = LIST_NEXT(at, place);
+    LIST_EACH (node, &endpoint->registrations) {
+        struct registration *const at = CONTAINER_OF(node, struct registration, node);
+        if (serves(at, base, length, access, use))
+            return at;
+    }
+    return NULL;
+}
+
+static int acquire_registration(struct ofi_endpoint *endpoint, uint8_t *base, size_t length,
+                                uint32_t access, uint64_t use, struct registration **held)
+{
+    const struct weft_core *const core = endpoint->ofi->core;
+    struct registration *at = find(endpoint, base, length, access, use);
     if (!at) {
         if (!(at = core->allocate(core, sizeof *at)))
             return -ENOMEM;
         *at = (struct registration){.base = base, .length = length, .access = access, .use = use};
-        const int result = rail_register(rail, base, length, use, &at->region);
+        const int result = endpoint_register(endpoint, base, length, use, &at->region);
         if (result != 0) {
             core->release(core, at, sizeof *at);
-            return explain_registration(rail, length, -result);
+            return explain_registration(endpoint, length, -result);
         }
-        LIST_INSERT_HEAD(&rail->registrations, at, place);
+        list_append(endpoint->registrations.next, &at->node); /* the newest first */
     }
     at->users++;
     *held = at;
     return 0;
 }
 
-static void let_go(const struct ofi *ofi, struct registration *registration)
+static void release_registration(const struct ofi *ofi, struct registration *registration)
 {
     if (!registration || --registration->users > 0)
         return;
-    LIST_REMOVE(registration, place);
+    list_remove(&registration->node);
     fi_close(&registration->region->fid);
     ofi->core->release(ofi->core, registration, sizeof *registration);
 }
@@ -90,7 +100,8 @@ int ofi_expose(void *self, struct weft_link *link, void *base, size_t length, ui
     access = (put ? WEFT_ACCESS_PUT : 0) | (get ? WEFT_ACCESS_GET : 0);
     const uint64_t use =
         access ? (put ? FI_REMOTE_WRITE : 0) | (get ? FI_REMOTE_READ : 0) : FI_WRITE;
-    const int result = hold(((struct ofi_link *)link)->rail, base, length, access, use, &held);
+    const int result =
+        acquire_registration(((struct ofi_link *)link)->endpoint, base, length, access, use, &held);
     if (result != 0)
         return result;
     key_write(&held->exposure, held->base, held->length, fi_mr_key(held->region), access);
@@ -100,16 +111,16 @@ int ofi_expose(void *self, struct weft_link *link, void *base, size_t length, ui
 
 void ofi_withdraw(void *self, struct weft_exposure *exposure)
 {
-    let_go(self, (struct registration *)exposure);
+    release_registration(self, (struct registration *)exposure);
 }
 
-static bool post_piece(struct ofi_link *link, struct copy *copy)
+static bool post_fragment(struct ofi_link *link, struct copy *copy)
 {
-    const struct rail *const rail = link->rail;
+    const struct ofi_endpoint *const endpoint = link->endpoint;
     struct packet *const packet = next_packet(link);
-    const size_t longest = MIN(rail->way->info->ep_attr->max_msg_size, PIECE_SIZE);
+    const size_t longest = MIN(endpoint->route->info->ep_attr->max_msg_size, FRAGMENT_SIZE);
     struct iovec local = {packet->bytes, MIN(copy->length - copy->posted, longest)};
-    void *descriptor = rail->pool_descriptor;
+    void *descriptor = endpoint->pool_descriptor;
     if (copy->registration) {
         local.iov_base = copy->local + copy->posted;
         descriptor = fi_mr_desc(copy->registration->region);
@@ -119,21 +130,27 @@ static bool post_piece(struct ofi_link *link, struct copy *copy)
     const struct fi_rma_iov remote = {copy->address + copy->posted, local.iov_len, copy->key};
     const struct fi_msg_rma message = {&local, &descriptor, 1, link->address, &remote, 1, packet};
     const ssize_t result =
-        copy->write ? fi_writemsg(rail->ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
-                    : fi_readmsg(rail->ep, &message, FI_COMPLETION);
+        copy->write ? fi_writemsg(endpoint->ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
+                    : fi_readmsg(endpoint->ep, &message, FI_COMPLETION);
     if (!link_posted(link, result, copy))
         return false;
     copy->posted += local.iov_len;
-    copy->pieces++;
+    copy->fragments++;
     return true;
+}
+
+static struct copy *copy_after(const struct ofi_link *link, const struct copy *copy)
+{
+    return copy->node.next == &link->copies ? NULL
+                                            : CONTAINER_OF(copy->node.next, struct copy, node);
 }
 
 void copies_start(struct ofi_link *link)
 {
     while (link->unstarted && link->state == LINK_OPEN && link_may_post(link) &&
-           post_piece(link, link->unstarted))
+           post_fragment(link, link->unstarted))
         if (link->unstarted->posted == link->unstarted->length)
-            link->unstarted = TAILQ_NEXT(link->unstarted, place);
+            link->unstarted = copy_after(link, link->unstarted);
     if (link->unstarted)
         link_wait(link);
 }
@@ -148,13 +165,13 @@ int ofi_copy(void *self, struct weft_link *handle, const struct weft_copy *reque
         return -EOPNOTSUPP;
     int result = -key_resolve(request, &address, &key);
     if (result == 0 && request->length > PACKET_SIZE)
-        result = hold(link->rail, request->local, request->length, 0,
-                      request->write ? FI_WRITE : FI_READ, &registration);
+        result = acquire_registration(link->endpoint, request->local, request->length, 0,
+                                      request->write ? FI_WRITE : FI_READ, &registration);
     if (result != 0)
         return result;
     struct copy *const copy = ofi->core->allocate(ofi->core, sizeof *copy);
     if (!copy) {
-        let_go(ofi, registration);
+        release_registration(ofi, registration);
         return -ENOMEM;
     }
     *copy = (struct copy){
@@ -166,62 +183,62 @@ int ofi_copy(void *self, struct weft_link *handle, const struct weft_copy *reque
         .token = request->token,
         .write = request->write,
     };
-    TAILQ_INSERT_TAIL(&link->copies, copy, place);
+    list_append(&link->copies, &copy->node);
     if (!link->unstarted) {
         link->unstarted = copy;
         copies_start(link);
     }
-    ofi_stir(ofi);
+    request_progress(ofi);
     return 0;
 }
 
 static void copy_free(struct ofi_link *link, struct copy *copy)
 {
-    const struct ofi *const ofi = link->rail->ofi;
-    TAILQ_REMOVE(&link->copies, copy, place);
-    let_go(ofi, copy->registration);
+    const struct ofi *const ofi = link->endpoint->ofi;
+    list_remove(&copy->node);
+    release_registration(ofi, copy->registration);
     ofi->core->release(ofi->core, copy, sizeof *copy);
 }
 
-void copy_piece_ended(struct ofi_link *link, struct copy *copy, const uint8_t *staged, int error)
+void copy_fragment_ended(struct ofi_link *link, struct copy *copy, const uint8_t *staged, int error)
 {
-    /* EFA's endpoint outlives a refusal by the target. Any other error leaves the outcome unknown,
-     * or has broken a connection that packets were on too. */
-    if (error && (link->rail->way->family != FAMILY_EFA || (error != EINVAL && error != EACCES)))
+    /* On EFA, a copy that the target refuses harms nothing else. Any other error leaves the outcome
+     * unknown, or has broken a connection that also carried packets. */
+    if (error &&
+        (link->endpoint->route->family != FAMILY_EFA || (error != EINVAL && error != EACCES)))
         link_fail(link, error, "a copy failed");
-    copy->pieces--;
+    copy->fragments--;
     if (link->state != LINK_OPEN)
         return;
     if (error) {
         copy->error = error;
         copy->posted = copy->length;
         if (link->unstarted == copy)
-            link->unstarted = TAILQ_NEXT(copy, place);
+            link->unstarted = copy_after(link, copy);
     }
-    if (copy->pieces > 0 || copy->posted < copy->length)
+    if (copy->fragments > 0 || copy->posted < copy->length)
         return;
     if (!copy->registration && !copy->write && !copy->error)
         memcpy(copy->local, staged, copy->length);
     const uint64_t token = copy->token;
     error = copy->error;
     copy_free(link, copy);
-    link->rail->ofi->core->copied(&link->link, token, error);
+    link->endpoint->ofi->core->copied(&link->link, token, error);
 }
 
 /* A posted copy cannot be canceled, but it fails once its local memory is not registered. */
 void copies_abandon(struct ofi_link *link)
 {
     link->unstarted = NULL;
-    for (struct copy *at = TAILQ_FIRST(&link->copies); at; at = TAILQ_NEXT(at, place)) {
-        let_go(link->rail->ofi, at->registration);
+    LIST_EACH (node, &link->copies) {
+        struct copy *const at = CONTAINER_OF(node, struct copy, node);
+        release_registration(link->endpoint->ofi, at->registration);
         at->registration = NULL;
     }
 }
 
 void copies_free(struct ofi_link *link)
 {
-    for (struct copy *at = TAILQ_FIRST(&link->copies), *next; at; at = next) {
-        next = TAILQ_NEXT(at, place);
-        copy_free(link, at);
-    }
+    LIST_EACH (node, &link->copies)
+        copy_free(link, CONTAINER_OF(node, struct copy, node));
 }

@@ -10,7 +10,7 @@ enum {
 };
 
 /* An offer or its answer; little-endian. */
-struct terms {
+struct parameters {
     uint32_t version;
     uint32_t abilities;
     uint64_t secret;
@@ -19,7 +19,7 @@ struct terms {
     char kind[48];
     uint8_t name[NAME_SIZE];
 };
-_Static_assert(sizeof(struct terms) == 136, "terms have no padding");
+_Static_assert(sizeof(struct parameters) == 136, "parameters have no padding");
 
 static bool make_slot(struct ofi *ofi)
 {
@@ -39,39 +39,40 @@ static bool make_slot(struct ofi *ofi)
     return true;
 }
 
-static void write_terms(const struct ofi_link *link, struct weft_offer *offer)
+static void write_parameters(const struct ofi_link *link, struct weft_offer *offer)
 {
-    const struct rail *const rail = link->rail;
-    struct terms terms = {
+    const struct ofi_endpoint *const endpoint = link->endpoint;
+    struct parameters parameters = {
         .version = htole32(OFFER_VERSION),
-        .abilities = htole32(rail->abilities),
+        .abilities = htole32(endpoint->abilities),
         .secret = link->secret,
         .slot = htole32(link->slot),
-        .format = htole32(rail->way->info->addr_format),
+        .format = htole32(endpoint->route->info->addr_format),
     };
-    snprintf(terms.kind, sizeof terms.kind, "%s", way_kind(rail->way));
-    memcpy(terms.name, rail->name, rail->name_length);
-    memcpy(offer->bytes, &terms, sizeof terms);
-    offer->length = sizeof terms;
+    snprintf(parameters.kind, sizeof parameters.kind, "%s", route_kind(endpoint->route));
+    memcpy(parameters.name, endpoint->name, endpoint->name_length);
+    memcpy(offer->bytes, &parameters, sizeof parameters);
+    offer->length = sizeof parameters;
 }
 
-static int read_terms(const struct weft_core *core, const struct weft_offer *offer,
-                      struct terms *terms)
+static int read_parameters(const struct weft_core *core, const struct weft_offer *offer,
+                           struct parameters *parameters)
 {
-    memcpy(terms, offer->bytes, sizeof *terms);
-    if (offer->length < sizeof *terms || le32toh(terms->version) != OFFER_VERSION ||
-        terms->kind[sizeof terms->kind - 1] != '\0' ||
-        (le32toh(terms->format) == FI_ADDR_STR && !memchr(terms->name, 0, sizeof terms->name)))
+    memcpy(parameters, offer->bytes, sizeof *parameters);
+    if (offer->length < sizeof *parameters || le32toh(parameters->version) != OFFER_VERSION ||
+        parameters->kind[sizeof parameters->kind - 1] != '\0' ||
+        (le32toh(parameters->format) == FI_ADDR_STR &&
+         !memchr(parameters->name, 0, sizeof parameters->name)))
         return refuse_offer(core, offer);
     return 0;
 }
 
-static int link_create(struct ofi *ofi, struct way *way, const struct weft_route *beside,
+static int link_create(struct ofi *ofi, struct route *route, const struct weft_route *ip_route,
                        struct weft_link **made, struct weft_offer *offer)
 {
     const struct weft_core *const core = ofi->core;
     uint64_t secret;
-    const int result = rail_open(ofi, way);
+    const int result = endpoint_open(ofi, route);
     if (result != 0)
         return result;
     if (getrandom(&secret, sizeof secret, 0) != sizeof secret)
@@ -83,74 +84,76 @@ static int link_create(struct ofi *ofi, struct way *way, const struct weft_route
         ofi->next_slot = (ofi->next_slot + 1) % ofi->slot_count;
     *link = (struct ofi_link){
         .link.copy_from = COPY_FROM,
-        .rail = way->rail,
+        .endpoint = route->endpoint,
         .address = FI_ADDR_NOTAVAIL,
         .secret = secret,
         .slot = ofi->next_slot,
-        .beside = beside->remote,
+        .peer_ip = ip_route->remote,
     };
-    TAILQ_INIT(&link->copies);
+    list_init(&link->waiting_node);
+    list_init(&link->copies);
     ofi->links[link->slot] = link;
     ofi->link_count++;
     ofi->last_work = clock_now();
-    ofi_stir(ofi);
-    write_terms(link, offer);
+    request_progress(ofi);
+    write_parameters(link, offer);
     *made = &link->link;
     return 0;
 }
 
 void link_free(struct ofi_link *link)
 {
-    struct ofi *const ofi = link->rail->ofi;
-    if (link->waiting)
-        TAILQ_REMOVE(&ofi->waiting, link, place);
+    struct ofi *const ofi = link->endpoint->ofi;
+    list_remove(&link->waiting_node);
     copies_free(link);
     ofi->links[link->slot] = NULL;
     ofi->link_count--;
     ofi->core->release(ofi->core, link, sizeof *link);
 }
 
-/* The address stays in libfabric's table for good: its providers number the packets between two
- * endpoints, and a later link would hang if only one side had started afresh. */
-static int link_join(struct ofi_link *link, const struct terms *terms)
+/* The peer's address is never removed from the address vector. libfabric's providers number the
+ * packets between two endpoints, and a later link would hang if only one side had started afresh.
+ */
+static int link_connect(struct ofi_link *link, const struct parameters *parameters)
 {
-    const struct rail *const rail = link->rail;
-    const struct weft_core *const core = rail->ofi->core;
+    const struct ofi_endpoint *const endpoint = link->endpoint;
+    const struct weft_core *const core = endpoint->ofi->core;
     union weft_socket_address host;
-    memcpy(&host, terms->name, sizeof host);
-    if (strcmp(terms->kind, way_kind(rail->way)) != 0 ||
-        le32toh(terms->format) != rail->way->info->addr_format)
+    memcpy(&host, parameters->name, sizeof host);
+    if (strcmp(parameters->kind, route_kind(endpoint->route)) != 0 ||
+        le32toh(parameters->format) != endpoint->route->info->addr_format)
         return core->fail(core, -EPROTO, "the peer answered an offer of %s with another fabric.",
-                          way_kind(rail->way));
-    if (rail->way->family == FAMILY_SOCKETS && !same_host(&host, &link->beside))
+                          route_kind(endpoint->route));
+    if (endpoint->route->family == FAMILY_SOCKETS && !same_host(&host, &link->peer_ip))
         return core->fail(core, -EHOSTUNREACH,
                           "the peer offers %s at another address than the one it was reached at, "
                           "as behind NAT. Use weft's tcp there.",
-                          way_kind(rail->way));
-    if (host.any.sa_family == AF_INET6 && rail->way->family == FAMILY_SOCKETS)
-        host.v6.sin6_scope_id = link->beside.v6.sin6_scope_id;
-    memcpy(link->peer_name, terms->name, sizeof link->peer_name);
+                          route_kind(endpoint->route));
+    if (host.any.sa_family == AF_INET6 && endpoint->route->family == FAMILY_SOCKETS)
+        host.v6.sin6_scope_id = link->peer_ip.v6.sin6_scope_id;
+    memcpy(link->peer_name, parameters->name, sizeof link->peer_name);
     memcpy(link->peer_name, &host, sizeof host);
-    if (fi_av_insert(rail->av, link->peer_name, 1, &link->address, 0, NULL) != 1) {
+    if (fi_av_insert(endpoint->av, link->peer_name, 1, &link->address, 0, NULL) != 1) {
         link->address = FI_ADDR_NOTAVAIL;
         return core->fail(core, -EHOSTUNREACH,
                           "%s refuses the peer's address. Check that both hosts are on one fabric.",
-                          rail->way->info->domain_attr->name);
+                          endpoint->route->info->domain_attr->name);
     }
-    link->peer_secret = terms->secret;
-    link->peer_slot = terms->slot;
-    const uint32_t shared = rail->abilities & le32toh(terms->abilities);
+    link->peer_secret = parameters->secret;
+    link->peer_slot = parameters->slot;
+    const uint32_t shared = endpoint->abilities & le32toh(parameters->abilities);
     link->link.abilities = shared ? shared | WEFT_ONE_SIDED : 0;
     return 0;
 }
 
-int ofi_offer(void *self, const struct weft_route *beside, uint32_t choice, struct weft_link **link,
-              struct weft_offer *offer)
+int ofi_offer(void *self, const struct weft_route *ip_route, uint32_t choice,
+              struct weft_link **link, struct weft_offer *offer)
 {
     struct ofi *const ofi = self;
-    struct way *const way = choice < RAILS_MAX ? way_choose(ofi, beside, choice, NULL, 0) : NULL;
-    if (way)
-        return link_create(ofi, way, beside, link, offer);
+    struct route *const route =
+        choice < ENDPOINTS_MAX ? route_choose(ofi, ip_route, choice, NULL, 0) : NULL;
+    if (route)
+        return link_create(ofi, route, ip_route, link, offer);
     if (choice > 0)
         return -ENOENT;
     return ofi->core->fail(ofi->core, -ENOENT,
@@ -158,24 +161,25 @@ int ofi_offer(void *self, const struct weft_route *beside, uint32_t choice, stru
                            "reached. Make ofi_device and if_include agree.");
 }
 
-int ofi_answer(void *self, const struct weft_route *beside, const struct weft_offer *offer,
+int ofi_answer(void *self, const struct weft_route *ip_route, const struct weft_offer *offer,
                struct weft_link **link, struct weft_offer *answer)
 {
     struct ofi *const ofi = self;
-    struct terms terms;
-    int result = read_terms(ofi->core, offer, &terms);
+    struct parameters parameters;
+    int result = read_parameters(ofi->core, offer, &parameters);
     if (result != 0)
         return result;
-    struct way *const way = way_choose(ofi, beside, 0, terms.kind, le32toh(terms.format));
-    if (!way)
+    struct route *const route =
+        route_choose(ofi, ip_route, 0, parameters.kind, le32toh(parameters.format));
+    if (!route)
         return ofi->core->fail(ofi->core, -EPROTONOSUPPORT,
                                "one side has %s, and the other no device for the fabric that it "
                                "was offered. Give both the same ofi_provider and ofi_fabric.",
-                               way_kind(&ofi->ways[0]));
-    result = link_create(ofi, way, beside, link, answer);
+                               route_kind(&ofi->routes[0]));
+    result = link_create(ofi, route, ip_route, link, answer);
     if (result != 0)
         return result;
-    result = link_join((struct ofi_link *)*link, &terms);
+    result = link_connect((struct ofi_link *)*link, &parameters);
     if (result != 0)
         link_free((struct ofi_link *)*link);
     return result;
@@ -183,39 +187,25 @@ int ofi_answer(void *self, const struct weft_route *beside, const struct weft_of
 
 int ofi_confirm(void *self, struct weft_link *link, const struct weft_offer *answer)
 {
-    struct terms terms;
-    const int result = read_terms(((struct ofi *)self)->core, answer, &terms);
-    return result ? result : link_join((struct ofi_link *)link, &terms);
+    struct parameters parameters;
+    const int result = read_parameters(((struct ofi *)self)->core, answer, &parameters);
+    return result ? result : link_connect((struct ofi_link *)link, &parameters);
 }
 
 void ofi_disconnect(void *self, struct weft_link *handle, bool abrupt)
 {
     struct ofi_link *const link = (struct ofi_link *)handle;
-    /* A fabric that has carried nothing would only be left trying to deliver the farewell. */
+    /* If no packet has passed, the fabric may be dead, and would retry a close packet for ever. */
     const bool reached = link->address != FI_ADDR_NOTAVAIL && (link->sent || link->expected);
     if (reached && !link->peer_gone)
-        link->farewell = abrupt || link->state != LINK_OPEN ? PACKET_RESET : PACKET_END;
-    link->lingers = link->farewell == PACKET_END;
+        link->close_packet = abrupt || link->state != LINK_OPEN ? PACKET_RESET : PACKET_END;
+    link->lingers = link->close_packet == PACKET_END;
     link->state = LINK_ENDED;
-    link->rail->abandoned += link->in_flight;
+    link->endpoint->abandoned += link->in_flight;
     link->ended_at = clock_now();
     link_drop_early(link);
     copies_abandon(link);
-    link_say_farewell(link);
+    link_send_close(link);
     link_wait(link);
-    ofi_stir(self);
-}
-
-void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
-{
-    (void)self;
-    const struct ofi_link *const link = (const struct ofi_link *)handle;
-    const struct rail *const rail = link->rail;
-    char peer[128] = "";
-    size_t size = sizeof peer - 1;
-    if (link->address != FI_ADDR_NOTAVAIL)
-        fi_av_straddr(rail->av, link->peer_name, peer, &size);
-    const char *const scheme_end = strstr(peer, "://");
-    snprintf(text, capacity, "%s %s%s%s", way_kind(rail->way), rail->way->info->domain_attr->name,
-             *peer ? " to " : "", scheme_end ? scheme_end + 3 : peer);
+    request_progress(self);
 }

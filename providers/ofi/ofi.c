@@ -5,72 +5,62 @@
 
 #include "ofi.h"
 
-enum {
-    SHORTEST_PAUSE = 50000, /* ns, like the next two */
-    STIR_DELAY = 1000000,
-    LINGER = 100000000,
-    BUSY_STREAK = 64,
-};
+/* How long closing waits for the last packets. It is short because they never complete if the
+ * peer is closing too. */
+#define LINGER (100 * MILLISECOND)
+enum { BUSY_STREAK = 64 };
 
 static bool ofi_progress(void *self, uint64_t now)
 {
     struct ofi *const ofi = self;
     bool worked = false;
     ofi->armed = false;
-    for (size_t i = 0; i < ofi->rail_count; i++)
-        worked |= rail_poll(ofi->rails[i]);
-    if (!TAILQ_EMPTY(&ofi->waiting))
+    for (size_t i = 0; i < ofi->endpoint_count; i++)
+        worked |= endpoint_poll(ofi->endpoints[i]);
+    if (!list_empty(&ofi->waiting))
         worked |= links_serve(ofi, now);
     if (!worked)
         return false;
     ofi->last_work = now;
-    /* A descriptor that is watched delays each packet over a socket, even with nobody asleep. */
+    /* Over sockets, epoll's callback delays every packet, so leave the epoll set while busy. */
     if (++ofi->streak == BUSY_STREAK)
-        for (size_t i = 0; i < ofi->rail_count; i++)
-            rail_watch(ofi->rails[i], false);
+        for (size_t i = 0; i < ofi->endpoint_count; i++)
+            endpoint_watch(ofi->endpoints[i], false);
     return true;
 }
 
-/* Fabrics resend and connect only while they are polled, and wake nobody for it. */
-static bool needs_polling(const struct rail *rail)
+/* Some fabrics resend and connect only while they are polled, and signal no descriptor for it. */
+static bool needs_polling(const struct ofi_endpoint *endpoint)
 {
-    return !rail->can_wait || rail->free_count + rail->abandoned < rail->send_count ||
-           !SLIST_EMPTY(&rail->unposted);
+    return !endpoint->can_wait ||
+           endpoint->free_count + endpoint->abandoned < endpoint->send_count ||
+           endpoint->unposted_count > 0;
 }
 
 static bool ofi_arm(void *self)
 {
     struct ofi *const ofi = self;
-    bool polls = !TAILQ_EMPTY(&ofi->waiting);
+    bool polls = !list_empty(&ofi->waiting);
     ofi->streak = 0;
-    for (size_t i = 0; i < ofi->rail_count; i++) {
-        struct rail *const rail = ofi->rails[i];
-        struct fid *queue = &rail->cq->fid;
-        rail_post_receives(rail);
-        rail_watch(rail, true);
-        if (rail->can_wait && fi_trywait(rail->fabric, &queue, 1) == -FI_EAGAIN)
+    for (size_t i = 0; i < ofi->endpoint_count; i++) {
+        struct ofi_endpoint *const endpoint = ofi->endpoints[i];
+        struct fid *queue = &endpoint->cq->fid;
+        endpoint_post_receives(endpoint);
+        endpoint_watch(endpoint, true);
+        if (endpoint->can_wait && fi_trywait(endpoint->fabric, &queue, 1) == -FI_EAGAIN)
             return false;
-        polls |= needs_polling(rail);
+        polls |= needs_polling(endpoint);
     }
     if (polls && ofi->link_count > 0) {
-        /* A message waits a quarter as long as the quiet before it, at most. */
-        const uint64_t now = clock_now(), pause = (now - ofi->last_work) / 4;
-        ofi->core->progress_by(ofi->core, now + MIN(MAX(pause, SHORTEST_PAUSE), LONGEST_PAUSE));
+
+        const uint64_t now = clock_now();
+        ofi->core->progress_by(ofi->core, now + pause_after(now - ofi->last_work));
     }
     ofi->armed = true;
     return true;
 }
 
-void ofi_stir(struct ofi *ofi)
-{
-    if (!ofi->armed)
-        return;
-    ofi->armed = false;
-    ofi->last_work = clock_now();
-    ofi->core->progress_by(ofi->core, ofi->last_work + STIR_DELAY);
-}
-
-static bool owes_packets(const struct ofi *ofi)
+static bool any_lingers(const struct ofi *ofi)
 {
     for (uint32_t slot = 0; slot < ofi->slot_count; slot++)
         if (ofi->links[slot] && ofi->links[slot]->lingers)
@@ -78,13 +68,13 @@ static bool owes_packets(const struct ofi *ofi)
     return false;
 }
 
-/* Unlike a socket, an endpoint that closes drops what it has yet to deliver. */
+/* Unlike a socket, a libfabric endpoint that closes drops what it has yet to deliver. */
 static void linger(struct ofi *ofi)
 {
     const uint64_t start = clock_now();
-    for (uint64_t now = start; now - start < LINGER && owes_packets(ofi); now = clock_now())
+    for (uint64_t now = start; now - start < LINGER && any_lingers(ofi); now = clock_now())
         if (!ofi_progress(ofi, now))
-            nanosleep(&(struct timespec){.tv_nsec = SHORTEST_PAUSE}, NULL);
+            nanosleep(&(struct timespec){.tv_nsec = (long)pause_after(now - start)}, NULL);
 }
 
 static void ofi_close(void *self)
@@ -95,9 +85,9 @@ static void ofi_close(void *self)
     for (uint32_t slot = 0; slot < ofi->slot_count; slot++)
         if (ofi->links[slot])
             link_free(ofi->links[slot]);
-    for (size_t i = 0; i < ofi->rail_count; i++)
-        rail_close(ofi->rails[i]);
-    ways_free(ofi);
+    for (size_t i = 0; i < ofi->endpoint_count; i++)
+        endpoint_close(ofi->endpoints[i]);
+    routes_free(ofi);
     if (ofi->links)
         core->release(core, ofi->links, ofi->slot_count * sizeof(struct ofi_link *));
     if (ofi->epoll >= 0)
@@ -105,20 +95,20 @@ static void ofi_close(void *self)
     core->release(core, ofi, sizeof *ofi);
 }
 
-/* Hardware is opened at once, so that what is wrong with it shows at the start. A socket has to
- * wait for a route, which says where it may listen. */
-static int open_first_rail(struct ofi *ofi)
+/* Opens hardware at once, so that its faults show at the start. A provider over sockets waits for
+ * the first link, whose local IP address says where it may listen. */
+static int open_first_endpoint(struct ofi *ofi)
 {
     static const struct weft_route anywhere;
-    for (size_t i = 0; i < ofi->way_count; i++)
-        if (ofi->ways[i].family == FAMILY_SOCKETS)
+    for (size_t i = 0; i < ofi->route_count; i++)
+        if (ofi->routes[i].family == FAMILY_SOCKETS)
             return WEFT_OK;
-    for (struct way *way; (way = way_choose(ofi, &anywhere, 0, NULL, 0));) {
-        if (rail_open(ofi, way) == 0) {
-            ofi->first_device = way->device;
+    for (struct route *route; (route = route_choose(ofi, &anywhere, 0, NULL, 0));) {
+        if (endpoint_open(ofi, route) == 0) {
+            ofi->first_device = route->device;
             return WEFT_OK;
         }
-        way->failed = true;
+        route->failed = true;
     }
     return WEFT_ERR_SYSTEM;
 }
@@ -129,13 +119,14 @@ static int ofi_open(const struct weft_core *core, void **self)
     if (!ofi)
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     ofi->core = core;
-    TAILQ_INIT(&ofi->waiting);
+    ofi->peer_timeout = core->setting_number(core, "peer_timeout");
+    list_init(&ofi->waiting);
     ofi->epoll = epoll_create1(EPOLL_CLOEXEC);
     int status = ofi->epoll < 0
                      ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
-                     : ways_find(ofi);
+                     : routes_find(ofi);
     if (status == WEFT_OK)
-        status = open_first_rail(ofi);
+        status = open_first_endpoint(ofi);
     if (status == WEFT_OK)
         *self = ofi;
     else

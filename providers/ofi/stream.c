@@ -1,14 +1,11 @@
 /* A link's bytes as numbered packets: sending within a window, and putting them back in order.
- * Nothing is queued here on the way out, so what `send` has taken is in the fabric's hands. */
+ * There is no send queue, so whatever `send` has taken has been posted to libfabric. */
 #include "ofi.h"
 
-enum {
-    ACK_AFTER = WINDOW / 4,
-    FAREWELL_PATIENCE = 1000000000, /* ns */
-};
+enum { ACK_AFTER = WINDOW / 4 };
 
-/* A copy of a packet that came too soon. Were its buffer kept instead, the packets before it might
- * find none. */
+/* A copy of a packet that arrived out of order. Holding its receive buffer instead could leave none
+ * for the packets before it. */
 struct early {
     struct early *next;
     uint32_t number;
@@ -17,54 +14,6 @@ struct early {
     uint8_t bytes[];
 };
 
-void link_wait(struct ofi_link *link)
-{
-    if (link->waiting)
-        return;
-    link->waiting = true;
-    TAILQ_INSERT_TAIL(&link->rail->ofi->waiting, link, place);
-}
-
-void link_fail(struct ofi_link *link, int error, const char *cause)
-{
-    if (link->state != LINK_OPEN)
-        return;
-    link->state = LINK_FAILED;
-    link->error = error;
-    link->cause = cause;
-    link_wait(link);
-}
-
-/* It may be this peer alone that the fabric refuses, so only its link pauses. */
-static void back_off(struct ofi_link *link)
-{
-    const uint64_t now = clock_now();
-    if (!link->refused_since)
-        link->refused_since = now;
-    link->retry_at = now + MIN((now - link->refused_since) / 4, LONGEST_PAUSE);
-    link_wait(link);
-}
-
-bool link_posted(struct ofi_link *link, ssize_t result, struct copy *copy)
-{
-    if (result == 0) {
-        struct packet *const packet = next_packet(link);
-        SLIST_REMOVE_HEAD(&link->rail->free, place);
-        packet->link = link;
-        packet->copy = copy;
-        link->rail->free_count--;
-        link->rail->abandoned += link->state == LINK_ENDED;
-        link->in_flight++;
-        link->refused_since = link->retry_at = 0;
-    } else if (result == -FI_EAGAIN) {
-        back_off(link);
-    } else {
-        link->farewell = 0;
-        link_fail(link, errno_of((int)-result), "libfabric refused a packet");
-    }
-    return result == 0;
-}
-
 /* The payload is in next_packet() already. */
 static bool post(struct ofi_link *link, enum packet_kind kind, size_t length)
 {
@@ -72,11 +21,11 @@ static bool post(struct ofi_link *link, enum packet_kind kind, size_t length)
     const struct header header = {link->peer_secret, link->peer_slot, htole32(kind),
                                   htole32(link->sent), htole32(link->expected)};
     memcpy(packet->bytes, &header, sizeof header);
-    const ssize_t result = fi_send(link->rail->ep, packet->bytes, sizeof header + length,
-                                   link->rail->pool_descriptor, link->address, packet);
+    const ssize_t result = fi_send(link->endpoint->ep, packet->bytes, sizeof header + length,
+                                   link->endpoint->pool_descriptor, link->address, packet);
     if (!link_posted(link, result, NULL))
         return false;
-    link->told = link->expected;
+    link->ack_sent = link->expected;
     link->sent += kind == PACKET_DATA;
     return true;
 }
@@ -101,7 +50,7 @@ size_t ofi_send(void *self, struct weft_link *handle, const struct iovec *parts,
     bool refused = false;
     while (!refused && cursor_has_more(&at) && may_send(link)) {
         const size_t length = cursor_gather(&at, next_packet(link)->bytes + sizeof(struct header),
-                                            link->rail->packet_size - sizeof(struct header));
+                                            link->endpoint->packet_size - sizeof(struct header));
         refused = !post(link, PACKET_DATA, length);
         taken += refused ? 0 : length;
     }
@@ -109,35 +58,34 @@ size_t ofi_send(void *self, struct weft_link *handle, const struct iovec *parts,
         link->blocked = true;
         link_wait(link);
     }
-    ofi_stir(self);
+    request_progress(self);
     return taken;
 }
 
-void link_say_farewell(struct ofi_link *link)
+void link_send_close(struct ofi_link *link)
 {
-    if (link->farewell && next_packet(link) && post(link, link->farewell, 0))
-        link->farewell = 0;
+    if (link->close_packet && link->endpoint->free_count > 0 && post(link, link->close_packet, 0))
+        link->close_packet = 0;
 }
 
-void packet_left(struct packet *packet, int error)
+void packet_completed(struct packet *packet, int error)
 {
     struct ofi_link *const link = packet->link;
     if (packet->copy)
-        copy_piece_ended(link, packet->copy, packet->bytes, error);
+        copy_fragment_ended(link, packet->copy, packet->bytes, error);
     else if (error)
         link_fail(link, error, "a packet was not delivered");
-    SLIST_INSERT_HEAD(&link->rail->free, packet, place);
-    link->rail->free_count++;
-    link->rail->abandoned -= link->state == LINK_ENDED;
+    link->endpoint->free[link->endpoint->free_count++] = packet;
+    link->endpoint->abandoned -= link->state == LINK_ENDED;
     if (--link->in_flight == 0 && link->state == LINK_ENDED)
         link_wait(link);
 }
 
-static void peer_left(struct ofi_link *link, int error)
+static void peer_closed(struct ofi_link *link, int error)
 {
     link->peer_gone = true;
     link->lingers = false;
-    link->farewell = 0;
+    link->close_packet = 0;
     link_fail(link, error, "the peer ended the link");
 }
 
@@ -146,14 +94,14 @@ static void deliver(struct ofi_link *link, enum packet_kind kind, const uint8_t 
 {
     link->expected++;
     if (kind == PACKET_END)
-        peer_left(link, 0);
+        peer_closed(link, 0);
     else
-        link->rail->ofi->core->received(&link->link, bytes, length);
+        link->endpoint->ofi->core->received(&link->link, bytes, length);
 }
 
 static void drop_first_early(struct ofi_link *link)
 {
-    const struct weft_core *const core = link->rail->ofi->core;
+    const struct weft_core *const core = link->endpoint->ofi->core;
     struct early *const early = link->early;
     link->early = early->next;
     core->release(core, early, sizeof *early + early->length);
@@ -168,7 +116,7 @@ void link_drop_early(struct ofi_link *link)
 static void keep_early(struct ofi_link *link, uint32_t number, enum packet_kind kind,
                        const uint8_t *bytes, size_t length)
 {
-    const struct weft_core *const core = link->rail->ofi->core;
+    const struct weft_core *const core = link->endpoint->ofi->core;
     struct early **at = &link->early;
     while (*at && (*at)->number - link->expected < number - link->expected)
         at = &(*at)->next;
@@ -186,9 +134,9 @@ static void keep_early(struct ofi_link *link, uint32_t number, enum packet_kind 
     *at = early;
 }
 
-static bool owes_ack(const struct ofi_link *link)
+static bool ack_is_due(const struct ofi_link *link)
 {
-    return link->expected - link->told >= ACK_AFTER;
+    return link->expected - link->ack_sent >= ACK_AFTER;
 }
 
 static void take_numbered(struct ofi_link *link, uint32_t number, enum packet_kind kind,
@@ -203,13 +151,13 @@ static void take_numbered(struct ofi_link *link, uint32_t number, enum packet_ki
         deliver(link, link->early->kind, link->early->bytes, link->early->length);
         drop_first_early(link);
     }
-    if (owes_ack(link))
+    if (ack_is_due(link))
         link_wait(link);
 }
 
-void packet_arrived(struct rail *rail, const uint8_t *bytes, size_t length)
+void packet_arrived(struct ofi_endpoint *endpoint, const uint8_t *bytes, size_t length)
 {
-    const struct ofi *const ofi = rail->ofi;
+    const struct ofi *const ofi = endpoint->ofi;
     struct header header;
     if (length < sizeof header || length > PACKET_SIZE)
         return;
@@ -219,7 +167,7 @@ void packet_arrived(struct rail *rail, const uint8_t *bytes, size_t length)
     if (!link || link->secret != header.secret || link->address == FI_ADDR_NOTAVAIL)
         return;
     if (kind == PACKET_RESET || (kind == PACKET_END && link->state != LINK_OPEN))
-        peer_left(link, ECONNRESET);
+        peer_closed(link, ECONNRESET);
     if (link->state != LINK_OPEN)
         return;
     /* An acknowledgement that was overtaken falls outside this range. */
@@ -238,62 +186,39 @@ void packet_arrived(struct rail *rail, const uint8_t *bytes, size_t length)
 
 static void serve_open(struct ofi_link *link)
 {
-    if (owes_ack(link) && next_packet(link))
+    if (ack_is_due(link) && link->endpoint->free_count > 0)
         post(link, PACKET_ACK, 0);
     copies_start(link);
     if (link->blocked && may_send(link)) {
         link->blocked = false;
-        link->rail->ofi->core->link_writable(&link->link);
+        link->endpoint->ofi->core->link_writable(&link->link);
     }
 }
 
-static bool has_work(const struct ofi_link *link)
+bool link_has_work(const struct ofi_link *link)
 {
     if (link->state == LINK_OPEN)
-        return owes_ack(link) || link->unstarted || (link->blocked && window_is_open(link));
-    return link->state == LINK_FAILED || link->farewell;
+        return ack_is_due(link) || link->unstarted || (link->blocked && window_is_open(link));
+    return link->state == LINK_FAILED || link->close_packet;
 }
 
-/* Says whether the link got further. */
-static bool serve(struct ofi_link *link, uint64_t now)
+bool link_serve(struct ofi_link *link, uint64_t now)
 {
     const uint32_t in_flight = link->in_flight;
     if (link->state == LINK_FAILED) {
         link->state = LINK_DOWN;
         if (link->error)
             explain_link(link);
-        link->rail->ofi->core->link_down(&link->link, link->error);
+        link->endpoint->ofi->core->link_down(&link->link, link->error);
         return true;
     }
     if (now < link->retry_at)
         return false;
     if (link->state == LINK_OPEN)
         serve_open(link);
-    else if (now > link->ended_at + FAREWELL_PATIENCE)
-        link->farewell = 0;
+    else if (now > link->ended_at && now - link->ended_at > link->endpoint->ofi->peer_timeout)
+        link->close_packet = 0;
     else
-        link_say_farewell(link);
+        link_send_close(link);
     return link->in_flight != in_flight || link->state == LINK_FAILED;
-}
-
-bool links_serve(struct ofi *ofi, uint64_t now)
-{
-    const struct ofi_link *const last = TAILQ_LAST(&ofi->waiting, link_queue);
-    bool worked = false, more = true;
-    for (struct ofi_link *link = TAILQ_FIRST(&ofi->waiting), *next; more; link = next) {
-        const bool moved = serve(link, now), stays = has_work(link);
-        worked |= moved;
-        more = link != last;
-        next = TAILQ_NEXT(link, place);
-        if (stays && !moved)
-            continue;
-        /* One that has had its turn goes to the back. */
-        TAILQ_REMOVE(&ofi->waiting, link, place);
-        link->waiting = false;
-        if (stays)
-            link_wait(link);
-        else if (link->state == LINK_ENDED && link->in_flight == 0)
-            link_free(link);
-    }
-    return worked;
 }

@@ -8,15 +8,11 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/resource.h>
-#include <time.h>
 #include <weft/provider.h>
 
-static inline uint64_t clock_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
+#include "base/clock.h"
+#include "base/hints.h"
+#include "base/list.h"
 
 /* Whether a setting's names and globs allow a device. An empty list allows all. */
 static inline bool is_listed(const char *list, const char *name)
@@ -57,7 +53,7 @@ static inline int refuse_offer(const struct weft_core *core, const struct weft_o
                       offer->bytes[0], OFFER_VERSION);
 }
 
-/* ---- Keys to exposed memory ---- */
+/* ---- Remote keys ---- */
 
 /* Little-endian. */
 struct native_key {
@@ -65,7 +61,7 @@ struct native_key {
     uint64_t key; /* the device's */
     uint64_t access;
 };
-_Static_assert(sizeof(struct native_key) <= WEFT_NATIVE_KEY_MAX, "a key fits an exposure");
+_Static_assert(sizeof(struct native_key) <= WEFT_NATIVE_KEY_MAX, "a key fits");
 
 static inline void key_write(struct weft_exposure *exposure, const void *base, size_t length,
                              uint64_t key, uint32_t access)
@@ -76,8 +72,8 @@ static inline void key_write(struct weft_exposure *exposure, const void *base, s
     exposure->key_length = sizeof native;
 }
 
-/* Finds a copy's far end, or returns an errno. The peer's card would refuse the same copies, but
- * by breaking the link. */
+/* Finds a copy's remote address and key, or returns an errno. The peer's NIC would refuse the same
+ * copies, but by breaking the link. */
 static inline int key_resolve(const struct weft_copy *copy, uint64_t *address, uint64_t *key)
 {
     struct native_key native;
@@ -108,13 +104,13 @@ static inline bool cursor_has_more(struct cursor *at)
     return at->part < at->end;
 }
 
-/* Moves past the next bytes that lie together, and returns them. There must be more. */
+/* Returns the next contiguous bytes and moves past them. Call cursor_has_more() first. */
 static inline struct iovec cursor_take(struct cursor *at, size_t most)
 {
-    const struct iovec piece = {(uint8_t *)at->part->iov_base + at->offset,
-                                MIN(most, at->part->iov_len - at->offset)};
-    at->offset += piece.iov_len;
-    return piece;
+    const struct iovec fragment = {(uint8_t *)at->part->iov_base + at->offset,
+                                   MIN(most, at->part->iov_len - at->offset)};
+    at->offset += fragment.iov_len;
+    return fragment;
 }
 
 /* Returns how many bytes it copied. */
@@ -122,9 +118,9 @@ static inline size_t cursor_gather(struct cursor *at, uint8_t *buffer, size_t ca
 {
     size_t length = 0;
     while (length < capacity && cursor_has_more(at)) {
-        const struct iovec piece = cursor_take(at, capacity - length);
-        memcpy(buffer + length, piece.iov_base, piece.iov_len);
-        length += piece.iov_len;
+        const struct iovec fragment = cursor_take(at, capacity - length);
+        memcpy(buffer + length, fragment.iov_base, fragment.iov_len);
+        length += fragment.iov_len;
     }
     return length;
 }

@@ -8,7 +8,7 @@
 
 #include "verbs.h"
 
-enum { BUFFER_BUDGET = 15 << 20 }; /* of all devices together */
+enum { BUFFER_MEMORY_MAX = 15 << 20 }; /* of all devices together */
 
 static void read_gids(struct port *port)
 {
@@ -51,17 +51,17 @@ void ports_refresh(struct verbs *verbs)
     verbs->ports_stale = false;
 }
 
-int fail_ports(const struct verbs *verbs, const struct wishes *wishes, int result)
+int fail_ports(const struct verbs *verbs, const struct criteria *criteria, int result)
 {
     char text[2 * REASON_SIZE] = "";
-    if (wishes->remote)
-        snprintf(text, sizeof text, " %s was offered.", gid_kind_name(wishes->remote->kind));
+    if (criteria->remote)
+        snprintf(text, sizeof text, " %s was offered.", gid_kind_name(criteria->remote->kind));
     for (const struct port *port = verbs->ports; port < verbs->ports + verbs->port_count; port++) {
         const size_t used = strlen(text);
-        struct way way;
+        struct route route;
         snprintf(text + used, sizeof text - used, " %s port %u %s.", port->name, port->number,
                  port->device->failure ? "has failed. See the kernel's log"
-                                       : way_by_port(port, wishes, &way));
+                                       : route_by_port(port, criteria, &route));
     }
     return FAIL(verbs, result, "%s", text + 1);
 }
@@ -98,6 +98,9 @@ static void open_device(struct verbs *verbs, struct ibv_device *found, char why[
     struct device *const device = core->allocate(core, sizeof *device);
     if (device) {
         device->verbs = verbs;
+        list_init(&device->registrations);
+        for (size_t i = 0; i < LINK_BUCKETS; i++)
+            list_init(&device->links[i]);
         device->context = ibv_open_device(found);
     }
     if (device && device->context && ibv_query_device(device->context, &device->limits) == 0 &&
@@ -178,15 +181,15 @@ static int list_ports(struct verbs *verbs)
 /* One device starts now, so that too little locked memory shows when the endpoint opens. */
 static int start_best(struct verbs *verbs)
 {
-    struct way ways[PORTS_MAX];
+    struct route routes[PORTS_MAX];
     char why[REASON_SIZE];
     ports_refresh(verbs);
-    const size_t count = ways_rank(verbs->ports, verbs->port_count, &verbs->wishes, ways);
+    const size_t count = routes_rank(verbs->ports, verbs->port_count, &verbs->criteria, routes);
     if (count == 0)
-        return fail_ports(verbs, &verbs->wishes, WEFT_ERR_UNREACHABLE);
-    verbs->buffer_count = MIN(BUFFERS_MAX, BUFFER_BUDGET / BUFFER_SIZE / verbs->device_count);
+        return fail_ports(verbs, &verbs->criteria, WEFT_ERR_UNREACHABLE);
+    verbs->buffer_count = MIN(BUFFERS_MAX, BUFFER_MEMORY_MAX / BUFFER_SIZE / verbs->device_count);
     for (size_t i = 0; i < count; i++)
-        if (queues_start(ways[i].port->device, why) == 0)
+        if (queues_start(routes[i].port->device, why) == 0)
             return WEFT_OK;
     return FAIL(verbs, WEFT_ERR_SYSTEM, "%s", why);
 }

@@ -15,14 +15,45 @@ bool events_watch(struct device *device, int descriptor)
            epoll_ctl(device->verbs->epoll, EPOLL_CTL_ADD, descriptor, &event) == 0;
 }
 
+void link_set_due(struct verbs_link *link)
+{
+    struct verbs *const verbs = link->device->verbs;
+    if (list_linked(&link->due_node))
+        return;
+    list_append(&verbs->due, &link->due_node);
+    verbs->core->progress_by(verbs->core, 0);
+}
+
+void link_stop_lingering(struct verbs_link *link)
+{
+    if (link->state != LINK_LINGERING)
+        return;
+    link->deadline = 0;
+    link_set_due(link);
+}
+
+void link_fail(struct verbs_link *link, int error, const char *cause, const char *cure)
+{
+    link_stop_lingering(link);
+    if (link->state >= LINK_DOWN)
+        return;
+    link->state = LINK_DOWN;
+    link->error = error;
+    link->cause = cause;
+    link->cure = cure;
+    link_set_due(link);
+}
+
 /* Port 0 stands for all. */
 static void fail_links(struct device *device, int port, int error, const char *cause,
                        const char *cure)
 {
     for (size_t i = 0; i < LINK_BUCKETS; i++)
-        for (struct verbs_link *at = LIST_FIRST(&device->links[i]); at; at = LIST_NEXT(at, place))
-            if (port == 0 || at->way.port->number == port)
-                link_fail(at, error, cause, cure);
+        LIST_EACH (node, &device->links[i]) {
+            struct verbs_link *const link = CONTAINER_OF(node, struct verbs_link, node);
+            if (port == 0 || link->route.port->number == port)
+                link_fail(link, error, cause, cure);
+        }
 }
 
 /* The descriptors of a device that has been removed stay readable for good. */
@@ -86,7 +117,7 @@ static void read_device(struct device *device)
     if (device->armed && ibv_get_cq_event(device->channel, &completions, &context) == 0) {
         ibv_ack_cq_events(completions, 1);
         device->armed = false;
-        return; /* the usual case; an event beside it leaves its descriptor readable */
+        return; /* an asynchronous event keeps its descriptor readable for the next call */
     }
     while (ibv_get_async_event(device->context, &event) == 0) {
         on_event(device, &event);
@@ -120,7 +151,7 @@ void completion_failed(struct verbs_link *link, const struct ibv_wc *completion)
         link_fail(link, EACCES, cause, stale_key);
         break;
     default:
-        events_read(link->device->verbs); /* an event may know better */
+        events_read(link->device->verbs); /* an asynchronous event may give a more exact cause */
         link_fail(link, EIO, cause, see_log);
     }
 }

@@ -1,4 +1,4 @@
-/* The life of a link: its queue pair, its failure and its end. */
+/* The life of a link: creating its queue pair, reporting its failure, and closing it. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
@@ -6,11 +6,9 @@
 
 #include "verbs.h"
 
-#define LINGER (2000 * MILLISECOND)
-#define DRAIN (1000 * MILLISECOND) /* for a device that never says that it has drained */
 enum { COPY_FROM = 128 << 10, PACKET_NUMBERS = 1 << 24 };
 
-/* No query tells how much a device can inline, so it is asked for less until it agrees. */
+/* No query gives a device's inline limit, so halve the request until the device accepts it. */
 static int create_pair(struct verbs_link *link)
 {
     struct device *const device = link->device;
@@ -34,8 +32,8 @@ static int create_pair(struct verbs_link *link)
     device->inline_max = link->inline_max;
     struct ibv_qp_attr state = {
         .qp_state = IBV_QPS_INIT,
-        .pkey_index = link->way.pkey_index,
-        .port_num = link->way.port->number,
+        .pkey_index = link->route.pkey_index,
+        .port_num = link->route.port->number,
         .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
     };
     const int error = ibv_modify_qp(
@@ -45,9 +43,9 @@ static int create_pair(struct verbs_link *link)
     return error;
 }
 
-int link_create(struct verbs *verbs, const struct way *way, struct verbs_link **created)
+int link_create(struct verbs *verbs, const struct route *route, struct verbs_link **created)
 {
-    struct device *const device = way->port->device;
+    struct device *const device = route->port->device;
     char why[REASON_SIZE];
     int error = queues_start(device, why);
     if (error)
@@ -56,7 +54,7 @@ int link_create(struct verbs *verbs, const struct way *way, struct verbs_link **
     if (!link)
         return FAIL(verbs, -ENOMEM, "out of memory.");
     link->device = device;
-    link->way = *way;
+    link->route = *route;
     queues_make_room(device);
     if ((error = create_pair(link))) {
         verbs->core->release(verbs->core, link, sizeof *link);
@@ -68,97 +66,71 @@ int link_create(struct verbs *verbs, const struct way *way, struct verbs_link **
     /* Random, so that late packets for an earlier pair of this number are ignored. */
     (void)!getrandom(&link->first_packet, sizeof link->first_packet, GRND_NONBLOCK);
     link->first_packet %= PACKET_NUMBERS;
-    STAILQ_INIT(&link->waiting);
-    STAILQ_INIT(&link->refused);
-    LIST_INSERT_HEAD(&device->links[link->pair->qp_num % LINK_BUCKETS], link, place);
+    list_init(&link->waiting);
+    list_init(&link->refused);
+    list_init(&link->due_node);
+    list_init(&link->closing_node);
+    list_append(&device->links[link->pair->qp_num % LINK_BUCKETS], &link->node);
     device->link_count++;
     *created = link;
     return 0;
 }
 
-static void clear_due(struct verbs_link *link)
-{
-    if (link->due)
-        TAILQ_REMOVE(&link->device->verbs->due, link, due_place);
-    link->due = false;
-}
-
 void link_destroy(struct verbs_link *link)
 {
     struct verbs *const verbs = link->device->verbs;
-    clear_due(link);
-    if (link->state >= LINK_LINGERING)
-        TAILQ_REMOVE(&verbs->closing, link, closing_place);
-    LIST_REMOVE(link, place);
+    list_remove(&link->due_node);
+    list_remove(&link->closing_node);
+    list_remove(&link->node);
     link->device->link_count--;
     ibv_destroy_qp(link->pair);
     transmit_abandon(link);
     verbs->core->release(verbs->core, link, sizeof *link);
 }
 
-void link_set_due(struct verbs_link *link)
+/* Within the retry time, the device has finished a request or given up on it. That bounds the wait
+ * for a stopped peer, and for a device that never reports that a queue pair has drained. */
+static void start_closing(struct verbs_link *link, enum link_state state)
 {
     struct verbs *const verbs = link->device->verbs;
-    if (link->due)
-        return;
-    link->due = true;
-    TAILQ_INSERT_TAIL(&verbs->due, link, due_place);
-    verbs->core->progress_by(verbs->core, 0);
+    list_append_once(&verbs->closing, &link->closing_node);
+    link->state = state;
+    link->deadline = clock_now() + verbs->retry_time;
+    verbs->core->progress_by(verbs->core, link->deadline);
 }
 
-void link_fail(struct verbs_link *link, int error, const char *cause, const char *cure)
+/* Destroying the pair at once would lose any shared receive buffer that it has taken. */
+static void link_kill(struct verbs_link *link)
 {
-    if (link->state == LINK_LINGERING)
-        link_kill(link);
-    if (link->state >= LINK_DOWN)
-        return;
-    link->state = LINK_DOWN;
-    link->error = error;
-    link->cause = cause;
-    link->cure = cure;
-    link_set_due(link);
+    ibv_modify_qp(link->pair, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    start_closing(link, LINK_DRAINING);
+    transmit_abandon(link);
 }
 
 void link_serve(struct verbs_link *link)
 {
     const struct weft_core *const core = link->device->verbs->core;
-    clear_due(link);
+    list_remove(&link->due_node);
     if (link->state == LINK_OPEN) {
         transmit_resume(link);
+    } else if (link->state == LINK_LINGERING && link->deadline == 0) {
+        link_kill(link);
     } else if (link->state == LINK_DOWN && link->cause) {
-        char way[128];
-        verbs_describe(NULL, &link->link, way, sizeof way);
+        char route[128];
+        verbs_describe(NULL, &link->link, route, sizeof route);
         if (link->error)
-            core->fail(core, 0, "%s: %s. %s.", way, link->cause, link->cure);
+            core->fail(core, 0, "%s: %s. %s.", route, link->cause, link->cure);
         link->cause = NULL;
         core->link_down(&link->link, link->error);
     }
 }
 
-static void start_closing(struct verbs_link *link, enum link_state state, uint64_t duration)
-{
-    struct verbs *const verbs = link->device->verbs;
-    if (link->state < LINK_LINGERING)
-        TAILQ_INSERT_TAIL(&verbs->closing, link, closing_place);
-    link->state = state;
-    link->deadline = clock_now() + duration;
-    verbs->core->progress_by(verbs->core, link->deadline);
-}
-
-/* Destroying the pair at once would lose any shared receive buffer that it has taken. */
-void link_kill(struct verbs_link *link)
-{
-    ibv_modify_qp(link->pair, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    start_closing(link, LINK_DRAINING, DRAIN);
-    transmit_abandon(link);
-}
-
-/* The completion queues have just been found empty. */
+/* Call this only when the completion queues are empty, so that none names a destroyed link. */
 void links_expire(struct verbs *verbs, uint64_t now)
 {
-    uint64_t soonest = UINT64_MAX;
-    for (struct verbs_link *at = TAILQ_FIRST(&verbs->closing), *next; at; at = next) {
-        next = TAILQ_NEXT(at, closing_place);
+    uint64_t soonest = NEVER;
+    LIST_EACH (node, &verbs->closing) {
+        struct verbs_link *const at = CONTAINER_OF(node, struct verbs_link, closing_node);
         if (at->deadline > now)
             soonest = MIN(soonest, at->deadline);
         else if (at->state == LINK_LINGERING)
@@ -166,12 +138,13 @@ void links_expire(struct verbs *verbs, uint64_t now)
         else
             link_destroy(at);
     }
-    if (soonest != UINT64_MAX)
+    if (soonest != NEVER)
         verbs->core->progress_by(verbs->core, soonest);
 }
 
-/* An orderly end delivers what was sent, but must stop the copies of both sides now. The peer's
- * lose their right; our own can be stopped only with the whole pair. */
+/* An orderly close delivers what was sent, but must stop both sides' copies now. Revoking remote
+ * access stops the peer's. Ours stop only with the whole queue pair, so then the close is abrupt.
+ */
 void verbs_disconnect(void *self, struct weft_link *handle, bool abrupt)
 {
     struct verbs_link *const link = (struct verbs_link *)handle;
@@ -184,8 +157,8 @@ void verbs_disconnect(void *self, struct weft_link *handle, bool abrupt)
     const bool lingers =
         open && !abrupt && link->copying == 0 &&
         ibv_modify_qp(link->pair, &(struct ibv_qp_attr){0}, IBV_QP_ACCESS_FLAGS) == 0;
-    if (open && transmit_farewell(link, lingers ? FAREWELL_ORDERLY : FAREWELL_ABRUPT) && lingers)
-        start_closing(link, LINK_LINGERING, LINGER);
+    if (open && transmit_close(link, lingers ? CLOSE_ORDERLY : CLOSE_ABRUPT) && lingers)
+        start_closing(link, LINK_LINGERING);
     else
         link_kill(link);
 }
@@ -197,10 +170,12 @@ void verbs_describe(void *self, const struct weft_link *handle, char *text, size
     char to[INET6_ADDRSTRLEN] = "a peer";
     (void)self;
     if (remote->kind == GID_INFINIBAND)
-        snprintf(to, sizeof to, "LID %u in partition 0x%04x", remote->lid, link->way.address.pkey);
+        snprintf(to, sizeof to, "LID %u in partition 0x%04x", remote->lid,
+                 link->route.address.pkey);
     else if (remote->kind == GID_V2_IPV4)
         inet_ntop(AF_INET, remote->gid.raw + 12, to, sizeof to);
     else if (remote->kind != GID_NONE)
         inet_ntop(AF_INET6, remote->gid.raw, to, sizeof to);
-    snprintf(text, capacity, "%s port %u to %s", link->way.port->name, link->way.port->number, to);
+    snprintf(text, capacity, "%s port %u to %s", link->route.port->name, link->route.port->number,
+             to);
 }

@@ -1,6 +1,5 @@
-/* Registering the caller's memory, and its keys. A registration lives only as long as an exposure
- * or a copy needs it: one that was kept for later could name pages that have since been unmapped.
- */
+/* Registering the caller's memory. A registration lives only while it is exposed or a copy uses it.
+ * A cached one could name pages that have since been unmapped. */
 #include <errno.h>
 
 #include "verbs.h"
@@ -59,21 +58,30 @@ static struct registration *create_exposed(struct device *device, void *base, si
     if (!made)
         return NULL;
     key_write(&made->exposure, base, length, made->region->rkey, access);
-    LIST_INSERT_HEAD(&device->registrations, made, place);
+    list_append(device->registrations.next, &made->node);
     return made;
+}
+
+static struct registration *find_exposed(const struct device *device, const void *base,
+                                         size_t length, uint32_t access)
+{
+    LIST_EACH (node, &device->registrations) {
+        struct registration *const at = CONTAINER_OF(node, struct registration, node);
+        if (at->region->addr == base && at->region->length == length && at->access == access)
+            return at;
+    }
+    return NULL;
 }
 
 int verbs_expose(void *self, struct weft_link *handle, void *base, size_t length, uint32_t access,
                  struct weft_exposure **exposure)
 {
     struct device *const device = ((struct verbs_link *)handle)->device;
-    struct registration *at = LIST_FIRST(&device->registrations);
     (void)self;
     if (length == 0)
         return -EINVAL;
     access &= WEFT_ACCESS_GET | WEFT_ACCESS_PUT;
-    while (at && (at->region->addr != base || at->region->length != length || at->access != access))
-        at = LIST_NEXT(at, place);
+    struct registration *at = find_exposed(device, base, length, access);
     if (!at && !(at = create_exposed(device, base, length, access)))
         return -errno;
     at->exposures++;
@@ -86,11 +94,12 @@ void verbs_withdraw(void *self, struct weft_exposure *exposure)
     struct registration *const registration = (struct registration *)exposure;
     (void)self;
     if (--registration->exposures == 0)
-        LIST_REMOVE(registration, place);
+        list_remove(&registration->node);
     destroy_if_unused(registration);
 }
 
-/* A copy keeps what it borrows alive, so it borrows nothing that a peer could reach. */
+/* A copy keeps its registration alive, so it must not share one with remote access: that key would
+ * outlive its withdrawal. */
 static bool serves(const struct registration *registration, const struct transfer *transfer)
 {
     const size_t length = registration->region->length;
@@ -99,18 +108,20 @@ static bool serves(const struct registration *registration, const struct transfe
            (transfer->write || registration->writable);
 }
 
+/* The list has the most recently used first. */
 bool registration_borrow(struct device *device, struct transfer *transfer)
 {
-    struct registration *at = LIST_FIRST(&device->registrations);
-    while (at && !serves(at, transfer))
-        at = LIST_NEXT(at, place);
-    if (!at)
-        return false;
-    LIST_REMOVE(at, place);
-    LIST_INSERT_HEAD(&device->registrations, at, place);
-    at->copies++;
-    transfer->registration = at;
-    return true;
+    LIST_EACH (node, &device->registrations) {
+        struct registration *const at = CONTAINER_OF(node, struct registration, node);
+        if (!serves(at, transfer))
+            continue;
+        list_remove(node);
+        list_append(device->registrations.next, node);
+        at->copies++;
+        transfer->registration = at;
+        return true;
+    }
+    return false;
 }
 
 bool registration_make(struct device *device, struct transfer *transfer)

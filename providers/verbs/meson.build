@@ -5,8 +5,8 @@ if ibverbs.found()
   provider_modules += {
     'verbs': {
       'sources': files('device.c', 'events.c', 'link.c', 'memory.c', 'offer.c', 'queues.c',
-        'transmit.c', 'verbs.c', 'ways.c'),
-      'dependencies': ibverbs,
+        'routes.c', 'transmit.c', 'verbs.c'),
+      'dependencies': [base_headers, ibverbs],
     },
   }
 endif

@@ -10,7 +10,7 @@ enum {
     COMPLETIONS_AT_FIRST = 4096,
     POST_AT_ONCE = 32,
     INLINE_WANTED = 220,    /* with its headers, 256 bytes in the queue */
-    QUEUE_MEMORY = 1 << 20, /* an allowance for the queues, which cards lock too */
+    QUEUE_MEMORY = 1 << 20, /* an estimate for the queues, which a NIC locks too */
 };
 
 static size_t buffer_bytes(const struct device *device)
@@ -24,9 +24,8 @@ static size_t locked_by_provider(const struct verbs *verbs)
     for (size_t i = 0; i < verbs->started_count; i++) {
         const struct device *const device = verbs->started[i];
         total += buffer_bytes(device);
-        for (const struct registration *at = LIST_FIRST(&device->registrations); at;
-             at = LIST_NEXT(at, place))
-            total += at->region->length;
+        LIST_EACH (node, &device->registrations)
+            total += CONTAINER_OF(node, struct registration, node)->region->length;
     }
     return total;
 }
@@ -140,8 +139,8 @@ void queues_stop(struct device *device)
     memset(&device->domain, 0, sizeof *device - offsetof(struct device, domain));
 }
 
-/* The queue fills only if every link fails at once with all of its requests posted, so a device
- * that cannot grow it still takes more links. */
+/* Grows the completion queue. A failure is ignored: the queue overflows only if every link fails at
+ * once with all of its requests posted. */
 void queues_make_room(struct device *device)
 {
     const int needed = BUFFERS_MAX + (int)(device->link_count + 1) * SEND_DEPTH;

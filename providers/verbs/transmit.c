@@ -8,7 +8,7 @@
 enum {
     CHAIN_MAX = 16,
     SIGNAL_EVERY = 16,
-    SEND_SLOTS = SEND_DEPTH - 1, /* the last is kept for the farewell */
+    SEND_SLOTS = SEND_DEPTH - 1, /* the last is kept for the close message */
     COPY_SLOTS = SEND_DEPTH - 16,
     COPYING_MAX = 4 << 20, /* bounds what a small message waits behind */
     STAGE_MAX = 32 << 10,  /* up to here, copying is taken to be cheaper than registering */
@@ -17,7 +17,7 @@ enum {
 struct chain {
     struct verbs_link *link;
     uint32_t count;
-    bool holds; /* something that only a completion gives back */
+    bool holds; /* a buffer or a copy, which only a signalled completion frees */
     struct ibv_send_wr requests[CHAIN_MAX];
     struct ibv_sge parts[CHAIN_MAX];
 };
@@ -27,7 +27,8 @@ static uint32_t in_flight(const struct verbs_link *link)
     return link->posted - link->completed;
 }
 
-/* A link gets a shrinking share of what is free, so stopped peers leave some for the others. */
+/* A link may hold at most a quarter as many buffers as are free, so that stopped peers cannot take
+ * them all. */
 static uint8_t *buffer_take(struct verbs_link *link)
 {
     struct device *const device = link->device;
@@ -41,9 +42,11 @@ static void wake_starved(struct device *device)
 {
     device->starved = false;
     for (size_t i = 0; i < LINK_BUCKETS; i++)
-        for (struct verbs_link *at = LIST_FIRST(&device->links[i]); at; at = LIST_NEXT(at, place))
-            if (at->blocked)
-                link_set_due(at);
+        LIST_EACH (node, &device->links[i]) {
+            struct verbs_link *const link = CONTAINER_OF(node, struct verbs_link, node);
+            if (link->blocked)
+                link_set_due(link);
+        }
 }
 
 static void buffer_give(struct verbs_link *link, uint8_t *buffer)
@@ -135,15 +138,15 @@ static size_t add_send(struct chain *chain, struct cursor *at)
         link->device->starved = true;
         return 0;
     }
-    const struct iovec piece = cursor_take(at, link->inline_max);
+    const struct iovec fragment = cursor_take(at, link->inline_max);
     chain_add(chain, IBV_WR_SEND, IBV_SEND_INLINE,
-              (struct ibv_sge){(uintptr_t)piece.iov_base, (uint32_t)piece.iov_len, 0},
+              (struct ibv_sge){(uintptr_t)fragment.iov_base, (uint32_t)fragment.iov_len, 0},
               (struct slot){0});
-    return piece.iov_len;
+    return fragment.iov_len;
 }
 
-__attribute__((noinline)) static size_t send_in_pieces(struct verbs_link *link,
-                                                       const struct iovec *parts, size_t count)
+NOINLINE static size_t send_in_fragments(struct verbs_link *link, const struct iovec *parts,
+                                         size_t count)
 {
     struct cursor at = {parts, parts + count, 0};
     struct chain chain;
@@ -165,7 +168,7 @@ size_t verbs_send(void *self, struct weft_link *handle, const struct iovec *part
     (void)flags;
     if (count != 1 || parts->iov_len == 0 || parts->iov_len > link->inline_max ||
         link->state != LINK_OPEN || in_flight(link) >= SEND_SLOTS)
-        return send_in_pieces(link, parts, count);
+        return send_in_fragments(link, parts, count);
     struct ibv_sge part = {(uintptr_t)parts->iov_base, (uint32_t)parts->iov_len, 0};
     struct ibv_send_wr request;
     prepare(link, &request, &part, IBV_WR_SEND, IBV_SEND_INLINE);
@@ -173,9 +176,9 @@ size_t verbs_send(void *self, struct weft_link *handle, const struct iovec *part
     return part.length;
 }
 
-bool transmit_farewell(struct verbs_link *link, enum farewell farewell)
+bool transmit_close(struct verbs_link *link, enum close_kind kind)
 {
-    struct ibv_send_wr request = {.imm_data = htobe32(farewell)};
+    struct ibv_send_wr request = {.imm_data = htobe32(kind)};
     prepare(link, &request, NULL, IBV_WR_SEND_WITH_IMM, IBV_SEND_SIGNALED);
     return post(link, &request);
 }
@@ -199,8 +202,8 @@ static void transfer_end(struct verbs_link *link, struct transfer *transfer)
 }
 
 /* Returns false if the transfer has to wait for a buffer, or has failed. It can fail only with no
- * piece in flight, since a link that holds buffers waits for them. */
-static bool add_piece(struct chain *chain, struct transfer *transfer)
+ * fragment in flight, since a link that holds buffers waits for those instead of registering. */
+static bool add_fragment(struct chain *chain, struct transfer *transfer)
 {
     struct verbs_link *const link = chain->link;
     struct device *const device = link->device;
@@ -212,7 +215,7 @@ static bool add_piece(struct chain *chain, struct transfer *transfer)
         if (!slot.buffer && ((small && link->buffers > 0) || !registration_make(device, transfer)))
             return false;
     }
-    slot.copying = (uint32_t)MIN(transfer->left, slot.buffer ? BUFFER_SIZE : link->piece_max);
+    slot.copying = (uint32_t)MIN(transfer->left, slot.buffer ? BUFFER_SIZE : link->fragment_max);
     slot.ends = slot.copying == transfer->left ? transfer : NULL;
     struct ibv_sge part = {(uintptr_t)transfer->local, slot.copying, 0};
     if (slot.buffer) {
@@ -239,16 +242,16 @@ static bool add_piece(struct chain *chain, struct transfer *transfer)
 static void start_copies(struct verbs_link *link)
 {
     struct chain chain;
-    struct transfer *transfer;
     chain_start(&chain, link);
-    while ((transfer = STAILQ_FIRST(&link->waiting)) && link->state == LINK_OPEN &&
+    while (!list_empty(&link->waiting) && link->state == LINK_OPEN &&
            in_flight(link) < COPY_SLOTS && link->copying < COPYING_MAX) {
-        if (!add_piece(&chain, transfer) && !transfer->error)
+        struct transfer *const transfer = CONTAINER_OF(link->waiting.next, struct transfer, node);
+        if (!add_fragment(&chain, transfer) && !transfer->error)
             break;
         if (transfer->left == 0 || transfer->error)
-            STAILQ_REMOVE_HEAD(&link->waiting, place);
+            list_remove(&transfer->node);
         if (transfer->error) {
-            STAILQ_INSERT_TAIL(&link->refused, transfer, place);
+            list_append(&link->refused, &transfer->node);
             link_set_due(link);
         }
     }
@@ -269,7 +272,7 @@ int verbs_copy(void *self, struct weft_link *handle, const struct weft_copy *cop
     if (!transfer)
         return -ENOMEM;
     *transfer = wanted;
-    STAILQ_INSERT_TAIL(&link->waiting, transfer, place);
+    list_append(&link->waiting, &transfer->node);
     start_copies(link);
     return 0;
 }
@@ -303,18 +306,16 @@ void transmit_completed(struct verbs_link *link, uint32_t number)
     }
     if (link->state == LINK_OPEN)
         transmit_resume(link);
-    else if (link->state == LINK_LINGERING && in_flight(link) == 0)
-        link_kill(link);
+    else if (in_flight(link) == 0)
+        link_stop_lingering(link);
 }
 
 /* Copies go first, and leave some slots for bytes, so neither starves the other. */
 void transmit_resume(struct verbs_link *link)
 {
-    for (struct transfer *transfer; (transfer = STAILQ_FIRST(&link->refused));) {
-        STAILQ_REMOVE_HEAD(&link->refused, place);
-        transfer_end(link, transfer);
-    }
-    if (!STAILQ_EMPTY(&link->waiting))
+    while (!list_empty(&link->refused))
+        transfer_end(link, CONTAINER_OF(list_shift(&link->refused), struct transfer, node));
+    if (!list_empty(&link->waiting))
         start_copies(link);
     if (link->blocked && link->state == LINK_OPEN) {
         link->blocked = false;
@@ -330,9 +331,8 @@ void transmit_abandon(struct verbs_link *link)
         if (ended)
             transfer_free(link, ended);
     }
-    STAILQ_CONCAT(&link->waiting, &link->refused);
-    for (struct transfer *transfer; (transfer = STAILQ_FIRST(&link->waiting));) {
-        STAILQ_REMOVE_HEAD(&link->waiting, place);
-        transfer_free(link, transfer);
-    }
+    while (!list_empty(&link->waiting))
+        transfer_free(link, CONTAINER_OF(list_shift(&link->waiting), struct transfer, node));
+    while (!list_empty(&link->refused))
+        transfer_free(link, CONTAINER_OF(list_shift(&link->refused), struct transfer, node));
 }

@@ -7,9 +7,10 @@
 
 #include "verbs.h"
 
+/* Reading asynchronous events takes a system call, so a busy poller does it only this often. */
 #define EVENTS_INTERVAL (10 * MILLISECOND)
 enum { COMPLETIONS_AT_ONCE = 16, SPENT_MAX = 16 };
-/* A request is tried seven times, each for 4.096 us times two to this power. */
+/* Each try of a request lasts 4,096 ns times two to this power. */
 enum { ACK_TIMEOUT_268_MS = 16, ACK_TIMEOUT_67_MS = 14 };
 
 static void on_receive(struct verbs_link *link, const struct ibv_wc *completion, size_t buffer)
@@ -19,7 +20,7 @@ static void on_receive(struct verbs_link *link, const struct ibv_wc *completion,
         device->verbs->core->received(&link->link, device->buffers + buffer * BUFFER_SIZE,
                                       MIN(completion->byte_len, BUFFER_SIZE));
     else
-        link_fail(link, be32toh(completion->imm_data) == FAREWELL_ORDERLY ? 0 : ECONNRESET,
+        link_fail(link, be32toh(completion->imm_data) == CLOSE_ORDERLY ? 0 : ECONNRESET,
                   "the peer ended the link", "Its log may say why");
 }
 
@@ -70,14 +71,14 @@ static bool verbs_progress(void *self, uint64_t now)
         verbs->next_events = now + EVENTS_INTERVAL;
         events_read(verbs);
     }
-    if (!TAILQ_EMPTY(&verbs->closing)) {
+    if (!list_empty(&verbs->closing)) {
         if (worked)
             verbs->core->progress_by(verbs->core, now + EVENTS_INTERVAL);
         else
             links_expire(verbs, now);
     }
-    for (; !TAILQ_EMPTY(&verbs->due); worked = true)
-        link_serve(TAILQ_FIRST(&verbs->due));
+    for (; !list_empty(&verbs->due); worked = true)
+        link_serve(CONTAINER_OF(verbs->due.next, struct verbs_link, due_node));
     return worked;
 }
 
@@ -95,7 +96,7 @@ static bool verbs_arm(void *self)
             device->peeked = ibv_poll_cq(device->completions, 1, &device->peek) > 0;
         idle &= !device->peeked && (device->armed || device->failure);
     }
-    return idle && TAILQ_EMPTY(&verbs->due);
+    return idle && list_empty(&verbs->due);
 }
 
 static int verbs_descriptor(void *self)
@@ -105,21 +106,21 @@ static int verbs_descriptor(void *self)
 
 static bool any_lingers(const struct verbs *verbs)
 {
-    const struct verbs_link *at = TAILQ_FIRST(&verbs->closing);
-    while (at && at->state != LINK_LINGERING)
-        at = TAILQ_NEXT(at, closing_place);
-    return at;
+    LIST_EACH (node, &verbs->closing)
+        if (CONTAINER_OF(node, struct verbs_link, closing_node)->state == LINK_LINGERING)
+            return true;
+    return false;
 }
 
-/* A socket's last bytes outlive it in the kernel, but a queue pair's have to be waited for. */
+/* Waits for lingering links: unlike a socket, a destroyed queue pair drops its unsent bytes. */
 static void verbs_close(void *self)
 {
     struct verbs *const verbs = self;
     while (any_lingers(verbs))
         if (!verbs_progress(verbs, clock_now()) && verbs_arm(verbs))
             poll(&(struct pollfd){verbs->epoll, POLLIN, 0}, 1, EVENTS_INTERVAL / MILLISECOND);
-    while (!TAILQ_EMPTY(&verbs->closing))
-        link_destroy(TAILQ_FIRST(&verbs->closing));
+    LIST_EACH (node, &verbs->closing)
+        link_destroy(CONTAINER_OF(node, struct verbs_link, closing_node));
     devices_close(verbs);
     if (verbs->epoll >= 0)
         close(verbs->epoll);
@@ -144,13 +145,14 @@ static int verbs_open(const struct weft_core *core, void **self)
     struct verbs *const verbs = core->allocate(core, sizeof *verbs);
     if (!verbs)
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory.");
-    const bool hasty = core->setting_number(core, "peer_timeout") < 5000 * MILLISECOND;
+    const bool short_timeout = core->setting_number(core, "peer_timeout") < 5 * SECOND;
     verbs->core = core;
-    verbs->ack_timeout = hasty ? ACK_TIMEOUT_67_MS : ACK_TIMEOUT_268_MS;
-    verbs->wishes.gid = core->setting_number(core, "verbs_gid_index");
-    verbs->wishes.pkey = core->setting_number(core, "verbs_pkey");
-    TAILQ_INIT(&verbs->due);
-    TAILQ_INIT(&verbs->closing);
+    verbs->ack_timeout = short_timeout ? ACK_TIMEOUT_67_MS : ACK_TIMEOUT_268_MS;
+    verbs->retry_time = (RETRIES + 1) * (UINT64_C(4096) << verbs->ack_timeout);
+    verbs->criteria.gid = core->setting_number(core, "verbs_gid_index");
+    verbs->criteria.pkey = core->setting_number(core, "verbs_pkey");
+    list_init(&verbs->due);
+    list_init(&verbs->closing);
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0)
         core->log(core, WEFT_LOG_WARN,
                   "fork() is unsafe with verbs on this kernel, as other code has registered "

@@ -2,30 +2,27 @@
  * one completion queue, one receive queue and one block of registered buffers. */
 #pragma once
 
-#include <sys/queue.h>
-
 #include "../rdma/rdma.h"
-#include "ways.h"
-
-#define MILLISECOND UINT64_C(1000000)
+#include "routes.h"
 
 enum {
     BUFFER_SIZE = 8 << 10, /* part of the wire format: no send is longer */
     BUFFERS_MAX = 512,     /* of one device; a quarter of them are for sending */
     SEND_DEPTH = 64,
+    RETRIES = 6, /* of a request; Soft-RoCE takes 7 to mean without end */
     LINK_BUCKETS = 1024,
     REASON_SIZE = 320,
 };
 
-/* Set in the wr_id of a receive, beside its buffer's number. A send has its sequence number. */
+/* A receive's wr_id is this bit and its buffer's number. A send's is its sequence number. */
 #define RECEIVE_ID (UINT64_C(1) << 63)
 
 /* The immediate data of the empty send that ends a link. */
-enum farewell { FAREWELL_ORDERLY = 1, FAREWELL_ABRUPT = 2 };
+enum close_kind { CLOSE_ORDERLY = 1, CLOSE_ABRUPT = 2 };
 
 struct registration {
     struct weft_exposure exposure;
-    LIST_ENTRY(registration) place; /* while it has exposures */
+    struct list node; /* in the device's list while `exposures` is not 0 */
     struct device *device;
     struct ibv_mr *region;
     uint32_t access;
@@ -33,10 +30,10 @@ struct registration {
     uint32_t exposures, copies;
 };
 
-/* A copy, which is posted in pieces. */
+/* A copy, which is posted in fragments. */
 struct transfer {
-    STAILQ_ENTRY(transfer) place;
-    uint8_t *local; /* this and the next two move on as pieces are posted */
+    struct list node;
+    uint8_t *local; /* this and the next two move on as fragments are posted */
     uint64_t remote;
     size_t left;
     uint64_t rkey;
@@ -45,14 +42,13 @@ struct transfer {
     uint64_t token;
     struct registration *registration;
 };
-STAILQ_HEAD(transfers, transfer);
 
 /* What a posted request holds until it completes. */
 struct slot {
     uint8_t *buffer;
     void *unstage;         /* where a read into `buffer` belongs */
-    struct transfer *ends; /* if it is the last piece */
-    uint32_t copying;      /* its length, if it is a piece of a copy */
+    struct transfer *ends; /* the transfer that this is the last fragment of, or NULL */
+    uint32_t copying;      /* its length, if it is a fragment of a copy */
 };
 
 enum link_state {
@@ -68,31 +64,32 @@ struct verbs_link {
     struct device *device;
     struct ibv_qp *pair;
     enum link_state state;
-    uint32_t inline_max, piece_max;
+    uint32_t inline_max, fragment_max;
     uint32_t posted, completed, signalled; /* sequence numbers of requests */
     uint32_t buffers;                      /* held by its slots */
     size_t copying;                        /* bytes in flight */
-    bool blocked, due;
-    struct transfers waiting, refused;
-    LIST_ENTRY(verbs_link) place;
-    TAILQ_ENTRY(verbs_link) due_place, closing_place;
+    bool blocked;
+    struct list waiting, refused; /* transfers not yet posted, and those that failed to start */
+    struct list node, due_node, closing_node;
     uint64_t deadline; /* while it is closing */
 
-    int error; /* these three wait for progress to report them */
+    int error; /* this, `cause` and `cure` are reported by the next progress */
     const char *cause, *cure;
 
     uint32_t first_packet;
-    struct way way; /* its `port` lasts as long as the provider */
+    struct route route; /* its `port` lasts as long as the provider */
     struct address remote;
     struct slot slots[SEND_DEPTH];
 };
-TAILQ_HEAD(link_queue, verbs_link);
 
 struct device {
     struct verbs *verbs;
     struct ibv_context *context;
     struct ibv_device_attr limits;
     const char *failure; /* the event that ended it */
+
+    struct list registrations;
+    struct list links[LINK_BUCKETS]; /* hashed by queue pair number */
 
     /* The rest exists from the first use. */
     struct ibv_pd *domain;
@@ -103,12 +100,10 @@ struct device {
     uint8_t *buffers; /* those for receiving come first */
     uint32_t inline_max;
     bool armed, starved, peeked;
-    struct ibv_wc peek; /* found while arming, when nothing may be delivered */
+    struct ibv_wc peek; /* a completion found by `arm`, which may not make upcalls */
     uint32_t free_count, spent_count, link_count;
     uint8_t *free[BUFFERS_MAX / 4];
     uint16_t spent[BUFFERS_MAX]; /* receive buffers that wait to be posted */
-    LIST_HEAD(, registration) registrations;
-    LIST_HEAD(, verbs_link) links[LINK_BUCKETS];
 };
 
 struct verbs {
@@ -118,12 +113,13 @@ struct verbs {
     struct port *ports;
     size_t device_count, started_count, port_count;
     bool ports_stale, warned;
-    struct wishes wishes;
+    struct criteria criteria;
     uint32_t buffer_count; /* of each device */
     uint8_t ack_timeout;
+    uint64_t retry_time; /* how long a device retries a request that gets no answer */
     uint64_t next_events;
-    struct link_queue due;     /* links with something to report or to retry */
-    struct link_queue closing; /* lingering and draining links */
+    struct list due;     /* links with something to report or to retry */
+    struct list closing; /* lingering and draining links */
 };
 
 #define FAIL(verbs, ...) ((verbs)->core->fail((verbs)->core, __VA_ARGS__))
@@ -135,19 +131,26 @@ static inline const char *device_name(const struct device *device)
 
 static inline struct verbs_link *link_find(const struct device *device, uint32_t number)
 {
-    struct verbs_link *link = LIST_FIRST(&device->links[number % LINK_BUCKETS]);
-    while (link && link->pair->qp_num != number)
-        link = LIST_NEXT(link, place);
-    return link;
+    LIST_EACH (node, &device->links[number % LINK_BUCKETS]) {
+        struct verbs_link *const link = CONTAINER_OF(node, struct verbs_link, node);
+        if (link->pair->qp_num == number)
+            return link;
+    }
+    return NULL;
 }
 
-/* device.c */
-/* Opens the devices that the settings allow, and starts the best. Returns a weft_status. */
-int devices_open(struct verbs *verbs);
-void devices_close(struct verbs *verbs);
-void ports_refresh(struct verbs *verbs);
-/* Says why no port suits `wishes`, and returns `result`. */
-int fail_ports(const struct verbs *verbs, const struct wishes *wishes, int result);
+/* Each file calls only those listed before it, and verbs.c has the provider's table. */
+
+/* events.c */
+/* Has the next progress call link_serve(). */
+void link_set_due(struct verbs_link *link);
+void link_stop_lingering(struct verbs_link *link);
+/* May be called anywhere, since the next progress reports it. `cause` and `cure` must be static. */
+void link_fail(struct verbs_link *link, int error, const char *cause, const char *cure);
+bool events_watch(struct device *device, int descriptor);
+/* Reads the devices' events. The next progress reports the links that they fail. */
+void events_read(struct verbs *verbs);
+void completion_failed(struct verbs_link *link, const struct ibv_wc *completion);
 
 /* queues.c */
 /* Returns 0, or an errno with the cause and the cure in `why`. */
@@ -159,50 +162,47 @@ void receives_post(struct device *device);
 void explain_refusal(const struct device *device, const char *what, int error, size_t locking,
                      char why[REASON_SIZE]);
 
-/* events.c */
-bool events_watch(struct device *device, int descriptor);
-/* Empties the descriptors. What they say of links is left for progress to report. */
-void events_read(struct verbs *verbs);
-void completion_failed(struct verbs_link *link, const struct ibv_wc *completion);
+/* device.c */
+/* Opens the devices that the settings allow, and starts the best. Returns a weft_status. */
+int devices_open(struct verbs *verbs);
+void devices_close(struct verbs *verbs);
+void ports_refresh(struct verbs *verbs);
+/* Explains why no port meets `criteria`, and returns `result`. */
+int fail_ports(const struct verbs *verbs, const struct criteria *criteria, int result);
 
-/* link.c */
-/* Returns a negative errno, having explained it. */
-int link_create(struct verbs *verbs, const struct way *way, struct verbs_link **created);
-void link_destroy(struct verbs_link *link);
-void link_set_due(struct verbs_link *link);
-/* May be called anywhere: progress reports it. `cause` is static, and so is `cure`. */
-void link_fail(struct verbs_link *link, int error, const char *cause, const char *cure);
-void link_serve(struct verbs_link *link);
-/* Ends a link that has been disconnected. */
-void link_kill(struct verbs_link *link);
-void links_expire(struct verbs *verbs, uint64_t now);
-void verbs_disconnect(void *self, struct weft_link *handle, bool abrupt);
-void verbs_describe(void *self, const struct weft_link *handle, char *text, size_t capacity);
-
-/* offer.c */
-int verbs_offer(void *self, const struct weft_route *beside, uint32_t choice,
-                struct weft_link **handle, struct weft_offer *offer);
-int verbs_answer(void *self, const struct weft_route *beside, const struct weft_offer *offer,
-                 struct weft_link **handle, struct weft_offer *answer);
-int verbs_confirm(void *self, struct weft_link *handle, const struct weft_offer *answer);
+/* memory.c */
+int verbs_expose(void *self, struct weft_link *handle, void *base, size_t length, uint32_t access,
+                 struct weft_exposure **exposure);
+void verbs_withdraw(void *self, struct weft_exposure *exposure);
+/* Each gives the transfer a registration of its remaining local memory, or returns false.
+ * registration_make() then sets the transfer's error. */
+bool registration_borrow(struct device *device, struct transfer *transfer);
+bool registration_make(struct device *device, struct transfer *transfer);
+void registration_return(struct registration *registration);
 
 /* transmit.c */
 size_t verbs_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
                   uint32_t flags);
 int verbs_copy(void *self, struct weft_link *handle, const struct weft_copy *copy);
-bool transmit_farewell(struct verbs_link *link, enum farewell farewell);
+bool transmit_close(struct verbs_link *link, enum close_kind kind);
 /* Everything up to request `number` has completed. */
 void transmit_completed(struct verbs_link *link, uint32_t number);
 void transmit_resume(struct verbs_link *link);
 /* Frees all that the link's requests hold, and reports nothing. */
 void transmit_abandon(struct verbs_link *link);
 
-/* memory.c */
-int verbs_expose(void *self, struct weft_link *handle, void *base, size_t length, uint32_t access,
-                 struct weft_exposure **exposure);
-void verbs_withdraw(void *self, struct weft_exposure *exposure);
-/* Each gives the transfer a registration of what is left of it, or returns false; the second sets
- * its error then. */
-bool registration_borrow(struct device *device, struct transfer *transfer);
-bool registration_make(struct device *device, struct transfer *transfer);
-void registration_return(struct registration *registration);
+/* link.c */
+/* Returns a negative errno, having explained it. */
+int link_create(struct verbs *verbs, const struct route *route, struct verbs_link **created);
+void link_destroy(struct verbs_link *link);
+void link_serve(struct verbs_link *link);
+void links_expire(struct verbs *verbs, uint64_t now);
+void verbs_disconnect(void *self, struct weft_link *handle, bool abrupt);
+void verbs_describe(void *self, const struct weft_link *handle, char *text, size_t capacity);
+
+/* offer.c */
+int verbs_offer(void *self, const struct weft_route *ip_route, uint32_t choice,
+                struct weft_link **handle, struct weft_offer *offer);
+int verbs_answer(void *self, const struct weft_route *ip_route, const struct weft_offer *offer,
+                 struct weft_link **handle, struct weft_offer *answer);
+int verbs_confirm(void *self, struct weft_link *handle, const struct weft_offer *answer);

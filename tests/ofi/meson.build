@@ -12,7 +12,7 @@ foreach name, sources : {'links': ['links.c', ofi_by_hand], 'rules': ['rules.c']
   test('ofi-' + name,
     executable(name, sources,
       include_directories: [public_include, '../support'],
-      dependencies: [ofi_library, cmocka],
+      dependencies: [base_headers, ofi_library, cmocka],
     ),
     env: mock_env,
     depends: efa_mock,

@@ -92,7 +92,7 @@ static const char *const rules[OFFENCES] = {
     "the completion queue has room",
     "a write asks for delivery",
     "there are no fences",
-    "a copy is one piece",
+    "a copy is one fragment",
     "the card copies",
 };
 

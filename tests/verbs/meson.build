@@ -3,8 +3,8 @@ if 'verbs' not in provider_modules
 endif
 
 verbs_include = [public_include, include_directories('../../providers/verbs')]
-test('ways',
-  executable('ways', 'ways.c', '../../providers/verbs/ways.c',
+test('verbs-routes',
+  executable('routes', 'routes.c', '../../providers/verbs/routes.c',
     include_directories: verbs_include,
     dependencies: [ibverbs, cmocka],
   ),
@@ -17,7 +17,7 @@ test('ways',
 verbs_programs = [
   executable('links', 'links.c', '../support/sides.c', provider_modules['verbs']['sources'],
     include_directories: [verbs_include, '../support'],
-    dependencies: [ibverbs, cmocka],
+    dependencies: [base_headers, ibverbs, cmocka],
   ),
   executable('ranks', 'ranks.c', '../conformance/region.c',
     include_directories: '../conformance',
@@ -27,7 +27,7 @@ verbs_programs = [
 if 'ofi' in provider_modules
   verbs_programs += executable('rxm', 'rxm.c', '../support/sides.c', provider_modules['ofi']['sources'],
     include_directories: [public_include, '../support'],
-    dependencies: [ofi_library, cmocka],
+    dependencies: [base_headers, ofi_library, cmocka],
   )
 endif
 

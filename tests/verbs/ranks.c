@@ -1,4 +1,4 @@
-/* What only a provider with RDMA can do, forking, and cut rails, through the public interface.
+/* What only a provider with RDMA can do, forking, and cut cables, through the public interface.
  * It runs only in rdma-vm, whose links it cuts. */
 #include "cases.h"
 
@@ -40,7 +40,7 @@ static void a_put_and_a_get_complete_while_the_target_is_stopped(void)
     region_end(&region);
 }
 
-/* Writing to a page that a child shares moves it, unless the card's hold on it is respected. */
+/* Writing to a page that a child shares moves it, unless the NIC's hold on it is respected. */
 static void registered_memory_survives_a_fork(void)
 {
     struct region region = region_share(MIB, WEFT_ACCESS_PUT);
@@ -93,7 +93,7 @@ static void work_until_rank_0_is_on(const struct region *region, const char *pro
     }
 }
 
-/* The rail stays up, so only silence tells of the cut. */
+/* The port stays up, so only silence tells of the cut. */
 static void cut_and_mend(const char *provider, const char *path)
 {
     struct region region = region_share(20000, WEFT_ACCESS_ALL);

@@ -149,7 +149,7 @@ test_ofi_locks_no_more_for_more_peers() {
     expect_packets rxe0 -- expect_status 0 "$build/tests/verbs/rxm" 'locked*'
 }
 
-# Left alone, the first port would make the offer. Either rank may be the one that dials or offers.
+# Left alone, the first port would make the offer. Either rank may be the one that connects or offers.
 test_the_address_of_the_tcp_link_chooses_the_port() {
     local round
     for round in 1 2 3 4 5 6; do
@@ -231,7 +231,7 @@ test_a_cut_rail_gives_way_to_tcp_with_one_warning_and_returns() {
     expect_warnings 'is reached by tcp instead of verbs'
 }
 
-# The rail stays up, so only silence tells of the cut.
+# The port stays up, so only silence tells of the cut.
 test_a_rail_cut_in_mid_soak_loses_nothing() {
     local first second
     first=$(packets rxe0) second=$(packets rxe2)
@@ -241,7 +241,7 @@ test_a_rail_cut_in_mid_soak_loses_nothing() {
     expect_equal "$(packets rxe2)" "$second"
     tc qdisc add dev to-eth1 root netem loss 100%
     wait $!
-    has_sent rxe2 $((second + 50)) || fail "the second rail carried nothing"
+    has_sent rxe2 $((second + 50)) || fail "the second port carried nothing"
     tc -s qdisc show dev to-eth1 | grep -q 'dropped [1-9]' || fail "the cut dropped nothing"
 }
 

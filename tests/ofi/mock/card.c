@@ -1,5 +1,5 @@
 /* The mock's card: a thread that carries posted work over a local datagram socket. It reads and
- * writes memory as late as it can, and checks the keys for each piece, as hardware does. */
+ * writes memory as late as it can, and checks the keys for each fragment, as hardware does. */
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -13,7 +13,7 @@
 
 #include "mock.h"
 
-enum { PIECE = 32 << 10, RETRY = 200000 /* ns */, DATAGRAMS_AT_ONCE = 16 };
+enum { FRAGMENT = 32 << 10, RETRY = 200000 /* ns */, DATAGRAMS_AT_ONCE = 16 };
 
 struct head {
     struct name from;
@@ -65,7 +65,7 @@ static bool still_registered(const struct domain *domain, const struct work *wor
 /* Returns false if it has to be tried again. */
 static bool start(struct domain *domain, struct work *work)
 {
-    const size_t length = MIN(work->length - work->done, PIECE);
+    const size_t length = MIN(work->length - work->done, FRAGMENT);
     struct head head = {
         {0}, work->number, work->address + work->done, work->key, length, work->verb, -1};
     int error = 0;
@@ -182,7 +182,7 @@ static void pull(struct domain *domain)
 {
     struct {
         struct head head;
-        uint8_t bytes[PIECE];
+        uint8_t bytes[FRAGMENT];
     } datagram;
     for (int i = 0; i < DATAGRAMS_AT_ONCE; i++) {
         if (recv(domain->socket, &datagram, sizeof datagram, MSG_DONTWAIT) < 0)

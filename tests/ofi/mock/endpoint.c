@@ -106,7 +106,7 @@ static ssize_t post_copy(struct fid_ep *ep, const struct fi_msg_rma *message, en
     RULE(message->iov_count == 1 && message->rma_iov_count == 1 &&
              message->msg_iov->iov_len == message->rma_iov->len &&
              (!domain->direct || message->rma_iov->len <= RMA_MAX),
-         "a copy is one piece that the card can take");
+         "a copy is one fragment that the card can take");
     const struct work work = {.verb = verb,
                               .bytes = message->msg_iov->iov_base,
                               .length = message->msg_iov->iov_len,

@@ -1,5 +1,5 @@
 /* Choosing port, GID and partition from tables. */
-#include "ways.h"
+#include "routes.h"
 
 #include <string.h>
 
@@ -51,9 +51,9 @@ static unsigned common_bytes(const union ibv_gid *a, const union ibv_gid *b)
     return count;
 }
 
-/* Netmasks are unknown, so a longer common prefix stands for the same subnet. Past the subnet
- * prefix, only an IPv4 address says anything of where a port is. */
-static unsigned nearness(const union ibv_gid *gid, const struct address *remote)
+/* Netmasks are unknown, so a longer common prefix stands in for the same subnet. Beyond the 8-byte
+ * subnet prefix, only an IPv4 address tells where a port is. */
+static unsigned prefix_match(const union ibv_gid *gid, const struct address *remote)
 {
     if (!remote)
         return 0;
@@ -62,51 +62,52 @@ static unsigned nearness(const union ibv_gid *gid, const struct address *remote)
     return counts || common < SUBNET_PREFIX_SIZE ? common : SUBNET_PREFIX_SIZE;
 }
 
-static bool is_beside(const union ibv_gid *gid, const struct wishes *wishes)
+static bool has_ip_of_offers(const union ibv_gid *gid, const struct criteria *criteria)
 {
-    return common_bytes(gid, &wishes->beside) == sizeof gid->raw;
+    return common_bytes(gid, &criteria->local_ip) == sizeof gid->raw;
 }
 
-/* 0 if the entry is of no use. */
-static unsigned gid_merit(const struct port *port, size_t index, const struct wishes *wishes)
+/* Higher is better, and 0 means that the entry is of no use. */
+static unsigned gid_score(const struct port *port, size_t index, const struct criteria *criteria)
 {
     const union ibv_gid *const gid = &port->gids[index].value;
     const enum gid_kind kind = port->gids[index].kind;
-    if (kind == GID_NONE || (wishes->gid != UNSET && wishes->gid != index) ||
-        (wishes->remote && wishes->remote->kind != kind))
+    if (kind == GID_NONE || (criteria->gid != UNSET && criteria->gid != index) ||
+        (criteria->remote && criteria->remote->kind != kind))
         return 0;
-    const bool proven = kind != GID_ROCE_V1 && is_beside(gid, wishes);
-    return nearness(gid, wishes->remote) << 4 | (unsigned)proven << 3 | kind;
+    const bool preferred = kind != GID_ROCE_V1 && has_ip_of_offers(gid, criteria);
+    return prefix_match(gid, criteria->remote) << 4 | (unsigned)preferred << 3 | kind;
 }
 
-static const char *choose_gid(const struct port *port, const struct wishes *wishes, struct way *way)
+static const char *choose_gid(const struct port *port, const struct criteria *criteria,
+                              struct route *route)
 {
     unsigned best = 0;
     for (size_t i = 0; i < GIDS_MAX; i++) {
-        const unsigned merit = gid_merit(port, i, wishes);
-        if (merit > best) {
-            best = merit;
-            way->gid_index = (uint8_t)i;
+        const unsigned score = gid_score(port, i, criteria);
+        if (score > best) {
+            best = score;
+            route->gid_index = (uint8_t)i;
         }
     }
-    way->address.gid = port->gids[way->gid_index].value;
-    way->address.kind = port->gids[way->gid_index].kind;
+    route->address.gid = port->gids[route->gid_index].value;
+    route->address.kind = port->gids[route->gid_index].kind;
     if (best > 0)
         return NULL;
-    if (wishes->gid != UNSET && port->gids[wishes->gid].kind == GID_NONE)
+    if (criteria->gid != UNSET && port->gids[criteria->gid].kind == GID_NONE)
         return "has no GID at the index in verbs_gid_index. See `ibv_devinfo -v`, or unset it";
-    return wishes->remote
+    return criteria->remote
                ? "has no GID of that kind. Set verbs_device or verbs_gid_index on both hosts"
                : "has no GID. Give its network interface an IP address";
 }
 
 /* Two limited members of a partition cannot talk, so full membership is preferred. */
-static const char *choose_pkey(const struct port *port, const struct wishes *wishes,
-                               struct way *way)
+static const char *choose_pkey(const struct port *port, const struct criteria *criteria,
+                               struct route *route)
 {
-    const struct address *const remote = wishes->remote;
-    uint16_t *const chosen = &way->address.pkey;
-    uint64_t wanted = wishes->pkey == UNSET && remote ? remote->pkey : wishes->pkey;
+    const struct address *const remote = criteria->remote;
+    uint16_t *const chosen = &route->address.pkey;
+    uint64_t wanted = criteria->pkey == UNSET && remote ? remote->pkey : criteria->pkey;
     for (size_t i = 0; i < PKEYS_MAX; i++) {
         const uint16_t pkey = port->pkeys[i];
         if (!(pkey & PKEY_PARTITION))
@@ -115,10 +116,10 @@ static const char *choose_pkey(const struct port *port, const struct wishes *wis
             wanted = pkey;
         if (!((pkey ^ wanted) & PKEY_PARTITION) && pkey > *chosen) {
             *chosen = pkey;
-            way->pkey_index = (uint8_t)i;
+            route->pkey_index = (uint8_t)i;
         }
     }
-    if (!*chosen && wishes->pkey != UNSET)
+    if (!*chosen && criteria->pkey != UNSET)
         return "is not in the partition that verbs_pkey names. Change that, or add the port to it";
     if (remote && (!*chosen || ((*chosen ^ remote->pkey) & PKEY_PARTITION)))
         return "does not use the peer's partition. Set verbs_pkey to one that both are in";
@@ -130,74 +131,78 @@ static const char *choose_pkey(const struct port *port, const struct wishes *wis
     return NULL;
 }
 
-const char *way_by_port(const struct port *port, const struct wishes *wishes, struct way *way)
+const char *route_by_port(const struct port *port, const struct criteria *criteria,
+                          struct route *route)
 {
     const struct ibv_port_attr *const state = &port->state;
     const bool infiniband = state->link_layer != IBV_LINK_LAYER_ETHERNET;
-    *way = (struct way){.port = port, .address.mtu = state->active_mtu};
+    *route = (struct route){.port = port, .address.mtu = state->active_mtu};
     if (state->state <= IBV_PORT_DOWN || (!infiniband && state->state < IBV_PORT_ACTIVE))
         return "is down. Check its cable and its network interface; `rdma link` shows the state";
     if (infiniband && (state->state < IBV_PORT_ACTIVE || state->lid == 0))
         return "has not been configured. Start a subnet manager, such as opensm";
-    way->address.lid = state->lid;
-    way->address.needs_grh = !infiniband || (state->flags & IBV_QPF_GRH_REQUIRED);
-    const char *const why = choose_gid(port, wishes, way);
-    return why || !infiniband ? why : choose_pkey(port, wishes, way);
+    route->address.lid = state->lid;
+    route->address.needs_grh = !infiniband || (state->flags & IBV_QPF_GRH_REQUIRED);
+    const char *const why = choose_gid(port, criteria, route);
+    return why || !infiniband ? why : choose_pkey(port, criteria, route);
 }
 
 /* In units of 0.5 Gbit/s. Each table is indexed by the number of the bit that is set. */
 static unsigned rate_of(const struct ibv_port_attr *state)
 {
-    static const uint8_t lanes[8] = {1, 4, 8, 12, 2};
+    static const uint8_t widths[8] = {1, 4, 8, 12, 2};
     static const uint8_t speeds[8] = {5, 10, 20, 20, 28, 50, 100, 200};
     if (!state->active_width || !state->active_speed)
         return 0;
-    return (unsigned)lanes[__builtin_ctz(state->active_width)] *
+    return (unsigned)widths[__builtin_ctz(state->active_width)] *
            speeds[__builtin_ctz(state->active_speed)];
 }
 
-static uint32_t way_merit(const struct way *way, const struct wishes *wishes)
+static uint32_t route_score(const struct route *route, const struct criteria *criteria)
 {
-    const struct address *const address = &way->address;
-    return nearness(&address->gid, wishes->remote) << 20 | rate_of(&way->port->state) << 4 |
-           (unsigned)is_beside(&address->gid, wishes) << 3 | address->kind;
+    const struct address *const address = &route->address;
+    return prefix_match(&address->gid, criteria->remote) << 20 | rate_of(&route->port->state) << 4 |
+           (unsigned)has_ip_of_offers(&address->gid, criteria) << 3 | address->kind;
 }
 
-size_t ways_rank(const struct port *ports, size_t count, const struct wishes *wishes,
-                 struct way *ways)
+size_t routes_rank(const struct port *ports, size_t count, const struct criteria *criteria,
+                   struct route *routes)
 {
     size_t found = 0;
     for (const struct port *port = ports; port < ports + count; port++) {
-        struct way way;
-        if (way_by_port(port, wishes, &way))
+        struct route route;
+        if (route_by_port(port, criteria, &route))
             continue;
         size_t at = found++;
-        for (; at > 0 && way_merit(&ways[at - 1], wishes) < way_merit(&way, wishes); at--)
-            ways[at] = ways[at - 1];
-        ways[at] = way;
+        for (; at > 0 && route_score(&routes[at - 1], criteria) < route_score(&route, criteria);
+             at--)
+            routes[at] = routes[at - 1];
+        routes[at] = route;
     }
     return found;
 }
 
-const struct way *way_to_answer(const struct way *ways, size_t count, const struct wishes *wishes,
-                                size_t lane, size_t round)
+const struct route *route_for_answer(const struct route *routes, size_t count,
+                                     const struct criteria *criteria, size_t route_index,
+                                     size_t round)
 {
     if (round >= count)
         return NULL;
     size_t equals = 1;
-    while (equals < count && way_merit(&ways[equals], wishes) == way_merit(ways, wishes))
+    while (equals < count &&
+           route_score(&routes[equals], criteria) == route_score(routes, criteria))
         equals++;
-    return &ways[round < equals ? (lane + round) % equals : round];
+    return &routes[round < equals ? (route_index + round) % equals : round];
 }
 
-struct ibv_ah_attr way_to(const struct way *way, const struct address *remote)
+struct ibv_ah_attr route_ah_attr(const struct route *route, const struct address *remote)
 {
-    struct ibv_ah_attr path = {.dlid = remote->lid, .port_num = way->port->number};
-    if (way->address.needs_grh || remote->needs_grh ||
-        common_bytes(&way->address.gid, &remote->gid) < SUBNET_PREFIX_SIZE) {
+    struct ibv_ah_attr path = {.dlid = remote->lid, .port_num = route->port->number};
+    if (route->address.needs_grh || remote->needs_grh ||
+        common_bytes(&route->address.gid, &remote->gid) < SUBNET_PREFIX_SIZE) {
         path.is_global = 1;
         path.grh = (struct ibv_global_route){
-            .dgid = remote->gid, .sgid_index = way->gid_index, .hop_limit = HOP_LIMIT};
+            .dgid = remote->gid, .sgid_index = route->gid_index, .hop_limit = HOP_LIMIT};
     }
     return path;
 }

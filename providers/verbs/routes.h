@@ -39,15 +39,17 @@ struct address {
     bool needs_grh;
 };
 
-struct way {
+/* The local end of a link: a port, and the GID and partition to use on it. */
+struct route {
     const struct port *port;
     struct address address;
     uint8_t gid_index, pkey_index;
 };
 
-struct wishes {
+/* What the choice of a route depends on. */
+struct criteria {
     uint64_t gid, pkey;           /* the settings, or UNSET */
-    union ibv_gid beside;         /* the local address of the link that carries the offers */
+    union ibv_gid local_ip;       /* the local address of the link that carries the offers */
     const struct address *remote; /* the other end, when answering */
 };
 
@@ -55,16 +57,19 @@ enum gid_kind gid_kind_of(const struct ibv_gid_entry *entry);
 const char *gid_kind_name(enum gid_kind kind);
 union ibv_gid gid_of_ip(const union weft_socket_address *ip);
 
-/* Finds the port's best way and returns NULL, or returns the cause and the cure. */
-const char *way_by_port(const struct port *port, const struct wishes *wishes, struct way *way);
+/* Finds the port's best route and returns NULL, or returns the cause and the cure. */
+const char *route_by_port(const struct port *port, const struct criteria *criteria,
+                          struct route *route);
 
-/* Writes one way for each usable port, the best first, and returns how many. */
-size_t ways_rank(const struct port *ports, size_t count, const struct wishes *wishes,
-                 struct way *ways);
+/* Writes one route for each usable port, the best first, and returns how many. */
+size_t routes_rank(const struct port *ports, size_t count, const struct criteria *criteria,
+                   struct route *routes);
 
-/* The ranked way that answers the offerer's way number `lane` in its `round`; NULL after the last.
- * Among equals, lane 0 starts with the first and lane 1 with the second, so rails pair up. */
-const struct way *way_to_answer(const struct way *ways, size_t count, const struct wishes *wishes,
-                                size_t lane, size_t round);
+/* Picks the ranked route that answers the offerer's route number `route_index` in its `round`, or
+ * NULL after the last. Among equally good routes, the offerer's first gets our first and its second
+ * our second, so that parallel fabrics pair up. */
+const struct route *route_for_answer(const struct route *routes, size_t count,
+                                     const struct criteria *criteria, size_t route_index,
+                                     size_t round);
 
-struct ibv_ah_attr way_to(const struct way *way, const struct address *remote);
+struct ibv_ah_attr route_ah_attr(const struct route *route, const struct address *remote);

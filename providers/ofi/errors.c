@@ -9,7 +9,7 @@
 
 enum { AMAZON = 0x1d0f, EFA_DEVICES = 0xefa0, EFA_GENERATIONS = 0xf };
 
-static unsigned long read_number(const char *folder, const char *name)
+static unsigned long read_hex(const char *folder, const char *name)
 {
     char path[PATH_MAX], text[32] = "";
     snprintf(path, sizeof path, "%s/%s", folder, name);
@@ -27,8 +27,8 @@ static bool find_efa_card(char *card, size_t capacity)
     *card = '\0';
     if (glob("/sys/bus/pci/devices/*", 0, NULL, &found) == 0)
         for (size_t i = 0; i < found.gl_pathc && !*card; i++)
-            if (read_number(found.gl_pathv[i], "vendor") == AMAZON &&
-                (read_number(found.gl_pathv[i], "device") & ~EFA_GENERATIONS) == EFA_DEVICES)
+            if (read_hex(found.gl_pathv[i], "vendor") == AMAZON &&
+                (read_hex(found.gl_pathv[i], "device") & ~EFA_GENERATIONS) == EFA_DEVICES)
                 snprintf(card, capacity, "%s", strrchr(found.gl_pathv[i], '/') + 1);
     globfree(&found);
     return *card;
@@ -45,7 +45,7 @@ static bool can_open_a_device(void)
     return any;
 }
 
-int explain_no_way(const struct ofi *ofi, const char *provider, bool filtered)
+int explain_no_route(const struct ofi *ofi, const char *provider, bool filtered)
 {
     const struct weft_core *const core = ofi->core;
     const bool efa = strcasecmp(provider, "efa") == 0;
@@ -81,12 +81,12 @@ int explain_no_way(const struct ofi *ofi, const char *provider, bool filtered)
                       provider);
 }
 
-static int explain_step(const struct weft_core *core, const struct way *way, const char *step,
+static int explain_step(const struct weft_core *core, const struct route *route, const char *step,
                         size_t needed, int code)
 {
-    const char *const device = way->info->domain_attr->name;
+    const char *const device = route->info->domain_attr->name;
     size_t limit_kib;
-    if (way->family != FAMILY_SOCKETS && blames_lock_limit(code, &limit_kib))
+    if (route->family != FAMILY_SOCKETS && blames_lock_limit(code, &limit_kib))
         return core->fail(core, -code,
                           "cannot %s on %s: locked memory is limited to %zu KiB, and weft needs "
                           "%zu KiB besides libfabric's own buffers. Raise the limit with `ulimit "
@@ -94,17 +94,17 @@ static int explain_step(const struct weft_core *core, const struct way *way, con
                           step, device, limit_kib, needed >> 10);
     return core->fail(core, -errno_of(code),
                       "cannot %s on %s (%s): %s. FI_LOG_LEVEL=warn makes libfabric say more.", step,
-                      device, way_kind(way), fi_strerror(code));
+                      device, route_kind(route), fi_strerror(code));
 }
 
-int explain_rail(const struct ofi *ofi, const struct way *way, const char *step, int code)
+int explain_endpoint(const struct ofi *ofi, const struct route *route, const char *step, int code)
 {
-    return explain_step(ofi->core, way, step, (ofi->rail_count + 1) * POOL_SIZE, code);
+    return explain_step(ofi->core, route, step, (ofi->endpoint_count + 1) * POOL_SIZE, code);
 }
 
-int explain_registration(const struct rail *rail, size_t length, int code)
+int explain_registration(const struct ofi_endpoint *endpoint, size_t length, int code)
 {
-    struct ofi *const ofi = rail->ofi;
+    struct ofi *const ofi = endpoint->ofi;
     if ((code == FI_ENOMEM || code == EPERM) && !ofi->warned) {
         ofi->warned = true;
         ofi->core->log(ofi->core, WEFT_LOG_WARN,
@@ -112,18 +112,33 @@ int explain_registration(const struct rail *rail, size_t length, int code)
                        "packets, which is slower. Raise the limit with `ulimit -l unlimited`.",
                        length >> 10);
     }
-    return explain_step(rail->ofi->core, rail->way, "register memory for a copy",
-                        rail->ofi->rail_count * POOL_SIZE + length, code);
+    return explain_step(endpoint->ofi->core, endpoint->route, "register memory for a copy",
+                        endpoint->ofi->endpoint_count * POOL_SIZE + length, code);
+}
+
+void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
+{
+    (void)self;
+    const struct ofi_link *const link = (const struct ofi_link *)handle;
+    const struct ofi_endpoint *const endpoint = link->endpoint;
+    char peer[128] = "";
+    size_t size = sizeof peer - 1;
+    if (link->address != FI_ADDR_NOTAVAIL)
+        fi_av_straddr(endpoint->av, link->peer_name, peer, &size);
+    const char *const scheme_end = strstr(peer, "://");
+    snprintf(text, capacity, "%s %s%s%s", route_kind(endpoint->route),
+             endpoint->route->info->domain_attr->name, *peer ? " to " : "",
+             scheme_end ? scheme_end + 3 : peer);
 }
 
 void explain_link(const struct ofi_link *link)
 {
-    struct ofi *const ofi = link->rail->ofi;
-    const bool blocked = link->rail->way->family == FAMILY_EFA &&
+    struct ofi *const ofi = link->endpoint->ofi;
+    const bool blocked = link->endpoint->route->family == FAMILY_EFA &&
                          (link->error == EHOSTUNREACH || link->error == ETIMEDOUT);
-    char way[160];
-    ofi_describe(ofi, &link->link, way, sizeof way);
-    ofi->core->fail(ofi->core, link->error, "%s on %s: %s.%s", link->cause, way,
+    char route[160];
+    ofi_describe(ofi, &link->link, route, sizeof route);
+    ofi->core->fail(ofi->core, link->error, "%s on %s: %s.%s", link->cause, route,
                     fi_strerror(link->error),
                     blocked ? " EFA needs both hosts in one availability zone, and in a security "
                               "group that allows all traffic to and from itself."

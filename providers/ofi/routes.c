@@ -70,7 +70,8 @@ static bool has_soft_roce(void)
     return any;
 }
 
-/* Some defaults of libfabric's verbs can be changed only by variables, which it reads once. */
+/* Some defaults of libfabric's verbs provider can be changed only by environment variables, which
+ * it reads once. So set them just for this call. */
 static int ask_for_verbs(const char *provider, const char *fabric, struct fi_info **infos)
 {
     const char *variables[][2] = {
@@ -84,13 +85,13 @@ static int ask_for_verbs(const char *provider, const char *fabric, struct fi_inf
         {"FI_UNIVERSE_SIZE", has_soft_roce() ? "64" : NULL},
     };
     enum { COUNT = sizeof variables / sizeof *variables };
-    bool lent[COUNT];
+    bool ours[COUNT];
     for (size_t i = 0; i < COUNT; i++)
-        lent[i] = variables[i][1] && !getenv(variables[i][0]) &&
+        ours[i] = variables[i][1] && !getenv(variables[i][0]) &&
                   setenv(variables[i][0], variables[i][1], 0) == 0;
     const int result = ask_for_hardware(provider, fabric, infos);
     for (size_t i = 0; i < COUNT; i++)
-        if (lent[i])
+        if (ours[i])
             unsetenv(variables[i][0]);
     return result;
 }
@@ -101,37 +102,38 @@ static bool is_suitable(const struct fi_info *info)
            info->ep_attr->max_msg_size >= PACKET_SIZE;
 }
 
-static const union weft_socket_address *address_of(const struct way *way)
+static const union weft_socket_address *address_of(const struct route *route)
 {
-    const struct fi_info *const info = way->info;
+    const struct fi_info *const info = route->info;
     const bool by_ip = info->addr_format == FI_SOCKADDR_IN ||
                        info->addr_format == FI_SOCKADDR_IN6 || info->addr_format == FI_SOCKADDR;
     return by_ip ? info->src_addr : NULL;
 }
 
-/* Layered providers list the same way several times, the best variant first. */
-static bool repeats(const struct way *way, const struct way *earlier)
+/* Layered providers list the same route several times, the best variant first. */
+static bool repeats(const struct route *route, const struct route *earlier)
 {
-    const struct fi_info *const one = way->info, *const other = earlier->info;
-    return way->device == earlier->device && strcmp(way_kind(way), way_kind(earlier)) == 0 &&
+    const struct fi_info *const one = route->info, *const other = earlier->info;
+    return route->device == earlier->device &&
+           strcmp(route_kind(route), route_kind(earlier)) == 0 &&
            one->src_addrlen == other->src_addrlen &&
            (!one->src_addrlen || memcmp(one->src_addr, other->src_addr, one->src_addrlen) == 0);
 }
 
-static void add_way(struct ofi *ofi, struct fi_info *info)
+static void add_route(struct ofi *ofi, struct fi_info *info)
 {
-    struct way way = {info, family_of(info->fabric_attr->prov_name), ofi->device_count};
-    for (size_t i = 0; i < ofi->way_count; i++) {
-        if (strcmp(ofi->ways[i].info->domain_attr->name, info->domain_attr->name) == 0)
-            way.device = ofi->ways[i].device;
-        if (repeats(&way, &ofi->ways[i]))
+    struct route route = {info, family_of(info->fabric_attr->prov_name), ofi->device_count};
+    for (size_t i = 0; i < ofi->route_count; i++) {
+        if (strcmp(ofi->routes[i].info->domain_attr->name, info->domain_attr->name) == 0)
+            route.device = ofi->routes[i].device;
+        if (repeats(&route, &ofi->routes[i]))
             return;
     }
-    ofi->device_count += way.device == ofi->device_count;
-    ofi->ways[ofi->way_count++] = way;
+    ofi->device_count += route.device == ofi->device_count;
+    ofi->routes[ofi->route_count++] = route;
 }
 
-int ways_find(struct ofi *ofi)
+int routes_find(struct ofi *ofi)
 {
     const struct weft_core *const core = ofi->core;
     const char *const named = core->setting_text(core, "ofi_provider");
@@ -151,31 +153,26 @@ int ways_find(struct ofi *ofi)
         return core->fail(core, WEFT_ERR_SYSTEM, "libfabric cannot list its devices: %s.",
                           fi_strerror(-result));
     for (const struct fi_info *info = ofi->infos; info; info = info->next)
-        ofi->way_capacity++;
-    if (ofi->infos && !(ofi->ways = core->allocate(core, ofi->way_capacity * sizeof *ofi->ways)))
+        ofi->route_capacity++;
+    if (ofi->infos &&
+        !(ofi->routes = core->allocate(core, ofi->route_capacity * sizeof *ofi->routes)))
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     for (struct fi_info *info = ofi->infos; info; info = info->next)
         if (is_suitable(info) && is_listed(devices, info->domain_attr->name))
-            add_way(ofi, info);
-    if (ofi->way_count == 0)
-        return explain_no_way(ofi, provider, *fabric || (*devices && ofi->infos));
+            add_route(ofi, info);
+    if (ofi->route_count == 0)
+        return explain_no_route(ofi, provider, *fabric || (*devices && ofi->infos));
     /* Any EFA card reaches any other, so the processes of a host spread over its cards. */
     if (family == FAMILY_EFA)
         ofi->first_device = (uint32_t)getpid() % ofi->device_count;
     return WEFT_OK;
 }
 
-void ways_free(struct ofi *ofi)
+void routes_free(struct ofi *ofi)
 {
-    if (ofi->ways)
-        ofi->core->release(ofi->core, ofi->ways, ofi->way_capacity * sizeof *ofi->ways);
+    if (ofi->routes)
+        ofi->core->release(ofi->core, ofi->routes, ofi->route_capacity * sizeof *ofi->routes);
     fi_freeinfo(ofi->infos);
-}
-
-const char *way_kind(const struct way *way)
-{
-    const struct fi_fabric_attr *const fabric = way->info->fabric_attr;
-    return way->family == FAMILY_EFA ? fabric->name : fabric->prov_name;
 }
 
 bool same_host(const union weft_socket_address *one, const union weft_socket_address *other)
@@ -188,37 +185,39 @@ bool same_host(const union weft_socket_address *one, const union weft_socket_add
            IN6_ARE_ADDR_EQUAL(&one->v6.sin6_addr, &other->v6.sin6_addr);
 }
 
-/* Lower is better, and no two are equal. UINT64_MAX rules the way out. */
+/* Lower is better, and no two are equal. UINT64_MAX means that the route cannot be used. */
 static uint64_t cost_of(const struct ofi *ofi, size_t index, const union weft_socket_address *local)
 {
-    const struct way *const way = &ofi->ways[index];
-    const union weft_socket_address *const address = address_of(way);
-    const bool beside = address && same_host(address, local);
-    if (way->failed || (way->family == FAMILY_SOCKETS && !beside))
+    const struct route *const route = &ofi->routes[index];
+    const union weft_socket_address *const address = address_of(route);
+    const bool same_ip = address && same_host(address, local);
+    if (route->failed || (route->family == FAMILY_SOCKETS && !same_ip))
         return UINT64_MAX;
     const bool link_local = address && address->any.sa_family == AF_INET6 &&
                             IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
-    const uint64_t tier = beside ? 0 : 1 + link_local;
-    const uint64_t turn = (way->device + ofi->device_count - ofi->first_device) % ofi->device_count;
+    const uint64_t tier = same_ip ? 0 : 1 + link_local;
+    const uint64_t turn =
+        (route->device + ofi->device_count - ofi->first_device) % ofi->device_count;
     return 1 + (tier << 48 | turn << 24 | index);
 }
 
-struct way *way_choose(const struct ofi *ofi, const struct weft_route *beside, uint32_t choice,
-                       const char *kind, uint32_t format)
+struct route *route_choose(const struct ofi *ofi, const struct weft_route *ip_route,
+                           uint32_t choice, const char *kind, uint32_t format)
 {
-    struct way *best = NULL;
+    struct route *best = NULL;
     uint64_t passed = 0;
     for (uint32_t round = 0; round <= choice; round++) {
         uint64_t lowest = UINT64_MAX;
         best = NULL;
-        for (size_t i = 0; i < ofi->way_count; i++) {
-            struct way *const way = &ofi->ways[i];
-            const uint64_t cost = cost_of(ofi, i, &beside->local);
+        for (size_t i = 0; i < ofi->route_count; i++) {
+            struct route *const route = &ofi->routes[i];
+            const uint64_t cost = cost_of(ofi, i, &ip_route->local);
             if (cost <= passed || cost >= lowest ||
-                (kind && (strcmp(kind, way_kind(way)) != 0 || format != way->info->addr_format)))
+                (kind &&
+                 (strcmp(kind, route_kind(route)) != 0 || format != route->info->addr_format)))
                 continue;
             lowest = cost;
-            best = way;
+            best = route;
         }
         passed = lowest;
     }

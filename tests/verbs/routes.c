@@ -7,9 +7,9 @@
 
 #include <cmocka.h>
 
-#include "ways.h"
+#include "routes.h"
 
-static const struct wishes none = {.gid = UNSET, .pkey = UNSET};
+static const struct criteria none = {.gid = UNSET, .pkey = UNSET};
 
 static union ibv_gid gid(const char *text)
 {
@@ -25,7 +25,7 @@ static void add_gid(struct port *port, size_t index, enum ibv_gid_type type, con
     port->gids[index].kind = gid_kind_of(&(struct ibv_gid_entry){gid(text), .gid_type = type});
 }
 
-/* As an mlx5 card has it: each address once for v1 and once for v2. */
+/* As an mlx5 NIC has it: each address once for v1 and once for v2. */
 static struct port roce(const char *address)
 {
     struct port port = {.number = 1,
@@ -54,23 +54,23 @@ static struct port infiniband(uint16_t lid)
     return port;
 }
 
-static struct way chosen(const struct port *port, struct wishes wishes)
+static struct route chosen(const struct port *port, struct criteria criteria)
 {
-    struct way way;
-    assert_null(way_by_port(port, &wishes, &way));
-    return way;
+    struct route route;
+    assert_null(route_by_port(port, &criteria, &route));
+    return route;
 }
 
-static void expect_refusal(const struct port *port, struct wishes wishes, const char *words)
+static void expect_refusal(const struct port *port, struct criteria criteria, const char *words)
 {
-    struct way way;
-    const char *const why = way_by_port(port, &wishes, &way);
+    struct route route;
+    const char *const why = route_by_port(port, &criteria, &route);
     assert_true(why && strstr(why, words));
 }
 
-static struct wishes answering(const struct address *remote)
+static struct criteria answering(const struct address *remote)
 {
-    return (struct wishes){.gid = UNSET, .pkey = UNSET, .remote = remote};
+    return (struct criteria){.gid = UNSET, .pkey = UNSET, .remote = remote};
 }
 
 static void roce_prefers_v2_on_ipv4_then_ipv6_then_link_local_then_v1(void **state)
@@ -92,15 +92,15 @@ static void the_address_that_already_reaches_the_peer_wins(void **state)
     struct port port = roce("10.0.0.7");
     add_gid(&port, 4, IBV_GID_TYPE_ROCE_V1, "10.9.0.7");
     add_gid(&port, 5, IBV_GID_TYPE_ROCE_V2, "10.9.0.7");
-    assert_int_equal(chosen(&port, (struct wishes){UNSET, UNSET, gid("10.9.0.7")}).gid_index, 5);
+    assert_int_equal(chosen(&port, (struct criteria){UNSET, UNSET, gid("10.9.0.7")}).gid_index, 5);
 }
 
 static void the_gid_setting_overrides_and_may_not_name_a_hole(void **state)
 {
     (void)state;
     const struct port port = roce("10.0.0.7");
-    assert_int_equal(chosen(&port, (struct wishes){2, UNSET}).address.kind, GID_ROCE_V1);
-    expect_refusal(&port, (struct wishes){9, UNSET}, "verbs_gid_index");
+    assert_int_equal(chosen(&port, (struct criteria){2, UNSET}).address.kind, GID_ROCE_V1);
+    expect_refusal(&port, (struct criteria){9, UNSET}, "verbs_gid_index");
 }
 
 static void an_answer_has_the_offers_kind_and_subnet(void **state)
@@ -119,17 +119,17 @@ static void roce_is_routable_and_infiniband_goes_by_lid(void **state)
 {
     (void)state;
     struct port ethernet = roce("10.0.0.7"), near = infiniband(4), far = infiniband(9);
-    struct way way = chosen(&ethernet, none);
-    struct ibv_ah_attr path = way_to(&way, &way.address);
+    struct route route = chosen(&ethernet, none);
+    struct ibv_ah_attr path = route_ah_attr(&route, &route.address);
     assert_true(path.is_global && path.grh.sgid_index == 3 && path.grh.hop_limit > 1);
 
-    way = chosen(&near, none);
+    route = chosen(&near, none);
     struct address remote = chosen(&far, none).address;
-    path = way_to(&way, &remote);
+    path = route_ah_attr(&route, &remote);
     assert_true(!path.is_global && path.dlid == 9 && path.port_num == 1);
     far.state.flags = IBV_QPF_GRH_REQUIRED;
     remote = chosen(&far, none).address;
-    assert_true(way_to(&way, &remote).is_global);
+    assert_true(route_ah_attr(&route, &remote).is_global);
 }
 
 static void infiniband_needs_a_cable_and_a_subnet_manager(void **state)
@@ -149,12 +149,12 @@ static void a_partition_is_found_by_value_and_full_membership_wins(void **state)
     struct port port = infiniband(4);
     memcpy(port.pkeys, (uint16_t[]){0x8000, 0x7fff, 0x0001, 0, 0x8001}, 10);
     assert_int_equal(chosen(&port, none).pkey_index, 1);
-    assert_int_equal(chosen(&port, (struct wishes){UNSET, 0x0001}).pkey_index, 4);
-    expect_refusal(&port, (struct wishes){UNSET, 0x8002}, "verbs_pkey");
+    assert_int_equal(chosen(&port, (struct criteria){UNSET, 0x0001}).pkey_index, 4);
+    expect_refusal(&port, (struct criteria){UNSET, 0x8002}, "verbs_pkey");
 
     struct address remote = {.kind = GID_INFINIBAND, .pkey = 0x0001};
     assert_int_equal(chosen(&port, answering(&remote)).pkey_index, 4);
-    expect_refusal(&port, (struct wishes){UNSET, 0xffff, .remote = &remote}, "peer's partition");
+    expect_refusal(&port, (struct criteria){UNSET, 0xffff, .remote = &remote}, "peer's partition");
     remote.pkey = 0x8005;
     expect_refusal(&port, answering(&remote), "peer's partition");
     remote.pkey = 0x7fff;
@@ -165,32 +165,33 @@ static void the_fastest_port_comes_first_and_a_dead_one_hides_none(void **state)
 {
     (void)state;
     struct port ports[] = {infiniband(3), roce("10.0.0.7"), infiniband(4)};
-    struct way ways[3];
+    struct route routes[3];
     ports[0].state.state = IBV_PORT_DOWN;
-    assert_int_equal(ways_rank(ports, 3, &(struct wishes){UNSET, UNSET, gid("10.0.0.7")}, ways), 2);
-    assert_ptr_equal(ways[0].port, &ports[2]);
-    assert_ptr_equal(ways[1].port, &ports[1]);
+    assert_int_equal(
+        routes_rank(ports, 3, &(struct criteria){UNSET, UNSET, gid("10.0.0.7")}, routes), 2);
+    assert_ptr_equal(routes[0].port, &ports[2]);
+    assert_ptr_equal(routes[1].port, &ports[1]);
 }
 
-static void rails_pair_up_by_subnet_or_else_in_order_and_rounds_try_the_rest(void **state)
+static void fabrics_pair_up_by_subnet_or_else_in_order_and_rounds_try_the_rest(void **state)
 {
     (void)state;
     const struct port ports[] = {roce("10.0.1.7"), roce("10.0.2.7")};
     struct address remote = {gid("10.0.2.9"), GID_V2_IPV4};
-    const struct wishes wishes = answering(&remote);
-    struct way ways[2];
-    assert_int_equal(ways_rank(ports, 2, &wishes, ways), 2);
-    assert_ptr_equal(way_to_answer(ways, 2, &wishes, 0, 0)->port, &ports[1]);
-    assert_ptr_equal(way_to_answer(ways, 2, &wishes, 1, 0)->port, &ports[1]);
-    assert_ptr_equal(way_to_answer(ways, 2, &wishes, 1, 1)->port, &ports[0]);
+    const struct criteria criteria = answering(&remote);
+    struct route routes[2];
+    assert_int_equal(routes_rank(ports, 2, &criteria, routes), 2);
+    assert_ptr_equal(route_for_answer(routes, 2, &criteria, 0, 0)->port, &ports[1]);
+    assert_ptr_equal(route_for_answer(routes, 2, &criteria, 1, 0)->port, &ports[1]);
+    assert_ptr_equal(route_for_answer(routes, 2, &criteria, 1, 1)->port, &ports[0]);
 
     remote.gid = gid("10.0.3.9");
-    assert_int_equal(ways_rank(ports, 2, &wishes, ways), 2);
-    for (size_t lane = 0; lane < 2; lane++)
+    assert_int_equal(routes_rank(ports, 2, &criteria, routes), 2);
+    for (size_t route_index = 0; route_index < 2; route_index++)
         for (size_t round = 0; round < 2; round++)
-            assert_ptr_equal(way_to_answer(ways, 2, &wishes, lane, round)->port,
-                             &ports[lane ^ round]);
-    assert_null(way_to_answer(ways, 2, &wishes, 0, 2));
+            assert_ptr_equal(route_for_answer(routes, 2, &criteria, route_index, round)->port,
+                             &ports[route_index ^ round]);
+    assert_null(route_for_answer(routes, 2, &criteria, 0, 2));
 }
 
 int main(void)
@@ -204,7 +205,7 @@ int main(void)
         cmocka_unit_test(infiniband_needs_a_cable_and_a_subnet_manager),
         cmocka_unit_test(a_partition_is_found_by_value_and_full_membership_wins),
         cmocka_unit_test(the_fastest_port_comes_first_and_a_dead_one_hides_none),
-        cmocka_unit_test(rails_pair_up_by_subnet_or_else_in_order_and_rounds_try_the_rest),
+        cmocka_unit_test(fabrics_pair_up_by_subnet_or_else_in_order_and_rounds_try_the_rest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,60 @@
+/* What sends and copies share: the outcome of posting an operation, and asking for progress. */
+#include "ofi.h"
+
+/* Long enough that the program's next call usually comes first, and the progress thread sleeps on.
+ */
+#define PROGRESS_DELAY MILLISECOND
+
+void request_progress(struct ofi *ofi)
+{
+    if (!ofi->armed)
+        return;
+    ofi->armed = false;
+    ofi->last_work = clock_now();
+    ofi->core->progress_by(ofi->core, ofi->last_work + PROGRESS_DELAY);
+}
+
+void link_wait(struct ofi_link *link)
+{
+    list_append_once(&link->endpoint->ofi->waiting, &link->waiting_node);
+}
+
+void link_fail(struct ofi_link *link, int error, const char *cause)
+{
+    if (link->state != LINK_OPEN)
+        return;
+    link->state = LINK_FAILED;
+    link->error = error;
+    link->cause = cause;
+    link_wait(link);
+}
+
+/* The fabric may be refusing only this peer, so only this link pauses. */
+static void back_off(struct ofi_link *link)
+{
+    const uint64_t now = clock_now();
+    if (!link->refused_since)
+        link->refused_since = now;
+    link->retry_at = now + pause_after(now - link->refused_since);
+    link_wait(link);
+}
+
+bool link_posted(struct ofi_link *link, ssize_t result, struct copy *copy)
+{
+    if (result == 0) {
+        struct packet *const packet = next_packet(link);
+
+        packet->link = link;
+        packet->copy = copy;
+        link->endpoint->free_count--;
+        link->endpoint->abandoned += link->state == LINK_ENDED;
+        link->in_flight++;
+        link->refused_since = link->retry_at = 0;
+    } else if (result == -FI_EAGAIN) {
+        back_off(link);
+    } else {
+        link->close_packet = 0;
+        link_fail(link, errno_of((int)-result), "libfabric refused a packet");
+    }
+    return result == 0;
+}
