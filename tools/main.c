@@ -15,7 +15,7 @@ static const struct {
     {"doctor", command_doctor, "check a host or a cluster for what would break a job"},
     {"info", command_info, "show the launcher, providers, addresses and settings"},
     {"bench", command_bench, "measure speed and cost, checking the data"},
-    {"gateway", command_gateway, "relay between processes that cannot dial each other"},
+    {"gateway", command_gateway, "relay between processes that cannot connect directly"},
     {"mpi-env", command_mpi_env, "print the variables that make mpirun use weft"},
 };
 enum { COMMANDS = sizeof commands / sizeof *commands };

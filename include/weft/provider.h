@@ -1,14 +1,14 @@
-/* What a provider implements, and what the core offers it. A provider only supplies links, each
- * an ordered stream of bytes, cut into pieces as it likes. Frames, the handshake, credit, matching
- * and recovery from a broken link are the core's.
+/* What a provider implements, and what the core offers it. A provider only supplies links. A link
+ * is an ordered stream of bytes, which the provider may fragment as it likes. The core does
+ * framing, the handshake, flow control, matching and recovery from a broken link.
  *
- * The core calls a provider from one thread at a time, and no call may block. The provider calls
- * upward about links only from inside `progress`. Those calls may make any call downward except
- * `progress`, `disconnect` and `close`, so no link vanishes under a provider's feet.
+ * The core calls a provider from one thread at a time, and no call may block. The provider makes
+ * upcalls about links only from inside `progress`. During an upcall the core may call anything in
+ * the provider's table except `progress`, `disconnect` and `close`, so no link is freed meanwhile.
  *
- * Only the two tables of calls grow, at their ends; the other structs are fixed for good. A call
- * added to weft_provider is optional, and one added to weft_core is there only if `struct_size`
- * reaches past it. Abilities and send flags that either side does not know are ignored. */
+ * Only the two tables of calls grow, at their ends; the other structs never change. A call added to
+ * weft_provider is optional, and one added to weft_core is there only if `struct_size` covers it.
+ * Each side ignores abilities and send flags that it does not know. */
 #ifndef WEFT_PROVIDER_H
 #define WEFT_PROVIDER_H
 
@@ -22,14 +22,15 @@ extern "C" {
 
 enum { WEFT_GUID_SIZE = 16, WEFT_OFFER_MAX = 256, WEFT_NATIVE_KEY_MAX = 32 };
 
-/* How a provider's links come about. */
+/* How a provider's links are set up. */
 enum weft_reach {
     WEFT_BY_IP = 1,    /* `listen` at addresses, and `connect` to route->remote */
     WEFT_BY_GUID = 2,  /* `listen` with no address, and `connect` to route->guid */
-    WEFT_BY_OFFER = 3, /* `offer`, `answer` and `confirm`, by way of an authenticated link */
-    /* `listen` gives the addresses of this endpoint's gateway, or none to keep them, and fails
-     * until that knows it by core->guid. `connect` to route->guid, at the gateway route->remote or
-     * with AF_UNSPEC at its own; ENXIO says that the peer is not known there. */
+    WEFT_BY_OFFER = 3, /* `offer`, `answer` and `confirm`, over an authenticated link */
+    /* `listen` is given the addresses of this endpoint's gateway, or none to keep the last ones. It
+     * fails until the gateway has registered the endpoint as core->guid. `connect` goes to
+     * route->guid through the gateway at route->remote, or through the endpoint's own if that is
+     * AF_UNSPEC. ENXIO means that the gateway does not know the peer. */
     WEFT_BY_GATEWAY = 4,
 };
 
@@ -39,7 +40,7 @@ union weft_socket_address {
     struct sockaddr_in6 v6;
 };
 
-/* One way to a peer. */
+/* A route to a peer. */
 struct weft_route {
     union weft_socket_address remote;
     union weft_socket_address local; /* AF_UNSPEC leaves the choice to the kernel */
@@ -56,9 +57,9 @@ struct weft_offer {
 enum weft_ability {
     WEFT_CAN_READ = 1 << 0,  /* `copy` from memory that the peer has exposed */
     WEFT_CAN_WRITE = 1 << 1, /* `copy` to it */
-    /* Copying takes the caller's CPU, so each side should do half of a large transfer. */
+    /* A copy uses the caller's CPU, so each side should do half of a large transfer. */
     WEFT_COPIES_BY_CPU = 1 << 2,
-    /* Copying needs nothing of the target, so puts and gets of any size should use it. */
+    /* A copy needs no CPU at the target, so puts and gets of any size should use one. */
     WEFT_ONE_SIDED = 1 << 3,
     /* After `disconnect` no copy that the peer started on this link can take effect. */
     WEFT_FENCES = 1 << 4,
@@ -67,76 +68,77 @@ enum weft_ability {
 /* The first member of a provider's own link, which the provider allocates. */
 struct weft_link {
     void *core;
-    uint32_t abilities; /* may lose some at any time */
+    uint32_t abilities; /* the provider may clear bits at any time */
     uint32_t copy_from; /* the shortest message that is better copied directly than sent */
 };
 
-/* The first member of a provider's own record of exposed memory. */
+/* A memory registration: the first member of the provider's own record of it. */
 struct weft_exposure {
     uint32_t key_length;
-    uint8_t key[WEFT_NATIVE_KEY_MAX]; /* all that the peer needs to reach it */
+    uint8_t key[WEFT_NATIVE_KEY_MAX]; /* the remote key: all that the peer needs for a `copy` */
 };
 
 struct weft_copy {
-    void *local; /* not always exposed: the provider registers or stages it as it must */
+    void *local; /* may be unregistered: the provider registers or stages it as needed */
     size_t length;
     bool write;
-    const uint8_t *key; /* as the peer sent it, so unchecked; it lasts for the call */
+    const uint8_t *key; /* as the peer sent it, so unchecked; valid only during the call */
     uint32_t key_length;
     uint64_t offset; /* from the start of the exposed memory */
     uint64_t token;
 };
 
 enum weft_send_flag {
-    WEFT_SEND_MORE = 1 << 0, /* if all is taken, another send follows at once */
-    WEFT_SEND_LEND = 1 << 1, /* the last part stays unchanged until the peer has read it */
+    WEFT_SEND_MORE = 1 << 0, /* if the provider takes everything, another send follows at once */
+    WEFT_SEND_LEND = 1 << 1, /* zero-copy: the last part stays unchanged until the peer has it */
 };
 
 enum weft_log_level { WEFT_LOG_OFF = 0, WEFT_LOG_WARN = 1, WEFT_LOG_INFO = 2, WEFT_LOG_DEBUG = 3 };
 
-/* The calls upward. A provider that runs another inside itself may hand it a copy, with the calls
+/* The upcalls. A provider that wraps another may give that one a copy of this table, with the calls
  * about links replaced. */
 struct weft_core {
     uint32_t struct_size;
     uint8_t guid[WEFT_GUID_SIZE]; /* this endpoint's */
-    /* Small messages are travelling beside bulk data, so each `progress` should move little. */
+    /* Unused, and always false. */
     bool hurried;
     void *owner; /* the core's own */
 
     /* A setting's value. Durations are in nanoseconds, sizes in bytes, and on is 1. A number that
-     * is not set or not known is UINT64_MAX. A module's own settings are named module_*, and are
-     * text, "" if not given. It asks for each in `open`; one that no module asks for fails the
-     * endpoint. */
+     * is unset or unknown is UINT64_MAX. A module's own settings are named module_*, and are text,
+     * "" if not given. A module must ask for each of them in `open`: weft_open() fails on one that
+     * no module has asked for. */
     const char *(*setting_text)(const struct weft_core *core, const char *name);
     uint64_t (*setting_number)(const struct weft_core *core, const char *name);
     void (*log)(const struct weft_core *core, enum weft_log_level level, const char *format, ...)
         __attribute__((format(printf, 3, 4)));
-    /* Gives the cause and the cure of the failure that it is about to report, by a return value or
-     * by `link_down`. Returns `result`. */
+    /* Records the cause and the cure of a failure that the provider is about to report, by a return
+     * value or by `link_down`. Returns `result`. */
     int (*fail)(const struct weft_core *core, int result, const char *format, ...)
         __attribute__((format(printf, 3, 4)));
-    /* Zeroed memory that counts towards the endpoint's; NULL if there is none. */
+    /* Zeroed memory, counted as the endpoint's; NULL if there is none. */
     void *(*allocate)(const struct weft_core *core, size_t size);
     void (*release)(const struct weft_core *core, void *memory, size_t size);
     /* Asks for a `progress` at `time` or before, even if no descriptor shows work. Any `progress`
-     * may use the request up. */
+     * may cancel the request, so repeat it in one that comes early. */
     void (*progress_by)(const struct weft_core *core, uint64_t time);
 
-    /* Somebody dialled us. On false the provider frees the link. */
+    /* A peer has connected. If this returns false, the provider frees the link. */
     bool (*link_accepted)(const struct weft_core *core, struct weft_link *link,
                           const struct weft_route *route);
     /* A `connect` succeeded. */
     void (*link_up)(struct weft_link *link);
-    /* Nothing more will arrive, and `disconnect` follows. `error` is an errno: ETIMEDOUT if the
-     * path has gone silent, and 0 if the peer's end was closed, but not abruptly. */
+    /* Nothing more will arrive, and the core will call `disconnect`. `error` is an errno: ETIMEDOUT
+     * if the peer's host has stopped answering, and 0 if the peer closed the link in an orderly
+     * way. */
     void (*link_down)(struct weft_link *link, int error);
     /* There is room again, after a `send` that took less than all. */
     void (*link_writable)(struct weft_link *link);
 
-    /* The link's next bytes, which need only last for the call. */
+    /* Delivers the link's next bytes, which need only be valid during the call. */
     void (*received)(struct weft_link *link, const void *bytes, size_t length);
-    /* To spare a copy: where the link's next bytes belong, or a length of 0 if that is unknown.
-     * A provider may write them there and call `landed` before any other call upward. */
+    /* To save a copy: where the link's next bytes belong, or a length of 0 if that is unknown. A
+     * provider may write them there, and must then call `landed` before any other upcall. */
     struct iovec (*place)(struct weft_link *link);
     void (*landed)(struct weft_link *link, size_t length);
 
@@ -145,31 +147,31 @@ struct weft_core {
      * copy will take effect, and the core sends the data instead. */
     void (*copied)(struct weft_link *link, uint64_t token, int error);
 
-    /* A link cannot be accepted for want of descriptors, so the core should close some. */
+    /* The process has no descriptor left to accept a link with, so the core should close some. */
     void (*out_of_descriptors)(const struct weft_core *core);
 };
 
-/* The calls downward. `self` is whatever `open` made. */
+/* The provider's table. `self` is whatever `open` made. */
 struct weft_provider {
     uint32_t struct_size;
     const char *name; /* at most 15 characters; peers use providers of the same name */
     enum weft_reach reach;
-    uint32_t lend_from; /* payloads of this length or more gain by being lent; 0 if none do */
+    uint32_t lend_from; /* the shortest payload that gains by a zero-copy send, or 0 for none */
 
-    /* Returns a weft_status. WEFT_ERR_NOT_FOUND says that this host has no such hardware, and
-     * WEFT_ERR_SETTING fails the endpoint. With any other, the hardware is there but unusable,
-     * which earns a warning. */
+    /* Returns a weft_status. WEFT_ERR_NOT_FOUND means that this host has no such hardware, and
+     * WEFT_ERR_SETTING fails weft_open(). Any other error means that the hardware is there but
+     * unusable, and the core warns of it. */
     int (*open)(const struct weft_core *core, void **self);
-    /* Every link has been disconnected. */
+    /* The core has disconnected every link before it calls this. */
     void (*close)(void *self);
-    /* Ends a link and frees it; its memory has been withdrawn. After this its copies touch no local
-     * memory. An `abrupt` end should reach the peer as an error, and may lose what was sent. */
+    /* Ends a link and frees it. The core has withdrawn its exposures already. After this, the
+     * link's copies must touch no local memory. An `abrupt` end should reach the peer as an error,
+     * and may lose what was sent. */
     void (*disconnect)(void *self, struct weft_link *link, bool abrupt);
 
-    /* Offers bytes, and returns how many were taken; the parts are the core's again on return.
-     * What was taken must arrive even if the program makes no further call. After a short count
-     * the core waits for `link_writable` or `link_down`, and offers the rest before anything else.
-     */
+    /* Returns how many of the bytes the provider took; the core may reuse the parts on return. What
+     * was taken must arrive even if the program makes no further call. After a short count the core
+     * waits for `link_writable` or `link_down`, and then sends the rest before anything else. */
     size_t (*send)(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
                    uint32_t flags);
 
@@ -177,52 +179,52 @@ struct weft_provider {
      * nanoseconds. It never goes back, but may lag: the core repeats one value between its full
      * polls, so descriptors that are seldom ready need polling only when it changes. */
     bool (*progress)(void *self, uint64_t now);
-    /* Prepares for sleep: from now to the next `progress`, work makes the descriptor readable.
-     * Returns false if there is work already. NULL if work always shows on the descriptor. */
+    /* Prepares for sleep: from now to the next `progress`, any work must make the descriptor
+     * readable. Returns false if there is work already. NULL if work always does that. */
     bool (*arm)(void *self);
     /* The same descriptor from `open` to `close`, or -1 if it has none. */
     int (*descriptor)(void *self);
 
-    /* ---- By IP, GUID or gateway. These and the next fail with a negative errno. ---- */
+    /* ---- By IP, GUID or gateway. From here on, calls fail with a negative errno. ---- */
 
-    /* Listens at `port`, or at any free one if that is 0, on all of `addresses` or on none. Those
-     * of a family that the kernel lacks are skipped. Returns the port, or 0 if it has none. */
+    /* Listens at `port`, or at any free one if that is 0. It binds all of `addresses` or fails, but
+     * skips those of a family that the kernel lacks. Returns the port, or 0 if it uses none. */
     int (*listen)(void *self, const union weft_socket_address *addresses, size_t count,
                   uint16_t port);
-    /* Starts a link, which `link_up` or `link_down` settles. ECONNREFUSED says that the peer is not
-     * there, and EAGAIN that it is, but busy. */
+    /* Starts to connect, and reports the outcome by `link_up` or `link_down`. ECONNREFUSED means
+     * that the peer is not there, and EAGAIN that it is there but busy. */
     int (*connect)(void *self, const struct weft_route *route, struct weft_link **link);
 
     /* ---- By offer. `beside` is the route of the link that carries the offers. ---- */
 
-    /* Starts a link by the provider's best way (device, port), or its next best as `choice` counts
-     * up from 0. -ENOENT says that there are no more. */
+    /* Starts a link on the provider's best device and port, or on the next best as `choice` counts
+     * up from 0. -ENOENT means that there are no more. */
     int (*offer)(void *self, const struct weft_route *beside, uint32_t choice,
                  struct weft_link **link, struct weft_offer *offer);
-    /* Makes the other end, which is ready to receive on return. */
+    /* At the peer: makes the link's other end, which is ready to receive on return. */
     int (*answer)(void *self, const struct weft_route *beside, const struct weft_offer *offer,
                   struct weft_link **link, struct weft_offer *answer);
-    /* Finishes the first end. The core then proves the link with a round trip. */
+    /* Completes the offering end. The core then tests the link with a round trip. */
     int (*confirm)(void *self, struct weft_link *link, const struct weft_offer *answer);
 
     /* ---- Optional: each may be NULL. ---- */
 
-    /* In a forked child: close the descriptors, and touch nothing that they share. */
+    /* In a forked child: close the descriptors, and change nothing that the parent shares. */
     void (*forked)(void *self);
-    /* Writes the link's way in a few words, such as "mlx5_0 port 1 to fe80::1", as snprintf()
+    /* Describes the link's route in a few words, such as "mlx5_0 port 1 to fe80::1", as snprintf()
      * would. */
     void (*describe)(void *self, const struct weft_link *link, char *text, size_t capacity);
 
-    /* Opens memory to the peer of `link`, with WEFT_ACCESS_GET and WEFT_ACCESS_PUT, or with 0 only
-     * readies it for local use in copies. The same memory is often exposed on many links. On a
-     * negative errno the core sends the data instead. */
+    /* Registers memory for the peer of `link`, with WEFT_ACCESS_GET and WEFT_ACCESS_PUT, or with an
+     * `access` of 0 only for local use in copies. The same memory is often exposed on many links.
+     * On a negative errno the core sends the data instead. */
     int (*expose)(void *self, struct weft_link *link, void *base, size_t length, uint32_t access,
                   struct weft_exposure **exposure);
-    /* Once every exposure of some memory is withdrawn, no peer's copy touches it or succeeds. Such
-     * a copy may break its link. */
+    /* Deregisters. Once every exposure of some memory is withdrawn, a peer's copy must neither
+     * touch it nor succeed. Such a copy may break its link. */
     void (*withdraw)(void *self, struct weft_exposure *exposure);
-    /* Starts a copy of any length but 0, which `copied` or `link_down` ends. The provider queues
-     * what it cannot start yet. A negative errno is like an error to `copied`. */
+    /* Starts an RMA read or write of any length but 0, which `copied` or `link_down` ends. The
+     * provider queues what it cannot start yet. A negative errno counts as an error to `copied`. */
     int (*copy)(void *self, struct weft_link *link, const struct weft_copy *copy);
 };
 

@@ -5,8 +5,7 @@
 
 enum { FRAGMENT_SIZE = 1 << 20 };
 
-/* All the links of an endpoint share a registration, but only while it has users: none is cached.
- */
+/* An endpoint's links share a registration, but only while it has users: none is cached. */
 struct registration {
     struct weft_exposure exposure;
     struct list node;

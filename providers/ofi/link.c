@@ -111,9 +111,8 @@ void link_free(struct ofi_link *link)
     ofi->core->release(ofi->core, link, sizeof *link);
 }
 
-/* The peer's address is never removed from the address vector. libfabric's providers number the
- * packets between two endpoints, and a later link would hang if only one side had started afresh.
- */
+/* The peer's address stays in the address vector. libfabric's providers number the packets between
+ * two endpoints, and a later link would hang if only one side had started afresh. */
 static int link_connect(struct ofi_link *link, const struct parameters *parameters)
 {
     const struct ofi_endpoint *const endpoint = link->endpoint;

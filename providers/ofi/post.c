@@ -1,8 +1,7 @@
 /* What sends and copies share: the outcome of posting an operation, and asking for progress. */
 #include "ofi.h"
 
-/* Long enough that the program's next call usually comes first, and the progress thread sleeps on.
- */
+/* Long enough that the program's next call usually comes before the progress thread wakes. */
 #define PROGRESS_DELAY MILLISECOND
 
 void request_progress(struct ofi *ofi)

@@ -19,8 +19,7 @@ enum {
 };
 
 /* The gateway sends a hello, the client answers with a signed one, and the gateway signs its own. A
- * hello is not a frame: it has this layout in every version, so that both ends can name a mismatch.
- */
+ * hello is not a frame. Every version has this layout, so both ends can name a mismatch. */
 struct relay_hello {
     uint8_t magic[8];
     uint8_t version;

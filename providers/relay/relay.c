@@ -81,8 +81,7 @@ static void warn_of_home(struct relay *relay, const struct mux *home)
                          : "Check that `weft gateway` runs there, and any tunnel to it.");
 }
 
-/* Backs off with jitter, so that the clients of a restarted gateway do not all reconnect at once.
- */
+/* Backs off with jitter, so that a restarted gateway's clients do not all reconnect at once. */
 static void schedule_reconnect(struct relay *relay)
 {
     const uint32_t milliseconds = 8U << MIN(relay->failures, 6);

@@ -117,8 +117,7 @@ void tcp_disconnect(void *self, struct weft_link *link, bool abrupt)
     listeners_pause(tcp, false); /* a descriptor is free now */
 }
 
-/* Leaves the port to connect(). A port that is bound first cannot be reused for other destinations.
- */
+/* Leaves the port to connect(): one that is bound first cannot serve other destinations too. */
 static bool bind_source(int descriptor, const struct weft_route *route)
 {
     return route->local.any.sa_family == AF_UNSPEC ||

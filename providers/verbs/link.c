@@ -143,8 +143,7 @@ void links_expire(struct verbs *verbs, uint64_t now)
 }
 
 /* An orderly close delivers what was sent, but must stop both sides' copies now. Revoking remote
- * access stops the peer's. Ours stop only with the whole queue pair, so then the close is abrupt.
- */
+ * access stops the peer's. Ours stop only with the queue pair, which makes the close abrupt. */
 void verbs_disconnect(void *self, struct weft_link *handle, bool abrupt)
 {
     struct verbs_link *const link = (struct verbs_link *)handle;

@@ -119,7 +119,7 @@ test_a_host_behind_nat_is_not_taken_for_a_firewall() {
   examine 0 "h1 h2 h3"
   expect_no_text "$(nft list table ip lab)" 'packets 0 '
   expect_findings "nat h3"
-  expect_words nat 'h1 sees h3 as 10.77.0.254.*cannot be dialled' WEFT_ADVERTISE
+  expect_words nat 'h1 sees h3 as 10.77.0.254.*Nobody can connect to it' WEFT_ADVERTISE
 }
 
 test_a_host_that_dies_is_told_from_a_broken_path_even_among_equal_names() {

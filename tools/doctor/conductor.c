@@ -1,4 +1,4 @@
-/* Rank 0's part: calling the roll, and having each host try and measure its paths. */
+/* Rank 0's part: collecting the ranks' surveys, and having each host try and measure its paths. */
 #include <inttypes.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -13,22 +13,22 @@
  */
 enum { SECOND_OPINIONS = 4, PAUSE_US = 200000 };
 
-/* ---- The roll call ---- */
+/* ---- The ranks' surveys ---- */
 
-struct roll {
-    json_t *card;
+struct rank_entry {
+    json_t *survey;
     const char *failure;
 };
 
 /* One finding for each host, however many of its ranks are missing. */
 static void report_missing(const struct examination *exam, const struct control *control,
-                           const struct roll *roll)
+                           const struct rank_entry *entries)
 {
     json_t *const told = json_object();
     const char *const own = exam->hosts[0].name;
     for (uint32_t rank = 1; rank < control->job.size; rank++) {
         weft_peer_report report = WEFT_PEER_REPORT_INIT;
-        if (roll[rank].card)
+        if (entries[rank].survey)
             continue;
         weft_peer_info(control->endpoint, rank, &report);
         const char *const name =
@@ -40,9 +40,10 @@ static void report_missing(const struct examination *exam, const struct control 
             exam->findings, KIND_UNREACHABLE,
             phrase("Rank %" PRIu32 " has not reported to rank 0, and was left out.\nOn %s: ", rank,
                    own),
-            roll[rank].failure ? roll[rank].failure
-                               : "it is connected, but says nothing.\nCheck that every rank runs "
-                                 "`weft doctor`, and is not stopped; or raise --timeout.");
+            entries[rank].failure
+                ? entries[rank].failure
+                : "it is connected, but says nothing.\nCheck that every rank runs "
+                  "`weft doctor`, and is not stopped; or raise --timeout.");
         finding_concerns(finding, own);
         finding_concerns(finding, name);
     }
@@ -50,40 +51,40 @@ static void report_missing(const struct examination *exam, const struct control 
 }
 
 /* Returns how many more ranks have been heard or given up. */
-static uint32_t hear_ranks(const struct control *control, struct roll *roll)
+static uint32_t hear_ranks(const struct control *control, struct rank_entry *entries)
 {
     uint32_t settled = 0;
     weft_event event;
     weft_peer rank;
     while (weft_poll(control->endpoint, &event, 1, 0) > 0) {
         rank = event.peer;
-        if (event.status < 0 && rank < control->job.size && !roll[rank].card &&
-            !roll[rank].failure) {
-            roll[rank].failure = phrase("%s", weft_last_error());
+        if (event.status < 0 && rank < control->job.size && !entries[rank].survey &&
+            !entries[rank].failure) {
+            entries[rank].failure = phrase("%s", weft_last_error());
             settled++;
         }
     }
     if (!control_sender(control, &rank))
         return settled;
-    json_t *card;
+    json_t *survey;
     const char *why = NULL;
-    control_receive(control, rank, 0, &card, &why);
-    if (rank >= control->job.size || roll[rank].card) {
-        json_decref(card);
+    control_receive(control, rank, 0, &survey, &why);
+    if (rank >= control->job.size || entries[rank].survey) {
+        json_decref(survey);
         return settled;
     }
-    settled += !roll[rank].failure;
-    roll[rank] = (struct roll){card, why};
+    settled += !entries[rank].failure;
+    entries[rank] = (struct rank_entry){survey, why};
     return settled;
 }
 
-static void add_host(struct examination *exam, uint32_t rank, json_t *card)
+static void add_host(struct examination *exam, uint32_t rank, json_t *survey)
 {
-    const char *name = phrase("%s", text_at(card, "name"));
+    const char *name = phrase("%s", text_at(survey, "name"));
     for (size_t i = 0; i < exam->host_count; i++)
         if (same(exam->hosts[i].name, name))
             name = phrase("%s#%" PRIu32, name, rank);
-    exam->hosts[exam->host_count++] = (struct host){.name = name, .rank = rank, .card = card};
+    exam->hosts[exam->host_count++] = (struct host){.name = name, .rank = rank, .survey = survey};
 }
 
 /* A host's other ranks tell only of their troubles. Names may repeat, so the nearest host counts.
@@ -91,14 +92,14 @@ static void add_host(struct examination *exam, uint32_t rank, json_t *card)
 static void add_troubles(const struct examination *exam, const json_t *note)
 {
     for (size_t i = exam->host_count; i-- > 0;) {
-        json_t *const card = exam->hosts[i].card;
-        if (!same(text_at(card, "name"), text_at(note, "host")))
+        json_t *const survey = exam->hosts[i].survey;
+        if (!same(text_at(survey, "name"), text_at(note, "host")))
             continue;
         if (is_set(note, "portless"))
-            json_object_set_new(card, "free_ports",
-                                json_integer(number_at(card, "free_ports") - 1));
-        if (*text_at(note, "failure") && !*text_at(card, "failure"))
-            json_object_set(card, "failure", json_object_get(note, "failure"));
+            json_object_set_new(survey, "free_ports",
+                                json_integer(number_at(survey, "free_ports") - 1));
+        if (*text_at(note, "failure") && !*text_at(survey, "failure"))
+            json_object_set(survey, "failure", json_object_get(note, "failure"));
         return;
     }
 }
@@ -107,31 +108,31 @@ static void call_roll(struct examination *exam, const struct worker *worker)
 {
     const struct control *const control = worker->control;
     const uint32_t size = control->job.size;
-    struct roll *const roll = allocate(size, sizeof *roll);
-    roll[0].card = json_deep_copy(worker->card);
+    struct rank_entry *const entries = allocate(size, sizeof *entries);
+    entries[0].survey = json_deep_copy(worker->survey);
     for (uint32_t rank = 1; rank < size; rank++)
         control_call(control, rank);
     double last_news = now();
     for (uint32_t settled = 1; settled < size && now() < last_news + 3 * control->timeout;) {
-        const uint32_t more = hear_ranks(control, roll);
+        const uint32_t more = hear_ranks(control, entries);
         last_news = more ? now() : last_news;
         settled += more;
     }
 
     exam->hosts = allocate(size, sizeof *exam->hosts);
     for (uint32_t rank = 0; rank < size; rank++)
-        if (json_object_get(roll[rank].card, "name"))
-            add_host(exam, rank, json_incref(roll[rank].card));
+        if (json_object_get(entries[rank].survey, "name"))
+            add_host(exam, rank, json_incref(entries[rank].survey));
         else
-            add_troubles(exam, roll[rank].card);
-    report_missing(exam, control, roll);
+            add_troubles(exam, entries[rank].survey);
+    report_missing(exam, control, entries);
     /* The other ranks of each host may go, which frees their ports and cores. */
     for (uint32_t rank = 0; rank < size; rank++) {
-        if (!json_object_get(roll[rank].card, "name"))
+        if (!json_object_get(entries[rank].survey, "name"))
             weft_peer_remove(control->endpoint, rank);
-        json_decref(roll[rank].card);
+        json_decref(entries[rank].survey);
     }
-    free(roll);
+    free(entries);
 }
 
 /* ---- Orders ---- */
@@ -148,7 +149,7 @@ static void give_up(const struct examination *exam, struct host *host, const cha
 
 static weft_key pulse_of(const struct host *host)
 {
-    return (weft_key)number_at(host->card, "pulse");
+    return (weft_key)number_at(host->survey, "pulse");
 }
 
 /* Silence on a path is not the path's fault if the process at its end has stopped. */
@@ -188,7 +189,7 @@ static const char *make_key(const struct examination *exam)
     uint8_t bytes[24];
     char text[2 * sizeof bytes + 1];
     for (size_t i = 0; i < exam->host_count; i++)
-        if (*setting_of(exam->hosts[i].card, "gateway"))
+        if (*setting_of(exam->hosts[i].survey, "gateway"))
             return "";
     randombytes_buf(bytes, sizeof bytes);
     return phrase("%s", sodium_bin2hex(text, sizeof text, bytes, sizeof bytes));
@@ -198,13 +199,14 @@ static void open_targets(const struct examination *exam, struct worker *worker, 
 {
     const char *const key = make_key(exam);
     for (size_t i = 0; i < exam->host_count; i++)
-        orders[i] = is_set(exam->hosts[i].card, "unfit") ? NULL : json_pack("{s:s}", "listen", key);
+        orders[i] =
+            is_set(exam->hosts[i].survey, "unfit") ? NULL : json_pack("{s:s}", "listen", key);
     exchange(exam, worker, orders);
     for (size_t i = 0; i < exam->host_count; i++) {
         const char *const error = text_at(orders[i], "error");
         exam->hosts[i].target = orders[i];
-        if (*error && json_object_get(exam->hosts[i].card, "free_ports") &&
-            number_at(exam->hosts[i].card, "free_ports") < 2)
+        if (*error && json_object_get(exam->hosts[i].survey, "free_ports") &&
+            number_at(exam->hosts[i].survey, "free_ports") < 2)
             finding_concerns(finding_add(exam->findings, KIND_UNTESTED,
                                          "The doctor needs two ports of WEFT_PORTS on a host, so "
                                          "no path to there was tried.",

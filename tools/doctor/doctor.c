@@ -47,14 +47,14 @@ static int report(const struct visit *visit)
 }
 
 /* Without a job there is no rank 0 to report to, so whoever may be that rank reports. */
-static int fail_early(const struct visit *visit, const json_t *card, enum kind kind)
+static int fail_early(const struct visit *visit, const json_t *survey, enum kind kind)
 {
-    const bool unfit = is_set(card, "unfit");
-    const char *const error = phrase("%s", unfit ? text_at(card, "failure") : weft_last_error());
+    const bool unfit = is_set(survey, "unfit");
+    const char *const error = phrase("%s", unfit ? text_at(survey, "failure") : weft_last_error());
     kind = unfit ? KIND_SETTINGS : kind;
     char name[256] = "";
     gethostname(name, sizeof name - 1);
-    if (strtoul(setting_of(card, "rank"), NULL, 10) == 0) {
+    if (strtoul(setting_of(survey, "rank"), NULL, 10) == 0) {
         json_t *const finding = finding_quote(visit->exam.findings, kind, "", error);
         if (kind != KIND_JOIN)
             finding_concerns(finding, phrase("%s", name));
@@ -69,52 +69,53 @@ static int fail_early(const struct visit *visit, const json_t *card, enum kind k
 /* Where a launcher starts the ranks together, one that stays away from the rendezvous is cut off.
  * `weft run` starts none until it has logged in to all hosts; Slurm's nodes start each by itself.
  */
-static const char *join_settings(const json_t *card, double timeout)
+static const char *join_settings(const json_t *survey, double timeout)
 {
-    const char *const launcher = text_at(card, "launcher");
+    const char *const launcher = text_at(survey, "launcher");
     const char *const nodes = same(launcher, "slurm") ? getenv("SLURM_STEP_NUM_NODES") : NULL;
     const bool by_weft_run = same(launcher, "weft") && getenv("WEFTRUN_EXIT_NOTICE");
-    const double size = strtod(setting_of(card, "size"), NULL);
+    const double size = strtod(setting_of(survey, "size"), NULL);
     if (getenv("WEFT_JOIN_TIMEOUT") || !(by_weft_run || nodes))
         return "";
     const double spread = size / 100 + (nodes ? strtod(nodes, NULL) / 2 : 0);
     return phrase("join_timeout=%.1f", 3 * timeout + MIN(spread, 120));
 }
 
-static int open_control(struct control *control, const json_t *card, const char *more)
+static int open_control(struct control *control, const json_t *survey, const char *more)
 {
     const double patience = 2 * control->timeout;
     return weft_open(
         phrase("%s providers=tcp%s connect_timeout=%f peer_timeout=%f close_timeout=%f %s %s",
-               common_settings(), *setting_of(card, "gateway") ? ",relay" : "", patience,
-               MAX(patience, 1), control->timeout / 2, join_settings(card, control->timeout), more),
+               common_settings(), *setting_of(survey, "gateway") ? ",relay" : "", patience,
+               MAX(patience, 1), control->timeout / 2, join_settings(survey, control->timeout),
+               more),
         &control->endpoint);
 }
 
-static int take_part(struct visit *visit, json_t *card)
+static int take_part(struct visit *visit, json_t *survey)
 {
     struct control *const control = &visit->control;
-    struct worker worker = {.control = control, .card = card};
-    const bool alone = same(text_at(card, "launcher"), "none");
-    if (alone && is_set(card, "unfit"))
-        return fail_early(visit, card, KIND_SETTINGS);
-    int status = open_control(control, card, "");
+    struct worker worker = {.control = control, .survey = survey};
+    const bool alone = same(text_at(survey, "launcher"), "none");
+    if (alone && is_set(survey, "unfit"))
+        return fail_early(visit, survey, KIND_SETTINGS);
+    int status = open_control(control, survey, "");
     /* A rank that finds the range full takes any port to say so. The rendezvous follows the range.
      */
-    if (status == WEFT_ERR_PORTS && !alone && *setting_of(card, "ports")) {
-        json_object_set_new(card, "portless", json_true());
+    if (status == WEFT_ERR_PORTS && !alone && *setting_of(survey, "ports")) {
+        json_object_set_new(survey, "portless", json_true());
         status = open_control(
-            control, card,
-            phrase("ports= advertise= rendezvous='%s'", setting_of(card, "rendezvous")));
+            control, survey,
+            phrase("ports= advertise= rendezvous='%s'", setting_of(survey, "rendezvous")));
     }
     if (status < 0)
-        return fail_early(visit, card, status == WEFT_ERR_PORTS ? KIND_PORTS : KIND_SETTINGS);
+        return fail_early(visit, survey, status == WEFT_ERR_PORTS ? KIND_PORTS : KIND_SETTINGS);
     if (weft_join(control->endpoint, &control->job) < 0)
-        return fail_early(visit, card, KIND_JOIN);
-    json_object_set_new(card, "ranks", json_integer(control->job.local_size));
-    json_object_set_new(card, "pulse", json_integer((json_int_t)control_offer_pulse(control)));
+        return fail_early(visit, survey, KIND_JOIN);
+    json_object_set_new(survey, "ranks", json_integer(control->job.local_size));
+    json_object_set_new(survey, "pulse", json_integer((json_int_t)control_offer_pulse(control)));
     if (control->job.local_rank == 0)
-        survey_ports(card, control->job.local_size - is_set(card, "portless"));
+        survey_ports(survey, control->job.local_size - is_set(survey, "portless"));
 
     if (control->job.rank == 0) {
         conduct(&visit->exam, &worker);
@@ -129,7 +130,7 @@ static int take_part(struct visit *visit, json_t *card)
         /* Even one that is cut off succeeds, or its launcher would end rank 0 before the report. */
         const char *const why = worker_attend(&worker);
         if (why && control->job.local_rank == 0)
-            fprintf(stderr, "%s: on %s: %s\n", command, phrase("%s", text_at(card, "name")), why);
+            fprintf(stderr, "%s: on %s: %s\n", command, phrase("%s", text_at(survey, "name")), why);
     }
     worker_close(&worker);
     return status;
@@ -140,18 +141,18 @@ static int examine(struct visit *visit)
     struct examination *const exam = &visit->exam;
     support_begin();
     exam->findings = json_array();
-    json_t *const card = survey_host();
-    const int status = card ? take_part(visit, card) : fail_early(visit, NULL, KIND_SETTINGS);
+    json_t *const survey = survey_host();
+    const int status = survey ? take_part(visit, survey) : fail_early(visit, NULL, KIND_SETTINGS);
     weft_close(visit->control.endpoint);
     for (size_t i = 0; i < exam->host_count; i++) {
-        json_decref(exam->hosts[i].card);
+        json_decref(exam->hosts[i].survey);
         json_decref(exam->hosts[i].target);
     }
     free(exam->hosts);
     free(exam->paths);
     free(exam->pairs);
     json_decref(exam->findings);
-    json_decref(card);
+    json_decref(survey);
     support_end();
     return status;
 }

@@ -12,36 +12,36 @@ enum { PROBED_HOSTS_MAX = 256 };
 struct host {
     const char *name; /* unique in the job */
     uint32_t rank;    /* its first */
-    json_t *card;
+    json_t *survey;
     json_t *target; /* from target_describe(), if it listens */
     bool lost;
 };
 
-enum way {
-    WAY_CHOSEN, /* whatever weft takes with the user's settings */
-    WAY_TCP,    /* to one address */
-    WAY_RDMA,   /* by one device */
+enum path_type {
+    PATH_CHOSEN, /* whatever weft takes with the user's settings */
+    PATH_TCP,    /* to one address */
+    PATH_RDMA,   /* by one device */
 };
 
 enum outcome { OUTCOME_UNKNOWN, OUTCOME_FAILS, OUTCOME_SMALL_ONLY, OUTCOME_WORKS };
 
-/* One way, dialled in one direction. No text is NULL. */
+/* One route, tried in one direction. No text is NULL. */
 struct path {
     size_t from, to;
     size_t index; /* among the paths from its host */
-    uint32_t lane;
-    enum way way;
+    uint32_t origin;
+    enum path_type type;
     const char *provider;
-    const char *interface; /* or device, at the dialler */
+    const char *interface; /* or device, at the host that connects */
     const char *network;   /* a subnet that both hosts are on, ROUTED, or "" */
-    const char *address;   /* the IP address that was dialled */
+    const char *address;   /* the IP address that was tried */
 
     enum outcome outcome;
     bool refused;
     json_int_t passed; /* the longest echo */
     const char *error, *route, *seen_from, *passed_over;
 
-    bool used;   /* weft's own choice went this way */
+    bool used;   /* weft itself chooses this path */
     bool listed; /* it has a place in the table */
     size_t row;
     bool due;                  /* to be measured */
@@ -79,7 +79,7 @@ void path_record(struct path *path, const json_t *result);
 void paths_arrange(struct examination *exam);
 struct path *pair_begin(const struct examination *exam, size_t from, size_t to);
 const struct path *chosen_path(const struct examination *exam, size_t from, size_t to);
-/* The address of an interface of a card, if it is selected and means the same on every host. */
+/* The address of an interface in a survey, if it is selected and means the same on every host. */
 const char *global_address(const json_t *interface);
 /* The host's interface with this address, or on this subnet; or NULL. */
 const json_t *interface_with(const struct host *host, const char *address);

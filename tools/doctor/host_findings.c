@@ -1,4 +1,4 @@
-/* What the hosts' cards show, with no packet sent. */
+/* What the hosts' surveys show, with no packet sent. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -14,7 +14,7 @@ static void find(const struct examination *exam, const struct host *host, enum k
 
 static json_int_t ranks_on(const struct examination *exam, const struct host *host)
 {
-    return exam->shape_ranks ? (json_int_t)exam->shape_ranks : number_at(host->card, "ranks");
+    return exam->shape_ranks ? (json_int_t)exam->shape_ranks : number_at(host->survey, "ranks");
 }
 
 /* The ranks on all other hosts. A job of more hosts than this one has more like it. */
@@ -30,28 +30,28 @@ static json_int_t ranks_elsewhere(const struct examination *exam, const struct h
 
 static void check_ports(const struct examination *exam, const struct host *host)
 {
-    const json_int_t ranks = ranks_on(exam, host), spare = number_at(host->card, "free_ports");
-    const json_int_t ephemeral = number_at(host->card, "ephemeral_ports");
-    const bool ranged = json_object_get(host->card, "free_ports");
+    const json_int_t ranks = ranks_on(exam, host), spare = number_at(host->survey, "free_ports");
+    const json_int_t ephemeral = number_at(host->survey, "ephemeral_ports");
+    const bool ranged = json_object_get(host->survey, "free_ports");
     if (ranged && spare < ranks)
         find(
             exam, host, KIND_PORTS,
             phrase(
                 "A host has %lld rank%s, and each listens on a port, but ports=%s has %lld free%s.",
-                ranks, ranks == 1 ? "" : "s", setting_of(host->card, "ports"), spare,
-                is_set(host->card, "rendezvous_port") ? " besides that of the rendezvous" : ""),
+                ranks, ranks == 1 ? "" : "s", setting_of(host->survey, "ports"), spare,
+                is_set(host->survey, "rendezvous_port") ? " besides that of the rendezvous" : ""),
             phrase("Widen WEFT_PORTS by at least %lld, also in any firewall; or end what holds "
                    "them, which `ss -ltnp` shows.",
                    ranks - spare));
     if (ranged && spare == ranks && ranks_elsewhere(exam, host) > 0 &&
-        same(text_at(host->card, "launcher"), "none"))
+        same(text_at(host->survey, "launcher"), "none"))
         find(exam, host, KIND_NO_SPARE_PORT,
              phrase(
                  "The ranks of a host fill ports=%s. That does under PMIx and PMI, but `weft run`, "
                  "plain `srun` and torchrun take one more for the rendezvous.",
-                 setting_of(host->card, "ports")),
+                 setting_of(host->survey, "ports")),
              "Widen WEFT_PORTS by 1, also in any firewall.");
-    /* A source port serves many destinations, so only those who dial the same rank compete. */
+    /* A source port serves many destinations, so only connections to the same rank compete. */
     const json_int_t needed = (ranged ? 0 : ranks) + (ranks_elsewhere(exam, host) ? ranks : 0);
     if (ephemeral > 0 && ephemeral < needed)
         find(exam, host, KIND_PORTS,
@@ -64,20 +64,20 @@ static void check_descriptors(const struct examination *exam, const struct host 
 {
     /* An RDMA link keeps its TCP link beside it. */
     const json_int_t links =
-        ranks_on(exam, host) - 1 + ranks_elsewhere(exam, host) * (uses_rdma(host->card) ? 2 : 1);
-    const json_int_t limit = number_at(host->card, "link_limit");
-    const json_int_t files = number_at(host->card, "descriptors");
-    const json_int_t hard = number_at(host->card, "descriptors_hard");
+        ranks_on(exam, host) - 1 + ranks_elsewhere(exam, host) * (uses_rdma(host->survey) ? 2 : 1);
+    const json_int_t limit = number_at(host->survey, "link_limit");
+    const json_int_t files = number_at(host->survey, "descriptors");
+    const json_int_t hard = number_at(host->survey, "descriptors_hard");
     if (limit >= links)
         return;
-    const bool by_setting = strtoll(setting_of(host->card, "max_links"), NULL, 10) == limit;
+    const bool by_setting = strtoll(setting_of(host->survey, "max_links"), NULL, 10) == limit;
     /* Links get five eighths of what the program leaves. */
     json_int_t enough = 1024;
     while (enough < 2 * links + 128 || enough <= files)
         enough *= 2;
     const char *const text = phrase(
         "A rank that talks to all others has %lld links, but %s allows %lld. The job will run, but "
-        "more slowly, as links are closed and dialled again in turn.",
+        "more slowly, as links are closed and reopened in turn.",
         links, by_setting ? "max_links" : phrase("a limit of %lld descriptors", files), limit);
     const char *const cure =
         by_setting ? "Unset WEFT_MAX_LINKS."
@@ -93,8 +93,8 @@ static void check_locked_memory(const struct examination *exam, const struct hos
 {
     /* Weft's own buffers take up to 15 MiB, and libfabric's were seen to take 33 MiB. */
     enum { ENOUGH = 128 << 20 };
-    const json_t *const limit = json_object_get(host->card, "locked_memory");
-    if (!limit || json_integer_value(limit) >= ENOUGH || !has_rdma(host->card))
+    const json_t *const limit = json_object_get(host->survey, "locked_memory");
+    if (!limit || json_integer_value(limit) >= ENOUGH || !has_rdma(host->survey))
         return;
     find(exam, host, KIND_LOCKED_MEMORY,
          phrase(
@@ -108,23 +108,24 @@ static void check_locked_memory(const struct examination *exam, const struct hos
 
 static void check_rdma(const struct examination *exam, const struct host *host, const char *name)
 {
-    const json_t *const provider = provider_of(host->card, name), *device;
+    const json_t *const provider = provider_of(host->survey, name), *device;
     const char *const why_not = text_at(provider, "why_not");
     if (!is_set(provider, "used")) {
         /* With a list of providers, one that fails is an error and the rest are not wanted. */
         const bool wanted =
-            has_hardware(host->card, name) ||
-            *setting_of(host->card, same(name, "ofi") ? "ofi_provider" : "verbs_device");
-        if (wanted && !*setting_of(host->card, "providers"))
+            has_hardware(host->survey, name) ||
+            *setting_of(host->survey, same(name, "ofi") ? "ofi_provider" : "verbs_device");
+        if (wanted && !*setting_of(host->survey, "providers"))
             finding_concerns(finding_quote(exam->findings, KIND_RDMA_UNUSABLE,
                                            phrase("The provider %s is not used: ", name),
                                            phrase("%s", why_not)),
                              host->name);
         return;
     }
-    if (*setting_of(host->card, phrase("%s_device", name)) || *setting_of(host->card, "verbs_port"))
+    if (*setting_of(host->survey, phrase("%s_device", name)) ||
+        *setting_of(host->survey, "verbs_port"))
         return;
-    EACH (device, json_object_get(host->card, "devices"))
+    EACH (device, json_object_get(host->survey, "devices"))
         if (same(text_at(device, "provider"), name) && !is_set(device, "used"))
             find(exam, host, KIND_RDMA_UNUSABLE,
                  phrase("%s port %lld is not used: %s.", text_at(device, "name"),
@@ -140,7 +141,7 @@ static void check_versions(const struct examination *exam)
     json_t *const versions = json_object(), *names;
     const char *version, *text = "";
     for (const struct host *host = exam->hosts; host < exam->hosts + exam->host_count; host++) {
-        version = text_at(host->card, "weft_version");
+        version = text_at(host->survey, "weft_version");
         if (!json_object_get(versions, version))
             json_object_set_new(versions, version, json_array());
         names_add(json_object_get(versions, version), host->name);
@@ -160,7 +161,7 @@ static void check_versions(const struct examination *exam)
 void judge_hosts(const struct examination *exam)
 {
     for (const struct host *host = exam->hosts; host < exam->hosts + exam->host_count; host++) {
-        const char *const failure = text_at(host->card, "failure");
+        const char *const failure = text_at(host->survey, "failure");
         if (*failure)
             finding_concerns(
                 finding_quote(exam->findings, KIND_SETTINGS, "", phrase("%s", failure)),

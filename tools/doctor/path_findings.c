@@ -121,7 +121,7 @@ static const char *example(const struct group *group)
     const char *const gap = strstr(line, "  ");
     /* Of a refusal for want of a provider, only the failed offer is news. */
     const char *const offer = strstr(line, phrase("; %s: ", path->provider));
-    if (path->way == WAY_RDMA && offer) {
+    if (path->type == PATH_RDMA && offer) {
         const char *const stop = strstr(offer, ". ");
         return phrase("From %s to %s: %.*s", name_of(group->exam, path->from),
                       name_of(group->exam, path->to),
@@ -134,7 +134,7 @@ static const char *example(const struct group *group)
 
 static const char *open_ports(const struct group *group)
 {
-    const char *const ports = setting_of(group->exam->hosts[group->first->to].card, "ports");
+    const char *const ports = setting_of(group->exam->hosts[group->first->to].survey, "ports");
     return *ports ? phrase("open TCP ports %s", ports)
                   : "open a range of TCP ports (and set WEFT_PORTS to it)";
 }
@@ -152,14 +152,14 @@ static bool has_tcp_path(const struct examination *exam, size_t a, size_t b)
 
 static bool allows_tcp(const struct examination *exam, size_t host)
 {
-    return is_set(provider_of(exam->hosts[host].card, "tcp"), "used");
+    return is_set(provider_of(exam->hosts[host].survey, "tcp"), "used");
 }
 
-/* One direction is enough, as the other side is asked to dial back. And a job has more time than a
- * probe to work through dead ways, and so to come to TCP. But a refusal is final. */
+/* One direction is enough, as the other side is asked to connect back. A job also has more time
+ * than a probe to get past dead RDMA routes and fall back to TCP. But a refusal is final. */
 static bool cannot_talk(const struct examination *exam, const struct path *path)
 {
-    if (path->way != WAY_CHOSEN || path->outcome == OUTCOME_WORKS ||
+    if (path->type != PATH_CHOSEN || path->outcome == OUTCOME_WORKS ||
         path->outcome == OUTCOME_UNKNOWN)
         return false;
     if (path->refused)
@@ -204,24 +204,24 @@ static const struct path *way_through(const struct examination *exam, const stru
     return NULL;
 }
 
-/* Every provider's link begins over TCP, so where that cannot be dialled the rest say nothing. */
+/* Every provider's link begins over TCP, so where TCP fails, the other failures add nothing. */
 static bool is_explained_by_tcp(const struct examination *exam, const struct path *failed)
 {
     EACH_PATH_BETWEEN (path, exam, failed->from, failed->to)
-        if (path->way != WAY_RDMA && path->outcome == OUTCOME_WORKS &&
+        if (path->type != PATH_RDMA && path->outcome == OUTCOME_WORKS &&
             !same(path->provider, "relay"))
             return false;
-    return failed->way == WAY_RDMA;
+    return failed->type == PATH_RDMA;
 }
 
 static bool works_only_backwards(const struct examination *exam, const struct path *path)
 {
-    return path->way == WAY_TCP && path->outcome == OUTCOME_FAILS &&
+    return path->type == PATH_TCP && path->outcome == OUTCOME_FAILS &&
            !way_through(exam, path, path->from, path->to) &&
            way_through(exam, path, path->to, path->from);
 }
 
-/* That a host behind NAT cannot be dialled is no firewall's doing. */
+/* Do not blame a firewall if the host that cannot be reached is behind NAT. */
 static bool is_one_way(const struct examination *exam, const struct path *path)
 {
     return works_only_backwards(exam, path) &&
@@ -233,20 +233,21 @@ static void diagnose_one_way(const struct group *group)
 {
     json_t *const finding = finding_add(
         group->exam->findings, KIND_ONE_WAY,
-        phrase("On %s, dials from %s to %s fail, while those the other way pass. A job goes on, as "
-               "the other side is asked to dial; but under MPI that takes a gateway.\n%s",
+        phrase("On %s, connections from %s to %s fail, while those the other way pass. A job goes "
+               "on, as "
+               "the other side is asked to connect; but under MPI that takes a gateway.\n%s",
                network_of(group->first), names_phrase(group->from), names_phrase(group->to),
                example(group)),
-        phrase(
-            "In the firewall or security group, %s for dials from %s to %s. Or set WEFT_GATEWAY.",
-            open_ports(group), names_phrase(group->from), names_phrase(group->to)));
+        phrase("In the firewall or security group, %s for connections from %s to %s. Or set "
+               "WEFT_GATEWAY.",
+               open_ports(group), names_phrase(group->from), names_phrase(group->to)));
     blame_pairs(group, finding);
 }
 
 /* A dead device is refused in words. Without them, the offers of others have used up the time. */
 static bool is_undecided(const struct examination *exam, const struct path *path)
 {
-    return path->way == WAY_RDMA && path->outcome == OUTCOME_FAILS &&
+    return path->type == PATH_RDMA && path->outcome == OUTCOME_FAILS &&
            same(path->error, NO_ANSWER) && !is_explained_by_tcp(exam, path);
 }
 
@@ -297,21 +298,21 @@ static void diagnose_dead(const struct group *group)
 
 static bool is_dead_device(const struct examination *exam, const struct path *path)
 {
-    return path->way == WAY_RDMA && path->listed && is_dead(exam, path);
+    return path->type == PATH_RDMA && path->listed && is_dead(exam, path);
 }
 
 /* If no device passes anything, the fault is the fabric's, and one finding tells of all. */
 static bool is_fabric_dead(const struct examination *exam)
 {
     EACH_PATH (path, exam)
-        if (path->way == WAY_RDMA && path->outcome > OUTCOME_FAILS)
+        if (path->type == PATH_RDMA && path->outcome > OUTCOME_FAILS)
             return false;
     return true;
 }
 
 static bool is_dead_subnet(const struct examination *exam, const struct path *path)
 {
-    return path->way != WAY_RDMA && is_dead(exam, path);
+    return path->type != PATH_RDMA && is_dead(exam, path);
 }
 
 static void diagnose_dead_fabric(const struct group *group)
@@ -336,13 +337,15 @@ static void diagnose_nat(const struct group *group)
     const bool hidden = back && (back->outcome == OUTCOME_FAILS || same(back->provider, "relay"));
     json_t *const finding = finding_add(
         exam->findings, KIND_NAT,
-        phrase("Dials from %s have their source rewritten: %s sees %s as %s, which is none of its "
+        phrase("Connections from %s have their source rewritten: %s sees %s as %s, which is none "
+               "of its "
                "addresses. %s",
                names_phrase(group->from), name_of(exam, path->to), name_of(exam, path->from),
                path->seen_from,
-               hidden ? "It cannot be dialled, so two such hosts would have no way to each other."
-                      : "Peers are known by their handshake, but the translator's table limits "
-                        "the number of connections."),
+               hidden
+                   ? "Nobody can connect to it, so two such hosts would have no way to each other."
+                   : "Peers are known by their handshake, but the translator's table limits "
+                     "the number of connections."),
         hidden
             ? "Forward a range of ports to it, and name them in WEFT_PORTS and WEFT_ADVERTISE. Or "
               "set WEFT_GATEWAY to a `weft gateway` that all hosts can reach."
@@ -359,7 +362,7 @@ static json_int_t mtu_at(const struct examination *exam, size_t host, const stru
     if (host == path->to)
         return number_at(interface_with(at, path->address), "mtu");
     const json_t *interface;
-    EACH (interface, json_object_get(at->card, "interfaces"))
+    EACH (interface, json_object_get(at->survey, "interfaces"))
         if (same(text_at(interface, "name"), path->interface))
             return number_at(interface, "mtu");
     return 0;
@@ -388,14 +391,14 @@ static void diagnose_black_hole(const struct group *group)
         phrase("Give the hosts and every switch, bridge and tunnel between them the same MTU, as "
                "with `ip link set %s mtu N`, and let ICMP through. `ping -M do -s SIZE` finds the "
                "limit.",
-               path->way == WAY_TCP && *path->interface ? path->interface : "INTERFACE"));
+               path->type == PATH_TCP && *path->interface ? path->interface : "INTERFACE"));
     blame_pairs(group, finding);
 }
 
 /* Routers tell of their limits, so only a common subnet needs one MTU. */
 static bool has_unequal_ends(const struct examination *exam, const struct path *path)
 {
-    if (path->way != WAY_TCP || path->outcome != OUTCOME_WORKS || same(path->network, ROUTED))
+    if (path->type != PATH_TCP || path->outcome != OUTCOME_WORKS || same(path->network, ROUTED))
         return false;
     const json_int_t near = mtu_at(exam, path->from, path), far = mtu_at(exam, path->to, path);
     return far > 0 && near > far;
@@ -420,34 +423,34 @@ static void diagnose_unequal_ends(const struct group *group)
 
 static bool wastes_rdma(const struct examination *exam, const struct path *path)
 {
-    return path->way == WAY_CHOSEN && path->outcome == OUTCOME_WORKS &&
+    return path->type == PATH_CHOSEN && path->outcome == OUTCOME_WORKS &&
            (same(path->provider, "tcp") || same(path->provider, "relay")) &&
-           has_rdma(exam->hosts[path->from].card);
+           has_rdma(exam->hosts[path->from].survey);
 }
 
-/* Why the dialler, which has the hardware, and its peer do not use it. */
+/* Why the connecting host, which has the hardware, and its peer do not use it. */
 static void diagnose_waste(const struct group *group)
 {
     const struct examination *const exam = group->exam;
     const struct host *const near = &exam->hosts[group->first->from];
     const struct host *const far = &exam->hosts[group->first->to];
-    const char *const provider = has_hardware(near->card, "ofi") ? "ofi" : "verbs";
+    const char *const provider = has_hardware(near->survey, "ofi") ? "ofi" : "verbs";
     const struct host *const lacking =
-        is_set(provider_of(near->card, provider), "used") ? far : near;
+        is_set(provider_of(near->survey, provider), "used") ? far : near;
     /* What failed comes first, and then why the other providers were no choice. */
     const char *const reasons = group->first->passed_over, *const stop = strstr(reasons, ".; ");
     const char *why = phrase("On %s: %.*s", near->name,
                              stop ? (int)(stop + 1 - reasons) : (int)strlen(reasons), reasons);
     const char *cure = "Mend that fabric.";
-    if (!is_set(provider_of(lacking->card, provider), "used")) {
-        const bool barred = *setting_of(lacking->card, "providers");
+    if (!is_set(provider_of(lacking->survey, provider), "used")) {
+        const bool barred = *setting_of(lacking->survey, "providers");
         why = phrase("On %s, %s %s.", lacking->name, provider,
-                     barred                    ? "is not in the setting providers"
-                     : has_rdma(lacking->card) ? "is unusable"
-                                               : "has no device");
+                     barred                      ? "is not in the setting providers"
+                     : has_rdma(lacking->survey) ? "is unusable"
+                                                 : "has no device");
         cure = barred ? phrase("Add %s to WEFT_PROVIDERS, or unset that.", provider)
-               : has_rdma(lacking->card) ? "Mend the hardware, as its own finding says."
-                                         : "If that host has a card, load its driver.";
+               : has_rdma(lacking->survey) ? "Mend the hardware, as its own finding says."
+                                           : "If that host has a NIC, load its driver.";
     }
     json_t *const finding =
         finding_add(exam->findings, KIND_TCP_BESIDE_RDMA,
@@ -478,7 +481,7 @@ static void check_duplicates(const struct examination *exam)
 {
     const json_t *interface;
     for (const struct host *host = exam->hosts; host < exam->hosts + exam->host_count; host++) {
-        EACH (interface, json_object_get(host->card, "interfaces")) {
+        EACH (interface, json_object_get(host->survey, "interfaces")) {
             if (!is_set(interface, "duplicate"))
                 continue;
             const char *const address = global_address(interface);
@@ -489,7 +492,7 @@ static void check_duplicates(const struct examination *exam)
             finding_concerns(
                 finding_add(
                     exam->findings, KIND_DUPLICATE_ADDRESS,
-                    phrase("Each of them has %s (%s), so a dial to it may reach the wrong "
+                    phrase("Each of them has %s (%s), so a connection to it may reach the wrong "
                            "host. The handshake shows that, and the other addresses are tried.",
                            address, text_at(first, "name")),
                     phrase("If it is private to each host, as Docker's bridge is, set "

@@ -9,8 +9,9 @@
 
 /* Of each host. Its addresses come best first. */
 enum { ADDRESSES_MAX = 32, DEVICES_MAX = 32 };
-enum { LANE_CHOSEN = 0, LANE_TCP = 1, LANE_RDMA = LANE_TCP + ADDRESSES_MAX };
-_Static_assert(LANE_RDMA + RDMA_PROVIDERS * DEVICES_MAX <= LANES_MAX, "each path has a lane");
+enum { ORIGIN_CHOSEN = 0, ORIGIN_TCP = 1, ORIGIN_RDMA = ORIGIN_TCP + ADDRESSES_MAX };
+_Static_assert(ORIGIN_RDMA + RDMA_PROVIDERS * DEVICES_MAX <= ORIGINS_MAX,
+               "each path has an origin");
 
 /* ---- Addresses ---- */
 
@@ -44,7 +45,7 @@ const char *global_address(const json_t *interface)
 const json_t *interface_with(const struct host *host, const char *address)
 {
     const json_t *interface;
-    EACH (interface, json_object_get(host->card, "interfaces"))
+    EACH (interface, json_object_get(host->survey, "interfaces"))
         if (same(text_at(interface, "ip"), address))
             return interface;
     return NULL;
@@ -53,7 +54,7 @@ const json_t *interface_with(const struct host *host, const char *address)
 const json_t *interface_on(const struct host *host, const char *network)
 {
     const json_t *interface;
-    EACH (interface, json_object_get(host->card, "interfaces"))
+    EACH (interface, json_object_get(host->survey, "interfaces"))
         if (global_address(interface) && same(text_at(interface, "network"), network))
             return interface;
     return NULL;
@@ -69,8 +70,8 @@ static const char *address_in(const char *route)
 
 /* ---- Planning ---- */
 
-static struct path *add_path(struct examination *exam, size_t from, size_t to, enum way way,
-                             uint32_t lane)
+static struct path *add_path(struct examination *exam, size_t from, size_t to, enum path_type type,
+                             uint32_t origin)
 {
     const size_t count = exam->path_count++;
     if ((count & (count - 1)) == 0) {
@@ -81,7 +82,7 @@ static struct path *add_path(struct examination *exam, size_t from, size_t to, e
         exam->paths = grown;
     }
     struct path *const path = &exam->paths[count];
-    *path = (struct path){.from = from, .to = to, .way = way, .lane = lane};
+    *path = (struct path){.from = from, .to = to, .type = type, .origin = origin};
     path->index = count - exam->pairs[from * exam->host_count];
     path->provider = path->interface = path->network = path->address = "";
     path->error = path->route = path->seen_from = path->passed_over = "";
@@ -92,9 +93,9 @@ static void plan_tcp(struct examination *exam, size_t from, size_t to)
 {
     const json_t *interface;
     uint32_t count = 0;
-    EACH (interface, json_object_get(exam->hosts[to].card, "interfaces")) {
+    EACH (interface, json_object_get(exam->hosts[to].survey, "interfaces")) {
         const char *const address = global_address(interface);
-        /* Nobody can say where a dial to a duplicate ought to lead. */
+        /* Nobody can say where a connection to a duplicate address ought to lead. */
         if (!address || is_set(interface, "duplicate") || count == ADDRESSES_MAX ||
             interface_with(&exam->hosts[from], address))
             continue;
@@ -102,7 +103,7 @@ static void plan_tcp(struct examination *exam, size_t from, size_t to)
         /* Nor where the answers to one go. */
         if (is_set(own, "duplicate"))
             continue;
-        struct path *const path = add_path(exam, from, to, WAY_TCP, LANE_TCP + count++);
+        struct path *const path = add_path(exam, from, to, PATH_TCP, ORIGIN_TCP + count++);
         path->provider = "tcp";
         path->address = address;
         path->network = own ? text_at(own, "network") : ROUTED;
@@ -113,29 +114,29 @@ static void plan_tcp(struct examination *exam, size_t from, size_t to)
 static void plan_rdma(struct examination *exam, size_t from, size_t to, uint32_t kind)
 {
     const char *const provider = rdma_providers[kind], *last = "";
-    const json_t *const card = exam->hosts[from].card, *device;
+    const json_t *const survey = exam->hosts[from].survey, *device;
     uint32_t count = 0;
-    if (!is_set(provider_of(card, provider), "used") ||
-        !is_set(provider_of(exam->hosts[to].card, provider), "used"))
+    if (!is_set(provider_of(survey, provider), "used") ||
+        !is_set(provider_of(exam->hosts[to].survey, provider), "used"))
         return;
-    EACH (device, json_object_get(card, "devices")) {
+    EACH (device, json_object_get(survey, "devices")) {
         /* A device is listed once for each of its ports. */
         if (!is_set(device, "used") || !same(text_at(device, "provider"), provider) ||
             same(text_at(device, "name"), last) || count == DEVICES_MAX)
             continue;
         struct path *const path =
-            add_path(exam, from, to, WAY_RDMA, LANE_RDMA + kind * DEVICES_MAX + count++);
+            add_path(exam, from, to, PATH_RDMA, ORIGIN_RDMA + kind * DEVICES_MAX + count++);
         path->provider = provider;
         path->interface = last = phrase("%s", text_at(device, "name"));
     }
     if (count == 0)
-        add_path(exam, from, to, WAY_RDMA, LANE_RDMA + kind * DEVICES_MAX)->provider = provider;
+        add_path(exam, from, to, PATH_RDMA, ORIGIN_RDMA + kind * DEVICES_MAX)->provider = provider;
 }
 
 static void mark_duplicates(const struct examination *exam, size_t owner)
 {
     json_t *interface;
-    EACH (interface, json_object_get(exam->hosts[owner].card, "interfaces"))
+    EACH (interface, json_object_get(exam->hosts[owner].survey, "interfaces"))
         for (size_t other = 0; other < exam->host_count && global_address(interface); other++)
             if (other != owner &&
                 global_address(interface_with(&exam->hosts[other], global_address(interface))))
@@ -145,10 +146,10 @@ static void mark_duplicates(const struct examination *exam, size_t owner)
 static void plan_pair(struct examination *exam, size_t from, size_t to)
 {
     const struct host *const a = &exam->hosts[from], *const b = &exam->hosts[to];
-    if (from == to || a->lost || is_set(a->card, "unfit") || !*text_at(b->target, "address"))
+    if (from == to || a->lost || is_set(a->survey, "unfit") || !*text_at(b->target, "address"))
         return;
-    if (!*text_at(a->card, "failure") && !*text_at(b->card, "failure"))
-        add_path(exam, from, to, WAY_CHOSEN, LANE_CHOSEN);
+    if (!*text_at(a->survey, "failure") && !*text_at(b->survey, "failure"))
+        add_path(exam, from, to, PATH_CHOSEN, ORIGIN_CHOSEN);
     if (number_at(b->target, "port") == 0)
         return;
     for (uint32_t kind = 0; kind < RDMA_PROVIDERS; kind++)
@@ -161,7 +162,7 @@ void paths_plan(struct examination *exam)
     const size_t count = exam->host_count;
     json_t *interface;
     for (size_t i = 0; i < count; i++)
-        EACH (interface, json_object_get(exam->hosts[i].card, "interfaces"))
+        EACH (interface, json_object_get(exam->hosts[i].survey, "interfaces"))
             read_address(interface);
     for (size_t i = 0; i < count; i++)
         mark_duplicates(exam, i);
@@ -180,7 +181,7 @@ struct path *pair_begin(const struct examination *exam, size_t from, size_t to)
 const struct path *chosen_path(const struct examination *exam, size_t from, size_t to)
 {
     EACH_PATH_BETWEEN (path, exam, from, to)
-        if (path->way == WAY_CHOSEN && path->outcome != OUTCOME_UNKNOWN)
+        if (path->type == PATH_CHOSEN && path->outcome != OUTCOME_UNKNOWN)
             return path;
     return NULL;
 }
@@ -191,14 +192,14 @@ json_t *path_order(const struct examination *exam, const struct path *path)
 {
     const struct host *const host = &exam->hosts[path->to];
     const int port = (int)number_at(host->target, "port");
-    const char *const address = path->way != WAY_TCP ? text_at(host->target, "address")
+    const char *const address = path->type != PATH_TCP ? text_at(host->target, "address")
                                 : strchr(path->address, ':')
                                     ? phrase("[%s]:%d", path->address, port)
                                     : phrase("%s:%d", path->address, port);
-    return json_pack("{s:i, s:s, s:s, s:s, s:i, s:b}", "lane", (int)path->lane, "provider",
-                     path->provider, "device", path->way == WAY_RDMA ? path->interface : "",
+    return json_pack("{s:i, s:s, s:s, s:s, s:i, s:b}", "origin", (int)path->origin, "provider",
+                     path->provider, "device", path->type == PATH_RDMA ? path->interface : "",
                      "address", address, "rank", (int)host->rank, "rdma",
-                     path->way != WAY_TCP && uses_rdma(exam->hosts[path->from].card));
+                     path->type != PATH_TCP && uses_rdma(exam->hosts[path->from].survey));
 }
 
 void path_record(struct path *path, const json_t *result)
@@ -213,13 +214,13 @@ void path_record(struct path *path, const json_t *result)
     path->error = phrase("%s", text_at(result, "error"));
     path->route = phrase("%s", text_at(result, "route"));
     path->passed_over = phrase("%s", text_at(result, "passed_over"));
-    if (path->way == WAY_CHOSEN)
+    if (path->type == PATH_CHOSEN)
         path->provider = phrase("%s", text_at(result, "provider"));
     if (!same(path->provider, "tcp") || path->outcome == OUTCOME_FAILS)
         return;
     const char *const via = strstr(path->route, " via ");
     path->interface = via ? via + strlen(" via ") : path->interface;
-    path->address = path->way == WAY_CHOSEN ? address_in(path->route) : path->address;
+    path->address = path->type == PATH_CHOSEN ? address_in(path->route) : path->address;
     path->seen_from = address_in(text_at(result, "seen_as"));
 }
 
@@ -248,10 +249,10 @@ static bool tcp_gets_through(const struct examination *exam, size_t from, size_t
 }
 
 /* An address on no common subnet is often private to its host, as a bridge for containers is. So it
- * is no fault if that fails while another way works. */
+ * is no fault if that fails while another route works. */
 static bool deserves_a_row(const struct examination *exam, const struct path *path)
 {
-    if (path->way == WAY_CHOSEN)
+    if (path->type == PATH_CHOSEN)
         return path->outcome > OUTCOME_FAILS && !twin_of(exam, path);
     if (path->outcome == OUTCOME_FAILS && same(path->network, ROUTED))
         return !tcp_gets_through(exam, path->from, path->to);
@@ -264,12 +265,12 @@ void paths_arrange(struct examination *exam)
     EACH_PATH (path, exam) {
         path->listed = deserves_a_row(exam, path);
         path->due = path->listed && path->outcome == OUTCOME_WORKS;
-        if (path->way == WAY_CHOSEN && path->outcome == OUTCOME_WORKS)
+        if (path->type == PATH_CHOSEN && path->outcome == OUTCOME_WORKS)
             (path->listed ? path : twin_of(exam, path))->used = true;
         if (!path->listed)
             continue;
         const char *const key = phrase("%s %s %s", path->provider, path->network,
-                                       path->way == WAY_RDMA ? path->interface : "");
+                                       path->type == PATH_RDMA ? path->interface : "");
         if (!json_object_get(rows, key))
             json_object_set_new(rows, key, json_integer((json_int_t)exam->row_count++));
         path->row = (size_t)number_at(rows, key);

@@ -1,5 +1,5 @@
 /* The two ends of a path under test. Each host has one target, which listens and answers, and a
- * prober, which only dials. So a probe tries one direction, and nothing dials back. */
+ * prober, which only connects. So a probe tries one direction, and nothing connects back. */
 #ifndef DOCTOR_PROBE_H
 #define DOCTOR_PROBE_H
 
@@ -7,17 +7,17 @@
 
 #include "support.h"
 
-/* A greeting is answered by "RANK PATH", where the path is the one that the target sees, with the
+/* A hello is answered by "RANK PATH", where the path is the one that the target sees, with the
  * key of its region as the immediate data. An echo is answered by as many bytes of the pattern, or
  * by none if they came damaged. Answers keep the tag. */
-enum { CHANNEL_GREETING, CHANNEL_ECHO };
+enum { CHANNEL_HELLO, CHANNEL_ECHO };
 enum { REGION_SIZE = 1 << 20, ECHO_MAX = 16384 };
 
 /* The same on every host, and ECHO_MAX long. */
 const uint8_t *echo_pattern(void);
 
-/* Probes that share a lane share an endpoint, which can have only one session with each target. */
-enum { LANES_MAX = 128 };
+/* An origin is an endpoint that probes start from. It has only one session with each target. */
+enum { ORIGINS_MAX = 128 };
 
 #define NO_ANSWER "no answer in time"
 
@@ -30,8 +30,8 @@ struct target *target_open(const char *settings, uint32_t rank, double timeout);
 json_t *target_describe(const struct target *target);
 void target_close(struct target *target);
 
-/* `paths` is [{"lane", "provider", "device", "address", "rank", "rdma"}]. An empty provider leaves
- * the choice to weft, and "rdma" gives it the time to try several ways. */
+/* `paths` is [{"origin", "provider", "device", "address", "rank", "rdma"}]. An empty provider
+ * leaves the choice to weft, and "rdma" gives it the time to try several routes. */
 struct prober *prober_open(const char *settings, const json_t *paths, double timeout);
 /* Tries at once all paths with "rdma", or all without. */
 void prober_try(struct prober *prober, bool rdma);

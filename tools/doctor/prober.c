@@ -11,19 +11,19 @@
 static const size_t ladder[] = {256, 512, 1024, 1280, 2048, 4096, 8192, ECHO_MAX};
 enum { RUNGS = sizeof ladder / sizeof *ladder };
 
-struct lane {
+struct origin {
     weft_endpoint *endpoint;
     weft_key region;
     const char *error;
 };
 
 struct probe {
-    struct lane *lane;
+    struct origin *origin;
     weft_peer peer;
     uint32_t rank;   /* of the target */
     weft_key region; /* of the target */
-    bool may_move;   /* weft chooses the way, and takes time to leave a bad one */
-    bool rdma;       /* the dial takes time for offers */
+    bool may_move;   /* weft chooses the route, and takes time to leave a bad one */
+    bool rdma;       /* connecting takes time for offers */
     bool reached, refused;
     size_t rung;
     size_t asked;     /* the length of the last echo */
@@ -34,7 +34,7 @@ struct probe {
 
 struct prober {
     double timeout;
-    struct lane lanes[LANES_MAX];
+    struct origin origins[ORIGINS_MAX];
     struct probe *probes;
     size_t count;
     uint8_t source[REGION_SIZE];
@@ -49,7 +49,7 @@ static void fail(struct probe *probe, const char *error)
 
 static void expect(const struct prober *prober, struct probe *probe, int status)
 {
-    /* A dial that fails is ended by the library, which has better words for it. */
+    /* Let the library end a failed connection attempt, since its error says more. */
     const double patience = probe->reached ? (probe->may_move ? 2 : 1) : probe->rdma ? 3 : 2;
     probe->deadline = now() + patience * prober->timeout;
     probe->awaited++;
@@ -61,7 +61,7 @@ static void ask(const struct prober *prober, struct probe *probe, uint32_t chann
 {
     probe->asked = length;
     expect(prober, probe,
-           weft_send_active(probe->lane->endpoint, probe->peer, channel,
+           weft_send_active(probe->origin->endpoint, probe->peer, channel,
                             (uint64_t)(probe - prober->probes),
                             &(struct iovec){(void *)echo_pattern(), length}, 1, NULL, probe));
 }
@@ -74,7 +74,7 @@ static void on_answer(weft_endpoint *endpoint, const weft_event *message, const 
         return;
     struct probe *const probe = &prober->probes[message->tag];
     probe->awaited--;
-    if (message->channel == CHANNEL_GREETING) {
+    if (message->channel == CHANNEL_HELLO) {
         char *rest;
         const char *const text = phrase("%.*s", (int)message->length, (const char *)data);
         probe->reached = strtoul(text, &rest, 10) == probe->rank;
@@ -92,14 +92,14 @@ static void on_answer(weft_endpoint *endpoint, const weft_event *message, const 
         ask(prober, probe, CHANNEL_ECHO, ladder[probe->rung]);
 }
 
-static void poll_lane(const struct prober *prober, const struct lane *lane, int timeout_ms)
+static void poll_origin(const struct prober *prober, const struct origin *origin, int timeout_ms)
 {
     weft_event events[32];
-    const int count = weft_poll(lane->endpoint, events, 32, timeout_ms);
+    const int count = weft_poll(origin->endpoint, events, 32, timeout_ms);
     for (const weft_event *event = events; event < events + count; event++) {
         struct probe *probe = event->context;
         for (size_t i = 0; !probe && event->status < 0 && i < prober->count; i++)
-            if (prober->probes[i].lane == lane && prober->probes[i].peer == event->peer)
+            if (prober->probes[i].origin == origin && prober->probes[i].peer == event->peer)
                 probe = &prober->probes[i];
         if (probe && event->status < 0) {
             probe->refused |= event->status == WEFT_ERR_REFUSED;
@@ -121,7 +121,7 @@ static bool is_waiting(struct probe *probe, double polled)
 
 /* ---- Trying ---- */
 
-static const char *lane_settings(const json_t *path)
+static const char *origin_settings(const json_t *path)
 {
     const char *const provider = text_at(path, "provider"), *const device = text_at(path, "device");
     if (!*provider)
@@ -132,36 +132,38 @@ static const char *lane_settings(const json_t *path)
                   same(provider, "ofi") ? "-rdm" : "");
 }
 
-static void open_lane(struct prober *prober, struct lane *lane, const char *settings)
+static void open_origin(struct prober *prober, struct origin *origin, const char *settings)
 {
-    if (weft_open(settings, &lane->endpoint) < 0 ||
-        weft_register(lane->endpoint, prober->source, sizeof prober->source, WEFT_ACCESS_GET, NULL,
-                      &lane->region) < 0 ||
-        weft_set_handler(lane->endpoint, CHANNEL_GREETING, on_answer, prober) < 0 ||
-        weft_set_handler(lane->endpoint, CHANNEL_ECHO, on_answer, prober) < 0)
-        lane->error = phrase("%s", weft_last_error());
+    if (weft_open(settings, &origin->endpoint) < 0 ||
+        weft_register(origin->endpoint, prober->source, sizeof prober->source, WEFT_ACCESS_GET,
+                      NULL, &origin->region) < 0 ||
+        weft_set_handler(origin->endpoint, CHANNEL_HELLO, on_answer, prober) < 0 ||
+        weft_set_handler(origin->endpoint, CHANNEL_ECHO, on_answer, prober) < 0)
+        origin->error = phrase("%s", weft_last_error());
 }
 
 static void prepare(struct prober *prober, struct probe *probe, const json_t *path,
                     const char *settings)
 {
-    struct lane *const lane = &prober->lanes[(uint64_t)number_at(path, "lane") % LANES_MAX];
+    struct origin *const origin =
+        &prober->origins[(uint64_t)number_at(path, "origin") % ORIGINS_MAX];
     /* A device keeps the long time of `settings`, which bounds how many offers are made. */
     const bool by_device = *text_at(path, "device");
     const char *const patience =
         by_device ? ""
                   : phrase("connect_timeout=%f", prober->timeout * (is_set(path, "rdma") ? 2 : 1));
-    if (!lane->endpoint && !lane->error)
-        open_lane(
-            prober, lane,
-            phrase("%s listen=off advertise= %s %s", settings, patience, lane_settings(path)));
-    *probe = (struct probe){.lane = lane,
+    if (!origin->endpoint && !origin->error)
+        open_origin(
+            prober, origin,
+            phrase("%s listen=off advertise= %s %s", settings, patience, origin_settings(path)));
+    *probe = (struct probe){.origin = origin,
                             .peer = WEFT_ANY_PEER,
                             .rank = (uint32_t)number_at(path, "rank"),
                             .may_move = !*text_at(path, "provider"),
                             .rdma = is_set(path, "rdma"),
-                            .error = lane->error};
-    if (!lane->error && weft_peer_add(lane->endpoint, text_at(path, "address"), &probe->peer) < 0)
+                            .error = origin->error};
+    if (!origin->error &&
+        weft_peer_add(origin->endpoint, text_at(path, "address"), &probe->peer) < 0)
         probe->error = phrase("%s", weft_last_error());
 }
 
@@ -182,20 +184,20 @@ void prober_try(struct prober *prober, bool rdma)
 {
     for (size_t i = 0; i < prober->count; i++)
         if (!prober->probes[i].error && prober->probes[i].rdma == rdma)
-            ask(prober, &prober->probes[i], CHANNEL_GREETING, 0);
+            ask(prober, &prober->probes[i], CHANNEL_HELLO, 0);
     for (bool waiting = true; waiting; usleep(2000)) {
         const double polled = now();
-        for (size_t i = 0; i < LANES_MAX; i++)
-            if (prober->lanes[i].endpoint)
-                poll_lane(prober, &prober->lanes[i], 0);
+        for (size_t i = 0; i < ORIGINS_MAX; i++)
+            if (prober->origins[i].endpoint)
+                poll_origin(prober, &prober->origins[i], 0);
         waiting = false;
         for (size_t i = 0; i < prober->count; i++)
             waiting |= is_waiting(&prober->probes[i], polled);
     }
-    /* A dial that went on would disturb the measurements. */
+    /* A connection attempt that went on would disturb the measurements. */
     for (const struct probe *at = prober->probes; at < prober->probes + prober->count; at++)
         if (at->rdma == rdma && !at->reached && at->peer != WEFT_ANY_PEER)
-            weft_peer_remove(at->lane->endpoint, at->peer);
+            weft_peer_remove(at->origin->endpoint, at->peer);
 }
 
 json_t *prober_results(const struct prober *prober)
@@ -205,7 +207,7 @@ json_t *prober_results(const struct prober *prober)
          probe++) {
         weft_peer_report report = WEFT_PEER_REPORT_INIT;
         if (probe->reached)
-            weft_peer_info(probe->lane->endpoint, probe->peer, &report);
+            weft_peer_info(probe->origin->endpoint, probe->peer, &report);
         json_array_append_new(
             results,
             json_pack("{s:i, s:b, s:b, s:b, s:s*, s:s, s:s, s:s*, s:s}", "passed",
@@ -226,7 +228,7 @@ static bool finish(const struct prober *prober, struct probe *probe)
     double polled;
     do {
         polled = now();
-        poll_lane(prober, probe->lane, milliseconds_until(probe->deadline));
+        poll_origin(prober, probe->origin, milliseconds_until(probe->deadline));
     } while (is_waiting(probe, polled));
     return !probe->error;
 }
@@ -250,10 +252,10 @@ static double measure_latency(const struct prober *prober, struct probe *probe)
 static bool put_burst(const struct prober *prober, struct probe *probe, size_t bytes)
 {
     weft_options options = WEFT_OPTIONS_INIT;
-    options.region = probe->lane->region;
+    options.region = probe->origin->region;
     for (size_t sent = 0; sent < bytes && !probe->error; sent += REGION_SIZE)
         expect(prober, probe,
-               weft_put(probe->lane->endpoint, probe->peer, probe->region, 0, prober->source,
+               weft_put(probe->origin->endpoint, probe->peer, probe->region, 0, prober->source,
                         MIN(bytes, REGION_SIZE), &options, probe));
     return !probe->error && finish(prober, probe);
 }
@@ -296,8 +298,8 @@ void prober_close(struct prober *prober)
 {
     if (!prober)
         return;
-    for (size_t i = 0; i < LANES_MAX; i++)
-        weft_close(prober->lanes[i].endpoint);
+    for (size_t i = 0; i < ORIGINS_MAX; i++)
+        weft_close(prober->origins[i].endpoint);
     free(prober->probes);
     free(prober);
 }

@@ -33,7 +33,7 @@ static void print_heading(const struct examination *exam)
 {
     uint64_t ranks = 0;
     for (size_t i = 0; i < exam->host_count; i++)
-        ranks += (uint64_t)number_at(exam->hosts[i].card, "ranks");
+        ranks += (uint64_t)number_at(exam->hosts[i].survey, "ranks");
     printf("weft %s", weft_version());
     if (exam->host_count > 0)
         printf(": %s on %s", counted(ranks, "rank"),
@@ -166,8 +166,8 @@ void print_report_as_json(const struct examination *exam)
     for (const struct host *host = exam->hosts; host < exam->hosts + exam->host_count; host++)
         json_array_append_new(hosts, json_pack("{s:s, s:I, s:I, s:s}", "name", host->name,
                                                "first_rank", (json_int_t)host->rank, "ranks",
-                                               number_at(host->card, "ranks"), "weft_version",
-                                               text_at(host->card, "weft_version")));
+                                               number_at(host->survey, "ranks"), "weft_version",
+                                               text_at(host->survey, "weft_version")));
     EACH_PATH (path, exam)
         if (path->listed)
             json_array_append_new(paths, path_json(exam, path));

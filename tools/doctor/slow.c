@@ -101,7 +101,7 @@ static void report_slow(const struct examination *exam, size_t row, size_t host,
     const char *const text =
         phrase("By %s%s%s, %s.", own->provider, *own->interface ? " on " : "", own->interface, how);
     const char *const tools =
-        own->way == WAY_RDMA
+        own->type == PATH_RDMA
             ? "`ibv_devinfo -v` shows the port's width and speed"
             : phrase("`ethtool %s` shows the link's speed, and `tc qdisc` any limit on its rate",
                      *own->interface ? own->interface : "INTERFACE");

@@ -30,38 +30,39 @@ const char *common_settings(void)
     return phrase("keeper=on spin=20us eager_limit= %s", log_setting());
 }
 
-const char *setting_of(const json_t *card, const char *name)
+const char *setting_of(const json_t *survey, const char *name)
 {
-    return text_at(json_object_get(json_object_get(card, "settings"), name), "value");
+    return text_at(json_object_get(json_object_get(survey, "settings"), name), "value");
 }
 
-const json_t *provider_of(const json_t *card, const char *provider)
+const json_t *provider_of(const json_t *survey, const char *provider)
 {
     const json_t *item;
-    EACH (item, json_object_get(card, "providers"))
+    EACH (item, json_object_get(survey, "providers"))
         if (same(text_at(item, "name"), provider))
             return item;
     return NULL;
 }
 
-bool has_hardware(const json_t *card, const char *provider)
+bool has_hardware(const json_t *survey, const char *provider)
 {
     const json_t *device;
-    EACH (device, json_object_get(card, "devices"))
+    EACH (device, json_object_get(survey, "devices"))
         if (same(text_at(device, "provider"), provider))
             return true;
-    /* A card whose driver is missing is no device. */
-    return starts_with(text_at(provider_of(card, provider), "why_not"), "this host has an ");
+    /* A NIC whose driver is missing is no device. */
+    return starts_with(text_at(provider_of(survey, provider), "why_not"), "this host has an ");
 }
 
-bool has_rdma(const json_t *card)
+bool has_rdma(const json_t *survey)
 {
-    return has_hardware(card, "ofi") || has_hardware(card, "verbs");
+    return has_hardware(survey, "ofi") || has_hardware(survey, "verbs");
 }
 
-bool uses_rdma(const json_t *card)
+bool uses_rdma(const json_t *survey)
 {
-    return is_set(provider_of(card, "ofi"), "used") || is_set(provider_of(card, "verbs"), "used");
+    return is_set(provider_of(survey, "ofi"), "used") ||
+           is_set(provider_of(survey, "verbs"), "used");
 }
 
 static json_t *ask_weft(const char *settings)
@@ -77,10 +78,10 @@ static json_t *ask_weft(const char *settings)
         return NULL;
     const char *const line = strstr(description, counter);
     const json_int_t link_limit = line ? strtoll(line + strlen(counter), NULL, 10) : 0;
-    json_t *const card = info_gather(description);
-    json_object_set_new(card, "link_limit", json_integer(link_limit));
+    json_t *const survey = info_gather(description);
+    json_object_set_new(survey, "link_limit", json_integer(link_limit));
     free(description);
-    return card;
+    return survey;
 }
 
 static bool may_lock_any_amount(void)
@@ -91,26 +92,26 @@ static bool may_lock_any_amount(void)
     return sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK);
 }
 
-static void add_limits(json_t *card)
+static void add_limits(json_t *survey)
 {
     struct rlimit files = {0, 0}, locked = {0, 0};
     getrlimit(RLIMIT_NOFILE, &files);
     getrlimit(RLIMIT_MEMLOCK, &locked);
-    json_object_set_new(card, "descriptors", json_integer((json_int_t)files.rlim_cur));
-    json_object_set_new(card, "descriptors_hard", json_integer((json_int_t)files.rlim_max));
+    json_object_set_new(survey, "descriptors", json_integer((json_int_t)files.rlim_cur));
+    json_object_set_new(survey, "descriptors_hard", json_integer((json_int_t)files.rlim_max));
     /* The probes' endpoints hold more links together than a rank does. */
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if (locked.rlim_cur <= INT64_MAX && !may_lock_any_amount())
-        json_object_set_new(card, "locked_memory", json_integer((json_int_t)locked.rlim_cur));
+        json_object_set_new(survey, "locked_memory", json_integer((json_int_t)locked.rlim_cur));
 }
 
-static void add_mtus(const json_t *card)
+static void add_mtus(const json_t *survey)
 {
     const int any = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     json_t *interface;
     if (any < 0)
         return;
-    EACH (interface, json_object_get(card, "interfaces")) {
+    EACH (interface, json_object_get(survey, "interfaces")) {
         struct ifreq request = {0};
         snprintf(request.ifr_name, sizeof request.ifr_name, "%s", text_at(interface, "name"));
         if (ioctl(any, SIOCGIFMTU, &request) == 0)
@@ -127,7 +128,7 @@ static json_t *ask_for_tcp(void)
 /* A rank with a bad setting must still join, so that rank 0 can make one report of it. */
 static json_t *ask_without_one_setting(void)
 {
-    json_t *const variables = json_array(), *variable, *card = NULL;
+    json_t *const variables = json_array(), *variable, *survey = NULL;
     for (char **at = environ; *at; at++)
         if (starts_with(*at, "WEFT_"))
             json_array_append_new(variables, json_string_nocheck(*at));
@@ -136,34 +137,34 @@ static json_t *ask_without_one_setting(void)
         const size_t length = strcspn(whole, "=");
         const char *const name = phrase("%.*s", (int)length, whole);
         unsetenv(name);
-        card = ask_for_tcp();
-        if (card)
+        survey = ask_for_tcp();
+        if (survey)
             break;
         setenv(name, whole + length + (whole[length] != '\0'), 1);
     }
     json_decref(variables);
-    json_object_set_new(card, "unfit", json_true());
-    return card;
+    json_object_set_new(survey, "unfit", json_true());
+    return survey;
 }
 
 json_t *survey_host(void)
 {
     struct utsname system = {0};
-    json_t *card = ask_weft("");
-    if (!card) {
+    json_t *survey = ask_weft("");
+    if (!survey) {
         /* A provider that is demanded and broken must not hide what else is wrong. */
         const char *const failure = phrase("%s", weft_last_error());
-        card = ask_for_tcp();
-        card = card ? card : ask_without_one_setting();
-        if (!card)
+        survey = ask_for_tcp();
+        survey = survey ? survey : ask_without_one_setting();
+        if (!survey)
             return NULL;
-        json_object_set_new(card, "failure", json_string(failure));
+        json_object_set_new(survey, "failure", json_string(failure));
     }
     uname(&system);
-    json_object_set_new(card, "name", json_string(phrase("%s", system.nodename)));
-    add_limits(card);
-    add_mtus(card);
-    return card;
+    json_object_set_new(survey, "name", json_string(phrase("%s", system.nodename)));
+    add_limits(survey);
+    add_mtus(survey);
+    return survey;
 }
 
 /* ---- Ports ---- */
@@ -190,28 +191,28 @@ static bool is_free(uint16_t port)
     return bound;
 }
 
-void survey_ports(json_t *card, uint32_t held)
+void survey_ports(json_t *survey, uint32_t held)
 {
     char line[64];
     long first, last;
     FILE *const file = fopen("/proc/sys/net/ipv4/ip_local_port_range", "re");
     if (file && fgets(line, sizeof line, file)) {
         read_range(line, &first, &last);
-        json_object_set_new(card, "ephemeral_ports", json_integer(last - first + 1));
+        json_object_set_new(survey, "ephemeral_ports", json_integer(last - first + 1));
     }
     if (file)
         fclose(file);
 
-    read_range(setting_of(card, "ports"), &first, &last);
+    read_range(setting_of(survey, "ports"), &first, &last);
     if (first == 0)
         return;
     /* No endpoint takes the port of the rendezvous. */
-    const char *const colon = strrchr(setting_of(card, "rendezvous"), ':');
+    const char *const colon = strrchr(setting_of(survey, "rendezvous"), ':');
     const long reserved = colon ? strtol(colon + 1, NULL, 10) : 0;
-    json_object_set_new(card, "rendezvous_port",
+    json_object_set_new(survey, "rendezvous_port",
                         json_boolean(first <= reserved && reserved <= last));
     json_int_t count = held;
     for (long port = first; port <= last; port++)
         count += port != reserved && is_free((uint16_t)port);
-    json_object_set_new(card, "free_ports", json_integer(count));
+    json_object_set_new(survey, "free_ports", json_integer(count));
 }

@@ -1,4 +1,4 @@
-/* A host's card: what `weft info --json` says of it, and its limits. */
+/* A host's survey: what `weft info --json` says of it, and its limits. */
 #ifndef DOCTOR_SURVEY_H
 #define DOCTOR_SURVEY_H
 
@@ -14,15 +14,15 @@ json_t *survey_host(void);
 
 /* Adds "ephemeral_ports" and, with a range, "free_ports" and whether it has the "rendezvous_port".
  * The doctor's ranks hold `held` of them. */
-void survey_ports(json_t *card, uint32_t held);
+void survey_ports(json_t *survey, uint32_t held);
 
-const char *setting_of(const json_t *card, const char *name);
+const char *setting_of(const json_t *survey, const char *name);
 
 /* Whether the host has the hardware for "verbs" or "ofi", be it usable or not. */
-bool has_hardware(const json_t *card, const char *provider);
-bool has_rdma(const json_t *card);
-bool uses_rdma(const json_t *card);
-const json_t *provider_of(const json_t *card, const char *provider);
+bool has_hardware(const json_t *survey, const char *provider);
+bool has_rdma(const json_t *survey);
+bool uses_rdma(const json_t *survey);
+const json_t *provider_of(const json_t *survey, const char *provider);
 
 enum { RDMA_PROVIDERS = 2 };
 extern const char *const rdma_providers[RDMA_PROVIDERS];

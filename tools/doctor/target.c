@@ -1,4 +1,4 @@
-/* The endpoint that other hosts' probes dial. A thread of its own answers them. */
+/* The endpoint that other hosts' probes connect to. A thread of its own answers them. */
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -12,8 +12,8 @@
 #include "probe.h"
 
 /* Kept until the end, as a send owns its buffer. */
-struct greeting {
-    struct greeting *next;
+struct hello {
+    struct hello *next;
     char text[160];
 };
 
@@ -23,7 +23,7 @@ struct target {
     weft_key key;
     pthread_t thread;
     atomic_bool stopping;
-    struct greeting *greetings;
+    struct hello *hellos;
     uint8_t region[REGION_SIZE];
 };
 
@@ -43,22 +43,21 @@ const uint8_t *echo_pattern(void)
 }
 
 /* An answer that fails shows at the prober, as silence. */
-static void on_greeting(weft_endpoint *endpoint, const weft_event *message, const void *data)
+static void on_hello(weft_endpoint *endpoint, const weft_event *message, const void *data)
 {
     (void)data;
     struct target *const target = message->context;
-    struct greeting *const greeting = allocate(1, sizeof *greeting);
+    struct hello *const hello = allocate(1, sizeof *hello);
     weft_peer_report report = WEFT_PEER_REPORT_INIT;
     weft_options options = WEFT_OPTIONS_INIT;
-    greeting->next = target->greetings;
-    target->greetings = greeting;
+    hello->next = target->hellos;
+    target->hellos = hello;
     weft_peer_info(endpoint, message->peer, &report);
-    snprintf(greeting->text, sizeof greeting->text, "%" PRIu32 " %.128s", target->rank,
-             report.path);
+    snprintf(hello->text, sizeof hello->text, "%" PRIu32 " %.128s", target->rank, report.path);
     options.flags = WEFT_IMMEDIATE;
     options.immediate = target->key;
-    weft_send_active(endpoint, message->peer, CHANNEL_GREETING, message->tag,
-                     &(struct iovec){greeting->text, strlen(greeting->text)}, 1, &options, NULL);
+    weft_send_active(endpoint, message->peer, CHANNEL_HELLO, message->tag,
+                     &(struct iovec){hello->text, strlen(hello->text)}, 1, &options, NULL);
 }
 
 static void on_echo(weft_endpoint *endpoint, const weft_event *message, const void *data)
@@ -90,7 +89,7 @@ struct target *target_open(const char *settings, uint32_t rank, double timeout)
     if (status == WEFT_OK &&
         weft_register(target->endpoint, target->region, sizeof target->region, WEFT_ACCESS_PUT,
                       NULL, &target->key) == WEFT_OK &&
-        weft_set_handler(target->endpoint, CHANNEL_GREETING, on_greeting, target) == WEFT_OK &&
+        weft_set_handler(target->endpoint, CHANNEL_HELLO, on_hello, target) == WEFT_OK &&
         weft_set_handler(target->endpoint, CHANNEL_ECHO, on_echo, target) == WEFT_OK &&
         pthread_create(&target->thread, NULL, serve, target) == 0)
         return target;
@@ -123,7 +122,7 @@ void target_close(struct target *target)
     weft_wake(target->endpoint);
     pthread_join(target->thread, NULL);
     weft_close(target->endpoint);
-    for (struct greeting *at = target->greetings, *next; at; at = next) {
+    for (struct hello *at = target->hellos, *next; at; at = next) {
         next = at->next;
         free(at);
     }

@@ -3,10 +3,10 @@
 
 #include "survey.h"
 
-/* A target is dialled at host:port, which takes a key. With none given, the user's own serves. */
+/* Connecting to a target by host:port takes a key. With none given, the user's own serves. */
 static json_t *listen_for_probes(struct worker *worker, const char *key)
 {
-    const char *const providers = setting_of(worker->card, "providers");
+    const char *const providers = setting_of(worker->survey, "providers");
     const double timeout = worker->control->timeout;
     /* Whichever end makes the offers then tries three pairings of devices before a probe ends. */
     worker->settings = phrase(
@@ -40,10 +40,10 @@ json_t *worker_obey(struct worker *worker, const json_t *order)
     return json_pack("{s:s}", "error", "its doctor does not know that order");
 }
 
-static json_t *troubles(const json_t *card)
+static json_t *troubles(const json_t *survey)
 {
-    return json_pack("{s:s, s:b, s:O*}", "host", text_at(card, "name"), "portless",
-                     is_set(card, "portless"), "failure", json_object_get(card, "failure"));
+    return json_pack("{s:s, s:b, s:O*}", "host", text_at(survey, "name"), "portless",
+                     is_set(survey, "portless"), "failure", json_object_get(survey, "failure"));
 }
 
 const char *worker_attend(struct worker *worker)
@@ -52,7 +52,7 @@ const char *worker_attend(struct worker *worker)
     const char *why = NULL;
     json_t *order = NULL;
     json_t *reply =
-        control->job.local_rank == 0 ? json_deep_copy(worker->card) : troubles(worker->card);
+        control->job.local_rank == 0 ? json_deep_copy(worker->survey) : troubles(worker->survey);
     int status = control_send(control, 0, reply, &why);
     while (status == WEFT_OK &&
            (status = control_receive(control, 0, WEFT_FOREVER, &order, &why)) == WEFT_OK) {

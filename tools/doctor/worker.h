@@ -7,7 +7,7 @@
 
 struct worker {
     const struct control *control;
-    const json_t *card;
+    const json_t *survey;
     const char *settings; /* of the target and the probes */
     struct target *target;
     struct prober *prober;
