@@ -93,7 +93,7 @@ void shm_disconnect(void *self, struct weft_link *handle, bool abrupt)
         shm_link_destroy(self, link);
 }
 
-bool ring_doorbell(const struct shm_link *link)
+bool send_doorbell(const struct shm_link *link)
 {
     ssize_t sent;
     do

@@ -42,7 +42,7 @@ NOINLINE static void notify_of_room(const struct shm *shm, const struct shm_link
 {
     _Atomic uint32_t *const wanted = &local_slot(shm, link)->wants_room;
     if (atomic_load(wanted) && atomic_exchange(wanted, false))
-        ring_doorbell(link);
+        send_doorbell(link);
 }
 
 static void notify_waiters(const struct shm *shm)
@@ -109,7 +109,7 @@ static void find_fastbox(struct shm *shm, struct shm_link *link)
     if (idlest && idlest->last_used + RECALL_AFTER < shm->now) {
         idlest->recalled = true;
         atomic_store(&local_slot(shm, idlest->link)->ring, RING_RECALLED);
-        ring_doorbell(idlest->link);
+        send_doorbell(idlest->link);
     }
 }
 

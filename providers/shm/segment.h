@@ -67,8 +67,7 @@ struct ring {
 };
 
 struct segment {
-    alignas(2 *
-            LINE) _Atomic uint64_t asleep; /* the receiver's sleep generation, or 0 while awake */
+    alignas(2 * LINE) _Atomic uint64_t asleep; /* the receiver's sleep generation, or 0 */
     alignas(2 * LINE) struct fifo fifo;
     struct ring rings[RINGS];
     struct slot slots[SLOTS];

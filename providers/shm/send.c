@@ -11,7 +11,7 @@ void sender_update_ring(struct shm_link *link)
     link->writer = (struct ring_end){.ring = assigned ? &link->segment->rings[number - 1] : NULL};
     if (!assigned) {
         atomic_store(&link->slot->ring, RING_NONE);
-        ring_doorbell(link);
+        send_doorbell(link);
     }
 }
 
@@ -37,7 +37,7 @@ static size_t write_part(struct shm_link *link, struct iovec part)
  * keep all the others from waking the receiver. */
 NOINLINE static void wake_sleeper(const struct shm_link *link, uint64_t generation)
 {
-    if (ring_doorbell(link))
+    if (send_doorbell(link))
         atomic_compare_exchange_strong(&link->segment->asleep, &generation, 0);
 }
 

@@ -120,7 +120,7 @@ void shm_link_destroy(struct shm *shm, struct shm_link *link);
 void shm_link_fail(struct shm *shm, struct shm_link *link, int error);
 NOINLINE void shm_link_corrupt(struct shm *shm, struct shm_link *link);
 /* Makes the peer's descriptor readable, and has the peer check its slot. */
-NOINLINE bool ring_doorbell(const struct shm_link *link);
+NOINLINE bool send_doorbell(const struct shm_link *link);
 int shm_link_send_hello(struct shm *shm, struct shm_link *link);
 void retry_later(struct shm *shm);
 void shm_disconnect(void *self, struct weft_link *handle, bool abrupt);
