@@ -1,9 +1,10 @@
 # What every test shares, and the list of suites.
 #
 # `./dev test all` runs every test. A test may also join these suites:
-#   quick     `./dev test`, which installs only the packages in ./dev's quick_needs
-#   threads   `./dev test thread`
-#   lto       `./dev test lto`
+#   quick         `./dev test`, which installs only the packages in ./dev's quick_needs
+#   threads       `./dev test thread`
+#   lto           `./dev test lto`
+#   unsanitized   left out of `./dev test address`, where other tests run the same library code
 # Those commands build only a test's program and its `depends`, so that list must be complete.
 #
 # Long tests have priority 1, so that they start first. A test that runs alone has priority -1:

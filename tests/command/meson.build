@@ -9,7 +9,7 @@ command_env = test_env + {
 
 foreach name, suites : {
   'bench': [],
-  'count_tests': ['quick'],
+  'count_tests': ['quick', 'unsanitized'],
   'mpi_env': [],
   'run': ['quick'],
   'soak': ['quick', 'threads', 'lto'],

@@ -17,13 +17,18 @@ variants = {
   'tcp-no-vmsplice': [['--faults', '*faults*', '*size*'], faulty + {'TEST_FAULTS': 'no-vmsplice'}],
   'tcp-no-splice': [['--faults', '*faults*', '*size*'], faulty + {'TEST_FAULTS': 'no-splice'}],
 }
+suites = {
+  'tcp': ['quick', 'threads', 'lto'],
+  'tcp-sleeping': ['unsanitized'],
+  'module': ['unsanitized'],
+}
 foreach name, variant : variants
   test(name, conformance,
     args: ['--huge=no'] + variant[0],
     env: test_env + variant[1],
     depends: preload,
     protocol: 'tap',
-    suite: name == 'tcp' ? ['conformance', 'quick', 'threads', 'lto'] : ['conformance'],
+    suite: ['conformance'] + suites.get(name, []),
     timeout: 300,
   )
 endforeach
@@ -44,7 +49,7 @@ foreach name, command : {
       'WEFT_MODULE_PACKETS_SIZE': '8009', # an odd one cuts frames everywhere
     },
     protocol: 'tap',
-    suite: 'conformance',
+    suite: ['conformance'] + suites.get(name, []),
     timeout: 300,
   )
 endforeach

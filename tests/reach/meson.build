@@ -30,8 +30,9 @@ test('relay-conformance', find_program('with_gateway.sh'),
   args: [conformance, '--huge=no', '--provider=relay'],
   env: test_env + {'COMMAND': weft_command.full_path(), 'WEFT_PEER_TIMEOUT': '3s'},
   depends: weft_command,
+  priority: 1,
   protocol: 'tap',
-  suite: 'reach',
+  suite: ['reach', 'unsanitized'],
   timeout: 300,
 )
 
