@@ -179,7 +179,11 @@ struct endpoint {
     LIST_ENTRY(endpoint) place;
     uint8_t packed[ADDRESS_SIZE];
     uint64_t caps, transmit_flags, receive_flags;
-    bool enabled, serves_btl_ofi;
+    bool enabled;
+
+    bool serves_btl_ofi;
+    atomic_bool has_posted_receive;
+    atomic_size_t fragment_capacity; /* what open_mpi_adjust() returned */
 
     struct addresses *addresses;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
@@ -244,6 +248,7 @@ uint32_t own_rank(void);
 void explain(void);
 /* The same, unless this process has explained such a failure before. */
 void explain_once(int status);
+void print_warning(const char *text);
 void report_traffic(weft_endpoint *weft);
 
 /* hints.c. It logs each field that cannot be met. */
@@ -331,13 +336,18 @@ int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
 int counter_try_wait(struct fid *fid);
 
 /* btl_ofi.c */
-/* Returns how many of the bytes to send. */
-size_t fragment_trim(const void *buffer, size_t length);
 /* For the lost peer that weft's last error explains. */
 void fail_a_receive(struct endpoint *endpoint);
 /* Needs the domain's lock. Returns the weft endpoint that it displaces, or NULL. */
 weft_endpoint *kept_store(struct endpoint *endpoint);
 weft_endpoint *kept_take(void);
+
+/* open_mpi.c */
+/* Takes the arguments of an endpoint's first fi_recv(). If they are btl/ofi's, it adjusts Open MPI
+ * and returns the capacity of all later receive buffers. Otherwise it returns 0. */
+size_t open_mpi_adjust(const void *buffer, size_t length);
+/* Takes the buffer of an adjusted btl/ofi's fi_send(), and returns how many bytes to send. */
+size_t open_mpi_trim(const void *buffer);
 
 /* memory.c */
 extern struct fi_ops_mr memory_ops;

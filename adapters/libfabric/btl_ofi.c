@@ -53,35 +53,6 @@ weft_endpoint *kept_store(struct endpoint *endpoint)
     return atomic_exchange(&kept, endpoint->weft);
 }
 
-/* ---- Trimming fragments ----
- *
- * In 5.0 and 6.0, btl/ofi sends as many bytes as it allocated, even if ob1 has filled fewer. That
- * happens when the first fragment of an MPI_Bsend would end inside a struct's member. The receiver
- * then takes the surplus for data, and hangs. */
-
-/* The end of btl/ofi's descriptor. It passes `header` to fi_send, and the data follows that. */
-struct fragment {
-    struct iovec segments[2];
-    void *others[4];
-    struct {
-        uint8_t tag;
-        size_t length;
-    } header;
-};
-
-size_t fragment_trim(const void *buffer, size_t length)
-{
-    struct fragment *const fragment = container_of(buffer, struct fragment, header);
-    const size_t header_size = sizeof fragment->header;
-    /* Only what has such a header can have a descriptor before it. */
-    if (length <= header_size || (uintptr_t)buffer % _Alignof(struct fragment) != 0 ||
-        fragment->header.length != length - header_size ||
-        fragment->segments[0].iov_base != fragment + 1)
-        return length;
-    fragment->header.length = MIN(fragment->header.length, fragment->segments[0].iov_len);
-    return header_size + fragment->header.length;
-}
-
 /* ---- Ending the job ----
  *
  * Its receives name no source, so it would wait for a lost peer forever. It aborts on any failed

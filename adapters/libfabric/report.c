@@ -30,13 +30,23 @@ static struct label own_name(void)
     return name_of(own_rank(), "process", (uint32_t)getpid());
 }
 
-void explain(void)
+static void print(const char *verb, const char *text)
 {
     const char *const level = getenv("WEFT_LOG");
     char host[sizeof((weft_peer_report){0}).host + 1] = "";
     gethostname(host, sizeof host - 1);
     if (!level || strcasecmp(level, "off") != 0)
-        fprintf(stderr, "weft fails at %s on %s: %s\n", own_name().text, host, weft_last_error());
+        fprintf(stderr, "weft %s at %s on %s: %s\n", verb, own_name().text, host, text);
+}
+
+void print_warning(const char *text)
+{
+    print("warns", text);
+}
+
+void explain(void)
+{
+    print("fails", weft_last_error());
 }
 
 /* When a job breaks, the first loss is the cause, and the others follow from it. */

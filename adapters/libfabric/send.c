@@ -148,6 +148,16 @@ static ssize_t urecvv(struct fid_ep *fid, const struct iovec *parts, void **desc
 static ssize_t urecv(struct fid_ep *fid, void *buffer, size_t length, void *desc, fi_addr_t from,
                      void *context)
 {
+    struct endpoint *const endpoint = endpoint_of(fid);
+    if (endpoint->fragment_capacity > 0) {
+        length = endpoint->fragment_capacity;
+    } else if (endpoint->serves_btl_ofi && !atomic_exchange(&endpoint->has_posted_receive, true)) {
+        endpoint->fragment_capacity = open_mpi_adjust(buffer, length);
+        /* This buffer was allocated before, and is too small. Completing it would put it back into
+         * btl/ofi's pool, so it is never posted. */
+        if (endpoint->fragment_capacity > 0)
+            return 0;
+    }
     return urecvv(fid, &(struct iovec){buffer, length}, NULL, 1, from, context);
 }
 
@@ -167,8 +177,8 @@ static ssize_t usendv(struct fid_ep *fid, const struct iovec *parts, void **desc
 static ssize_t usend(struct fid_ep *fid, const void *buffer, size_t length, void *desc,
                      fi_addr_t to, void *context)
 {
-    if (endpoint_of(fid)->serves_btl_ofi)
-        length = fragment_trim(buffer, length);
+    if (endpoint_of(fid)->fragment_capacity > 0)
+        length = open_mpi_trim(buffer);
     return send_buffer(fid, buffer, length, to, 0, 0, context, FI_MSG, 0);
 }
 

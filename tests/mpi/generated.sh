@@ -116,8 +116,6 @@ compare() {
     (use_own_tcp && run_cases "$2" names control "$CONTROL_PATIENCE" expect_no_weft)
     awk '$2 == "right" { print $1 }' control >demanded
     ! uses_components || awk '$5 ~ /^MPI_Win_(create|allocate)/ { print $1 }' control >>demanded
-    # Open MPI's own reduction takes it for unsigned. Only its TCP has signed atomics to hide that.
-    [[ $mpi != ompi5 ]] || sed -Ei '\,/type=offset/op=(min|max)/,d' demanded
     # In its own shared memory this goes wrong now and then, with or without weft.
     [[ $mpi != impi || $2 == h1,h2 ]] || sed -i '\,/receive=recv_init/.*/room=truncating/,d' demanded
     note "the control: $(tally control)"

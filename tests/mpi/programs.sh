@@ -48,7 +48,6 @@ test_corners_of_windows() {
 
 test_sends_are_buffered_as_far_as_without_weft() {
   local length
-  [[ $mpi != ompi5 ]] || skip "btl/ofi buffers 4 KiB, whatever its provider offers"
   length=$(use_own_tcp && succeeds h1,h2 -- buffering && said | sed -n 's/^buffered //p')
   expect_between 1000 "${length:-0}" $((1 << 20)) "what the MPI's own TCP buffers"
   note "$length bytes"

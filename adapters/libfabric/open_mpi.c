@@ -1,0 +1,212 @@
+/* Changes to the Open MPI 5 that has loaded this provider, where it has no parameter that would
+ * make btl/ofi behave like its TCP BTL. Open MPI's headers are not available here, so its objects
+ * are found by symbol, and each layout below is checked before anything is written. */
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
+
+#include "adapter.h"
+
+/* ---- Finding symbols ---- */
+
+struct search {
+    size_t skip;
+    char path[PATH_MAX];
+};
+
+static int copy_path(struct dl_phdr_info *object, size_t size, void *argument)
+{
+    struct search *const search = argument;
+    return search->skip-- == 0 &&
+           snprintf(search->path, sizeof search->path, "%s", object->dlpi_name) >= 0;
+}
+
+/* Looks in every loaded object, since Python loads MPI with RTLD_LOCAL. The global scope comes
+ * first, since the program may hold the only live copy of a library's variable. */
+static void *find_symbol(const char *name)
+{
+    void *symbol = dlsym(RTLD_DEFAULT, name);
+    for (size_t index = 1; !symbol; index++) {
+        struct search search = {.skip = index};
+        if (!dl_iterate_phdr(copy_path, &search))
+            break;
+        void *const object = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
+        if (object) {
+            symbol = dlsym(object, name);
+            dlclose(object);
+        }
+    }
+    return symbol;
+}
+
+static size_t symbol_size(const void *symbol)
+{
+    Dl_info object;
+    const ElfW(Sym) *entry = NULL;
+    return symbol && dladdr1(symbol, &object, (void **)&entry, RTLD_DL_SYMENT) && entry
+               ? entry->st_size
+               : 0;
+}
+
+/* ---- The sign of MPI_OFFSET ----
+ *
+ * In 5.0 and 6.0, ompi_op_init() gives MPI_OFFSET the reductions of uint64_t, so max(3, -2) is -2.
+ * The TCP BTL hides that in short accumulates, which it does by atomics that are always signed.
+ * btl/ofi's atomics are always unsigned, so `weft mpi-env` turns them off for accumulates. */
+
+/* Returns the datatype's entry in the table of reduction types, or NULL. */
+static int *reduction_type_of(const char *datatype_name)
+{
+    const void *const datatype = find_symbol(datatype_name);
+    const void *const *const datatypes = find_symbol("ompi_datatype_basicDatatypes");
+    int *const reduction_types = find_symbol("ompi_op_ddt_map");
+    const size_t count = MIN(symbol_size(datatypes) / sizeof *datatypes,
+                             symbol_size(reduction_types) / sizeof *reduction_types);
+    for (size_t id = 0; datatype && id < count; id++)
+        if (datatypes[id] == datatype)
+            return &reduction_types[id];
+    return NULL;
+}
+
+static bool make_offsets_signed(void)
+{
+    int *const offset = reduction_type_of("ompi_mpi_offset");
+    const int *const as_signed = reduction_type_of("ompi_mpi_int64_t");
+    const int *const as_unsigned = reduction_type_of("ompi_mpi_uint64_t");
+    if (!offset || !as_signed || !as_unsigned)
+        return false;
+    if (*offset == *as_unsigned)
+        *offset = *as_signed;
+    return true;
+}
+
+/* ---- The size of fragments ----
+ *
+ * In 5.0 and 6.0, btl/ofi sets its eager limit to 4 KiB whatever its parameters say, and makes its
+ * fragments that size. A longer send waits for its receive, so two ranks that both send first hang,
+ * where the TCP BTL buffers 64 KiB. */
+
+enum { EAGER_LIMIT = 64 << 10, FRAGMENT_ALIGNMENT = 64, FRAGMENTS_PER_ALLOCATION = 8 };
+
+/* opal_class_t. */
+struct class
+{
+    const char *name;
+    const struct class *parent;
+    void (*construct)(void *object), (*destruct)(void *object);
+    int initialized, depth;
+    const void *constructors, *destructors;
+    size_t instance_size;
+};
+
+/* The start of mca_btl_base_module_t. */
+struct module {
+    const void *component;
+    size_t eager_limit, rndv_eager_limit, max_send_size;
+};
+
+/* The end of mca_btl_ofi_base_frag_t. libfabric is given `header`, and the data follows that. */
+struct fragment {
+    struct iovec segments[2];
+    int context_id;
+    struct module *module;
+    const void *endpoint;
+    void *free_list;
+    struct {
+        uint8_t tag;
+        size_t length;
+    } header;
+};
+
+enum { HEADER_SIZE = sizeof((struct fragment){0}).header };
+
+/* opal_free_list_init(). The last five arguments are for registered memory and callbacks. */
+typedef int free_list_init_function(void *list, size_t item_size, size_t item_alignment,
+                                    const struct class *item_class, size_t payload_size,
+                                    size_t payload_alignment, int initial_count, int max_count,
+                                    int count_per_allocation, void *, int, void *, void *, void *);
+
+/* An object begins with its class, or in a debug build with a magic number and then its class. */
+static bool is_instance(const void *object, const struct class *class)
+{
+    const struct class *const *const words = object;
+    return object && class && (words[0] == class || words[1] == class);
+}
+
+/* The header is checked first, so that nothing before the buffer is read unless it has one. */
+static const struct fragment *receive_fragment_at(const void *buffer, size_t length)
+{
+    if (length <= HEADER_SIZE || (uintptr_t)buffer % _Alignof(struct fragment) != 0)
+        return NULL;
+    const struct fragment *const fragment = container_of(buffer, struct fragment, header);
+    const size_t size = length - HEADER_SIZE;
+    return fragment->header.length == size && fragment->segments[0].iov_base == fragment + 1 &&
+                   fragment->segments[0].iov_len == size && fragment->context_id == 0 &&
+                   fragment->module && !fragment->endpoint
+               ? fragment
+               : NULL;
+}
+
+static bool is_btl_ofi(const struct module *module, size_t fragment_size)
+{
+    return module->component == find_symbol("mca_btl_ofi_component") &&
+           module->eager_limit == fragment_size && module->rndv_eager_limit == fragment_size &&
+           module->max_send_size == fragment_size;
+}
+
+static bool enlarge_fragments(const struct fragment *first)
+{
+    const struct class *const list_class = find_symbol("opal_free_list_t_class");
+    const struct class *const lifo_class = find_symbol("opal_lifo_t_class");
+    const struct class *const fragment_class = find_symbol("mca_btl_ofi_base_frag_t_class");
+    free_list_init_function *const free_list_init = find_symbol("opal_free_list_init");
+    if (!is_instance(first->free_list, list_class) || !lifo_class ||
+        list_class->parent != lifo_class || !fragment_class || !free_list_init ||
+        !is_btl_ofi(first->module, first->header.length))
+        return false;
+    const size_t overhead = fragment_class->instance_size;
+    if (overhead > first->header.length ||
+        !is_instance((const char *)(first + 1) - overhead, fragment_class))
+        return false;
+    /* From now on the free list allocates large fragments. Constructing its LIFO again makes it
+     * forget the small ones, whose memory it still frees at the end. */
+    if (free_list_init(first->free_list, overhead + EAGER_LIMIT, FRAGMENT_ALIGNMENT, NULL, 0, 0, 0,
+                       -1, FRAGMENTS_PER_ALLOCATION, NULL, 0, NULL, NULL, NULL) != 0)
+        return false;
+    lifo_class->construct(first->free_list);
+    first->module->eager_limit = first->module->rndv_eager_limit = EAGER_LIMIT;
+    first->module->max_send_size = EAGER_LIMIT;
+    return true;
+}
+
+size_t open_mpi_adjust(const void *buffer, size_t length)
+{
+    static atomic_bool adjusted_before; /* then an unknown buffer is the program's own */
+    if (!find_symbol("mca_btl_ofi_component"))
+        return 0;
+    const struct fragment *const first = receive_fragment_at(buffer, length);
+    if (first && make_offsets_signed() && enlarge_fragments(first)) {
+        adjusted_before = true;
+        return HEADER_SIZE + EAGER_LIMIT;
+    }
+    if (!adjusted_before)
+        print_warning(
+            "this Open MPI's btl/ofi is not laid out as in 5.0, so a send above its eager "
+            "limit waits for its receive, and MPI_OFFSET may compare as unsigned. Build "
+            "weft's components for this Open MPI.");
+    return 0;
+}
+
+/* ---- The length of a send ----
+ *
+ * In 5.0 and 6.0, btl/ofi sends as many bytes as it allocated, even if ob1 has filled fewer. That
+ * happens when the first fragment of an MPI_Bsend would end inside a struct's member. The receiver
+ * then takes the surplus for data, and hangs. */
+
+size_t open_mpi_trim(const void *buffer)
+{
+    struct fragment *const fragment = container_of(buffer, struct fragment, header);
+    fragment->header.length = MIN(fragment->header.length, fragment->segments[0].iov_len);
+    return HEADER_SIZE + fragment->header.length;
+}
