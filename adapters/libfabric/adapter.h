@@ -27,7 +27,8 @@ enum {
     ADDRESS_SIZE = WEFT_PACKED_ADDRESS_SIZE,
     INJECT_SIZE = 1024,
     IOV_LIMIT = 32,
-    QUEUE_SIZE = 16384, /* transmissions whose completion nobody awaits; others are not limited */
+    QUEUE_SIZE = 16384,         /* of unfinished injects; other operations are not limited */
+    INJECTS_PER_PROGRESS = 256, /* a program that only injects never reads its queue */
     ATOMIC_SIZE_MAX = sizeof(uint64_t),
     KEY_SIZE = sizeof(weft_key),
     DATA_SIZE = sizeof(uint64_t),
@@ -35,7 +36,7 @@ enum {
     RANKS_MAX = 1 << 24,
     CHANNEL_TAGGED = 0,
     CHANNEL_UNTAGGED = 1,
-    OWN_ADDRESS_KEY = 1, /* of the region in which an endpoint shows its packed address */
+    OWN_ADDRESS_KEY = 1, /* of the region from which peers read the packed address */
 };
 
 #define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
@@ -60,11 +61,11 @@ enum {
 #define INJECTED (FI_INJECT | UNREPORTED)
 
 /* Fills any slot that returns an error code: libfabric calls through its tables unchecked. */
-#define REFUSED ((void *)refuse)
+#define UNSUPPORTED ((void *)unsupported)
 #define FID_OPS(closer, binder, controller)                                                        \
     {                                                                                              \
         .size = sizeof(struct fi_ops), .close = (closer), .bind = (binder),                        \
-        .control = (controller), .ops_open = REFUSED                                               \
+        .control = (controller), .ops_open = UNSUPPORTED                                           \
     }
 
 /* Writes to libfabric's log, which FI_LOG_LEVEL=warn shows. */
@@ -72,17 +73,17 @@ enum {
 
 struct fabric {
     struct fid_fabric fid;
-    atomic_size_t users;
+    atomic_size_t references;
 };
 
 struct domain {
     struct fid_domain fid;
     struct fabric *fabric;
     pthread_mutex_t lock;
-    atomic_size_t users;
+    atomic_size_t references;
     uint32_t format; /* FI_FORMAT_UNSPEC, FI_SOCKADDR_IN or FI_SOCKADDR_IN6 */
     LIST_HEAD(, endpoint) endpoints;
-    LIST_HEAD(, region) regions; /* those open to peers, each registered with every endpoint */
+    LIST_HEAD(, region) regions; /* those with remote access, each registered with every endpoint */
     weft_key next_key;
 };
 
@@ -107,7 +108,7 @@ struct address {
 };
 
 /* An address vector. An fi_addr_t is an index into it. */
-struct addresses {
+struct av {
     struct fid_av fid;
     struct domain *domain;
     struct address *entries;
@@ -122,21 +123,26 @@ struct wait_object {
 
 struct completion {
     struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
-    size_t excess;
+    size_t overflow;
     int error, status; /* libfabric's code and weft's */
-    char *why;
+    char *explanation;
 };
 
 /* A completion queue: a ring that grows, so it cannot overrun. */
-struct queue {
+struct cq {
     struct fid_cq fid;
     struct domain *domain;
     struct completion *ring;
     size_t head, tail, capacity, entry_size;
-    char *why; /* of the last error that was read */
+    char *explanation; /* of the last error that was read */
     struct wait_object wait;
     bool overrun, interrupted;
 };
+
+static inline struct completion *cq_at(const struct cq *cq, size_t position)
+{
+    return &cq->ring[position & (cq->capacity - 1)];
+}
 
 struct counter {
     struct fid_cntr fid;
@@ -148,26 +154,30 @@ struct counter {
 struct region {
     struct fid_mr fid;
     struct domain *domain;
-    LIST_ENTRY(region) place;
+    LIST_ENTRY(region) list_node;
     struct iovec memory;
     uint32_t access;
 };
 
 enum direction { SENDING, RECEIVING, READING, WRITING, DIRECTIONS };
 
+struct endpoint;
+
 /* What weft gets as the context of a call. */
 struct operation {
-    TAILQ_ENTRY(operation) place;
+    TAILQ_ENTRY(operation) list_node;
+    /* Takes weft's event for it. */
+    void (*finish)(struct endpoint *endpoint, struct operation *operation, const weft_event *event);
     void *context;
     uint64_t flags; /* of its completion entry */
     enum direction direction;
-    bool reported; /* on success */
-    bool discards; /* a receive, for which truncation is no failure */
-    bool canceled; /* a receive, which the program wants back */
-    bool orphaned; /* a receive, which weft has given back since its peer left */
+    bool reported;    /* also if it succeeds */
+    bool discards;    /* a receive with FI_DISCARD, so truncation is no failure */
+    bool canceled;    /* a receive that fi_cancel() was called for */
+    bool peer_closed; /* a receive that weft has ended because its peer closed */
     weft_peer peer;
-    size_t room;
-    size_t count; /* of the caller's buffers, listed at the start of `data`, that it must fill */
+    size_t capacity; /* of `data` */
+    size_t count;    /* of the iovecs at the start of `data`, which the result goes to */
     _Alignas(16) uint8_t data[];
 };
 TAILQ_HEAD(operations, operation);
@@ -176,7 +186,7 @@ struct endpoint {
     struct fid_ep fid;
     struct domain *domain;
     weft_endpoint *weft;
-    LIST_ENTRY(endpoint) place;
+    LIST_ENTRY(endpoint) list_node;
     uint8_t packed[ADDRESS_SIZE];
     uint64_t caps, transmit_flags, receive_flags;
     bool enabled;
@@ -185,21 +195,21 @@ struct endpoint {
     atomic_bool has_posted_receive;
     atomic_size_t fragment_capacity; /* what open_mpi_adjust() returned */
 
-    struct addresses *addresses;
+    struct av *av;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
     size_t peer_count;
-    struct queue *transmit_queue, *receive_queue;
-    uint64_t transmit_always, receive_always; /* FI_COMPLETION, unless the binding is selective */
+    struct cq *tx_cq, *rx_cq;
+    uint64_t tx_bind_flags, rx_bind_flags; /* FI_COMPLETION, unless the binding is selective */
     struct counter *counters[DIRECTIONS];
 
-    struct operations started, spare[2];
-    size_t unawaited, since_progress;
-    /* For each peer, an atomic that is a loop of compare-swaps, and then those that wait for it. */
-    struct operations ordered;
+    struct operations outstanding, free_lists[2];
+    size_t pending_injects, injects_since_progress;
+    /* For each peer: an emulated atomic in progress, and the atomics queued behind it. */
+    struct operations ordered_atomics;
 
     /* weft is given one multi-receive buffer at a time; later untagged receives wait behind it. */
-    struct operation *filling;
-    struct operations waiting;
+    struct operation *multi_receive;
+    struct operations deferred_receives;
     size_t min_multi_receive;
 };
 
@@ -232,47 +242,48 @@ static inline size_t total_length(const struct iovec *parts, size_t count)
     return length;
 }
 
-/* fabric.c */
-ssize_t refuse(void);
+/* Each file below calls only those above it. fabric.c, the entry point, comes last. */
+
+/* provider.c */
 extern struct fi_provider provider;
 /* Whether FI_WEFT_<NAME> is set to true. */
 bool parameter_is_on(const char *name);
+ssize_t unsupported(void);
+extern _Thread_local bool opening_weft;
+int open_weft(const char *settings, weft_endpoint **weft);
 /* The positive libfabric error for a weft_status. */
 int error_of(int status);
-const char *error_text(int status, const char *why, char *buffer, size_t capacity);
+const char *error_text(int status, const char *explanation, char *buffer, size_t capacity);
 
 /* report.c */
-/* What an MPI launcher has given this process, or WEFT_NO_RANK. */
+/* The rank that an MPI launcher has given this process, or WEFT_NO_RANK. */
 uint32_t own_rank(void);
-/* Prints weft's last error. */
-void explain(void);
-/* The same, unless this process has explained such a failure before. */
-void explain_once(int status);
 void print_warning(const char *text);
+void print_last_error(void);
+/* The same, unless this process has printed an error with that status before. */
+void print_last_error_once(int status);
 void report_traffic(weft_endpoint *weft);
 
-/* hints.c. It logs each field that cannot be met. */
-bool hints_are_met(const struct fi_info *hints);
-bool hints_allow_one_sided(const struct fi_info *hints);
-
-/* info.c */
-int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
-             const struct fi_info *hints, struct fi_info **info);
-/* The concrete address format that `info` asks for. */
-uint32_t info_format(const struct fi_info *info);
-uint64_t info_transmit_flags(const struct fi_info *info);
+/* open_mpi.c */
+/* Takes the arguments of an endpoint's first fi_recv(). If they are btl/ofi's, it adjusts Open MPI
+ * and returns the capacity of all later receive buffers. Otherwise it returns 0. */
+size_t open_mpi_adjust(const void *buffer, size_t length);
+/* Takes the buffer of an adjusted btl/ofi's fi_send(), and returns how many bytes to send. */
+size_t open_mpi_trim(const void *buffer);
 
 /* names.c */
 struct socket_text {
     char host[INET6_ADDRSTRLEN + IF_NAMESIZE];
-    char both[INET6_ADDRSTRLEN + IF_NAMESIZE + sizeof "[]:65535"];
+    char host_and_port[INET6_ADDRSTRLEN + IF_NAMESIZE + sizeof "[]:65535"];
     uint16_t port;
 };
 size_t name_size(uint32_t format);
+/* The concrete address format that `info` asks for. */
+uint32_t info_format(const struct fi_info *info);
 union name name_read(uint32_t format, const void *bytes);
-/* Writes up to `*length` bytes, and leaves the full size there. */
+/* Writes up to `*length` bytes, and sets `*length` to the full size. */
 void name_write(uint32_t format, const union name *name, void *bytes, size_t *length);
-/* That of its socket address, or else FI_FORMAT_UNSPEC. */
+/* The format of its socket address, or FI_FORMAT_UNSPEC if it is a packed address. */
 uint32_t name_format(const union name *name);
 bool name_resolve(uint32_t format, const char *node, const char *service, uint64_t flags,
                   union name *name);
@@ -281,8 +292,18 @@ int name_of_listener(weft_endpoint *weft, uint32_t format, union name *name);
 /* Replaces a socket address with the packed address of the endpoint there. It blocks. */
 int name_look_up(union name *name);
 
+/* hints.c */
+/* Logs each field that cannot be met. */
+bool hints_are_met(const struct fi_info *hints);
+bool hints_allow_one_sided(const struct fi_info *hints);
+
+/* info.c */
+int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
+             const struct fi_info *hints, struct fi_info **info);
+uint64_t info_transmit_flags(const struct fi_info *info);
+
 /* wait.c. The owner's lock guards a wait object. */
-/* The deadline for a timeout in milliseconds, which is endless if negative, and the reverse. */
+/* Convert between a deadline and a timeout in milliseconds, which is infinite if negative. */
 uint64_t deadline_after(int timeout);
 int timeout_until(uint64_t deadline);
 int wait_open(struct wait_object *wait, enum fi_wait_obj kind);
@@ -292,7 +313,6 @@ void wait_unwatch(struct wait_object *wait, weft_endpoint *weft);
 void wait_toggle(struct wait_object *wait);
 int wait_control(const struct wait_object *wait, int command, void *argument);
 int wait_try(const struct wait_object *wait);
-int fabric_try_wait(struct fid_fabric *fabric, struct fid **fids, int count);
 
 static inline void wait_signal(struct wait_object *wait)
 {
@@ -306,15 +326,43 @@ static inline void wait_reset(struct wait_object *wait)
         wait_toggle(wait);
 }
 
-/* events.c */
-int events_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
-                void *context);
-int events_try_wait(struct fid *fid);
+/* memory.c */
+extern struct fi_ops_mr memory_ops;
+/* Registers the domain's regions with a new endpoint. Returns a weft_status. */
+int regions_register(struct domain *domain, weft_endpoint *weft);
+void regions_deregister(struct domain *domain, weft_endpoint *weft);
 
-/* addresses.c */
-int addresses_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
-                   void *context);
-/* It gives up the lock while it looks a socket address up. */
+/* completion.c */
+/* Takes ownership of the completion's explanation. */
+void cq_add(struct cq *cq, const struct completion *completion);
+void operation_report(struct endpoint *endpoint, const struct operation *operation,
+                      const weft_event *event, void *buffer);
+
+/* operation.c */
+/* `kind` has the flags of the completion entry, and `flags` those of the call. */
+struct operation *operation_create(struct endpoint *endpoint, enum direction direction,
+                                   uint64_t kind, uint64_t flags, size_t capacity, void *context);
+/* Turns weft's result for the call into libfabric's, and frees the operation if the call failed. */
+int operation_started(struct endpoint *endpoint, struct operation *operation, int status);
+void operation_free(struct endpoint *endpoint, struct operation *operation);
+void operations_destroy(struct endpoint *endpoint);
+void gather(uint8_t *to, const struct iovec *parts, size_t count);
+
+/* progress.c. `object` is an address vector, a completion queue or a counter. */
+void endpoint_progress(struct endpoint *endpoint);
+/* Blocks, with the lock held, until it has handled the next event of that operation. */
+void endpoint_await(struct endpoint *endpoint, const struct operation *operation);
+/* Drops the object's reference to its domain, or returns -FI_EBUSY if an endpoint is bound to it.
+ */
+int domain_release(struct domain *domain, const void *object);
+void domain_progress(struct domain *domain, const void *object);
+/* Sleeps without the lock until the object may have changed. Returns false after the deadline. */
+bool domain_wait(struct domain *domain, const void *object, uint64_t deadline);
+
+/* av.c */
+int av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
+            void *context);
+/* Releases the lock while it looks a socket address up. */
 int peer_add(struct endpoint *endpoint, fi_addr_t address, weft_peer *peer);
 
 static inline int peer_find(struct endpoint *endpoint, fi_addr_t address, weft_peer *peer)
@@ -323,77 +371,43 @@ static inline int peer_find(struct endpoint *endpoint, fi_addr_t address, weft_p
     return *peer != WEFT_ANY_PEER ? 0 : peer_add(endpoint, address, peer);
 }
 
-/* queue.c */
-int queue_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
-               void *context);
-int queue_try_wait(struct fid *fid);
-/* Takes over completion->why. */
-void queue_add(struct queue *queue, const struct completion *completion);
+/* cq.c */
+int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
+            void *context);
+int cq_try_wait(struct fid *fid);
 
 /* counter.c */
 int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
                  void *context);
 int counter_try_wait(struct fid *fid);
 
-/* btl_ofi.c */
-/* For the lost peer that weft's last error explains. */
-void fail_a_receive(struct endpoint *endpoint);
-/* Needs the domain's lock. Returns the weft endpoint that it displaces, or NULL. */
-weft_endpoint *kept_store(struct endpoint *endpoint);
-weft_endpoint *kept_take(void);
+/* eq.c */
+int eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
+            void *context);
+int eq_try_wait(struct fid *fid);
 
-/* open_mpi.c */
-/* Takes the arguments of an endpoint's first fi_recv(). If they are btl/ofi's, it adjusts Open MPI
- * and returns the capacity of all later receive buffers. Otherwise it returns 0. */
-size_t open_mpi_adjust(const void *buffer, size_t length);
-/* Takes the buffer of an adjusted btl/ofi's fi_send(), and returns how many bytes to send. */
-size_t open_mpi_trim(const void *buffer);
-
-/* memory.c */
-extern struct fi_ops_mr memory_ops;
-/* Registers the domain's regions with a new endpoint. Returns a weft_status. */
-int regions_register(struct domain *domain, weft_endpoint *weft);
-void regions_deregister(struct domain *domain, weft_endpoint *weft);
-
-/* endpoint.c. `object` is an address vector, a completion queue or a counter. */
-extern _Thread_local bool opening_weft;
-int open_weft(const char *settings, weft_endpoint **weft);
-int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
-                  void *context);
-/* Frees the object's place in its domain, unless an endpoint is bound to it. */
-int domain_release(struct domain *domain, const void *object);
-void domain_progress(struct domain *domain, const void *object);
-/* Gives up the lock until the object may have news. Returns false once the deadline has passed. */
-bool domain_doze(struct domain *domain, const void *object, uint64_t deadline);
-
-/* operation.c */
-/* The checks that every transmission needs. It may make progress, and return -FI_EAGAIN. */
-int transmit_prepare(struct endpoint *endpoint, fi_addr_t address, uint64_t flags, weft_peer *peer);
-/* `kind` has the flags of the completion entry, and `flags` those of the call. */
-struct operation *operation_create(struct endpoint *endpoint, enum direction direction,
-                                   uint64_t kind, uint64_t flags, size_t room, void *context);
-/* Takes what weft answered to the call, and gives libfabric's answer. */
-int operation_started(struct endpoint *endpoint, struct operation *operation, int status);
-void operation_report(struct endpoint *endpoint, const struct operation *operation,
-                      const weft_event *event, void *buffer);
-void operation_free(struct endpoint *endpoint, struct operation *operation);
-void operations_destroy(struct endpoint *endpoint);
-void endpoint_progress(struct endpoint *endpoint);
-/* Blocks, with the lock held, until it has handled the next event of that operation. */
-void endpoint_await(struct endpoint *endpoint, const struct operation *operation);
-void gather(uint8_t *to, const struct iovec *parts, size_t count);
-
-/* send.c and receive.c */
-extern struct fi_ops_msg message_ops;
-extern struct fi_ops_tagged tagged_ops;
+/* receive.c */
 ssize_t receive_start(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t kind,
                       uint64_t flags);
-void receive_finish(struct endpoint *endpoint, struct operation *receive, const weft_event *event);
 ssize_t receive_cancel(fid_t fid, void *context);
+
+/* send.c */
+extern struct fi_ops_msg message_ops;
+extern struct fi_ops_tagged tagged_ops;
+/* The checks that every transmit operation needs. It may make progress, and return -FI_EAGAIN. */
+int transmit_prepare(struct endpoint *endpoint, fi_addr_t address, uint64_t flags, weft_peer *peer);
 
 /* rma.c and atomic.c */
 extern struct fi_ops_rma rma_ops;
 extern struct fi_ops_atomic atomic_ops;
-void atomic_finish(struct endpoint *endpoint, struct operation *operation, weft_event event);
 int atomic_query(struct fid_domain *domain, enum fi_datatype type, enum fi_op op,
                  struct fi_atomic_attr *attr, uint64_t flags);
+
+/* endpoint_cache.c */
+/* Needs the domain's lock. Returns the weft endpoint that it displaces, or NULL. */
+weft_endpoint *endpoint_cache_store(struct endpoint *endpoint);
+weft_endpoint *endpoint_cache_take(void);
+
+/* endpoint.c */
+int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+                  void *context);

@@ -1,6 +1,6 @@
-/* Atomics on one integer of 32 or 64 bits, from which Open MPI 5 builds its one-sided calls. What
- * weft has no operation for is a compare-swap, repeated until it finds what it expected. Later
- * atomics to that peer wait for the loop, and weft keeps the rest in order. */
+/* Atomics on one integer of 32 or 64 bits, from which Open MPI 5 builds its one-sided calls. An
+ * operation that weft lacks is emulated by a loop of compare-swaps. Later atomics to that peer wait
+ * for the loop to end; weft itself keeps all others in order. */
 #include "adapter.h"
 
 /* The data of an atomic's operation. */
@@ -29,23 +29,23 @@ static bool is_emulated(enum fi_op op)
     return op != FI_SUM && op != FI_ATOMIC_READ && op != FI_ATOMIC_WRITE && op != FI_CSWAP;
 }
 
-/* What the target must hold afterwards, if it holds what is expected. */
-static uint64_t outcome(const struct atomic *atomic)
+/* The value to swap in, computed from the value that the target is expected to hold. */
+static uint64_t new_value(const struct atomic *atomic)
 {
     const uint64_t old = atomic->expected, operand = atomic->operand;
     const uint64_t sign = (uint64_t)atomic->is_signed << (8 * atomic->width - 1);
     const bool less = (operand ^ sign) < (old ^ sign);
-    const uint64_t outcomes[] = {
+    const uint64_t values[] = {
         [FI_MIN] = less ? operand : old, [FI_MAX] = less ? old : operand,
         [FI_PROD] = old * operand,       [FI_LOR] = old || operand,
         [FI_LAND] = old && operand,      [FI_LXOR] = !old != !operand,
         [FI_BOR] = old | operand,        [FI_BAND] = old & operand,
         [FI_BXOR] = old ^ operand,
     };
-    return atomic->width == sizeof old ? outcomes[atomic->op] : (uint32_t)outcomes[atomic->op];
+    return atomic->width == sizeof old ? values[atomic->op] : (uint32_t)values[atomic->op];
 }
 
-static int attempt(struct endpoint *endpoint, struct operation *operation)
+static int post(struct endpoint *endpoint, struct operation *operation)
 {
     const struct atomic *const atomic = (const struct atomic *)operation->data;
     const bool wide = atomic->width == sizeof(uint64_t), emulated = is_emulated(atomic->op);
@@ -55,48 +55,48 @@ static int attempt(struct endpoint *endpoint, struct operation *operation)
     else if (atomic->op == FI_ATOMIC_WRITE)
         op = wide ? WEFT_SWAP64 : WEFT_SWAP32;
     return weft_atomic(endpoint->weft, operation->peer, atomic->key, atomic->offset, op,
-                       emulated ? outcome(atomic) : atomic->operand, atomic->expected, NULL, NULL,
+                       emulated ? new_value(atomic) : atomic->operand, atomic->expected, NULL, NULL,
                        operation);
 }
 
 static struct operation *first_ordered(struct operation *from, weft_peer peer)
 {
     while (from && from->peer != peer)
-        from = TAILQ_NEXT(from, place);
+        from = TAILQ_NEXT(from, list_node);
     return from;
 }
 
-static bool loops(const struct operation *operation)
+static bool is_loop(const struct operation *operation)
 {
     return is_emulated(((const struct atomic *)operation->data)->op);
 }
 
 static void move(struct operation *operation, struct operations *from, struct operations *to)
 {
-    TAILQ_REMOVE(from, operation, place);
-    TAILQ_INSERT_TAIL(to, operation, place);
+    TAILQ_REMOVE(from, operation, list_node);
+    TAILQ_INSERT_TAIL(to, operation, list_node);
 }
 
-static int attempt_in_order(struct endpoint *endpoint, struct operation *operation)
+static int post_in_order(struct endpoint *endpoint, struct operation *operation)
 {
-    const bool waits = first_ordered(TAILQ_FIRST(&endpoint->ordered), operation->peer);
-    const int status = waits ? WEFT_OK : attempt(endpoint, operation);
-    if (status == WEFT_OK && (waits || loops(operation)))
-        move(operation, &endpoint->started, &endpoint->ordered);
+    const bool waits = first_ordered(TAILQ_FIRST(&endpoint->ordered_atomics), operation->peer);
+    const int status = waits ? WEFT_OK : post(endpoint, operation);
+    if (status == WEFT_OK && (waits || is_loop(operation)))
+        move(operation, &endpoint->outstanding, &endpoint->ordered_atomics);
     return status;
 }
 
-/* Starts those that waited for this loop, up to the next one. */
+/* Starts the atomics that were queued behind this loop, up to the next emulated one. */
 static void end_loop(struct endpoint *endpoint, struct operation *loop)
 {
-    struct operation *next = TAILQ_NEXT(loop, place);
-    move(loop, &endpoint->ordered, &endpoint->started);
+    struct operation *next = TAILQ_NEXT(loop, list_node);
+    move(loop, &endpoint->ordered_atomics, &endpoint->outstanding);
     for (struct operation *at; (at = first_ordered(next, loop->peer));) {
-        const int status = attempt(endpoint, at);
-        if (status == WEFT_OK && loops(at))
+        const int status = post(endpoint, at);
+        if (status == WEFT_OK && is_loop(at))
             return;
-        next = TAILQ_NEXT(at, place);
-        move(at, &endpoint->ordered, &endpoint->started);
+        next = TAILQ_NEXT(at, list_node);
+        move(at, &endpoint->ordered_atomics, &endpoint->outstanding);
         if (status != WEFT_OK) {
             operation_report(endpoint, at, &(weft_event){.status = status}, NULL);
             operation_free(endpoint, at);
@@ -104,13 +104,15 @@ static void end_loop(struct endpoint *endpoint, struct operation *loop)
     }
 }
 
-void atomic_finish(struct endpoint *endpoint, struct operation *operation, weft_event event)
+static void atomic_finish(struct endpoint *endpoint, struct operation *operation,
+                          const weft_event *answer)
 {
+    weft_event event = *answer;
     struct atomic *const atomic = (struct atomic *)operation->data;
     const uint32_t narrow = (uint32_t)event.value;
     if (event.status == WEFT_OK && is_emulated(atomic->op) && event.value != atomic->expected) {
         atomic->expected = event.value;
-        event.status = attempt(endpoint, operation);
+        event.status = post(endpoint, operation);
         if (event.status == WEFT_OK)
             return;
     }
@@ -119,7 +121,7 @@ void atomic_finish(struct endpoint *endpoint, struct operation *operation, weft_
                atomic->width == sizeof narrow ? (const void *)&narrow : &event.value,
                atomic->width);
     operation_report(endpoint, operation, &event, NULL);
-    if (loops(operation))
+    if (is_loop(operation))
         end_loop(endpoint, operation);
     operation_free(endpoint, operation);
 }
@@ -164,6 +166,7 @@ static int start_locked(struct endpoint *endpoint, const struct fi_msg_atomic *m
         sizeof(struct atomic), message->context);
     if (!operation)
         return -FI_ENOMEM;
+    operation->finish = atomic_finish;
     operation->peer = peer;
     *(struct atomic *)operation->data = (struct atomic){
         .result = result ? result->addr : NULL,
@@ -175,7 +178,7 @@ static int start_locked(struct endpoint *endpoint, const struct fi_msg_atomic *m
         .op = message->op,
         .is_signed = message->datatype == FI_INT32 || message->datatype == FI_INT64,
     };
-    return operation_started(endpoint, operation, attempt_in_order(endpoint, operation));
+    return operation_started(endpoint, operation, post_in_order(endpoint, operation));
 }
 
 static ssize_t start(struct fid_ep *fid, const struct fi_msg_atomic *message,

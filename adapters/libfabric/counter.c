@@ -67,11 +67,12 @@ static int await_value(struct fid_cntr *fid, uint64_t threshold, int timeout)
         result = counter->value >= threshold ? 0
                  : counter->errors != errors ? -FI_EAVAIL
                                              : -FI_ETIMEDOUT;
-    } while (result == -FI_ETIMEDOUT && domain_doze(counter->domain, counter, deadline));
+    } while (result == -FI_ETIMEDOUT && domain_wait(counter->domain, counter, deadline));
     return (int)unlock(counter->domain, result);
 }
 
-/* It fails once for each change. A read would not do: it shows only one of the two numbers. */
+/* Returns -FI_EAGAIN once for each change. A read cannot reset the wait object instead, since it
+ * shows only the value or only the errors. */
 int counter_try_wait(struct fid *fid)
 {
     struct counter *const counter = container_of(fid, struct counter, fid.fid);
@@ -101,7 +102,7 @@ static int counter_close(struct fid *fid)
 int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
                  void *context)
 {
-    static struct fi_ops fid_ops = FID_OPS(counter_close, REFUSED, counter_control);
+    static struct fi_ops fid_ops = FID_OPS(counter_close, UNSUPPORTED, counter_control);
     static struct fi_ops_cntr ops = {.size = sizeof ops,
                                      .read = read_value,
                                      .readerr = read_errors,
@@ -124,7 +125,7 @@ int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
     }
     counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &fid_ops}, &ops};
     counter->domain = domain_of(domain);
-    counter->domain->users++;
+    counter->domain->references++;
     *opened = &counter->fid;
     return 0;
 }

@@ -1,82 +1,36 @@
-/* Endpoints: opening, binding and closing them, and finding those that are bound to an object. */
-#include <poll.h>
+/* Endpoints: opening, binding and closing them. */
 #include <stdio.h>
 
 #include "adapter.h"
 
-enum { DEFAULT_MIN_MULTI_RECEIVE = 64, WATCHED_MAX = 16 };
+enum { DEFAULT_MIN_MULTI_RECEIVE = 64 };
 
 static struct endpoint *endpoint_at(struct fid *fid)
 {
     return container_of(fid, struct endpoint, fid.fid);
 }
 
-/* ---- The endpoints behind an object ---- */
-
-static bool is_bound(const struct endpoint *endpoint, const void *object)
-{
-    bool bound = object == endpoint->transmit_queue || object == endpoint->receive_queue ||
-                 object == endpoint->addresses;
-    for (size_t i = 0; i < DIRECTIONS && !bound; i++)
-        bound = object == endpoint->counters[i];
-    return bound;
-}
-
-int domain_release(struct domain *domain, const void *object)
-{
-    lock(domain);
-    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place))
-        if (is_bound(at, object))
-            return (int)unlock(domain, -FI_EBUSY);
-    unlock(domain, 0);
-    domain->users--;
-    return 0;
-}
-
-void domain_progress(struct domain *domain, const void *object)
-{
-    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place))
-        if (is_bound(at, object))
-            endpoint_progress(at);
-}
-
-/* For a millisecond at most, since another thread may fetch the news meanwhile. */
-bool domain_doze(struct domain *domain, const void *object, uint64_t deadline)
-{
-    struct pollfd watched[WATCHED_MAX];
-    nfds_t count = 0;
-    if (timeout_until(deadline) == 0)
-        return false;
-    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place))
-        if (count < WATCHED_MAX && is_bound(at, object))
-            watched[count++] = (struct pollfd){weft_descriptor(at->weft), POLLIN, 0};
-    unlock(domain, 0);
-    poll(watched, count, 1);
-    lock(domain);
-    return true;
-}
-
 /* ---- Binding ---- */
 
-static int bind_queue(struct endpoint *endpoint, struct queue *queue, uint64_t flags)
+static int bind_cq(struct endpoint *endpoint, struct cq *cq, uint64_t flags)
 {
-    const uint64_t always = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+    const uint64_t bind_flags = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
     if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) ||
         !(flags & (FI_TRANSMIT | FI_RECV)))
         return -FI_EBADFLAGS;
-    if (queue->domain != endpoint->domain || ((flags & FI_TRANSMIT) && endpoint->transmit_queue) ||
-        ((flags & FI_RECV) && endpoint->receive_queue))
+    if (cq->domain != endpoint->domain || ((flags & FI_TRANSMIT) && endpoint->tx_cq) ||
+        ((flags & FI_RECV) && endpoint->rx_cq))
         return -FI_EINVAL;
-    const int result = wait_watch(&queue->wait, endpoint->weft);
+    const int result = wait_watch(&cq->wait, endpoint->weft);
     if (result != 0)
         return result;
     if (flags & FI_TRANSMIT) {
-        endpoint->transmit_queue = queue;
-        endpoint->transmit_always = always;
+        endpoint->tx_cq = cq;
+        endpoint->tx_bind_flags = bind_flags;
     }
     if (flags & FI_RECV) {
-        endpoint->receive_queue = queue;
-        endpoint->receive_always = always;
+        endpoint->rx_cq = cq;
+        endpoint->rx_bind_flags = bind_flags;
     }
     return 0;
 }
@@ -97,11 +51,11 @@ static int bind_counter(struct endpoint *endpoint, struct counter *counter, uint
     return result;
 }
 
-static int bind_addresses(struct endpoint *endpoint, struct addresses *addresses)
+static int bind_av(struct endpoint *endpoint, struct av *av)
 {
-    if (addresses->domain != endpoint->domain || endpoint->addresses)
+    if (av->domain != endpoint->domain || endpoint->av)
         return -FI_EINVAL;
-    endpoint->addresses = addresses;
+    endpoint->av = av;
     return 0;
 }
 
@@ -111,11 +65,11 @@ static int bind_object(struct endpoint *endpoint, struct fid *object, uint64_t f
         return -FI_EOPBADSTATE;
     switch (object->fclass) {
     case FI_CLASS_CQ:
-        return bind_queue(endpoint, container_of(object, struct queue, fid.fid), flags);
+        return bind_cq(endpoint, container_of(object, struct cq, fid.fid), flags);
     case FI_CLASS_CNTR:
         return bind_counter(endpoint, container_of(object, struct counter, fid.fid), flags);
     case FI_CLASS_AV:
-        return bind_addresses(endpoint, container_of(object, struct addresses, fid.fid));
+        return bind_av(endpoint, container_of(object, struct av, fid.fid));
     case FI_CLASS_EQ:
         return 0;
     default:
@@ -135,10 +89,10 @@ static int endpoint_control(struct fid *fid, int command, void *argument)
     struct endpoint *const endpoint = endpoint_at(fid);
     if (command != FI_ENABLE)
         return -FI_ENOSYS;
-    if (!endpoint->addresses)
+    if (!endpoint->av)
         return -FI_ENOAV;
-    if (((endpoint->caps & (FI_SEND | FI_READ | FI_WRITE)) && !endpoint->transmit_queue) ||
-        ((endpoint->caps & FI_RECV) && !endpoint->receive_queue))
+    if (((endpoint->caps & (FI_SEND | FI_READ | FI_WRITE)) && !endpoint->tx_cq) ||
+        ((endpoint->caps & FI_RECV) && !endpoint->rx_cq))
         return -FI_ENOCQ;
     endpoint->enabled = true;
     return 0;
@@ -150,9 +104,9 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *lengt
 {
     if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
         return -FI_ENOPROTOOPT;
-    const size_t room = *length;
+    const size_t capacity = *length;
     *length = sizeof(size_t);
-    if (room < sizeof(size_t))
+    if (capacity < sizeof(size_t))
         return -FI_ETOOSMALL;
     memcpy(value, &endpoint_at(fid)->min_multi_receive, sizeof(size_t));
     return 0;
@@ -174,14 +128,14 @@ static int get_name(fid_t fid, void *bytes, size_t *length)
 {
     const struct endpoint *const endpoint = endpoint_at(fid);
     const uint32_t format = endpoint->domain->format;
-    const size_t room = *length;
+    const size_t capacity = *length;
     union name name = name_read(FI_FORMAT_UNSPEC, endpoint->packed);
     const int result =
         format == FI_FORMAT_UNSPEC ? 0 : name_of_listener(endpoint->weft, format, &name);
     if (result != 0)
         return result;
     name_write(format, &name, bytes, length);
-    return room < *length ? -FI_ETOOSMALL : 0;
+    return capacity < *length ? -FI_ETOOSMALL : 0;
 }
 
 /* ---- Opening and closing ---- */
@@ -189,10 +143,10 @@ static int get_name(fid_t fid, void *bytes, size_t *length)
 /* The weft endpoint may stay open, so closing its descriptor cannot be relied on for this. */
 static void leave_wait_objects(struct endpoint *endpoint)
 {
-    if (endpoint->transmit_queue)
-        wait_unwatch(&endpoint->transmit_queue->wait, endpoint->weft);
-    if (endpoint->receive_queue)
-        wait_unwatch(&endpoint->receive_queue->wait, endpoint->weft);
+    if (endpoint->tx_cq)
+        wait_unwatch(&endpoint->tx_cq->wait, endpoint->weft);
+    if (endpoint->rx_cq)
+        wait_unwatch(&endpoint->rx_cq->wait, endpoint->weft);
     for (size_t i = 0; i < DIRECTIONS; i++)
         if (endpoint->counters[i])
             wait_unwatch(&endpoint->counters[i]->wait, endpoint->weft);
@@ -202,54 +156,34 @@ static int endpoint_close(struct fid *fid)
 {
     struct endpoint *const endpoint = endpoint_at(fid);
     lock(endpoint->domain);
-    LIST_REMOVE(endpoint, place);
+    LIST_REMOVE(endpoint, list_node);
     regions_deregister(endpoint->domain, endpoint->weft);
     leave_wait_objects(endpoint);
     if (parameter_is_on("report"))
         report_traffic(endpoint->weft);
-    weft_endpoint *const closing = endpoint->serves_btl_ofi ? kept_store(endpoint) : endpoint->weft;
+    weft_endpoint *const closing =
+        endpoint->serves_btl_ofi ? endpoint_cache_store(endpoint) : endpoint->weft;
     unlock(endpoint->domain, 0);
-    /* This delivers what was sent. The endpoint is gone even if that fails. */
+    /* This waits for outstanding sends, and frees the endpoint even if they fail. */
     if (weft_close(closing) != WEFT_OK)
-        explain();
+        print_last_error();
     operations_destroy(endpoint);
-    endpoint->domain->users--;
+    endpoint->domain->references--;
     free(endpoint->peers);
     free(endpoint);
     return 0;
 }
 
 static struct fi_ops fid_ops = FID_OPS(endpoint_close, endpoint_bind, endpoint_control);
-static struct fi_ops_ep endpoint_ops = {sizeof endpoint_ops,
-                                        receive_cancel,
-                                        get_option,
-                                        set_option,
-                                        REFUSED,
-                                        REFUSED,
-                                        REFUSED,
-                                        REFUSED};
-static struct fi_ops_cm connection_ops = {sizeof connection_ops,
-                                          REFUSED,
-                                          get_name,
-                                          REFUSED,
-                                          REFUSED,
-                                          REFUSED,
-                                          REFUSED,
-                                          REFUSED,
-                                          REFUSED,
-                                          REFUSED};
-static struct fi_ops_collective collective_ops = {sizeof collective_ops,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED,
-                                                  REFUSED};
+static struct fi_ops_ep endpoint_ops = {sizeof endpoint_ops, receive_cancel, get_option,
+                                        set_option,          UNSUPPORTED,    UNSUPPORTED,
+                                        UNSUPPORTED,         UNSUPPORTED};
+static struct fi_ops_cm connection_ops = {
+    sizeof connection_ops, UNSUPPORTED, get_name,    UNSUPPORTED, UNSUPPORTED,
+    UNSUPPORTED,           UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED};
+static struct fi_ops_collective collective_ops = {
+    sizeof collective_ops, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED,
+    UNSUPPORTED,           UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED, UNSUPPORTED};
 
 /* The interface and port that `info` asks for. They are "" and 0 where any will do, as for a packed
  * address, which a new endpoint cannot take over. */
@@ -288,22 +222,11 @@ static void initialise(struct endpoint *endpoint, const struct fi_info *info, vo
     endpoint->transmit_flags = info_transmit_flags(info);
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
-    TAILQ_INIT(&endpoint->started);
-    TAILQ_INIT(&endpoint->waiting);
-    TAILQ_INIT(&endpoint->ordered);
-    for (size_t i = 0; i < count_of(endpoint->spare); i++)
-        TAILQ_INIT(&endpoint->spare[i]);
-}
-
-/* weft's own ofi provider asks libfabric for providers, and must not be offered this one. */
-_Thread_local bool opening_weft;
-
-int open_weft(const char *settings, weft_endpoint **weft)
-{
-    opening_weft = true;
-    const int status = weft_open(settings, weft);
-    opening_weft = false;
-    return status;
+    TAILQ_INIT(&endpoint->outstanding);
+    TAILQ_INIT(&endpoint->deferred_receives);
+    TAILQ_INIT(&endpoint->ordered_atomics);
+    for (size_t i = 0; i < count_of(endpoint->free_lists); i++)
+        TAILQ_INIT(&endpoint->free_lists[i]);
 }
 
 static bool write_settings(char *text, size_t capacity, const struct fi_info *info)
@@ -311,8 +234,8 @@ static bool write_settings(char *text, size_t capacity, const struct fi_info *in
     FILE *const settings = fmemopen(text, capacity, "w");
     if (!settings)
         return false;
-    /* Nobody comes back for an inject, so only the keeper can see to it that one leaves. And the
-     * program takes it for sent, so closing must not drop it. */
+    /* A program need not poll after an inject, so the progress thread has to send it. An inject
+     * counts as sent, so closing must not drop it. */
     fputs("launcher=none keeper=on linger=on", settings);
     if (own_rank() != WEFT_NO_RANK)
         fprintf(settings, " rank=%u", own_rank());
@@ -340,8 +263,8 @@ static int join_domain(struct endpoint *endpoint, struct domain *domain)
     lock(domain);
     const int status = regions_register(domain, endpoint->weft);
     if (status == WEFT_OK) {
-        LIST_INSERT_HEAD(&domain->endpoints, endpoint, place);
-        domain->users++;
+        LIST_INSERT_HEAD(&domain->endpoints, endpoint, list_node);
+        domain->references++;
     }
     return (int)unlock(domain, status);
 }
@@ -357,14 +280,14 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     if (!endpoint)
         return -FI_ENOMEM;
     initialise(endpoint, info, context);
-    endpoint->weft = endpoint->serves_btl_ofi ? kept_take() : NULL;
+    endpoint->weft = endpoint->serves_btl_ofi ? endpoint_cache_take() : NULL;
     int status = endpoint->weft ? WEFT_OK : open_weft(settings, &endpoint->weft);
     if (status == WEFT_OK)
         status = publish_address(endpoint);
     if (status == WEFT_OK)
         status = join_domain(endpoint, domain_of(domain));
     if (status != WEFT_OK) {
-        explain();
+        print_last_error();
         weft_close(endpoint->weft);
         free(endpoint);
         return -error_of(status);

@@ -7,16 +7,6 @@
 
 enum { OBJECTS_MAX = 1 << 20 };
 
-uint32_t info_format(const struct fi_info *info)
-{
-    const size_t size = info->src_addr    ? info->src_addrlen
-                        : info->dest_addr ? info->dest_addrlen
-                                          : 0;
-    if (info->addr_format != FI_SOCKADDR)
-        return info->addr_format;
-    return size == name_size(FI_SOCKADDR_IN6) ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
-}
-
 uint64_t info_transmit_flags(const struct fi_info *info)
 {
     const uint64_t flags = info->tx_attr ? info->tx_attr->op_flags : 0;
@@ -122,7 +112,7 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
 {
     static const struct fi_info no_hints;
     static const struct fi_domain_attr any_domain;
-    /* libfabric's utility providers set this when they look for something to stand on. */
+    /* libfabric's utility providers set this when they look for a core provider. */
     const uint64_t for_layering = 1ULL << 59;
     /* Before 1.5 the structures were shorter. MPICH asks for 0 to mean any. */
     const bool too_old = version != 0 && version < FI_VERSION(1, 5);

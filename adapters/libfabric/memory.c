@@ -1,4 +1,4 @@
-/* Memory regions. One that peers may reach is registered with each endpoint of its domain, under
+/* Memory regions. One with remote access is registered with each endpoint of its domain, under
  * one key. Local buffers need no registration. */
 #include "adapter.h"
 
@@ -21,22 +21,22 @@ int regions_register(struct domain *domain, weft_endpoint *weft)
 {
     int status = WEFT_OK;
     const struct region *at = LIST_FIRST(&domain->regions);
-    for (; at && status == WEFT_OK; at = LIST_NEXT(at, place))
+    for (; at && status == WEFT_OK; at = LIST_NEXT(at, list_node))
         status = register_with(at, weft);
     return status;
 }
 
 void regions_deregister(struct domain *domain, weft_endpoint *weft)
 {
-    for (struct region *at = LIST_FIRST(&domain->regions); at; at = LIST_NEXT(at, place))
+    for (struct region *at = LIST_FIRST(&domain->regions); at; at = LIST_NEXT(at, list_node))
         weft_deregister(weft, at->fid.key);
 }
 
-/* From the endpoints before `end`, which is NULL for all. */
+/* Deregisters it from the endpoints before `end`, or from all if that is NULL. */
 static void deregister(const struct region *region, const struct endpoint *end)
 {
     const struct endpoint *at = LIST_FIRST(&region->domain->endpoints);
-    for (; at != end; at = LIST_NEXT(at, place))
+    for (; at != end; at = LIST_NEXT(at, list_node))
         weft_deregister(at->weft, region->fid.key);
 }
 
@@ -46,14 +46,14 @@ static int register_everywhere(struct region *region)
     region->fid.key = domain->next_key++;
     if (region->access == 0)
         return 0;
-    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, place)) {
+    for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, list_node)) {
         const int status = register_with(region, at->weft);
         if (status != WEFT_OK) {
             deregister(region, at);
             return -error_of(status);
         }
     }
-    LIST_INSERT_HEAD(&domain->regions, region, place);
+    LIST_INSERT_HEAD(&domain->regions, region, list_node);
     return 0;
 }
 
@@ -63,10 +63,10 @@ static int region_close(struct fid *fid)
     if (region->access != 0) {
         lock(region->domain);
         deregister(region, NULL);
-        LIST_REMOVE(region, place);
+        LIST_REMOVE(region, list_node);
         unlock(region->domain, 0);
     }
-    region->domain->users--;
+    region->domain->references--;
     free(region);
     return 0;
 }
@@ -119,7 +119,7 @@ static int register_parts(struct fid *domain, const struct iovec *parts, size_t 
         free(region);
         return result;
     }
-    region->domain->users++;
+    region->domain->references++;
     *registered = &region->fid;
     return 0;
 }

@@ -9,15 +9,14 @@ endif
 
 # libfabric dictates the signatures, with many parameters that this provider has no use for.
 libfabric_adapter = shared_module('weft-fi',
-  'addresses.c', 'atomic.c', 'btl_ofi.c', 'counter.c', 'endpoint.c', 'events.c', 'fabric.c',
-  'hints.c', 'info.c', 'memory.c', 'names.c', 'open_mpi.c', 'operation.c',
-  'queue.c', 'receive.c', 'report.c',
-  'rma.c', 'send.c', 'wait.c',
+  'atomic.c', 'av.c', 'completion.c', 'counter.c', 'cq.c', 'endpoint.c', 'endpoint_cache.c', 'eq.c',
+  'fabric.c', 'hints.c', 'info.c', 'memory.c', 'names.c', 'open_mpi.c', 'operation.c', 'progress.c',
+  'provider.c', 'receive.c', 'report.c', 'rma.c', 'send.c', 'wait.c',
   c_args: ['-Wno-unused-parameter', '-fno-plt',
     '-DVERSION_MAJOR=' + meson.project_version().split('.')[0],
     '-DVERSION_MINOR=' + meson.project_version().split('.')[1]],
   dependencies: [weft_dep, libfabric, threads, cc.find_library('dl', required: false)],
-  link_args: '-Wl,-z,nodelete', # btl_ofi.c closes an endpoint at exit
+  link_args: '-Wl,-z,nodelete', # endpoint_cache.c closes an endpoint at exit
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: get_option('libdir') / 'libfabric',

@@ -16,6 +16,16 @@ size_t name_size(uint32_t format)
                                        : ADDRESS_SIZE;
 }
 
+uint32_t info_format(const struct fi_info *info)
+{
+    const size_t size = info->src_addr    ? info->src_addrlen
+                        : info->dest_addr ? info->dest_addrlen
+                                          : 0;
+    if (info->addr_format != FI_SOCKADDR)
+        return info->addr_format;
+    return size == name_size(FI_SOCKADDR_IN6) ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+}
+
 union name name_read(uint32_t format, const void *bytes)
 {
     union name name = {{0}};
@@ -69,11 +79,12 @@ struct socket_text name_text(const union name *name)
         .port = ntohs(v6 ? name->socket.v6.sin6_port : name->socket.v4.sin_port)};
     getnameinfo(&name->socket.any, sizeof name->socket, text.host, sizeof text.host, NULL, 0,
                 NI_NUMERICHOST);
-    snprintf(text.both, sizeof text.both, v6 ? "[%s]:%u" : "%s:%u", text.host, text.port);
+    snprintf(text.host_and_port, sizeof text.host_and_port, v6 ? "[%s]:%u" : "%s:%u", text.host,
+             text.port);
     return text;
 }
 
-/* Only weft's description tells its port and its interfaces, which it lists best first. */
+/* Only weft_describe() gives the listening port and the interfaces. It lists the best first. */
 int name_of_listener(weft_endpoint *weft, uint32_t format, union name *name)
 {
     const int length = weft_describe(weft, NULL, 0);
@@ -99,7 +110,7 @@ int name_of_listener(weft_endpoint *weft, uint32_t format, union name *name)
     return port != 0 && socket->any.sa_family == family ? 0 : -FI_EADDRNOTAVAIL;
 }
 
-/* An endpoint listens a moment before it has registered its address. */
+/* Retries, since an endpoint starts listening shortly before it registers its address. */
 static int fetch_address(weft_endpoint *client, weft_peer server, uint8_t packed[ADDRESS_SIZE])
 {
     int status = WEFT_ERR_KEY;
@@ -113,19 +124,19 @@ static int fetch_address(weft_endpoint *client, weft_peer server, uint8_t packed
     return status;
 }
 
-/* Through an endpoint of its own: weft refuses to dial by host and port a peer that has dialled
- * this endpoint already, and in libfabric either side may be first. */
+/* Uses a temporary endpoint. weft cannot add a peer by host and port once that peer has connected
+ * to the same endpoint, and in libfabric either side may connect first. */
 int name_look_up(union name *name)
 {
     weft_endpoint *client = NULL;
     weft_peer server;
     int status = open_weft("launcher=none listen=off advertise=", &client);
     if (status == WEFT_OK)
-        status = weft_peer_add(client, name_text(name).both, &server);
+        status = weft_peer_add(client, name_text(name).host_and_port, &server);
     if (status == WEFT_OK)
         status = fetch_address(client, server, name->packed);
     if (status != WEFT_OK)
-        explain();
+        print_last_error();
     weft_close(client);
     return -error_of(status);
 }

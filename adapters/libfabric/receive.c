@@ -13,7 +13,7 @@ static int post_untagged(struct endpoint *endpoint, struct operation *receive)
     const int status = weft_irecvv(endpoint->weft, receive->peer, CHANNEL_UNTAGGED, 0,
                                    parts_of(receive), receive->count, NULL, receive);
     if (status == WEFT_OK && (receive->flags & FI_MULTI_RECV))
-        endpoint->filling = receive;
+        endpoint->multi_receive = receive;
     return status;
 }
 
@@ -24,26 +24,27 @@ static void fail(struct endpoint *endpoint, struct operation *receive, int statu
     operation_free(endpoint, receive);
 }
 
-static void stop_waiting(struct endpoint *endpoint, struct operation *receive)
+static void undefer(struct endpoint *endpoint, struct operation *receive)
 {
-    TAILQ_REMOVE(&endpoint->waiting, receive, place);
-    TAILQ_INSERT_TAIL(&endpoint->started, receive, place);
+    TAILQ_REMOVE(&endpoint->deferred_receives, receive, list_node);
+    TAILQ_INSERT_TAIL(&endpoint->outstanding, receive, list_node);
 }
 
-static void post_waiting(struct endpoint *endpoint)
+static void post_deferred(struct endpoint *endpoint)
 {
-    endpoint->filling = NULL;
-    while (!endpoint->filling && !TAILQ_EMPTY(&endpoint->waiting)) {
-        struct operation *const receive = TAILQ_FIRST(&endpoint->waiting);
-        stop_waiting(endpoint, receive);
+    endpoint->multi_receive = NULL;
+    while (!endpoint->multi_receive && !TAILQ_EMPTY(&endpoint->deferred_receives)) {
+        struct operation *const receive = TAILQ_FIRST(&endpoint->deferred_receives);
+        undefer(endpoint, receive);
         const int status = post_untagged(endpoint, receive);
         if (status != WEFT_OK)
             fail(endpoint, receive, status);
     }
 }
 
-/* FI_MULTI_RECV in an entry says that the buffer is the program's again. */
-static void fill(struct endpoint *endpoint, struct operation *receive, const weft_event *event)
+/* FI_MULTI_RECV in an entry says that the buffer is released. */
+static void finish_multi_receive(struct endpoint *endpoint, struct operation *receive,
+                                 const weft_event *event)
 {
     struct iovec *const rest = parts_of(receive);
     uint8_t *const message = rest->iov_base;
@@ -57,7 +58,41 @@ static void fill(struct endpoint *endpoint, struct operation *receive, const wef
     }
     operation_report(endpoint, receive, event, message);
     operation_free(endpoint, receive);
-    post_waiting(endpoint);
+    post_deferred(endpoint);
+}
+
+/* ---- Creating and finishing ---- */
+
+static void receive_finish(struct endpoint *endpoint, struct operation *receive,
+                           const weft_event *event)
+{
+    if (receive == endpoint->multi_receive) {
+        finish_multi_receive(endpoint, receive, event);
+    } else if (event->status == WEFT_ERR_PEER_LEFT && event->full_length == 0) {
+        /* A peer's close is no error in libfabric, so the receive stays until it is canceled. */
+        receive->peer_closed = true;
+        if (receive->canceled)
+            fail(endpoint, receive, WEFT_ERR_CANCELED);
+    } else if (receive->discards && event->status == WEFT_ERR_TRUNCATED) {
+        weft_event whole = *event;
+        whole.status = WEFT_OK;
+        whole.length = whole.full_length;
+        operation_report(endpoint, receive, &whole, NULL);
+        operation_free(endpoint, receive);
+    } else {
+        operation_report(endpoint, receive, event, NULL);
+        operation_free(endpoint, receive);
+    }
+}
+
+static struct operation *receive_create(struct endpoint *endpoint, uint64_t kind, uint64_t flags,
+                                        size_t capacity, void *context)
+{
+    struct operation *const receive =
+        operation_create(endpoint, RECEIVING, kind | FI_RECV, flags, capacity, context);
+    if (receive)
+        receive->finish = receive_finish;
+    return receive;
 }
 
 /* ---- Peek and claim ---- */
@@ -66,7 +101,7 @@ static int take_claimed(struct endpoint *endpoint, const struct fi_msg_tagged *m
                         uint64_t claim, uint64_t flags)
 {
     struct operation *const receive =
-        operation_create(endpoint, RECEIVING, FI_TAGGED | FI_RECV, flags, 0, message->context);
+        receive_create(endpoint, FI_TAGGED, flags, 0, message->context);
     if (!receive)
         return -FI_ENOMEM;
     const weft_options options = {.struct_size = sizeof options, .claim = claim};
@@ -93,7 +128,7 @@ static int peek(struct endpoint *endpoint, const struct fi_msg_tagged *message, 
                                            (flags & (FI_CLAIM | FI_DISCARD) ? WEFT_CLAIM : 0),
                                   .mask = ~message->ignore};
     weft_event found = {.peer = peer};
-    /* A loop of peeks never finds its queue empty, so nothing else would fetch weft's events. */
+    /* Reading a queue makes progress only when it is empty, and each peek adds an entry. */
     endpoint_progress(endpoint);
     const int result =
         weft_probe(endpoint->weft, peer, CHANNEL_TAGGED, message->tag, &options, 0, &found);
@@ -104,21 +139,21 @@ static int peek(struct endpoint *endpoint, const struct fi_msg_tagged *message, 
     found.length = found.full_length;
     if (result <= 0)
         found.status = result == 0 || result == WEFT_ERR_PEER_LEFT ? WEFT_ERR_NOT_FOUND : result;
-    const struct operation look = {.context = message->context,
-                                   .flags = FI_TAGGED | FI_RECV | FI_PEEK,
-                                   .direction = RECEIVING,
-                                   .reported = true};
-    operation_report(endpoint, &look, &found, NULL);
+    const struct operation peek_operation = {.context = message->context,
+                                             .flags = FI_TAGGED | FI_RECV | FI_PEEK,
+                                             .direction = RECEIVING,
+                                             .reported = true};
+    operation_report(endpoint, &peek_operation, &found, NULL);
     return 0;
 }
 
-/* ---- Starting, finishing and canceling ---- */
+/* ---- Starting and canceling ---- */
 
 static int receive_tagged(struct endpoint *endpoint, const struct fi_msg_tagged *message,
                           weft_peer peer, uint64_t flags)
 {
     struct operation *const receive =
-        operation_create(endpoint, RECEIVING, FI_TAGGED | FI_RECV, flags, 0, message->context);
+        receive_create(endpoint, FI_TAGGED, flags, 0, message->context);
     if (!receive)
         return -FI_ENOMEM;
     const weft_options options = {
@@ -133,22 +168,21 @@ static int receive_untagged(struct endpoint *endpoint, const struct fi_msg_tagge
 {
     if ((flags & FI_MULTI_RECV) && message->iov_count != 1)
         return -FI_EINVAL;
-    /* It would hold up the receives behind it, which other peers may be waiting for. */
+    /* A directed multi-receive would block the receives behind it, which other peers may need. */
     if ((flags & FI_MULTI_RECV) && peer != WEFT_ANY_PEER)
         return -FI_EOPNOTSUPP;
-    const size_t room = message->iov_count * sizeof(struct iovec);
-    struct operation *const receive =
-        operation_create(endpoint, RECEIVING, FI_MSG | FI_RECV | (flags & FI_MULTI_RECV), flags,
-                         room, message->context);
+    const size_t capacity = message->iov_count * sizeof(struct iovec);
+    struct operation *const receive = receive_create(endpoint, FI_MSG | (flags & FI_MULTI_RECV),
+                                                     flags, capacity, message->context);
     if (!receive)
         return -FI_ENOMEM;
     receive->peer = peer;
     for (; receive->count < message->iov_count; receive->count++)
         parts_of(receive)[receive->count] = message->msg_iov[receive->count];
-    if (!endpoint->filling)
+    if (!endpoint->multi_receive)
         return operation_started(endpoint, receive, post_untagged(endpoint, receive));
-    TAILQ_REMOVE(&endpoint->started, receive, place);
-    TAILQ_INSERT_TAIL(&endpoint->waiting, receive, place);
+    TAILQ_REMOVE(&endpoint->outstanding, receive, list_node);
+    TAILQ_INSERT_TAIL(&endpoint->deferred_receives, receive, list_node);
     return 0;
 }
 
@@ -157,7 +191,7 @@ static int receive_locked(struct endpoint *endpoint, const struct fi_msg_tagged 
 {
     const uint64_t known = kind == FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV;
     weft_peer peer = WEFT_ANY_PEER;
-    if (!endpoint->enabled || !endpoint->receive_queue)
+    if (!endpoint->enabled || !endpoint->rx_cq)
         return -FI_EOPBADSTATE;
     if ((flags & ~(known | FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA)) ||
         (flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)) == FI_DISCARD)
@@ -185,53 +219,32 @@ ssize_t receive_start(struct fid_ep *fid, const struct fi_msg_tagged *message, u
     return unlock(endpoint->domain, receive_locked(endpoint, message, kind, flags));
 }
 
-void receive_finish(struct endpoint *endpoint, struct operation *receive, const weft_event *event)
-{
-    if (receive == endpoint->filling) {
-        fill(endpoint, receive, event);
-    } else if (event->status == WEFT_ERR_PEER_LEFT && event->full_length == 0) {
-        /* A goodbye is no failure to libfabric: the receive stays until it is canceled. */
-        receive->orphaned = true;
-        if (receive->canceled)
-            fail(endpoint, receive, WEFT_ERR_CANCELED);
-    } else if (receive->discards && event->status == WEFT_ERR_TRUNCATED) {
-        weft_event whole = *event;
-        whole.status = WEFT_OK;
-        whole.length = whole.full_length;
-        operation_report(endpoint, receive, &whole, NULL);
-        operation_free(endpoint, receive);
-    } else {
-        operation_report(endpoint, receive, event, NULL);
-        operation_free(endpoint, receive);
-    }
-}
-
 static struct operation *find_receive(const struct operations *operations, const void *context)
 {
     struct operation *at = TAILQ_FIRST(operations);
     while (at && (at->direction != RECEIVING || at->context != context))
-        at = TAILQ_NEXT(at, place);
+        at = TAILQ_NEXT(at, list_node);
     return at;
 }
 
 static int cancel_locked(struct endpoint *endpoint, const void *context)
 {
-    struct operation *receive = find_receive(&endpoint->waiting, context);
+    struct operation *receive = find_receive(&endpoint->deferred_receives, context);
     if (receive) {
-        stop_waiting(endpoint, receive);
+        undefer(endpoint, receive);
         fail(endpoint, receive, WEFT_ERR_CANCELED);
         return 0;
     }
-    receive = find_receive(&endpoint->started, context);
+    receive = find_receive(&endpoint->outstanding, context);
     if (!receive)
         return -FI_ENOENT;
-    if (receive->orphaned) {
+    if (receive->peer_closed) {
         fail(endpoint, receive, WEFT_ERR_CANCELED);
         return 0;
     }
     receive->canceled = true;
-    /* One that has matched gets its data first. MPICH reads its queue once after it cancels a
-     * receive from any source, and loses the message if that has not completed by then. */
+    /* If it has already matched, wait for its data. MPICH reads its queue only once after it
+     * cancels a receive from any source, and loses the message if that has not completed. */
     if (weft_cancel(endpoint->weft, receive) != WEFT_OK)
         endpoint_await(endpoint, receive);
     return 0;

@@ -44,18 +44,18 @@ void print_warning(const char *text)
     print("warns", text);
 }
 
-void explain(void)
+void print_last_error(void)
 {
     print("fails", weft_last_error());
 }
 
-/* When a job breaks, the first loss is the cause, and the others follow from it. */
-void explain_once(int status)
+/* When a job breaks, the first error is the cause, and later ones are its consequences. */
+void print_last_error_once(int status)
 {
-    static atomic_uint_fast64_t told;
+    static atomic_uint_fast64_t printed;
     const uint64_t bit = UINT64_C(1) << ((unsigned)-status % 64);
-    if (!(atomic_fetch_or(&told, bit) & bit))
-        explain();
+    if (!(atomic_fetch_or(&printed, bit) & bit))
+        print_last_error();
 }
 
 /* No peer is ever removed, so their numbers have no gap. */

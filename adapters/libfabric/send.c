@@ -1,7 +1,23 @@
-/* Sending, and libfabric's eighteen ways to send and receive, brought to one of each. */
+/* Sending, and libfabric's message calls, which all reduce to send_start() and receive_start(). */
 #include "adapter.h"
 
-/* Only the highest level waits for a receive. */
+int transmit_prepare(struct endpoint *endpoint, fi_addr_t address, uint64_t flags, weft_peer *peer)
+{
+    if (!endpoint->enabled || !endpoint->tx_cq)
+        return -FI_EOPBADSTATE;
+    if (flags & ~(TRANSMIT_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE | UNREPORTED))
+        return -FI_EBADFLAGS;
+    if (flags & UNREPORTED) {
+        if (++endpoint->injects_since_progress > INJECTS_PER_PROGRESS ||
+            endpoint->pending_injects >= QUEUE_SIZE)
+            endpoint_progress(endpoint);
+        if (endpoint->pending_injects >= QUEUE_SIZE)
+            return -FI_EAGAIN;
+    }
+    return peer_find(endpoint, address, peer);
+}
+
+/* weft's flag for a completion level. Only FI_MATCH_COMPLETE waits for a receive. */
 static uint32_t level_of(uint64_t flags)
 {
     if (flags & FI_MATCH_COMPLETE)

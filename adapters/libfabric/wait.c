@@ -61,7 +61,7 @@ int wait_watch(struct wait_object *wait, weft_endpoint *weft)
         return 0;
     const int descriptor = weft_descriptor(weft);
     if (descriptor < 0)
-        explain();
+        print_last_error();
     return descriptor < 0 ? -error_of(descriptor) : watch(wait, descriptor);
 }
 
@@ -92,15 +92,4 @@ int wait_control(const struct wait_object *wait, int command, void *argument)
 int wait_try(const struct wait_object *wait)
 {
     return wait->kind != FI_WAIT_FD ? -FI_EINVAL : wait->signalled ? -FI_EAGAIN : 0;
-}
-
-int fabric_try_wait(struct fid_fabric *fabric, struct fid **fids, int count)
-{
-    int result = 0;
-    for (int i = 0; i < count && result == 0; i++)
-        result = fids[i]->fclass == FI_CLASS_CQ     ? queue_try_wait(fids[i])
-                 : fids[i]->fclass == FI_CLASS_CNTR ? counter_try_wait(fids[i])
-                 : fids[i]->fclass == FI_CLASS_EQ   ? events_try_wait(fids[i])
-                                                    : -FI_EINVAL;
-    return result;
 }

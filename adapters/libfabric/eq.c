@@ -4,13 +4,13 @@
 #include "adapter.h"
 
 struct event {
-    STAILQ_ENTRY(event) place;
+    STAILQ_ENTRY(event) list_node;
     uint32_t type;
     size_t length;
     uint8_t data[];
 };
 
-struct events {
+struct eq {
     struct fid_eq fid;
     struct fabric *fabric;
     pthread_mutex_t lock;
@@ -18,15 +18,15 @@ struct events {
     struct wait_object wait;
 };
 
-static struct events *events_of(struct fid *fid)
+static struct eq *eq_of(struct fid *fid)
 {
-    return container_of(fid, struct events, fid.fid);
+    return container_of(fid, struct eq, fid.fid);
 }
 
 static ssize_t write_event(struct fid_eq *fid, uint32_t type, const void *data, size_t length,
                            uint64_t flags)
 {
-    struct events *const events = events_of(&fid->fid);
+    struct eq *const eq = eq_of(&fid->fid);
     struct event *const event = length < INT64_MAX ? malloc(sizeof *event + length) : NULL;
     if (!event)
         return -FI_ENOMEM;
@@ -34,28 +34,28 @@ static ssize_t write_event(struct fid_eq *fid, uint32_t type, const void *data, 
     event->length = length;
     if (length > 0)
         memcpy(event->data, data, length);
-    pthread_mutex_lock(&events->lock);
-    STAILQ_INSERT_TAIL(&events->unread, event, place);
-    wait_signal(&events->wait);
-    pthread_mutex_unlock(&events->lock);
+    pthread_mutex_lock(&eq->lock);
+    STAILQ_INSERT_TAIL(&eq->unread, event, list_node);
+    wait_signal(&eq->wait);
+    pthread_mutex_unlock(&eq->lock);
     return (ssize_t)length;
 }
 
-static void drop_first(struct events *events)
+static void drop_first(struct eq *eq)
 {
-    struct event *const event = STAILQ_FIRST(&events->unread);
-    STAILQ_REMOVE_HEAD(&events->unread, place);
+    struct event *const event = STAILQ_FIRST(&eq->unread);
+    STAILQ_REMOVE_HEAD(&eq->unread, list_node);
     free(event);
-    if (STAILQ_EMPTY(&events->unread))
-        wait_reset(&events->wait);
+    if (STAILQ_EMPTY(&eq->unread))
+        wait_reset(&eq->wait);
 }
 
 static ssize_t read_event(struct fid_eq *fid, uint32_t *type, void *buffer, size_t capacity,
                           uint64_t flags)
 {
-    struct events *const events = events_of(&fid->fid);
-    pthread_mutex_lock(&events->lock);
-    const struct event *const event = STAILQ_FIRST(&events->unread);
+    struct eq *const eq = eq_of(&fid->fid);
+    pthread_mutex_lock(&eq->lock);
+    const struct event *const event = STAILQ_FIRST(&eq->unread);
     const ssize_t result = !event                     ? -FI_EAGAIN
                            : event->length > capacity ? -FI_ETOOSMALL
                                                       : (ssize_t)event->length;
@@ -64,15 +64,15 @@ static ssize_t read_event(struct fid_eq *fid, uint32_t *type, void *buffer, size
     if (result >= 0)
         *type = event->type;
     if (result >= 0 && !(flags & FI_PEEK))
-        drop_first(events);
-    pthread_mutex_unlock(&events->lock);
+        drop_first(eq);
+    pthread_mutex_unlock(&eq->lock);
     return result;
 }
 
 static ssize_t await_event(struct fid_eq *fid, uint32_t *type, void *buffer, size_t capacity,
                            int timeout, uint64_t flags)
 {
-    const struct wait_object *const wait = &events_of(&fid->fid)->wait;
+    const struct wait_object *const wait = &eq_of(&fid->fid)->wait;
     const uint64_t deadline = deadline_after(timeout);
     ssize_t result;
     if (wait->kind == FI_WAIT_NONE)
@@ -84,12 +84,12 @@ static ssize_t await_event(struct fid_eq *fid, uint32_t *type, void *buffer, siz
     return result;
 }
 
-int events_try_wait(struct fid *fid)
+int eq_try_wait(struct fid *fid)
 {
-    struct events *const events = events_of(fid);
-    pthread_mutex_lock(&events->lock);
-    const int result = wait_try(&events->wait);
-    pthread_mutex_unlock(&events->lock);
+    struct eq *const eq = eq_of(fid);
+    pthread_mutex_lock(&eq->lock);
+    const int result = wait_try(&eq->wait);
+    pthread_mutex_unlock(&eq->lock);
     return result;
 }
 
@@ -98,53 +98,53 @@ static ssize_t read_error(struct fid_eq *fid, struct fi_eq_err_entry *entry, uin
     return -FI_EAGAIN;
 }
 
-static const char *describe_error(struct fid_eq *fid, int status, const void *why, char *buffer,
-                                  size_t capacity)
+static const char *describe_error(struct fid_eq *fid, int status, const void *explanation,
+                                  char *buffer, size_t capacity)
 {
-    return error_text(status, why, buffer, capacity);
+    return error_text(status, explanation, buffer, capacity);
 }
 
-static int events_control(struct fid *fid, int command, void *argument)
+static int eq_control(struct fid *fid, int command, void *argument)
 {
-    return wait_control(&events_of(fid)->wait, command, argument);
+    return wait_control(&eq_of(fid)->wait, command, argument);
 }
 
-static int events_close(struct fid *fid)
+static int eq_close(struct fid *fid)
 {
-    struct events *const events = events_of(fid);
-    while (!STAILQ_EMPTY(&events->unread))
-        drop_first(events);
-    wait_close(&events->wait);
-    pthread_mutex_destroy(&events->lock);
-    events->fabric->users--;
-    free(events);
+    struct eq *const eq = eq_of(fid);
+    while (!STAILQ_EMPTY(&eq->unread))
+        drop_first(eq);
+    wait_close(&eq->wait);
+    pthread_mutex_destroy(&eq->lock);
+    eq->fabric->references--;
+    free(eq);
     return 0;
 }
 
-int events_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
-                void *context)
+int eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
+            void *context)
 {
-    static struct fi_ops fid_ops = FID_OPS(events_close, REFUSED, events_control);
+    static struct fi_ops fid_ops = FID_OPS(eq_close, UNSUPPORTED, eq_control);
     static struct fi_ops_eq ops = {.size = sizeof ops,
                                    .read = read_event,
                                    .readerr = read_error,
                                    .write = write_event,
                                    .sread = await_event,
                                    .strerror = describe_error};
-    struct events *const events = calloc(1, sizeof *events);
-    if (!events)
+    struct eq *const eq = calloc(1, sizeof *eq);
+    if (!eq)
         return -FI_ENOMEM;
     const int result =
-        wait_open(&events->wait, attr->wait_obj == FI_WAIT_UNSPEC ? FI_WAIT_FD : attr->wait_obj);
+        wait_open(&eq->wait, attr->wait_obj == FI_WAIT_UNSPEC ? FI_WAIT_FD : attr->wait_obj);
     if (result != 0) {
-        free(events);
+        free(eq);
         return result;
     }
-    events->fid = (struct fid_eq){{FI_CLASS_EQ, context, &fid_ops}, &ops};
-    events->fabric = container_of(fabric, struct fabric, fid);
-    events->fabric->users++;
-    pthread_mutex_init(&events->lock, NULL);
-    STAILQ_INIT(&events->unread);
-    *opened = &events->fid;
+    eq->fid = (struct fid_eq){{FI_CLASS_EQ, context, &fid_ops}, &ops};
+    eq->fabric = container_of(fabric, struct fabric, fid);
+    eq->fabric->references++;
+    pthread_mutex_init(&eq->lock, NULL);
+    STAILQ_INIT(&eq->unread);
+    *opened = &eq->fid;
     return 0;
 }
