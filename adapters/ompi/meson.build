@@ -14,7 +14,7 @@ ompi_options = {
   'name_prefix': '',
   # Open MPI's free lists are inline, and swap 16 bytes at once.
   'c_args': ['-DNDEBUG', '-fno-plt', cc.get_supported_arguments('-mcx16')],
-  # Open MPI unloads its components, while the keeper thread may be in a handler.
+  # Open MPI unloads its components, while the progress thread may be in a handler.
   'link_args': '-Wl,-z,nodelete',
   'gnu_symbol_visibility': 'hidden',
   'override_options': ['c_std=gnu11'],

@@ -3,9 +3,10 @@
 
 #include "../adapter.h"
 
-/* weft's tag holds Open MPI's in its low byte. With ob1's header, a message of one number is just
- * too long for a cache line of shared memory, so its tail rides there too: a length, then bytes. */
-enum { LINE_ROOM = 16, TAIL_MAX = 6, TAIL_LENGTH_SHIFT = 8, TAIL_SHIFT = 16 };
+/* The low byte of weft's tag holds Open MPI's tag. With ob1's header, a message of one number is
+ * slightly too long for a cache line of shared memory. So its last bytes, the tail, travel in the
+ * rest of weft's tag, after one byte for their length. */
+enum { LINE_CAPACITY = 16, TAIL_MAX = 6, TAIL_LENGTH_SHIFT = 8, TAIL_SHIFT = 16 };
 
 struct mca_btl_base_endpoint_t {
     weft_peer peer;
@@ -22,7 +23,7 @@ struct rdma {
 /* A fragment to send, or a put or get. */
 struct operation {
     mca_btl_base_descriptor_t descriptor;
-    opal_free_list_t *home;
+    opal_free_list_t *pool;
     struct mca_btl_base_endpoint_t *endpoint;
     union {
         mca_btl_base_segment_t segments[2]; /* `bytes`, and perhaps the sender's own memory */
@@ -32,16 +33,13 @@ struct operation {
 };
 
 struct pools {
-    opal_free_list_t small, large; /* operations, by the room in their `bytes` */
+    opal_free_list_t small, large; /* operations, by the capacity of their `bytes` */
     opal_free_list_t handles;
 };
 
 extern struct weft_btl btl;
 extern struct pools pools;
 OPAL_DECLSPEC extern mca_btl_base_component_t mca_btl_weft_component;
-
-/* component.c */
-void pool_open(opal_free_list_t *pool, size_t size, opal_class_t *class, int growth);
 
 /* layout.c. Returns what differs, or NULL. The module's parameters must be registered. */
 const char *layout_difference(void);
@@ -59,18 +57,19 @@ void peers_close(void);
 bool peer_failure_is_survivable(weft_peer peer);
 
 /* send.c */
+void pool_open(opal_free_list_t *pool, size_t size, opal_class_t *class, int growth);
 void send_open(void);
-/* Returns NULL without memory, which Open MPI takes for "try again". */
-struct operation *operation_take(struct mca_btl_base_endpoint_t *endpoint, size_t room);
+/* Returns NULL when out of memory, which makes Open MPI retry. */
+struct operation *operation_allocate(struct mca_btl_base_endpoint_t *endpoint, size_t capacity);
 void send_completed(struct operation *send, int status);
 
-static inline void operation_give(struct operation *operation)
+static inline void operation_free(struct operation *operation)
 {
-    opal_free_list_return(operation->home, &operation->descriptor.super);
+    opal_free_list_return(operation->pool, &operation->descriptor.super);
 }
 
 /* rdma.c */
-void rdma_describe(mca_btl_base_module_t *module);
+void rdma_fill_module(mca_btl_base_module_t *module);
 void rdma_open(void);
 
 /* progress.c */

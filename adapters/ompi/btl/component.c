@@ -5,14 +5,13 @@
 
 static int finalize(mca_btl_base_module_t *module);
 
-struct pools pools;
 static const char *difference; /* between this Open MPI and the headers */
 
-/* Open MPI wants to know what a module can do before it is opened. */
+/* Static, since Open MPI reads a module's limits and flags before it initializes the BTL. */
 struct weft_btl btl = {
     .module = {
         .btl_component = &mca_btl_weft_component,
-        /* The TCP BTL's, since programs come to rely on such sends not waiting for a receive. */
+        /* As in the TCP BTL: programs rely on sends of this size not waiting for a receive. */
         .btl_eager_limit = 64 << 10,
         .btl_rndv_eager_limit = 32 << 10,
         .btl_max_send_size = 32 << 10,
@@ -29,18 +28,10 @@ struct weft_btl btl = {
         .btl_dump = mca_btl_base_dump,
     }};
 
-void pool_open(opal_free_list_t *pool, size_t size, opal_class_t *class, int growth)
-{
-    OBJ_CONSTRUCT(pool, opal_free_list_t);
-    if (opal_free_list_init(pool, size, opal_cache_line_size, class, 0, 0, 0, -1, growth, NULL, 0,
-                            NULL, NULL, NULL) != OPAL_SUCCESS)
-        abort_job("out of memory.");
-}
-
 /* `weft mpi-env` takes the settings' parameters as the sign that the layouts agree. */
 static int register_parameters(void)
 {
-    rdma_describe(&btl.module);
+    rdma_fill_module(&btl.module);
     const int status =
         mca_btl_base_param_register(&mca_btl_weft_component.btl_version, &btl.module);
     difference = layout_difference();
@@ -59,7 +50,7 @@ static void refuse_other_layout(void)
 
 static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_threads)
 {
-    (void)progress_threads; /* 4.1 always says so */
+    (void)progress_threads; /* 4.1 always passes true */
     if (difference)
         refuse_other_layout();
     char *const settings = settings_gather();
@@ -85,7 +76,7 @@ static int finalize(mca_btl_base_module_t *module)
     if (!btl.weft)
         return OPAL_SUCCESS;
     peers_close();
-    /* Every rank is past MPI_Finalize's fence, so nobody waits for what might be given up. */
+    /* Every rank is past MPI_Finalize's fence, so no rank needs a send that fails now. */
     if (weft_close(btl.weft) != WEFT_OK)
         opal_output_verbose(1, opal_btl_base_framework.framework_output, "weft: %s",
                             weft_last_error());

@@ -17,7 +17,7 @@
 
 /* Guards `names`, and keeps threads from fetching one address at once, which can hang PMIx 5.0. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static opal_process_name_t *names; /* by peer; invalid for one that has only called us */
+static opal_process_name_t *names; /* by peer; invalid if only the peer has connected */
 static size_t name_count;
 static mca_btl_base_module_error_cb_fn_t on_error;
 

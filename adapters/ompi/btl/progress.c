@@ -13,7 +13,7 @@ struct batch {
 
 /* A callback may wait, by calling progress(), for an event that is later in its own batch. */
 static _Thread_local struct batch *unfinished_here;
-static struct batch *unfinished_anywhere; /* without threads, since it is quicker to reach */
+static struct batch *unfinished_anywhere; /* without threads: faster than thread-local */
 static atomic_uint arrivals;              /* only handlers write it, and they run one at a time */
 
 static void on_fragment(weft_endpoint *weft, const weft_event *message, const void *data)
@@ -27,13 +27,13 @@ static void on_fragment(weft_endpoint *weft, const weft_event *message, const vo
         abort_job("a peer sent a fragment for a component that this rank has not loaded. "
                   "Give every rank the same MCA parameters.");
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = message->length};
-    uint64_t whole[LINE_ROOM / sizeof(uint64_t) + 1];
+    uint64_t whole[LINE_CAPACITY / sizeof(uint64_t) + 1];
     if (tail > 0) {
-        if (OPAL_UNLIKELY(tail > TAIL_MAX || message->length != LINE_ROOM))
+        if (OPAL_UNLIKELY(tail > TAIL_MAX || message->length != LINE_CAPACITY))
             abort_job("a peer sent a garbled fragment. Use one version of weft on every host.");
-        memcpy(whole, data, LINE_ROOM);
-        whole[LINE_ROOM / sizeof *whole] = htole64(message->tag >> TAIL_SHIFT);
-        segment = (mca_btl_base_segment_t){.seg_addr.pval = whole, .seg_len = LINE_ROOM + tail};
+        memcpy(whole, data, LINE_CAPACITY);
+        whole[LINE_CAPACITY / sizeof *whole] = htole64(message->tag >> TAIL_SHIFT);
+        segment = (mca_btl_base_segment_t){.seg_addr.pval = whole, .seg_len = LINE_CAPACITY + tail};
     }
 #if OMPI_MAJOR_VERSION >= 5
     receiver->cbfunc(&btl.module, &(mca_btl_base_receive_descriptor_t){.des_segments = &segment,

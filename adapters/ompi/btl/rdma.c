@@ -1,7 +1,8 @@
 /* Registered memory, put and get, which ob1 uses for large messages. */
 #include "btl.h"
 
-/* Open MPI copies it to peers, to any alignment, and names remote memory by its address. */
+/* Packed, since Open MPI copies it to any alignment. `base` turns a remote address into an offset.
+ */
 struct __attribute__((packed)) mca_btl_base_registration_handle_t {
     weft_key key;
     uint64_t base;
@@ -17,9 +18,9 @@ static mca_btl_base_registration_handle_t *register_memory(mca_btl_base_module_t
                                                            void *base, size_t size, uint32_t flags)
 {
     (void)module, (void)endpoint;
-    /* ob1 registers a send buffer so, and MPI forbids writing it until the send is complete. */
-    const bool steady = flags == MCA_BTL_REG_FLAG_REMOTE_READ;
-    const uint32_t access = (steady ? WEFT_ACCESS_STEADY : 0) |
+    /* Only send buffers are read-only, and MPI forbids writing them until the send completes. */
+    const bool immutable = flags == MCA_BTL_REG_FLAG_REMOTE_READ;
+    const uint32_t access = (immutable ? WEFT_ACCESS_STEADY : 0) |
                             (flags & MCA_BTL_REG_FLAG_REMOTE_READ ? WEFT_ACCESS_GET : 0) |
                             (flags & MCA_BTL_REG_FLAG_REMOTE_WRITE ? WEFT_ACCESS_PUT : 0);
     struct registration *const registration =
@@ -48,23 +49,28 @@ static void on_completed(struct completion *completion, int status)
         (struct operation *)((char *)completion - offsetof(struct operation, rdma.completion));
     const struct rdma done = operation->rdma;
     struct mca_btl_base_endpoint_t *const endpoint = operation->endpoint;
-    operation_give(operation);
+    operation_free(operation);
     done.callback(&btl.module, endpoint, done.local, done.local_handle, done.context, done.data,
                   status);
 }
 
-static struct completion *begin(struct mca_btl_base_endpoint_t *endpoint, struct rdma rdma)
-{
-    struct operation *const operation = must_have(operation_take(endpoint, 0));
-    operation->rdma = rdma;
-    return &operation->rdma.completion;
-}
+enum direction { PUT, GET };
 
-static weft_options within(const mca_btl_base_registration_handle_t *local_handle)
+static int start(enum direction direction, struct mca_btl_base_endpoint_t *endpoint,
+                 uint64_t remote, const mca_btl_base_registration_handle_t *handle, size_t size,
+                 struct rdma rdma)
 {
-    weft_options options = WEFT_OPTIONS_INIT;
-    options.region = local_handle ? local_handle->key : 0;
-    return options;
+    struct operation *const operation = must_have(operation_allocate(endpoint, 0));
+    operation->rdma = rdma;
+    struct completion *const completion = &operation->rdma.completion;
+    const weft_options options = {.struct_size = sizeof options,
+                                  .region = rdma.local_handle ? rdma.local_handle->key : 0};
+    const uint64_t offset = remote - handle->base;
+    must(direction == PUT ? weft_put(btl.weft, endpoint->peer, handle->key, offset, rdma.local,
+                                     size, &options, completion)
+                          : weft_get(btl.weft, endpoint->peer, handle->key, offset, rdma.local,
+                                     size, &options, completion));
+    return OPAL_SUCCESS;
 }
 
 static int put(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint, void *local,
@@ -73,11 +79,8 @@ static int put(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *en
                mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
     (void)module, (void)flags, (void)order;
-    const struct rdma rdma = {{on_completed}, callback, context, data, local, local_handle};
-    const weft_options options = within(local_handle);
-    must(weft_put(btl.weft, endpoint->peer, handle->key, remote - handle->base, local, size,
-                  &options, begin(endpoint, rdma)));
-    return OPAL_SUCCESS;
+    return start(PUT, endpoint, remote, handle, size,
+                 (struct rdma){{on_completed}, callback, context, data, local, local_handle});
 }
 
 static int get(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint, void *local,
@@ -86,14 +89,11 @@ static int get(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *en
                mca_btl_base_rdma_completion_fn_t callback, void *context, void *data)
 {
     (void)module, (void)flags, (void)order;
-    const struct rdma rdma = {{on_completed}, callback, context, data, local, local_handle};
-    const weft_options options = within(local_handle);
-    must(weft_get(btl.weft, endpoint->peer, handle->key, remote - handle->base, local, size,
-                  &options, begin(endpoint, rdma)));
-    return OPAL_SUCCESS;
+    return start(GET, endpoint, remote, handle, size,
+                 (struct rdma){{on_completed}, callback, context, data, local, local_handle});
 }
 
-void rdma_describe(mca_btl_base_module_t *module)
+void rdma_fill_module(mca_btl_base_module_t *module)
 {
     module->btl_registration_handle_size = sizeof(mca_btl_base_registration_handle_t);
     /* Local buffers need no registration. */

@@ -4,19 +4,28 @@
 #include <endian.h>
 #include <sys/param.h>
 
-enum { SMALL_ROOM = 384 };  /* any header, or the most that ob1 sends without a request */
-enum { MATCH_HEADER = 14 }; /* ob1's, before a whole message */
+enum { SMALL_CAPACITY = 384 }; /* any header, or the most that ob1 sends without a request */
+enum { MATCH_HEADER = 14 };    /* ob1's, before a whole message */
 
-static size_t large_room;
+struct pools pools;
+static size_t large_capacity;
 
-struct operation *operation_take(struct mca_btl_base_endpoint_t *endpoint, size_t room)
+void pool_open(opal_free_list_t *pool, size_t size, opal_class_t *class, int growth)
 {
-    opal_free_list_t *const home = room <= SMALL_ROOM ? &pools.small : &pools.large;
+    OBJ_CONSTRUCT(pool, opal_free_list_t);
+    if (opal_free_list_init(pool, size, opal_cache_line_size, class, 0, 0, 0, -1, growth, NULL, 0,
+                            NULL, NULL, NULL) != OPAL_SUCCESS)
+        abort_job("out of memory.");
+}
+
+struct operation *operation_allocate(struct mca_btl_base_endpoint_t *endpoint, size_t capacity)
+{
+    opal_free_list_t *const pool = capacity <= SMALL_CAPACITY ? &pools.small : &pools.large;
     struct operation *const operation =
-        room <= large_room ? (struct operation *)opal_free_list_get(home) : NULL;
+        capacity <= large_capacity ? (struct operation *)opal_free_list_get(pool) : NULL;
     if (OPAL_UNLIKELY(!operation))
         return NULL;
-    operation->home = home;
+    operation->pool = pool;
     operation->endpoint = endpoint;
     return operation;
 }
@@ -26,7 +35,7 @@ static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module,
                                            size_t size, uint32_t flags)
 {
     (void)module, (void)order;
-    struct operation *const send = operation_take(endpoint, size);
+    struct operation *const send = operation_allocate(endpoint, size);
     if (OPAL_UNLIKELY(!send))
         return NULL;
     send->segments[0].seg_addr.pval = send->bytes;
@@ -42,26 +51,26 @@ static mca_btl_base_descriptor_t *allocate(mca_btl_base_module_t *module,
 static int release(mca_btl_base_module_t *module, mca_btl_base_descriptor_t *descriptor)
 {
     (void)module;
-    operation_give((struct operation *)descriptor);
+    operation_free((struct operation *)descriptor);
     return OPAL_SUCCESS;
 }
 
-/* Contiguous data stays where it is. The rest is packed behind the room for the header. */
+/* Contiguous data stays where it is. The rest is packed after the space for the header. */
 static mca_btl_base_descriptor_t *prepare(mca_btl_base_module_t *module,
                                           struct mca_btl_base_endpoint_t *endpoint,
                                           opal_convertor_t *convertor, uint8_t order,
                                           size_t reserve, size_t *size, uint32_t flags)
 {
     const bool packed = opal_convertor_need_buffers(convertor);
-    if (packed && *size > large_room - reserve)
-        *size = large_room - reserve;
+    if (packed && *size > large_capacity - reserve)
+        *size = large_capacity - reserve;
     struct operation *const send = (struct operation *)allocate(
         module, endpoint, order, reserve + (packed ? *size : 0), flags);
     if (OPAL_UNLIKELY(!send))
         return NULL;
     if (packed) {
-        struct iovec room = {send->bytes + reserve, *size};
-        if (opal_convertor_pack(convertor, &room, &(uint32_t){1}, size) < 0)
+        struct iovec space = {send->bytes + reserve, *size};
+        if (opal_convertor_pack(convertor, &space, &(uint32_t){1}, size) < 0)
             abort_job("Open MPI could not pack a datatype.");
         send->segments[0].seg_len = reserve + *size;
     } else {
@@ -79,7 +88,7 @@ static inline uint64_t load(const void *bytes, size_t length)
     return le64toh(word);
 }
 
-/* Returns whether the fragment has left. */
+/* Returns whether the fragment was sent at once. */
 static inline bool try_send(const struct mca_btl_base_endpoint_t *endpoint, uint64_t tag,
                             struct iovec header, struct iovec data)
 {
@@ -92,15 +101,15 @@ static inline bool try_send(const struct mca_btl_base_endpoint_t *endpoint, uint
         line[0] = htole64(load(start, 8));
         line[1] = htole64(load(start + 8, 4) | load(start + 12, 2) << 32 | number << 48);
         tag |= (number >> 16) << TAIL_SHIFT | (data.iov_len - 2) << TAIL_LENGTH_SHIFT;
-        parts[0] = (struct iovec){line, LINE_ROOM};
+        parts[0] = (struct iovec){line, LINE_CAPACITY};
         parts[1].iov_len = 0;
     }
     return must(weft_send_active(btl.weft, endpoint->peer, CHANNEL_FRAGMENTS, tag, parts,
                                  1 + (parts[1].iov_len > 0), &try, NULL));
 }
 
-/* Returns 1 if it has left. One that weft holds for a batch completes later, so that the program
- * has to come back for it. */
+/* Returns 1 if the fragment was sent at once. One that weft queues for a batch completes later, so
+ * that the program has to call MPI again, which flushes the batch. */
 static int send_fragment(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
                          mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag)
 {
@@ -114,7 +123,7 @@ static int send_fragment(mca_btl_base_module_t *module, struct mca_btl_base_endp
     if (!(flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK) &&
         try_send(endpoint, tag, parts[0], parts[1])) {
         if (flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP)
-            operation_give(send);
+            operation_free(send);
         return 1;
     }
     send->endpoint = endpoint;
@@ -123,11 +132,11 @@ static int send_fragment(mca_btl_base_module_t *module, struct mca_btl_base_endp
     return OPAL_SUCCESS;
 }
 
-/* Declined in a burst, so that ob1 makes a request, which the program has to come back for. */
-static int send_at_once(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
-                        opal_convertor_t *convertor, void *header, size_t header_size, size_t size,
-                        uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
-                        mca_btl_base_descriptor_t **instead)
+/* Fails during a burst. ob1 then makes a request, and waiting for that flushes the batch. */
+static int send_immediate(mca_btl_base_module_t *module, struct mca_btl_base_endpoint_t *endpoint,
+                          opal_convertor_t *convertor, void *header, size_t header_size,
+                          size_t size, uint8_t order, uint32_t flags, mca_btl_base_tag_t tag,
+                          mca_btl_base_descriptor_t **descriptor)
 {
     const bool packed = size > 0 && opal_convertor_need_buffers(convertor);
     struct iovec data = {NULL, size};
@@ -135,8 +144,8 @@ static int send_at_once(mca_btl_base_module_t *module, struct mca_btl_base_endpo
         opal_convertor_get_current_pointer(convertor, &data.iov_base);
     if (!packed && try_send(endpoint, tag, (struct iovec){header, header_size}, data))
         return OPAL_SUCCESS;
-    if (instead)
-        *instead = allocate(module, endpoint, order, header_size + size, flags);
+    if (descriptor)
+        *descriptor = allocate(module, endpoint, order, header_size + size, flags);
     return OPAL_ERR_RESOURCE_BUSY;
 }
 
@@ -147,20 +156,20 @@ void send_completed(struct operation *send, int status)
     if (descriptor->des_cbfunc)
         descriptor->des_cbfunc(&btl.module, send->endpoint, descriptor, status);
     if (ours)
-        operation_give(send);
+        operation_free(send);
 }
 
 void send_open(void)
 {
     mca_btl_base_module_t *const module = &btl.module;
-    large_room = MAX(MAX(module->btl_eager_limit, module->btl_max_send_size), SMALL_ROOM);
-    pool_open(&pools.small, sizeof(struct operation) + SMALL_ROOM,
+    large_capacity = MAX(MAX(module->btl_eager_limit, module->btl_max_send_size), SMALL_CAPACITY);
+    pool_open(&pools.small, sizeof(struct operation) + SMALL_CAPACITY,
               OBJ_CLASS(mca_btl_base_descriptor_t), 64);
-    pool_open(&pools.large, sizeof(struct operation) + large_room,
+    pool_open(&pools.large, sizeof(struct operation) + large_capacity,
               OBJ_CLASS(mca_btl_base_descriptor_t), 4);
     module->btl_alloc = allocate;
     module->btl_free = release;
     module->btl_prepare_src = prepare;
     module->btl_send = send_fragment;
-    module->btl_sendi = send_at_once;
+    module->btl_sendi = send_immediate;
 }

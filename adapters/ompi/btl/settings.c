@@ -7,7 +7,7 @@ enum { PARAMETERS_MAX = 256, PORT_MAX = 65535, TCP_PORT_MIN = 1024 };
 
 static struct parameter {
     int index;
-    char *value; /* Open MPI's to change and to free */
+    char *value; /* owned by Open MPI */
 } parameters[PARAMETERS_MAX];
 static size_t parameter_count;
 
@@ -20,7 +20,7 @@ static char *describe(weft_endpoint *weft)
 }
 
 /* Open MPI exchanges the addresses, and gives btl_weft_eager_limit its usual meaning. */
-static bool is_left_out(const char *name)
+static bool is_omitted(const char *name)
 {
     static const char *const names[] = {"rank",         "size", "rendezvous",  "launcher",
                                         "join_timeout", "key",  "eager_limit", "linger"};
@@ -37,12 +37,12 @@ int settings_register(void)
     parameter_count = 0;
     while (index >= 0 && rest && *rest && parameter_count < PARAMETERS_MAX) {
         const char *const name = strsep(&rest, "\t");
-        char *const preset = strsep(&rest, "\t");
+        char *const default_value = strsep(&rest, "\t");
         const char *const help = strsep(&rest, "\n");
-        if (is_left_out(name))
+        if (is_omitted(name))
             continue;
         struct parameter *const parameter = &parameters[parameter_count++];
-        parameter->value = preset;
+        parameter->value = default_value;
         index = parameter->index = mca_base_component_var_register(
             &mca_btl_weft_component.btl_version, name, help, MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0,
             OPAL_INFO_LVL_1, MCA_BASE_VAR_SCOPE_READONLY, &parameter->value);

@@ -65,7 +65,7 @@ void detach_everything(struct window *window)
     window->attached = NULL;
 }
 
-void attach_describe(ompi_osc_base_module_t *module)
+void attach_fill_module(ompi_osc_base_module_t *module)
 {
     module->osc_win_attach = attach;
     module->osc_win_detach = detach;

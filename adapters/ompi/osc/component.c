@@ -63,7 +63,7 @@ static void destroy(struct window *window, weft_key key)
     free(window);
 }
 
-/* After the barrier no message for this window is on its way, but a handler may just be ending. */
+/* After the barrier no message for this window is in flight, but a handler may hold the mutex. */
 static int free_window(ompi_win_t *win)
 {
     struct window *const window = window_enter(win);
@@ -82,9 +82,9 @@ static struct window *create(const struct weft_btl *btl, ompi_communicator_t *co
     struct window *const window = must_have(calloc(1, sizeof *window));
     const size_t size = (size_t)ompi_comm_size(communicator);
     window->module.osc_free = free_window;
-    operations_describe(&window->module);
-    epochs_describe(&window->module);
-    attach_describe(&window->module);
+    operations_fill_module(&window->module);
+    epochs_fill_module(&window->module);
+    attach_fill_module(&window->module);
     window->weft = btl->weft;
     window->peer_of = btl->peer_of;
     window->rank = ompi_comm_rank(communicator);
@@ -120,7 +120,7 @@ static bool allocate(struct window *window, size_t size, opal_info_t *info)
     return true;
 }
 
-/* A rank without memory says so in its record, so that all fail and none waits. */
+/* A rank that is out of memory sends an empty record, so that every rank fails and none hangs. */
 static int exchange_records(struct window *window, struct window_record own)
 {
     ompi_communicator_t *const all = window->communicator;

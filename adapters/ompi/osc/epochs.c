@@ -1,7 +1,7 @@
 /* Synchronization: fences, post-start-complete-wait, locks and flushes. */
 #include "osc.h"
 
-static void send_signal(struct window *window, int rank, enum request_kind kind)
+static void send_control(struct window *window, int rank, enum request_kind kind)
 {
     const bool answered = kind == REQUEST_FLUSH || kind == REQUEST_UNLOCK;
     send_request(window, rank, (struct request){.kind = kind, .wants_reply = answered}, 0, NULL, 0);
@@ -16,15 +16,15 @@ static int take_error(struct window *window)
 
 /* ---- Flushing ---- */
 
-static void ask_for_confirmation(struct window *window, int rank)
+static void request_acknowledgement(struct window *window, int rank)
 {
-    if (window->members[rank].unconfirmed > 0)
-        send_signal(window, rank, REQUEST_FLUSH);
+    if (window->members[rank].unacknowledged > 0)
+        send_control(window, rank, REQUEST_FLUSH);
 }
 
-static int await_none(struct window *window, const uint32_t *awaited)
+static int await_none(struct window *window, const uint32_t *pending)
 {
-    while (*awaited > 0)
+    while (*pending > 0)
         window_progress(window);
     return take_error(window);
 }
@@ -34,10 +34,10 @@ int flush_everything(struct window *window)
     while (window->dirty.count > 0) {
         const int rank = window->dirty.list[--window->dirty.count];
         window->members[rank].is_dirty = false;
-        ask_for_confirmation(window, rank);
+        request_acknowledgement(window, rank);
     }
     window_progress(window); /* also with nothing to wait for: programs poll by flushing */
-    return await_none(window, &window->awaited);
+    return await_none(window, &window->pending);
 }
 
 static bool is_passive(const struct window *window)
@@ -56,12 +56,12 @@ static int flush_one(ompi_win_t *win, int rank, bool remotely)
     if (!is_passive(window))
         return window_leave(window, MPI_ERR_RMA_SYNC);
     if (remotely) {
-        ask_for_confirmation(window, rank);
+        request_acknowledgement(window, rank);
         window_progress(window);
     }
     const struct member *const member = &window->members[rank];
     return window_leave(window,
-                        await_none(window, remotely ? &member->awaited : &member->transfers));
+                        await_none(window, remotely ? &member->pending : &member->transfers));
 }
 
 static int flush(int rank, ompi_win_t *win)
@@ -75,7 +75,7 @@ static int flush_all(ompi_win_t *win)
     return window_leave(window, is_passive(window) ? flush_everything(window) : MPI_ERR_RMA_SYNC);
 }
 
-/* A request holds a copy of its data, so a local flush needs no confirmation. */
+/* weft copies a request's data, so a local flush needs no acknowledgement. */
 static int flush_local(int rank, ompi_win_t *win)
 {
     return flush_one(win, rank, false);
@@ -96,9 +96,9 @@ static int synchronize(ompi_win_t *win)
     return window_leave(window, MPI_SUCCESS);
 }
 
-/* ---- Admission ---- */
+/* ---- Access to a target ---- */
 
-int epoch_admit(struct window *window, int rank)
+int epoch_await_access(struct window *window, int rank)
 {
     struct member *const member = &window->members[rank];
     if (window->epoch == EPOCH_NONE)
@@ -164,7 +164,7 @@ static int post(ompi_group_t *group, int assertions, ompi_win_t *win)
         send_reply(window, member_peer(window, origins.list[i]),
                    window->records[origins.list[i]].window, REPLY_POSTED, 0, (struct iovec){0});
     free(origins.list);
-    window_progress(window); /* sends what weft holds for a batch */
+    window_progress(window); /* flushes weft's batch */
     return window_leave(window, status);
 }
 
@@ -183,8 +183,8 @@ static int start(ompi_group_t *group, int assertions, ompi_win_t *win)
 }
 
 /* REQUEST_COMPLETE follows the other requests in order, but could overtake weft's own puts and
- * gets. Sent before the target's post, it would count for an earlier epoch there. So both are
- * awaited. */
+ * gets. Sent before the target's post, it would count for an earlier epoch there. So it waits for
+ * both the transfers and the post. */
 static int complete(ompi_win_t *win)
 {
     struct window *const window = window_enter(win);
@@ -193,13 +193,13 @@ static int complete(ompi_win_t *win)
     const int error = await_none(window, &window->transfers);
     for (int i = 0; i < window->opened.count; i++) {
         const int rank = window->opened.list[i];
-        epoch_admit(window, rank);
-        send_signal(window, rank, REQUEST_COMPLETE);
+        epoch_await_access(window, rank);
+        send_control(window, rank, REQUEST_COMPLETE);
         window->members[rank].access = ACCESS_CLOSED;
     }
     window->opened.count = 0;
     window->epoch = EPOCH_NONE;
-    window_progress(window); /* sends what weft holds for a batch */
+    window_progress(window); /* flushes weft's batch */
     return window_leave(window, error);
 }
 
@@ -235,18 +235,18 @@ static int test_for_origins(ompi_win_t *win, int *ended)
 /* ---- Locks ---- */
 
 /* One origin's requests are all in one mode, so they are granted in order. */
-static void take_global_lock(struct window *window, enum request_kind mode)
+static void acquire_global_lock(struct window *window, enum request_kind mode)
 {
     const uint64_t number = ++window->global_requests;
-    send_signal(window, 0, mode);
+    send_control(window, 0, mode);
     while (window->global_grants < number)
         window_progress(window);
 }
 
-static void give_global_lock(struct window *window)
+static void release_global_lock(struct window *window)
 {
-    send_signal(window, 0, REQUEST_GLOBAL_UNLOCK);
-    window_progress(window); /* sends what weft holds for a batch */
+    send_control(window, 0, REQUEST_GLOBAL_UNLOCK);
+    window_progress(window); /* flushes weft's batch */
 }
 
 static int lock(int type, int rank, int assertions, ompi_win_t *win)
@@ -263,11 +263,11 @@ static int lock(int type, int rank, int assertions, ompi_win_t *win)
     member->access = assertions & MPI_MODE_NOCHECK ? ACCESS_OPEN : ACCESS_AWAITS_LOCK;
     member->is_exclusive = type == MPI_LOCK_EXCLUSIVE && member->access != ACCESS_OPEN;
     if (member->is_exclusive)
-        take_global_lock(window, REQUEST_GLOBAL_FOR_EXCLUSIVE);
+        acquire_global_lock(window, REQUEST_GLOBAL_FOR_EXCLUSIVE);
     if (member->access != ACCESS_OPEN)
-        send_signal(window, rank,
-                    member->is_exclusive ? REQUEST_LOCK_EXCLUSIVE : REQUEST_LOCK_SHARED);
-    return window_leave(window, epoch_admit(window, rank));
+        send_control(window, rank,
+                     member->is_exclusive ? REQUEST_LOCK_EXCLUSIVE : REQUEST_LOCK_SHARED);
+    return window_leave(window, epoch_await_access(window, rank));
 }
 
 static int unlock(int rank, ompi_win_t *win)
@@ -282,15 +282,15 @@ static int unlock(int rank, ompi_win_t *win)
         window_progress(window);
     const bool was_exclusive = member->is_exclusive;
     if (member->access == ACCESS_LOCKED)
-        send_signal(window, rank, REQUEST_UNLOCK);
-    ask_for_confirmation(window, rank);
+        send_control(window, rank, REQUEST_UNLOCK);
+    request_acknowledgement(window, rank);
     member->access = ACCESS_CLOSED;
     if (--window->locks == 0)
         window->epoch = EPOCH_NONE;
     window_progress(window);
-    const int error = await_none(window, &member->awaited);
+    const int error = await_none(window, &member->pending);
     if (was_exclusive)
-        give_global_lock(window);
+        release_global_lock(window);
     return window_leave(window, error);
 }
 
@@ -302,7 +302,7 @@ static int lock_all(int assertions, ompi_win_t *win)
     window->epoch = EPOCH_LOCK_ALL;
     window->holds_global_lock = !(assertions & MPI_MODE_NOCHECK);
     if (window->holds_global_lock)
-        take_global_lock(window, REQUEST_GLOBAL_FOR_LOCK_ALL);
+        acquire_global_lock(window, REQUEST_GLOBAL_FOR_LOCK_ALL);
     return window_leave(window, MPI_SUCCESS);
 }
 
@@ -314,11 +314,11 @@ static int unlock_all(ompi_win_t *win)
     const int error = flush_everything(window);
     window->epoch = EPOCH_NONE;
     if (window->holds_global_lock)
-        give_global_lock(window);
+        release_global_lock(window);
     return window_leave(window, error);
 }
 
-void epochs_describe(ompi_osc_base_module_t *module)
+void epochs_fill_module(ompi_osc_base_module_t *module)
 {
     module->osc_fence = fence;
     module->osc_post = post;

@@ -42,10 +42,10 @@ void packer_fill(struct packer *packer, size_t least)
     if (packer->ready >= least)
         return;
     packer->next = memmove(packer->staging, packer->next, packer->ready);
-    struct iovec room = {packer->staging + packer->ready,
-                         MIN(packer->convertor.local_size, DATA_MAX) - packer->ready};
-    size_t packed = room.iov_len;
-    if (opal_convertor_pack(&packer->convertor, &room, &(uint32_t){1}, &packed) < 0 ||
+    struct iovec space = {packer->staging + packer->ready,
+                          MIN(packer->convertor.local_size, DATA_MAX) - packer->ready};
+    size_t packed = space.iov_len;
+    if (opal_convertor_pack(&packer->convertor, &space, &(uint32_t){1}, &packed) < 0 ||
         packer->ready + packed < least)
         abort_job("Open MPI could not pack a datatype.");
     packer->ready += packed;

@@ -27,13 +27,13 @@ bool convertor_block(opal_convertor_t *convertor, void **block);
 
 struct packer {
     opal_convertor_t convertor;
-    const uint8_t *next; /* packed bytes that have not been taken, */
-    size_t ready;        /* and their number */
+    const uint8_t *next; /* the packed bytes that have not been taken */
+    size_t ready;        /* how many there are */
     uint8_t *staging;    /* NULL if the buffer is one block */
 };
 
 void packer_open(struct packer *packer, struct buffer buffer);
-/* Makes at least `least` bytes ready, which must be left. */
+/* Makes at least `least` bytes ready. The buffer must have that many left. */
 void packer_fill(struct packer *packer, size_t least);
 struct iovec packer_take(struct packer *packer, size_t length);
 void packer_close(struct packer *packer);

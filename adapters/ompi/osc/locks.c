@@ -1,8 +1,8 @@
 /* The locks that a target keeps.
  *
- * Each rank has one for its own memory. Rank 0 also has the window's global lock, which spares
- * MPI_Win_lock_all a message to every rank: that call holds it in one mode, and every exclusive
- * lock holds it in the other. */
+ * Each rank has one for its own memory. Rank 0 also has the window's global lock, so that
+ * MPI_Win_lock_all needs no message to every rank: that call holds it in one mode, and every
+ * exclusive lock holds it in the other. */
 #include "osc.h"
 
 struct lock_waiter {
@@ -12,8 +12,8 @@ struct lock_waiter {
     enum request_kind mode;
 };
 
-/* A request in the holders' mode does not queue behind others, as in Open MPI's own components. A
- * holder may be waiting for that rank. */
+/* A request in the holders' mode overtakes queued ones, as in Open MPI's own components, since a
+ * holder may be waiting for the requesting rank. */
 static bool try_grant(struct window *window, struct lock *lock, const struct lock_waiter *waiter)
 {
     if (lock->holders > 0 && (lock->mode != waiter->mode || lock->mode == REQUEST_LOCK_EXCLUSIVE))

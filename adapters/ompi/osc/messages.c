@@ -25,33 +25,34 @@ weft_peer member_peer(struct window *window, int rank)
     return member->peer;
 }
 
-void await_one_more(struct window *window, int rank)
+void pending_add(struct window *window, int rank)
 {
-    window->members[rank].awaited++;
-    window->awaited++;
+    window->members[rank].pending++;
+    window->pending++;
 }
 
-void awaited_one_done(struct window *window, int rank)
+void pending_remove(struct window *window, int rank)
 {
-    window->members[rank].awaited--;
-    window->awaited--;
+    window->members[rank].pending--;
+    window->pending--;
 }
 
-/* A reply confirms everything before it. The first access after a flush asks for one, so that a
- * flush behind it sends nothing. So does one for each message's worth of bytes, so that bounding
- * the replies that are due also bounds the copies that weft holds. */
+/* A reply acknowledges all earlier requests. The first access after a flush asks for one, so that a
+ * flush right after it needs no message. A request also asks after every DATA_MAX bytes, so that
+ * the limit on pending replies also limits the data that weft buffers. */
 static bool needs_reply(struct window *window, int rank, const struct request *request)
 {
     struct member *const member = &window->members[rank];
     const bool is_first =
-        request->run_count > 0 && member->unconfirmed == 0 && member->awaited == 0;
-    /* Somebody waits for each of the other kinds. These must be flushed before the window goes. */
+        request->run_count > 0 && member->unacknowledged == 0 && member->pending == 0;
+    /* Nothing waits for these requests, so they must be flushed before the window is freed. */
     if (request->run_count > 0 || request->kind == REQUEST_GLOBAL_UNLOCK)
-        member->unconfirmed +=
+        member->unacknowledged +=
             sizeof *request + request->length + request->run_count * sizeof(struct run);
-    if (request->wants_reply || request->fetches || is_first || member->unconfirmed >= DATA_MAX) {
-        member->unconfirmed = 0;
-        await_one_more(window, rank);
+    if (request->wants_reply || request->fetches || is_first ||
+        member->unacknowledged >= DATA_MAX) {
+        member->unacknowledged = 0;
+        pending_add(window, rank);
         return true;
     }
     if (!member->is_dirty)
@@ -81,29 +82,4 @@ void send_reply(struct window *window, weft_peer peer, uint64_t origin_window, e
     const struct iovec parts[] = {{&reply, sizeof reply}, data};
     must(weft_send_active(window->weft, peer, CHANNEL_OSC_REPLIES, tag, parts,
                           1 + (data.iov_len > 0), &quietly, NULL));
-}
-
-/* Runs on one of the program's threads, so it may call Open MPI. */
-void on_reply(weft_endpoint *weft, const weft_event *message, const void *data)
-{
-    (void)weft;
-    const struct reply *const reply = data;
-    struct window *const window = pointer_from(reply->window);
-    struct member *const member = &window->members[reply->target];
-    pthread_mutex_lock(&window->mutex);
-    if (reply->kind == REPLY_LOCKED) {
-        member->access = ACCESS_LOCKED;
-    } else if (reply->kind == REPLY_GLOBALLY_LOCKED) {
-        window->global_grants++;
-    } else if (reply->kind == REPLY_POSTED) {
-        member->posts++;
-    } else {
-        if (reply->kind == REPLY_REFUSED)
-            window->error = MPI_ERR_RMA_RANGE;
-        if (message->tag)
-            transfer_fetched(message->tag,
-                             (struct iovec){(void *)(reply + 1), message->length - sizeof *reply});
-        awaited_one_done(window, (int)reply->target);
-    }
-    pthread_mutex_unlock(&window->mutex);
 }

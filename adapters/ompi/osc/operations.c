@@ -3,8 +3,9 @@
 
 #include <sys/param.h>
 
-/* Replies that one target may owe. This bounds the copies that weft holds for it to a few MiB. */
-enum { AWAITED_MAX = 128 };
+/* The most pending replies for one target. This bounds the copies that weft holds for it to a few
+ * MiB. */
+enum { PENDING_MAX = 128 };
 
 /* Every call in one form. Absent buffers have no type. */
 struct call {
@@ -16,12 +17,12 @@ struct call {
     MPI_Request *request; /* or NULL */
 };
 
-/* What is left of a call after it has returned. */
+/* The state of a call that completes after it has returned. */
 struct transfer {
     struct completion completion;
     struct window *window;
     int rank;
-    uint32_t holds; /* the call, and each reply, put or get that it waits for */
+    uint32_t references; /* the call, and each reply, put or get that it waits for */
     MPI_Request request;
     ompi_datatype_t *result_type; /* or NULL */
     opal_convertor_t result;
@@ -31,7 +32,7 @@ struct transfer {
 
 static void transfer_release(struct transfer *transfer)
 {
-    if (!transfer || --transfer->holds > 0)
+    if (!transfer || --transfer->references > 0)
         return;
     transfer->window->members[transfer->rank].transfers--;
     transfer->window->transfers--;
@@ -44,7 +45,8 @@ static void transfer_release(struct transfer *transfer)
     free(transfer);
 }
 
-void transfer_fetched(uint64_t tag, struct iovec data)
+/* Takes a reply's data, which is empty if its request was refused. */
+static void transfer_fetched(uint64_t tag, struct iovec data)
 {
     struct transfer *const transfer = pointer_from(tag);
     size_t length = data.iov_len;
@@ -53,14 +55,39 @@ void transfer_fetched(uint64_t tag, struct iovec data)
     transfer_release(transfer);
 }
 
-static void on_moved(struct completion *completion, int status)
+/* Runs on one of the program's threads, so it may call Open MPI. */
+void on_reply(weft_endpoint *weft, const weft_event *message, const void *data)
+{
+    (void)weft;
+    const struct reply *const reply = data;
+    struct window *const window = pointer_from(reply->window);
+    struct member *const member = &window->members[reply->target];
+    pthread_mutex_lock(&window->mutex);
+    if (reply->kind == REPLY_LOCKED) {
+        member->access = ACCESS_LOCKED;
+    } else if (reply->kind == REPLY_GLOBALLY_LOCKED) {
+        window->global_grants++;
+    } else if (reply->kind == REPLY_POSTED) {
+        member->posts++;
+    } else {
+        if (reply->kind == REPLY_REFUSED)
+            window->error = MPI_ERR_RMA_RANGE;
+        if (message->tag)
+            transfer_fetched(message->tag,
+                             (struct iovec){(void *)(reply + 1), message->length - sizeof *reply});
+        pending_remove(window, (int)reply->target);
+    }
+    pthread_mutex_unlock(&window->mutex);
+}
+
+static void on_rdma_completed(struct completion *completion, int status)
 {
     struct transfer *const transfer = (struct transfer *)completion;
     struct window *const window = transfer->window;
     pthread_mutex_lock(&window->mutex);
     if (status != OPAL_SUCCESS)
         window->error = status;
-    awaited_one_done(window, transfer->rank);
+    pending_remove(window, transfer->rank);
     transfer_release(transfer);
     pthread_mutex_unlock(&window->mutex);
 }
@@ -68,12 +95,12 @@ static void on_moved(struct completion *completion, int status)
 static struct transfer *transfer_create(struct window *window, const struct call *call)
 {
     struct transfer *const transfer = must_have(malloc(sizeof *transfer));
-    transfer->completion.run = on_moved;
+    transfer->completion.run = on_rdma_completed;
     transfer->window = window;
     transfer->rank = call->rank;
     window->members[call->rank].transfers++;
     window->transfers++;
-    transfer->holds = 1;
+    transfer->references = 1;
     transfer->request = MPI_REQUEST_NULL;
     transfer->result_type = call->result.type;
     if (call->result.type) {
@@ -90,9 +117,9 @@ static struct transfer *transfer_create(struct window *window, const struct call
 
 /* ---- Starting a call ---- */
 
-/* Moves it by weft's own put or get, if it is one block at both ends. */
-static bool try_directly(struct window *window, const struct call *call, struct packer *origin,
-                         struct transfer *transfer, size_t length)
+/* Uses weft's own put or get, if the data is contiguous at both ends. */
+static bool try_rdma(struct window *window, const struct call *call, struct packer *origin,
+                     struct transfer *transfer, size_t length)
 {
     const weft_key key = window->records[call->rank].key;
     const struct buffer target = call->target;
@@ -102,8 +129,8 @@ static bool try_directly(struct window *window, const struct call *call, struct 
         return false;
     const uint64_t offset = (uintptr_t)target.address + (uint64_t)target.type->super.true_lb;
     const weft_peer peer = member_peer(window, call->rank);
-    transfer->holds++;
-    await_one_more(window, call->rank);
+    transfer->references++;
+    pending_add(window, call->rank);
     must(origin ? weft_put(window->weft, peer, key, offset, block, length, NULL, transfer)
                 : weft_get(window->weft, peer, key, offset, block, length, NULL, transfer));
     return true;
@@ -121,7 +148,7 @@ static void send_requests(struct window *window, const struct call *call, struct
     for (; left >= element; left -= request.length) {
         struct iovec parts[3];
         size_t count = 0, most = MIN(left, DATA_MAX);
-        while (window->members[call->rank].awaited >= AWAITED_MAX)
+        while (window->members[call->rank].pending >= PENDING_MAX)
             window_progress(window);
         /* MPI_Get_accumulate also fetches what lies beyond its operands. */
         if (origin && operands < element) {
@@ -141,14 +168,14 @@ static void send_requests(struct window *window, const struct call *call, struct
             parts[count++] = (struct iovec){(void *)call->compare, request.length};
         parts[count++] = (struct iovec){runs, request.run_count * sizeof *runs};
         if (request.fetches)
-            transfer->holds++;
+            transfer->references++;
         send_request(window, call->rank, request, request.fetches ? (uintptr_t)transfer : 0, parts,
                      count);
     }
     walker_close(&target);
 }
 
-/* Chooses what the target is to do, and the size of what must not be split. */
+/* Chooses what the target is to do, and the element size at which requests may be split. */
 static int plan(const struct call *call, struct request *request, size_t *element)
 {
     const ompi_datatype_t *const predefined =
@@ -185,8 +212,8 @@ static size_t length_of(const struct call *call)
                buffer_size(call->result.type ? call->result : call->origin));
 }
 
-static void move(struct window *window, const struct call *call, struct request request,
-                 size_t length, size_t element)
+static void transfer_data(struct window *window, const struct call *call, struct request request,
+                          size_t length, size_t element)
 {
     const bool is_large = length > DATA_MAX;
     struct transfer *const transfer =
@@ -195,7 +222,7 @@ static void move(struct window *window, const struct call *call, struct request 
     if (length > 0) {
         if (origin)
             packer_open(origin, call->origin);
-        if (!is_large || !try_directly(window, call, origin, transfer, length))
+        if (!is_large || !try_rdma(window, call, origin, transfer, length))
             send_requests(window, call, request, origin, transfer, length, element);
         if (origin)
             packer_close(origin);
@@ -211,13 +238,13 @@ static int run(ompi_win_t *win, struct call call)
     if (call.op == MPI_NO_OP || (call.origin.type && buffer_size(call.origin) == 0))
         call.origin.type = NULL;
     const size_t length = call.origin.type || call.result.type ? length_of(&call) : 0;
-    int status = epoch_admit(window, call.rank);
+    int status = epoch_await_access(window, call.rank);
     if (status == MPI_SUCCESS && length > 0)
         status = locate(window, &call);
     if (status == MPI_SUCCESS && length > 0)
         status = plan(&call, &request, &element);
     if (status == MPI_SUCCESS)
-        move(window, &call, request, length, element);
+        transfer_data(window, &call, request, length, element);
     return window_leave(window, status);
 }
 
@@ -313,7 +340,7 @@ static int compare_and_swap(const void *origin, const void *compare, void *resul
                                   .compare = compare});
 }
 
-void operations_describe(ompi_osc_base_module_t *module)
+void operations_fill_module(ompi_osc_base_module_t *module)
 {
     module->osc_put = put;
     module->osc_get = get;

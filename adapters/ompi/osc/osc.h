@@ -1,7 +1,7 @@
 /* weft's one-sided component (osc) for Open MPI: what its files share.
  *
  * A call becomes active messages, which the target applies one at a time and in order. That alone
- * makes accumulates atomic and ordered. weft's keeper thread runs the handler while the target is
+ * makes accumulates atomic and ordered. weft's progress thread runs the handler while the target is
  * outside MPI. Only large contiguous transfers use weft's own put and get. */
 #pragma once
 
@@ -27,20 +27,20 @@ enum access {
     ACCESS_AWAITS_POST,
     ACCESS_AWAITS_LOCK,
     ACCESS_LOCKED,
-    ACCESS_OPEN, /* with no lock to give back */
+    ACCESS_OPEN, /* with no lock to release */
 };
 
 /* Another rank of a window, or this one. */
 struct member {
     weft_peer peer; /* WEFT_ANY_PEER until first used */
     enum access access;
-    uint32_t awaited;     /* replies, puts and gets */
-    uint32_t transfers;   /* calls that still use the program's buffers */
-    uint32_t unconfirmed; /* bytes sent since the last request that wanted a reply */
-    uint32_t posts;       /* that no access epoch has used yet */
-    bool is_exclusive;    /* this rank's lock on it is, so it holds the global lock too */
-    bool is_dirty;        /* it is in the window's `dirty` */
-    bool was_refused;     /* this rank has refused a request from it, and not yet said so */
+    uint32_t pending;        /* replies, puts and gets */
+    uint32_t transfers;      /* calls that still use the program's buffers */
+    uint32_t unacknowledged; /* bytes sent since the last request that wanted a reply */
+    uint32_t posts;          /* its MPI_Win_post calls that no access epoch has used yet */
+    bool is_exclusive;       /* this rank has locked it exclusively, and holds the global lock */
+    bool is_dirty;           /* it is in the window's `dirty` */
+    bool was_refused;        /* this rank has refused a request from it, and not yet said so */
 };
 
 struct ranks {
@@ -78,8 +78,8 @@ struct window {
     uint64_t global_requests, global_grants;
     int locks;                   /* held in EPOCH_LOCK */
     struct ranks opened;         /* in EPOCH_START */
-    struct ranks dirty;          /* those that may have unconfirmed bytes */
-    uint32_t awaited, transfers; /* the sums over the members */
+    struct ranks dirty;          /* those that may have unacknowledged bytes */
+    uint32_t pending, transfers; /* the sums over the members */
     int error;                   /* for the next synchronization call to return */
 
     /* As a target. */
@@ -109,29 +109,27 @@ static inline void *pointer_from(uint64_t address)
 }
 /* NOLINTEND(performance-no-int-to-ptr) */
 
-/* Every function below needs the window's mutex, except for the handlers and *_describe. */
+/* Every function below needs the window's mutex, except for the handlers and *_fill_module. */
 
 /* messages.c */
 void window_progress(struct window *window);
 weft_peer member_peer(struct window *window, int rank);
-/* Fills in whom it is from and for. `tag` comes back in the reply. */
+/* Fills in the request's origin and window. `tag` comes back in the reply. */
 void send_request(struct window *window, int rank, struct request request, uint64_t tag,
                   const struct iovec *parts, size_t count);
 void send_reply(struct window *window, weft_peer peer, uint64_t origin_window, enum reply_kind kind,
                 uint64_t tag, struct iovec data);
-void await_one_more(struct window *window, int rank);
-void awaited_one_done(struct window *window, int rank);
-weft_handler on_reply;
+void pending_add(struct window *window, int rank);
+void pending_remove(struct window *window, int rank);
 
 /* operations.c */
-void operations_describe(ompi_osc_base_module_t *module);
-/* Takes a reply's data, which is empty if its request was refused. */
-void transfer_fetched(uint64_t tag, struct iovec data);
+void operations_fill_module(ompi_osc_base_module_t *module);
+weft_handler on_reply;
 
 /* epochs.c */
-void epochs_describe(ompi_osc_base_module_t *module);
+void epochs_fill_module(ompi_osc_base_module_t *module);
 /* Waits until the epoch lets this rank access that one. Returns an MPI error if it never will. */
-int epoch_admit(struct window *window, int rank);
+int epoch_await_access(struct window *window, int rank);
 int flush_everything(struct window *window);
 
 /* target.c */
@@ -149,6 +147,6 @@ int reduction_encode(MPI_Op op, const ompi_datatype_t *predefined, struct reques
 void reduce(const struct request *request, const void *operands, void *values);
 
 /* attach.c */
-void attach_describe(ompi_osc_base_module_t *module);
+void attach_fill_module(ompi_osc_base_module_t *module);
 bool is_attached(const struct window *window, uint64_t address, uint64_t length);
 void detach_everything(struct window *window);

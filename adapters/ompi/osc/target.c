@@ -1,5 +1,5 @@
-/* Serving requests. This may run on weft's keeper thread beside an Open MPI that takes no locks, so
- * it calls nothing of Open MPI's but its reduction functions. */
+/* Serving requests. This may run on weft's progress thread while Open MPI takes no locks, so
+ * it calls nothing in Open MPI except the reduction functions. */
 #include "osc.h"
 
 /* Handlers run one at a time. */

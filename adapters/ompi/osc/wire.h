@@ -43,11 +43,11 @@ struct run {
 };
 
 enum reply_kind {
-    REPLY_DONE,    /* with that request and all before it */
+    REPLY_DONE,    /* that request and all earlier ones are applied */
     REPLY_REFUSED, /* the same, but one of them named memory that is not attached */
     REPLY_LOCKED,
     REPLY_GLOBALLY_LOCKED,
-    REPLY_POSTED, /* answers nothing: the target has called MPI_Win_post */
+    REPLY_POSTED, /* unsolicited: the target has called MPI_Win_post */
 };
 
 /* What was fetched follows. */
