@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Ranks that finalize early, start MPI again, or outlive another job. A case is skipped if its
 # control, on the MPI's own TCP, fails.
+CASE_SECONDS=${CASE_SECONDS:-90}
 # shellcheck source-path=SCRIPTDIR source=mpi.bash
 source "$(dirname "$0")/mpi.bash"
 
@@ -42,11 +43,25 @@ test_a_freed_send_outlasts_finalize() { arrives_late free sleep; }
 
 # ---- MPI starts again in the same process ----
 
+# Open MPI 5.0's launcher now and then never ends the fence of a second start, also without weft.
+# No rank has begun its second round then.
+run_rounds() {
+  local try status
+  for try in 1 2 3; do
+    launch_bounded h1,h2,h3 -- lifecycle_sessions "$@" && return
+    status=$?
+    [[ $mpi_package == ompi5 && $status == 124 && $(said) == *'round 1 has begun'* &&
+      $(said) != *'round 2 has begun'* ]] || break
+    note "try $try hung in the second start"
+  done
+  return "$status"
+}
+
 # Open MPI 5's own TCP passes only if each rank happens to get its old port again.
 starts_again() {
   local run=beside_control
   [[ $mpi_package != ompi5 ]] || run=on_weft
-  "$run" launch_bounded h1,h2,h3 -- lifecycle_sessions "$@"
+  "$run" run_rounds "$@"
   expect_carried 0 1 6 'tcp .* via eth0'
   local bytes
   bytes=$(said | grep -o 'weft: rank 0 and rank 1: [0-9]*' | awk '{ sum += $NF } END { print sum }')

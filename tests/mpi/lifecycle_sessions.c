@@ -6,6 +6,12 @@
 
 enum { LENGTH = 200000 };
 
+static void announce(int round)
+{
+    printf("round %d has begun\n", round);
+    fflush(stdout);
+}
+
 static void pass_round(MPI_Comm all, int round)
 {
     MPI_Comm_rank(all, &rank);
@@ -28,6 +34,7 @@ static void in_a_session(int round)
     MPI_Group group;
     MPI_Comm all;
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    announce(round);
     MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
     MPI_Comm_create_from_group(group, "all", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &all);
     pass_round(all, round);
@@ -44,6 +51,7 @@ static void in_a_session(int round)
 static void in_the_world(int round)
 {
     MPI_Init(NULL, NULL);
+    announce(round);
     pass_round(MPI_COMM_WORLD, round);
     MPI_Finalize();
 }
