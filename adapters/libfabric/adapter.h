@@ -175,12 +175,19 @@ struct operation {
     bool discards;    /* a receive with FI_DISCARD, so truncation is no failure */
     bool canceled;    /* a receive that fi_cancel() was called for */
     bool peer_closed; /* a receive that weft has ended because its peer closed */
+    bool held;        /* a receive that has its data, and that reorder.c has not reported yet */
+    uint64_t sequence, length; /* of a held receive */
     weft_peer peer;
     size_t capacity; /* of `data` */
     size_t count;    /* of the iovecs at the start of `data`, which the result goes to */
     _Alignas(16) uint8_t data[];
 };
 TAILQ_HEAD(operations, operation);
+
+/* The last sequence numbers of the messages to and from a peer. */
+struct sequences {
+    uint64_t sent, reported;
+};
 
 struct endpoint {
     struct fid_ep fid;
@@ -194,6 +201,8 @@ struct endpoint {
     bool serves_btl_ofi;
     atomic_bool has_posted_receive;
     atomic_size_t fragment_capacity; /* what open_mpi_adjust() returned */
+    struct sequences *sequences;     /* for each weft peer */
+    size_t sequence_count, held_receives;
 
     struct av *av;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
@@ -347,6 +356,10 @@ int operation_started(struct endpoint *endpoint, struct operation *operation, in
 void operation_free(struct endpoint *endpoint, struct operation *operation);
 void operations_destroy(struct endpoint *endpoint);
 void gather(uint8_t *to, const struct iovec *parts, size_t count);
+
+/* reorder.c */
+uint64_t reorder_next_tag(struct endpoint *endpoint, weft_peer peer);
+void reorder_finish(struct endpoint *endpoint, struct operation *receive, const weft_event *event);
 
 /* progress.c. `object` is an address vector, a completion queue or a counter. */
 void endpoint_progress(struct endpoint *endpoint);

@@ -169,6 +169,7 @@ static int endpoint_close(struct fid *fid)
         print_last_error();
     operations_destroy(endpoint);
     endpoint->domain->references--;
+    free(endpoint->sequences);
     free(endpoint->peers);
     free(endpoint);
     return 0;

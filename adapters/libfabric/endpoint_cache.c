@@ -11,8 +11,9 @@ weft_endpoint *endpoint_cache_take(void)
 {
     weft_endpoint *const weft = atomic_exchange(&cached, NULL);
     weft_event stale;
-    while (weft && weft_probe(weft, WEFT_ANY_PEER, CHANNEL_UNTAGGED, 0, NULL, 0, &stale) > 0)
-        weft_recv(weft, stale.peer, CHANNEL_UNTAGGED, 0, NULL, 0, NULL);
+    while (weft &&
+           weft_probe(weft, WEFT_ANY_PEER, CHANNEL_UNTAGGED, WEFT_ANY_TAG, NULL, 0, &stale) > 0)
+        weft_recv(weft, stale.peer, CHANNEL_UNTAGGED, WEFT_ANY_TAG, NULL, 0, NULL);
     return weft;
 }
 
@@ -36,7 +37,7 @@ static void end_operations(struct endpoint *endpoint)
             at->canceled = true;
             weft_cancel(endpoint->weft, at);
         }
-        if (at->peer_closed)
+        if (at->peer_closed || at->held)
             operation_free(endpoint, at);
         else
             endpoint_await(endpoint, at);

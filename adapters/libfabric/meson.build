@@ -11,7 +11,7 @@ endif
 libfabric_adapter = shared_module('weft-fi',
   'atomic.c', 'av.c', 'completion.c', 'counter.c', 'cq.c', 'endpoint.c', 'endpoint_cache.c', 'eq.c',
   'fabric.c', 'hints.c', 'info.c', 'memory.c', 'names.c', 'open_mpi.c', 'operation.c', 'progress.c',
-  'provider.c', 'receive.c', 'report.c', 'rma.c', 'send.c', 'wait.c',
+  'provider.c', 'receive.c', 'reorder.c', 'report.c', 'rma.c', 'send.c', 'wait.c',
   c_args: ['-Wno-unused-parameter', '-fno-plt',
     '-DVERSION_MAJOR=' + meson.project_version().split('.')[0],
     '-DVERSION_MINOR=' + meson.project_version().split('.')[1]],

@@ -56,7 +56,7 @@ struct operation *operation_create(struct endpoint *endpoint, enum direction dir
     operation->flags = kind | (flags & UNREPORTED);
     operation->direction = direction;
     operation->reported = (flags & (FI_COMPLETION | UNREPORTED)) == FI_COMPLETION;
-    operation->discards = operation->canceled = operation->peer_closed = false;
+    operation->discards = operation->canceled = operation->peer_closed = operation->held = false;
     operation->count = 0;
     endpoint->pending_injects += (flags & UNREPORTED) != 0;
     TAILQ_INSERT_TAIL(&endpoint->outstanding, operation, list_node);

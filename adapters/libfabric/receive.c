@@ -10,7 +10,8 @@ static struct iovec *parts_of(struct operation *receive)
 
 static int post_untagged(struct endpoint *endpoint, struct operation *receive)
 {
-    const int status = weft_irecvv(endpoint->weft, receive->peer, CHANNEL_UNTAGGED, 0,
+    const uint64_t tag = endpoint->fragment_capacity > 0 ? WEFT_ANY_TAG : 0;
+    const int status = weft_irecvv(endpoint->weft, receive->peer, CHANNEL_UNTAGGED, tag,
                                    parts_of(receive), receive->count, NULL, receive);
     if (status == WEFT_OK && (receive->flags & FI_MULTI_RECV))
         endpoint->multi_receive = receive;
@@ -91,7 +92,7 @@ static struct operation *receive_create(struct endpoint *endpoint, uint64_t kind
     struct operation *const receive =
         operation_create(endpoint, RECEIVING, kind | FI_RECV, flags, capacity, context);
     if (receive)
-        receive->finish = receive_finish;
+        receive->finish = endpoint->fragment_capacity > 0 ? reorder_finish : receive_finish;
     return receive;
 }
 
@@ -245,7 +246,7 @@ static int cancel_locked(struct endpoint *endpoint, const void *context)
     receive->canceled = true;
     /* If it has already matched, wait for its data. MPICH reads its queue only once after it
      * cancels a receive from any source, and loses the message if that has not completed. */
-    if (weft_cancel(endpoint->weft, receive) != WEFT_OK)
+    if (!receive->held && weft_cancel(endpoint->weft, receive) != WEFT_OK)
         endpoint_await(endpoint, receive);
     return 0;
 }

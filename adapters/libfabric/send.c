@@ -54,9 +54,11 @@ static int send_locked(struct endpoint *endpoint, const struct fi_msg_tagged *me
                                            level_of(flags),
                                   .immediate = message->data};
     const uint32_t channel = kind == FI_TAGGED ? CHANNEL_TAGGED : CHANNEL_UNTAGGED;
+    const uint64_t tag =
+        endpoint->fragment_capacity > 0 ? reorder_next_tag(endpoint, peer) : message->tag;
     return operation_started(
         endpoint, send,
-        weft_isendv(endpoint->weft, peer, channel, message->tag, parts, count, &options, send));
+        weft_isendv(endpoint->weft, peer, channel, tag, parts, count, &options, send));
 }
 
 static ssize_t send_start(struct fid_ep *fid, const struct fi_msg_tagged *message, uint64_t kind,

@@ -50,7 +50,7 @@ static void use_libfabric(void)
     variable_set("OMPI_MCA_osc_rdma_network_max_amo", "0");
     /* 5.0: by RDMA, ob1 writes a truncated message past the end of its buffer. */
     variable_set("OMPI_MCA_pml_ob1_max_rdma_per_request", "0");
-    /* The provider avoids five more bugs: see its open_mpi.c, endpoint_cache.c and progress.c. */
+    /* The provider avoids more bugs: open_mpi.c, reorder.c, endpoint_cache.c and progress.c. */
     variable_set("FI_WEFT_BTL_OFI", "1");
     /* btl/ofi asks for FI_DELIVERY_COMPLETE only for its puts, which always have it. */
     variable_set("FI_WEFT_INJECT_COMPLETE", "1");
