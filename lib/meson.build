@@ -4,12 +4,17 @@ core_sources = job_sources + files(
   'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
   'base/launcher.c', 'base/span.c', 'base/text.c', 'base/timers.c', 'base/values.c',
 
-  'path/address.c', 'path/admission.c', 'path/contact.c', 'path/dial.c', 'path/dial_report.c',
-  'path/handshake.c', 'path/identity.c', 'path/interfaces.c', 'path/ip.c', 'path/link.c',
-  'path/listen.c', 'path/lookup.c', 'path/netlink.c', 'path/path.c', 'path/plan.c',
-  'path/providers.c', 'path/budget.c', 'path/carrier.c', 'path/catalogue.c', 'path/choice.c',
-  'path/offer.c', 'path/attempt.c', 'path/verdict.c', 'path/advertise.c', 'path/gateway.c',
-  'path/dial_back.c',
+  'net/address.c', 'net/interfaces.c', 'net/ip.c', 'net/lookup.c', 'net/netlink.c',
+
+  'security/handshake.c', 'security/identity.c',
+
+  'link/frames.c', 'link/link.c', 'link/provider.c', 'link/registry.c',
+
+  'connect/advertise.c', 'connect/attempt.c', 'connect/connect_back.c', 'connect/connection.c',
+  'connect/connector.c', 'connect/directory.c', 'connect/eviction.c', 'connect/failover.c',
+  'connect/failure.c', 'connect/gateway.c', 'connect/host.c', 'connect/listen.c', 'connect/offer.c',
+  'connect/race.c', 'connect/rails.c', 'connect/report.c', 'connect/routes.c',
+  'connect/selection.c', 'connect/state.c', 'connect/waves.c', 'connect/wireup.c',
 
   'session/copy.c', 'session/credit.c', 'session/flow.c', 'session/flush.c', 'session/inbound.c',
   'session/log.c', 'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/state.c',

@@ -9,7 +9,7 @@ static void describe(const weft_endpoint *endpoint, struct text *text)
 {
     const struct pool *const pool = &endpoint->base.pool;
     settings_describe(&endpoint->base.settings, text);
-    path_describe(endpoint->path, text);
+    connector_describe(endpoint->connector, text);
     text_add(text, "counter peers=%u\ncounter memory=%zu\ncounter allocations=%" PRIu64 "\n",
              sessions_live(endpoint->sessions), sizeof *endpoint + pool->bytes, pool->allocations);
     text_add(text, "counter unpolled_events=%zu\n", engine_count_events(endpoint->engine));

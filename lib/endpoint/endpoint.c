@@ -23,8 +23,9 @@ static int start(weft_endpoint *endpoint)
     if (status != WEFT_OK)
         return status;
     endpoint->sessions = engine_sessions(endpoint->engine);
-    endpoint->path = sessions_path(endpoint->sessions);
-    endpoint->descriptor_count = providers_descriptors(endpoint->path, endpoint->descriptors);
+    endpoint->connector = sessions_connector(endpoint->sessions);
+    endpoint->providers = connector_providers(endpoint->connector);
+    endpoint->descriptor_count = providers_descriptors(endpoint->providers, endpoint->descriptors);
     endpoint->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (endpoint->wakeup < 0)
         return fail_system("make an eventfd", errno);
@@ -77,6 +78,7 @@ static bool all_have_left(const weft_endpoint *endpoint, const struct waiter *wa
 static int say_goodbye(weft_endpoint *endpoint)
 {
     struct waiter waiter = {.ready = all_have_left};
+    connector_stop_accepting(endpoint->connector);
     engine_shutdown(endpoint->engine);
     endpoint_wait(endpoint, &waiter, NEVER);
     return engine_shutdown_status(endpoint->engine);

@@ -4,8 +4,8 @@
 #include <semaphore.h>
 
 #include "base/base.h"
+#include "connect/connect.h"
 #include "message/message.h"
-#include "path/path.h"
 #include "session/session.h"
 
 /* When the progress thread will next look at the endpoint. */
@@ -51,7 +51,8 @@ struct weft_endpoint {
     struct base base;
     struct engine *engine;
     struct sessions *sessions;
-    struct path *path;
+    struct connector *connector;
+    struct providers *providers;
     struct lock lock;
     bool locking, forked, joining;
     bool oversubscribed; /* this host has more of the job's ranks than CPUs for them */

@@ -13,7 +13,7 @@ static bool needs_poll(weft_endpoint *endpoint)
     struct engine *const engine = endpoint->engine;
     return engine_has_events(engine) || active_is_ready(engine, false) ||
            engine_needs_flush(engine) || atomic_load(&endpoint->woken) ||
-           (endpoint->must_rearm && !providers_arm(endpoint->path));
+           (endpoint->must_rearm && !providers_arm(endpoint->providers));
 }
 
 void event_descriptor_notify(weft_endpoint *endpoint)
@@ -49,8 +49,9 @@ void event_descriptor_clear(weft_endpoint *endpoint)
     eventfd_read(descriptor->signal, &signals);
     /* An edge-triggered loop needs a new edge for input that this poll left unread. Some providers'
      * descriptors stay readable without input until they are armed, so arm and look again. */
-    descriptor->signalled = providers_are_readable(endpoint) &&
-                            (!providers_arm(endpoint->path) || providers_are_readable(endpoint));
+    descriptor->signalled =
+        providers_are_readable(endpoint) &&
+        (!providers_arm(endpoint->providers) || providers_are_readable(endpoint));
     if (descriptor->signalled)
         eventfd_write(descriptor->signal, 1);
 }

@@ -35,7 +35,7 @@ static void after_fork_in_child(void)
     LIST_EACH (node, &registry) {
         weft_endpoint *const endpoint = CONTAINER_OF(node, weft_endpoint, node);
         if (!endpoint->forked) {
-            providers_forked(endpoint->path);
+            providers_forked(endpoint->providers);
             endpoint_close_descriptors(endpoint);
         }
         endpoint->forked = true;

@@ -1,8 +1,6 @@
 /* What lib/job needs of an endpoint beyond weft.h. */
 #include "endpoint/hooks.h"
 
-#include <stdlib.h>
-
 #include "endpoint/arguments.h"
 #include "endpoint/endpoint.h"
 
@@ -14,7 +12,7 @@ struct settings *endpoint_settings(weft_endpoint *endpoint)
 void endpoint_address(weft_endpoint *endpoint, struct address *address)
 {
     endpoint_lock(endpoint);
-    path_address(endpoint->path, address);
+    connector_address(endpoint->connector, address);
     endpoint_unlock(endpoint);
 }
 
@@ -45,10 +43,10 @@ void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job)
     endpoint->joining = false;
     if (job)
         endpoint->oversubscribed = launcher_oversubscribes(job->local_size);
-    struct contact *const broker =
-        job && job->local_size < job->size ? sessions_contact(endpoint->sessions, 0) : NULL;
+    struct connection *const broker =
+        job && job->local_size < job->size ? sessions_connection(endpoint->sessions, 0) : NULL;
     if (broker)
-        calls_use_broker(endpoint->path, broker, job->size);
+        connector_use_broker(endpoint->connector, broker, job->size);
     endpoint_unlock(endpoint);
 }
 
@@ -70,79 +68,24 @@ int endpoint_add_rank(weft_endpoint *endpoint, uint32_t rank, const struct addre
     return endpoint_leave(endpoint, status);
 }
 
-/* ---- A rank_directory as the path layer's directory of contacts ---- */
-
-struct adapter {
-    struct directory directory;
-    struct rank_directory *ranks;
-    struct path *path;
-};
-
-static const char *assign(struct path *path, struct contact *contact, const struct address *address)
-{
-    if (path->up->find(path, &address->guid))
-        return "it was added as another peer too, by an address that does not show its rank";
-    return contact_set_address(path, contact, address) == WEFT_OK ? NULL : "out of memory";
-}
-
-static uint32_t rank_of(const struct directory *directory, const struct contact *contact)
-{
-    if (!contact)
-        return CONTAINER_OF(directory, struct adapter, directory)->ranks->rank;
-    return contact->listed ? sessions_number_of(contact) : WEFT_NO_RANK;
-}
-
-static const char *fetch(struct directory *directory, struct contact *contact)
-{
-    const struct adapter *const adapter = CONTAINER_OF(directory, struct adapter, directory);
-    struct address address;
-    const char *why = NULL;
-    if (adapter->ranks->fetch(adapter->ranks, rank_of(directory, contact), &address, &why) !=
-        FETCH_DONE)
-        return why;
-    return assign(adapter->path, contact, &address);
-}
-
-static void recognize(struct directory *directory, const struct address *address)
-{
-    const struct adapter *const adapter = CONTAINER_OF(directory, struct adapter, directory);
-    struct contact *const contact =
-        adapter->path->up->by_rank(adapter->path, adapter->ranks->rank_of(adapter->ranks, address));
-    if (contact && !contact->indexed && !contact->closed)
-        assign(adapter->path, contact, address);
-}
-
-static void close_directory(struct directory *directory)
-{
-    struct adapter *const adapter = CONTAINER_OF(directory, struct adapter, directory);
-    adapter->ranks->close(adapter->ranks);
-    free(adapter);
-}
-
-static int list_ranks(weft_endpoint *endpoint, const struct rank_directory *ranks)
+static int list_ranks(weft_endpoint *endpoint, struct rank_directory *directory)
 {
     struct address own;
-    memcpy(endpoint->path->badge, ranks->rank_mac, BADGE_SIZE);
-    path_address(endpoint->path, &own);
-    if (sessions_add_ranks(endpoint->sessions, ranks->size) != WEFT_OK)
+    connector_use_directory(endpoint->connector, directory);
+    connector_address(endpoint->connector, &own);
+    if (sessions_add_ranks(endpoint->sessions, directory->size) != WEFT_OK)
         return WEFT_ERR_MEMORY;
-    struct contact *const self = sessions_contact(endpoint->sessions, ranks->rank);
-    return self && !assign(endpoint->path, self, &own) ? WEFT_OK : FAIL_MEMORY();
+    struct connection *const self = sessions_connection(endpoint->sessions, directory->rank);
+    return self ? connection_set_address(self, &own) : FAIL_MEMORY();
 }
 
 int endpoint_set_directory(weft_endpoint *endpoint, struct rank_directory *directory)
 {
     endpoint_lock(endpoint);
-    const bool has_peers = sessions_count(endpoint->sessions) > 0;
-    struct adapter *const adapter = has_peers ? NULL : malloc(sizeof *adapter);
-    if (!adapter) {
-        directory->close(directory);
-        return endpoint_leave(endpoint, has_peers ? fail_early_peer() : FAIL_MEMORY());
-    }
-    *adapter =
-        (struct adapter){{fetch, recognize, rank_of, close_directory}, directory, endpoint->path};
-    endpoint->path->directory = &adapter->directory;
-    return endpoint_leave(endpoint, list_ranks(endpoint, directory));
+    if (sessions_count(endpoint->sessions) == 0)
+        return endpoint_leave(endpoint, list_ranks(endpoint, directory));
+    directory->close(directory);
+    return endpoint_leave(endpoint, fail_early_peer());
 }
 
 /* ---- The control endpoint ---- */
@@ -152,20 +95,20 @@ int control_listen(weft_endpoint *control, const struct server_name *name, weft_
     struct lookup_result resolved;
     lookup_now(name, &resolved);
     endpoint_lock(endpoint);
-    const int error = path_listen_as(control->path, name, &resolved, endpoint->path);
+    const int error = connector_listen_as(control->connector, name, &resolved, endpoint->connector);
     if (resolved.count > 0)
-        path_prefer(endpoint->path, &resolved.addresses[0]);
+        connector_prefer(endpoint->connector, &resolved.addresses[0]);
     return endpoint_leave(endpoint, error);
 }
 
 void control_stop_accepting(weft_endpoint *control)
 {
-    control->path->closing = true;
+    connector_stop_accepting(control->connector);
 }
 
 bool control_saw_wrong_key(const weft_endpoint *control)
 {
-    return control->path->counters.wrong_keys > 0;
+    return connector_saw_wrong_key(control->connector);
 }
 
 int control_add_root(weft_endpoint *control, const char *rendezvous)
@@ -177,12 +120,10 @@ int control_add_root(weft_endpoint *control, const char *rendezvous)
 
 void control_share_interface(weft_endpoint *control, weft_endpoint *endpoint)
 {
-    const struct link *const link = sessions_contact(control->sessions, 0)->link;
-    const struct interface *const interface =
-        link ? interface_with_index(&control->path->interfaces, link->route.device) : NULL;
-    if (!interface)
+    ip_address local;
+    if (!connection_local_address(sessions_connection(control->sessions, 0), &local))
         return;
     endpoint_lock(endpoint);
-    path_prefer(endpoint->path, &interface->address);
+    connector_prefer(endpoint->connector, &local);
     endpoint_unlock(endpoint);
 }

@@ -1,23 +1,7 @@
 /* What lib/job needs of an endpoint beyond weft.h. Each call takes the endpoint's lock itself. */
 #pragma once
 
-#include "base/base.h"
-#include "path/address.h"
-
-enum fetch_result { FETCH_PENDING, FETCH_DONE, FETCH_FAILED };
-
-/* Supplies the addresses of a job's ranks on first use. Its calls run under the endpoint's lock,
- * and must not block. */
-struct rank_directory {
-    /* Called again while it is pending. `why` is set on failure, and lasts until the next one. */
-    enum fetch_result (*fetch)(struct rank_directory *directory, uint32_t rank,
-                               struct address *address, const char **why);
-    /* The rank that the address's MAC proves, or WEFT_NO_RANK. */
-    uint32_t (*rank_of)(struct rank_directory *directory, const struct address *address);
-    void (*close)(struct rank_directory *directory);
-    uint32_t rank, size;
-    uint8_t rank_mac[BADGE_SIZE]; /* for this endpoint's own address */
-};
+#include "net/net.h"
 
 /* Takes over the settings, even when it fails. */
 int endpoint_open(struct settings *settings, weft_endpoint **opened);

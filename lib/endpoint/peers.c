@@ -8,7 +8,7 @@ static int own_address(weft_endpoint *endpoint, const void *destination, struct 
         destination ? endpoint_enter(endpoint) : FAIL_NULL("the place for the address");
     if (status != WEFT_OK)
         return status;
-    path_address(endpoint->path, address);
+    connector_address(endpoint->connector, address);
     return endpoint_leave(endpoint, WEFT_OK);
 }
 
@@ -37,9 +37,7 @@ static int add(weft_endpoint *endpoint, const struct address *address, weft_peer
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    struct directory *const directory = endpoint->path->directory;
-    if (directory)
-        directory->recognize(directory, address);
+    connector_recognize(endpoint->connector, address);
     return endpoint_leave(endpoint, sessions_add(endpoint->sessions, address, peer));
 }
 

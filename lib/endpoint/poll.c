@@ -27,8 +27,8 @@ static int poll_once(weft_endpoint *endpoint, weft_event *events, size_t capacit
 {
     engine_flush(endpoint->engine);
     const uint64_t now = endpoint_time(endpoint);
-    if (!engine_has_events(endpoint->engine) || providers_use_only_memory(endpoint->path) ||
-        providers_full_poll_is_due(endpoint->path, now))
+    if (!engine_has_events(endpoint->engine) || providers_use_only_memory(endpoint->providers) ||
+        providers_full_poll_is_due(endpoint->providers, now))
         endpoint_poll(endpoint, now);
     return take_events(endpoint, events, capacity, false);
 }

@@ -19,7 +19,7 @@ uint64_t endpoint_time(weft_endpoint *endpoint)
 {
     const uint64_t tick = current_tick(endpoint);
     if (LIKELY(endpoint->reuses_left > 0 && tick == endpoint->tick && !endpoint->sleepers &&
-               providers_use_only_memory(endpoint->path))) {
+               providers_use_only_memory(endpoint->providers))) {
         endpoint->reuses_left--;
         return endpoint->now;
     }

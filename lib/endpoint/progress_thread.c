@@ -79,7 +79,7 @@ static struct wait_plan take_over(weft_endpoint *endpoint)
     const bool handles = !endpoint->handling && active_is_ready(engine, true);
     if (handles)
         endpoint_run_handlers(endpoint, true);
-    const bool idle = !worked && !handles && providers_arm(endpoint->path);
+    const bool idle = !worked && !handles && providers_arm(endpoint->providers);
     endpoint->must_rearm = !idle;
     endpoint->reuses_left = 0; /* the next tick may be far off */
     thread->due = endpoint->base.timers.due;

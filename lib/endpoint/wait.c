@@ -19,7 +19,7 @@ NOINLINE static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
 {
     struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->wakeup, POLLIN, 0}};
     eventfd_t wakeups;
-    if (!providers_arm(endpoint->path))
+    if (!providers_arm(endpoint->providers))
         return;
     for (size_t i = 0; i < endpoint->descriptor_count; i++)
         watched[1 + i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
@@ -54,7 +54,7 @@ NOINLINE static void yield_cpu(weft_endpoint *endpoint)
 static bool spin(weft_endpoint *endpoint, uint64_t now, bool yielding)
 {
     unsigned polls =
-        !yielding && providers_use_only_memory(endpoint->path) ? POLLS_PER_CLOCK_READ : 1;
+        !yielding && providers_use_only_memory(endpoint->providers) ? POLLS_PER_CLOCK_READ : 1;
     bool worked = false;
     while (polls-- > 0 && !worked)
         worked = endpoint_poll(endpoint, now);

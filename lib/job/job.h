@@ -3,7 +3,6 @@
 
 #include "base/base.h"
 #include "endpoint/hooks.h"
-#include "path/lookup.h"
 
 enum { ADDRESS_RECORD_VERSION = 1, HOST_ID_SIZE = 8, JOB_SECRET_SIZE = 32 };
 

@@ -18,13 +18,13 @@ struct pmix_directory {
 /* The rank, then a hash of rank and GUID under the job's secret. So only the job's ranks can make
  * one, and it is useless to any other GUID. */
 static void make_mac(const struct pmix_directory *directory, uint32_t rank, const struct guid *guid,
-                     uint8_t mac[BADGE_SIZE])
+                     uint8_t mac[RANK_MAC_SIZE])
 {
     uint8_t claim[HASH_AT + GUID_SIZE];
     store32(claim, rank);
     memcpy(claim + HASH_AT, guid->bytes, GUID_SIZE);
     store32(mac, rank);
-    crypto_generichash(mac + HASH_AT, BADGE_SIZE - HASH_AT, claim, sizeof claim,
+    crypto_generichash(mac + HASH_AT, RANK_MAC_SIZE - HASH_AT, claim, sizeof claim,
                        directory->secret, sizeof directory->secret);
 }
 
@@ -54,10 +54,10 @@ static enum fetch_result fetch(struct rank_directory *public, uint32_t rank,
 static uint32_t rank_of(struct rank_directory *public, const struct address *address)
 {
     struct pmix_directory *const directory = CONTAINER_OF(public, struct pmix_directory, public);
-    const uint32_t rank = load32(address->badge);
-    uint8_t mac[BADGE_SIZE];
+    const uint32_t rank = load32(address->rank_mac);
+    uint8_t mac[RANK_MAC_SIZE];
     make_mac(directory, rank, &address->guid, mac);
-    if (rank >= public->size || sodium_memcmp(mac, address->badge, BADGE_SIZE) != 0)
+    if (rank >= public->size || sodium_memcmp(mac, address->rank_mac, RANK_MAC_SIZE) != 0)
         return WEFT_NO_RANK;
     drop_request(directory, rank); /* the caller has that rank's address now */
     return rank;

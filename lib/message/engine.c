@@ -117,7 +117,6 @@ struct sessions *engine_sessions(struct engine *engine)
 void engine_shutdown(struct engine *engine)
 {
     engine->shutting_down = true;
-    sessions_shutdown(engine->sessions);
     for (weft_peer number = 0; number < sessions_count(engine->sessions); number++)
         if (sessions_have(engine->sessions, number))
             peer_remove(engine, number);

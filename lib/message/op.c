@@ -105,7 +105,7 @@ void op_submit(struct op *op, uint32_t number, bool (*emit)(struct channel *, st
     struct session *const session = op->peer->session;
     struct channel *const channel = channel_find(op->peer, number);
     if (!peer_is_open(op->peer))
-        session_connect(session);
+        session_connect(session, true);
     if (session_state(session) >= SESSION_ENDING)
         op_fail_with_peer(op);
     else if (!channel)

@@ -47,7 +47,7 @@ static struct message *find_message(struct engine *engine, const struct op_args 
 static bool may_still_send(struct peer *peer)
 {
     if (peer && session_state(peer->session) == SESSION_IDLE)
-        session_connect(peer->session);
+        session_connect(peer->session, false);
     return !peer || session_state(peer->session) < SESSION_ENDING;
 }
 

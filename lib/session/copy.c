@@ -5,34 +5,20 @@
 struct weft_exposure *session_register(struct session *session, void *base, size_t length,
                                        uint32_t access)
 {
-    const struct link *const link = session->contact.link;
-    struct weft_exposure *registration;
-    if (link->provider->calls.expose(link->provider->self, link->handle, base, length, access,
-                                     &registration) == 0)
-        return registration;
-    link->provider->why[0] = '\0';
-    return NULL;
+    return link_register(session->link, base, length, access);
 }
 
 void session_deregister(struct session *session, struct weft_exposure *registration)
 {
-    const struct provider *const provider = session->contact.link->provider;
-    provider->calls.withdraw(provider->self, registration);
-}
-
-static int post(const struct link *link, const struct weft_copy *copy)
-{
-    const int error = -link->provider->calls.copy(link->provider->self, link->handle, copy);
-    link->provider->why[0] = '\0';
-    return error;
+    link_deregister(session->link, registration);
 }
 
 /* ---- For bulk transfers ---- */
 
 bool copy_is_worthwhile(const struct link *link, const struct transfer *transfer)
 {
-    return link->handle->abilities && transfer->span.parts[0].iov_len >= transfer->length &&
-           transfer->length - transfer->done >= link->handle->copy_from;
+    return transfer->span.parts[0].iov_len >= transfer->length &&
+           link_prefers_copy(link, transfer->length - transfer->done);
 }
 
 struct iovec copy_register(struct session *session, struct transfer *transfer, uint32_t access)
@@ -61,7 +47,7 @@ int copy_post(struct session *session, struct transfer *transfer, uint64_t offse
                                    .token = transfer->id};
     transfer->copy_offset = offset;
     transfer->copy_length = length;
-    return post(session->contact.link, &copy);
+    return link_copy(session->link, &copy);
 }
 
 /* ---- For puts and gets ---- */
@@ -73,23 +59,24 @@ void session_evict(struct session *session, enum evict_step step)
     session->evict_step = session->unfenced_puts > 0 ? step : EVICT_NONE;
     if (session->unfenced_puts > 0 || step == EVICT_NONE)
         return;
-    frame_post(session, step == EVICT_REQUEST ? FRAME_PARK : FRAME_ACK);
-    if (step == EVICT_AGREE && session->contact.link)
-        carrier_park(&session->all->path, &session->contact);
+    frame_post(session, step == EVICT_REQUEST ? FRAME_EVICT : FRAME_ACK);
+    if (step == EVICT_AGREE && session->link)
+        connection_evict(session->connection);
 }
 
 uint32_t session_offload_abilities(const struct session *session)
 {
-    const struct link *const link = session->contact.link;
-    const bool evicting = session->contact.parked || session->evict_step != EVICT_NONE;
-    const uint32_t abilities = link && !evicting ? link->handle->abilities : 0;
+    const struct link *const link = session->link;
+    const bool evicting =
+        connection_is_evicted(session->connection) || session->evict_step != EVICT_NONE;
+    const uint32_t abilities = link && !evicting ? link_abilities(link) : 0;
     return abilities & WEFT_ONE_SIDED ? abilities : 0;
 }
 
 bool session_offload(struct session *session, const struct weft_copy *copy)
 {
-    const struct link *const link = session->contact.link;
-    if (post(link, copy) != 0)
+    struct link *const link = session->link;
+    if (link_copy(link, copy) != 0)
         return false;
     session->unfenced_puts += copy->write && link_is_unfenced(link);
     return true;
@@ -97,8 +84,8 @@ bool session_offload(struct session *session, const struct weft_copy *copy)
 
 void session_offload_done(struct session *session, bool write, uint64_t moved)
 {
-    struct link *const link = session->contact.link;
-    *(write ? &link->bytes_sent : &link->bytes_received) += moved;
+    struct link *const link = session->link;
+    *(write ? &link_bytes(link)->sent : &link_bytes(link)->received) += moved;
     session->unfenced_puts -= write && session->unfenced_puts > 0;
     session_evict(session, EVICT_NONE);
 }

@@ -16,14 +16,13 @@ enum {
  * receives the goodbye closes the link. */
 COLD static void consider_goodbye(struct session *session)
 {
-    const struct dial *const dial = session->contact.dial;
     if (session->said_goodbye || !list_empty(&session->pending_flows) ||
         session->all->up->busy(peer_of(session)))
         return;
     if (session->state == SESSION_OPEN && !session_is_self(session)) {
         session_control(session, (struct record){.type = RECORD_GOODBYE}, NULL, 0, NO_DATA);
-        session->said_goodbye = session->contact.parting = true;
-    } else if (!dial || dial_count_links(dial, LINK_PROVEN) == 0) {
+        session->said_goodbye = true;
+    } else if (!connection_is_authenticated(session->connection)) {
         /* With an authenticated link the peer may count the session as open, and needs a goodbye.
          */
         session_finish_closing(session);
@@ -33,17 +32,15 @@ COLD static void consider_goodbye(struct session *session)
 /* After a failure it reconnects even with nothing to send, or the peer's death would go unseen. */
 COLD static void consider_reconnecting(struct session *session)
 {
-    struct contact *const contact = &session->contact;
-    const bool wanted =
-        !contact->parked || !list_empty(&session->log) || !list_empty(&session->transfers);
-    if (wanted && !contact->link && !contact->dial)
-        session_start_connecting(session);
+    if (!connection_is_evicted(session->connection) || !list_empty(&session->log) ||
+        !list_empty(&session->transfers))
+        connection_connect(session->connection);
 }
 
 /* Its links must be gone for good before any buffer is handed back. */
 COLD static void end(struct session *session)
 {
-    path_reap(&session->all->path);
+    links_reap(session->all->providers);
     session->state = SESSION_ENDED;
     log_clear(session);
     list_remove(&session->ack_node);
@@ -56,16 +53,16 @@ COLD static void end(struct session *session)
 /* Records go before chunks, so a small message waits for one chunk at most. */
 static void transmit(struct session *session, struct link *link)
 {
-    log_note_written(session, link->out.blocked);
-    while (session->unsent && !link->out.blocked) {
+    log_note_written(session, link_is_blocked(link));
+    while (session->unsent && !link_is_blocked(link)) {
         log_send_next(session, link, session->unsent->node.next != &session->log || session->push);
-        log_note_written(session, link->out.blocked);
+        log_note_written(session, link_is_blocked(link));
     }
-    if (UNLIKELY(session->push) && !link->out.blocked)
+    if (UNLIKELY(session->push) && !link_is_blocked(link))
         source_send_push(session);
     const bool more = !list_empty(&session->source_flows) && sources_send(session);
     list_remove(&session->dirty_node);
-    if (session->ack_owed >= ACK_THRESHOLD && !link->out.blocked)
+    if (session->ack_owed >= ACK_THRESHOLD && !link_is_blocked(link))
         frame_post(session, FRAME_ACK);
     if (more)
         session_mark_dirty(session);
@@ -73,7 +70,7 @@ static void transmit(struct session *session, struct link *link)
 
 static bool can_transmit(const struct session *session)
 {
-    return session->contact.link && !session->contact.parked;
+    return session->link && !connection_is_evicted(session->connection);
 }
 
 FLATTEN void session_flush(struct session *session)
@@ -83,7 +80,7 @@ FLATTEN void session_flush(struct session *session)
     if (session->closing && session->state < SESSION_ENDING)
         consider_goodbye(session);
     if (can_transmit(session)) {
-        transmit(session, session->contact.link);
+        transmit(session, session->link);
         return;
     }
     list_remove(&session->dirty_node);
@@ -95,7 +92,7 @@ FLATTEN void session_flush(struct session *session)
 
 NOINLINE static void flush_dirty(struct sessions *all)
 {
-    path_reap(&all->path);
+    links_reap(all->providers);
     list_append(&all->dirty, &all->flush_end);
     while (all->dirty.next != &all->flush_end)
         session_flush(CONTAINER_OF(all->dirty.next, struct session, dirty_node));
@@ -118,7 +115,7 @@ bool sessions_progress(struct sessions *all, uint64_t now)
 {
     bool worked = sessions_need_flush(all);
     sessions_flush(all);
-    worked |= providers_progress(&all->path, now);
+    worked |= providers_progress(all->providers, now);
     timers_run(&all->base->timers, now);
     if (sessions_need_flush(all))
         sessions_flush(all);
@@ -130,7 +127,7 @@ bool sessions_progress(struct sessions *all, uint64_t now)
 /* Whether its link is shared memory, where a frame costs no system call. */
 static bool is_local(const struct session *session)
 {
-    return session->contact.link && session->contact.link->provider->calls.reach == WEFT_BY_GUID;
+    return session->link && link_is_memory(session->link);
 }
 
 void sessions_pause_batching(struct sessions *all)
@@ -167,8 +164,8 @@ static void count_send(struct session *session)
 /* The session stays dirty, so the next flush completes the sends of these frames. */
 FLATTEN NOINLINE static void send_before(struct session *session, const struct frame *held)
 {
-    struct link *const link = session->contact.link;
-    while (session->unsent && session->unsent != held && !link->out.blocked)
+    struct link *const link = session->link;
+    while (session->unsent && session->unsent != held && !link_is_blocked(link))
         log_send_next(session, link, false);
 }
 
@@ -208,7 +205,7 @@ uint8_t *session_join_burst(struct session *session, size_t size)
 
 bool session_sends_now(const struct session *session, bool blocking)
 {
-    return !session->unsent && can_transmit(session) && !session->contact.link->out.blocked &&
+    return !session->unsent && can_transmit(session) && !link_is_blocked(session->link) &&
            (blocking || !holds_next_send(session));
 }
 
@@ -223,5 +220,5 @@ bool session_commit(struct session *session, uint8_t *record, bool blocking)
     log_send_reserved(session, record);
     if (!blocking)
         count_send(session);
-    return !session->contact.link->out.blocked;
+    return !link_is_blocked(session->link);
 }

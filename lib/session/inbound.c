@@ -43,7 +43,7 @@ bool session_on_record(struct session *session, struct record *record)
         return sink_on_copy_record(session, record);
     if (record->type != RECORD_GOODBYE)
         return record->type >= RECORD_FIRST_OPTIONAL;
-    if (session->contact.link)
+    if (session->link)
         frame_post(session, FRAME_ACK);
     session_fail(session, WEFT_ERR_PEER_LEFT,
                  "%s has left: it closed its endpoint, or removed this one.",
@@ -68,9 +68,9 @@ static bool on_records(struct session *session, const uint8_t *head, size_t leng
     const uint32_t number = load32(head + FRAME_NUMBER_AT);
     const struct reader frame = {head + FRAME_HEADER, length - FRAME_HEADER, false};
     owe_ack(session, length);
-    if (number != session->contact.expected)
-        return number_before(number, session->contact.expected);
-    session->contact.expected++;
+    if (number != session->expected)
+        return number_before(number, session->expected);
+    session->expected++;
     return session->said_goodbye ? look_for_goodbye(session, frame)
                                  : session->all->up->records(peer_of(session), frame);
 }
@@ -78,33 +78,33 @@ static bool on_records(struct session *session, const uint8_t *head, size_t leng
 NOINLINE static bool on_other_frame(struct session *session, struct link *link, const uint8_t *head,
                                     size_t length)
 {
-    if (head[FRAME_KIND_AT] == FRAME_CHUNK)
+    if (frame_kind(head) == FRAME_CHUNK)
         return sink_on_chunk(link, head, length);
-    if (link != session->contact.link)
+    if (link != session->link)
         return false;
-    if (head[FRAME_KIND_AT] == FRAME_PARK) {
+    if (frame_kind(head) == FRAME_EVICT) {
         session_evict(session, EVICT_AGREE);
         return true;
     }
-    return head[FRAME_KIND_AT] == FRAME_ACK;
+    return frame_kind(head) == FRAME_ACK;
 }
 
 static bool on_frame(struct session *session, struct link *link, const uint8_t *head, size_t length)
 {
-    if (length < FRAME_HEADER || load32(head + FRAME_EPOCH_AT) != session->contact.epoch)
+    if (length < FRAME_HEADER || load32(head + FRAME_EPOCH_AT) != session->epoch)
         return false;
-    session->contact.heard_epoch = session->contact.epoch;
+    session->heard_epoch = session->epoch;
     log_acknowledge(session, load32(head + FRAME_ACK_AT));
-    if (link->state != LINK_LIVE)
+    if (!session->link)
         return true;
-    if (head[FRAME_KIND_AT] == FRAME_RECORDS && link == session->contact.link)
+    if (frame_kind(head) == FRAME_RECORDS && link == session->link)
         return on_records(session, head, length);
     return on_other_frame(session, link, head, length);
 }
 
 FLATTEN void inbound_frame(struct link *link, const uint8_t *head, size_t length)
 {
-    if (head[FRAME_KIND_AT] < FRAME_RECORDS ? !choice_late_frame(link, head, length)
-                                            : !on_frame(session_of(link), link, head, length))
+    if (frame_kind(head) < FRAME_RECORDS ? !connection_control_frame(link, head, length)
+                                         : !on_frame(session_of(link), link, head, length))
         session_fail_protocol(session_of(link));
 }

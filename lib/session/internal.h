@@ -1,8 +1,15 @@
 /* What the files of the session layer share. Each calls only those that are listed before it. */
 #pragma once
 
-#include "path/path.h"
+#include "connect/connect.h"
 #include "session/session.h"
+
+enum session_frame {
+    FRAME_RECORDS = FRAME_FIRST_OF_SESSION,
+    FRAME_ACK = 17,
+    FRAME_CHUNK = 18,
+    FRAME_EVICT = 19,
+};
 
 /* The headers of a session's frames. docs/wire-format.md gives the layouts. */
 enum {
@@ -38,7 +45,11 @@ struct frame {
 enum evict_step { EVICT_NONE, EVICT_REQUEST, EVICT_AGREE };
 
 struct session {
-    struct contact contact;
+    struct connection *connection;
+    struct link *link;    /* its primary link, or NULL */
+    uint32_t epoch;       /* counts the primary links that it has had */
+    uint32_t heard_epoch; /* of the last frame from the peer, or 0 */
+    uint32_t expected;    /* the number of the next frame from the peer */
     struct sessions *all;
     weft_peer number;
     enum session_state state;
@@ -84,7 +95,8 @@ struct sessions {
     struct base *base;
     const struct session_events *up;
     void *owner;
-    struct path path;
+    struct connector *connector;
+    struct providers *providers;
 
     struct table_entry *table; /* by peer number */
     uint32_t count, capacity, live, ranks;
@@ -101,14 +113,9 @@ struct sessions {
     struct timer ack_timer;
 };
 
-static inline struct session *session_of_contact(const struct contact *contact)
-{
-    return CONTAINER_OF(contact, struct session, contact);
-}
-
 static inline struct session *session_of(const struct link *link)
 {
-    return session_of_contact(link->contact);
+    return connection_owner(link_owner(link));
 }
 
 static inline struct peer *peer_of(const struct session *session)
@@ -128,11 +135,11 @@ static inline bool number_before(uint32_t a, uint32_t b)
 }
 
 /* state.c */
-uint32_t session_rank(const struct session *session);
+/* Fills in the GUID, host and rank. */
+void session_identify(const struct session *session, weft_peer_report *report);
 /* The session ends at the next flush. */
 PRINTF(3) void session_fail(struct session *session, int status, const char *format, ...);
 COLD void session_fail_protocol(struct session *session);
-COLD void session_start_connecting(struct session *session);
 COLD void session_finish_closing(struct session *session);
 void session_close(struct session *session);
 
@@ -141,7 +148,7 @@ void session_close(struct session *session);
 void frame_stamp(struct session *session, uint8_t *head, uint32_t kind_and_flags,
                  size_t head_length, size_t payload_length, uint32_t number);
 /* Sends a frame that is only a header. */
-void frame_post(struct session *session, enum frame_kind kind);
+void frame_post(struct session *session, enum session_frame kind);
 void log_send_next(struct session *session, struct link *link, bool more);
 void log_send_reserved(struct session *session, uint8_t *record);
 /* Calls `written` for the frames that the link has taken whole. */
@@ -176,8 +183,8 @@ NOINLINE bool sources_send(struct session *session);
 void sink_copied(struct session *session, struct transfer *sink, int error);
 bool sink_on_copy_record(struct session *session, struct record *record);
 bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length);
-struct iovec sink_place(struct link *link);
-void sink_landed(struct link *link, size_t length);
+struct iovec sink_place(struct link *link, uint64_t id, uint64_t offset);
+void sink_landed(struct link *link, uint64_t id, uint64_t offset, size_t length);
 
 /* transfer.c */
 void transfers_suspend(struct session *session);
@@ -188,9 +195,9 @@ void inbound_init(struct sessions *all);
 void inbound_frame(struct link *link, const uint8_t *head, size_t length);
 
 /* table.c: these three create a session, and return NULL if they may not or cannot. */
-struct contact *table_find(struct path *path, const struct guid *guid);
-struct contact *table_by_rank(struct path *path, uint32_t rank);
-struct contact *table_newcomer(struct path *path, const struct guid *guid);
+struct connection *table_find(void *sessions, const struct guid *guid);
+struct connection *table_by_rank(void *sessions, uint32_t rank);
+struct connection *table_accept(void *sessions, const struct guid *guid);
 /* Destroys a session that has ended, if its peer has been removed. */
 void table_release(struct session *session);
 void table_destroy(struct sessions *all);

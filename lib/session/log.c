@@ -117,17 +117,17 @@ void frame_stamp(struct session *session, uint8_t *head, uint32_t kind_and_flags
     store32(head + FRAME_HEAD_LENGTH_AT, (uint32_t)head_length);
     store32(head + FRAME_PAYLOAD_LENGTH_AT, (uint32_t)payload_length);
     store32(head + FRAME_KIND_AT, kind_and_flags);
-    store32(head + FRAME_EPOCH_AT, session->contact.epoch);
+    store32(head + FRAME_EPOCH_AT, session->epoch);
     store32(head + FRAME_NUMBER_AT, number);
-    store32(head + FRAME_ACK_AT, session->contact.expected);
+    store32(head + FRAME_ACK_AT, session->expected);
     session->ack_owed = 0;
 }
 
-void frame_post(struct session *session, enum frame_kind kind)
+void frame_post(struct session *session, enum session_frame kind)
 {
     uint8_t head[FRAME_HEADER];
     frame_stamp(session, head, kind, FRAME_HEADER, 0, session->sent);
-    link_post(session->contact.link, head, sizeof head);
+    link_post(session->link, head, sizeof head);
 }
 
 void log_send_next(struct session *session, struct link *link, bool more)
@@ -139,8 +139,7 @@ void log_send_next(struct session *session, struct link *link, bool more)
     if (frame->number == session->sent)
         session->sent++;
     frame_stamp(session, frame->bytes, FRAME_RECORDS, frame->length, 0, frame->number);
-    link_send(link, &(struct iovec){frame->bytes, frame->length}, 1, more ? WEFT_SEND_MORE : 0,
-              frame);
+    link_send(link, frame->bytes, frame->length, more ? WEFT_SEND_MORE : 0, frame);
 }
 
 /* The frame joins the log after it has been sent, which keeps that work out of its latency. */
@@ -149,7 +148,7 @@ void log_send_reserved(struct session *session, uint8_t *record)
     struct frame *const frame = CONTAINER_OF(record - FRAME_HEADER, struct frame, bytes);
     const uint32_t length = frame->length;
     frame_stamp(session, frame->bytes, FRAME_RECORDS, length, 0, session->next_number);
-    link_send(session->contact.link, &(struct iovec){frame->bytes, length}, 1, 0, frame);
+    link_send(session->link, frame->bytes, length, 0, frame);
     frame->number = session->next_number++;
     session->sent = session->next_number;
     session->unacked_bytes += length;
@@ -194,8 +193,8 @@ void log_acknowledge(struct session *session, uint32_t ack)
     }
     struct frame *frame;
     while ((frame = frame_at(session, session->log.next)) && number_before(frame->number, ack)) {
-        if (session->contact.link)
-            link_disown(session->contact.link, frame);
+        if (session->link)
+            link_disown(session->link, frame);
         if (session->unsent == frame)
             session->unsent = frame_at(session, frame->node.next);
         session->unacked_bytes -= frame->length;

@@ -10,8 +10,8 @@
 #include "session/record.h"
 
 struct address;
-struct contact;
-struct path;
+struct connection;
+struct connector;
 struct peer; /* the upper layer's state, allocated with its session */
 struct server_name;
 struct session;
@@ -101,9 +101,7 @@ struct session_events {
 int sessions_open(struct base *base, const struct session_events *up, void *owner,
                   struct sessions **opened);
 void sessions_close(struct sessions *all);
-struct path *sessions_path(struct sessions *all);
-/* No new peer is accepted from now on. */
-void sessions_shutdown(struct sessions *all);
+struct connector *sessions_connector(struct sessions *all);
 /* Flushes, runs the providers and timers once, and says whether there was any work. */
 bool sessions_progress(struct sessions *all, uint64_t now);
 /* Sends all that is held for batching. */
@@ -132,8 +130,7 @@ bool sessions_have(const struct sessions *all, weft_peer number);
 struct peer *sessions_find(const struct sessions *all, weft_peer number);
 /* These two create the session. NULL if the peer is unknown or removed, or without memory. */
 struct peer *sessions_use(struct sessions *all, weft_peer number);
-struct contact *sessions_contact(struct sessions *all, weft_peer number);
-weft_peer sessions_number_of(const struct contact *contact);
+struct connection *sessions_connection(struct sessions *all, weft_peer number);
 void sessions_report(const struct sessions *all, weft_peer number, weft_peer_report *report);
 /* A line for each peer. */
 void sessions_describe(const struct sessions *all, struct text *text);
@@ -160,8 +157,8 @@ uint32_t session_eager_limit(const struct session *session);
 bool session_is_self(const struct session *session);
 bool session_has_link(const struct session *session);
 size_t session_unacked_bytes(const struct session *session);
-/* Starts connecting, if it is idle. */
-COLD void session_connect(struct session *session);
+/* Asks for the first link. Without anything `to_send`, the peer gets a moment to connect first. */
+COLD void session_connect(struct session *session, bool to_send);
 COLD void session_fail_memory(struct session *session);
 NOINLINE bool session_on_record(struct session *session, struct record *record);
 

@@ -3,15 +3,28 @@
 
 enum { BASE_RTS = 256, MAX_WINDOW_RTS = 8192, MAX_WINDOW_BYTES = 2 << 20 };
 
-static struct phrase on_name(const struct contact *contact)
+static struct phrase on_name(const void *session)
 {
-    return session_name(session_of_contact(contact));
+    return session_name(session);
 }
 
-static void set_limits(struct session *session)
+static struct session_status on_status(const void *owner)
 {
-    const uint64_t limit =
-        MIN(session->all->base->settings.eager_limit, session->contact.eager_limit);
+    const struct session *const session = owner;
+    return (struct session_status){
+        .expected = session->expected,
+        .heard_epoch = session->heard_epoch,
+        .rank = session->number < session->all->ranks ? session->number : WEFT_NO_RANK,
+        .in_bulk = !list_empty(&session->transfers),
+        .awaited =
+            !list_empty(&session->pending_flows) || session->all->up->awaited(peer_of(session)),
+        .leaving = session->said_goodbye,
+    };
+}
+
+static void set_limits(struct session *session, uint32_t peer_eager_limit)
+{
+    const uint64_t limit = MIN(session->all->base->settings.eager_limit, peer_eager_limit);
     const uint64_t unit = limit + MESSAGE_OVERHEAD;
     session->eager_limit = (uint32_t)limit;
     session->limits[CREDIT_BYTES] = (struct credit_limits){unit, 2 * unit, MAX_WINDOW_BYTES};
@@ -19,12 +32,15 @@ static void set_limits(struct session *session)
 }
 
 /* At least an ack goes at once, which shows the peer that this side uses the new link. */
-static void on_attached(struct contact *contact, uint32_t resume)
+static void on_attached(void *owner, struct link *link, uint32_t epoch, uint32_t resume,
+                        uint32_t eager_limit)
 {
-    struct session *const session = session_of_contact(contact);
+    struct session *const session = owner;
     const bool first = session->state != SESSION_OPEN;
     if (first)
-        set_limits(session);
+        set_limits(session, eager_limit);
+    session->link = link;
+    session->epoch = epoch;
     session->state = SESSION_OPEN;
     session->retry_pending = true;
     session->ack_owed = ACK_THRESHOLD;
@@ -35,51 +51,40 @@ static void on_attached(struct contact *contact, uint32_t resume)
     transfers_resume(session);
 }
 
-static void on_detaching(struct contact *contact)
+static void on_detaching(void *owner)
 {
-    struct session *const session = session_of_contact(contact);
+    struct session *const session = owner;
     transfers_suspend(session);
     session->unfenced_puts = 0;
     session->evict_step = EVICT_NONE;
-    session->all->up->detaching(peer_of(session), contact->link->handle->abilities & WEFT_FENCES);
+    session->all->up->detaching(peer_of(session), link_abilities(session->link) & WEFT_FENCES);
+    session->link = NULL;
 }
 
 /* A peer closes the link in good order once it has read our goodbye. */
-static void on_broken(struct contact *contact)
+static void on_detached(void *owner, bool closed_by_peer)
 {
-    struct session *const session = session_of_contact(contact);
-    const bool delivered = (contact->breakage == 0 && !contact->parked && !session->unsent) ||
-                           list_empty(&session->log);
+    struct session *const session = owner;
+    const bool delivered = (closed_by_peer && !session->unsent) || list_empty(&session->log);
     if (session->said_goodbye && delivered)
         session_finish_closing(session);
     session_mark_dirty(session);
 }
 
-static void on_unreachable(struct contact *contact, int status, const char *why)
+static void on_unreachable(void *owner, int status, const char *why)
 {
-    struct session *const session = session_of_contact(contact);
+    struct session *const session = owner;
     if (session->said_goodbye)
         session_finish_closing(session);
     else
         session_fail(session, status, "%s", why);
 }
 
-static bool on_in_bulk(const struct contact *contact)
+static bool on_evict(void *owner, bool force)
 {
-    return !list_empty(&session_of_contact(contact)->transfers);
-}
-
-static bool on_awaited(const struct contact *contact)
-{
-    const struct session *const session = session_of_contact(contact);
-    return !list_empty(&session->pending_flows) || session->all->up->awaited(peer_of(session));
-}
-
-static bool on_evict(struct contact *contact, bool force)
-{
-    struct session *const session = session_of_contact(contact);
+    struct session *const session = owner;
     const bool in_use = !list_empty(&session->log) || !list_empty(&session->transfers);
-    if (contact->link->out.blocked || (in_use && !force))
+    if (link_is_blocked(session->link) || (in_use && !force))
         return false;
     session_evict(session, EVICT_REQUEST);
     return true;
@@ -88,37 +93,37 @@ static bool on_evict(struct contact *contact, bool force)
 /* Sends complete here, since by the next flush the link may have gone, which would fail them. */
 static void on_writable(struct link *link)
 {
-    if (link == link->contact->link)
+    if (link == session_of(link)->link)
         log_note_written(session_of(link), false);
     session_mark_dirty(session_of(link));
 }
 
 static void on_copied(struct link *link, uint64_t token, int error)
 {
-    link->provider->why[0] = '\0';
     session_of(link)->all->up->copied(peer_of(session_of(link)), token, error);
 }
 
 int sessions_open(struct base *base, const struct session_events *up, void *owner,
                   struct sessions **opened)
 {
-    static const struct path_events events = {
+    static const struct connect_events events = {
         .find = table_find,
         .by_rank = table_by_rank,
-        .newcomer = table_newcomer,
+        .accept = table_accept,
         .name = on_name,
         .attached = on_attached,
         .detaching = on_detaching,
-        .broken = on_broken,
-        .in_bulk = on_in_bulk,
-        .awaited = on_awaited,
-        .park = on_evict,
-        .copied = on_copied,
+        .detached = on_detached,
+        .status = on_status,
+        .evict = on_evict,
         .unreachable = on_unreachable,
-        .frame = inbound_frame,
-        .place = sink_place,
-        .landed = sink_landed,
-        .writable = on_writable,
+        .data = {.head_max = HEAD_MAX,
+                 .payload_kind = FRAME_CHUNK,
+                 .frame = inbound_frame,
+                 .place = sink_place,
+                 .landed = sink_landed,
+                 .writable = on_writable,
+                 .copied = on_copied},
     };
     struct sessions *const all = *opened = pool_allocate(&base->pool, sizeof *all);
     if (!all)
@@ -131,25 +136,23 @@ int sessions_open(struct base *base, const struct session_events *up, void *owne
     all->pools[CREDIT_RTS].size = base->settings.max_envelopes;
     list_init(&all->dirty);
     inbound_init(all);
-    return index_init(&all->unused, &base->pool) ? path_open(&all->path, base, &events)
-                                                 : FAIL_MEMORY();
+    if (!index_init(&all->unused, &base->pool))
+        return FAIL_MEMORY();
+    const int status = connector_open(base, &events, all, &all->connector);
+    all->providers = status == WEFT_OK ? connector_providers(all->connector) : NULL;
+    return status;
 }
 
-struct path *sessions_path(struct sessions *all)
+struct connector *sessions_connector(struct sessions *all)
 {
-    return &all->path;
-}
-
-void sessions_shutdown(struct sessions *all)
-{
-    all->path.closing = true;
+    return all->connector;
 }
 
 void sessions_close(struct sessions *all)
 {
     if (!all)
         return;
-    path_close(&all->path);
+    connector_close(all->connector);
     table_destroy(all);
     pool_release(&all->base->pool, all, sizeof *all);
 }

@@ -4,8 +4,8 @@
 
 struct cts sink_prepare(struct session *session, struct transfer *sink, bool allows_copy)
 {
-    const struct link *const link = session->contact.link;
-    struct cts cts = {sink->contiguous, session->contact.epoch, false, NO_DATA};
+    const struct link *const link = session->link;
+    struct cts cts = {sink->contiguous, session->epoch, false, NO_DATA};
     session->sinks += !list_linked(&sink->session_node);
     list_append_once(&session->transfers, &sink->session_node);
     copy_deregister(session, sink);
@@ -14,9 +14,9 @@ struct cts sink_prepare(struct session *session, struct transfer *sink, bool all
     sink->allows_copy = allows_copy;
     if (!allows_copy || !link || !copy_is_worthwhile(link, sink))
         return cts;
-    cts.may_fetch = link->handle->abilities & WEFT_CAN_READ;
+    cts.may_fetch = link_abilities(link) & WEFT_CAN_READ;
     /* Without a fence, a write could outlive its link, and land by a key that a region shares. */
-    if ((link->handle->abilities & WEFT_CAN_WRITE) && (link->handle->abilities & WEFT_FENCES))
+    if ((link_abilities(link) & WEFT_CAN_WRITE) && (link_abilities(link) & WEFT_FENCES))
         cts.key = copy_register(session, sink, WEFT_ACCESS_PUT);
     return cts;
 }
@@ -27,7 +27,7 @@ void sink_send_cts(struct session *session, struct transfer *sink, bool allows_c
     const struct record record = {RECORD_CTS, cts.may_fetch ? RECORD_MAY_FETCH : 0, 0,
                                   sink->remote_id};
     const uint64_t words[] = {sink->id, sink->length, cts.offset, cts.epoch};
-    if (session->contact.link)
+    if (session->link)
         session_control(session, record, words, COUNT_OF(words), cts.key);
     session_mark_dirty(session);
 }
@@ -77,27 +77,26 @@ bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length)
     }
     struct transfer *const sink = find_sink(session, id);
     /* An unknown id might come to name a new operation before the payload has passed. */
-    link->in.transfer = sink ? id : 0;
-    link->in.offset = load64(head + CHUNK_OFFSET_AT);
+    const uint64_t offset = load64(head + CHUNK_OFFSET_AT);
+    link_expect_payload(link, sink ? id : 0, offset);
     if (!sink)
         return true;
     sink->remote_id = load64(head + CHUNK_SOURCE_AT);
     sink->zero_copy |= head[FRAME_FLAGS_AT] & CHUNK_ZERO_COPY;
-    return has_room(sink, link->in.offset, link->in.payload_left);
+    return has_room(sink, offset, frame_payload_length(head));
 }
 
-struct iovec sink_place(struct link *link)
+struct iovec sink_place(struct link *link, uint64_t id, uint64_t offset)
 {
-    struct transfer *const sink = find_sink(session_of(link), link->in.transfer);
-    return sink ? span_at(&sink->span, link->in.offset) : (struct iovec){NULL, SIZE_MAX};
+    struct transfer *const sink = find_sink(session_of(link), id);
+    return sink ? span_at(&sink->span, offset) : (struct iovec){NULL, SIZE_MAX};
 }
 
-void sink_landed(struct link *link, size_t length)
+void sink_landed(struct link *link, uint64_t id, uint64_t offset, size_t length)
 {
-    struct transfer *const sink = find_sink(session_of(link), link->in.transfer);
-    link->in.offset += length;
+    struct transfer *const sink = find_sink(session_of(link), id);
     if (sink)
-        arrived(session_of(link), sink, link->in.offset - length, length);
+        arrived(session_of(link), sink, offset, length);
 }
 
 /* ---- Copies ---- */
@@ -109,21 +108,21 @@ void sink_copied(struct session *session, struct transfer *sink, int error)
     if (sink->allows_copy && error) {
         sink_send_cts(session, sink, false);
     } else if (sink->allows_copy) {
-        session->contact.link->bytes_received += length;
+        link_bytes(session->link)->received += length;
         arrived(session, sink, sink->copy_offset, length);
     }
 }
 
 bool sink_on_copy_record(struct session *session, struct record *record)
 {
-    struct link *const link = session->contact.link;
+    struct link *const link = session->link;
     struct reader *const body = &record->body;
     const uint64_t source_id = read_number(body, WORD), epoch = read_number(body, WORD);
     const uint64_t offset = read_number(body, WORD), length = read_number(body, WORD);
     struct transfer *const sink = find_sink(session, record->word);
     if (body->overrun || body->left > WEFT_NATIVE_KEY_MAX)
         return false;
-    if (!sink || !link || epoch != session->contact.epoch)
+    if (!sink || !link || epoch != session->epoch)
         return true;
     sink->remote_id = source_id;
     /* If the sink's own fetch failed too, it has sent the new CTS already. */
@@ -136,11 +135,11 @@ bool sink_on_copy_record(struct session *session, struct record *record)
     if (!has_room(sink, offset, length) || sink->span.parts[0].iov_len < sink->length)
         return false;
     if (record->flags == COPY_WRITTEN) {
-        link->bytes_received += length;
+        link_bytes(link)->received += length;
         arrived(session, sink, offset, length);
         return true;
     }
-    if (record->flags != COPY_FETCH || !link->provider->calls.copy || sink->copy_length > 0)
+    if (record->flags != COPY_FETCH || sink->copy_length > 0)
         return false;
     const int error = copy_post(session, sink, offset, length, record_rest(record));
     if (error)

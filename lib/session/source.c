@@ -12,7 +12,7 @@ enum {
     PUSH_MAX = 512 << 10,
     PUSH_PAUSE = 16,
 };
-_Static_assert(sizeof((struct link *)NULL)->out.head >= CHUNK_HEADER, "a link has room for one");
+_Static_assert((int)CHUNK_HEADER <= (int)PAYLOAD_HEAD_MAX, "a link has room for one");
 
 /* ---- Copies ---- */
 
@@ -20,7 +20,7 @@ static void send_copy_record(struct session *session, const struct transfer *sou
                              enum copy_step step, uint64_t offset, uint64_t length,
                              struct iovec key)
 {
-    const uint64_t words[] = {source->id, session->contact.epoch, offset, length};
+    const uint64_t words[] = {source->id, session->epoch, offset, length};
     session_control(session, (struct record){RECORD_COPY, (uint8_t)step, 0, source->remote_id},
                     words, COUNT_OF(words), key);
 }
@@ -38,15 +38,15 @@ void source_copied(struct session *session, struct transfer *source, int error)
         source_request_cts(session, source);
         return;
     }
-    session->contact.link->bytes_sent += length;
+    link_bytes(session->link)->sent += length;
     send_copy_record(session, source, COPY_WRITTEN, source->copy_offset, length, NO_DATA);
 }
 
 /* Where a copy takes a CPU, each side does half. Returns false if the data must go in chunks. */
 static bool start_copy(struct session *session, struct transfer *source, const struct cts *cts)
 {
-    struct link *const link = session->contact.link;
-    const uint32_t abilities = link->handle->abilities;
+    struct link *const link = session->link;
+    const uint32_t abilities = link_abilities(link);
     if (!copy_is_worthwhile(link, source) || source->copy_length > 0 ||
         cts->key.iov_len > WEFT_NATIVE_KEY_MAX)
         return false;
@@ -59,10 +59,10 @@ static bool start_copy(struct session *session, struct transfer *source, const s
         fetched && cts->may_fetch ? copy_register(session, source, WEFT_ACCESS_GET) : NO_DATA;
     if (key.iov_len == 0)
         fetched = 0;
-    link->bytes_sent += fetched;
+    link_bytes(link)->sent += fetched;
     if (fetched > 0)
         send_copy_record(session, source, COPY_FETCH, source->done, fetched, key);
-    if (writes && session->contact.link) {
+    if (writes && session->link) {
         const int error =
             copy_post(session, source, source->done + fetched, rest - fetched, cts->key);
         if (error)
@@ -78,28 +78,21 @@ void source_halt(struct session *session, struct transfer *source)
     list_remove(&source->flow_node);
     if (session->push == source)
         session->push = NULL;
-    LIST_EACH (node, &session->contact.companions) {
-        link_disown(CONTAINER_OF(node, struct link, place), source);
-        if (!session->contact.link)
-            return;
-    }
-    if (session->contact.link)
-        link_disown(session->contact.link, source);
+    connection_disown(session->connection, source);
 }
 
 void source_start(struct flow *flow, struct transfer *source, const struct cts *cts)
 {
     struct session *const session = flow->session;
     list_append_once(&session->transfers, &source->session_node);
-    if (cts->epoch != session->contact.epoch)
+    if (cts->epoch != session->epoch)
         return;
     source_halt(session, source);
     copy_deregister(session, source);
     source->done = cts->offset;
-    if (!session->contact.link || start_copy(session, source, cts))
+    if (!session->link || start_copy(session, source, cts))
         return;
-    const uint32_t lend_from = session->contact.link->provider->calls.lend_from;
-    source->zero_copy = source->immutable && lend_from > 0 && source->length >= lend_from;
+    source->zero_copy = source->immutable && link_prefers_zero_copy(session->link, source->length);
     list_append(&flow->sources, &source->flow_node);
     list_append_once(&session->source_flows, &flow->sources_node);
     session_mark_dirty(session);
@@ -133,10 +126,10 @@ static bool has_more(const struct session *session)
 static size_t send_chunk(struct session *session, struct link *link, struct transfer *source,
                          size_t most, size_t corked)
 {
-    uint8_t *const head = link->out.head;
-    struct iovec parts[] = {{head, CHUNK_HEADER}, span_at(&source->span, source->done)};
-    const size_t length = MIN(parts[1].iov_len, MIN(source->length - source->done, most));
-    parts[1].iov_len = length;
+    uint8_t head[CHUNK_HEADER];
+    struct iovec payload = span_at(&source->span, source->done);
+    const size_t length = MIN(payload.iov_len, MIN(source->length - source->done, most));
+    payload.iov_len = length;
     const uint32_t flags =
         (source->zero_copy ? CHUNK_ZERO_COPY : 0) | (source->pushed ? CHUNK_PUSHED : 0);
     frame_stamp(session, head, FRAME_CHUNK | flags << 8, CHUNK_HEADER, length, session->sent);
@@ -147,26 +140,9 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
     if (source->done == source->length)
         list_remove(&source->flow_node);
     const uint32_t more = length < corked && has_more(session) ? WEFT_SEND_MORE : 0;
-    link_send(link, parts, COUNT_OF(parts), more | (source->zero_copy ? WEFT_SEND_LEND : 0),
-              source);
+    link_send_payload(link, (struct iovec){head, sizeof head}, payload,
+                      more | (source->zero_copy ? WEFT_SEND_LEND : 0), source);
     return length;
-}
-
-/* The primary link is left to small messages once a rail uses the same interface. */
-static size_t bulk_links(const struct contact *contact, struct link *links[RAILS_MAX + 1])
-{
-    size_t count = 0;
-    bool relieved = false;
-    LIST_EACH (node, &contact->companions) {
-        struct link *const rail = CONTAINER_OF(node, struct link, place);
-        if (rail->state == LINK_LIVE && count < RAILS_MAX) {
-            links[count++] = rail;
-            relieved |= rail->route.device == contact->link->route.device;
-        }
-    }
-    if (!relieved)
-        links[count++] = contact->link;
-    return count;
 }
 
 /* A blocked link shows that the network is the limit, not the CPU. Short stripes then cost nothing,
@@ -174,7 +150,7 @@ static size_t bulk_links(const struct contact *contact, struct link *links[RAILS
 static size_t stripe_length(struct link *const links[], size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (links[i]->out.blocked)
+        if (link_is_blocked(links[i]))
             return STRIPE_MAX / 4;
     return STRIPE_MAX;
 }
@@ -183,11 +159,11 @@ static size_t stripe_length(struct link *const links[], size_t count)
 bool sources_send(struct session *session)
 {
     struct link *links[RAILS_MAX + 1];
-    const size_t count = bulk_links(&session->contact, links);
+    const size_t count = connection_bulk_links(session->connection, links);
     size_t sent = 0;
     for (size_t blocked = 0; blocked < count && sent < BULK_QUANTUM;) {
         struct link *const link = links[session->next_rail++ % count];
-        struct transfer *const source = link->out.blocked ? NULL : next_source(session);
+        struct transfer *const source = link_is_blocked(link) ? NULL : next_source(session);
         blocked = source ? 0 : blocked + 1;
         if (source)
             sent += count == 1 ? send_chunk(session, link, source, CHUNK_MAX, BULK_QUANTUM - sent)
@@ -196,7 +172,7 @@ bool sources_send(struct session *session)
     session->bulk_bytes += sent;
     if (session->bulk_bytes >= RAILS_AFTER) {
         session->bulk_bytes = 0;
-        carrier_widen(&session->all->path, &session->contact);
+        connection_open_rails(session->connection);
     }
     return sent >= BULK_QUANTUM;
 }
@@ -205,8 +181,8 @@ bool sources_send(struct session *session)
 
 bool source_wants_push(struct session *session, uint64_t length)
 {
-    const struct link *const link = session->contact.link;
-    if (length <= session->eager_limit || length > PUSH_MAX || !link || link->handle->abilities)
+    const struct link *const link = session->link;
+    if (length <= session->eager_limit || length > PUSH_MAX || !link || link_abilities(link))
         return false;
     if (session->push_pause == 0)
         return true;
@@ -225,7 +201,7 @@ void source_send_push(struct session *session)
 {
     struct transfer *const source = session->push;
     session->push = NULL;
-    send_chunk(session, session->contact.link, source, PUSH_MAX, 0);
+    send_chunk(session, session->link, source, PUSH_MAX, 0);
 }
 
 /* Without the pause, a receiver that probes first would get every such message twice. */

@@ -20,7 +20,7 @@ const char *session_why(const struct session *session)
 
 uint32_t session_epoch(const struct session *session)
 {
-    return session->contact.epoch;
+    return session->epoch;
 }
 
 uint32_t session_eager_limit(const struct session *session)
@@ -30,34 +30,34 @@ uint32_t session_eager_limit(const struct session *session)
 
 bool session_is_self(const struct session *session)
 {
-    return contact_is_self(&session->all->path, &session->contact);
+    return connection_is_self(session->connection);
 }
 
 bool session_has_link(const struct session *session)
 {
-    return session->contact.link != NULL;
+    return session->link != NULL;
 }
 
-uint32_t session_rank(const struct session *session)
+void session_identify(const struct session *session, weft_peer_report *report)
 {
-    const struct shown_rank shown = session->contact.rank;
+    connection_identify(session->connection, report);
     if (session->number < session->all->ranks)
-        return session->number;
-    return shown.known ? shown.number : WEFT_NO_RANK;
+        report->rank = session->number;
 }
 
 struct phrase session_name(const struct session *session)
 {
-    const struct contact *const contact = &session->contact;
-    const bool known = !guid_is_blank(&contact->guid);
-    const uint32_t rank = session_rank(session);
+    weft_peer_report peer;
+    struct guid guid;
+    session_identify(session, &peer);
+    memcpy(guid.bytes, peer.guid, GUID_SIZE);
+    const bool known = !guid_is_blank(&guid), ranked = peer.rank != WEFT_NO_RANK;
     struct phrase phrase;
     struct text text = text_in(phrase.text, sizeof phrase.text);
-    text_add(&text, "%s %u", rank != WEFT_NO_RANK ? "rank" : "peer",
-             rank != WEFT_NO_RANK ? rank : session->number);
-    if (known || contact->host[0])
-        text_add(&text, " (%s%s%s)", contact->host, contact->host[0] && known ? ", " : "",
-                 known ? guid_phrase(&contact->guid).text : "");
+    text_add(&text, "%s %u", ranked ? "rank" : "peer", ranked ? peer.rank : session->number);
+    if (known || peer.host[0])
+        text_add(&text, " (%s%s%s)", peer.host, peer.host[0] && known ? ", " : "",
+                 known ? guid_phrase(&guid).text : "");
     return phrase;
 }
 
@@ -72,7 +72,7 @@ void session_fail(struct session *session, int status, const char *format, ...)
     va_end(arguments);
     session->state = SESSION_ENDING;
     session->status = status;
-    contact_close(&session->all->path, &session->contact);
+    connection_close(session->connection);
     session_mark_dirty(session);
 }
 
@@ -91,21 +91,15 @@ void session_fail_protocol(struct session *session)
         session_name(session).text);
 }
 
-void session_start_connecting(struct session *session)
+void session_connect(struct session *session, bool to_send)
 {
-    struct path *const path = &session->all->path;
-    if (!dial_start(path, &session->contact, PURPOSE_CARRY) &&
-        !(pool_spend_reserve(&path->base->pool) &&
-          dial_start(path, &session->contact, PURPOSE_CARRY)))
-        session_fail_memory(session);
-}
-
-void session_connect(struct session *session)
-{
-    if (session->state != SESSION_IDLE)
+    if (session->state > SESSION_CONNECTING)
         return;
     session->state = SESSION_CONNECTING;
-    session_start_connecting(session);
+    if (to_send)
+        connection_connect(session->connection);
+    else
+        connection_expect(session->connection);
 }
 
 void session_finish_closing(struct session *session)

@@ -76,12 +76,15 @@ static struct session *create(struct sessions *all, weft_peer number, const stru
     struct session *const session = pool_allocate(&all->base->pool, size);
     if (!session)
         return NULL;
-    contact_init(&session->contact);
-    if ((address && contact_set_address(&all->path, &session->contact, address) != WEFT_OK) ||
-        (server && contact_set_server(&all->path, &session->contact, server) != WEFT_OK)) {
+    struct connection *const connection = connection_create(all->connector, session);
+    if (!connection || (address && connection_set_address(connection, address) != WEFT_OK) ||
+        (server && connection_set_server(connection, server) != WEFT_OK)) {
+        if (connection)
+            connection_destroy(connection);
         pool_release(&all->base->pool, session, size);
         return NULL;
     }
+    session->connection = connection;
     session->all = all;
     session->number = number;
     struct list *const lists[] = {
@@ -103,10 +106,8 @@ COLD static struct session *use_first(struct sessions *all, weft_peer number)
     if (unused)
         address_decode(unused->address, unused->size, &address);
     struct session *const session = create(all, number, unused ? &address : NULL, NULL);
-    if (session) {
-        session->contact.listed = !unused;
+    if (session)
         free_unused(all, unused);
-    }
     return session;
 }
 
@@ -122,30 +123,30 @@ struct peer *sessions_use(struct sessions *all, weft_peer number)
     return session ? peer_of(session) : NULL;
 }
 
-struct contact *sessions_contact(struct sessions *all, weft_peer number)
+struct connection *sessions_connection(struct sessions *all, weft_peer number)
 {
-    struct session *const session = use(all, number);
-    return session ? &session->contact : NULL;
+    const struct session *const session = use(all, number);
+    return session ? session->connection : NULL;
 }
 
-weft_peer sessions_number_of(const struct contact *contact)
+static weft_peer number_of(const struct connection *connection)
 {
-    return session_of_contact(contact)->number;
+    return ((const struct session *)connection_owner(connection))->number;
 }
 
 /* A session that is still closing comes before a peer that was added again with its GUID. */
-struct contact *table_find(struct path *path, const struct guid *guid)
+struct connection *table_find(void *sessions, const struct guid *guid)
 {
-    struct sessions *const all = CONTAINER_OF(path, struct sessions, path);
-    struct contact *const open = contact_find_open(path, guid);
+    struct sessions *const all = sessions;
+    struct connection *const open = connection_find_open(all->connector, guid);
     const struct unused_peer *const unused = find_unused(all, guid);
-    return open || !unused ? open : sessions_contact(all, unused->number);
+    return open || !unused ? open : sessions_connection(all, unused->number);
 }
 
-struct contact *table_by_rank(struct path *path, uint32_t rank)
+struct connection *table_by_rank(void *sessions, uint32_t rank)
 {
-    struct sessions *const all = CONTAINER_OF(path, struct sessions, path);
-    return rank < all->ranks ? sessions_contact(all, rank) : NULL;
+    struct sessions *const all = sessions;
+    return rank < all->ranks ? sessions_connection(all, rank) : NULL;
 }
 
 /* ---- Adding and removing ---- */
@@ -181,14 +182,12 @@ static weft_peer commit_entry(struct sessions *all)
 int sessions_add(struct sessions *all, const struct address *address, weft_peer *number)
 {
     struct unused_peer *unused = find_unused(all, &address->guid);
-    struct contact *known = contact_find(&all->path, &address->guid);
-    while (known && !sessions_have(all, sessions_number_of(known)))
-        known = contact_successor(&all->path, known);
+    struct connection *known = connection_find(all->connector, &address->guid);
+    while (known && !sessions_have(all, number_of(known)))
+        known = connection_successor(known);
     if (unused || known) {
-        *number = unused ? unused->number : sessions_number_of(known);
-        return unused || known->closed || known->address
-                   ? WEFT_OK
-                   : contact_set_address(&all->path, known, address);
+        *number = unused ? unused->number : number_of(known);
+        return unused ? WEFT_OK : connection_set_address(known, address);
     }
     uint8_t bytes[ADDRESS_BYTES_MAX];
     const size_t size = address_encode(address, bytes, sizeof bytes);
@@ -208,7 +207,7 @@ int sessions_add(struct sessions *all, const struct address *address, weft_peer 
 /* A server has no GUID to be indexed by yet, so it gets its session at once. */
 int sessions_add_server(struct sessions *all, const struct server_name *name, weft_peer *number)
 {
-    if (!all->path.identity.has_key)
+    if (!*all->base->settings.key)
         return FAIL(WEFT_ERR_SETTING,
                     "a peer named by host and port (%s, %u) needs a key. Set WEFT_KEY to the same "
                     "secret on both sides.",
@@ -216,7 +215,7 @@ int sessions_add_server(struct sessions *all, const struct server_name *name, we
     for (*number = 0; *number < all->count; ++*number) {
         const struct table_entry *const entry = &all->table[*number];
         const struct server_name *const server =
-            entry->state == ENTRY_IN_USE ? entry->session->contact.server : NULL;
+            entry->state == ENTRY_IN_USE ? connection_server(entry->session->connection) : NULL;
         if (server && server->port == name->port && strcasecmp(server->host, name->host) == 0)
             return WEFT_OK;
     }
@@ -228,14 +227,14 @@ int sessions_add_server(struct sessions *all, const struct server_name *name, we
     return WEFT_OK;
 }
 
-/* An added peer for which table_find() had no memory must not get a second number here. */
-struct contact *table_newcomer(struct path *path, const struct guid *guid)
+struct connection *table_accept(void *sessions, const struct guid *guid)
 {
-    struct sessions *const all = CONTAINER_OF(path, struct sessions, path);
-    if (find_unused(all, guid) || reserve_entry(all) != WEFT_OK ||
-        !create(all, all->count, NULL, NULL))
+    struct sessions *const all = sessions;
+    if (find_unused(all, guid))
+        return table_find(all, guid);
+    if (reserve_entry(all) != WEFT_OK || !create(all, all->count, NULL, NULL))
         return NULL;
-    return sessions_contact(all, commit_entry(all));
+    return sessions_connection(all, commit_entry(all));
 }
 
 int sessions_add_ranks(struct sessions *all, uint32_t ranks)
@@ -262,7 +261,7 @@ void table_release(struct session *session)
     all->table[session->number].state = ENTRY_GONE;
     all->live--;
     all->up->destroyed(peer_of(session));
-    contact_destroy(&all->path, &session->contact);
+    connection_destroy(session->connection);
     list_remove(&session->dirty_node);
     if (session->closing)
         timer_stop(&all->base->timers, &session->close_timer);
@@ -298,46 +297,19 @@ static uint32_t public_state(const struct session *session)
 {
     if (session->state >= SESSION_ENDING)
         return session->status == WEFT_ERR_PEER_LEFT ? WEFT_PEER_LEFT : WEFT_PEER_LOST;
-    if (session->state == SESSION_OPEN && (session->contact.link || session->contact.parked))
+    if (session->state == SESSION_OPEN &&
+        (session->link || connection_is_evicted(session->connection)))
         return WEFT_PEER_CONNECTED;
     return session->state == SESSION_IDLE ? WEFT_PEER_IDLE : WEFT_PEER_CONNECTING;
-}
-
-static void report_session(const struct session *session, weft_peer_report *report)
-{
-    const struct contact *const contact = &session->contact;
-    const struct provider *const provider = contact->way.provider;
-    *report = (weft_peer_report){
-        .state = public_state(session),
-        .links = contact->link != NULL,
-        .epoch = contact->epoch,
-        .rank = session_rank(session),
-    };
-    LIST_EACH (node, &contact->companions)
-        report->links++;
-    if (contact->dial)
-        report->links += dial_count_links(contact->dial, LINK_DIALLING);
-    carrier_count_bytes(contact, &report->bytes_sent, &report->bytes_received);
-    memcpy(report->guid, contact->guid.bytes, sizeof report->guid);
-    memcpy(report->host, contact->host, sizeof report->host);
-    if (!provider)
-        return;
-    struct text text = text_in(report->provider, sizeof report->provider);
-    text_add(&text, "%s", provider->calls.name);
-    text = text_in(report->path, sizeof report->path);
-    if (contact->link || contact->way.phrase)
-        text_add(&text, "%s",
-                 contact->link ? link_phrase(contact->link).text : contact->way.phrase);
-    text = text_in(report->passed_over, sizeof report->passed_over);
-    providers_passed_over(provider->path, provider, contact->providers, contact->trial_failure,
-                          &text);
 }
 
 void sessions_report(const struct sessions *all, weft_peer number, weft_peer_report *report)
 {
     const struct table_entry *const entry = &all->table[number];
     if (entry->state != ENTRY_UNUSED) {
-        report_session(entry->session, report);
+        *report = (weft_peer_report){.state = public_state(entry->session)};
+        session_identify(entry->session, report);
+        connection_report(entry->session->connection, report);
         return;
     }
     struct address address = {0};

@@ -17,8 +17,8 @@ void transfer_stop(struct session *session, struct transfer *transfer)
         source_halt(session, transfer);
     copy_deregister(session, transfer);
     /* Only closing the link stops a copy that is under way. */
-    if (transfer->copy_length > 0 && session->contact.link)
-        link_failed(session->contact.link, ECANCELED);
+    if (transfer->copy_length > 0 && session->link)
+        link_fail(session->link, ECANCELED);
     transfer->copy_length = 0;
 }
 

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "connect/connection.h"
 #include "endpoint/endpoint.h"
 #include "message/internal.h"
 
@@ -194,12 +195,12 @@ static int burst_of_puts(size_t length)
 
 static int message_through_a_reset(size_t length)
 {
-    struct contact *const contact = sessions_contact(job.sides[0]->sessions, 0);
-    POLL_UNTIL(contact->link);
-    const uint32_t epoch = contact->epoch;
-    link_failed(contact->link, ECONNRESET);
+    struct connection *const connection = sessions_connection(job.sides[0]->sessions, 0);
+    POLL_UNTIL(connection->link);
+    const uint32_t epoch = connection->epoch;
+    link_fail(connection->link, ECONNRESET);
     const int status = expected_message(length);
-    CHECK(status != WEFT_OK || contact->epoch > epoch);
+    CHECK(status != WEFT_OK || connection->epoch > epoch);
     return status;
 }
 

@@ -131,7 +131,7 @@ static void more_peers_than_descriptors_leave_some_to_the_program(void)
         give_descriptors(taken, LEFT);
     }
     CHECK_TEXT(report_of(endpoint, 0).provider, "tcp");
-    CHECK_LE(CROWD, counter(endpoint, "parks"));
+    CHECK_LE(CROWD, counter(endpoint, "evictions"));
     CHECK_OK(weft_close(endpoint));
     tell(1, "closed");
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fuzz.h"
-#include "path/address.h"
+#include "net/net.h"
 
 static void check_round_trip(const struct address *address)
 {
@@ -13,7 +13,7 @@ static void check_round_trip(const struct address *address)
     REQUIRE(address_parse(word, &again) == WEFT_OK);
     REQUIRE(guid_compare(&again.guid, &address->guid) == 0 && again.count <= address->count);
     for (size_t i = 0; i < again.count; i++)
-        REQUIRE(ip_may_be_dialled(&again.candidates[i]) && ip_port(&again.candidates[i]) != 0);
+        REQUIRE(ip_is_connectable(&again.candidates[i]) && ip_port(&again.candidates[i]) != 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

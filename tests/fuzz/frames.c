@@ -2,6 +2,7 @@
  * operation completes once. The peer is the endpoint itself, so its answers come back too. */
 #include "endpoint/endpoint.h"
 #include "fuzz.h"
+#include "link/private.h"
 #include "message/internal.h"
 #include "session/internal.h"
 
@@ -29,11 +30,10 @@ static void drain(weft_endpoint *endpoint, unsigned completions[OPERATIONS])
 static void feed(weft_endpoint *endpoint, const uint8_t *data, size_t size)
 {
     struct session *const session = sessions_use(endpoint->sessions, 0)->session;
-    struct link *const link = session->contact.link;
+    struct link *const link = session->link;
     const size_t piece = data[0] / 2 + 1;
     uint8_t head[FRAME_HEADER];
-    frame_stamp(session, head, FRAME_RECORDS, FRAME_HEADER + size - 1, 0,
-                session->contact.expected);
+    frame_stamp(session, head, FRAME_RECORDS, FRAME_HEADER + size - 1, 0, session->expected);
     if (data[0] % 2 == 0)
         link->provider->core.received(link->handle, head, sizeof head);
     for (size_t at = 1; at < size; at += piece)

@@ -1,13 +1,16 @@
-/* Nothing made without the secret passes as a hello, a welcome or a proof. And whatever a holder of
- * the secret says in and after its handshakes, the endpoint closes every link that it was given. */
+/* Nothing made without the secret passes as a hello, a hello-ack or a finished. And whatever a
+ * holder of the secret says in and after its handshakes, the endpoint closes every link that it was
+ * given. */
 #include <errno.h>
 #include <sodium.h>
 
+#include "connect/connection.h"
 #include "endpoint/endpoint.h"
 #include "fuzz.h"
+#include "link/private.h"
 
 enum { LINKS_MAX = 4 };
-enum step { STEP_DIAL, STEP_FRAME, STEP_DOWN, STEP_POLL, STEPS };
+enum step { STEP_CONNECT, STEP_FRAME, STEP_DOWN, STEP_POLL, STEPS };
 
 struct wire {
     struct weft_link link;
@@ -24,8 +27,8 @@ static void as_a_stranger(const uint8_t *data, size_t size)
     if (size < FRAME_PREFIX || size > HANDSHAKE_HEAD_MAX)
         return;
     REQUIRE(hello_read(&(struct handshake){0}, identities, data, size).reason != REFUSAL_NONE);
-    REQUIRE(welcome_read(&(struct handshake){0}, identities, data, size).reason != REFUSAL_NONE);
-    REQUIRE(!proof_read(&(struct handshake){0}, data, size));
+    REQUIRE(hello_ack_read(&(struct handshake){0}, identities, data, size).reason != REFUSAL_NONE);
+    REQUIRE(!finished_read(&(struct handshake){0}, data, size));
     const struct refusal refusal = refusal_read(data, size);
     REQUIRE(refusal.reason != REFUSAL_NONE && !strchr(refusal.text, '\n'));
 }
@@ -58,20 +61,20 @@ static int on_connect(void *self, const struct weft_route *route, struct weft_li
 
 /* ---- The holder of the secret ---- */
 
-static struct terms read_terms(struct reader *script, const struct contact *known)
+static struct parameters read_parameters(struct reader *script, const struct connection *known)
 {
-    struct terms terms = {.session = read_number(script, 1), .providers = "tcp"};
-    terms.epoch = (uint32_t)read_number(script, 1);
-    terms.resume = (uint32_t)read_number(script, 1);
-    terms.eager_limit = (uint32_t)read_number(script, 4);
+    struct parameters parameters = {.session = read_number(script, 1), .providers = "tcp"};
+    parameters.epoch = (uint32_t)read_number(script, 1);
+    parameters.resume = (uint32_t)read_number(script, 1);
+    parameters.eager_limit = (uint32_t)read_number(script, 4);
     const uint64_t bits = read_number(script, 1);
-    terms.purpose = (enum purpose)(bits & 7);
-    terms.wary = bits & 8;
+    parameters.purpose = (enum purpose)(bits & 7);
+    parameters.probe_mtu = bits & 8;
     if (known && (bits & 16))
-        terms.session = known->session;
+        parameters.session = known->session_id;
     if (bits & 32)
-        terms.providers[0] = 'x';
-    return terms;
+        parameters.providers[0] = 'x';
+    return parameters;
 }
 
 /* Its own GUID, any items, and a right checksum. */
@@ -88,31 +91,32 @@ static void read_address(struct reader *script, const struct identity *self, str
     into->address_length = FIXED + items + CHECK;
 }
 
-static void dial(struct path *path, const struct identity *self, struct wire *wire,
-                 struct reader *script)
+static void connect_to(struct connector *connector, const struct identity *self, struct wire *wire,
+                       struct reader *script)
 {
-    const struct weft_core *const core = &path->dialler->core;
-    const struct terms terms = read_terms(script, contact_find(path, &self->guid));
-    struct handshake handshake = {.guid = path->identity.guid};
+    const struct weft_core *const core = &connector->ip->core;
+    const struct parameters parameters =
+        read_parameters(script, connection_find(connector, &self->guid));
+    struct handshake handshake = {.guid = connector->identity.guid};
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
     *wire = (struct wire){.open = true};
     REQUIRE(core->link_accepted(core, &wire->link, &(struct weft_route){0}));
-    memcpy(handshake.secret, path->identity.secret, SECRET_SIZE);
-    hello_write(&handshake, self, &terms, &out);
+    memcpy(handshake.secret, connector->identity.secret, SECRET_SIZE);
+    hello_write(&handshake, self, &parameters, &out);
     core->received(&wire->link, head, out.length);
-    if (wire->length == 0 || wire->last[FRAME_KIND_AT] != FRAME_WELCOME)
+    if (wire->length == 0 || wire->last[FRAME_KIND_AT] != FRAME_HELLO_ACK)
         return;
-    REQUIRE(welcome_read(&handshake, self, wire->last, wire->length).reason == REFUSAL_NONE);
+    REQUIRE(hello_ack_read(&handshake, self, wire->last, wire->length).reason == REFUSAL_NONE);
     read_address(script, self, &handshake);
-    proof_write(&handshake, &out);
+    finished_write(&handshake, &out);
     core->received(&wire->link, head, out.length);
 }
 
 static void send_frame(const struct weft_core *core, struct wire *wire, struct reader *script)
 {
     uint8_t head[HANDSHAKE_HEAD_MAX];
-    struct writer out = frame_begin(head, sizeof head, (enum frame_kind)read_number(script, 1));
+    struct writer out = frame_begin(head, sizeof head, (uint8_t)read_number(script, 1));
     const struct reader body = read_part(script, read_number(script, 1));
     write_bytes(&out, body.at, body.left);
     frame_end(&out, 0);
@@ -128,20 +132,20 @@ static void as_a_peer(struct reader script)
     REQUIRE(weft_open("if_include=lo providers=tcp listen=off keeper=off log=off spin=0 "
                       "close_timeout=1ms",
                       &ep) == WEFT_OK);
-    struct path *const path = ep->path;
-    path->identity = identities[side];
-    path->dialler->calls.send = on_send;
-    path->dialler->calls.disconnect = on_disconnect;
-    path->dialler->calls.connect = on_connect;
+    struct connector *const connector = ep->connector;
+    connector->identity = identities[side];
+    connector->ip->calls.send = on_send;
+    connector->ip->calls.disconnect = on_disconnect;
+    connector->ip->calls.connect = on_connect;
     for (size_t steps = 0; script.left > 0 && steps < 16; steps++) {
         const uint64_t byte = read_number(&script, 1);
         struct wire *const wire = &wires[byte / STEPS % LINKS_MAX];
-        if (byte % STEPS == STEP_DIAL && !wire->open)
-            dial(path, &identities[1 - side], wire, &script);
+        if (byte % STEPS == STEP_CONNECT && !wire->open)
+            connect_to(connector, &identities[1 - side], wire, &script);
         else if (byte % STEPS == STEP_FRAME && wire->open)
-            send_frame(&path->dialler->core, wire, &script);
+            send_frame(&connector->ip->core, wire, &script);
         else if (byte % STEPS == STEP_DOWN && wire->open)
-            path->dialler->core.link_down(&wire->link, (int)read_number(&script, 1));
+            connector->ip->core.link_down(&wire->link, (int)read_number(&script, 1));
         else
             REQUIRE(weft_poll(ep, &event, 1, 0) >= 0);
     }

@@ -1,6 +1,6 @@
 /* Any string of settings is refused with words, or gives values within their limits. */
 #include "fuzz.h"
-#include "path/interfaces.h"
+#include "net/net.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

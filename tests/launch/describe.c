@@ -290,7 +290,7 @@ static void a_path_is_logged_once_however_often_its_link_is_parked(void)
     for (weft_peer i = 0; i < 4 * SPOKES; i++)
         deliver(hub, i % SPOKES, spokes[i % SPOKES]);
     dup2(errors, STDERR_FILENO);
-    CHECK(counter(hub, "parks") > SPOKES);
+    CHECK(counter(hub, "evictions") > SPOKES);
     CHECK_EQ(count_logged(log, " is reached by tcp "), SPOKES);
     CHECK_OK(weft_close(hub));
     for (size_t i = 0; i < SPOKES; i++)

@@ -16,7 +16,7 @@ static void parking_waits_for_direct_puts(void)
         keys[from] = hear_number(from);
     }
     const int64_t end = now_ms() + patience_ms();
-    for (size_t turn = 0; counter(ep, "parks") < 12; turn++) {
+    for (size_t turn = 0; counter(ep, "evictions") < 12; turn++) {
         CHECK(now_ms() < end);
         for (weft_peer peer = 0; peer < RANKS; peer++) {
             struct op **const put = &puts[peer][turn % DEPTH];

@@ -164,7 +164,7 @@ static void an_address_damaged_anywhere_is_refused(void)
     }
     check_damaged(from, "127.0.0.1:70000");
     check_damaged(from, "127.0.0.1:");
-    CHECK(counter(from, "peers") == 0 && counter(from, "dials") == 0);
+    CHECK(counter(from, "peers") == 0 && counter(from, "connects") == 0);
     deliver(from, add_endpoint(from, to), to);
     CHECK_OK(weft_close(from));
     CHECK_OK(weft_close(to));

@@ -4,7 +4,7 @@
 static void one_connection_opens_on_first_use_and_carries_all_channels(void)
 {
     pump_for(20);
-    CHECK(counter(ep, "dials") == 0 && counter(ep, "accepts") == 0 && counter(ep, "links") == 0);
+    CHECK(counter(ep, "connects") == 0 && counter(ep, "accepts") == 0 && counter(ep, "links") == 0);
     meet();
     if (me == 2) {
         hear(0);
@@ -20,19 +20,19 @@ static void one_connection_opens_on_first_use_and_carries_all_channels(void)
         recv_checked(other, channel, 1, 100);
         finish_send(send);
     }
-    CHECK_EQ(counter(ep, "dials"), me == 0);
+    CHECK_EQ(counter(ep, "connects"), me == 0);
     CHECK_EQ(counter(ep, "accepts"), me == 1);
     CHECK_EQ(counter(ep, "links"), 1);
     if (me == 0)
         tell(2, "done");
 }
 
-/* Returns whether this rank dialled. */
+/* Returns whether this rank connected. */
 static bool cross_once(uint64_t round)
 {
     char address[WEFT_ADDRESS_MAX];
     weft_peer peer;
-    /* Without a keeper, neither can accept before it has dialled. */
+    /* Without a keeper, neither reads a hello before it has connected too. */
     ep = open_endpoint("keeper=%s", round >> me & 1 ? "on" : "off");
     CHECK_OK(weft_address(ep, address));
     tell(other, address);
@@ -40,6 +40,8 @@ static bool cross_once(uint64_t round)
     meet();
     struct op *sends[] = {start_send(peer, 0, round, 10, NULL),
                           start_send(peer, 0, round, 50 * KIB, NULL)};
+    CHECK_EQ(weft_poll(ep, NULL, 0, 0), 0);
+    meet();
     recv_checked(peer, 0, round, 10);
     recv_checked(peer, 0, round, 50 * KIB);
     finish_send(sends[0]);
@@ -55,22 +57,22 @@ static bool cross_once(uint64_t round)
     CHECK_EQ(counter(ep, "peers"), 1);
     take_event(WEFT_EVENT_PEER_JOINED, peer);
     CHECK_EQ(count_events(WEFT_EVENT_PEER_JOINED, peer), 0);
-    bool dialled = counter(ep, "dials") > 0;
+    bool connected = counter(ep, "connects") > 0;
     meet_polling();
 
     weft_endpoint *closing = ep;
     ep = NULL;
     CHECK_OK(weft_close(closing));
-    return dialled;
+    return connected;
 }
 
-static void crossed_dials_leave_one_link(void)
+static void crossed_connects_leave_one_link(void)
 {
     unsigned crossings = 0;
     for (uint64_t round = 0; round < 100; round++) {
-        bool dialled = cross_once(round);
-        tell_number(other, dialled);
-        crossings += hear_number(other) && dialled;
+        bool connected = cross_once(round);
+        tell_number(other, connected);
+        crossings += hear_number(other) && connected;
     }
     CHECK_LE(25, crossings);
 }
@@ -124,7 +126,7 @@ static void a_server_without_a_key_admits_nobody_by_its_port(void)
     check_wrong_key("");
 }
 
-static void dialling_a_port_needs_a_key(void)
+static void connecting_by_port_needs_a_key(void)
 {
     char address[32];
     weft_peer peer;
@@ -161,11 +163,11 @@ static void eight_senders_flooding_leave_memory_bounded(void)
 const struct test_case link_cases[] = {
     CASE(one_connection_opens_on_first_use_and_carries_all_channels, 3,
          .settings = "if_include=127.0.0.1/32"),
-    CASE(crossed_dials_leave_one_link, 2, CASE_BARE),
+    CASE(crossed_connects_leave_one_link, 2, CASE_BARE),
     CASE(a_server_with_a_key_serves_clients_that_do_not_listen, 1, CASE_BARE),
     CASE(a_wrong_key_is_refused_and_harms_nothing, 1, CASE_BARE),
     CASE(a_server_without_a_key_admits_nobody_by_its_port, 1, CASE_BARE),
-    CASE(dialling_a_port_needs_a_key, 1, CASE_BARE),
+    CASE(connecting_by_port_needs_a_key, 1, CASE_BARE),
     CASE(eight_senders_flooding_leave_memory_bounded, 9, .only = {"eager_memory=2MiB"}),
     {0},
 };

@@ -104,7 +104,7 @@ test_parked_links_come_back_behind_the_firewall() {
   start_exchange join "h1 h2 h2 h3 h3 h3" WEFT_MAX_LINKS=3
   finish
   expect_stopped h2
-  (($(cat "$folder"/out.* | grep -c '^counter parks=[1-9]') > 0)) || fail "nothing was parked"
+  (($(cat "$folder"/out.* | grep -c '^counter evictions=[1-9]') > 0)) || fail "nothing was parked"
   expect_paths '10.77.0.@:[0-9]+ via eth0'
 }
 

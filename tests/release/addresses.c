@@ -34,7 +34,7 @@ TEST(an_address_with_every_item_is_read_and_reproduced)
     assert_string_equal(address.host, "dialler");
     assert_string_equal(address.name.host, "worker.example");
     assert_int_equal(address.name.port, 20012);
-    assert_true(address.rank.known && address.rank.number == 5 && load32(address.badge) == 5);
+    assert_true(address.rank.known && address.rank.number == 5 && load32(address.rank_mac) == 5);
 
     assert_stored("addresses", "full", bytes, address_encode(&address, bytes, sizeof bytes));
     address_format(&address, text);

@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "path/address.h"
+#include "net/net.h"
 #include "stand_in.h"
 
 #define QUIET "if_include=lo keeper=off "

@@ -1,7 +1,7 @@
 /* Stored handshakes are read and reproduced, and those of later releases are met or refused. */
 #include <sodium.h>
 
-#include "path/handshake.h"
+#include "security/security.h"
 #include "stored.h"
 
 enum { DIALLER_KEY = 0x10, ACCEPTOR_KEY = 0x40, DIALLER_NONCE = 0x80, ACCEPTOR_NONCE = 0xa0 };
@@ -13,13 +13,13 @@ static struct identity dialler, acceptor;
 static uint8_t head[HANDSHAKE_HEAD_MAX];
 static struct writer out = {head, sizeof head, 0, false};
 
-static const struct terms dialler_terms = {.session = 0x1122334455667788,
-                                           .epoch = 2,
-                                           .resume = 300,
-                                           .eager_limit = 32768,
-                                           .purpose = PURPOSE_BETTER_ROUTE,
-                                           .wary = true,
-                                           .providers = "shm,tcp"};
+static const struct parameters dialler_terms = {.session = 0x1122334455667788,
+                                                .epoch = 2,
+                                                .resume = 300,
+                                                .eager_limit = 32768,
+                                                .purpose = PURPOSE_BETTER_ROUTE,
+                                                .probe_mtu = true,
+                                                .providers = "shm,tcp"};
 
 static void make_identity(struct identity *identity, uint8_t first, const char *host)
 {
@@ -60,13 +60,13 @@ static void dial(const char *name, struct handshake handshake)
     fix_random_bytes(DIALLER_NONCE);
     hello_write(&handshake, &dialler, &dialler_terms, &out);
     assert_written(part_of(name, "hello"));
-    assert_int_equal(welcome_read(&handshake, &dialler, welcome.bytes, welcome.length).reason,
+    assert_int_equal(hello_ack_read(&handshake, &dialler, welcome.bytes, welcome.length).reason,
                      REFUSAL_NONE);
     assert_memory_equal(&handshake.guid, &acceptor.guid, GUID_SIZE);
-    assert_string_equal(handshake.terms.host, "acceptor");
-    assert_true(handshake.terms.resume == 400 && !handshake.terms.wary);
+    assert_string_equal(handshake.parameters.host, "acceptor");
+    assert_true(handshake.parameters.resume == 400 && !handshake.parameters.probe_mtu);
     memcpy(handshake.address, address.bytes, handshake.address_length = address.length);
-    proof_write(&handshake, &out);
+    finished_write(&handshake, &out);
     assert_written(part_of(name, "proof"));
 }
 
@@ -74,22 +74,22 @@ static void accept_dial(const char *name)
 {
     const struct stored hello = part_of(name, "hello"), proof = part_of(name, "proof");
     struct handshake handshake = {0};
-    const struct terms *const heard = &handshake.terms;
+    const struct parameters *const heard = &handshake.parameters;
     assert_int_equal(hello_read(&handshake, &acceptor, hello.bytes, hello.length).reason,
                      REFUSAL_NONE);
     assert_true(heard->session == dialler_terms.session && heard->epoch == 2 &&
-                heard->resume == 300 && heard->eager_limit == 32768 && heard->wary &&
+                heard->resume == 300 && heard->eager_limit == 32768 && heard->probe_mtu &&
                 heard->purpose == PURPOSE_BETTER_ROUTE && heard->rank.number == 5);
     assert_string_equal(heard->host, "dialler");
     assert_string_equal(heard->providers, "shm,tcp");
 
-    struct terms terms = dialler_terms;
+    struct parameters terms = dialler_terms;
     terms.resume = 400;
-    terms.wary = false;
+    terms.probe_mtu = false;
     fix_random_bytes(ACCEPTOR_NONCE);
-    assert_true(welcome_write(&handshake, &acceptor, &terms, &out));
+    assert_true(hello_ack_write(&handshake, &acceptor, &terms, &out));
     assert_written(part_of(name, "welcome"));
-    assert_true(proof_read(&handshake, proof.bytes, proof.length));
+    assert_true(finished_read(&handshake, proof.bytes, proof.length));
     assert_stored("handshakes", "address", handshake.address, handshake.address_length);
 }
 
@@ -140,7 +140,8 @@ TEST(no_byte_of_a_hello_or_a_welcome_can_be_altered)
         struct handshake handshake = dialling;
         welcome.bytes[at] ^= 2;
         assert_int_not_equal(
-            welcome_read(&handshake, &dialler, welcome.bytes, welcome.length).reason, REFUSAL_NONE);
+            hello_ack_read(&handshake, &dialler, welcome.bytes, welcome.length).reason,
+            REFUSAL_NONE);
         welcome.bytes[at] ^= 2;
     }
 }
@@ -157,8 +158,9 @@ TEST(a_holder_of_the_address_cannot_lower_the_versions_either)
         const struct stored *const welcome = &welcomes[lowered];
         crypto_generichash(handshake.transcript, KEY_SIZE, sent.bytes, sent.length - TAG_SIZE,
                            (uint8_t[KEY_SIZE]){0}, KEY_SIZE);
-        assert_int_equal(welcome_read(&handshake, &dialler, welcome->bytes, welcome->length).reason,
-                         lowered ? REFUSAL_KEY : REFUSAL_NONE);
+        assert_int_equal(
+            hello_ack_read(&handshake, &dialler, welcome->bytes, welcome->length).reason,
+            lowered ? REFUSAL_KEY : REFUSAL_NONE);
     }
 }
 

@@ -2,6 +2,7 @@
  * with words that name it. */
 
 #include "endpoint/endpoint.h"
+#include "security/security.h"
 #include "session/internal.h"
 #include "stand_in.h"
 

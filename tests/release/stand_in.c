@@ -5,7 +5,8 @@
 #include <errno.h>
 
 #include "base/timers.h"
-#include "path/handshake.h"
+#include "security/security.h"
+#include "session/internal.h"
 
 #define NATIVE_KEY "native"
 #define POLL_UNTIL(condition)                                                                      \
@@ -341,7 +342,7 @@ void *end_copy(bool write, uint64_t offset, size_t length, int error)
 
 /* ---- Meeting ---- */
 
-static void shake_hands(struct wire *wire, struct terms terms)
+static void shake_hands(struct wire *wire, struct parameters terms)
 {
     struct handshake handshake = {.guid = stage.address.guid};
     uint8_t head[HANDSHAKE_HEAD_MAX];
@@ -356,10 +357,10 @@ static void shake_hands(struct wire *wire, struct terms terms)
     play(wire, head, out.length);
     POLL_UNTIL(wire->length > 0);
     assert_int_equal(
-        welcome_read(&handshake, &stage.identity, wire->output, first_length(wire)).reason,
+        hello_ack_read(&handshake, &stage.identity, wire->output, first_length(wire)).reason,
         REFUSAL_NONE);
     drop_first(wire);
-    proof_write(&handshake, &out);
+    finished_write(&handshake, &out);
     play(wire, head, out.length);
 }
 
@@ -395,7 +396,7 @@ void stand_in_dial(enum side endpoint_side, struct manner manner)
     stage.manner = manner;
     set_word("guid0", load64(stage.identity.guid.bytes));
     set_word("guid1", load64(stage.identity.guid.bytes + 8));
-    shake_hands(&stage.wires[0], (struct terms){.wary = manner.wary});
+    shake_hands(&stage.wires[0], (struct parameters){.probe_mtu = manner.wary});
 }
 
 void stand_in_attach(enum side endpoint_side, struct manner manner)
@@ -406,8 +407,9 @@ void stand_in_attach(enum side endpoint_side, struct manner manner)
 
 void stand_in_dial_rail(void)
 {
-    shake_hands(&stage.wires[1],
-                (struct terms){.session = word("session"), .epoch = 1, .purpose = PURPOSE_RAIL});
+    shake_hands(
+        &stage.wires[1],
+        (struct parameters){.session = word("session"), .epoch = 1, .purpose = PURPOSE_RAIL});
 }
 
 void stand_in_end(void)

@@ -2,6 +2,7 @@
 #include <sodium.h>
 #include <stdio.h>
 
+#include "connect/connector.h"
 #include "endpoint/endpoint.h"
 #include "message/internal.h"
 #include "network.h"
@@ -21,7 +22,9 @@ void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer)
 {
     struct session *const session = sessions_use(endpoint->sessions, peer)->session;
     session->bulk_bytes = UINT32_MAX;
-    tally->rails += session->contact.rails;
+    struct link *links[RAILS_MAX + 1];
+    tally->rails += session->link && connection_bulk_links(session->connection, links) &&
+                    links[0] != session->link;
 }
 
 bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint64_t tag)
@@ -38,7 +41,7 @@ bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint6
 
 void endpoint_tally(const weft_endpoint *endpoint)
 {
-    tally->parked_links += endpoint->path->counters.parks;
+    tally->parked_links += endpoint->connector->counters.evictions;
     for (weft_peer i = 0; i < sessions_count(endpoint->sessions); i++) {
         const struct peer *const peer = sessions_find(endpoint->sessions, i);
         tally->resumed_sessions += peer && session_epoch(peer->session) > 1;
@@ -56,12 +59,15 @@ int interfaces_discover(struct interfaces *interfaces, struct pool *pool)
                                                 .prefix = 24,
                                                 .index = i + 1,
                                                 .name = {'n', (char)('0' + i)},
-                                                .standing = STANDING_ORDINARY};
+                                                .kind = INTERFACE_ORDINARY};
     return WEFT_OK;
 }
 
+unsigned route_lookups;
+
 struct nl_sock *routes_open(void)
 {
+    route_lookups++;
     return NULL;
 }
 
@@ -71,10 +77,10 @@ void routes_close(struct nl_sock *routes)
 }
 
 bool routes_find(struct nl_sock *routes, const ip_address *to, const ip_address *from,
-                 struct route *route)
+                 struct kernel_route *route)
 {
     (void)routes, (void)from;
-    *route = (struct route){.device = network_at(to) + 1};
+    *route = (struct kernel_route){.device = network_at(to) + 1};
     return true;
 }
 

@@ -25,9 +25,9 @@ test('multitude', multitude,
   timeout: 300,
 )
 
-overload = executable('overload', 'overload.c', 'basics.c', 'inside.c', 'stage.c',
+hosts = executable('hosts', 'hosts.c', 'basics.c', 'inside.c', 'stage.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
   dependencies: core_dep,
 )
 
-test('overload', overload, protocol: 'tap', suite: ['simulator', 'quick'], timeout: 120)
+test('simulated-hosts', hosts, protocol: 'tap', suite: ['simulator', 'quick'], timeout: 120)

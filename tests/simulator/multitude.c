@@ -209,7 +209,7 @@ int main(int argc, char **argv)
     const uint64_t each = (memory_when_idle(hub) - few) / (peers - LASTING);
     const double many_ns = exchange(hub, spokes);
 
-    CHECK(hub->path->counters.links == peers);
+    CHECK(links_open(hub->providers) == peers);
     CHECK(weft_peer_info(hub, peers - 1, &report) == WEFT_OK);
     CHECK(report.state == WEFT_PEER_CONNECTED && strcmp(report.provider, "tcp") == 0);
     printf("1..1\n# a message took %.0f ns with %d peers, and %.0f ns with %u\n", few_ns, LASTING,

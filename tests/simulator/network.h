@@ -4,6 +4,9 @@
 #include "base/list.h"
 #include "simulator.h"
 
+/* How often the core has asked the kernel for a host's routes. */
+extern unsigned route_lookups;
+
 /* One open provider of one host. */
 struct port {
     const struct weft_core *core;

@@ -32,9 +32,9 @@ BUGS = {
         "number_before(frame->number, ack + (ack != session->sent))"),
     "a_repeated_frame_is_taken_again": Bug(
         "session/sessions.c", "    log_acknowledge(session, resume);\n",
-        "    contact->expected -= contact->expected > 0;\n"),
+        "    session->expected -= session->expected > 0;\n"),
     "a_cts_from_an_old_link_is_served": Bug(
-        "session/source.c", "cts->epoch != session->contact.epoch", "false"),
+        "session/source.c", "cts->epoch != session->epoch", "false"),
     "a_transfer_resumes_past_a_gap": Bug(
         "session/sink.c", "if (sink->done == sink->furthest)", "if (true)"),
     "a_push_is_awaited_on_a_later_link": Bug(
@@ -42,7 +42,7 @@ BUGS = {
     "a_get_is_not_resumed": Bug(
         "session/transfer.c", "transfer->of_get && !transfer->is_sink", "false"),
     "an_evicted_peer_is_not_reconnected": Bug(
-        "session/flush.c", "!contact->parked || !list_empty(&session->log)", "!contact->parked"),
+        "session/flush.c", " || !list_empty(&session->log) ||", " ||"),
     "deregistering_drops_a_notice": Bug(
         "message/target.c", "op->transfer.done == op->transfer.length", "false"),
     "a_delivered_send_ends_before_its_fin_arrives": Bug(

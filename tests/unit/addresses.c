@@ -3,8 +3,7 @@
 
 #include <stdio.h>
 
-#include "path/address.h"
-#include "path/interfaces.h"
+#include "net/net.h"
 
 static ip_address ip(const char *text)
 {
@@ -121,15 +120,15 @@ static void check_selection(const char *include, const char *exclude, const char
 {
     struct interface all[] = {
         {ip("127.0.0.1"), .prefix = 8, .index = 1, .name = "lo", .label = "lo",
-         .standing = STANDING_LOOPBACK},
+         .kind = INTERFACE_LOOPBACK},
         {ip("172.17.0.1"), .prefix = 16, .index = 2, .name = "br0", .label = "br0",
-         .standing = STANDING_VIRTUAL, .speed = 10000},
+         .kind = INTERFACE_VIRTUAL, .speed = 10000},
         {ip("10.0.0.1"), .prefix = 24, .index = 3, .name = "eth0", .label = "eth0",
-         .standing = STANDING_ORDINARY, .speed = 1000},
+         .kind = INTERFACE_ORDINARY, .speed = 1000},
         {ip("10.0.1.1"), .prefix = 24, .index = 3, .name = "eth0", .label = "eth0:1",
-         .standing = STANDING_ORDINARY, .speed = 1000},
+         .kind = INTERFACE_ORDINARY, .speed = 1000},
         {ip("fd00::1"), .prefix = 64, .index = 4, .name = "eth10", .label = "eth10",
-         .standing = STANDING_ORDINARY, .speed = 25000},
+         .kind = INTERFACE_ORDINARY, .speed = 25000},
         {ip("10.0.2.1"), .prefix = 24, .index = 5, .name = "eth1", .label = "eth1",
          .unusable = "down"},
     };

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Each layer uses only those below it, as docs/architecture.md says: layers.py SOURCE ARCHIVE
+"""Each folder uses only those that docs/architecture.md allows: layers.py SOURCE ARCHIVE
 
-The includes are checked in SOURCE. ARCHIVE has the objects of lib/, named LAYER_FILE.c.o, and shows
-a call upward that needs no include of its own.
+The includes are checked in SOURCE. ARCHIVE has the objects of lib/, named FOLDER_FILE.c.o, and
+shows a call that needs no include of its own.
 """
 import posixpath
 import re
@@ -11,7 +11,20 @@ import sys
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-LAYERS = ["base", "path", "session", "message", "endpoint", "job"]
+# The folders that each folder of lib/ may use.
+EDGES = {
+    "base": [],
+    "net": ["base"],
+    "security": ["base", "net"],
+    "link": ["base", "net"],
+    "connect": ["base", "net", "security", "link"],
+    "session": ["base", "net", "link", "connect"],
+    "message": ["base", "session"],
+    "endpoint": ["base", "net", "link", "connect", "session", "message"],
+    "job": ["base", "net", "endpoint"],
+}
+EXPORTED = {folder: f"lib/{folder}/{folder}.h" for folder in EDGES}
+EXPORTED["endpoint"] = "lib/endpoint/hooks.h"
 # Where the compiler may look besides the file's own folder, so that no spelling escapes.
 SEARCHED = ["include", "lib", "bench", "tools", "providers", "adapters", "."]
 # Header-only, so a module or a tool links nothing for them.
@@ -28,8 +41,8 @@ def may_include(file):
     """The folders and files that `file` may include from."""
     top, part = PurePosixPath(file).parts[:2]
     own = f"{top}/{part}"
-    if top == "lib" and part in LAYERS:
-        return ["include"] + [f"lib/{layer}" for layer in LAYERS[: LAYERS.index(part) + 1]]
+    if top == "lib" and part in EDGES:
+        return ["include", own] + [EXPORTED[folder] for folder in EDGES[part]]
     if top == "providers":
         return ["include/weft/provider.h", own] + PLUMBING + SHARED.get(own, [])
     return {
@@ -48,34 +61,37 @@ def bad_includes(files):
             paths = (posixpath.normpath(posixpath.join(folder, name)) for folder in folders)
             header = next((path for path in paths if path in files), None)
             if header is None and opening == '"':
-                yield f"{file} includes {name}, which no layer has"
+                yield f"{file} includes {name}, which no folder has"
             elif header and not any(map(PurePosixPath(header).is_relative_to, may_include(file))):
                 yield f"{file} includes {header}"
 
 
 def read_symbols(archive):
-    """For each layer, the names that it defines and those that it needs."""
+    """For each folder, the names that it defines and those that it needs."""
     defined: dict[str, set[str]] = defaultdict(set)
     needed: dict[str, set[str]] = defaultdict(set)
     listing = subprocess.check_output(["nm", "-gPA", archive], text=True)
-    for layer, name, kind in re.findall(r"[\[/]([a-z]+)_\w+\.c\.o\]?: (\w+) ([UT])", listing):
-        (needed if kind == "U" else defined)[layer].add(name)
+    for folder, name, kind in re.findall(r"[\[/]([a-z]+)_\w+\.c\.o\]?: (\w+) ([UT])", listing):
+        (needed if kind == "U" else defined)[folder].add(name)
     return defined, needed
 
 
-def calls_upward(defined, needed):
-    for place, layer in enumerate(LAYERS):
-        for above in LAYERS[place + 1 :]:
-            for name in sorted(needed[layer] & defined[above]):
-                yield f"lib/{layer} calls {name} of lib/{above}"
+def bad_calls(defined, needed):
+    for folder, allowed in EDGES.items():
+        for other in EDGES.keys() - {folder, *allowed}:
+            for name in sorted(needed[folder] & defined[other]):
+                yield f"lib/{folder} calls {name} of lib/{other}"
 
 
 def unnoticed(files, defined, needed):
     for file, line in [
-        ("lib/base/text.c", '#include "path/ip.h"'),
-        ("lib/path/ip.h", '#  include "../session/wire.h"'),
+        ("lib/base/text.c", '#include "net/net.h"'),
+        ("lib/message/send.c", '#include "link/link.h"'),
+        ("lib/session/log.c", '#include "connect/connection.h"'),
+        ("lib/job/join.c", '#include "endpoint/endpoint.h"'),
+        ("lib/net/net.h", '#  include "../session/session.h"'),
         ("lib/endpoint/poll.c", "#include <job/job.h>"),
-        ("lib/path/catalogue.c", '#include "../../providers/tcp/tcp.h"'),
+        ("lib/link/registry.c", '#include "../../providers/tcp/tcp.h"'),
         ("lib/extra/extra.c", '#include "base/text.h"'),
         ("providers/tcp/tcp.c", '#include "base/pool.h"'),
         ("providers/shm/shm.c", '#include "../tcp/tcp.h"'),
@@ -88,8 +104,9 @@ def unnoticed(files, defined, needed):
     ]:
         if not list(bad_includes({**dict.fromkeys(files, ""), file: line})):
             yield f"{line} in {file}"
-    if not list(calls_upward(defined, needed | {"path": {"weft_open"}})):
-        yield "a call of weft_open in lib/path"
+    for folder, name in [("connect", "weft_open"), ("message", "link_send")]:
+        if not list(bad_calls(defined, needed | {folder: {name}})):
+            yield f"a call of {name} in lib/{folder}"
 
 
 def stale_names(page, files):
@@ -109,8 +126,8 @@ def main():
     symbols = read_symbols(sys.argv[2])
     page = (source / "docs/architecture.md").read_text()
     findings = {
-        "no_file_includes_from_above_or_beside": list(bad_includes(files)),
-        "no_layer_calls_one_above": list(calls_upward(*symbols)),
+        "files_include_only_the_exported_headers_of_allowed_folders": list(bad_includes(files)),
+        "folders_call_only_allowed_folders": list(bad_calls(*symbols)),
         "planted_violations_are_found": list(unnoticed(files, *symbols)),
         "the_architecture_page_names_what_exists": list(stale_names(page, files)),
     }

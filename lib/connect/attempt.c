@@ -1,0 +1,69 @@
+/* Trying one route to a peer, again and again. */
+#include <sodium.h>
+
+#include "connect/wireup.h"
+
+/* The kernel doubles its wait after each lost SYN, so after the second a new socket does better. */
+#define SYN_TIMEOUT (1200 * MILLISECOND)
+
+/* From 10 ms to a second, and random so that ranks that failed together do not retry together. */
+static uint64_t backoff(uint32_t tries)
+{
+    const uint32_t milliseconds = 5U << MIN(tries, 7);
+    return (milliseconds + randombytes_uniform(milliseconds)) * MILLISECOND;
+}
+
+void attempt_failed(struct attempt *attempt, int error, const struct refusal *refusal)
+{
+    struct connector *const connector = attempt->race->connection->connector;
+    /* A peer that is out of descriptors hangs up. With a long backoff, those that it has just
+     * evicted would always get in before us. */
+    const bool hung_up =
+        attempt->stage >= STAGE_HELLO_SENT && error != ETIMEDOUT && error != EPROTO;
+    attempt->retry_at = clock_now() + backoff(hung_up ? MIN(attempt->tries, 4) : attempt->tries);
+    attempt->error = error;
+    attempt->refusal = refusal ? *refusal : (struct refusal){REFUSAL_NONE};
+    if (!refusal && *provider_why(attempt->provider)) {
+        struct text text = text_in(attempt->refusal.text, sizeof attempt->refusal.text);
+        provider_explain(attempt->provider, error, &text);
+    }
+    race_wake(attempt->race);
+    if (error == EMFILE)
+        eviction_out_of_descriptors(connector);
+    LOG(connector->base, DEBUG, "connecting by %s %s: %s", provider_name(attempt->provider),
+        route_phrase(&connector->interfaces, &attempt->route).text,
+        error ? errno_phrase(error).text : "closed or refused");
+}
+
+static void begin_try(struct attempt *attempt, uint64_t now)
+{
+    const struct connection *const connection = attempt->race->connection;
+    const bool local = attempt == &attempt->race->local;
+    attempt->tries++;
+    attempt->stage = STAGE_CONNECTING;
+    memcpy(attempt->route.guid, connection->guid.bytes, GUID_SIZE);
+    if (attempt->priority == PRIORITY_RELAY && connection->server)
+        gateway_name_of(connection->server, attempt->route.guid);
+    const int error =
+        wireup_connect(attempt, local ? NEVER : now + SYN_TIMEOUT + backoff(attempt->tries));
+    connection->connector->counters.connects += !error || !local;
+    if (error)
+        attempt_failed(attempt, error, NULL);
+}
+
+uint64_t attempt_step(struct attempt *attempt, uint64_t now)
+{
+    if (!attempt->wireup && attempt->retry_at <= now && !attempt_is_final(attempt))
+        begin_try(attempt, now);
+    return attempt->wireup || attempt_is_final(attempt) ? NEVER : attempt->retry_at;
+}
+
+bool attempt_switch_to_local(struct attempt *attempt)
+{
+    struct attempt *const local = &attempt->race->local;
+    if (local->provider)
+        attempt_step(local, clock_now());
+    if (local->wireup)
+        wireup_fail(attempt->wireup, EALREADY);
+    return local->wireup != NULL;
+}

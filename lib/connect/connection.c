@@ -1,0 +1,210 @@
+/* A connection's identity and address, finding it by GUID, and reporting on it. */
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "connect/race.h"
+
+static struct pool *pool_of(const struct connection *connection)
+{
+    return &connection->connector->base->pool;
+}
+
+struct connection *connection_create(struct connector *connector, void *session)
+{
+    struct connection *const connection = pool_allocate(&connector->base->pool, sizeof *connection);
+    if (!connection)
+        return NULL;
+    *connection = (struct connection){.session = session, .connector = connector};
+    timer_init(&connection->timer, connection_on_timer);
+    list_init(&connection->failback_node);
+    list_init(&connection->lru_node);
+    return connection;
+}
+
+static void unindex(struct connection *connection)
+{
+    if (connection->by_guid.queue.next)
+        index_remove(&connection->connector->connections, &connection->by_guid);
+    connection->by_guid.queue.next = NULL;
+}
+
+void connection_destroy(struct connection *connection)
+{
+    unindex(connection);
+    connection_forget_address(connection);
+    free(connection->route.phrase);
+    free(connection->offer_failure);
+    pool_release(pool_of(connection), connection, sizeof *connection);
+}
+
+void *connection_owner(const struct connection *connection)
+{
+    return connection->session;
+}
+
+/* ---- By GUID ---- */
+
+static struct index_key key_of(const struct guid *guid)
+{
+    return (struct index_key){load64(guid->bytes), load64(guid->bytes + 8)};
+}
+
+struct connection *connection_find(const struct connector *connector, const struct guid *guid)
+{
+    struct index_entry *const entry = index_first(&connector->connections, key_of(guid));
+    return entry ? CONTAINER_OF(entry, struct connection, by_guid) : NULL;
+}
+
+struct connection *connection_find_open(const struct connector *connector, const struct guid *guid)
+{
+    struct connection *const connection = connection_find(connector, guid);
+    return connection && connection->state != CONNECTION_CLOSED ? connection : NULL;
+}
+
+struct connection *connection_successor(const struct connection *connection)
+{
+    struct connection *const next =
+        CONTAINER_OF(connection->by_guid.queue.next, struct connection, by_guid.queue);
+    return next == connection_find(connection->connector, &connection->guid) ? NULL : next;
+}
+
+void connection_set_guid(struct connection *connection, const struct guid *guid)
+{
+    if (!guid_is_blank(&connection->guid))
+        return;
+    struct connection *const earlier = connection_find(connection->connector, guid);
+    if (earlier && earlier->state == CONNECTION_CLOSED)
+        unindex(earlier);
+    connection->guid = *guid;
+    index_add(&connection->connector->connections, pool_of(connection), &connection->by_guid,
+              key_of(guid));
+}
+
+bool connection_is_self(const struct connection *connection)
+{
+    return guid_compare(&connection->guid, &connection->connector->identity.guid) == 0;
+}
+
+bool session_has_ended(const struct connector *connector, uint64_t session_id)
+{
+    for (size_t i = 0; i < ENDED_SESSIONS && session_id != 0; i++)
+        if (connector->ended_sessions[i] == session_id)
+            return true;
+    return false;
+}
+
+/* ---- Its address ---- */
+
+int connection_set_address(struct connection *connection, const struct address *address)
+{
+    uint8_t bytes[ADDRESS_BYTES_MAX];
+    if (connection->address || connection->state == CONNECTION_CLOSED)
+        return WEFT_OK;
+    const size_t size = address_encode(address, bytes, sizeof bytes);
+    connection->address = pool_allocate(pool_of(connection), size);
+    if (!connection->address)
+        return FAIL_MEMORY();
+    memcpy(connection->address, bytes, size);
+    connection->address_size = (uint16_t)size;
+    connection->listens = address->count > 0 || address->name.port || ip_port(&address->gateway);
+    if (address->host[0])
+        memcpy(connection->host_name, address->host, sizeof connection->host_name);
+    if (address->rank.known)
+        connection->rank = address->rank;
+    connection_set_guid(connection, &address->guid);
+    return WEFT_OK;
+}
+
+int connection_set_server(struct connection *connection, const struct server_name *name)
+{
+    connection->server = pool_allocate(pool_of(connection), sizeof *name);
+    if (!connection->server)
+        return FAIL_MEMORY();
+    *connection->server = *name;
+    connection->listens = true;
+    copy_printable(connection->host_name, HOST_NAME_SIZE, name->host, strlen(name->host));
+    return WEFT_OK;
+}
+
+const struct server_name *connection_server(const struct connection *connection)
+{
+    return connection->server;
+}
+
+void connection_forget_address(struct connection *connection)
+{
+    if (connection->address)
+        sodium_memzero(connection->address, connection->address_size);
+    sodium_memzero(connection->shared_key, sizeof connection->shared_key);
+    pool_release(pool_of(connection), connection->address, connection->address_size);
+    pool_release(pool_of(connection), connection->server, sizeof *connection->server);
+    connection->address = NULL;
+    connection->server = NULL;
+}
+
+/* ---- Its links ---- */
+
+static void add_bytes(struct byte_counts *sum, struct link *link)
+{
+    sum->sent += link_bytes(link)->sent;
+    sum->received += link_bytes(link)->received;
+}
+
+void connection_close_link(struct connection *connection, struct link *link, bool abrupt)
+{
+    add_bytes(&connection->route.closed_bytes, link);
+    link_close(link, abrupt);
+}
+
+struct byte_counts connection_bytes(const struct connection *connection)
+{
+    struct byte_counts sum = connection->route.closed_bytes;
+    if (connection->link)
+        add_bytes(&sum, connection->link);
+    for (size_t i = 0; rails_at(connection, i); i++)
+        add_bytes(&sum, rails_at(connection, i));
+    return sum;
+}
+
+bool connection_local_address(const struct connection *connection, ip_address *local)
+{
+    const struct interface *const interface =
+        connection->link ? interface_with_index(&connection->connector->interfaces,
+                                                link_route(connection->link)->device)
+                         : NULL;
+    if (interface)
+        *local = interface->address;
+    return interface != NULL;
+}
+
+void connection_identify(const struct connection *connection, weft_peer_report *report)
+{
+    memcpy(report->guid, connection->guid.bytes, sizeof report->guid);
+    memcpy(report->host, connection->host_name, sizeof report->host);
+    report->rank = connection->rank.known ? connection->rank.number : WEFT_NO_RANK;
+}
+
+void connection_report(const struct connection *connection, weft_peer_report *report)
+{
+    const struct active_route *const route = &connection->route;
+    report->epoch = connection->epoch;
+    report->links = (connection->link != NULL) + (connection->monitor != NULL) +
+                    race_count_tries(connection->race, STAGE_CONNECTING);
+    for (size_t i = 0; rails_at(connection, i); i++)
+        report->links++;
+    report->bytes_sent = connection_bytes(connection).sent;
+    report->bytes_received = connection_bytes(connection).received;
+    if (!route->provider)
+        return;
+    struct text text = text_in(report->provider, sizeof report->provider);
+    text_add(&text, "%s", provider_name(route->provider));
+    text = text_in(report->path, sizeof report->path);
+    if (connection->link)
+        text_add(&text, "%s", describe_link(connection->connector, connection->link).text);
+    else if (route->phrase)
+        text_add(&text, "%s", route->phrase);
+    text = text_in(report->passed_over, sizeof report->passed_over);
+    if (connection->offer_failure)
+        text_add(&text, "%s", connection->offer_failure);
+    providers_passed_over(route->provider, connection->providers, &text);
+}

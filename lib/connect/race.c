@@ -1,0 +1,319 @@
+/* A race from its start to its end: waiting for its turn, resolving names, and its one deadline. */
+#include "connect/wireup.h"
+
+/* So many races to one host run at once. If none ends for a while, the window doubles, so that
+ * peers that are stopped cannot hold up the others. */
+enum { HOST_WINDOW = 32 };
+
+static void step(struct race *race, uint64_t now);
+
+static uint64_t time_allowed(const struct race *race)
+{
+    const struct settings *const settings = &race->connection->connector->base->settings;
+    if (race->purpose == PURPOSE_PRIMARY)
+        return race_resumes(race) ? settings->peer_timeout : settings->connect_timeout;
+    return race->purpose == PURPOSE_BETTER_PROVIDER ? settings->handshake_timeout : REPLY_TIMEOUT;
+}
+
+uint32_t race_count_tries(const struct race *race, enum stage least)
+{
+    uint32_t tries = race && live_stage(&race->local) >= least;
+    for (size_t i = 0; race && i < race->launched; i++)
+        tries += live_stage(&race->attempts[i]) >= least;
+    return tries;
+}
+
+/* ---- Its attempts ---- */
+
+static void end_attempts(struct race *race)
+{
+    for (size_t i = 0; i < race->launched; i++)
+        if (race->attempts[i].wireup)
+            wireup_end(race->attempts[i].wireup);
+    pool_release(&race->connection->connector->base->pool, race->attempts,
+                 race->count * sizeof *race->attempts);
+    race->attempts = NULL;
+    race->count = race->launched = 0;
+}
+
+static bool plan(struct race *race, const struct lookup_result *resolved)
+{
+    const struct connection *const connection = race->connection;
+    struct address address = {.count = 0};
+    if (connection->address)
+        address_decode(connection->address, connection->address_size, &address);
+    race->name = connection->server ? *connection->server : address.name;
+    /* A race for one particular route is planned only once, so it waits for the name. */
+    if (race->name.port && !resolved && !takes_any_route(race))
+        return true;
+    end_attempts(race);
+    return routes_plan(race, &address, resolved);
+}
+
+static bool has_route_to(const struct race *race, const ip_address *remote)
+{
+    for (size_t i = 0; i < race->count; i++)
+        if (ip_equal_with_port(&race->attempts[i].route.remote, remote))
+            return true;
+    return false;
+}
+
+static bool needs_new_plan(const struct race *race, const struct lookup_result *result)
+{
+    if (!takes_any_route(race))
+        return race->count == 0;
+    for (size_t i = 0; i < result->count; i++)
+        if (!has_route_to(race, &result->addresses[i]))
+            return true;
+    return false;
+}
+
+/* Lookups run on other threads, and are polled ever less often. */
+static uint64_t next_poll(const struct race *race, uint64_t now)
+{
+    return now + MILLISECOND + (now - race->created) / 64;
+}
+
+/* A name may not resolve yet, or may move, as a pod's does. So the lookup is repeated. */
+static uint64_t resolve(struct race *race, uint64_t now)
+{
+    if (!race->lookup && now >= race->next_lookup) {
+        race->lookup = lookup_start(&race->name);
+        race->next_lookup = now + RETRY_INTERVAL;
+    }
+    const struct lookup_result *const result = race->lookup ? lookup_result(race->lookup) : NULL;
+    if (result) {
+        race->lookup_failure = result->failure;
+        race->resolved = true;
+        if (needs_new_plan(race, result))
+            plan(race, result);
+        lookup_release(race->lookup);
+        race->lookup = NULL;
+    }
+    return race->lookup ? next_poll(race, now) : race->next_lookup;
+}
+
+/* ---- Waiting for its turn ---- */
+
+static struct race *first_in(const struct list *queue)
+{
+    return CONTAINER_OF(queue->next, struct race, queue_node);
+}
+
+/* After a break the peer's own timeout is running too, so a reconnect skips the queues. */
+static bool is_urgent(const struct race *race)
+{
+    return race->connection->state == CONNECTION_RECONNECTING;
+}
+
+static void wait_for_descriptor(struct race *race)
+{
+    struct list *const starved = &race->connection->connector->starved_races;
+    race->phase = RACE_STARVED;
+    list_append(is_urgent(race) && !race->started ? starved->next : starved, &race->queue_node);
+}
+
+void races_admit(struct connector *connector)
+{
+    while (!list_empty(&connector->starved_races) && eviction_has_room(connector, 1)) {
+        struct race *const race = first_in(&connector->starved_races);
+        list_remove(&race->queue_node);
+        race->phase = RACE_RUNNING;
+        step(race, clock_now());
+    }
+}
+
+static void fill_window(struct host *host, uint64_t now)
+{
+    while (!list_empty(&host->queued_races) && host->races < MAX(host->window, HOST_WINDOW)) {
+        struct race *const race = first_in(&host->queued_races);
+        list_remove(&race->queue_node);
+        race->in_window = true;
+        host->races++;
+        host->stalled_at = now + 2 * RETRY_INTERVAL;
+        wait_for_descriptor(race);
+    }
+    if (list_empty(&host->queued_races))
+        host->window = HOST_WINDOW;
+    else
+        set_timer(host->connector, &host->pace_timer, host->stalled_at);
+}
+
+void host_on_pace_timer(struct timer *timer, uint64_t now)
+{
+    struct host *const host = CONTAINER_OF(timer, struct host, pace_timer);
+    if (now >= host->stalled_at && host->races >= host->window)
+        host->window = 2 * host->races;
+    fill_window(host, now);
+    races_admit(host->connector);
+}
+
+static void enqueue(struct race *race, uint64_t now)
+{
+    struct host *const host = race->connection->host;
+    if (is_urgent(race) || !race->connection->listens) {
+        wait_for_descriptor(race);
+    } else {
+        race->phase = RACE_QUEUED;
+        list_append(&host->queued_races, &race->queue_node);
+        fill_window(host, now);
+    }
+}
+
+/* ---- Running ---- */
+
+/* Given while another route still carries the session, since no error will tell of it. */
+static void warn_of_mtu(const struct race *race)
+{
+    struct connector *const connector = race->connection->connector;
+    for (size_t i = 0; i < race->count && !connector->warned_of_mtu; i++) {
+        connector->warned_of_mtu = attempt_suggests_mtu(&race->attempts[i]);
+        if (connector->warned_of_mtu)
+            LOG(connector->base, WARN,
+                "the route to %s by %s passes the handshake, but not large packets. Its MTU is the "
+                "suspect: give both ends and all between them the same.",
+                name_of(race->connection).text, ip_phrase(&race->attempts[i].route.remote).text);
+    }
+}
+
+static void give_up(struct race *race, uint64_t now)
+{
+    char why[ERROR_TEXT_MAX];
+    struct text text = text_in(why, sizeof why);
+    struct connection *const connection = race->connection;
+    const struct connect_events *const up = connection->connector->up;
+    const int status = race->purpose == PURPOSE_PRIMARY ? race_report(race, now, &text) : WEFT_OK;
+    if (race->purpose == PURPOSE_BETTER_ROUTE || race->purpose == PURPOSE_RAIL)
+        warn_of_mtu(race);
+    race_stop(connection);
+    if (status != WEFT_OK)
+        up->unreachable(connection->session, status, why);
+    else if (!connection->link)
+        up->detached(connection->session,
+                     connection->error == 0 && !connection_is_evicted(connection));
+}
+
+/* The deadline counts only time in which the peer could have been found. So its clock stops while
+ * a session's peer is stopped, and for a step that this process ran too late for. */
+static void pause_clock(struct race *race, uint64_t now)
+{
+    const bool overslept = race->due < race->give_up_at && race->give_up_at <= now;
+    const uint64_t paused = race->paused_at ? now - race->paused_at
+                            : overslept     ? now - race->due
+                                            : 0;
+    race->deadline += paused;
+    race->started += race->started ? paused : 0;
+}
+
+/* Returns when it next has something to do. */
+static uint64_t run(struct race *race, uint64_t now)
+{
+    const struct connection *const connection = race->connection;
+    if (!race->started && !plan(race, NULL))
+        return now + ATTEMPT_DELAY;
+    race->started = race->started ? race->started : now;
+    const uint64_t next_lookup = race->name.port ? resolve(race, now) : NEVER;
+    /* The peer tells sessions apart by GUID, so an earlier one with it must end first. */
+    if (!guid_is_blank(&connection->guid) &&
+        connection_find(connection->connector, &connection->guid) != connection)
+        return now + ATTEMPT_DELAY;
+    const uint64_t next_try = waves_step(race, now);
+    return MIN(next_lookup, next_try);
+}
+
+/* Returns when it next has something to do. */
+static uint64_t prepare(struct race *race, uint64_t now)
+{
+    struct connection *const connection = race->connection;
+    if (directory_lacks(connection))
+        race->lookup_failure = directory_fetch(connection);
+    if (directory_lacks(connection) || !host_of(connection))
+        return next_poll(race, now);
+    enqueue(race, now);
+    return NEVER;
+}
+
+static void step(struct race *race, uint64_t now)
+{
+    pause_clock(race, now);
+    const uint64_t due = race->phase == RACE_NEW                               ? prepare(race, now)
+                         : race->phase == RACE_RUNNING && now < race->deadline ? run(race, now)
+                                                                               : NEVER;
+    /* A session is not lost for the time that it waits here for a descriptor. */
+    const bool waits = race->phase == RACE_QUEUED || race->phase == RACE_STARVED;
+    const bool paused = race->purpose == PURPOSE_PRIMARY && race_resumes(race) &&
+                        ((waits && !race->started) || race_waits_for_stopped_peer(race));
+    race->paused_at = paused ? now : 0;
+    race->give_up_at = paused ? NEVER : race_give_up_time(race);
+    race->due = MIN(due, race->give_up_at);
+    if (now >= race->give_up_at)
+        give_up(race, now);
+    else
+        set_timer(race->connection->connector, &race->timer, race->due);
+}
+
+static void on_timer(struct timer *timer, uint64_t now)
+{
+    struct race *const race = CONTAINER_OF(timer, struct race, timer);
+    struct connector *const connector = race->connection->connector;
+    /* Between its tries it makes way for those that wait, or silent hosts would starve them. */
+    if (race->phase == RACE_RUNNING && !is_urgent(race) && !list_empty(&connector->starved_races) &&
+        race_count_tries(race, STAGE_CONNECTING) == 0)
+        wait_for_descriptor(race);
+    step(race, now);
+    races_admit(connector);
+}
+
+bool race_start(struct connection *connection, enum purpose purpose)
+{
+    struct connector *const connector = connection->connector;
+    race_stop(connection);
+    struct race *const race = connection->race =
+        pool_allocate(&connector->base->pool, sizeof *race);
+    if (!race)
+        return false;
+    *race = (struct race){connection, purpose, .created = clock_now(), .local.race = race};
+    race->deadline = race->give_up_at = race->created + time_allowed(race);
+    race->due = race->created;
+    race->local.provider = purpose == PURPOSE_PRIMARY ? connector->local : NULL;
+    list_init(&race->queue_node);
+    timer_init(&race->timer, on_timer);
+    set_timer(connector, &race->timer, race->created);
+    return true;
+}
+
+void race_stop(struct connection *connection)
+{
+    struct race *const race = connection->race;
+    if (!race)
+        return;
+    if (race->local.wireup)
+        wireup_end(race->local.wireup);
+    end_attempts(race);
+    lookup_release(race->lookup);
+    list_remove(&race->queue_node);
+    stop_timer(connection->connector, &race->timer);
+    if (race->in_window) {
+        connection->host->races--;
+        if (!list_empty(&connection->host->queued_races))
+            set_timer(connection->connector, &connection->host->pace_timer, 0);
+    }
+    pool_release(&connection->connector->base->pool, race, sizeof *race);
+    connection->race = NULL;
+}
+
+void race_won(struct connection *connection, const struct attempt *winner)
+{
+    const struct race *const race = connection->race;
+    struct host *const host = connection->host;
+    if (winner && winner->provider == connection->connector->ip) {
+        host->reach = HOST_DIRECT;
+        host->winner = winner->route.remote;
+        host->winner_device = winner->device;
+    } else if (winner && winner->provider == connection->connector->relay) {
+        host->reach = HOST_BY_RELAY;
+    } else if (!winner && race && race->requested && host->reach != HOST_DIRECT) {
+        host->reach = HOST_CONNECTS_BACK;
+    }
+    race_stop(connection);
+}

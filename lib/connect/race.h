@@ -1,0 +1,166 @@
+/* A race is one search for a link to a peer. It has an attempt for each route, which is tried
+ * again and again; the first to finish its handshake wins. */
+#pragma once
+
+#include "connect/connection.h"
+
+enum { ATTEMPTS_MAX = 128 };
+
+/* The order in which routes are tried. Within a priority, the peer's own order stands. */
+enum priority {
+    PRIORITY_WINNER, /* it has reached another peer on that host */
+    PRIORITY_DIRECT,
+    PRIORITY_ROUTED,
+    PRIORITY_LINK_LOCAL,
+    PRIORITY_SILENT,      /* it has stopped answering */
+    PRIORITY_OWN_ADDRESS, /* this host has it too, as it does the near end of a tunnel */
+    PRIORITY_NO_ROUTE,
+    PRIORITY_RELAY,
+    PRIORITY_NOT_SELECTED, /* reported, but never tried */
+};
+
+/* How far a try has come. */
+enum stage { STAGE_NONE, STAGE_CONNECTING, STAGE_HELLO_SENT, STAGE_AUTHENTICATED };
+
+struct attempt {
+    struct race *race;
+    struct provider *provider;
+    struct weft_route route;
+    uint32_t device; /* by which it is expected to leave */
+    enum priority priority;
+
+    struct wireup *wireup; /* the try that is under way, if any */
+    enum stage stage;      /* of that try, or else of the last */
+    uint32_t tries;
+    uint64_t retry_at;
+    int error;              /* how the last try ended, unless it was refused */
+    struct refusal refusal; /* with REFUSAL_NONE, its text is what the provider said of `error` */
+};
+
+enum race_phase {
+    RACE_NEW,     /* or waiting for the peer's address from the directory */
+    RACE_QUEUED,  /* for its host's window */
+    RACE_STARVED, /* for a descriptor */
+    RACE_RUNNING,
+    RACE_FINISHED, /* it has done its job, and is about to be freed */
+};
+
+struct race {
+    struct connection *connection;
+    enum purpose purpose;
+    enum race_phase phase;
+    bool in_window; /* it counts among its host's races */
+    struct list queue_node;
+    struct timer timer;
+    uint64_t created, started; /* the second is 0 until it first runs */
+    uint64_t deadline, paused_at;
+    uint64_t due, give_up_at; /* as of its last step */
+
+    struct attempt local; /* by shared memory, which goes before all others */
+    struct attempt *attempts;
+    size_t count, launched;
+    size_t wave;
+    uint64_t last_wave;
+
+    uint32_t requests; /* rounds of asking the peer to connect back */
+    uint64_t last_request;
+    bool requested; /* somebody may have passed that on */
+
+    struct server_name name; /* a server's, or an advertised one; with port 0 if there is none */
+    bool resolved;           /* the first lookup has ended */
+    struct lookup *lookup;
+    const char *lookup_failure; /* the resolver's or the directory's */
+    uint64_t next_lookup;
+};
+
+/* Whether any route to the peer will do. */
+static inline bool takes_any_route(const struct race *race)
+{
+    return race->purpose == PURPOSE_PRIMARY || race->purpose == PURPOSE_REQUEST ||
+           race->purpose == PURPOSE_CONNECT_BACK;
+}
+
+/* Whether it is for a session that has had a link. */
+static inline bool race_resumes(const struct race *race)
+{
+    return race->connection->epoch > 0;
+}
+
+static inline void race_wake(struct race *race)
+{
+    set_timer(race->connection->connector, &race->timer, 0);
+}
+
+/* How far the try that is under way has come. */
+static inline enum stage live_stage(const struct attempt *attempt)
+{
+    return attempt->wireup ? attempt->stage : STAGE_NONE;
+}
+
+static inline bool host_has_winner(const struct host *host, const ip_address *remote,
+                                   uint32_t device)
+{
+    return host->reach == HOST_DIRECT && device == host->winner_device &&
+           ip_equal(remote, &host->winner);
+}
+
+/* The handshake passed, and then a large packet did not. */
+static inline bool attempt_suggests_mtu(const struct attempt *attempt)
+{
+    return attempt->stage == STAGE_AUTHENTICATED &&
+           (attempt->wireup || attempt->error == ETIMEDOUT);
+}
+
+/* ---- race.c ---- */
+
+/* Replaces any other race. Only one for PURPOSE_PRIMARY reports a failure. False without memory. */
+bool race_start(struct connection *connection, enum purpose purpose);
+/* The connection may have none. */
+void race_stop(struct connection *connection);
+/* The same, and the host learns from it. `winner` is NULL if the peer's link has won. */
+void race_won(struct connection *connection, const struct attempt *winner);
+/* How many of its tries are under way, and have come at least that far. `race` may be NULL. */
+uint32_t race_count_tries(const struct race *race, enum stage least);
+/* Runs the races that wait for a descriptor, as far as there is room. Only from a timer. */
+void races_admit(struct connector *connector);
+void host_on_pace_timer(struct timer *timer, uint64_t now);
+
+/* waves.c. Starts the tries that are due, and returns when the next is. */
+uint64_t waves_step(struct race *race, uint64_t now);
+
+/* ---- routes.c ---- */
+
+struct host_route {
+    ip_address remote, local;
+    uint32_t device;
+    uint8_t priority;
+    uint8_t candidate; /* its place in the address, which has the port */
+};
+
+/* Gives attempts to a race that has none. False without memory. */
+bool routes_plan(struct race *race, const struct address *address,
+                 const struct lookup_result *resolved);
+
+/* ---- attempt.c ---- */
+
+/* Starts a try if one is due, and returns when the next may be. */
+uint64_t attempt_step(struct attempt *attempt, uint64_t now);
+/* The wireup has ended. `refusal` may be NULL. */
+void attempt_failed(struct attempt *attempt, int error, const struct refusal *refusal);
+/* A server has just shown its GUID. True if shared memory is being tried for that instead. */
+bool attempt_switch_to_local(struct attempt *attempt);
+
+/* ---- failure.c ---- */
+
+bool attempt_is_final(const struct attempt *attempt);
+/* Whether the peer or a gateway has answered as it should, and refuses this endpoint. */
+bool race_was_denied(const struct race *race);
+/* Whether the peer's process seems to have ended. */
+bool race_found_peer_gone(const struct race *race);
+/* Whether a peer's kernel has taken our hello, so that the peer is only stopped or busy. */
+bool race_waits_for_stopped_peer(const struct race *race);
+/* When the race fails, unless something changes. */
+uint64_t race_give_up_time(const struct race *race);
+
+/* report.c. Says what was tried, what happened and what to do, and returns the status. */
+int race_report(const struct race *race, uint64_t now, struct text *text);

@@ -1,0 +1,296 @@
+/* The words for a race that failed: what was tried, what happened, and what to do. */
+#include "connect/race.h"
+
+enum { LINES_MAX = 16 };
+
+/* What an attempt suggests doing, the most specific last. */
+enum cure {
+    CURE_SHARE_NETWORK,
+    CURE_SELECT,
+    CURE_CHECK_ALIVE,
+    CURE_CHECK_LOOPBACK,
+    CURE_CHECK_REJECTED,
+    CURE_OPEN_PORTS,
+    CURE_CHECK_GATEWAY,
+    CURE_CHECK_PEERS_GATEWAY,
+    CURE_CHECK_STOPPED,
+    CURE_MTU,
+    CURE_ADD_ONCE,
+    CURE_MORE_DESCRIPTORS,
+    CURE_PROVIDERS,
+    CURE_UPGRADE,
+    CURE_SAME_KEY,
+};
+
+static const char *const cures[] = {
+    [CURE_SHARE_NETWORK] = "The two hosts need a network in common; check their routes, and "
+                           "if_include and if_exclude on both. Behind NAT, set WEFT_ADVERTISE on "
+                           "the peer to an address that leads to it, or WEFT_GATEWAY on both.",
+    [CURE_SELECT] =
+        "Add an interface that leads there to if_include, or take it out of if_exclude.",
+    [CURE_CHECK_ALIVE] = "Check that the peer is still running, and has not been restarted.",
+    [CURE_CHECK_LOOPBACK] =
+        "Check that the peer is still running, and has not been restarted. If it is on another "
+        "host, its if_include and if_exclude must leave it more than loopback.",
+    [CURE_CHECK_REJECTED] =
+        "Check that the peer is still running, and has not been restarted. If a firewall or NAT "
+        "rejects connections, set WEFT_ADVERTISE on the peer to an address that leads to it, or "
+        "WEFT_GATEWAY on both.",
+    [CURE_OPEN_PORTS] = "Open the ports between the hosts, or set WEFT_PORTS to a range that is "
+                        "open, or WEFT_GATEWAY to a `weft gateway` that both can reach. Raise "
+                        "connect_timeout if the network is just slow to come up.",
+    [CURE_CHECK_GATEWAY] =
+        "Check that `weft gateway` runs where WEFT_GATEWAY says, and any tunnel to it.",
+    [CURE_CHECK_PEERS_GATEWAY] = "Check that the peer is still running, and that its WEFT_GATEWAY "
+                                 "leads to the same gateway or to one that this host can reach.",
+    [CURE_CHECK_STOPPED] = "Check whether the peer is stopped or overloaded, or computes with "
+                           "keeper=off; raise connect_timeout to wait longer.",
+    [CURE_ADD_ONCE] = "Add each peer in one way only, and check that it is not closing.",
+    [CURE_MORE_DESCRIPTORS] = "Raise the limit on descriptors with `ulimit -n`.",
+    [CURE_MTU] = "Give both ends and all between them the same MTU, or let ICMP through.",
+    [CURE_PROVIDERS] = "Mend that provider, or widen the setting providers on both sides.",
+    [CURE_UPGRADE] = "Upgrade the older weft.",
+    [CURE_SAME_KEY] = "Give both sides the same WEFT_KEY, and check that the port does not belong "
+                      "to another job.",
+};
+
+static enum cure explain_refusal(const struct connector *connector, const struct attempt *attempt,
+                                 struct text *text)
+{
+    const struct refusal *const refusal = &attempt->refusal;
+    const struct interface *const own =
+        interface_with_address(&connector->interfaces, &attempt->route.remote);
+    switch (refusal->reason) {
+    case REFUSAL_KEY:
+        text_add(text, "wrong key: it answered, but does not accept ours");
+        return CURE_SAME_KEY;
+    case REFUSAL_VERSION:
+        text_add(text, "it speaks wire versions %u to %u, and this weft speaks version %u",
+                 refusal->oldest, refusal->newest, WIRE_VERSION);
+        return CURE_UPGRADE;
+    case REFUSAL_FEATURE:
+        text_add(text, "one side requires the feature %s, which the other lacks",
+                 quoted(refusal->text).text);
+        return CURE_UPGRADE;
+    case REFUSAL_PROVIDER:
+        text_add(text, "no provider serves both: %s", refusal->text);
+        return CURE_PROVIDERS;
+    case REFUSAL_GONE:
+    case REFUSAL_BUSY:
+        text_add(text, "it is closing, or has a session with this endpoint already");
+        return CURE_ADD_ONCE;
+    case REFUSAL_WRONG_PEER:
+        text_add(text, "another process answered");
+        if (own && !ip_is_loopback(&own->address))
+            text_add(text, ": this host has that address too, on %s", own->name);
+        return attempt->priority == PRIORITY_OWN_ADDRESS ? CURE_SHARE_NETWORK : CURE_CHECK_ALIVE;
+    default:
+        text_add(text, "something other than weft answered");
+        return CURE_CHECK_ALIVE;
+    }
+}
+
+static enum cure explain_silence(const struct connector *connector, const struct attempt *attempt,
+                                 struct text *text)
+{
+    const struct port_range range = connector->base->settings.ports;
+    const uint16_t port = ip_port(&attempt->route.remote);
+    if (attempt->stage >= STAGE_HELLO_SENT) {
+        text_add(text, "connected, but the handshake got no answer");
+        return CURE_CHECK_STOPPED;
+    }
+    if (range.first <= port && port <= range.last && range.first < range.last)
+        text_add(text, "no answer; a firewall may drop ports %u-%u", range.first, range.last);
+    else
+        text_add(text, "no answer; a firewall may drop port %u", port);
+    return CURE_OPEN_PORTS;
+}
+
+static const char *gateway_words(int error, struct phrase *other)
+{
+    switch (error) {
+    case ENXIO:
+        return "the gateway answers, but the peer is not connected to it";
+    case EKEYREJECTED:
+        return "wrong key: the gateway does not accept ours";
+    case EPROTO:
+        return "something other than a gateway answered";
+    case EDESTADDRREQ:
+        return "the gateway's name does not resolve";
+    case EAGAIN:
+        return "the gateway has no room for more links";
+    case ECONNREFUSED:
+        return "refused: no gateway listens there";
+    case ECONNRESET:
+        return "it hung up, as a tunnel to nothing does";
+    default:
+        *other = errno_phrase(error);
+        return error && error != ETIMEDOUT ? other->text : "no answer";
+    }
+}
+
+static enum cure explain_gateway(const struct attempt *attempt, struct text *text)
+{
+    const int error = attempt->error;
+    const char *const said = attempt->refusal.text;
+    struct phrase other;
+    text_add(text, "%s", *said ? said : gateway_words(error, &other));
+    if (error == EKEYREJECTED || error == EPROTONOSUPPORT)
+        return error == EKEYREJECTED ? CURE_SAME_KEY : CURE_UPGRADE;
+    return error == ENXIO ? CURE_CHECK_PEERS_GATEWAY : CURE_CHECK_GATEWAY;
+}
+
+static enum cure explain(const struct connector *connector, const struct race *race,
+                         const struct attempt *attempt, struct text *text)
+{
+    const int error = attempt->error;
+    if (attempt->priority == PRIORITY_NOT_SELECTED) {
+        text_add(text, "not tried: no selected interface leads there");
+        return CURE_SELECT;
+    }
+    if (attempt->tries == 0) {
+        text_add(text, "not tried: time ran out");
+        return CURE_SHARE_NETWORK;
+    }
+    if (attempt->refusal.reason != REFUSAL_NONE)
+        return explain_refusal(connector, attempt, text);
+    if (attempt->priority == PRIORITY_RELAY && attempt->stage < STAGE_HELLO_SENT)
+        return explain_gateway(attempt, text);
+    if (attempt_suggests_mtu(attempt)) {
+        text_add(text, "the handshake passed, but large packets do not; the MTU is the suspect");
+        return CURE_MTU;
+    }
+    if (error == ETIMEDOUT || (attempt->wireup && attempt->tries == 1))
+        return explain_silence(connector, attempt, text);
+    if (error == ECONNREFUSED) {
+        text_add(text, "refused: nothing listens there");
+        if (attempt->priority != PRIORITY_OWN_ADDRESS ||
+            (race->attempts[0].priority == PRIORITY_OWN_ADDRESS &&
+             !ip_is_loopback(&attempt->route.remote)))
+            return CURE_CHECK_REJECTED;
+        return race->attempts[0].priority == PRIORITY_OWN_ADDRESS ? CURE_CHECK_LOOPBACK
+                                                                  : CURE_SHARE_NETWORK;
+    }
+    if (attempt->stage >= STAGE_HELLO_SENT) {
+        text_add(text, "%s",
+                 error == EPROTO ? "something other than weft answered"
+                                 : "it hung up during the handshake");
+        return CURE_CHECK_ALIVE;
+    }
+    text_add(text, "%s", *attempt->refusal.text ? attempt->refusal.text : errno_phrase(error).text);
+    return error == EMFILE || error == ENFILE ? CURE_MORE_DESCRIPTORS : CURE_SHARE_NETWORK;
+}
+
+static struct phrase attempt_phrase(const struct connector *connector,
+                                    const struct attempt *attempt)
+{
+    struct phrase phrase;
+    struct text text = text_in(phrase.text, sizeof phrase.text);
+    const struct interface *const by =
+        interface_with_index(&connector->interfaces, attempt->device);
+    const bool own_gateway = attempt->route.remote.any.sa_family == AF_UNSPEC;
+    text_add(&text, "%s %s", provider_name(attempt->provider),
+             own_gateway ? connector->base->settings.gateway
+                         : ip_phrase(&attempt->route.remote).text);
+    if (attempt->priority == PRIORITY_OWN_ADDRESS)
+        text_add(&text, " (local)");
+    else if (by)
+        text_add(&text, " via %s", by->name);
+    return phrase;
+}
+
+static enum cure list_attempts(const struct connector *connector, const struct race *race,
+                               struct text *text)
+{
+    enum cure cure = CURE_SHARE_NETWORK;
+    for (size_t i = 0; i < race->count; i++) {
+        struct text unseen = text_in(NULL, 0), *const line = i < LINES_MAX ? text : &unseen;
+        text_add(line, "  %-36s ", attempt_phrase(connector, &race->attempts[i]).text);
+        const enum cure suggested = explain(connector, race, &race->attempts[i], line);
+        text_add(line, "\n");
+        cure = MAX(cure, suggested);
+    }
+    if (race->count > LINES_MAX)
+        text_add(text, "  and %zu more\n", race->count - LINES_MAX);
+    if (race->lookup_failure)
+        text_add(text, "  the name %s does not resolve: %s\n", quoted(race->name.host).text,
+                 race->lookup_failure);
+    if (race->requested)
+        text_add(text, "  it was to be asked by way of other peers, and has not connected back\n");
+    return cure;
+}
+
+static const char *error_words(const struct connection *connection, struct phrase *other)
+{
+    if (connection_is_evicted(connection))
+        return "closed while idle, to save descriptors";
+    if (connection->error == 0)
+        return "it closed the connection without a goodbye";
+    if (connection->error == ECONNRESET || connection->error == EPIPE)
+        return "the connection was reset";
+    *other = errno_phrase(connection->error);
+    return connection->error == ETIMEDOUT ? "it stopped answering" : other->text;
+}
+
+static int report_loss(const struct connector *connector, const struct race *race,
+                       struct text *text)
+{
+    const struct connection *const connection = race->connection;
+    const bool gone = race_found_peer_gone(race);
+    struct text unseen = text_in(NULL, 0);
+    struct phrase other;
+    text_add(text, "lost %s: ", name_of(connection).text);
+    if (gone)
+        text_add(text, "its process has ended.\n");
+    else if (is_relayed(connection))
+        text_add(text,
+                 "it has not been reached for %s. Behind a gateway, an ended process and a broken "
+                 "path look alike.\n",
+                 duration_phrase(connector->base->settings.peer_timeout).text);
+    else
+        text_add(text, "no path to its host has worked for %s.\n",
+                 duration_phrase(connector->base->settings.peer_timeout).text);
+    text_add(text, "  %s %s   %s\n", provider_name(connection->route.provider),
+             connection->route.phrase ? connection->route.phrase : "",
+             error_words(connection, &other));
+    const enum cure cure = list_attempts(connector, race, gone ? &unseen : text);
+    text_add(text, "%s",
+             gone ? "It has exited or been killed; look at its output."
+             : cure >= CURE_MTU || is_relayed(connection)
+                 ? cures[cure]
+                 : "Check that host and the network, or raise peer_timeout.");
+    return WEFT_ERR_PEER_LOST;
+}
+
+int race_report(const struct race *race, uint64_t now, struct text *text)
+{
+    const struct connector *const connector = race->connection->connector;
+    if (race_resumes(race))
+        return report_loss(connector, race, text);
+    text_add(text, "cannot reach %s after %s:\n", name_of(race->connection).text,
+             duration_phrase(now - race->created).text);
+    if (race->local.wireup || race->local.stage >= STAGE_HELLO_SENT || race->local.error == EAGAIN)
+        text_add(text, "  %-36s it is on this host, but the handshake did not succeed\n",
+                 provider_name(race->local.provider));
+    if (race->local.wireup || race->local.error == EAGAIN)
+        text_add(text, "%s", cures[CURE_CHECK_STOPPED]);
+    else if (race->count > 0)
+        text_add(text, "%s", cures[list_attempts(connector, race, text)]);
+    else if (directory_lacks(race->connection))
+        text_add(text, "  its address was not fetched: %s\nCheck that it is still running.",
+                 race->lookup_failure ? race->lookup_failure : "the launcher did not answer");
+    else if (!race->started)
+        text_add(text,
+                 "  not tried: it waited behind other peers, for a descriptor or for its turn\n%s",
+                 cures[CURE_MORE_DESCRIPTORS]);
+    else if (race->name.port)
+        text_add(text, "  the name %s does not resolve: %s\nCheck the name, and this host's DNS.",
+                 quoted(race->name.host).text,
+                 race->lookup_failure ? race->lookup_failure : "the resolver did not answer");
+    else if (!connector->port)
+        text_add(text, "  neither it nor this endpoint listens\nOpen one without listen=off.");
+    else
+        text_add(text, "  it does not listen, and did not connect to this endpoint\n"
+                       "Let it send first, or open it without listen=off.");
+    return race_was_denied(race) ? WEFT_ERR_REFUSED : WEFT_ERR_UNREACHABLE;
+}

@@ -1,0 +1,348 @@
+/* What becomes of an authenticated link. The lower GUID probes it if need be, offers RDMA over it,
+ * and attaches the session to the best link that works. The higher GUID answers. */
+#include <sodium.h>
+
+#include "connect/wireup.h"
+
+/* A peer that sends probes and does not read is owed no more echoes than BACKLOG_MAX. */
+enum { PROBE_SIZE = 12000, BACKLOG_MAX = 8 * PROBE_SIZE };
+
+static const struct parameters *peer_parameters(const struct wireup *wireup)
+{
+    return &wireup->handshake.parameters;
+}
+
+bool selection_is_current(const struct connection *connection, enum purpose purpose,
+                          const struct parameters *parameters)
+{
+    if (!connection || !connection->link || purpose == PURPOSE_REQUEST)
+        return purpose != PURPOSE_RAIL;
+    /* A peer that knows of our link and still asks for one has lost its end. */
+    return parameters->session == connection->session_id &&
+           (purpose == PURPOSE_PRIMARY ? parameters->epoch >= connection->epoch
+                                       : parameters->epoch == connection->epoch);
+}
+
+static void post_zeros(struct link *link, enum control_frame kind, size_t length)
+{
+    uint8_t head[PROBE_SIZE] = {0};
+    struct writer out = frame_begin(head, sizeof head, kind);
+    out.length = length;
+    frame_end(&out, 0);
+    link_post(link, head, length);
+}
+
+void selection_probe(struct link *link)
+{
+    post_zeros(link, FRAME_PROBE, PROBE_SIZE);
+}
+
+static void end_refused(struct wireup *wireup, const struct refusal *refusal)
+{
+    wireup_end(wireup);
+    attempt_failed(wireup->attempt, 0, refusal);
+}
+
+/* After REFUSAL_GONE the peer ends its old session, so the initiator tries again. */
+static void refuse(struct wireup *wireup, const struct refusal *refusal)
+{
+    wireup_refuse(wireup, refusal);
+    if (wireup->attempt && wireup->state != WIREUP_ENDED)
+        end_refused(wireup,
+                    refusal->reason == REFUSAL_GONE ? &(struct refusal){REFUSAL_BUSY} : refusal);
+}
+
+static void end_forgotten_session(const struct connection *connection)
+{
+    char why[3 * sizeof(struct phrase)];
+    struct text text = text_in(why, sizeof why);
+    text_add(&text,
+             "lost %s: while the link was down, it gave this endpoint up or removed it. Look at "
+             "its output, or raise peer_timeout.",
+             name_of(connection).text);
+    connection->connector->up->unreachable(connection->session, WEFT_ERR_PEER_LOST, why);
+}
+
+/* Ends the wireup unless both sides mean the same session. A peer that missed our first attach
+ * knows of none yet. */
+static bool check_session(struct wireup *wireup)
+{
+    const struct connection *const connection = connection_of(wireup);
+    const struct parameters *const theirs = peer_parameters(wireup);
+    const bool same = theirs->session == (connection ? connection->session_id : 0);
+    if (!selection_is_current(connection, wireup->purpose, theirs)) {
+        wireup_fail(wireup, EALREADY);
+    } else if (!same && theirs->session != 0) {
+        refuse(wireup, &(struct refusal){REFUSAL_GONE});
+    } else if (!same && (status_of(connection).heard_epoch != 0 || theirs->epoch != 0)) {
+        wireup_fail(wireup, EALREADY);
+        end_forgotten_session(connection);
+    } else {
+        return true;
+    }
+    return false;
+}
+
+/* The address that an initiator has sent in the handshake. */
+static bool read_address(const struct handshake *from, struct address *address)
+{
+    return from->address_length > 0 && address_is_intact(from->address, from->address_length) &&
+           address_decode(from->address, from->address_length, address) == WEFT_OK &&
+           guid_compare(&address->guid, &from->guid) == 0;
+}
+
+void selection_begin(struct wireup *wireup)
+{
+    struct connector *const connector = wireup->connector;
+    const struct settings *const settings = &connector->base->settings;
+    struct attempt *const attempt = wireup->attempt;
+    struct address address;
+    if (connector->directory && read_address(&wireup->handshake, &address))
+        connector_recognize(connector, &address);
+    if (!attempt && link_provider(wireup->link) != connector->relay)
+        connect_back_on_incoming(connector, connection_of(wireup));
+    if (wireup->purpose == PURPOSE_REQUEST) {
+        if (attempt) {
+            attempt->race->phase = RACE_FINISHED;
+            connect_back_deliver(attempt->race->connection, wireup->link);
+        }
+        return;
+    }
+    wireup->last_choice_at =
+        clock_now() + MIN(settings->connect_timeout, settings->peer_timeout) / 4;
+    wireup->probe_mtu |= peer_parameters(wireup)->probe_mtu;
+    wireup->common = providers_in_common(connector->providers, peer_parameters(wireup)->providers);
+    if (wireup->purpose == PURPOSE_RAIL ? !attempt : !may_choose(wireup) || !check_session(wireup))
+        return;
+    wireup->probing = wireup->purpose == PURPOSE_RAIL || wireup->probe_mtu;
+    if (wireup->probing)
+        selection_probe(wireup->link);
+    else
+        offers_continue(wireup);
+}
+
+/* ---- Attaching ---- */
+
+/* Finds or makes the wireup's connection. Without one, the wireup ends. */
+static struct connection *take_connection(struct wireup *wireup)
+{
+    struct connector *const connector = wireup->connector;
+    struct connection *connection = connection_of(wireup);
+    struct address address;
+    if (!connection && !connector->closing)
+        connection = connector->up->accept(connector->sessions, &wireup->handshake.guid);
+    if (!connection) {
+        wireup_fail(wireup, EALREADY);
+        return NULL;
+    }
+    connection_set_guid(connection, &wireup->handshake.guid);
+    if (!connection->address && !connection->server && read_address(&wireup->handshake, &address))
+        connection_set_address(connection, &address);
+    return connection;
+}
+
+/* Hands `chosen`, one of the wireup's two links, to the connection, and ends all rivals. */
+static void attach(struct wireup *wireup, struct link *chosen, struct connection *connection,
+                   const struct parameters *parameters)
+{
+    const struct attachment attachment = {
+        .link = chosen,
+        .monitor = chosen == wireup->link ? NULL : wireup->link,
+        .parameters = parameters,
+        .initiated = wireup->attempt != NULL,
+        .choice = wireup->choice,
+        .providers = wireup->common,
+        .offer_failure = wireup->failure,
+    };
+    if (chosen == wireup->offered)
+        wireup->offered = NULL;
+    wireup->link = NULL;
+    wireup_end(wireup);
+    race_won(connection, wireup->attempt);
+    wireups_end_incoming(wireup->connector, &connection->guid);
+    connection_attach(connection, &attachment);
+}
+
+static void refuse_for_providers(struct wireup *wireup)
+{
+    const struct connector *const connector = wireup->connector;
+    struct refusal refusal = {REFUSAL_PROVIDER};
+    struct text text = text_in(refusal.text, sizeof refusal.text);
+    char names[PROVIDER_NAMES_SIZE];
+    providers_name(connector->providers, names, sizeof names);
+    text_add(&text, "%s may use %s, and %s may use %s", connector->identity.host, names,
+             peer_parameters(wireup)->host, peer_parameters(wireup)->providers);
+    if (wireup->failure[0])
+        text_add(&text, "; %s", wireup->failure);
+    else if (connector->local && (wireup->common & provider_bit(connector->local)))
+        text_add(&text, "; %s needs both on one host", provider_name(connector->local));
+    refuse(wireup, &refusal);
+}
+
+static bool is_no_better(const struct wireup *wireup, const struct provider *provider)
+{
+    const struct connection *const connection = connection_of(wireup);
+    if (!connection || !connection->link || wireup->purpose == PURPOSE_PRIMARY)
+        return false;
+    if (provider != connection->route.provider)
+        return provider_bit(provider) > provider_bit(connection->route.provider);
+    return wireup->purpose == PURPOSE_BETTER_PROVIDER &&
+           (!wireup->offered || wireup->choice >= connection->route.choice);
+}
+
+void selection_finish(struct wireup *wireup)
+{
+    struct link *const chosen = wireup->offered ? wireup->offered : wireup->link;
+    if (!check_session(wireup))
+        return;
+    if (is_no_better(wireup, link_provider(chosen))) {
+        wireup_fail(wireup, EALREADY);
+        return;
+    }
+    if (!(wireup->common & provider_bit(link_provider(chosen)))) {
+        refuse_for_providers(wireup);
+        return;
+    }
+    struct connection *const connection = take_connection(wireup);
+    if (!connection)
+        return;
+    uint8_t head[HANDSHAKE_HEAD_MAX];
+    struct parameters parameters = *peer_parameters(wireup);
+    struct writer out = frame_begin(head, sizeof head, FRAME_ATTACH);
+    for (parameters.session = connection->session_id; parameters.session == 0;)
+        randombytes_buf(&parameters.session, sizeof parameters.session);
+    parameters.epoch = MAX(parameters.epoch, connection->epoch) + 1;
+    write_number(&out, parameters.session, 8);
+    write_number(&out, parameters.epoch, 4);
+    write_number(&out, status_of(connection).expected, 4);
+    write_bytes(&out, wireup->failure, strlen(wireup->failure));
+    frame_end(&out, 0);
+    /* Attaching only queues the session's frames, so this one still goes first. */
+    attach(wireup, chosen, connection, &parameters);
+    link_post(chosen, head, out.length);
+}
+
+static void on_attach(struct wireup *wireup, struct link *chosen, struct reader body)
+{
+    const struct connection *const known = connection_of(wireup);
+    struct parameters parameters = *peer_parameters(wireup);
+    parameters.session = read_number(&body, 8);
+    parameters.epoch = (uint32_t)read_number(&body, 4);
+    parameters.resume = (uint32_t)read_number(&body, 4);
+    copy_sentence(wireup->failure, sizeof wireup->failure, body.at, body.left);
+    /* Since the handshake, the session may have ended here, or gone on to a later link. */
+    const bool stale = !known || known->session_id == 0 ? parameters.resume != 0 || wireup->resumes
+                                                        : parameters.session != known->session_id ||
+                                                              parameters.epoch <= known->epoch;
+    if (body.overrun || stale || parameters.session == 0 ||
+        session_has_ended(wireup->connector, parameters.session) ||
+        !(wireup->common & provider_bit(link_provider(chosen)))) {
+        wireup_fail(wireup, EALREADY);
+        return;
+    }
+    struct connection *const connection = take_connection(wireup);
+    if (connection)
+        attach(wireup, chosen, connection, &parameters);
+}
+
+static void join_as_rail(struct wireup *wireup)
+{
+    struct connection *const connection = connection_of(wireup);
+    struct link *const link = wireup->link;
+    if (!selection_is_current(connection, PURPOSE_RAIL, peer_parameters(wireup)) ||
+        link_provider(connection->link) != link_provider(link) || !rails_add(connection, link)) {
+        wireup_fail(wireup, EALREADY);
+        return;
+    }
+    wireup->link = NULL;
+    wireup_end(wireup);
+    if (wireup->attempt) {
+        wireup->attempt->error = 0;
+        race_wake(wireup->attempt->race);
+        post_zeros(link, FRAME_RAIL, FRAME_PREFIX);
+    }
+}
+
+/* ---- Frames ---- */
+
+static void on_echo(struct wireup *wireup)
+{
+    const bool was_probing = wireup->probing;
+    wireup->probing = false;
+    if (!was_probing)
+        offers_start_timer(wireup);
+    else if (wireup->purpose == PURPOSE_RAIL)
+        join_as_rail(wireup);
+    else
+        offers_continue(wireup);
+}
+
+static void on_refusal(struct wireup *wireup, const struct refusal *refusal)
+{
+    const struct connection *const connection = connection_of(wireup);
+    if (wireup->attempt)
+        end_refused(wireup, refusal);
+    else
+        wireup_fail(wireup, EALREADY);
+    if (refusal->reason == REFUSAL_GONE && connection && connection->session_id && wireup->resumes)
+        end_forgotten_session(connection);
+}
+
+/* These two return false for a frame that makes no sense there. */
+static bool on_offered_frame(struct wireup *wireup, uint8_t kind, struct reader body)
+{
+    if (kind == FRAME_ECHO && may_choose(wireup))
+        selection_finish(wireup);
+    else if (kind == FRAME_ATTACH && !may_choose(wireup))
+        on_attach(wireup, wireup->offered, body);
+    else
+        return false;
+    return true;
+}
+
+static bool on_own_frame(struct wireup *wireup, const uint8_t *head, size_t length)
+{
+    const uint8_t kind = frame_kind(head);
+    const bool rail = wireup->purpose == PURPOSE_RAIL, follows = !rail && !may_choose(wireup);
+    if (kind == FRAME_ECHO)
+        on_echo(wireup);
+    else if (kind == FRAME_RAIL && rail && !wireup->attempt)
+        join_as_rail(wireup);
+    else if (kind == FRAME_ANSWER && !rail && !follows)
+        offers_on_answer(wireup, frame_body(head, length));
+    else if (kind == FRAME_OFFER && follows)
+        offers_on_offer(wireup, frame_body(head, length));
+    else if (kind == FRAME_ATTACH && follows)
+        on_attach(wireup, wireup->link, frame_body(head, length));
+    else if (kind == FRAME_REFUSAL && follows)
+        on_refusal(wireup, (struct refusal[]){refusal_read(head, length)});
+    else
+        return false;
+    return true;
+}
+
+void selection_on_frame(struct link *link, const uint8_t *head, size_t length)
+{
+    struct wireup *const wireup = link_owner(link);
+    const struct byte_counts *const bytes = link_bytes(link);
+    const bool usable = wireup->state == WIREUP_AUTHENTICATED && wireup->purpose != PURPOSE_REQUEST;
+    if (frame_kind(head) == FRAME_CONNECT_BACK)
+        connect_back_on_frame(wireup->connector, frame_body(head, length));
+    else if (usable && frame_kind(head) == FRAME_PROBE &&
+             bytes->sent + BACKLOG_MAX > bytes->received)
+        post_zeros(link, FRAME_ECHO, PROBE_SIZE);
+    else if (!usable || !(link == wireup->offered
+                              ? on_offered_frame(wireup, frame_kind(head), frame_body(head, length))
+                              : on_own_frame(wireup, head, length)))
+        link_fail(link, EPROTO);
+}
+
+/* The last frames of a failed offer may still be on their way when the TCP link has taken over. */
+bool connection_control_frame(struct link *link, const uint8_t *head, size_t length)
+{
+    const struct connection *const connection = link_owner(link);
+    const uint8_t kind = frame_kind(head);
+    if (kind == FRAME_CONNECT_BACK)
+        connect_back_on_frame(connection->connector, frame_body(head, length));
+    return kind == FRAME_CONNECT_BACK || kind == FRAME_ECHO || kind == FRAME_ANSWER;
+}

@@ -1,0 +1,274 @@
+/* Cutting a link's bytes into frames, and finishing frames that were sent in part. */
+#include <errno.h>
+
+#include "link/private.h"
+
+static struct pool *pool_of(const struct link *link)
+{
+    return &link->provider->all->base->pool;
+}
+
+void link_fail(struct link *link, int error)
+{
+    if (link->handlers)
+        link->handlers->down(link, error);
+    link->provider->why[0] = '\0';
+}
+
+/* ---- Sending ---- */
+
+bool link_is_blocked(const struct link *link)
+{
+    return link->out.blocked;
+}
+
+static void send_parts(struct link *link, const struct iovec *parts, size_t count, uint32_t flags,
+                       const void *owner)
+{
+    const struct provider *const provider = link->provider;
+    const struct iovec first = parts[0], second = count > 1 ? parts[1] : (struct iovec){NULL, 0};
+    const size_t taken = provider->calls.send(provider->self, link->handle, parts, count, flags);
+    link->bytes.sent += taken;
+    link->out.blocked = taken < first.iov_len + second.iov_len;
+    if (!link->out.blocked)
+        return;
+    const struct iovec cut = taken < first.iov_len ? first : second;
+    const size_t skip = taken < first.iov_len ? taken : taken - first.iov_len;
+    link->out.rest[0] = (struct iovec){(char *)cut.iov_base + skip, cut.iov_len - skip};
+    link->out.rest[1] = taken < first.iov_len ? second : (struct iovec){NULL, 0};
+    link->out.flags = flags & ~(uint32_t)WEFT_SEND_MORE;
+    link->out.owner = owner;
+}
+
+void link_send(struct link *link, const void *frame, size_t length, uint32_t flags,
+               const void *owner)
+{
+    send_parts(link, &(struct iovec){(void *)frame, length}, 1, flags, owner);
+}
+
+void link_send_payload(struct link *link, struct iovec head, struct iovec payload, uint32_t flags,
+                       const void *owner)
+{
+    head.iov_base = memcpy(link->out.head, head.iov_base, head.iov_len);
+    send_parts(link, (struct iovec[]){head, payload}, 2, flags, owner);
+}
+
+static void release_copy(struct link *link)
+{
+    if (link->out.copy)
+        pool_give(pool_of(link), link->out.copy, link->out.copy_size);
+    link->out.copy = NULL;
+}
+
+/* Replaces the unsent rest by a copy of it, followed by `extra`. */
+NOINLINE static void copy_rest(struct link *link, const void *extra, size_t length)
+{
+    const struct iovec parts[] = {link->out.rest[0], link->out.rest[1], {(void *)extra, length}};
+    const size_t size = parts[0].iov_len + parts[1].iov_len + length;
+    uint8_t *const copy = pool_take(pool_of(link), size);
+    if (!copy) {
+        link_fail(link, ENOMEM);
+        return;
+    }
+    gather(copy, parts, size);
+    release_copy(link);
+    link->out.rest[0] = (struct iovec){copy, size};
+    link->out.rest[1] = (struct iovec){NULL, 0};
+    link->out.flags = 0;
+    link->out.owner = NULL;
+    link->out.copy = copy;
+    link->out.copy_size = size;
+}
+
+void link_post(struct link *link, const void *frame, size_t length)
+{
+    if (!link->out.blocked) {
+        link_send(link, frame, length, 0, NULL);
+        length = 0;
+    }
+    if (link->out.blocked && link->handlers)
+        copy_rest(link, frame, length);
+}
+
+void link_disown(struct link *link, const void *owner)
+{
+    if (link->out.blocked && link->handlers && link->out.owner == owner)
+        copy_rest(link, NULL, 0);
+}
+
+static void on_writable(struct weft_link *handle)
+{
+    struct link *const link = handle->core;
+    const struct iovec rest[] = {link->out.rest[0], link->out.rest[1]};
+    if (!link->handlers || !link->out.blocked)
+        return;
+    send_parts(link, rest, rest[1].iov_len ? 2 : 1, link->out.flags, link->out.owner);
+    if (link->out.blocked)
+        return;
+    release_copy(link);
+    if (link->handlers->writable)
+        link->handlers->writable(link);
+}
+
+/* ---- Receiving ---- */
+
+void link_expect_payload(struct link *link, uint64_t token, uint64_t offset)
+{
+    link->in.token = token;
+    link->in.offset = offset;
+}
+
+static bool check_lengths(struct link *link, const uint8_t *prefix)
+{
+    const struct link_handlers *const handlers = link->handlers;
+    if (frame_head_length(prefix) >= FRAME_PREFIX &&
+        frame_head_length(prefix) <= handlers->head_max &&
+        (frame_payload_length(prefix) == 0 ||
+         (handlers->payload_kind && frame_kind(prefix) == handlers->payload_kind)))
+        return true;
+    link_fail(link, EPROTO);
+    return false;
+}
+
+static void deliver(struct link *link, const uint8_t *head, size_t length)
+{
+    link->in.payload_left = frame_payload_length(head);
+    link->handlers->frame(link, head, length);
+}
+
+static struct iovec next_place(struct link *link)
+{
+    if (link->in.payload_left > 0) {
+        const struct iovec place = link->handlers->place(link, link->in.token, link->in.offset);
+        return (struct iovec){place.iov_base, MIN(place.iov_len, link->in.payload_left)};
+    }
+    if (link->in.head)
+        return (struct iovec){link->in.head + link->in.have, link->in.head_length - link->in.have};
+    return (struct iovec){link->in.prefix + link->in.have, FRAME_PREFIX - link->in.have};
+}
+
+/* The pool's reserve is only for links that carry a session, which are those with payloads. */
+static void start_head(struct link *link)
+{
+    if (!check_lengths(link, link->in.prefix))
+        return;
+    link->in.head_length = frame_head_length(link->in.prefix);
+    link->in.head = pool_take(pool_of(link), link->in.head_length);
+    if (!link->in.head && link->handlers->payload_kind && pool_spend_reserve(pool_of(link)))
+        link->in.head = pool_take(pool_of(link), link->in.head_length);
+    if (link->in.head)
+        memcpy(link->in.head, link->in.prefix, FRAME_PREFIX);
+    else
+        link_fail(link, ENOMEM);
+}
+
+/* `length` bytes have been written to next_place(). */
+static void advance(struct link *link, size_t length)
+{
+    if (link->in.payload_left > 0) {
+        link->in.payload_left -= (uint32_t)length;
+        link->in.offset += length;
+        link->handlers->landed(link, link->in.token, link->in.offset - length, length);
+        return;
+    }
+    link->in.have += (uint32_t)length;
+    if (!link->in.head && link->in.have == FRAME_PREFIX)
+        start_head(link);
+    if (link->in.head && link->in.have == link->in.head_length) {
+        deliver(link, link->in.head, link->in.head_length);
+        pool_give(pool_of(link), link->in.head, link->in.head_length);
+        link->in.head = NULL;
+        link->in.have = 0;
+    }
+}
+
+NOINLINE static void cut_into_frames(struct link *link, const uint8_t *at, size_t length)
+{
+    const uint8_t *const end = at + length;
+    while (at < end && link->handlers) {
+        const size_t left = (size_t)(end - at);
+        if (link->in.have == 0 && link->in.payload_left == 0 && left >= FRAME_PREFIX &&
+            frame_head_length(at) <= left) {
+            const uint32_t head_length = frame_head_length(at);
+            if (check_lengths(link, at))
+                deliver(link, at, head_length);
+            at += head_length;
+            continue;
+        }
+        const struct iovec place = next_place(link);
+        const size_t step = MIN(left, place.iov_len);
+        if (place.iov_base)
+            copy_bytes(place.iov_base, at, step);
+        at += step;
+        advance(link, step);
+    }
+}
+
+/* Most often the bytes are exactly one frame with no payload. One load then checks both lengths. */
+static void on_received(struct weft_link *handle, const void *bytes, size_t length)
+{
+    struct link *const link = handle->core;
+    link->bytes.received += length;
+    if (link->handlers && link->in.have == 0 && link->in.payload_left == 0 &&
+        length >= FRAME_PREFIX && length <= link->handlers->head_max && load64(bytes) == length)
+        link->handlers->frame(link, bytes, length);
+    else
+        cut_into_frames(link, bytes, length);
+}
+
+static struct iovec on_place(struct weft_link *handle)
+{
+    struct link *const link = handle->core;
+    if (!link->handlers || (link->in.payload_left == 0 && !link->in.head))
+        return (struct iovec){NULL, 0};
+    const struct iovec place = next_place(link);
+    return (struct iovec){place.iov_base, place.iov_base ? place.iov_len : 0};
+}
+
+static void on_landed(struct weft_link *handle, size_t length)
+{
+    struct link *const link = handle->core;
+    link->bytes.received += length;
+    advance(link, length);
+}
+
+/* ---- The provider's other calls ---- */
+
+static void on_up(struct weft_link *handle)
+{
+    struct link *const link = handle->core;
+    if (link->handlers && link->handlers->up)
+        link->handlers->up(link);
+}
+
+static void on_down(struct weft_link *handle, int error)
+{
+    link_fail(handle->core, error);
+}
+
+/* After a failed copy the data is sent instead, so nobody reads the provider's words for it. */
+static void on_copied(struct weft_link *handle, uint64_t token, int error)
+{
+    struct link *const link = handle->core;
+    link->provider->why[0] = '\0';
+    if (link->handlers && link->handlers->copied)
+        link->handlers->copied(link, token, error);
+}
+
+void frames_set_calls(struct weft_core *core)
+{
+    core->link_up = on_up;
+    core->link_down = on_down;
+    core->link_writable = on_writable;
+    core->received = on_received;
+    core->place = on_place;
+    core->landed = on_landed;
+    core->copied = on_copied;
+}
+
+void frames_free(struct link *link)
+{
+    if (link->in.head)
+        pool_give(pool_of(link), link->in.head, link->in.head_length);
+    release_copy(link);
+}

@@ -1,0 +1,169 @@
+/* Ranking this host's addresses, and selecting among them. */
+#include "net/net.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+
+enum { ITEM_MAX = 128, LISTED_MAX = 24 };
+
+static int by_rank(const void *left, const void *right)
+{
+    const struct interface *const a = left, *const b = right;
+    const uint64_t merits[][2] = {
+        {a->selected, b->selected},
+        {a->preferred, b->preferred},
+        {a->kind, b->kind},
+        {a->speed, b->speed},
+        {a->default_route, b->default_route},
+        {a->address.any.sa_family == AF_INET, b->address.any.sa_family == AF_INET},
+        /* Roughly, so that hosts with equal NICs agree on the order. */
+        {a->packets > 1000, b->packets > 1000},
+        {b->index, a->index},
+        {strcmp(a->label, a->name) == 0, strcmp(b->label, b->name) == 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(merits); i++)
+        if (merits[i][0] != merits[i][1])
+            return merits[i][0] > merits[i][1] ? -1 : 1;
+    return memcmp(ip_bytes(&a->address), ip_bytes(&b->address), ip_length(&a->address));
+}
+
+void interfaces_rank(struct interfaces *interfaces)
+{
+    qsort(interfaces->all, interfaces->count, sizeof *interfaces->all, by_rank);
+}
+
+struct pattern {
+    const char *glob; /* NULL for a network */
+    int glob_flags;
+    ip_address network;
+    unsigned prefix;
+};
+
+static bool matches(const struct pattern *pattern, const struct interface *interface)
+{
+    if (!pattern->glob)
+        return ip_in_subnet(&interface->address, &pattern->network, pattern->prefix);
+    return fnmatch(pattern->glob, interface->name, pattern->glob_flags) == 0 ||
+           fnmatch(pattern->glob, interface->label, pattern->glob_flags) == 0;
+}
+
+static bool read_pattern(const struct interfaces *interfaces, const char *item,
+                         struct pattern *pattern)
+{
+    char network[ITEM_MAX];
+    const size_t length = strcspn(item, "/");
+    memcpy(network, item, length);
+    network[length] = '\0';
+    *pattern = (struct pattern){0};
+    if (ip_parse(network, &pattern->network)) {
+        const size_t bits = ip_length(&pattern->network) * 8;
+        char *end = NULL;
+        const unsigned long prefix = item[length] ? strtoul(item + length + 1, &end, 10) : bits;
+        pattern->prefix = (unsigned)prefix;
+        return prefix <= bits && (!end || (!*end && end != item + length + 1));
+    }
+    /* Case is ignored only if no interface matches the name as typed. */
+    pattern->glob = item;
+    bool exact = false;
+    for (size_t i = 0; i < interfaces->count; i++)
+        exact |= matches(pattern, &interfaces->all[i]);
+    pattern->glob_flags = exact ? 0 : FNM_CASEFOLD;
+    return !item[length];
+}
+
+static int apply(struct interfaces *interfaces, const char *setting, const char *list, bool select)
+{
+    char item[ITEM_MAX];
+    while (next_item(&list, item, sizeof item)) {
+        struct pattern pattern;
+        if (!read_pattern(interfaces, item, &pattern))
+            return FAIL(WEFT_ERR_SETTING,
+                        "%s has %s, which is not a network. Write it like 10.0.0.0/16 or fd00::/8.",
+                        setting, quoted(item).text);
+        for (size_t i = 0; i < interfaces->count; i++)
+            if (matches(&pattern, &interfaces->all[i]))
+                interfaces->all[i].selected = select && !interfaces->all[i].unusable;
+    }
+    return WEFT_OK;
+}
+
+static int fail_none_selected(const struct interfaces *interfaces, const char *include,
+                              const char *exclude)
+{
+    char buffer[ERROR_TEXT_MAX];
+    struct text text = text_in(buffer, sizeof buffer);
+    if (*include)
+        text_add(&text, "if_include=%s %s", quoted(include).text, *exclude ? "with " : "");
+    if (*exclude)
+        text_add(&text, "if_exclude=%s ", quoted(exclude).text);
+    text_add(&text, "%s no usable interface. This host has:",
+             interfaces->filtered ? "selects" : "there is");
+    for (size_t i = 0; i < MIN(interfaces->count, LISTED_MAX); i++) {
+        const struct interface *const at = &interfaces->all[i];
+        text_add(&text, "\n  %-16s %s/%u%s%s", at->label, ip_phrase(&at->address).text, at->prefix,
+                 at->unusable ? "  " : "", at->unusable ? at->unusable : "");
+    }
+    if (interfaces->count > LISTED_MAX)
+        text_add(&text, "\n  and %zu more addresses", interfaces->count - LISTED_MAX);
+    return FAIL(WEFT_ERR_SETTING, "%s%s\n%s", buffer, interfaces->count ? "" : " no address",
+                interfaces->filtered ? "Name one that is up, or unset the list to use them all."
+                                     : "Bring one up, such as with `ip link set lo up`.");
+}
+
+int interfaces_select(struct interfaces *interfaces, const char *include, const char *exclude)
+{
+    interfaces->filtered = *include || *exclude;
+    for (size_t i = 0; i < interfaces->count; i++)
+        interfaces->all[i].selected = !*include && !interfaces->all[i].unusable;
+    int status = apply(interfaces, "if_include", include, true);
+    if (status == WEFT_OK)
+        status = apply(interfaces, "if_exclude", exclude, false);
+    interfaces_rank(interfaces);
+    if (status == WEFT_OK && (interfaces->count == 0 || !interfaces->all[0].selected))
+        status = fail_none_selected(interfaces, include, exclude);
+    return status;
+}
+
+void interfaces_destroy(struct interfaces *interfaces, struct pool *pool)
+{
+    pool_release(pool, interfaces->all, interfaces->capacity * sizeof *interfaces->all);
+}
+
+void interfaces_describe(const struct interfaces *interfaces, struct text *text)
+{
+    for (size_t i = 0; i < interfaces->count; i++) {
+        const struct interface *const at = &interfaces->all[i];
+        const char *const remark = at->selected ? "selected" : "not selected";
+        text_add(text, "interface %s %s/%u (%s)\n", at->label, ip_phrase(&at->address).text,
+                 at->prefix, at->unusable ? at->unusable : remark);
+    }
+}
+
+struct interface *interface_with_address(const struct interfaces *interfaces,
+                                         const ip_address *address)
+{
+    for (size_t i = 0; i < interfaces->count; i++)
+        if (ip_equal(&interfaces->all[i].address, address))
+            return &interfaces->all[i];
+    return NULL;
+}
+
+const struct interface *interface_with_index(const struct interfaces *interfaces, uint32_t index)
+{
+    for (size_t i = 0; i < interfaces->count; i++)
+        if (interfaces->all[i].index == index)
+            return &interfaces->all[i];
+    return NULL;
+}
+
+struct phrase route_phrase(const struct interfaces *interfaces, const struct weft_route *route)
+{
+    struct phrase phrase;
+    struct text text = text_in(phrase.text, sizeof phrase.text);
+    const struct interface *const interface = interface_with_index(interfaces, route->device);
+    if (route->remote.any.sa_family != AF_UNSPEC)
+        text_add(&text, "%s", ip_phrase(&route->remote).text);
+    if (interface)
+        text_add(&text, " via %s", interface->name);
+    return phrase;
+}

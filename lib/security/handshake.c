@@ -1,0 +1,296 @@
+/* The handshake as bytes in and bytes out. docs/wire-format.md gives the layouts. */
+#include "security/security.h"
+
+#include <sodium.h>
+
+enum { NONCE_SIZE = 16 };
+enum admission { ADMIT_BY_ADDRESS = 0, ADMIT_BY_KEY = 1 };
+enum field {
+    FIELD_REQUIRES = 1,
+    FIELD_HOST = 2,
+    FIELD_EAGER_LIMIT = 3,
+    FIELD_PROVIDERS = 4,
+    FIELD_RANK = 5
+};
+
+static const uint8_t magic[4] = {'w', 'e', 'f', 't'};
+
+/* A hello and a hello-ack have the same layout. */
+struct hello_fields {
+    uint64_t admission;
+    struct guid receiver;
+    const uint8_t *tag;
+};
+
+static void write_opening(struct writer *out, enum handshake_frame kind)
+{
+    *out = frame_begin(out->bytes, out->capacity, kind);
+    write_bytes(out, magic, sizeof magic);
+    write_number(out, WIRE_VERSION, 1);
+    write_number(out, WIRE_VERSION, 1);
+}
+
+static bool read_opening(struct reader *reader, struct refusal *refusal)
+{
+    uint8_t word[sizeof magic];
+    read_bytes(reader, word, sizeof word);
+    refusal->oldest = (uint8_t)read_number(reader, 1);
+    refusal->newest = (uint8_t)read_number(reader, 1);
+    return !reader->overrun && memcmp(word, magic, sizeof magic) == 0;
+}
+
+static void write_field(struct writer *out, enum field field, const void *value, size_t length)
+{
+    write_number(out, field, 2);
+    write_number(out, length, 2);
+    write_bytes(out, value, length);
+}
+
+/* Writes a hello or a hello-ack, all but the tag. */
+static void write_hello(const struct handshake *handshake, enum handshake_frame kind,
+                        const struct identity *self, const struct parameters *parameters,
+                        struct writer *out)
+{
+    uint8_t nonce[NONCE_SIZE], limit[4], rank[4];
+    randombytes_buf(nonce, sizeof nonce);
+    store32(limit, parameters->eager_limit);
+    store32(rank, self->rank.number);
+    write_opening(out, kind);
+    write_number(out, handshake->by_key ? ADMIT_BY_KEY : ADMIT_BY_ADDRESS, 1);
+    write_bytes(out, self->public_key, KEY_SIZE);
+    write_bytes(out, handshake->guid.bytes, GUID_SIZE);
+    write_bytes(out, nonce, sizeof nonce);
+    write_number(out, parameters->epoch, 4);
+    write_number(out, parameters->resume, 4);
+    write_number(out, parameters->session, 8);
+    write_number(out, parameters->purpose, 1);
+    write_number(out, parameters->probe_mtu, 1);
+    write_field(out, FIELD_PROVIDERS, parameters->providers, strlen(parameters->providers));
+    write_field(out, FIELD_HOST, self->host, strlen(self->host));
+    write_field(out, FIELD_EAGER_LIMIT, limit, sizeof limit);
+    if (self->rank.known)
+        write_field(out, FIELD_RANK, rank, RANK_SIZE);
+    frame_end(out, TAG_SIZE);
+}
+
+static void read_fields(struct reader *reader, struct parameters *parameters,
+                        struct refusal *refusal)
+{
+    while (reader->left > TAG_SIZE) {
+        const uint64_t field = read_number(reader, 2);
+        struct reader value = read_part(reader, read_number(reader, 2));
+        if (field == FIELD_HOST) {
+            copy_printable(parameters->host, sizeof parameters->host, value.at, value.left);
+        } else if (field == FIELD_PROVIDERS) {
+            copy_printable(parameters->providers, sizeof parameters->providers, value.at,
+                           value.left);
+        } else if (field == FIELD_EAGER_LIMIT) {
+            parameters->eager_limit = (uint32_t)read_number(&value, 4);
+        } else if (field == FIELD_RANK) {
+            parameters->rank = (struct display_rank){read_number(&value, RANK_SIZE), true};
+        } else if (field == FIELD_REQUIRES) {
+            /* This version has no optional feature, so it knows none that can be required. */
+            refusal->reason = REFUSAL_FEATURE;
+            copy_printable(refusal->text, sizeof refusal->text, value.at, value.left);
+        }
+    }
+}
+
+/* An enum value from a later release is refused like an unknown feature. */
+static struct refusal lacking(const char *what, uint64_t number)
+{
+    struct refusal refusal = {REFUSAL_FEATURE};
+    struct text text = text_in(refusal.text, sizeof refusal.text);
+    text_add(&text, "%s %u", what, (unsigned)number);
+    return refusal;
+}
+
+static struct refusal read_hello(struct handshake *handshake, enum handshake_frame kind,
+                                 const uint8_t *head, size_t length, struct hello_fields *fields)
+{
+    struct refusal refusal = {REFUSAL_NONE};
+    struct reader reader = frame_body(head, length);
+    if (head[FRAME_KIND_AT] != kind || !read_opening(&reader, &refusal))
+        return (struct refusal){REFUSAL_GARBLED};
+    if (refusal.oldest > WIRE_VERSION || refusal.newest < WIRE_VERSION) {
+        refusal.reason = REFUSAL_VERSION;
+        return refusal;
+    }
+    fields->admission = read_number(&reader, 1);
+    read_bytes(&reader, handshake->public_key, KEY_SIZE);
+    read_bytes(&reader, fields->receiver.bytes, GUID_SIZE);
+    read_part(&reader, NONCE_SIZE);
+    handshake->parameters = (struct parameters){.epoch = (uint32_t)read_number(&reader, 4)};
+    handshake->parameters.resume = (uint32_t)read_number(&reader, 4);
+    handshake->parameters.session = read_number(&reader, 8);
+    handshake->parameters.purpose = (enum purpose)read_number(&reader, 1);
+    handshake->parameters.probe_mtu = read_number(&reader, 1) & 1;
+    read_fields(&reader, &handshake->parameters, &refusal);
+    fields->tag = read_part(&reader, TAG_SIZE).at;
+    if (reader.overrun)
+        return (struct refusal){REFUSAL_GARBLED};
+    if (refusal.reason != REFUSAL_NONE)
+        return refusal;
+    if (fields->admission > ADMIT_BY_KEY)
+        return lacking("admission", fields->admission);
+    if (handshake->parameters.purpose > PURPOSE_REQUEST)
+        return lacking("purpose", handshake->parameters.purpose);
+    return refusal;
+}
+
+/* Adds a frame, less its tag, to the transcript. */
+static void absorb(struct handshake *handshake, const uint8_t *bytes, size_t length)
+{
+    uint8_t before[KEY_SIZE];
+    memcpy(before, handshake->transcript, sizeof before);
+    crypto_generichash(handshake->transcript, KEY_SIZE, bytes, length, before, sizeof before);
+}
+
+/* A hello's tag proves the secret. Later tags also prove the shared key, and so the identity. */
+static void make_tag(const struct handshake *handshake, enum handshake_frame kind,
+                     uint8_t tag[TAG_SIZE])
+{
+    uint8_t key[SECRET_SIZE + KEY_SIZE], said[1 + KEY_SIZE] = {(uint8_t)kind};
+    memcpy(key, handshake->secret, SECRET_SIZE);
+    memcpy(key + SECRET_SIZE, handshake->shared_key, KEY_SIZE);
+    memcpy(said + 1, handshake->transcript, KEY_SIZE);
+    crypto_generichash(tag, TAG_SIZE, said, sizeof said, key,
+                       kind == FRAME_HELLO ? SECRET_SIZE : sizeof key);
+    sodium_memzero(key, sizeof key);
+}
+
+static void write_tag(const struct handshake *handshake, enum handshake_frame kind,
+                      struct writer *out)
+{
+    uint8_t tag[TAG_SIZE];
+    make_tag(handshake, kind, tag);
+    write_bytes(out, tag, sizeof tag);
+}
+
+static bool tag_holds(const struct handshake *handshake, enum handshake_frame kind,
+                      const uint8_t *tag)
+{
+    uint8_t expected[TAG_SIZE];
+    make_tag(handshake, kind, expected);
+    return sodium_memcmp(expected, tag, TAG_SIZE) == 0;
+}
+
+void hello_write(struct handshake *handshake, const struct identity *self,
+                 const struct parameters *parameters, struct writer *out)
+{
+    write_hello(handshake, FRAME_HELLO, self, parameters, out);
+    absorb(handshake, out->bytes, out->length);
+    write_tag(handshake, FRAME_HELLO, out);
+}
+
+struct refusal hello_read(struct handshake *handshake, const struct identity *self,
+                          const uint8_t *head, size_t length)
+{
+    struct hello_fields hello;
+    struct refusal refusal = read_hello(handshake, FRAME_HELLO, head, length, &hello);
+    if (refusal.reason != REFUSAL_NONE)
+        return refusal;
+    const struct guid sender = guid_of(handshake->public_key);
+    const bool by_key = handshake->by_key = hello.admission == ADMIT_BY_KEY;
+    memcpy(handshake->secret, by_key ? self->key_secret : self->secret, SECRET_SIZE);
+    absorb(handshake, head, length - TAG_SIZE);
+
+    if (guid_compare(&sender, &self->guid) == 0 ||
+        (!(by_key && guid_is_blank(&hello.receiver)) &&
+         guid_compare(&hello.receiver, &self->guid) != 0))
+        refusal.reason = REFUSAL_WRONG_PEER;
+    else if ((by_key && !self->has_key) || !tag_holds(handshake, FRAME_HELLO, hello.tag))
+        refusal.reason = REFUSAL_KEY;
+    else
+        handshake->guid = sender;
+    return refusal;
+}
+
+static bool agree(struct handshake *handshake, const struct identity *self)
+{
+    if (!handshake->agreed)
+        handshake->agreed = identity_agree(self, handshake->public_key, handshake->shared_key);
+    return handshake->agreed;
+}
+
+bool hello_ack_write(struct handshake *handshake, const struct identity *self,
+                     const struct parameters *parameters, struct writer *out)
+{
+    if (!agree(handshake, self))
+        return false;
+    write_hello(handshake, FRAME_HELLO_ACK, self, parameters, out);
+    absorb(handshake, out->bytes, out->length);
+    write_tag(handshake, FRAME_HELLO_ACK, out);
+    return true;
+}
+
+struct refusal hello_ack_read(struct handshake *handshake, const struct identity *self,
+                              const uint8_t *head, size_t length)
+{
+    struct hello_fields hello_ack;
+    struct refusal refusal = read_hello(handshake, FRAME_HELLO_ACK, head, length, &hello_ack);
+    if (refusal.reason != REFUSAL_NONE)
+        return refusal;
+    const struct guid sender = guid_of(handshake->public_key);
+    absorb(handshake, head, length - TAG_SIZE);
+
+    if (!guid_is_blank(&handshake->guid) && guid_compare(&sender, &handshake->guid) != 0)
+        refusal.reason = REFUSAL_WRONG_PEER;
+    else if (!agree(handshake, self) || !tag_holds(handshake, FRAME_HELLO_ACK, hello_ack.tag))
+        refusal.reason = REFUSAL_KEY;
+    else
+        handshake->guid = sender;
+    return refusal;
+}
+
+/* An address holds a secret, so it must not travel in the clear. A second call decrypts it. */
+static void encrypt_address(struct handshake *handshake)
+{
+    _Static_assert(KEY_SIZE >= crypto_stream_NONCEBYTES, "the transcript serves as the nonce");
+    crypto_stream_xor(handshake->address, handshake->address, handshake->address_length,
+                      handshake->transcript, handshake->shared_key);
+}
+
+void finished_write(struct handshake *handshake, struct writer *out)
+{
+    *out = frame_begin(out->bytes, out->capacity, FRAME_FINISHED);
+    encrypt_address(handshake);
+    write_bytes(out, handshake->address, handshake->address_length);
+    handshake->address_length = 0;
+    frame_end(out, TAG_SIZE);
+    absorb(handshake, out->bytes, out->length);
+    write_tag(handshake, FRAME_FINISHED, out);
+}
+
+bool finished_read(struct handshake *handshake, const uint8_t *head, size_t length)
+{
+    const size_t around = FRAME_PREFIX + TAG_SIZE;
+    if (head[FRAME_KIND_AT] != FRAME_FINISHED || length < around ||
+        length > around + ADDRESS_BYTES_MAX)
+        return false;
+    handshake->address_length = length - around;
+    memcpy(handshake->address, head + FRAME_PREFIX, handshake->address_length);
+    encrypt_address(handshake);
+    absorb(handshake, head, length - TAG_SIZE);
+    return tag_holds(handshake, FRAME_FINISHED, head + length - TAG_SIZE);
+}
+
+void refusal_write(const struct refusal *refusal, struct writer *out)
+{
+    write_opening(out, FRAME_REFUSAL);
+    write_number(out, refusal->reason, 1);
+    write_bytes(out, refusal->text, strlen(refusal->text));
+    frame_end(out, 0);
+}
+
+struct refusal refusal_read(const uint8_t *head, size_t length)
+{
+    struct refusal refusal = {REFUSAL_GARBLED};
+    struct reader reader = frame_body(head, length);
+    const bool ours = read_opening(&reader, &refusal);
+    const uint64_t reason = read_number(&reader, 1);
+    if (ours && reason > REFUSAL_GARBLED)
+        refusal.reason = reason <= REFUSAL_GONE ? (enum refusal_reason)reason : REFUSAL_FEATURE;
+    copy_sentence(refusal.text, sizeof refusal.text, reader.at, reader.left);
+    return refusal;
+}

@@ -1,0 +1,109 @@
+/* An endpoint's identity, and the handshake that proves it: hello, hello-ack and finished, or else
+ * a refusal. Bytes go in and bytes come out; nothing here does I/O. */
+#pragma once
+
+#include "net/net.h"
+
+enum {
+    WIRE_VERSION = 1,
+    KEY_SIZE = 32,
+    TAG_SIZE = 16,
+    HANDSHAKE_HEAD_MAX = 2048,
+    REFUSAL_TEXT_SIZE = 400,
+    PROVIDER_NAMES_SIZE = 128,
+};
+
+enum handshake_frame {
+    FRAME_HELLO = 1,
+    FRAME_HELLO_ACK = 2,
+    FRAME_FINISHED = 3,
+    FRAME_REFUSAL = 4,
+};
+
+/* The GUID is the hash of a fresh public key, so nobody else can claim it. */
+struct identity {
+    struct guid guid;
+    uint8_t public_key[KEY_SIZE], private_key[KEY_SIZE];
+    uint8_t secret[SECRET_SIZE];     /* admits whoever holds the address */
+    uint8_t key_secret[SECRET_SIZE]; /* admits whoever has the `key` setting */
+    bool has_key;
+    char host[HOST_NAME_SIZE];
+    struct display_rank rank;
+};
+
+int identity_create(struct identity *identity, const char *key);
+/* The secret that only this endpoint and the owner of `public_key` can compute. */
+bool identity_agree(const struct identity *identity, const uint8_t public_key[KEY_SIZE],
+                    uint8_t shared_key[KEY_SIZE]);
+struct guid guid_of(const uint8_t public_key[KEY_SIZE]);
+
+/* Why the initiator opens a link. */
+enum purpose {
+    PURPOSE_PRIMARY = 0,         /* its session has no link */
+    PURPOSE_BETTER_ROUTE = 1,    /* to fail back to an address that had gone silent */
+    PURPOSE_BETTER_PROVIDER = 2, /* to fail back to RDMA, or to leave a gateway */
+    PURPOSE_RAIL = 3,            /* to carry bulk data beside the primary link */
+    PURPOSE_REQUEST = 4,         /* only to deliver connect-back requests */
+    PURPOSE_CONNECT_BACK = 5,    /* the peer asked for a link; sent as PURPOSE_PRIMARY */
+};
+
+/* What each side tells the other about itself and their session. */
+struct parameters {
+    uint64_t session;     /* a random number from the lower GUID; 0 before the first link */
+    uint32_t epoch;       /* how many primary links the session has had */
+    uint32_t resume;      /* the next frame number that it expects */
+    uint32_t eager_limit; /* which also sets each channel's first credit */
+    enum purpose purpose;
+    bool probe_mtu; /* the last link went silent, so this one must first pass a large packet */
+    char host[HOST_NAME_SIZE];
+    struct display_rank rank;
+    char providers[PROVIDER_NAMES_SIZE]; /* that may carry its data, with commas */
+};
+
+enum refusal_reason {
+    REFUSAL_NONE = 0,
+    REFUSAL_GARBLED = 1, /* never sent: what is not weft gets no answer */
+    REFUSAL_VERSION = 2,
+    REFUSAL_FEATURE = 3,
+    REFUSAL_WRONG_PEER = 4,
+    REFUSAL_KEY = 5,
+    REFUSAL_BUSY = 6,     /* it has a newer session with the initiator */
+    REFUSAL_PROVIDER = 7, /* none may carry data for both; this and the next follow the handshake */
+    REFUSAL_GONE = 8,     /* it has ended the session that the other wants to resume */
+};
+
+struct refusal {
+    enum refusal_reason reason;
+    uint8_t oldest, newest;       /* the other side's wire versions */
+    char text[REFUSAL_TEXT_SIZE]; /* the feature's name, or why no provider will do */
+};
+
+/* The fields describe the other side. */
+struct handshake {
+    struct guid guid; /* blank until a server that is named by host:port answers */
+    bool by_key;
+    struct parameters parameters;
+    uint8_t public_key[KEY_SIZE];
+    uint8_t secret[SECRET_SIZE];
+    uint8_t shared_key[KEY_SIZE];
+    bool agreed;                  /* on shared_key, maybe in an earlier handshake with that GUID */
+    uint8_t transcript[KEY_SIZE]; /* a hash of all frames so far */
+    size_t address_length;        /* the initiator's address, so that the acceptor can reconnect */
+    uint8_t address[ADDRESS_BYTES_MAX];
+};
+
+/* The initiator. It sets `guid` and `secret` first, and `address` before finished_write(). */
+void hello_write(struct handshake *handshake, const struct identity *self,
+                 const struct parameters *parameters, struct writer *out);
+struct refusal hello_ack_read(struct handshake *handshake, const struct identity *self,
+                              const uint8_t *head, size_t length);
+void finished_write(struct handshake *handshake, struct writer *out);
+struct refusal refusal_read(const uint8_t *head, size_t length);
+
+/* The acceptor. It does no key agreement for a sender that does not know the secret. */
+struct refusal hello_read(struct handshake *handshake, const struct identity *self,
+                          const uint8_t *head, size_t length);
+bool hello_ack_write(struct handshake *handshake, const struct identity *self,
+                     const struct parameters *parameters, struct writer *out);
+bool finished_read(struct handshake *handshake, const uint8_t *head, size_t length);
+void refusal_write(const struct refusal *refusal, struct writer *out);

@@ -1,0 +1,438 @@
+/* One endpoint, the hub, connects to hundreds of peers on a few hosts. What it learns from one peer
+ * serves the rest of that host, and no host that is slow or dead holds up the others. */
+#include <errno.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/base.h"
+#include "stage.h"
+
+#define TICK (10 * MILLISECOND)
+enum { PEERS = 640, FIRST_PORT = 7000, WIRE_SIZE = 16384 };
+
+struct plug {
+    struct weft_link link;
+    struct list node;
+    struct plug *other;
+    unsigned network;
+    bool accepted, connected;
+    uint8_t bytes[WIRE_SIZE];
+    size_t length;
+};
+
+struct side {
+    const struct weft_core *core;
+    struct list plugs;
+    uint16_t port;
+    weft_peer peer;   /* as the hub knows it */
+    const char *ways; /* for each address: Leads there, Mute once connected, Silent or Refused */
+    weft_endpoint *endpoint;
+    uint64_t sent, received;
+};
+
+static struct side sides[1 + PEERS];
+static unsigned opened, connects, missed;
+
+/* ---- The provider: as with TCP, the kernel accepts a connection while the peer does not run ----
+ */
+
+static int side_open(const struct weft_core *core, void **self)
+{
+    struct side *const side = *self = &sides[opened];
+    *side = (struct side){.core = core, .port = (uint16_t)(FIRST_PORT + opened++)};
+    list_init(&side->plugs);
+    return WEFT_OK;
+}
+
+static int side_listen(void *self, const union weft_socket_address *addresses, size_t count,
+                       uint16_t port)
+{
+    (void)addresses, (void)count, (void)port;
+    return ((struct side *)self)->port;
+}
+
+static struct plug *plug_into(struct side *side)
+{
+    struct plug *const plug = calloc(1, sizeof *plug);
+    CHECK(plug);
+    list_append(&side->plugs, &plug->node);
+    return plug;
+}
+
+static int side_connect(void *self, const struct weft_route *route, struct weft_link **link)
+{
+    struct side *const peer = &sides[ntohs(route->remote.v4.sin_port) - FIRST_PORT];
+    const char way = peer->ways[network_at(&route->remote)];
+    connects++;
+    missed += way != 'L';
+    if (way == 'R')
+        return -ECONNREFUSED;
+    struct plug *const near = plug_into(self);
+    near->connected = way != 'S';
+    near->network = network_at(&route->remote);
+    *link = &near->link;
+    if (way == 'L') {
+        near->other = plug_into(peer);
+        near->other->other = near;
+        near->other->accepted = true;
+    }
+    return 0;
+}
+
+/* The plug stays on its list, which side_progress() may be walking. */
+static void side_disconnect(void *self, struct weft_link *link, bool abrupt)
+{
+    (void)self, (void)abrupt;
+    struct plug *const plug = (struct plug *)link;
+    if (plug->other)
+        plug->other->other = NULL;
+    *plug = (struct plug){.node = plug->node};
+}
+
+static void side_close(void *self)
+{
+    struct side *const side = self;
+    LIST_EACH (node, &side->plugs) {
+        struct plug *const plug = CONTAINER_OF(node, struct plug, node);
+        side_disconnect(self, &plug->link, true); /* the core has not, if it never accepted it */
+        free(plug);
+    }
+}
+
+static size_t side_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
+                        uint32_t flags)
+{
+    (void)self, (void)flags;
+    struct plug *const other = ((struct plug *)link)->other;
+    const size_t length = parts[0].iov_len + (count > 1 ? parts[1].iov_len : 0);
+    if (other) {
+        CHECK(other->length + length <= WIRE_SIZE);
+        gather(other->bytes + other->length, parts, length);
+        other->length += length;
+    }
+    return length;
+}
+
+static bool side_progress(void *self, uint64_t now)
+{
+    (void)now;
+    struct side *const side = self;
+    LIST_EACH (node, &side->plugs) {
+        struct plug *const plug = CONTAINER_OF(node, struct plug, node);
+        const size_t length = plug->length;
+        if (plug->accepted)
+            CHECK(side->core->link_accepted(side->core, &plug->link, &(struct weft_route){0}));
+        if (plug->connected)
+            side->core->link_up(&plug->link);
+        plug->accepted = plug->connected = false;
+        plug->length = 0;
+        if (length)
+            side->core->received(&plug->link, plug->bytes, length);
+    }
+    return false;
+}
+
+const struct weft_provider weft_tcp_provider = {
+    .struct_size = sizeof(struct weft_provider),
+    .name = "tcp",
+    .reach = WEFT_BY_IP,
+    .open = side_open,
+    .close = side_close,
+    .listen = side_listen,
+    .connect = side_connect,
+    .disconnect = side_disconnect,
+    .send = side_send,
+    .progress = side_progress,
+    .arm = pass_time,
+    .descriptor = no_descriptor,
+};
+
+/* ---- The tests ---- */
+
+#define TIMEOUT (20 * SECOND)
+
+static unsigned failures;
+
+static unsigned take_events(weft_endpoint *endpoint)
+{
+    weft_event event;
+    unsigned received = 0;
+    while (weft_poll(endpoint, &event, 1, 0) == 1) {
+        CHECK(event.status == WEFT_OK || event.status == WEFT_ERR_UNREACHABLE);
+        failures += event.status != WEFT_OK && event.kind == WEFT_EVENT_SEND;
+        received += event.kind == WEFT_EVENT_RECV;
+    }
+    return received;
+}
+
+/* Its own addresses are silent, so that only its own connections count. */
+static void open_hub(const char *setting, const char *value)
+{
+    connects = missed = failures = route_lookups = 0;
+    world.networks = 2;
+    CHECK(setenv("WEFT_CONNECT_TIMEOUT", "20s", 1) == 0 && setenv(setting, value, 1) == 0);
+    sides[0].endpoint = open_endpoint(0);
+    sides[0].ways = "SS";
+    CHECK(unsetenv(setting) == 0);
+}
+
+static void start_send(struct side *side)
+{
+    side->sent = random_bits();
+    CHECK(weft_isend(sides[0].endpoint, side->peer, 0, 0, &side->sent, 8, NULL, NULL) == WEFT_OK);
+    CHECK(weft_irecv(side->endpoint, WEFT_ANY_PEER, 0, 0, &side->received, 8, NULL, NULL) ==
+          WEFT_OK);
+}
+
+static weft_peer add(weft_endpoint *to, weft_endpoint *other)
+{
+    char address[WEFT_ADDRESS_MAX];
+    weft_peer peer;
+    CHECK(weft_address(other, address) == WEFT_OK && weft_peer_add(to, address, &peer) == WEFT_OK);
+    return peer;
+}
+
+static struct side *open_peer(unsigned host, const char *ways)
+{
+    struct side *const side = &sides[opened];
+    world.networks = (unsigned)strlen(ways);
+    side->endpoint = open_endpoint(host);
+    side->ways = ways;
+    side->peer = add(sides[0].endpoint, side->endpoint);
+    return side;
+}
+
+/* The hub starts a send to each of so many new peers on a host. Returns the first. */
+static struct side *add_peers(unsigned count, unsigned host, const char *ways)
+{
+    for (unsigned i = 0; i < count; i++)
+        start_send(open_peer(host, ways));
+    return &sides[opened - count];
+}
+
+/* Runs the hub, and those of these whose turn in `period` it is. Returns what they received. */
+static unsigned run_tick(const struct side *first, unsigned count, uint64_t period)
+{
+    const uint64_t ticks = period / TICK;
+    unsigned received = 0;
+    take_events(sides[0].endpoint);
+    for (uint64_t i = world.now / TICK % ticks; i < count; i += ticks)
+        received += take_events(first[i].endpoint);
+    world.now += TICK;
+    return received;
+}
+
+static void run_for(uint64_t time, const struct side *first, unsigned count)
+{
+    for (const uint64_t end = world.now + time; world.now < end;)
+        run_tick(first, count, TICK);
+}
+
+/* How long it takes until these have their messages, if each runs once in `period`. */
+static uint64_t deliver(const struct side *first, unsigned count, uint64_t period)
+{
+    const uint64_t start = world.now;
+    for (unsigned done = 0; done < count; done += run_tick(first, count, period))
+        CHECK(world.now < start + 2 * TIMEOUT);
+    for (unsigned i = 0; i < count; i++)
+        CHECK(first[i].received == first[i].sent);
+    return world.now - start;
+}
+
+/* The hub's end of the one link to a peer. */
+static struct plug *link_to(struct side *side)
+{
+    struct plug *found = NULL;
+    LIST_EACH (node, &side->plugs) {
+        struct plug *const near = CONTAINER_OF(node, struct plug, node)->other;
+        CHECK(!near || !found);
+        found = near ? near : found;
+    }
+    CHECK(found);
+    return found;
+}
+
+/* Breaks the link to a peer, whose addresses then lead these ways, and starts a send. */
+static void cut(struct side *side, int error, const char *ways)
+{
+    struct plug *const near = link_to(side);
+    side->ways = ways;
+    side->core->link_down(&near->other->link, ECONNRESET);
+    sides[0].core->link_down(&near->link, error);
+    start_send(side);
+}
+
+static void routes_are_looked_up_once_for_a_host(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    deliver(add_peers(PEERS, 1, "LR"), PEERS, TICK);
+    CHECK(route_lookups == 1);
+}
+
+static void later_peers_take_the_address_that_won(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    deliver(add_peers(1, 1, "SML"), 1, TICK);
+    CHECK(missed == 2);
+    deliver(add_peers(PEERS - 1, 1, "SML"), PEERS - 1, TICK);
+    CHECK(missed == 2);
+}
+
+static void slow_peers_are_not_connected_to_over_and_over(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    deliver(add_peers(PEERS, 1, "LR"), PEERS, SECOND);
+    CHECK(connects - missed == PEERS && missed < PEERS / 2);
+}
+
+static void the_last_of_many_addresses_is_tried_in_time(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    CHECK(deliver(add_peers(1, 1, "MRSRSRSRSRSRSRSL"), 1, TICK) < TIMEOUT / 4 && missed >= 15);
+}
+
+static void a_dead_host_holds_up_no_other(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    add_peers(PEERS - 1, 1, "S");
+    run_for(TICK, NULL, 0);
+    CHECK(deliver(add_peers(1, 2, "L"), 1, TICK) < 10 * TICK && missed > 0);
+}
+
+static void stopped_peers_do_not_keep_their_neighbour_from_being_reached(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    add_peers(PEERS - 1, 1, "L");
+    run_for(TICK, NULL, 0);
+    CHECK(deliver(add_peers(1, 1, "L"), 1, TICK) < TIMEOUT / 2 && connects >= PEERS);
+}
+
+static void silent_hosts_share_the_descriptors_with_others(void)
+{
+    open_hub("WEFT_MAX_LINKS", "8");
+    for (unsigned host = 1; host <= 32; host++)
+        add_peers(1, host, "S");
+    run_for(TICK, NULL, 0);
+    CHECK(deliver(add_peers(1, 33, "L"), 1, TICK) < TIMEOUT / 2 && missed >= 32);
+}
+
+static void a_queued_connect_ends_within_connect_timeout(void)
+{
+    open_hub("WEFT_MAX_LINKS", "2");
+    add_peers(PEERS, 1, "S");
+    run_for(TIMEOUT - TICK, NULL, 0);
+    CHECK(failures == 0);
+    run_for(3 * TICK, NULL, 0);
+    CHECK(failures == PEERS && connects < PEERS);
+}
+
+static void a_broken_link_does_not_wait_behind_first_connects(void)
+{
+    open_hub("WEFT_LISTEN", "off");
+    struct side *const old = add_peers(1, 1, "LML");
+    deliver(old, 1, TICK);
+    add_peers(PEERS - 1, 1, "LML");
+    run_for(SECOND, old, 1);
+    cut(old, ECONNRESET, "LML");
+    CHECK(deliver(old, 1, TICK) < 10 * TICK);
+}
+
+static void a_peer_that_has_left_its_address_is_found_at_another(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    struct side *const peer = add_peers(1, 1, "LML");
+    deliver(peer, 1, TICK);
+    cut(peer, ECONNRESET, "MRL");
+    CHECK(deliver(peer, 1, TICK) < SECOND && link_to(peer)->network == 2);
+}
+
+static void one_connection_tries_to_fail_back_for_its_whole_host(void)
+{
+    enum { COUNT = 100 };
+    open_hub("WEFT_LOG", "off");
+    struct side *const first = add_peers(COUNT, 1, "LL");
+    deliver(first, COUNT, TICK);
+    for (unsigned i = 0; i < COUNT; i++)
+        cut(&first[i], ETIMEDOUT, "SL");
+    deliver(first, COUNT, TICK);
+    missed = 0;
+    run_for(TIMEOUT, first, COUNT);
+    CHECK(missed > 0 && missed < COUNT / 4);
+    for (unsigned i = 0; i < COUNT; i++) {
+        CHECK(link_to(&first[i])->network == 1);
+        first[i].ways = "LL";
+    }
+    run_for(TIMEOUT, first, COUNT);
+    for (unsigned i = 0; i < COUNT; i++)
+        CHECK(link_to(&first[i])->network == 0);
+}
+
+/* Each side receives from the other by name. The hub sends, and the peer may too. */
+static void exchange(bool both_send)
+{
+    uint64_t reply = random_bits(), got = 0;
+    open_hub("WEFT_LOG", "warn");
+    sides[0].ways = "LL";
+    struct side *const peer = open_peer(1, "LL");
+    const weft_peer hub = add(peer->endpoint, sides[0].endpoint);
+    peer->sent = random_bits();
+    CHECK(weft_irecv(peer->endpoint, hub, 0, 0, &peer->received, 8, NULL, NULL) == WEFT_OK);
+    take_events(peer->endpoint);
+    CHECK(weft_irecv(sides[0].endpoint, peer->peer, 0, 0, &got, 8, NULL, NULL) == WEFT_OK);
+    CHECK(weft_isend(sides[0].endpoint, peer->peer, 0, 0, &peer->sent, 8, NULL, NULL) == WEFT_OK);
+    for (unsigned i = 0; i < 2; i++)
+        take_events(sides[0].endpoint);
+    if (both_send)
+        CHECK(weft_isend(peer->endpoint, hub, 0, 0, &reply, 8, NULL, NULL) == WEFT_OK);
+    deliver(peer, 1, TICK);
+    run_for(SECOND, peer, 1);
+    CHECK(connects == 1 && got == (both_send ? reply : 0));
+}
+
+static void a_sender_and_its_receiver_connect_once(void)
+{
+    exchange(false);
+}
+
+static void two_senders_connect_once(void)
+{
+    exchange(true);
+}
+
+#define TEST(name)                                                                                 \
+    {                                                                                              \
+#name, name                                                                                \
+    }
+
+int main(void)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } tests[] = {
+        TEST(routes_are_looked_up_once_for_a_host),
+        TEST(later_peers_take_the_address_that_won),
+        TEST(slow_peers_are_not_connected_to_over_and_over),
+        TEST(the_last_of_many_addresses_is_tried_in_time),
+        TEST(a_dead_host_holds_up_no_other),
+        TEST(stopped_peers_do_not_keep_their_neighbour_from_being_reached),
+        TEST(silent_hosts_share_the_descriptors_with_others),
+        TEST(a_queued_connect_ends_within_connect_timeout),
+        TEST(a_broken_link_does_not_wait_behind_first_connects),
+        TEST(a_peer_that_has_left_its_address_is_found_at_another),
+        TEST(one_connection_tries_to_fail_back_for_its_whole_host),
+        TEST(a_sender_and_its_receiver_connect_once),
+        TEST(two_senders_connect_once),
+    };
+    CHECK(sodium_init() >= 0 && clearenv() == 0);
+    printf("1..%zu\n", COUNT_OF(tests));
+    for (size_t i = 0; i < COUNT_OF(tests); i++) {
+        tests[i].run();
+        printf("ok %zu - %s\n", i + 1, tests[i].name);
+        while (opened > 0)
+            weft_close(sides[--opened].endpoint);
+    }
+    return 0;
+}
