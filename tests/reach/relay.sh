@@ -55,7 +55,7 @@ test_direct_path_is_preferred() {
   expect_route '10.77.0.@' eth0
 }
 
-test_gateway_passes_the_call_to_dial_back() {
+test_gateway_passes_the_call_to_connect_back() {
   wall h2 drop
   start_gateway head 10.77.0.254:7100
   use_gateway head:7100

@@ -114,7 +114,7 @@ test_two_hidden_ranks_are_told_of_the_gateway() {
   await grep -qs 'WEFT_GATEWAY' "$folder/err.2"
   expect_text "$(errors 2)" '^cannot reach rank 1 \(h2, .* after 2'
   expect_text "$(errors 2)" '^  tcp 10.77.0.2:[0-9]+ via eth0 +no answer'
-  expect_text "$(errors 2)" 'has not dialled back'
+  expect_text "$(errors 2)" 'has not connected back'
 }
 
 run_tests "$@"
