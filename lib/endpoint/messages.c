@@ -18,10 +18,11 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct op
         return send_try(args);
     if (args->flags & known_flags & WEFT_QUIET)
         return send_quietly(endpoint->engine, args) ? WEFT_OK : FAIL_MEMORY();
-    struct op *const op = send_start(endpoint->engine, args);
-    if (args->flags & OP_AWAITED)
-        return endpoint_await(endpoint, op, NULL);
-    return op ? WEFT_OK : FAIL_MEMORY();
+    struct op *op;
+    status = send_start(endpoint->engine, args, &op);
+    return status == WEFT_OK && op && (args->flags & OP_AWAITED)
+               ? endpoint_await(endpoint, op, NULL)
+               : status;
 }
 
 static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
@@ -48,7 +49,7 @@ FLATTEN int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
     const struct iovec part = {(void *)data, length};
     struct op_args args = {
         .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
-    /* Compiled twice, as it is shorter without options. */
+    /* Compiled twice, since the code is much shorter without options. */
     if (!options)
         return send_parts(endpoint, peer, &args, NULL, 0);
     return send_parts(endpoint, peer, &args, options, TAGGED_SEND_FLAGS);
@@ -63,9 +64,19 @@ FLATTEN int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channe
     return send_parts(endpoint, peer, &args, options, TAGGED_SEND_FLAGS);
 }
 
-static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                       const struct iovec *parts, size_t count, const weft_options *options,
-                       void *context)
+/* Compiled apart, with its flags constant, for what an MPI library does with every small message.
+ */
+FLATTEN NOINLINE static int try_one_part(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
+                                         uint64_t tag, struct iovec part)
+{
+    struct op_args args = {
+        .channel = channel, .flags = OP_ACTIVE | WEFT_TRY, .tag = tag, .buffers = {&part, 1}};
+    return send_parts(endpoint, peer, &args, NULL, WEFT_TRY);
+}
+
+FLATTEN NOINLINE static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
+                                        uint64_t tag, const struct iovec *parts, size_t count,
+                                        const weft_options *options, void *context)
 {
     struct op_args args = {.channel = channel,
                            .flags = OP_ACTIVE,
@@ -75,31 +86,14 @@ static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
     return send_parts(endpoint, peer, &args, options, WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET);
 }
 
-/* Compiled apart for what an MPI library does with every small message. */
-FLATTEN NOINLINE static int try_one_part(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
-                                         uint64_t tag, void *data, size_t length)
-{
-    const weft_options options = {.struct_size = sizeof options, .flags = WEFT_TRY};
-    return send_active(endpoint, peer, channel, tag, &(struct iovec){data, length}, 1, &options,
-                       NULL);
-}
-
-FLATTEN NOINLINE static int send_any_active(weft_endpoint *endpoint, weft_peer peer,
-                                            uint32_t channel, uint64_t tag,
-                                            const struct iovec *parts, size_t count,
-                                            const weft_options *options, void *context)
-{
-    return send_active(endpoint, peer, channel, tag, parts, count, options, context);
-}
-
 int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                      const struct iovec *parts, size_t count, const weft_options *options,
                      void *context)
 {
     if (count == 1 && parts && options && options->struct_size == sizeof *options &&
         options->flags == WEFT_TRY)
-        return try_one_part(endpoint, peer, channel, tag, parts->iov_base, parts->iov_len);
-    return send_any_active(endpoint, peer, channel, tag, parts, count, options, context);
+        return try_one_part(endpoint, peer, channel, tag, *parts);
+    return send_active(endpoint, peer, channel, tag, parts, count, options, context);
 }
 
 static int set_handler(weft_endpoint *endpoint, uint32_t channel, struct handler handler)
@@ -178,7 +172,7 @@ FLATTEN int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
 FLATTEN int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        void *buffer, size_t capacity, const weft_options *options, void *context)
 {
-    /* Without options, an order of its own stays in registers. */
+    /* Compiled apart, so that without options the arguments stay in registers. */
     if (options)
         return weft_irecvv(endpoint, peer, channel, tag, &(struct iovec){buffer, capacity}, 1,
                            options, context);

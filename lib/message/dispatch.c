@@ -153,9 +153,10 @@ NOINLINE static bool on_other_record(struct peer *peer, struct record record)
     }
 }
 
-FLATTEN bool dispatch_records(struct peer *peer, struct reader frame)
+FLATTEN bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length)
 {
     struct engine *const engine = peer->engine;
+    struct reader frame = {bytes, length, false};
     struct record record;
     while (frame.left > 0 && peer_is_open(peer)) {
         if (!record_read(&frame, &record) ||

@@ -65,7 +65,7 @@ bool engine_progress(struct engine *engine, uint64_t now)
     return worked || engine_needs_flush(engine);
 }
 
-size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity)
+FLATTEN size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity)
 {
     size_t count = 0;
     int status = WEFT_OK;

@@ -315,5 +315,5 @@ void receives_fail(struct engine *engine, const struct peer *peer, int status, c
 void receives_forget_peer(struct peer *peer);
 
 /* dispatch.c and peer.c: the session layer's calls. */
-bool dispatch_records(struct peer *peer, struct reader frame);
+bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length);
 extern const struct session_events peer_events;

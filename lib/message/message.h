@@ -42,7 +42,7 @@ uint64_t engine_changes(const struct engine *engine);
 size_t engine_count_events(const struct engine *engine);
 void engine_describe_waits(const struct engine *engine, struct text *text);
 
-/* ---- Operations. A call that starts one returns NULL without memory. ---- */
+/* ---- Operations. A call that returns one gives NULL without memory. ---- */
 
 /* Beside the public flags. */
 enum {
@@ -71,7 +71,8 @@ bool op_is_done(const struct op *op);
 /* Frees one that is done, and returns its status with the last error set. `event` may be NULL. */
 int op_collect(struct engine *engine, struct op *op, weft_event *event);
 
-struct op *send_start(struct engine *engine, const struct op_args *args);
+/* A blocking send that has completed at once leaves `*started` NULL. */
+int send_start(struct engine *engine, const struct op_args *args, struct op **started);
 /* Sends an active message eagerly, with no operation, or does nothing if it would have to wait. */
 bool send_try(const struct op_args *args);
 /* Sends a copy of an active message, with no event. Returns false without memory. */

@@ -74,32 +74,32 @@ static void end_call(struct session *session, uint32_t flags)
         session_end_call(session);
 }
 
-NOINLINE static struct op *submit(struct engine *engine, struct op *op, const struct op_args *args)
+NOINLINE static int submit(struct engine *engine, struct op *op, const struct op_args *args)
 {
     init_send(op, args);
     if (!op_set_buffers(engine, op, &args->buffers)) {
         op_free(engine, op);
-        return NULL;
+        return FAIL_MEMORY();
     }
     op_submit(op, args->channel, send_emit);
     end_call(args->peer->session, args->flags);
-    return op;
+    return WEFT_OK;
 }
 
 /* The operation is filled in last, while the message is already on its way. */
-struct op *send_start(struct engine *engine, const struct op_args *args)
+int send_start(struct engine *engine, const struct op_args *args, struct op **started)
 {
     struct session *const session = args->peer->session;
-    struct op *const op = pool_take(&engine->base->pool, sizeof *op);
+    struct op *const op = *started = pool_take(&engine->base->pool, sizeof *op);
     if (!op)
-        return NULL;
+        return FAIL_MEMORY();
     struct flow *const flow = eager_flow(args);
     const bool blocking = args->flags & OP_AWAITED;
     const size_t size = eager_size(args);
     if (flow && !blocking && write_eager(session_join_burst(session, size), flow, args)) {
         init_send(op, args);
         session_await_write(session, &op->pending);
-        return op;
+        return WEFT_OK;
     }
     const bool now = flow && session_sends_now(session, blocking);
     uint8_t *const at = now    ? session_reserve(session, size)
@@ -110,6 +110,11 @@ struct op *send_start(struct engine *engine, const struct op_args *args)
         return submit(engine, op, &copy);
     }
     const bool written = now && session_commit(session, at, blocking);
+    if (written && blocking) {
+        pool_give(&engine->base->pool, op, sizeof *op);
+        *started = NULL;
+        return WEFT_OK;
+    }
     init_send(op, args);
     if (written)
         op_complete(engine, op);
@@ -117,7 +122,7 @@ struct op *send_start(struct engine *engine, const struct op_args *args)
         session_await_write(session, &op->pending);
     if (!now)
         end_call(session, args->flags);
-    return op;
+    return WEFT_OK;
 }
 
 bool send_try(const struct op_args *args)

@@ -52,8 +52,9 @@ bool session_on_record(struct session *session, struct record *record)
 }
 
 /* After our goodbye, only the peer's own matters. */
-COLD static bool look_for_goodbye(struct session *session, struct reader frame)
+COLD static bool look_for_goodbye(struct session *session, const uint8_t *bytes, size_t length)
 {
+    struct reader frame = {bytes, length, false};
     for (struct record record; frame.left > 0;) {
         if (!record_read(&frame, &record))
             return false;
@@ -66,13 +67,14 @@ COLD static bool look_for_goodbye(struct session *session, struct reader frame)
 static bool on_records(struct session *session, const uint8_t *head, size_t length)
 {
     const uint32_t number = load32(head + FRAME_NUMBER_AT);
-    const struct reader frame = {head + FRAME_HEADER, length - FRAME_HEADER, false};
     owe_ack(session, length);
     if (number != session->expected)
         return number_before(number, session->expected);
     session->expected++;
-    return session->said_goodbye ? look_for_goodbye(session, frame)
-                                 : session->all->up->records(peer_of(session), frame);
+    return session->said_goodbye
+               ? look_for_goodbye(session, head + FRAME_HEADER, length - FRAME_HEADER)
+               : session->all->up->records(peer_of(session), head + FRAME_HEADER,
+                                           length - FRAME_HEADER);
 }
 
 NOINLINE static bool on_other_frame(struct session *session, struct link *link, const uint8_t *head,

@@ -13,11 +13,11 @@ static struct frame *frame_at(struct session *session, struct list *node)
 
 static struct frame *frame_create(struct session *session, size_t length, size_t capacity)
 {
-    const size_t size = pool_footprint(sizeof(struct frame) + MIN(capacity, FRAME_CAPACITY_MAX));
+    const size_t size = sizeof(struct frame) + MIN(capacity, FRAME_CAPACITY_MAX);
     struct frame *const frame = pool_take(&session->all->base->pool, size);
     if (frame) {
         frame->length = (uint32_t)length;
-        frame->capacity = (uint32_t)(size - sizeof *frame);
+        frame->capacity = (uint32_t)(pool_footprint(size) - sizeof *frame);
     }
     return frame;
 }

@@ -88,7 +88,7 @@ struct session_events {
     void (*written)(struct peer *peer, struct pending *pending);
     /* Takes a frame's records while the session stays open, and returns false for a bad one.
      * Those of other types than its own go to session_on_record(). */
-    bool (*records)(struct peer *peer, struct reader frame);
+    bool (*records)(struct peer *peer, const uint8_t *bytes, size_t length);
     /* NULL if the operation with this id has ended. */
     struct transfer *(*sink)(struct peer *peer, uint64_t id);
     void (*filled)(struct peer *peer, struct transfer *sink);

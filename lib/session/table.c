@@ -97,7 +97,7 @@ static struct session *create(struct sessions *all, weft_peer number, const stru
     return session;
 }
 
-COLD static struct session *use_first(struct sessions *all, weft_peer number)
+COLD static struct peer *use_first(struct sessions *all, weft_peer number)
 {
     struct address address;
     if (!sessions_have(all, number))
@@ -106,27 +106,22 @@ COLD static struct session *use_first(struct sessions *all, weft_peer number)
     if (unused)
         address_decode(unused->address, unused->size, &address);
     struct session *const session = create(all, number, unused ? &address : NULL, NULL);
-    if (session)
-        free_unused(all, unused);
-    return session;
-}
-
-static struct session *use(struct sessions *all, weft_peer number)
-{
-    const bool in_use = number < all->count && all->table[number].state == ENTRY_IN_USE;
-    return LIKELY(in_use) ? all->table[number].session : use_first(all, number);
+    if (!session)
+        return NULL;
+    free_unused(all, unused);
+    return peer_of(session);
 }
 
 struct peer *sessions_use(struct sessions *all, weft_peer number)
 {
-    const struct session *const session = use(all, number);
-    return session ? peer_of(session) : NULL;
+    if (LIKELY(number < all->count && all->table[number].state == ENTRY_IN_USE))
+        return peer_of(all->table[number].session);
+    return use_first(all, number);
 }
 
 struct connection *sessions_connection(struct sessions *all, weft_peer number)
 {
-    const struct session *const session = use(all, number);
-    return session ? session->connection : NULL;
+    return sessions_use(all, number) ? all->table[number].session->connection : NULL;
 }
 
 static weft_peer number_of(const struct connection *connection)
