@@ -174,7 +174,7 @@ WEFT_API int weft_join(weft_endpoint *endpoint, weft_job *job);
 /* ---- Peers ---- */
 
 /* Names a peer by its address, or by the "host:port" of an endpoint with the same `key` setting.
- * Nothing is dialled until first use. An address that is known, one's own included, gives the same
+ * Nothing is connected until first use. An address that is known, one's own included, gives the same
  * peer again until that is removed. Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
 WEFT_API int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer);
 
@@ -216,7 +216,7 @@ typedef struct weft_peer_report {
         sizeof(weft_peer_report), 0, 0, 0, 0, 0, 0, 0, {0}, "", "", "", ""                         \
     }
 
-/* Fills in the report, also for a peer that has left or is lost. It dials nothing. */
+/* Fills in the report, also for a peer that has left or is lost. It opens no link. */
 WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);
 
 /* ---- Tagged messages: matched in the order sent, for each peer and channel ---- */
@@ -285,7 +285,7 @@ WEFT_API int weft_set_async_handler(weft_endpoint *endpoint, uint32_t channel,
  * event only if the send fails. Nothing bounds the copies that wait for a slow peer. With WEFT_TRY
  * it returns 1 if the message is on its way and the buffers are reusable. It returns 0, having
  * started nothing, if there is no link or it would have to wait for credit or a batch. Then send
- * without the flag: only that dials a peer, or tells that it is lost. */
+ * without the flag: only that connects to a peer, or tells that it is lost. */
 WEFT_API int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
                               uint64_t tag, const struct iovec *parts, size_t count,
                               const weft_options *options, void *context);
