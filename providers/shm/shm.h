@@ -62,19 +62,19 @@ struct shm {
     const struct weft_core *core;
     struct segment *segment; /* NULL until the first link */
     uint64_t now;            /* as of the last progress */
-    bool sockets_busy;       /* they had events when last polled */
     uint64_t generation;     /* counts the calls of `arm` */
     bool armed;
-    uint32_t polled; /* a bit for each fastbox */
+    bool sockets_busy; /* they had events when last polled */
+    uint32_t polled;   /* a bit for each fastbox */
     struct list blocked, copies;
     struct fastbox fastboxes[RINGS];
 
     int epoll, listener, memory;
+    uint32_t slots_used;
     uint64_t retry_at; /* when to try again what failed for want of descriptors, or 0 */
     const char *directory;
     struct cookie cookie;
-    uint64_t serial; /* of the last registration */
-    uint32_t slots_used;
+    uint64_t serial;               /* of the last registration */
     struct shm_link *links[SLOTS]; /* by slot */
     alignas(16) uint8_t staging[FRAGMENT_MAX];
 };
