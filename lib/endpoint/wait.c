@@ -62,7 +62,7 @@ static bool spin(weft_endpoint *endpoint, uint64_t now, bool yielding)
 }
 
 /* Without work the leader spins, then yields between polls, and after the `spin` setting sleeps.
- * On an oversubscribed host it yields from the start, as the peer probably needs this CPU. */
+ * It yields from the start if a peer or a follower probably needs this CPU. */
 FLATTEN static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
     const uint64_t sleep_after = endpoint->base.settings.spin;
@@ -71,7 +71,8 @@ FLATTEN static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_
     endpoint->leader = waiter;
     atomic_store_explicit(&endpoint->has_leader, true, memory_order_relaxed);
     for (;;) {
-        const bool yielding = idle_for >= yield_after, worked = spin(endpoint, now, yielding);
+        const bool yielding = idle_for >= yield_after || !list_empty(&endpoint->followers);
+        const bool worked = spin(endpoint, now, yielding);
         if (waiter->ready(endpoint, waiter) || now >= deadline)
             break;
         if (lock_is_wanted(&endpoint->lock) || (!worked && yielding && idle_for < sleep_after))
