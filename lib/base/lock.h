@@ -1,11 +1,7 @@
-/* A lock that is free for a thread that has it to itself. One atomic operation would add a third to
- * a batched send, so a thread that takes the lock many times in a row is favoured: it then only
- * marks itself as inside, and whoever else comes pays for a barrier on every thread.
- *
- * Nobody sleeps while holding it, so contenders need no wake-up. */
+/* A spin lock that costs one atomic operation, where a mutex costs two. Nobody sleeps while holding
+ * it, so waiters need no wakeup. All zeros is a free lock. */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -13,60 +9,32 @@
 #include "base/hints.h"
 
 struct lock {
-    atomic_uintptr_t favoured; /* a thread, or 0 */
-    atomic_bool favourite_inside;
     atomic_bool taken;
-    atomic_bool may_favour;
-    atomic_uint contenders;
-    atomic_uint starving; /* those of them that have waited long */
-
-    /* The holder's. Only one thread is ever favoured, since it may be late to see a change. */
-    bool by_favour;
-    uintptr_t favourite, last_holder, borrower;
-    uint32_t streak, overtakings;
+    atomic_uint waiters;
+    atomic_uint starving; /* waiters that have begun to sleep between tries */
+    uint32_t overtakings; /* how often it was taken ahead of a waiter; the holder's */
 };
 
-void lock_init(struct lock *lock);
-/* Nobody is favoured before this. Its first call in a process with threads takes some 10 ms. */
-void lock_allow_favour(struct lock *lock);
-NOINLINE void lock_take_slowly(struct lock *lock);
-/* For a helper thread, which is never favoured. Unless it `insists`, it fails if somebody holds it.
- */
-bool lock_borrow(struct lock *lock, bool insists);
+NOINLINE void lock_take_contended(struct lock *lock);
 
-/* Older compilers lack the built-in, which spares a call. */
-static inline uintptr_t lock_thread(void)
+/* A holder that spins should release the lock when this is true. */
+static inline bool lock_is_wanted(const struct lock *lock)
 {
-#if __GNUC__ >= 11 && (defined __x86_64__ || defined __aarch64__)
-    return (uintptr_t)__builtin_thread_pointer();
-#else
-    return (uintptr_t)pthread_self();
-#endif
+    return atomic_load_explicit(&lock->waiters, memory_order_relaxed) > 0;
+}
+
+static inline bool lock_try(struct lock *lock)
+{
+    return !atomic_exchange_explicit(&lock->taken, true, memory_order_acquire);
 }
 
 static inline void lock_take(struct lock *lock)
 {
-    const uintptr_t self = lock_thread();
-    if (LIKELY(atomic_load_explicit(&lock->favoured, memory_order_relaxed) == self)) {
-        atomic_store_explicit(&lock->favourite_inside, true, memory_order_relaxed);
-        atomic_signal_fence(memory_order_seq_cst);
-        if (LIKELY(atomic_load_explicit(&lock->favoured, memory_order_acquire) == self)) {
-            lock->by_favour = true;
-            return;
-        }
-        atomic_store_explicit(&lock->favourite_inside, false, memory_order_release);
-    }
-    lock_take_slowly(lock);
+    if (UNLIKELY(lock_is_wanted(lock) || !lock_try(lock)))
+        lock_take_contended(lock);
 }
 
-static inline void lock_give(struct lock *lock)
+static inline void lock_release(struct lock *lock)
 {
-    atomic_store_explicit(lock->by_favour ? &lock->favourite_inside : &lock->taken, false,
-                          memory_order_release);
-}
-
-/* A holder that spins should give the lock up when this is so. */
-static inline bool lock_is_wanted(const struct lock *lock)
-{
-    return atomic_load_explicit(&lock->contenders, memory_order_relaxed) > 0;
+    atomic_store_explicit(&lock->taken, false, memory_order_release);
 }

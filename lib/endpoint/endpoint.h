@@ -113,7 +113,7 @@ static inline void endpoint_unlock(weft_endpoint *endpoint)
                  (endpoint->locking && progress_thread_needs_notice(endpoint))))
         endpoint_notify(endpoint);
     if (LIKELY(endpoint->locking))
-        lock_give(&endpoint->lock);
+        lock_release(&endpoint->lock);
 }
 
 /* A public call begins with endpoint_enter() and, if that succeeds, ends with endpoint_leave(). */

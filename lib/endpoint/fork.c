@@ -25,7 +25,7 @@ static void before_fork(void)
 static void after_fork_in_parent(void)
 {
     LIST_EACH (node, &registry)
-        lock_give(&CONTAINER_OF(node, weft_endpoint, node)->lock);
+        lock_release(&CONTAINER_OF(node, weft_endpoint, node)->lock);
     pthread_mutex_unlock(&registry_lock);
 }
 

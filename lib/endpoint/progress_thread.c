@@ -46,13 +46,12 @@ static struct wait_plan stand_by(weft_endpoint *endpoint)
     const enum thread_mode before =
         atomic_exchange(&thread->mode, held ? THREAD_FLUSHING : THREAD_STANDBY);
     thread->flushed = false;
-    if (held && lock_borrow(&endpoint->lock, false)) {
+    if (held && lock_try(&endpoint->lock)) {
         thread->flushed = engine_needs_flush(endpoint->engine);
         engine_flush(endpoint->engine);
         endpoint_unlock(endpoint);
     }
-    /* A call may have just seen THREAD_FLUSHING and relied on it, so one more short tick follows.
-     */
+    /* A call may just have relied on THREAD_FLUSHING, so one more short tick follows. */
     return (struct wait_plan){
         false, clock_now() + (held || before == THREAD_FLUSHING ? SHORT_TICK : LONG_TICK)};
 }
@@ -62,8 +61,9 @@ static struct wait_plan take_over(weft_endpoint *endpoint)
     struct progress_thread *const thread = &endpoint->thread;
     struct engine *const engine = endpoint->engine;
     /* A leader that holds the lock and does not poll has been preempted. Do not wait for it. */
-    if (!lock_borrow(&endpoint->lock,
-                     !atomic_load_explicit(&endpoint->has_leader, memory_order_relaxed)))
+    if (!atomic_load_explicit(&endpoint->has_leader, memory_order_relaxed))
+        lock_take(&endpoint->lock);
+    else if (!lock_try(&endpoint->lock))
         return stand_by(endpoint);
     atomic_store(&thread->batch_held, false);
     if (endpoint->asleep_until) {
@@ -116,9 +116,6 @@ static void *run(void *argument)
         const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
         atomic_fetch_add_explicit(&endpoint->thread.ticks, 1, memory_order_relaxed);
         plan = polls != seen_polls ? stand_by(endpoint) : take_over(endpoint);
-        /* Enabling the bias is slow, so it waits until the program has begun to poll. */
-        if (seen_polls == 0 && polls != 0)
-            lock_allow_favour(&endpoint->lock);
         seen_polls = polls;
     }
 }
@@ -129,7 +126,6 @@ int progress_thread_start(weft_endpoint *endpoint)
     thread->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     if (thread->timer < 0)
         return fail_system("set up the progress thread", errno);
-    lock_init(&endpoint->lock);
     endpoint->locking = thread->running = true;
     const int error = thread_start(&thread->id, "weft-progress", run, endpoint);
     if (!error)

@@ -1,92 +1,74 @@
-/* The lock excludes, also while its favour is given and revoked, and starves nobody. */
+/* The lock excludes, and starves nobody. */
 #include "unit.h"
 
-#include "base/lock.h"
-#include "base/timers.h"
+#include <unistd.h>
 
-enum { ROUNDS = 50, TAKES = 1000 };
+enum { THREADS = 4, TAKES = 100000 };
 
 static struct lock lock;
 static uint64_t count;
 
-static void *take_often(void *unused)
+static void *take_often(void *tries_first)
 {
     for (int i = 0; i < TAKES; i++) {
-        lock_take(&lock);
+        if (!tries_first || !lock_try(&lock))
+            lock_take(&lock);
         count++;
-        lock_give(&lock);
+        lock_release(&lock);
     }
-    return unused;
+    return NULL;
 }
 
-static void *borrow_often(void *unused)
+TEST(no_update_is_lost)
 {
-    for (int i = 0; i < TAKES; i++) {
-        if (!lock_borrow(&lock, false))
-            lock_borrow(&lock, true);
-        count++;
-        lock_give(&lock);
-    }
-    return unused;
-}
-
-TEST(no_update_is_lost_when_the_favour_is_revoked)
-{
-    lock_init(&lock);
-    lock_allow_favour(&lock);
-    for (int round = 0; round < ROUNDS; round++) {
-        pthread_t taker, borrower;
-        take_often(NULL);
-        assert_int_equal(atomic_load(&lock.favoured) != 0, lock.may_favour);
-        /* Held, so that the others meet the favourite inside. */
-        lock_take(&lock);
-        assert_int_equal(pthread_create(&taker, NULL, take_often, NULL), 0);
-        assert_int_equal(pthread_create(&borrower, NULL, borrow_often, NULL), 0);
-        while (!lock_is_wanted(&lock))
-            sched_yield();
-        assert_int_equal(count, (round * 4 + 1) * TAKES);
-        lock_give(&lock);
-        take_often(NULL);
-        pthread_join(taker, NULL);
-        pthread_join(borrower, NULL);
-    }
-    assert_int_equal(count, ROUNDS * 4 * TAKES);
+    pthread_t threads[THREADS];
+    /* Held, so that the threads contend from the start. */
+    lock_take(&lock);
+    for (size_t i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, take_often, i % 2 ? &lock : NULL), 0);
+    while (atomic_load(&lock.waiters) < THREADS)
+        sched_yield();
+    assert_int_equal(count, 0);
+    lock_release(&lock);
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(count, THREADS * TAKES);
 }
 
 static void *take_once(void *unused)
 {
     lock_take(&lock);
     count++;
-    lock_give(&lock);
+    lock_release(&lock);
     return unused;
 }
 
-/* If the other gets no core, the holder comes to starve too, and may then go first. */
-TEST(a_long_wait_ends_the_holders_turn)
+/* If the waiter gets no CPU for long, the holder starves too, and may then go first. */
+TEST(a_starving_waiter_goes_before_the_holders_next_call)
 {
-    lock_init(&lock);
-    for (int round = 0; round < 10; round++) {
+    enum { ROUNDS = 10 };
+    int went_first = 0;
+    for (int round = 0; round < ROUNDS; round++) {
         pthread_t waiter;
         lock_take(&lock);
         count = 0;
         assert_int_equal(pthread_create(&waiter, NULL, take_once, NULL), 0);
         while (atomic_load(&lock.starving) == 0)
-            sched_yield();
-        const uint64_t before = clock_now();
-        lock_give(&lock);
+            usleep(100);
+        lock_release(&lock);
         lock_take(&lock);
-        const bool gave_way = count == 1 || clock_now() - before >= MILLISECOND;
-        lock_give(&lock);
+        went_first += count == 1;
+        lock_release(&lock);
         pthread_join(waiter, NULL);
-        assert_true(gave_way);
     }
+    assert_true(went_first >= ROUNDS / 2);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(no_update_is_lost_when_the_favour_is_revoked),
-        cmocka_unit_test(a_long_wait_ends_the_holders_turn),
+        cmocka_unit_test(no_update_is_lost),
+        cmocka_unit_test(a_starving_waiter_goes_before_the_holders_next_call),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
