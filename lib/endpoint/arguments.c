@@ -1,7 +1,7 @@
 /* Checking what callers pass. */
 #include "endpoint/arguments.h"
 
-/* No release will need more, so a larger size was never set. */
+/* No struct will ever be larger, so a larger size means that the caller did not set the field. */
 enum { STRUCT_SIZE_MAX = 4096 };
 
 int check_size(const char *type, uint32_t size, size_t first_size)
@@ -36,7 +36,7 @@ void copy_out(void *to, const void *from, size_t size)
     memcpy(to, &room, sizeof room);
 }
 
-bool odd_options_are_valid(const weft_options *options, uint32_t known_flags)
+bool check_unusual_options(const weft_options *options, uint32_t known_flags)
 {
     if (check_input("weft_options", options, sizeof *options) != WEFT_OK)
         return false;

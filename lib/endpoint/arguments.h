@@ -6,14 +6,14 @@
 
 #define FAIL_NULL(what) FAIL(WEFT_ERR_ARGUMENT, what " is NULL.")
 
-/* Checks the size of a struct that begins with it, against what the first release had. */
+/* Checks a caller's struct_size field against the size that the struct had in the first release. */
 int check_size(const char *type, uint32_t size, size_t first_size);
 /* The same for a struct that is read. A later release's fields must be zero. */
 int check_input(const char *type, const void *given, size_t known_size);
 /* Copies all but the size field to a caller's struct, whose size has been checked. */
 void copy_out(void *to, const void *from, size_t size);
 
-COLD bool odd_options_are_valid(const weft_options *options, uint32_t known_flags);
+COLD bool check_unusual_options(const weft_options *options, uint32_t known_flags);
 COLD void explain_list(size_t count);
 COLD void explain_part(struct iovec part);
 COLD void explain_peer(const struct sessions *sessions, weft_peer number);
@@ -22,10 +22,10 @@ static inline int check_options(const weft_options *options, uint32_t known_flag
 {
     if (options->struct_size == sizeof *options && !(options->flags & ~known_flags))
         return WEFT_OK;
-    return odd_options_are_valid(options, known_flags) ? WEFT_OK : WEFT_ERR_ARGUMENT;
+    return check_unusual_options(options, known_flags) ? WEFT_OK : WEFT_ERR_ARGUMENT;
 }
 
-/* Returns their length, or a negative status. */
+/* Returns the total length of the parts, or a negative status. */
 static inline int64_t check_parts(const struct iovec *parts, size_t count)
 {
     if (count > WEFT_GATHER_MAX || (count > 0 && !parts)) {

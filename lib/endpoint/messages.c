@@ -64,8 +64,7 @@ FLATTEN int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channe
     return send_parts(endpoint, peer, &args, options, TAGGED_SEND_FLAGS);
 }
 
-/* Compiled apart, with its flags constant, for what an MPI library does with every small message.
- */
+/* How an MPI library sends every small message. Compiled apart, with its flags constant. */
 FLATTEN NOINLINE static int try_one_part(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
                                          uint64_t tag, struct iovec part)
 {
@@ -211,7 +210,7 @@ static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args 
 {
     const uint64_t deadline = timeout_ms ? deadline_after(timeout_ms) : 0;
     for (bool last = false;;) {
-        /* Each time, since another thread or a handler may have removed the peer. */
+        /* Looked up each time, since another thread or a handler may have removed the peer. */
         int result = use_peer_or_any(endpoint->sessions, peer, &args->peer);
         if (result == WEFT_OK)
             result = receive_probe(endpoint->engine, args, mask, found);

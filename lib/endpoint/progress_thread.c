@@ -72,7 +72,7 @@ static struct wait_plan take_over(weft_endpoint *endpoint)
         return (struct wait_plan){false, NEVER};
     }
     if (thread->flushed && !endpoint->leader)
-        engine_note_deserted(engine);
+        sessions_pause_batching(endpoint->sessions);
     thread->flushed = false;
     const uint64_t now = clock_now();
     const bool worked = engine_progress(engine, now);

@@ -113,7 +113,7 @@ static const char *obstacle(const struct peer *peer, const struct op *op)
                                                                    : "credit from the peer";
 }
 
-/* What one lacks whose record is in the replay log. */
+/* What an operation lacks once its record is in the replay log. */
 static const char *write_obstacle(const struct peer *peer)
 {
     return session_has_link(peer->session) ? "the link to take it" : "a link";

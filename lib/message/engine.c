@@ -41,11 +41,6 @@ bool engine_needs_flush(const struct engine *engine)
     return sessions_need_flush(engine->sessions);
 }
 
-void engine_note_deserted(struct engine *engine)
-{
-    sessions_pause_batching(engine->sessions);
-}
-
 bool engine_has_events(const struct engine *engine)
 {
     return !list_empty(&engine->events);

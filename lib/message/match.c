@@ -153,7 +153,7 @@ struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft
     return receive;
 }
 
-/* From both ends, since programs cancel either their oldest receives or their newest. */
+/* Searches from both ends, since programs cancel either their oldest receives or their newest. */
 struct op *matcher_find_context(const struct matcher *matcher, const void *context)
 {
     const struct list *const head = &matcher->posted_order;

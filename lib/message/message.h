@@ -30,8 +30,6 @@ bool engine_progress(struct engine *engine, uint64_t now);
 /* Sends the records that are held for batching. */
 void engine_flush(struct engine *engine);
 bool engine_needs_flush(const struct engine *engine);
-/* The caller left a batch for the progress thread to flush, so the next bursts hold less. */
-void engine_note_deserted(struct engine *engine);
 
 bool engine_has_events(const struct engine *engine);
 NOINLINE size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity);

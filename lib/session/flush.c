@@ -1,14 +1,7 @@
-/* Flushing a session, which does all that it has waiting, and deciding which sends wait for that.
- */
+/* Flushing a session, and deciding which sends are held until the next flush. */
 #include "session/internal.h"
 
-enum {
-    LONG_BURST = 8,
-    UNBATCHED_BURSTS = 64,
-    UNBATCHED_SENDS = 32,
-    LOCAL_BATCH_RECORDS = 32,
-    LOCAL_BATCH_BYTES = 4096,
-};
+enum { LONG_BURST = 8, UNBATCHED_SENDS = 2048, LOCAL_BATCH_RECORDS = 32, LOCAL_BATCH_BYTES = 4096 };
 
 /* ---- Flushing ---- */
 
@@ -23,8 +16,7 @@ COLD static void consider_goodbye(struct session *session)
         session_control(session, (struct record){.type = RECORD_GOODBYE}, NULL, 0, NO_DATA);
         session->said_goodbye = true;
     } else if (!connection_is_authenticated(session->connection)) {
-        /* With an authenticated link the peer may count the session as open, and needs a goodbye.
-         */
+        /* Otherwise the peer may count the session as open already, and needs a goodbye. */
         session_finish_closing(session);
     }
 }
@@ -132,32 +124,27 @@ static bool is_local(const struct session *session)
 
 void sessions_pause_batching(struct sessions *all)
 {
-    all->unbatched_bursts = UNBATCHED_BURSTS;
+    all->unbatched_sends = UNBATCHED_SENDS;
 }
 
 /* The first send of a burst goes at once, and the rest at the next poll. But a system call costs as
  * much as a hundred batched sends, so on a network the first waits too if the last burst was long.
- * While batching is paused, only the tail of a very long burst on a network waits. */
+ */
 static bool holds_next_send(const struct session *session)
 {
     const struct sessions *const all = session->all;
-    const bool in_burst = session->burst_flush == all->flushes;
-    if (!all->base->settings.batch)
-        return false;
-    if (UNLIKELY(all->unbatched_bursts))
-        return in_burst && !is_local(session) && session->burst >= UNBATCHED_SENDS;
-    return in_burst || (session->burst >= LONG_BURST && !is_local(session));
+    return all->base->settings.batch && !all->unbatched_sends &&
+           (session->burst_flush == all->flushes ||
+            (session->burst >= LONG_BURST && !is_local(session)));
 }
 
 static void count_send(struct session *session)
 {
     struct sessions *const all = session->all;
-    if (session->burst_flush == all->flushes) {
-        session->burst++;
-        return;
-    }
-    all->unbatched_bursts -= all->unbatched_bursts > 0 && session->burst > 1;
-    session->burst = 1;
+    const bool in_burst = session->burst_flush == all->flushes;
+    if (in_burst && all->unbatched_sends > 0)
+        all->unbatched_sends--;
+    session->burst = in_burst ? session->burst + 1 : 1;
     session->burst_flush = all->flushes;
 }
 

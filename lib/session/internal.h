@@ -105,10 +105,10 @@ struct sessions {
     struct credit_pool pools[CREDIT_TYPES];
     bool warned_of_rts;
 
-    struct list dirty;         /* sessions with something to send, or that must end */
-    struct list flush_end;     /* marks where a flush stops, since a session may stay dirty */
-    uint64_t flushes;          /* the sends between two flushes are a burst */
-    uint32_t unbatched_bursts; /* see sessions_pause_batching() */
+    struct list dirty;        /* sessions with something to send, or that must end */
+    struct list flush_end;    /* marks where a flush stops, since a session may stay dirty */
+    uint64_t flushes;         /* the sends between two flushes are a burst */
+    uint32_t unbatched_sends; /* how many more sends of bursts are not held */
     struct list owing_acks;
     struct timer ack_timer;
 };

@@ -107,7 +107,7 @@ bool sessions_progress(struct sessions *all, uint64_t now);
 /* Sends all that is held for batching. */
 void sessions_flush(struct sessions *all);
 bool sessions_need_flush(const struct sessions *all);
-/* The caller left a batch behind and stayed away, so the next bursts are not held. */
+/* For a caller that sends and then computes: the next bursts are not held for batching. */
 void sessions_pause_batching(struct sessions *all);
 
 /* ---- The table of peers. A peer gets its session only when it is first used. ---- */

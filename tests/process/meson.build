@@ -1,5 +1,5 @@
 process = executable('process',
-  'arguments.c', 'bursts.c', 'guest.c', 'join.c', 'links.c', 'main.c', 'ports.c', 'settings.c',
+  'arguments.c', 'guest.c', 'join.c', 'links.c', 'main.c', 'ports.c', 'sends.c', 'settings.c',
   'strangers.c',
   dependencies: harness_dep,
 )

@@ -1,5 +1,6 @@
 /* multitude PEERS: one endpoint, the hub, with so many connected and idle peers. It checks what
- * each costs in memory, and tells what a message to one of the first ten costs.
+ * each costs in memory, and tells what a message to one of the first ten costs. Then it adds as
+ * many peers that are never used.
  *
  * All but those ten vanish without a word once they have exchanged a message, so that the hub keeps
  * its links to them, and the test needs no memory for their endpoints. */
@@ -11,7 +12,13 @@
 #include "endpoint/endpoint.h"
 #include "stage.h"
 
-enum { LASTING = 10, TRIPS = 100000, PEER_BYTES_MAX = 2048, WIRE_SIZE = 4096 };
+enum {
+    LASTING = 10,
+    TRIPS = 100000,
+    PEER_BYTES_MAX = 2048,
+    UNUSED_BYTES_MAX = 256,
+    WIRE_SIZE = 4096
+};
 
 /* A link's end. As large as TCP's, and counted like it. */
 struct plug {
@@ -191,6 +198,46 @@ __attribute__((noinline)) static double exchange(weft_endpoint *hub, weft_endpoi
     return (double)(clock() - start) * 1e9 / CLOCKS_PER_SEC / TRIPS / 2;
 }
 
+static weft_peer add_address(weft_endpoint *hub, const char *address)
+{
+    weft_peer peer;
+    CHECK(weft_peer_add(hub, address, &peer) == WEFT_OK);
+    return peer;
+}
+
+/* Adds peers whose addresses differ from the hub's only in their GUID, and looks at each. */
+static uint64_t bytes_of_unused_peer(weft_endpoint *hub, const char *own, uint32_t peers)
+{
+    struct address address;
+    char word[WEFT_ADDRESS_MAX];
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    const uint64_t before = memory_when_idle(hub);
+    CHECK(address_parse(own, &address) == WEFT_OK);
+    for (uint32_t i = 0; i < peers; i++) {
+        randombytes_buf(&address.guid, sizeof address.guid);
+        address_format(&address, word);
+        const weft_peer peer = add_address(hub, word);
+        CHECK(add_address(hub, word) == peer && weft_peer_info(hub, peer, &report) == WEFT_OK);
+        CHECK(report.state == WEFT_PEER_IDLE && strcmp(report.host, address.host) == 0 &&
+              memcmp(report.guid, &address.guid, sizeof report.guid) == 0);
+    }
+    CHECK(weft_describe(hub, NULL, 0) > 0);
+    return (memory_when_idle(hub) - before) / peers;
+}
+
+static void unused_peer_keeps_its_number_when_it_connects(weft_endpoint *hub, const char *own)
+{
+    weft_endpoint *const spoke = open_endpoint(1);
+    char address[WEFT_ADDRESS_MAX];
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    CHECK(weft_address(spoke, address) == WEFT_OK);
+    const weft_peer number = add_address(hub, address);
+    pass(spoke, add_address(spoke, own), hub, WEFT_ANY_PEER);
+    CHECK(weft_peer_info(hub, number, &report) == WEFT_OK && report.state == WEFT_PEER_CONNECTED);
+    CHECK(weft_peer_info(hub, number + 1, &report) == WEFT_ERR_ARGUMENT);
+    vanish(spoke);
+}
+
 int main(int argc, char **argv)
 {
     const uint32_t peers = argc == 2 ? (uint32_t)strtoul(argv[1], NULL, 10) : 0;
@@ -212,12 +259,16 @@ int main(int argc, char **argv)
     CHECK(links_open(hub->providers) == peers);
     CHECK(weft_peer_info(hub, peers - 1, &report) == WEFT_OK);
     CHECK(report.state == WEFT_PEER_CONNECTED && strcmp(report.provider, "tcp") == 0);
-    printf("1..1\n# a message took %.0f ns with %d peers, and %.0f ns with %u\n", few_ns, LASTING,
+    printf("1..2\n# a message took %.0f ns with %d peers, and %.0f ns with %u\n", few_ns, LASTING,
            many_ns, peers);
     printf("%s 1 - each of %u idle peers holds %" PRIu64 " bytes\n",
            each < PEER_BYTES_MAX ? "ok" : "not ok", peers, each);
+    const uint64_t unused = bytes_of_unused_peer(hub, address, peers);
+    unused_peer_keeps_its_number_when_it_connects(hub, address);
+    printf("%s 2 - each of %u unused peers holds %" PRIu64 " bytes\n",
+           unused < UNUSED_BYTES_MAX ? "ok" : "not ok", peers, unused);
     for (size_t i = 0; i < LASTING; i++)
         vanish(spokes[i]);
     vanish(hub);
-    return each >= PEER_BYTES_MAX;
+    return each >= PEER_BYTES_MAX || unused >= UNUSED_BYTES_MAX;
 }

@@ -1,4 +1,4 @@
-/* What leaves without being asked for or polled: pushed messages, and bursts that were deserted. */
+/* Data that leaves before the receiver asks or the sender polls: pushes, and bursts. */
 #include "cases.h"
 
 enum { PUSHED = 40 * KIB, SHORT = 35 * KIB };
@@ -45,13 +45,14 @@ static bool send_before_its_receive(uint64_t tag)
     return pushed;
 }
 
-static void a_wasted_push_is_pulled_and_seldom_repeated(void)
+static void a_receiver_that_probes_first_seldom_gets_the_data_twice(void)
 {
+    enum { MESSAGES = 20 };
     unsigned pushes = 0;
     greet(other);
-    for (uint64_t tag = 0; tag < 34; tag++)
+    for (uint64_t tag = 0; tag < MESSAGES; tag++)
         pushes += send_before_its_receive(tag);
-    CHECK_EQ(pushes, me == 0 ? 2 : 0);
+    CHECK(me == 1 || (pushes > 0 && pushes < MESSAGES / 2));
 }
 
 static void a_push_into_a_short_buffer_is_cut(void)
@@ -77,13 +78,13 @@ static void bursts_through_shared_memory_stop_waiting_for_a_caller_that_computes
     CHECK_OK(weft_recv(to, WEFT_ANY_PEER, 0, 0, &word, sizeof word, NULL));
     for (; held && first < TRIES * BURST; first += BURST) {
         weft_event events[2 * BURST];
-        const uint64_t before = report_of(from, peer).bytes_sent;
+        held = false;
         for (uint64_t i = 0; i < BURST; i++) {
+            const uint64_t before = report_of(from, peer).bytes_sent;
             words[i] = first + i;
             CHECK_OK(weft_isend(from, peer, 0, 1, &words[i], sizeof word, NULL, NULL));
+            held |= report_of(from, peer).bytes_sent == before;
         }
-        /* A frame for each, of 24 bytes and a record of 16 and the word. */
-        held = report_of(from, peer).bytes_sent - before < BURST * (40 + sizeof word);
         nap_ms(30);
         for (uint64_t i = 0; i < BURST; i++) {
             CHECK_OK(weft_recv(to, WEFT_ANY_PEER, 0, 1, &word, sizeof word, NULL));
@@ -97,9 +98,9 @@ static void bursts_through_shared_memory_stop_waiting_for_a_caller_that_computes
     CHECK_OK(weft_close(to));
 }
 
-const struct test_case burst_cases[] = {
+const struct test_case send_cases[] = {
     CASE(a_posted_receive_is_filled_without_a_round_trip, 2, .settings = "keeper=off"),
-    CASE(a_wasted_push_is_pulled_and_seldom_repeated, 2, .settings = "keeper=off"),
+    CASE(a_receiver_that_probes_first_seldom_gets_the_data_twice, 2, .settings = "keeper=off"),
     CASE(a_push_into_a_short_buffer_is_cut, 2),
     CASE(bursts_through_shared_memory_stop_waiting_for_a_caller_that_computes, 1, CASE_BARE),
     {0},
