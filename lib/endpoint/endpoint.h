@@ -101,7 +101,7 @@ static inline bool progress_thread_needs_notice(const weft_endpoint *endpoint)
 {
     const struct progress_thread *const thread = &endpoint->thread;
     const enum thread_mode mode = atomic_load_explicit(&thread->mode, memory_order_relaxed);
-    if (!engine_needs_flush(endpoint->engine))
+    if (!sessions_need_flush(endpoint->sessions))
         return mode > THREAD_STANDBY;
     return mode != THREAD_FLUSHING ||
            !atomic_load_explicit(&thread->batch_held, memory_order_relaxed);
@@ -109,10 +109,10 @@ static inline bool progress_thread_needs_notice(const weft_endpoint *endpoint)
 
 static inline void endpoint_unlock(weft_endpoint *endpoint)
 {
-    if (UNLIKELY(endpoint->sleepers ||
-                 (endpoint->locking && progress_thread_needs_notice(endpoint))))
+    const bool locking = endpoint->locking;
+    if (UNLIKELY(endpoint->sleepers || (locking && progress_thread_needs_notice(endpoint))))
         endpoint_notify(endpoint);
-    if (LIKELY(endpoint->locking))
+    if (LIKELY(locking))
         lock_release(&endpoint->lock);
 }
 
@@ -162,5 +162,5 @@ void progress_thread_notify(weft_endpoint *endpoint);
 
 /* event_descriptor.c */
 void event_descriptor_notify(weft_endpoint *endpoint);
-void event_descriptor_clear(weft_endpoint *endpoint);
+NOINLINE void event_descriptor_clear(weft_endpoint *endpoint);
 void event_descriptor_close(struct event_descriptor *descriptor);

@@ -5,11 +5,9 @@
 enum { TAGGED_SEND_FLAGS = WEFT_IMMEDIATE | WEFT_SYNC | WEFT_EARLY | WEFT_DELIVERED };
 
 static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
-                              const weft_options *options, uint32_t known_flags)
+                              uint32_t known_flags)
 {
-    int status = check_args(args, options, known_flags);
-    if (status == WEFT_OK)
-        status = use_peer(endpoint->sessions, peer, &args->peer);
+    int status = use_peer(endpoint->sessions, peer, &args->peer);
     if (status == WEFT_OK && (args->flags & OP_AWAITED))
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
@@ -28,10 +26,12 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct op
 static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                       const weft_options *options, uint32_t known_flags)
 {
-    const int status = endpoint_enter(endpoint);
+    int status = check_args(args, options, known_flags);
+    if (status == WEFT_OK)
+        status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, send_locked(endpoint, peer, args, options, known_flags));
+    return endpoint_leave(endpoint, send_locked(endpoint, peer, args, known_flags));
 }
 
 FLATTEN int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
@@ -103,8 +103,7 @@ static int set_handler(weft_endpoint *endpoint, uint32_t channel, struct handler
     if (status != WEFT_OK)
         return status;
     active_set_handler(endpoint->engine, channel, handler);
-    endpoint->must_rearm |=
-        handler.async; /* so that the progress thread looks for waiting messages */
+    endpoint->must_rearm |= handler.async; /* the progress thread must look for messages */
     return endpoint_leave(endpoint, WEFT_OK);
 }
 

@@ -22,12 +22,15 @@ static int take_events(weft_endpoint *endpoint, weft_event *events, size_t capac
     return (int)count;
 }
 
-/* A caller that takes queued events one at a time should not pay a system call for each. */
+/* A caller that takes queued events one at a time should not pay a system call for each, so
+ * then only held sends are flushed, until a full poll is due. Shared memory is always polled. */
 static int poll_once(weft_endpoint *endpoint, weft_event *events, size_t capacity)
 {
-    engine_flush(endpoint->engine);
+    const bool cheap = providers_use_only_memory(endpoint->providers);
+    if (!cheap)
+        engine_flush(endpoint->engine);
     const uint64_t now = endpoint_time(endpoint);
-    if (!engine_has_events(endpoint->engine) || providers_use_only_memory(endpoint->providers) ||
+    if (cheap || !engine_has_events(endpoint->engine) ||
         providers_full_poll_is_due(endpoint->providers, now))
         endpoint_poll(endpoint, now);
     return take_events(endpoint, events, capacity, false);
