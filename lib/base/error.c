@@ -1,4 +1,4 @@
-/* The words behind a status, and the log. */
+/* Error messages, and the log. */
 #include "base/error.h"
 
 #include <errno.h>
@@ -43,20 +43,15 @@ const char *weft_strerror(int status)
     return status <= 0 && status > -(int)COUNT_OF(words) ? words[-status] : "unknown status";
 }
 
-void error_set_list(const char *format, va_list arguments)
+void error_set(const char *format, ...)
 {
     char scratch[ERROR_TEXT_MAX];
     struct text text = text_in(scratch, sizeof scratch);
-    text_add_list(&text, format, arguments);
-    memcpy(last_error, scratch, strlen(scratch) + 1);
-}
-
-void error_set(const char *format, ...)
-{
     va_list arguments;
     va_start(arguments, format);
-    error_set_list(format, arguments);
+    text_add_list(&text, format, arguments);
     va_end(arguments);
+    memcpy(last_error, scratch, strlen(scratch) + 1);
 }
 
 int fail_system(const char *verb, int error)

@@ -1,4 +1,4 @@
-/* The words behind a status, and the log. */
+/* Error messages, and the log. */
 #pragma once
 
 #include <weft/provider.h>
@@ -9,9 +9,8 @@ enum { ERROR_TEXT_MAX = 4096 };
 
 /* Sets this thread's last error, which may be one of the arguments. */
 PRINTF(1) void error_set(const char *format, ...);
-__attribute__((format(printf, 1, 0))) void error_set_list(const char *format, va_list arguments);
 
-/* Sets it, and is worth `status`. A macro, so that the analyzer sees which. */
+/* Sets it, and evaluates to `status`. A macro, so that the static analyzer sees the value. */
 #define FAIL(status, ...) (error_set(__VA_ARGS__), (status))
 #define FAIL_MEMORY() FAIL(WEFT_ERR_MEMORY, "out of memory")
 

@@ -23,7 +23,7 @@ struct index {
 
 bool index_init(struct index *index, struct pool *pool);
 void index_destroy(struct index *index, struct pool *pool);
-/* Without memory the chains just get longer. */
+/* If it gets no memory, the hash chains just grow longer. */
 COLD void index_grow(struct index *index, struct pool *pool);
 
 static inline size_t index_hash(struct index_key key)

@@ -18,7 +18,7 @@ enum { GENERATIONS_MAX = 64, HOST_MAX = 256 };
 struct launcher {
     const char *name;
     const char *rank, *size; /* the variables that give them; `size` may be NULL */
-    const char *mark;        /* another that only this launcher sets, or NULL */
+    const char *mark;        /* a variable that only this launcher sets, or NULL */
     /* Names rank 0's host, and returns a number that differs between jobs there. May be NULL. */
     uint32_t (*first_host)(struct text *host);
 };
@@ -50,7 +50,7 @@ static uint32_t slurm_first_host(struct text *host)
     return number_in("SLURM_JOB_ID") * 101 + number_in("SLURM_STEP_ID");
 }
 
-/* MASTER_PORT itself is taken, by torchrun's store, and the next are often other jobs'. */
+/* MASTER_PORT itself is taken, by torchrun's store, and nearby ports often by other jobs. */
 static uint32_t torchrun_first_host(struct text *host)
 {
     const char *const address = variable("MASTER_ADDR");
@@ -65,7 +65,7 @@ static const struct launcher launchers[] = {
     {"pmi", "PMI_ID", NULL, "PMI_PORT", NULL},
     {"pmix", "PMIX_RANK", NULL, "PMIX_NAMESPACE", NULL},
     {"torchrun", "RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID", torchrun_first_host},
-    /* A batch script has a SLURM_PROCID too, but is no step. */
+    /* A batch script has a SLURM_PROCID too, but is not a job step. */
     {"slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_TASKS", slurm_first_host},
     {"kubernetes", "JOB_COMPLETION_INDEX", NULL, NULL, NULL},
 };
@@ -175,7 +175,7 @@ static int derive_rendezvous(struct settings *settings, const struct launcher *l
     return settings_derive(settings, "rendezvous", rendezvous);
 }
 
-/* These describe the job of an outer `weft run`. */
+/* Under an outer `weft run`, these settings describe its job and not ours. */
 static int forget_outer_job(struct settings *settings)
 {
     static const char *const names[] = {"size", "rendezvous"};

@@ -3,11 +3,11 @@
 
 #include "base/settings.h"
 
-/* Sets `launcher`, unless it is given or there is none, and what that launcher tells of `rank`,
- * `size` and `rendezvous`. What it lacks is left for weft_join to ask for. */
+/* Sets `launcher`, unless it is given or there is none, and from that launcher's variables
+ * `rank`, `size` and `rendezvous`. weft_join reports any that are still missing. */
 int launcher_apply(struct settings *settings);
 /* Whether this host runs more ranks than the job has CPUs here. With `local_ranks` of 0, it asks
  * the launcher's variables. False if that is unknown. */
 bool launcher_oversubscribes(uint32_t local_ranks);
-/* Under `weft run`, the name of a link that appears once a rank has ended. Else "". */
+/* Under `weft run`, the path of a symlink that appears once a rank has exited. Else "". */
 const char *launcher_exit_notice(const struct settings *settings);

@@ -28,7 +28,7 @@ struct pool {
     void *reserve; /* never touched, so not resident and not counted; NULL once it is spent */
 };
 
-/* For what lives long: zeroed, and of the exact size. */
+/* For long-lived objects: zeroed, and of the exact size. */
 COLD void *pool_allocate(struct pool *pool, size_t size);
 NOINLINE void pool_release(struct pool *pool, void *memory, size_t size);
 
@@ -38,9 +38,9 @@ COLD void *pool_allocate_raw(struct pool *pool, size_t size);
 /* Returns the spares to the system. */
 void pool_trim(struct pool *pool);
 
-/* Sets memory aside for what a session cannot go on without, unless it is there already. */
+/* Sets memory aside for the allocations that a session cannot do without, if none is yet. */
 bool pool_reserve(struct pool *pool);
-/* Returns that and the spares to the system. False if there was none, so asking again is no use. */
+/* Frees the reserve and the spares. False if there were none, so that a retry would fail too. */
 COLD bool pool_spend_reserve(struct pool *pool);
 
 static inline unsigned pool_class(size_t size)
@@ -49,13 +49,13 @@ static inline unsigned pool_class(size_t size)
     return (unsigned)(sizeof rounded * 8) - (unsigned)__builtin_clzl(rounded) - POOL_SMALLEST_SHIFT;
 }
 
-/* What a block of `size`, which is not 0, really takes. */
+/* The bytes that a block of `size` occupies. The size must not be 0. */
 static inline size_t pool_footprint(size_t size)
 {
     return size > POOL_LARGEST ? size : (size_t)1 << (pool_class(size) + POOL_SMALLEST_SHIFT);
 }
 
-/* For what comes and goes with messages: not zeroed, and given back with the same size. */
+/* For per-message objects: not zeroed. Return it to pool_give() with the same size. */
 static inline void *pool_take(struct pool *pool, size_t size)
 {
     void **const block = size > POOL_LARGEST ? NULL : pool->spare[pool_class(size)];

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/launcher.h"
-#include "base/timers.h"
 
 struct setting {
     const char *name;
@@ -20,7 +20,7 @@ struct setting {
 };
 
 #define NAME(field) #field, offsetof(struct settings, field)
-#define TIMEOUT MILLISECOND, SECOND * 86400 * 365
+#define TIMEOUT_RANGE MILLISECOND, SECOND * 86400 * 365
 
 static const struct setting table[] = {
     {NAME(if_include), VALUE_TEXT, "", 0, 0,
@@ -45,10 +45,11 @@ static const struct setting table[] = {
     {NAME(size), VALUE_COUNT, "", 1, JOB_SIZE_MAX, "The number of ranks, for weft_join."},
     {NAME(rendezvous), VALUE_TEXT, "", 0, 0,
      "The host:port where rank 0 listens during weft_join."},
-    {NAME(join_timeout), VALUE_DURATION, "120s", TIMEOUT, "How long weft_join waits for ranks."},
-    {NAME(connect_timeout), VALUE_DURATION, "30s", TIMEOUT,
+    {NAME(join_timeout), VALUE_DURATION, "120s", TIMEOUT_RANGE,
+     "How long weft_join waits for ranks."},
+    {NAME(connect_timeout), VALUE_DURATION, "30s", TIMEOUT_RANGE,
      "How long weft tries to connect to a peer."},
-    {NAME(handshake_timeout), VALUE_DURATION, "10s", TIMEOUT,
+    {NAME(handshake_timeout), VALUE_DURATION, "10s", TIMEOUT_RANGE,
      "How long one connection has to authenticate."},
     {NAME(max_handshakes), VALUE_COUNT, "256", 1, 1 << 20,
      "How many accepted connections may be unauthenticated at once."},
@@ -58,13 +59,13 @@ static const struct setting table[] = {
      "How many more connections to a peer may carry its large transfers."},
     {NAME(peer_timeout), VALUE_DURATION, "30s", SECOND, SECOND * 86400,
      "How long a peer's host may answer nothing before the peer is lost."},
-    {NAME(close_timeout), VALUE_DURATION, "10s", TIMEOUT,
+    {NAME(close_timeout), VALUE_DURATION, "10s", TIMEOUT_RANGE,
      "How long closing, or removing a peer, waits for unfinished sends and the goodbye."},
     {NAME(linger), VALUE_SWITCH, "off", 0, 1,
      "On: closing has peers buffer unreceived messages, and waits for that while they live."},
     {NAME(keeper), VALUE_SWITCH, "on", 0, 1,
      "Off: no progress thread and no locking, so nothing moves between calls."},
-    {NAME(spin), VALUE_MOMENT, "200us", 0, SECOND * 86400,
+    {NAME(spin), VALUE_SHORT_TIME, "200us", 0, SECOND * 86400,
      "How long a waiting call polls before it sleeps."},
     {NAME(batch), VALUE_SWITCH, "on", 0, 1,
      "Hold a burst of non-blocking sends until the next poll, or for about a millisecond."},
@@ -253,8 +254,8 @@ static int convert_all(struct settings *settings)
     return status;
 }
 
-/* Kubernetes describes every Service in variables, so one named weft-... makes some of these.
- * Environment modules and Dockerfiles say with the others where a package is installed. */
+/* WEFT_ variables that are not settings. Kubernetes makes some for a Service named weft-..., and
+ * environment modules and Dockerfiles use the others to say where a package is installed. */
 static bool is_foreign(const char *variable)
 {
     static const char *const marks[] = {
@@ -311,7 +312,7 @@ static const char *end_of_value(const char *at)
     }
 }
 
-/* Quotes one word, as the key may follow. */
+/* Quotes only one word, because the secret key may follow it. */
 static int fail_unreadable(const char *at)
 {
     char word[sizeof(struct phrase)];
@@ -322,8 +323,8 @@ static int fail_unreadable(const char *at)
                 quoted(word).text);
 }
 
-/* As in "log=info,key=...", which would lose a setting, and show the key in an error about the
- * other. A key may hold "=", as base64 does, and a list may end in a comma. */
+/* Detects "log=info,key=...", which would lose the key, and show it in an error about `log`.
+ * A key may hold "=", as base64 does, and a list may end in a comma. */
 static bool runs_into_another(const char *value, const char *end, bool secret)
 {
     static const char gaps[] = SPACES ",;";
@@ -339,7 +340,7 @@ static bool runs_into_another(const char *value, const char *end, bool secret)
     return false;
 }
 
-/* As in "key = q83vEjRWeJCrze8SNFZ4kA==", where base64's padding makes the key read as a name. */
+/* Detects "key = q83vEjRWeJCrze8SNFZ4kA==", where base64's padding makes the key read as a name. */
 static bool is_padded_key(const char *name, size_t length)
 {
     return length > 20 && name[length] == '=' && strchr(SPACES "=,;", name[length + 1]);

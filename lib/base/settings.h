@@ -36,10 +36,10 @@ struct settings {
 /* From the defaults, then the environment, then `string`, then the launcher. Destroy them even
  * after a failure. */
 int settings_read(struct settings *settings, const char *string);
-/* All but those for modules. */
+/* Copies all but the module_* settings. */
 int settings_copy(struct settings *to, const struct settings *from);
 int settings_set(struct settings *settings, const char *name, const char *value);
-/* The same, for what follows from the launcher. */
+/* The same, for a value that comes from the launcher. */
 int settings_derive(struct settings *settings, const char *name, const char *value);
 enum setting_source settings_source(const struct settings *settings, const char *name);
 void settings_destroy(struct settings *settings);
@@ -52,5 +52,5 @@ const char *settings_ask(struct settings *settings, const char *name);
 /* Once the modules are open, fails if a module_* was given that none has asked for. */
 int settings_check_asked(const struct settings *settings);
 
-/* The values in force, or with NULL the table itself. */
+/* Writes the values in force, or with NULL every setting with its default and help. */
 void settings_describe(const struct settings *settings, struct text *text);

@@ -1,4 +1,4 @@
-/* Numbers for objects that peers refer to. */
+/* Handles for objects that peers refer to. */
 #include "base/slots.h"
 
 #include <stdbool.h>
@@ -32,12 +32,12 @@ uint64_t slots_add(struct slots *table, struct pool *pool, void *object)
     return (uint64_t)slot->generation << 32 | index;
 }
 
-void slots_remove(struct slots *table, uint64_t number)
+void slots_remove(struct slots *table, uint64_t handle)
 {
-    struct slot *const slot = &table->slots[(uint32_t)number];
+    struct slot *const slot = &table->slots[(uint32_t)handle];
     slot->object = NULL;
     slot->next_free = table->first_free;
-    table->first_free = (uint32_t)number;
+    table->first_free = (uint32_t)handle;
 }
 
 void slots_destroy(struct slots *table, struct pool *pool)

@@ -1,5 +1,5 @@
-/* Numbers for objects that peers refer to. A number holds a generation, so a stale one finds
- * nothing, and is never 0. */
+/* Handles for objects that peers refer to. A handle is an index and a generation, so a stale one
+ * finds nothing. It is never 0. */
 #pragma once
 
 #include "base/pool.h"
@@ -16,13 +16,13 @@ struct slots {
 
 /* Returns 0 without memory. */
 uint64_t slots_add(struct slots *table, struct pool *pool, void *object);
-void slots_remove(struct slots *table, uint64_t number);
+void slots_remove(struct slots *table, uint64_t handle);
 void slots_destroy(struct slots *table, struct pool *pool);
 
-static inline void *slots_find(const struct slots *table, uint64_t number)
+static inline void *slots_find(const struct slots *table, uint64_t handle)
 {
-    const uint32_t index = (uint32_t)number;
-    if (index >= table->count || table->slots[index].generation != number >> 32)
+    const uint32_t index = (uint32_t)handle;
+    if (index >= table->count || table->slots[index].generation != handle >> 32)
         return NULL;
     return table->slots[index].object;
 }

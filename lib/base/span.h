@@ -27,7 +27,7 @@ static inline struct iovec span_at(struct span *span, uint64_t offset)
 enum { COPY_PIECE = 2048 };
 void copy_long(uint8_t *to, const uint8_t *from, size_t length);
 
-/* Spares the call for the commonest small sizes. */
+/* Avoids a call of memcpy for the commonest small sizes. */
 /* NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): only an empty buffer may be NULL */
 static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
 {
@@ -42,7 +42,7 @@ static inline void copy_bytes(uint8_t *to, const uint8_t *from, size_t length)
 }
 /* NOLINTEND(clang-analyzer-core.NonNullParamChecker) */
 
-/* Copy the first `length` bytes of a list that is not empty, and at least so long. */
+/* These two copy the first `length` bytes. The list needs a part, and at least that many bytes. */
 static inline void gather(uint8_t *to, const struct iovec *parts, size_t length)
 {
     /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): the list is that long */

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "base/timers.h"
+#include "base/clock.h"
 
 struct word {
     const char *name;
@@ -101,7 +101,7 @@ static bool parse_number(enum value_type type, const char *typed, uint64_t *numb
     case VALUE_DURATION:
         *expected = "is not a duration. Write a number and us, ms, s, min or h";
         return parse_amount(typed, time_units, number);
-    case VALUE_MOMENT:
+    case VALUE_SHORT_TIME:
         *expected = "is not a duration with a unit. Write 0, or a number and us, ms or s";
         return parse_amount(typed, time_units, number) &&
                (*number == 0 || isalpha((unsigned char)typed[strlen(typed) - 1]));
@@ -134,7 +134,7 @@ bool value_parse(enum value_type type, const char *typed, uint64_t least, uint64
         text_add(advice, "%s", expected);
     else if (*number >= least && *number <= most)
         return true;
-    else if (type == VALUE_DURATION || type == VALUE_MOMENT)
+    else if (type == VALUE_DURATION || type == VALUE_SHORT_TIME)
         text_add(advice, "is out of range. Choose from %s to %s", duration_phrase(least).text,
                  duration_phrase(most).text);
     else

@@ -17,7 +17,7 @@ enum value_type {
     VALUE_COUNT, /* UNSET if empty */
     VALUE_BYTES,
     VALUE_DURATION,
-    VALUE_MOMENT, /* a duration that needs its unit, since nobody would mean seconds */
+    VALUE_SHORT_TIME, /* a duration that needs its unit, because seconds would be a wrong default */
 };
 
 struct port_range {

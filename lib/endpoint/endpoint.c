@@ -74,7 +74,7 @@ static bool all_have_left(const weft_endpoint *endpoint, const struct waiter *wa
     return sessions_live(endpoint->sessions) == 0;
 }
 
-/* Each session ends by close_timeout at the latest, unless it lingers. */
+/* The wait needs no deadline: each session ends by close_timeout, unless `linger` is on. */
 static int say_goodbye(weft_endpoint *endpoint)
 {
     struct waiter waiter = {.ready = all_have_left};

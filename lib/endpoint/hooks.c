@@ -36,7 +36,7 @@ int endpoint_begin_join(weft_endpoint *endpoint, const weft_job *job)
     return endpoint_leave(endpoint, status);
 }
 
-/* From here on, having peers is what rules out a second join. Without any it may try again. */
+/* After this, having peers rules out a second join. A join that added none may be retried. */
 void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job)
 {
     endpoint_lock(endpoint);

@@ -79,6 +79,6 @@ int join_by_pmi(struct bootstrap *bootstrap)
     bootstrap->rank = pmi->rank;
     bootstrap->size = pmi->size;
     status = exchange_records(bootstrap, pmi);
-    pmi_give();
+    pmi_release();
     return status;
 }

@@ -33,8 +33,7 @@ static ino_t inode_of(int descriptor)
     return fstat(descriptor, &facts) == 0 && S_ISSOCK(facts.st_mode) ? facts.st_ino : 0;
 }
 
-/* These three return 0 or an errno. */
-
+/* The next three return 0 or an errno. */
 static int await(short events, uint64_t deadline)
 {
     struct pollfd watched = {connection.socket, events, 0};
@@ -234,12 +233,12 @@ int pmi_take(const struct bootstrap *bootstrap, const struct pmi **pmi)
     else if (!connection.usable || inode_of(connection.socket) != connection.inode)
         status = fail_broken("the connection has failed or been closed since the last join");
     if (status != WEFT_OK)
-        pmi_give();
+        pmi_release();
     *pmi = &server;
     return status;
 }
 
-void pmi_give(void)
+void pmi_release(void)
 {
     pthread_mutex_unlock(&lock);
 }

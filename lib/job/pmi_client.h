@@ -12,9 +12,9 @@ struct pmi {
     char reply[2 * PMI_LINE_MAX];
 };
 
-/* Connects the first time. On success this thread has the connection until pmi_give(). */
+/* Connects the first time. On success this thread has the connection until pmi_release(). */
 int pmi_take(const struct bootstrap *bootstrap, const struct pmi **pmi);
-void pmi_give(void);
+void pmi_release(void);
 
 /* Sends a command, and waits for the reply named `answer`. */
 PRINTF(3)

@@ -34,7 +34,7 @@ static void finalize(int status, void *unused)
         PMIx_Finalize(NULL, 0);
 }
 
-/* PMIx counts its users, and starts a thread that must take none of the program's signals. */
+/* PMIx_Init is reference counted. It starts a thread, which must not get the program's signals. */
 static void initialize(void)
 {
     sigset_t all, before;

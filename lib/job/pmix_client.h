@@ -1,5 +1,5 @@
-/* What libweft-pmix.so offers the library. A `const char *` result is NULL, or says in static words
- * what failed. */
+/* What libweft-pmix.so offers the library. A `const char *` result is NULL on success, and
+ * otherwise a static error text. */
 #pragma once
 
 #include <semaphore.h>
