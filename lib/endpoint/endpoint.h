@@ -145,6 +145,8 @@ NOINLINE void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only);
 /* wait.c */
 /* Fails inside a handler. */
 int endpoint_may_block(const weft_endpoint *endpoint);
+/* Sleeps without the lock, on `wakeup` and maybe the providers. True if `wakeup` is readable. */
+bool endpoint_sleep(const weft_endpoint *endpoint, int wakeup, bool providers, uint64_t until);
 /* Makes progress until the waiter is ready or the deadline has passed. */
 NOINLINE void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
 /* Waits for an operation that was started with OP_AWAITED, frees it, and returns its status. */

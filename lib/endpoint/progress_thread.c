@@ -1,7 +1,6 @@
 /* The progress thread: flushes held batches, and makes progress once the program has not polled for
  * a tick. While the program polls it watches no provider, or it would wake for every message. */
 #include <errno.h>
-#include <poll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -89,27 +88,16 @@ static struct wait_plan take_over(weft_endpoint *endpoint)
     return (struct wait_plan){true, idle ? thread->due : now};
 }
 
-/* False if the timerfd fired but has been set again since, so that the thread sleeps on. */
-static bool sleep_for(const weft_endpoint *endpoint, struct wait_plan plan)
-{
-    struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->thread.timer, POLLIN, 0}};
-    const size_t count = plan.providers ? endpoint->descriptor_count : 0;
-    const uint64_t now = clock_now();
-    const struct timespec timeout = timespec_of(MAX(plan.until, now) - now);
-    uint64_t expirations;
-    for (size_t i = 0; i < count; i++)
-        watched[1 + i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
-    ppoll(watched, 1 + count, plan.until == NEVER ? NULL : &timeout, NULL);
-    return !watched[0].revents || read(watched[0].fd, &expirations, sizeof expirations) > 0;
-}
-
 static void *run(void *argument)
 {
     weft_endpoint *const endpoint = argument;
     struct wait_plan plan = {false, 0};
     uint32_t seen_polls = 0;
     for (;;) {
-        if (!sleep_for(endpoint, plan))
+        uint64_t expirations;
+        /* If a call has set the timerfd again since it fired, the read fails: sleep on. */
+        if (endpoint_sleep(endpoint, endpoint->thread.timer, plan.providers, plan.until) &&
+            read(endpoint->thread.timer, &expirations, sizeof expirations) <= 0)
             continue;
         if (atomic_load(&endpoint->thread.stopping))
             return NULL;

@@ -15,27 +15,35 @@ int endpoint_may_block(const weft_endpoint *endpoint)
     return WEFT_OK;
 }
 
+bool endpoint_sleep(const weft_endpoint *endpoint, int wakeup, bool providers, uint64_t until)
+{
+    struct pollfd watched[1 + PROVIDERS_MAX] = {{wakeup, POLLIN, 0}};
+    const size_t count = providers ? endpoint->descriptor_count : 0;
+    const uint64_t now = clock_now();
+    const struct timespec timeout = timespec_of(MAX(until, now) - now);
+    for (size_t i = 0; i < count; i++)
+        watched[1 + i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
+    ppoll(watched, 1 + count, until == NEVER ? NULL : &timeout, NULL);
+    return watched[0].revents;
+}
+
 NOINLINE static void sleep_until(weft_endpoint *endpoint, uint64_t deadline)
 {
-    struct pollfd watched[1 + PROVIDERS_MAX] = {{endpoint->wakeup, POLLIN, 0}};
     eventfd_t wakeups;
     if (!providers_arm(endpoint->providers))
         return;
-    for (size_t i = 0; i < endpoint->descriptor_count; i++)
-        watched[1 + i] = (struct pollfd){endpoint->descriptors[i], POLLIN, 0};
-    const uint64_t now = clock_now(), until = MIN(deadline, endpoint->base.timers.due);
-    if (until <= now)
+    const uint64_t until = MIN(deadline, endpoint->base.timers.due);
+    if (until <= clock_now())
         return;
-    const struct timespec timeout = timespec_of(until - now);
     endpoint->must_rearm = false;
     endpoint->asleep_until = until;
     endpoint->sleepers++;
     endpoint_unlock(endpoint);
-    ppoll(watched, 1 + endpoint->descriptor_count, until == NEVER ? NULL : &timeout, NULL);
+    const bool woken = endpoint_sleep(endpoint, endpoint->wakeup, true, until);
     endpoint_lock(endpoint);
     endpoint->asleep_until = 0;
     endpoint->sleepers--;
-    if (watched[0].revents)
+    if (woken)
         eventfd_read(endpoint->wakeup, &wakeups);
 }
 
