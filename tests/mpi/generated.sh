@@ -130,7 +130,10 @@ compare() {
   [[ -s demanded || ${CASES:-} ]] || fail "no case is right in the control: $(sed -n 1,5p control)"
 }
 
-readonly ONE_SIDED='rma|arithmetic|atomic|contention|ordering|misuse' MESSAGES='message|sendrecv|partitioned'
+readonly ONE_SIDED='rma|arithmetic|atomic|contention|ordering|misuse'
+# Partitioned cases come first. Open MPI 5's first such call starts two MPI_Comm_idup at once, which
+# can hang, also on its own TCP, once earlier cases have left the ranks with different free context ids.
+readonly MESSAGES='partitioned|message|sendrecv'
 
 test_one_sided_on_one_host() { compare "$ONE_SIDED" h1:2; }
 test_one_sided_on_two_hosts() { compare "$ONE_SIDED" h1,h2; }
