@@ -35,8 +35,7 @@ static void on_filled(struct engine *engine, struct op *sink)
     struct message *const message = sink->message;
     struct channel *const channel = message->channel;
     message->incomplete = sink->event.status != WEFT_OK;
-    /* Once the session has ended, an incomplete one stays to show active_drop() where the gap is.
-     */
+    /* After the session's end, an incomplete one stays to show active_drop() where the gap is. */
     if (sink->peer->removed ||
         (message->incomplete && session_state(sink->peer->session) != SESSION_ENDED))
         drop(message, WEFT_ERR_PEER_LEFT);

@@ -229,8 +229,9 @@ void op_release_id(struct op *op);
 struct op *op_find(const struct peer *peer, uint64_t id);
 /* Sets up a transfer of the first `length` bytes of its buffers. `end` is OP_SINK or OP_SOURCE. */
 void op_init_transfer(struct op *op, uint32_t end, uint64_t length, uint64_t remote_id);
-/* Has `emit` write its record, or leaves it pending on its channel. With a lost peer it fails. */
-void op_submit(struct op *op, uint32_t channel, bool (*emit)(struct channel *, struct op *));
+/* Has `emit` write its record, or leaves it pending on that channel. It fails if the peer is lost.
+ */
+void op_submit(struct op *op, uint32_t number, bool (*emit)(struct channel *, struct op *));
 /* Queues the event of an operation that is in no queue and has no id. */
 void op_complete(struct engine *engine, struct op *op);
 /* Ends one that is in no queue, with the status that its event holds. */

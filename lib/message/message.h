@@ -99,7 +99,8 @@ struct active_call {
     struct message *message;
 };
 
-void active_set_handler(struct engine *engine, uint32_t channel, struct handler handler);
+/* Sets the handler of the channel with that number. */
+void active_set_handler(struct engine *engine, uint32_t number, struct handler handler);
 /* Whether a message is ready for its handler. */
 bool active_is_ready(const struct engine *engine, bool async_only);
 /* Takes that message, if there is one. Its data is valid until active_end(). */

@@ -93,9 +93,10 @@ int receive_probe(struct engine *engine, const struct op_args *args, uint64_t ma
     if (!message && args->peer)
         args->peer->probed = true;
     if (!message)
-        return may_still_send(args->peer) ? 0
-                                          : FAIL(session_status(args->peer->session), "%s",
-                                                 session_why(args->peer->session));
+        return !args->peer || may_still_send(args->peer)
+                   ? 0
+                   : FAIL(session_status(args->peer->session), "%s",
+                          session_why(args->peer->session));
     *found = message_event(message, WEFT_EVENT_RECV);
     if (!(args->flags & WEFT_CLAIM))
         return 1;

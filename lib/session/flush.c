@@ -127,9 +127,8 @@ void sessions_pause_batching(struct sessions *all)
     all->unbatched_sends = UNBATCHED_SENDS;
 }
 
-/* The first send of a burst goes at once, and the rest at the next poll. But a system call costs as
- * much as a hundred batched sends, so on a network the first waits too if the last burst was long.
- */
+/* The first send of a burst goes at once, and the rest at the next poll. On a network the first
+ * waits too if the last burst was long, since a system call costs as much as a hundred sends. */
 static bool holds_next_send(const struct session *session)
 {
     const struct sessions *const all = session->all;

@@ -228,8 +228,7 @@ void source_push(struct session *session, struct transfer *source);
 void source_push_missed(struct session *session, struct transfer *source);
 void sink_expect_push(struct session *session, struct transfer *sink);
 
-/* ---- Puts and gets that are offloaded to the provider. All this lasts as long as the link. ----
- */
+/* ---- Puts and gets that are offloaded to the provider. Nothing here outlives the link. ---- */
 
 /* The link's abilities, such as WEFT_CAN_READ, or 0 if it cannot offload just now. */
 uint32_t session_offload_abilities(const struct session *session);

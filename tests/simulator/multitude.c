@@ -212,7 +212,7 @@ static uint64_t bytes_of_unused_peer(weft_endpoint *hub, const char *own, uint32
     char word[WEFT_ADDRESS_MAX];
     weft_peer_report report = WEFT_PEER_REPORT_INIT;
     const uint64_t before = memory_when_idle(hub);
-    CHECK(address_parse(own, &address) == WEFT_OK);
+    CHECK(peers > 0 && address_parse(own, &address) == WEFT_OK);
     for (uint32_t i = 0; i < peers; i++) {
         randombytes_buf(&address.guid, sizeof address.guid);
         address_format(&address, word);
