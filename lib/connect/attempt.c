@@ -16,12 +16,10 @@ static uint64_t backoff(uint32_t tries)
 void attempt_failed(struct attempt *attempt, int error, const struct refusal *refusal)
 {
     struct connector *const connector = attempt->race->connection->connector;
-    /* A peer that is out of descriptors hangs up. With a long backoff, those that it has just
-     * evicted would always get in before us. */
-    const bool hung_up =
-        attempt->stage >= STAGE_HELLO_SENT && error != ETIMEDOUT && error != EPROTO;
-    attempt->retry_at = clock_now() + backoff(hung_up ? MIN(attempt->tries, 4) : attempt->tries);
     attempt->error = error;
+    /* After a long backoff, those that a full peer has just evicted would always get in first. */
+    attempt->retry_at = clock_now() + backoff(attempt_was_hung_up(attempt) ? MIN(attempt->tries, 4)
+                                                                           : attempt->tries);
     attempt->refusal = refusal ? *refusal : (struct refusal){REFUSAL_NONE};
     if (!refusal && *provider_why(attempt->provider)) {
         struct text text = text_in(attempt->refusal.text, sizeof attempt->refusal.text);

@@ -154,7 +154,8 @@ struct host {
     uint64_t stalled_at;
     struct timer pace_timer;
 
-    struct list displaced; /* its connections that wait to fail back */
+    struct list displaced; /* its connections whose link takes a worse route */
+    bool others_follow;    /* the next of those that fails back; so at most once in an interval */
     uint64_t failback_due, failback_interval;
     struct timer failback_timer;
 };

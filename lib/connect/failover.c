@@ -12,6 +12,11 @@ static void try_now(struct connection *connection)
         set_timer(connection->connector, &connection->timer, 0);
 }
 
+static struct connection *displaced_at(struct list *node)
+{
+    return CONTAINER_OF(node, struct connection, failback_node);
+}
+
 void failover_on_timer(struct timer *timer, uint64_t now)
 {
     struct host *const host = CONTAINER_OF(timer, struct host, failback_timer);
@@ -19,44 +24,51 @@ void failover_on_timer(struct timer *timer, uint64_t now)
         return;
     host->failback_interval = MIN(host->failback_interval * 5 / 4, FAILBACK_INTERVAL_MAX);
     host->failback_due = now + host->failback_interval;
+    host->others_follow = true;
     set_timer(host->connector, timer, host->failback_due);
-    LIST_EACH (node, &host->displaced) {
-        struct connection *const connection = CONTAINER_OF(node, struct connection, failback_node);
-        if (connection->state == CONNECTION_CONNECTED) {
-            list_remove(node);
-            list_append(&host->displaced, node);
-            try_now(connection);
-            return;
-        }
-    }
+    list_append(&host->displaced, list_shift(&host->displaced));
+    try_now(displaced_at(host->displaced.prev));
 }
 
-static void displace(struct connection *connection, enum purpose purpose, const ip_address *better)
+static void displace(struct connection *connection, struct host *host)
 {
-    struct host *const host = host_of(connection);
     const uint64_t now = clock_now();
-    if (!host)
+    list_append(&host->displaced, &connection->failback_node);
+    if (host->failback_timer.due != NEVER)
         return;
-    connection->failback = purpose;
-    connection->failback_to = *better;
-    list_append_once(&host->displaced, &connection->failback_node);
     /* A route that fails again soon keeps its long interval. */
     if (!host->failback_interval || now > host->failback_due + FAILBACK_INTERVAL_MAX / 10)
         host->failback_interval = 2 * RETRY_INTERVAL;
-    if (host->failback_timer.due == NEVER)
-        host->failback_due = now + host->failback_interval;
+    host->failback_due = now + host->failback_interval;
     set_timer(host->connector, &host->failback_timer, host->failback_due);
+}
+
+static void note_return(struct connection *connection, struct host *host)
+{
+    connection->failback = PURPOSE_PRIMARY;
+    if (ip_equal(&connection->route.remote, &host->silent)) {
+        host->silent = (ip_address){0};
+        /* If the peer found the way back, no race of ours has replaced the winner. */
+        if (!connection->route.initiated)
+            host->reach = HOST_UNKNOWN;
+    }
+    if (host->others_follow)
+        LIST_EACH (node, &host->displaced)
+            try_now(displaced_at(node));
+    host->others_follow = false;
 }
 
 void failover_note_silence(struct connection *connection, const ip_address *remote)
 {
-    displace(connection, PURPOSE_BETTER_ROUTE, remote);
-    if (!connection->host)
+    struct host *const host = host_of(connection);
+    connection->failback = PURPOSE_BETTER_ROUTE;
+    connection->failback_to = *remote;
+    if (!host)
         return;
-    connection->host->silent = *remote;
-    if (ip_equal(remote, &connection->host->winner))
-        connection->host->reach = HOST_UNKNOWN;
-    host_forget_routes(connection->host);
+    host->silent = *remote;
+    if (ip_equal(remote, &host->winner))
+        host->reach = HOST_UNKNOWN;
+    host_forget_routes(host);
 }
 
 static bool can_leave_gateway(const struct connection *connection)
@@ -70,19 +82,21 @@ static bool can_leave_gateway(const struct connection *connection)
 void failover_plan_return(struct connection *connection)
 {
     const ip_address *const remote = &connection->route.remote;
-    if (connection->offer_failure || can_leave_gateway(connection)) {
-        displace(connection, PURPOSE_BETTER_PROVIDER, remote);
-        /* The accepting side has not tried the direct route yet, and may be the one that can. */
-        if (can_leave_gateway(connection) && !connection->route.initiated)
-            try_now(connection);
-    } else if (connection->failback == PURPOSE_BETTER_PROVIDER ||
-               (connection->failback == PURPOSE_BETTER_ROUTE &&
-                (is_local(connection) || ip_equal(remote, &connection->failback_to)))) {
-        connection->failback = PURPOSE_PRIMARY;
-        list_remove(&connection->failback_node);
-        LIST_EACH (node, &connection->host->displaced)
-            try_now(CONTAINER_OF(node, struct connection, failback_node));
+    const bool worse_provider = connection->offer_failure || can_leave_gateway(connection);
+    if ((!worse_provider && connection->failback == PURPOSE_PRIMARY) || !host_of(connection))
+        return;
+    if (worse_provider) {
+        connection->failback = PURPOSE_BETTER_PROVIDER;
+        connection->failback_to = *remote;
+    } else if (connection->failback == PURPOSE_BETTER_PROVIDER || is_local(connection) ||
+               ip_equal(remote, &connection->failback_to)) {
+        note_return(connection, connection->host);
+        return;
     }
+    displace(connection, connection->host);
+    /* The accepting side has not tried the direct route yet, and may be the one that can. */
+    if (can_leave_gateway(connection) && !connection->route.initiated)
+        try_now(connection);
 }
 
 /* Nobody should have to find out from a slow job that a fabric stood idle. */

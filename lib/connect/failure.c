@@ -158,7 +158,8 @@ bool race_found_peer_gone(const struct race *race)
             (!connection->listens && !connection_is_evicted(connection)));
 }
 
-bool race_waits_for_stopped_peer(const struct race *race)
+/* A peer's kernel has taken our hello, so the peer is only stopped or busy. */
+static bool waits_for_stopped_peer(const struct race *race)
 {
     const struct attempt *const local = &race->local;
     bool waits = local->wireup ? local->stage < STAGE_AUTHENTICATED : local->error == EAGAIN;
@@ -169,6 +170,17 @@ bool race_waits_for_stopped_peer(const struct race *race)
                   ip_equal(&attempt->route.remote, &race->connection->route.remote));
     }
     return waits && !has_left_its_port(race);
+}
+
+/* Only a first connect must end within its time even if it never leaves the queue. */
+bool race_is_paused(const struct race *race)
+{
+    const bool queued = race->phase == RACE_QUEUED || race->phase == RACE_STARVED;
+    if (race->purpose == PURPOSE_PRIMARY && !race_resumes(race))
+        return false;
+    if (queued && (race->launched == 0 || any_attempt(race, attempt_was_hung_up)))
+        return true;
+    return race->purpose == PURPOSE_PRIMARY && waits_for_stopped_peer(race);
 }
 
 static uint64_t give_up_reconnecting_at(const struct race *race)

@@ -61,7 +61,6 @@ void host_release(struct connection *connection)
 {
     struct host *const host = connection->host;
     struct connector *const connector = connection->connector;
-    list_remove(&connection->failback_node);
     connection->host = NULL;
     if (!host || --host->connections > 0)
         return;

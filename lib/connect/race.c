@@ -194,7 +194,7 @@ static void give_up(struct race *race, uint64_t now)
 }
 
 /* The deadline counts only time in which the peer could have been found. So its clock stops while
- * a session's peer is stopped, and for a step that this process ran too late for. */
+ * the race is paused, and when this process has slept through both a step and the deadline. */
 static void pause_clock(struct race *race, uint64_t now)
 {
     const bool overslept = race->due < race->give_up_at && race->give_up_at <= now;
@@ -209,9 +209,12 @@ static void pause_clock(struct race *race, uint64_t now)
 static uint64_t run(struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
-    if (!race->started && !plan(race, NULL))
-        return now + ATTEMPT_DELAY;
-    race->started = race->started ? race->started : now;
+    if (!race->started) {
+        if (!plan(race, NULL))
+            return now + ATTEMPT_DELAY;
+        race->started = now;
+        race->half_time = now + (race->deadline - now) / 2;
+    }
     const uint64_t next_lookup = race->name.port ? resolve(race, now) : NEVER;
     /* The peer tells sessions apart by GUID, so an earlier one with it must end first. */
     if (!guid_is_blank(&connection->guid) &&
@@ -239,13 +242,10 @@ static void step(struct race *race, uint64_t now)
     const uint64_t due = race->phase == RACE_NEW                               ? prepare(race, now)
                          : race->phase == RACE_RUNNING && now < race->deadline ? run(race, now)
                                                                                : NEVER;
-    /* A session is not lost for the time that it waits here for a descriptor. */
-    const bool waits = race->phase == RACE_QUEUED || race->phase == RACE_STARVED;
-    const bool paused = race->purpose == PURPOSE_PRIMARY && race_resumes(race) &&
-                        ((waits && !race->started) || race_waits_for_stopped_peer(race));
-    race->paused_at = paused ? now : 0;
-    race->give_up_at = paused ? NEVER : race_give_up_time(race);
-    race->due = MIN(due, race->give_up_at);
+    race->paused_at = race_is_paused(race) ? now : 0;
+    race->give_up_at = race->paused_at ? NEVER : race_give_up_time(race);
+    /* Even with nothing to do it steps regularly, so that a missed step shows a stopped process. */
+    race->due = MIN(MIN(due, now + RETRY_INTERVAL), race->give_up_at);
     if (now >= race->give_up_at)
         give_up(race, now);
     else

@@ -54,6 +54,7 @@ struct race {
     struct timer timer;
     uint64_t created, started; /* the second is 0 until it first runs */
     uint64_t deadline, paused_at;
+    uint64_t half_time;       /* until then a handshake that is under way is left to finish */
     uint64_t due, give_up_at; /* as of its last step */
 
     struct attempt local; /* by shared memory, which goes before all others */
@@ -102,6 +103,13 @@ static inline bool host_has_winner(const struct host *host, const ip_address *re
 {
     return host->reach == HOST_DIRECT && device == host->winner_device &&
            ip_equal(remote, &host->winner);
+}
+
+/* The peer's host answered its last try, and then closed it, as a peer without descriptors does. */
+static inline bool attempt_was_hung_up(const struct attempt *attempt)
+{
+    return attempt->stage >= STAGE_HELLO_SENT && attempt->error != ETIMEDOUT &&
+           attempt->error != EPROTO;
 }
 
 /* The handshake passed, and then a large packet did not. */
@@ -157,8 +165,8 @@ bool attempt_is_final(const struct attempt *attempt);
 bool race_was_denied(const struct race *race);
 /* Whether the peer's process seems to have ended. */
 bool race_found_peer_gone(const struct race *race);
-/* Whether a peer's kernel has taken our hello, so that the peer is only stopped or busy. */
-bool race_waits_for_stopped_peer(const struct race *race);
+/* Whether the time that passes now is not counted against the peer. */
+bool race_is_paused(const struct race *race);
 /* When the race fails, unless something changes. */
 uint64_t race_give_up_time(const struct race *race);
 

@@ -100,6 +100,7 @@ static void close_links(struct connection *connection, bool abrupt)
     connection_close_link(connection, connection->link, abrupt);
     connection->link = connection->monitor = NULL;
     list_remove(&connection->lru_node);
+    list_remove(&connection->failback_node);
 }
 
 /* A race with an authenticated link goes on: the peer may have closed the old link for that one. */

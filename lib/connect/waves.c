@@ -5,12 +5,19 @@
 /* Before the next wave, where a quick answer would be unlikely to be the peer's. */
 #define LONG_ATTEMPT_DELAY (10 * ATTEMPT_DELAY)
 
+/* Whether a handshake that is under way is waited for. Half of the time is kept for other routes,
+ * and after a break all of it, since the peer may have moved. */
+static bool is_patient(const struct race *race, uint64_t now)
+{
+    return now < race->half_time && race->connection->state != CONNECTION_RECONNECTING;
+}
+
 /* Whether the peer's host has taken our hello at the address where it has answered before. The peer
- * is then only busy, and further tries would slow it more. But after a break it may have moved. */
-static bool is_peer_busy(const struct race *race)
+ * is then only busy, and further tries would slow it more. */
+static bool is_peer_busy(const struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
-    for (size_t i = 0; i < race->launched && connection->state != CONNECTION_RECONNECTING; i++)
+    for (size_t i = 0; i < race->launched && is_patient(race, now); i++)
         if (live_stage(&race->attempts[i]) >= STAGE_HELLO_SENT &&
             host_has_winner(connection->host, &race->attempts[i].route.remote,
                             race->attempts[i].device))
@@ -26,7 +33,7 @@ static enum stage furthest_stage(const struct race *race)
     return furthest;
 }
 
-static uint64_t next_wave_at(const struct race *race)
+static uint64_t next_wave_at(const struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
     const enum stage stage = furthest_stage(race);
@@ -40,9 +47,10 @@ static uint64_t next_wave_at(const struct race *race)
     if (stage == STAGE_NONE || !takes_any_route(race) || is_relayed(connection))
         return race->last_wave;
     if (stage >= STAGE_HELLO_SENT)
-        return is_peer_busy(race) ? NEVER
-                                  : race->last_wave + (next == PRIORITY_RELAY ? REPLY_TIMEOUT
-                                                                              : LONG_ATTEMPT_DELAY);
+        return is_peer_busy(race, now)
+                   ? NEVER
+                   : race->last_wave +
+                         (next == PRIORITY_RELAY ? REPLY_TIMEOUT : LONG_ATTEMPT_DELAY);
     if (connection->host->reach == HOST_BY_RELAY)
         return race->last_wave;
     if (next == PRIORITY_RELAY)
@@ -92,34 +100,32 @@ static uint64_t ask_to_connect_back(struct race *race, uint64_t now)
 }
 
 /* A peer that is connecting to us is left to finish, so that the pair connects only once. */
-static bool defers_to_peer(const struct race *race)
+static bool defers_to_peer(const struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
-    return race->purpose == PURPOSE_PRIMARY && connection->state != CONNECTION_RECONNECTING &&
-           race->launched == 0 && race->local.tries == 0 &&
-           wireup_incoming_from(connection->connector, &connection->guid);
+    return race->purpose == PURPOSE_PRIMARY && is_patient(race, now) && race->launched == 0 &&
+           race->local.tries == 0 && wireup_incoming_from(connection->connector, &connection->guid);
 }
 
 uint64_t waves_step(struct race *race, uint64_t now)
 {
     enum { LOCAL_TRIES = 4 };
     struct attempt *const local = &race->local;
-    const uint64_t half_time = race->created + (race->deadline - race->created) / 2;
     uint64_t due = NEVER;
-    if (now < half_time && defers_to_peer(race))
-        return half_time;
+    if (defers_to_peer(race, now))
+        return race->half_time;
     /* Shared memory is worth waiting for, unless the peer keeps hanging up on it. */
     if (local->provider && !guid_is_blank(&race->connection->guid)) {
         due = attempt_step(local, now);
         if (!attempt_is_final(local) && (local->tries < LOCAL_TRIES || local->error == EAGAIN))
             return due;
     }
-    while (next_wave_at(race) <= now)
+    while (next_wave_at(race, now) <= now)
         launch_wave(race, now);
-    for (size_t i = 0; i < race->launched && !is_peer_busy(race); i++) {
+    for (size_t i = 0; i < race->launched && !is_peer_busy(race, now); i++) {
         const uint64_t retry_at = attempt_step(&race->attempts[i], now);
         due = MIN(due, retry_at);
     }
     const uint64_t next_request = ask_to_connect_back(race, now);
-    return MIN(MIN(due, next_request), next_wave_at(race));
+    return MIN(MIN(due, next_request), next_wave_at(race, now));
 }

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/base.h"
+#include "net/net.h"
 #include "stage.h"
 
 #define TICK (10 * MILLISECOND)
@@ -17,6 +17,7 @@ struct plug {
     struct list node;
     struct plug *other;
     unsigned network;
+    ip_address from; /* of an accepted one */
     bool accepted, connected;
     uint8_t bytes[WIRE_SIZE];
     size_t length;
@@ -25,6 +26,7 @@ struct plug {
 struct side {
     const struct weft_core *core;
     struct list plugs;
+    unsigned host;
     uint16_t port;
     weft_peer peer;   /* as the hub knows it */
     const char *ways; /* for each address: Leads there, Mute once connected, Silent or Refused */
@@ -41,7 +43,8 @@ static unsigned opened, connects, missed;
 static int side_open(const struct weft_core *core, void **self)
 {
     struct side *const side = *self = &sides[opened];
-    *side = (struct side){.core = core, .port = (uint16_t)(FIRST_PORT + opened++)};
+    *side = (struct side){
+        .core = core, .host = world.current, .port = (uint16_t)(FIRST_PORT + opened++)};
     list_init(&side->plugs);
     return WEFT_OK;
 }
@@ -64,7 +67,7 @@ static struct plug *plug_into(struct side *side)
 static int side_connect(void *self, const struct weft_route *route, struct weft_link **link)
 {
     struct side *const peer = &sides[ntohs(route->remote.v4.sin_port) - FIRST_PORT];
-    const char way = peer->ways[network_at(&route->remote)];
+    const int way = peer->ways ? peer->ways[network_at(&route->remote)] : 'R';
     connects++;
     missed += way != 'L';
     if (way == 'R')
@@ -77,6 +80,7 @@ static int side_connect(void *self, const struct weft_route *route, struct weft_
         near->other = plug_into(peer);
         near->other->other = near;
         near->other->accepted = true;
+        near->other->from = address_of(((struct side *)self)->host, near->network);
     }
     return 0;
 }
@@ -94,6 +98,7 @@ static void side_disconnect(void *self, struct weft_link *link, bool abrupt)
 static void side_close(void *self)
 {
     struct side *const side = self;
+    side->ways = NULL;
     LIST_EACH (node, &side->plugs) {
         struct plug *const plug = CONTAINER_OF(node, struct plug, node);
         side_disconnect(self, &plug->link, true); /* the core has not, if it never accepted it */
@@ -123,7 +128,8 @@ static bool side_progress(void *self, uint64_t now)
         struct plug *const plug = CONTAINER_OF(node, struct plug, node);
         const size_t length = plug->length;
         if (plug->accepted)
-            CHECK(side->core->link_accepted(side->core, &plug->link, &(struct weft_route){0}));
+            CHECK(side->core->link_accepted(side->core, &plug->link,
+                                            &(struct weft_route){plug->from}));
         if (plug->connected)
             side->core->link_up(&plug->link);
         plug->accepted = plug->connected = false;
@@ -173,6 +179,7 @@ static void open_hub(const char *setting, const char *value)
     connects = missed = failures = route_lookups = 0;
     world.networks = 2;
     CHECK(setenv("WEFT_CONNECT_TIMEOUT", "20s", 1) == 0 && setenv(setting, value, 1) == 0);
+    CHECK(setenv("WEFT_PEER_TIMEOUT", "10s", 1) == 0);
     sides[0].endpoint = open_endpoint(0);
     sides[0].ways = "SS";
     CHECK(unsetenv(setting) == 0);
@@ -369,6 +376,118 @@ static void one_connection_tries_to_fail_back_for_its_whole_host(void)
         CHECK(link_to(&first[i])->network == 0);
 }
 
+static void peers_that_cannot_fail_back_try_once_when_others_do(void)
+{
+    enum { COUNT = 600 };
+    open_hub("WEFT_LOG", "off");
+    struct side *const first = add_peers(COUNT, 1, "LL");
+    deliver(first, COUNT, TICK);
+    for (unsigned i = 0; i < COUNT; i++)
+        cut(&first[i], ETIMEDOUT, "RL");
+    deliver(first, COUNT, TICK);
+    for (unsigned i = 0; i < COUNT; i++)
+        first[i].ways = i % 10 ? "LL" : "RL";
+    missed = 0;
+    run_for(TIMEOUT, first, COUNT);
+    for (unsigned i = 0; i < COUNT; i++)
+        CHECK(link_to(&first[i])->network == (i % 10 ? 0 : 1));
+    CHECK(missed < 2 * COUNT / 10);
+}
+
+static void later_peers_take_a_route_that_a_peer_has_failed_back_to(void)
+{
+    open_hub("WEFT_LOG", "off");
+    CHECK(setenv("WEFT_LOG", "off", 1) == 0);
+    struct side *const peer = add_peers(1, 1, "LL");
+    deliver(peer, 1, TICK);
+    struct plug *const near = link_to(peer);
+    peer->ways = "SL";
+    peer->core->link_down(&near->other->link, ETIMEDOUT);
+    sides[0].core->link_down(&near->link, ETIMEDOUT);
+    run_for(SECOND, peer, 1);
+    CHECK(link_to(peer)->network == 1);
+    sides[0].ways = "LL";
+    run_for(TIMEOUT, peer, 1);
+    const struct plug *const accepted = link_to(peer);
+    CHECK(accepted->from.any.sa_family == AF_INET && accepted->other->network == 0);
+    struct side *const later = add_peers(1, 1, "LL");
+    deliver(later, 1, TICK);
+    CHECK(link_to(later)->network == 0 && unsetenv("WEFT_LOG") == 0);
+}
+
+static void a_process_that_is_stopped_while_it_connects_loses_no_peer(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    struct side *const first = add_peers(PEERS, 1, "L");
+    run_for(3 * TICK, NULL, 0);
+    CHECK(connects > 0);
+    world.now += 2 * TIMEOUT;
+    deliver(first, PEERS, TICK);
+    CHECK(failures == 0);
+}
+
+/* The hub has a session with it, but no link, and room for two. */
+static struct side *evicted_peer(void)
+{
+    open_hub("WEFT_MAX_LINKS", "2");
+    struct side *const peer = add_peers(1, 1, "LL");
+    deliver(peer, 1, TICK);
+    add_peers(4, 2, "L");
+    run_for(TIMEOUT, peer, 5);
+    LIST_EACH (node, &peer->plugs)
+        CHECK(!CONTAINER_OF(node, struct plug, node)->other);
+    return peer;
+}
+
+static void an_evicted_peer_is_found_when_its_last_address_is_mute(void)
+{
+    struct side *const peer = evicted_peer();
+    peer->ways = "ML";
+    start_send(peer);
+    run_for(TIMEOUT, peer, 5);
+    CHECK(missed > 0 && peer->received == peer->sent);
+}
+
+static void add_silent_hosts(void)
+{
+    for (unsigned host = 10; host < 50; host++)
+        add_peers(1, host, "S");
+}
+
+static void an_evicted_peer_that_hangs_up_is_not_lost_in_the_queue(void)
+{
+    struct side *const peer = evicted_peer();
+    start_send(peer);
+    run_for(3 * SECOND, peer + 1, 4);
+    add_silent_hosts();
+    run_for(TICK, NULL, 0);
+    sides[0].core->link_down(&link_to(peer)->link, ECONNRESET);
+    run_for(TIMEOUT + SECOND, peer, 5);
+    CHECK(missed > 0 && peer->received == peer->sent);
+}
+
+/* The hub cannot be connected to, so the caller has a third ask it to connect back. */
+static void a_connect_back_keeps_its_place_in_the_queue(void)
+{
+    uint64_t sent = random_bits(), got = 0;
+    open_hub("WEFT_MAX_LINKS", "4");
+    struct side *const third = add_peers(1, 1, "L"), *const caller = open_peer(2, "L");
+    CHECK(weft_isend(caller->endpoint, add(caller->endpoint, third->endpoint), 1, 0, &sent, 8, NULL,
+                     NULL) == WEFT_OK);
+    run_for(SECOND, third, 2);
+    CHECK(weft_isend(caller->endpoint, add(caller->endpoint, sides[0].endpoint), 0, 0, &sent, 8,
+                     NULL, NULL) == WEFT_OK);
+    CHECK(weft_irecv(sides[0].endpoint, WEFT_ANY_PEER, 0, 0, &got, 8, NULL, NULL) == WEFT_OK);
+    for (const uint64_t end = world.now + SECOND / 4; world.now < end; world.now += TICK)
+        CHECK(take_events(third->endpoint) + take_events(caller->endpoint) == 0);
+    add_silent_hosts();
+    world.now += TICK;
+    run_for(TIMEOUT / 4, third, 2);
+    CHECK(got == 0);
+    run_for(TIMEOUT * 2 / 3, third, 2);
+    CHECK(got == sent);
+}
+
 /* Each side receives from the other by name. The hub sends, and the peer may too. */
 static void exchange(bool both_send)
 {
@@ -406,7 +525,8 @@ static void two_senders_connect_once(void)
 #name, name                                                                                \
     }
 
-int main(void)
+/* With a name, it runs only that test. */
+int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
@@ -423,14 +543,22 @@ int main(void)
         TEST(a_broken_link_does_not_wait_behind_first_connects),
         TEST(a_peer_that_has_left_its_address_is_found_at_another),
         TEST(one_connection_tries_to_fail_back_for_its_whole_host),
+        TEST(peers_that_cannot_fail_back_try_once_when_others_do),
+        TEST(later_peers_take_a_route_that_a_peer_has_failed_back_to),
+        TEST(a_process_that_is_stopped_while_it_connects_loses_no_peer),
+        TEST(an_evicted_peer_is_found_when_its_last_address_is_mute),
+        TEST(an_evicted_peer_that_hangs_up_is_not_lost_in_the_queue),
+        TEST(a_connect_back_keeps_its_place_in_the_queue),
         TEST(a_sender_and_its_receiver_connect_once),
         TEST(two_senders_connect_once),
     };
     CHECK(sodium_init() >= 0 && clearenv() == 0);
     printf("1..%zu\n", COUNT_OF(tests));
     for (size_t i = 0; i < COUNT_OF(tests); i++) {
-        tests[i].run();
-        printf("ok %zu - %s\n", i + 1, tests[i].name);
+        const bool wanted = argc < 2 || strcmp(argv[1], tests[i].name) == 0;
+        if (wanted)
+            tests[i].run();
+        printf("ok %zu - %s%s\n", i + 1, tests[i].name, wanted ? "" : " # SKIP");
         while (opened > 0)
             weft_close(sides[--opened].endpoint);
     }
