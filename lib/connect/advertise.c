@@ -1,5 +1,4 @@
-/* The setting `advertise`: addresses that lead to an endpoint, although it does not listen there.
- */
+/* The setting `advertise`: addresses that lead to an endpoint, but that it does not listen on. */
 #include "connect/connector.h"
 
 #define REFUSE(item, format, ...)                                                                  \
@@ -69,18 +68,12 @@ int advertise_read(struct connector *connector)
     return status;
 }
 
-static void put_first(struct address *address, const ip_address *first, size_t count)
+void address_put_first(struct address *address, const ip_address *first, size_t count)
 {
     const size_t kept = MIN(address->count, CANDIDATES_MAX - count);
     memmove(address->candidates + count, address->candidates, kept * sizeof *first);
     memcpy(address->candidates, first, count * sizeof *first);
     address->count = count + kept;
-}
-
-void advertise_add(const struct connector *connector, struct address *address)
-{
-    address->name = connector->advertised.name;
-    put_first(address, connector->advertised.addresses, connector->advertised.count);
 }
 
 int advertise_shorten(struct address *address)
@@ -96,6 +89,6 @@ int advertise_shorten(struct address *address)
             "here: %s. Give its IP address.",
             PACKED_NAME_MAX, resolved.failure);
     address->name.port = 0;
-    put_first(address, resolved.addresses, resolved.count);
+    address_put_first(address, resolved.addresses, resolved.count);
     return WEFT_OK;
 }

@@ -13,18 +13,17 @@ static uint64_t backoff(uint32_t tries)
     return (milliseconds + randombytes_uniform(milliseconds)) * MILLISECOND;
 }
 
-void attempt_failed(struct attempt *attempt, int error, const struct refusal *refusal)
+void attempt_failed(struct attempt *attempt, int error)
 {
-    struct connector *const connector = attempt->race->connection->connector;
+    struct connector *const connector = connector_of(attempt);
     attempt->error = error;
     /* After a long backoff, those that a full peer has just evicted would always get in first. */
     attempt->retry_at = clock_now() + backoff(attempt_was_hung_up(attempt) ? MIN(attempt->tries, 4)
                                                                            : attempt->tries);
-    attempt->refusal = refusal ? *refusal : (struct refusal){REFUSAL_NONE};
-    if (!refusal && *provider_why(attempt->provider)) {
-        struct text text = text_in(attempt->refusal.text, sizeof attempt->refusal.text);
-        provider_explain(attempt->provider, error, &text);
-    }
+    attempt->refusal = (struct refusal){REFUSAL_NONE};
+    struct text said = text_in(attempt->refusal.text, sizeof attempt->refusal.text);
+    if (*provider_why(attempt->provider))
+        text_add(&said, "%s", provider_explain(attempt->provider, error).text);
     race_wake(attempt->race);
     if (error == EMFILE)
         eviction_out_of_descriptors(connector);
@@ -46,7 +45,7 @@ static void begin_try(struct attempt *attempt, uint64_t now)
         wireup_connect(attempt, local ? NEVER : now + SYN_TIMEOUT + backoff(attempt->tries));
     connection->connector->counters.connects += !error || !local;
     if (error)
-        attempt_failed(attempt, error, NULL);
+        attempt_failed(attempt, error);
 }
 
 uint64_t attempt_step(struct attempt *attempt, uint64_t now)
@@ -54,14 +53,4 @@ uint64_t attempt_step(struct attempt *attempt, uint64_t now)
     if (!attempt->wireup && attempt->retry_at <= now && !attempt_is_final(attempt))
         begin_try(attempt, now);
     return attempt->wireup || attempt_is_final(attempt) ? NEVER : attempt->retry_at;
-}
-
-bool attempt_switch_to_local(struct attempt *attempt)
-{
-    struct attempt *const local = &attempt->race->local;
-    if (local->provider)
-        attempt_step(local, clock_now());
-    if (local->wireup)
-        wireup_fail(attempt->wireup, EALREADY);
-    return local->wireup != NULL;
 }

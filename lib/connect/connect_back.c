@@ -26,11 +26,11 @@ struct request {
 };
 
 struct pending_request {
-    struct list node;
     struct request request;
     struct connection *to;
     bool by_new_link;
     uint64_t expires, next_race;
+    struct list node;
 };
 
 static const struct party nobody = {.rank = WEFT_NO_RANK};
@@ -76,27 +76,23 @@ static void drop(struct connector *connector, struct pending_request *pending)
 {
     list_remove(&pending->node);
     pool_release(&connector->base->pool, pending, sizeof *pending);
-    connector->connect_back.count--;
 }
 
 static void enqueue(struct connection *to, const struct request *request, bool by_new_link)
 {
     struct connector *const connector = to->connector;
     struct connect_back *const all = &connector->connect_back;
+    uint32_t count = 0;
     LIST_EACH (node, &all->requests)
-        if (pending_at(node)->to == to &&
-            memcmp(&pending_at(node)->request, request, sizeof *request) == 0)
+        if (++count == REQUESTS_MAX ||
+            (pending_at(node)->to == to &&
+             memcmp(&pending_at(node)->request, request, sizeof *request) == 0))
             return;
-    struct pending_request *const pending =
-        all->count < REQUESTS_MAX ? pool_allocate(&connector->base->pool, sizeof *pending) : NULL;
+    struct pending_request *const pending = pool_allocate(&connector->base->pool, sizeof *pending);
     if (!pending)
         return;
-    *pending = (struct pending_request){.request = *request,
-                                        .to = to,
-                                        .by_new_link = by_new_link,
-                                        .expires = clock_now() + REPLY_TIMEOUT};
+    *pending = (struct pending_request){*request, to, by_new_link, clock_now() + REPLY_TIMEOUT};
     list_append(&all->requests, &pending->node);
-    all->count++;
     set_timer(connector, &all->request_timer, 0);
 }
 
@@ -144,7 +140,7 @@ static void on_request_timer(struct timer *timer, uint64_t now)
             race_start(to, PURPOSE_REQUEST);
         }
     }
-    if (connector->connect_back.count > 0)
+    if (!list_empty(&connector->connect_back.requests))
         set_timer(connector, timer, now + ATTEMPT_DELAY);
 }
 

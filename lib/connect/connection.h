@@ -85,6 +85,12 @@ static inline bool is_local(const struct connection *connection)
            connection->route.handshake_by == connection->connector->local;
 }
 
+/* Only the end of a process, or a proxy, closes a link in the orderly way with no goodbye. */
+static inline bool was_closed_by_peer(const struct connection *connection)
+{
+    return connection->error == 0 && !connection_is_evicted(connection);
+}
+
 /* ---- connection.c ---- */
 
 /* Does nothing if it has one already. */
@@ -93,7 +99,7 @@ void connection_forget_address(struct connection *connection);
 struct byte_counts connection_bytes(const struct connection *connection);
 /* Closes one of its links that has carried data, and keeps its count of bytes. */
 void connection_close_link(struct connection *connection, struct link *link, bool abrupt);
-/* A peer that never heard from us would start an ended session afresh, and repeat its frames. */
+/* Whether it ended here lately. Its peer must not start it afresh, which would repeat frames. */
 bool session_has_ended(const struct connector *connector, uint64_t session_id);
 
 /* ---- directory.c ---- */
@@ -105,6 +111,17 @@ const char *directory_fetch(struct connection *connection);
 
 /* ---- state.c ---- */
 
+enum connection_event {
+    EVENT_CONNECT,          /* the session has something to send */
+    EVENT_EXPECT,           /* it only waits for the peer */
+    EVENT_LINK_DOWN,        /* with connection->error */
+    EVENT_SECONDARY_CLOSED, /* in the orderly way, as when the peer's process ends */
+    EVENT_EVICT,            /* this side asks the peer to close the link */
+    EVENT_PEER_EVICTS,
+    EVENT_TIMER,
+    EVENTS,
+};
+
 /* What a finished wireup hands to its connection. */
 struct attachment {
     struct link *link, *monitor;
@@ -114,11 +131,10 @@ struct attachment {
     const char *offer_failure;
 };
 
+void connection_handle(struct connection *connection, enum connection_event event);
 void connection_on_timer(struct timer *timer, uint64_t now);
 void connection_on_link_down(struct link *link, int error);
 void connection_attach(struct connection *connection, const struct attachment *attachment);
-/* The session has asked the peer to close the link. */
-void connection_begin_eviction(struct connection *connection);
 
 /* ---- rails.c ---- */
 
@@ -151,7 +167,7 @@ struct host {
 
     uint32_t races, window; /* under way, and the most that may be */
     struct list queued_races;
-    uint64_t stalled_at;
+    uint64_t stalled_at; /* when the window grows, unless a race ends first */
     struct timer pace_timer;
 
     struct list displaced; /* its connections whose link takes a worse route */
@@ -178,8 +194,7 @@ void failover_on_timer(struct timer *timer, uint64_t now);
 /* ---- connect_back.c ---- */
 
 void connect_back_init(struct connector *connector);
-/* Has `target` asked to connect to us. False if nobody could pass that on. `round` counts from 0.
- */
+/* Asks `target` to connect to us. False if nobody could pass that on. `round` counts from 0. */
 bool connect_back_ask(const struct connection *target, uint32_t round);
 COLD void connect_back_on_frame(struct connector *connector, struct reader body);
 /* A peer has connected to this endpoint's own port. */

@@ -4,27 +4,10 @@
 
 #include "connect/wireup.h"
 
-static void on_out_of_descriptors(void *connector)
-{
-    eviction_out_of_descriptors(connector);
-}
-
-static int open_providers(struct connector *connector)
-{
-    static const struct provider_events events = {wireup_accept, on_out_of_descriptors};
-    const int status = providers_open(connector->base, &connector->identity.guid, &events,
-                                      connector, &connector->providers);
-    if (status == WEFT_OK) {
-        connector->local = providers_by_reach(connector->providers, WEFT_BY_GUID);
-        connector->ip = providers_by_reach(connector->providers, WEFT_BY_IP);
-        connector->relay = providers_by_reach(connector->providers, WEFT_BY_GATEWAY);
-    }
-    return status;
-}
-
 int connector_open(struct base *base, const struct connect_events *up, void *sessions,
                    struct connector **opened)
 {
+    static const struct provider_events events = {wireup_accept, eviction_out_of_descriptors};
     const struct settings *const settings = &base->settings;
     struct connector *const connector = *opened = pool_allocate(&base->pool, sizeof *connector);
     if (!connector)
@@ -49,8 +32,14 @@ int connector_open(struct base *base, const struct connect_events *up, void *ses
         status =
             interfaces_select(&connector->interfaces, settings->if_include, settings->if_exclude);
     if (status == WEFT_OK)
-        status = open_providers(connector);
-    if (status == WEFT_OK && settings->listen)
+        status = providers_open(base, &connector->identity.guid, &events, connector,
+                                &connector->providers);
+    if (status != WEFT_OK)
+        return status;
+    connector->local = providers_by_reach(connector->providers, WEFT_BY_GUID);
+    connector->ip = providers_by_reach(connector->providers, WEFT_BY_IP);
+    connector->relay = providers_by_reach(connector->providers, WEFT_BY_GATEWAY);
+    if (settings->listen)
         status = connector_listen(connector);
     if (status == WEFT_OK)
         status = advertise_read(connector);

@@ -48,9 +48,8 @@ enum reachability { REACH_UNKNOWN, REACH_TESTING, REACH_OPEN, REACH_BLOCKED };
 struct connect_back {
     struct connection *broker; /* a peer that all are likely to reach; may be NULL */
     enum reachability reachability;
-    uint64_t since;
+    uint64_t since;       /* when it got the broker */
     struct list requests; /* that wait for a link */
-    uint32_t count;
     struct timer request_timer, test_timer;
 };
 
@@ -118,7 +117,7 @@ void listeners_describe(const struct connector *connector, struct text *text);
 
 /* advertise.c */
 int advertise_read(struct connector *connector);
-void advertise_add(const struct connector *connector, struct address *address);
+void address_put_first(struct address *address, const ip_address *first, size_t count);
 
 /* gateway.c */
 int gateway_open(struct connector *connector);
@@ -132,4 +131,4 @@ void eviction_init(struct connector *connector);
 bool eviction_has_room(struct connector *connector, uint64_t more);
 /* Whether one more incoming link may start its handshake. */
 bool eviction_admits(struct connector *connector);
-void eviction_out_of_descriptors(struct connector *connector);
+void eviction_out_of_descriptors(void *owner);

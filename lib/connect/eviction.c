@@ -31,8 +31,7 @@ static void set_limit(struct connector *connector)
     eviction->link_limit = MIN(MAX(share, 2), connector->base->settings.max_links);
 }
 
-/* The program opens and closes files too, so a moment's shortage must not lower the limit for good.
- */
+/* Counts the program's own descriptors again, so that a brief shortage has no lasting effect. */
 static void count_foreign(struct connector *connector, uint64_t now)
 {
     struct eviction *const eviction = &connector->eviction;
@@ -66,7 +65,7 @@ bool eviction_has_room(struct connector *connector, uint64_t more)
     return links <= eviction->link_limit;
 }
 
-/* It allows some past the limit, or two peers that are both full of outgoing tries would never
+/* Some are admitted past the limit, or two peers that are both full of outgoing tries would never
  * accept each other's. */
 bool eviction_admits(struct connector *connector)
 {
@@ -77,8 +76,9 @@ bool eviction_admits(struct connector *connector)
     return links_open(connector->providers) < eviction->link_limit + eviction->link_limit / 4 + 4;
 }
 
-void eviction_out_of_descriptors(struct connector *connector)
+void eviction_out_of_descriptors(void *owner)
 {
+    struct connector *const connector = owner;
     struct eviction *const eviction = &connector->eviction;
     const uint64_t all = descriptor_limit();
     eviction->foreign_descriptors = all - MIN(all, links_open(connector->providers));
@@ -110,7 +110,7 @@ static void evict_if_unused(struct connection *connection, uint64_t now)
     list_remove(&connection->lru_node);
     if ((had_its_turn || unused) && may_evict(connection, now) &&
         connector->up->evict(connection->session, had_its_turn))
-        connection_begin_eviction(connection);
+        connection_handle(connection, EVENT_EVICT);
     else
         list_append(&connector->eviction.lru, &connection->lru_node);
 }

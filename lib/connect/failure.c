@@ -1,8 +1,7 @@
 /* Failure detection: which routes are of no more use, and how long the peer is still waited for. */
 #include "connect/race.h"
 
-/* For a peer that seems to have ended to show otherwise, by connecting to us or by another route.
- */
+/* How long a peer that seems to have ended may yet connect to us, or answer on another route. */
 #define GRACE_PERIOD (600 * MILLISECOND)
 
 /* It answered as the intended endpoint would, and refuses this one. */
@@ -141,12 +140,6 @@ static bool has_left_its_port(const struct race *race)
             return true;
     }
     return false;
-}
-
-/* Only the end of a process, or a proxy, closes a link in the orderly way with no goodbye. */
-static bool was_closed_by_peer(const struct connection *connection)
-{
-    return connection->error == 0 && !connection_is_evicted(connection);
 }
 
 /* After a reset, a peer that does not listen would connect to us at once. */

@@ -4,7 +4,7 @@
 
 #include "connect/connector.h"
 
-/* Says whether the relay is connected. */
+/* Gives it the gateway's addresses, if there are new ones. Returns whether it is connected. */
 static bool tell_relay(struct connector *connector, const struct lookup_result *result)
 {
     const size_t count = result ? result->count : 0;
@@ -17,15 +17,10 @@ static void check(struct timer *timer, uint64_t now)
 {
     struct connector *const connector = CONTAINER_OF(timer, struct connector, gateway.timer);
     struct gateway *const gateway = &connector->gateway;
-    const struct lookup_result *const result =
-        gateway->lookup ? lookup_result(gateway->lookup) : NULL;
-    const bool connected = tell_relay(connector, result);
-    if (result) {
-        lookup_release(gateway->lookup);
-        gateway->lookup = NULL;
-    } else if (!connected && !gateway->lookup) {
+    struct lookup_result result = {.count = 0};
+    const bool finished = lookup_finish(&gateway->lookup, &result);
+    if (!tell_relay(connector, &result) && !finished && !gateway->lookup)
         gateway->lookup = lookup_start(&gateway->name);
-    }
     set_timer(connector, timer, now + (gateway->lookup ? FALLBACK_DELAY : RETRY_INTERVAL));
 }
 

@@ -5,11 +5,6 @@
 
 enum { ANY_PORT_TRIES = 16, LINK_LOCAL_MAX = 8 };
 
-static bool listens_everywhere(const struct connector *connector)
-{
-    return !connector->interfaces.filtered;
-}
-
 static bool contains(const ip_address *addresses, size_t count, const ip_address *address)
 {
     for (size_t i = 0; i < count; i++)
@@ -37,7 +32,7 @@ static size_t best_addresses(const struct interfaces *interfaces, ip_address bes
 static size_t listening_addresses(const struct connector *connector,
                                   ip_address addresses[CANDIDATES_MAX])
 {
-    if (!listens_everywhere(connector))
+    if (connector->interfaces.filtered)
         return best_addresses(&connector->interfaces, addresses);
     addresses[0] = ip_from_bytes(&in6addr_any, 4);
     addresses[1] = ip_from_bytes(&in6addr_any, 16);
@@ -94,13 +89,11 @@ int connector_listen(struct connector *connector)
         return fail_system("listen", -result);
     connector->port = (uint16_t)result;
     if (connector->local && (result = provider_listen(connector->local, NULL, 0, 0)) < 0) {
-        char why[PROVIDER_WHY_SIZE];
-        struct text text = text_in(why, sizeof why);
-        provider_explain(connector->local, -result, &text);
+        const char *const name = provider_name(connector->local);
+        const struct explanation why = provider_explain(connector->local, -result);
         if (*connector->base->settings.providers || *connector->base->settings.shm_directory)
-            return FAIL(WEFT_ERR_SETTING, "%s cannot listen: %s", provider_name(connector->local),
-                        why);
-        LOG(connector->base, WARN, "%s cannot listen: %s", provider_name(connector->local), why);
+            return FAIL(WEFT_ERR_SETTING, "%s cannot listen: %s", name, why.text);
+        LOG(connector->base, WARN, "%s cannot listen: %s", name, why.text);
     }
     return WEFT_OK;
 }
@@ -118,7 +111,7 @@ int connector_listen_as(struct connector *connector, const struct server_name *n
     ip_address addresses[CANDIDATES_MAX + LOOKUP_RESULTS_MAX], literal;
     const bool exact = ip_parse(name->host, &literal) && is_own(connector, &literal);
     size_t count = exact ? 0 : listening_addresses(model, addresses);
-    for (size_t i = 0; i < resolved->count && (exact || !listens_everywhere(model)); i++) {
+    for (size_t i = 0; i < resolved->count && (exact || model->interfaces.filtered); i++) {
         const struct interface *const own =
             interface_with_address(&connector->interfaces, &resolved->addresses[i]);
         addresses[count] = own ? own->address : resolved->addresses[i];
@@ -135,19 +128,19 @@ int connector_listen_as(struct connector *connector, const struct server_name *n
 
 void connector_address(const struct connector *connector, struct address *address)
 {
-    address->guid = connector->identity.guid;
+    *address = (struct address){.guid = connector->identity.guid,
+                                .rank = connector->identity.rank,
+                                .name = connector->advertised.name,
+                                .gateway = connector->gateway.address};
     memcpy(address->secret, connector->identity.secret, SECRET_SIZE);
     memcpy(address->host, connector->identity.host, HOST_NAME_SIZE);
-    address->rank = connector->identity.rank;
-    memset(address->rank_mac, 0, RANK_MAC_SIZE);
     if (connector->directory)
         memcpy(address->rank_mac, connector->directory->rank_mac, RANK_MAC_SIZE);
     address->count =
         connector->port ? best_addresses(&connector->interfaces, address->candidates) : 0;
     for (size_t i = 0; i < address->count; i++)
         ip_set_port(&address->candidates[i], connector->port);
-    address->gateway = connector->gateway.address;
-    advertise_add(connector, address);
+    address_put_first(address, connector->advertised.addresses, connector->advertised.count);
 }
 
 void connector_prefer(struct connector *connector, const ip_address *local)
@@ -156,7 +149,7 @@ void connector_prefer(struct connector *connector, const ip_address *local)
     ip_address best[CANDIDATES_MAX];
     const size_t count = best_addresses(&connector->interfaces, best);
     /* Only if a short address would leave it out: a faster network should stay ahead of it. */
-    if (!interface || !listens_everywhere(connector) || ip_is_loopback(local) ||
+    if (!interface || connector->interfaces.filtered || ip_is_loopback(local) ||
         contains(best, MIN(count, CANDIDATES_MAX / 8), &interface->address))
         return;
     interface->preferred = true;

@@ -63,14 +63,6 @@ static void note_failure(struct wireup *wireup, const char *why)
     text_add(&text, "%s: %s", name, why);
 }
 
-static void note_error(struct wireup *wireup, int error)
-{
-    char why[PROVIDER_WHY_SIZE];
-    struct text text = text_in(why, sizeof why);
-    provider_explain(current_provider(wireup), error, &text);
-    note_failure(wireup, why);
-}
-
 static bool has_just_gone_silent(const struct wireup *wireup)
 {
     const struct connection *const connection = connection_of(wireup);
@@ -119,7 +111,7 @@ static bool offer_next_choice(struct wireup *wireup)
         if (error == 0)
             return true;
         if (error != ENOENT || wireup->choice == 0)
-            note_error(wireup, error);
+            note_failure(wireup, provider_explain(current_provider(wireup), error).text);
         if (error == ENOENT)
             break;
     }
@@ -149,8 +141,9 @@ void offers_continue(struct wireup *wireup)
     selection_finish(wireup);
 }
 
-static void give_up_offer(struct wireup *wireup)
+static void give_up_offer(struct wireup *wireup, const char *why)
 {
+    note_failure(wireup, why);
     close_offered(wireup);
     wireup->choice++;
     offers_continue(wireup);
@@ -168,8 +161,7 @@ void offers_on_answer(struct wireup *wireup, struct reader body)
         struct text text = text_in(why, sizeof why);
         copy_sentence(said, sizeof said, body.at, body.left);
         text_add(&text, "on %s, %s", wireup->handshake.parameters.host, said);
-        note_failure(wireup, why);
-        give_up_offer(wireup);
+        give_up_offer(wireup, why);
         return;
     }
     struct weft_offer answer = {(uint32_t)body.left, {0}};
@@ -206,8 +198,7 @@ void offers_on_timer(struct timer *timer, uint64_t now)
              "%s opens, but passes no packets. Check the fabric between the two hosts; for EFA, "
              "the security group must allow all traffic to and from itself.",
              describe_link(wireup->connector, wireup->offered).text);
-    note_failure(wireup, why);
-    give_up_offer(wireup);
+    give_up_offer(wireup, why);
 }
 
 /* ---- Answering ---- */
@@ -223,11 +214,8 @@ static void post_answer(struct wireup *wireup, bool accepted, const void *bytes,
     link_post(wireup->link, head, out.length);
 }
 
-static void decline(struct wireup *wireup, struct provider *provider, int error)
+static void decline(struct wireup *wireup, const char *why)
 {
-    char why[PROVIDER_WHY_SIZE];
-    struct text text = text_in(why, sizeof why);
-    provider_explain(provider, error, &text);
     close_offered(wireup);
     post_answer(wireup, false, why, strlen(why));
 }
@@ -260,7 +248,7 @@ void offers_on_offer(struct wireup *wireup, struct reader body)
     wireup_extend(wireup);
     wireup->offered = link_answer(provider, &beside, &offer, &answer, &error);
     if (!wireup->offered) {
-        decline(wireup, provider, error);
+        decline(wireup, provider_explain(provider, error).text);
         return;
     }
     link_set_owner(wireup->offered, &offered_handlers, wireup);
@@ -270,10 +258,9 @@ void offers_on_offer(struct wireup *wireup, struct reader body)
 static void on_offered_down(struct link *offered, int error)
 {
     struct wireup *const wireup = link_owner(offered);
-    if (may_choose(wireup)) {
-        note_error(wireup, error);
-        give_up_offer(wireup);
-    } else {
-        decline(wireup, link_provider(offered), error);
-    }
+    const struct explanation why = provider_explain(link_provider(offered), error);
+    if (may_choose(wireup))
+        give_up_offer(wireup, why.text);
+    else
+        decline(wireup, why.text);
 }

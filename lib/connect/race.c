@@ -81,26 +81,24 @@ static uint64_t resolve(struct race *race, uint64_t now)
         race->lookup = lookup_start(&race->name);
         race->next_lookup = now + RETRY_INTERVAL;
     }
-    const struct lookup_result *const result = race->lookup ? lookup_result(race->lookup) : NULL;
-    if (result) {
-        race->lookup_failure = result->failure;
+    struct lookup_result result;
+    if (lookup_finish(&race->lookup, &result)) {
+        race->lookup_failure = result.failure;
         race->resolved = true;
-        if (needs_new_plan(race, result))
-            plan(race, result);
-        lookup_release(race->lookup);
-        race->lookup = NULL;
+        if (needs_new_plan(race, &result))
+            plan(race, &result);
     }
     return race->lookup ? next_poll(race, now) : race->next_lookup;
 }
 
 /* ---- Waiting for its turn ---- */
 
-static struct race *first_in(const struct list *queue)
+static struct race *shift_race(struct list *queue)
 {
-    return CONTAINER_OF(queue->next, struct race, queue_node);
+    return CONTAINER_OF(list_shift(queue), struct race, queue_node);
 }
 
-/* After a break the peer's own timeout is running too, so a reconnect skips the queues. */
+/* After a break the peer's own timeout is running too, so a reconnect goes before all others. */
 static bool is_urgent(const struct race *race)
 {
     return race->connection->state == CONNECTION_RECONNECTING;
@@ -110,14 +108,13 @@ static void wait_for_descriptor(struct race *race)
 {
     struct list *const starved = &race->connection->connector->starved_races;
     race->phase = RACE_STARVED;
-    list_append(is_urgent(race) && !race->started ? starved->next : starved, &race->queue_node);
+    list_append(is_urgent(race) ? starved->next : starved, &race->queue_node);
 }
 
 void races_admit(struct connector *connector)
 {
     while (!list_empty(&connector->starved_races) && eviction_has_room(connector, 1)) {
-        struct race *const race = first_in(&connector->starved_races);
-        list_remove(&race->queue_node);
+        struct race *const race = shift_race(&connector->starved_races);
         race->phase = RACE_RUNNING;
         step(race, clock_now());
     }
@@ -126,8 +123,7 @@ void races_admit(struct connector *connector)
 static void fill_window(struct host *host, uint64_t now)
 {
     while (!list_empty(&host->queued_races) && host->races < MAX(host->window, HOST_WINDOW)) {
-        struct race *const race = first_in(&host->queued_races);
-        list_remove(&race->queue_node);
+        struct race *const race = shift_race(&host->queued_races);
         race->in_window = true;
         host->races++;
         host->stalled_at = now + 2 * RETRY_INTERVAL;
@@ -146,18 +142,6 @@ void host_on_pace_timer(struct timer *timer, uint64_t now)
         host->window = 2 * host->races;
     fill_window(host, now);
     races_admit(host->connector);
-}
-
-static void enqueue(struct race *race, uint64_t now)
-{
-    struct host *const host = race->connection->host;
-    if (is_urgent(race) || !race->connection->listens) {
-        wait_for_descriptor(race);
-    } else {
-        race->phase = RACE_QUEUED;
-        list_append(&host->queued_races, &race->queue_node);
-        fill_window(host, now);
-    }
 }
 
 /* ---- Running ---- */
@@ -189,8 +173,7 @@ static void give_up(struct race *race, uint64_t now)
     if (status != WEFT_OK)
         up->unreachable(connection->session, status, why);
     else if (!connection->link)
-        up->detached(connection->session,
-                     connection->error == 0 && !connection_is_evicted(connection));
+        up->detached(connection->session, was_closed_by_peer(connection));
 }
 
 /* The deadline counts only time in which the peer could have been found. So its clock stops while
@@ -224,7 +207,7 @@ static uint64_t run(struct race *race, uint64_t now)
     return MIN(next_lookup, next_try);
 }
 
-/* Returns when it next has something to do. */
+/* Queues it once it has an address. Returns when it next has something to do. */
 static uint64_t prepare(struct race *race, uint64_t now)
 {
     struct connection *const connection = race->connection;
@@ -232,7 +215,13 @@ static uint64_t prepare(struct race *race, uint64_t now)
         race->lookup_failure = directory_fetch(connection);
     if (directory_lacks(connection) || !host_of(connection))
         return next_poll(race, now);
-    enqueue(race, now);
+    if (is_urgent(race) || !connection->listens) {
+        wait_for_descriptor(race);
+    } else {
+        race->phase = RACE_QUEUED;
+        list_append(&connection->host->queued_races, &race->queue_node);
+        fill_window(connection->host, now);
+    }
     return NEVER;
 }
 

@@ -60,7 +60,7 @@ struct race {
     struct attempt local; /* by shared memory, which goes before all others */
     struct attempt *attempts;
     size_t count, launched;
-    size_t wave;
+    size_t wave_size;
     uint64_t last_wave;
 
     uint32_t requests; /* rounds of asking the peer to connect back */
@@ -90,6 +90,11 @@ static inline bool race_resumes(const struct race *race)
 static inline void race_wake(struct race *race)
 {
     set_timer(race->connection->connector, &race->timer, 0);
+}
+
+static inline struct connector *connector_of(const struct attempt *attempt)
+{
+    return attempt->race->connection->connector;
 }
 
 /* How far the try that is under way has come. */
@@ -153,10 +158,8 @@ bool routes_plan(struct race *race, const struct address *address,
 
 /* Starts a try if one is due, and returns when the next may be. */
 uint64_t attempt_step(struct attempt *attempt, uint64_t now);
-/* The wireup has ended. `refusal` may be NULL. */
-void attempt_failed(struct attempt *attempt, int error, const struct refusal *refusal);
-/* A server has just shown its GUID. True if shared memory is being tried for that instead. */
-bool attempt_switch_to_local(struct attempt *attempt);
+/* Its wireup has ended, or could not start. */
+void attempt_failed(struct attempt *attempt, int error);
 
 /* ---- failure.c ---- */
 

@@ -1,5 +1,4 @@
-/* Rails: further TCP links beside the primary one, which carry only bulk data and close when idle.
- */
+/* Rails: TCP links beside the primary one, which carry only bulk data and close when idle. */
 #include "connect/race.h"
 
 struct rails {

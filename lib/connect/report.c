@@ -54,12 +54,11 @@ static const char *const cures[] = {
                       "to another job.",
 };
 
-static enum cure explain_refusal(const struct connector *connector, const struct attempt *attempt,
-                                 struct text *text)
+static enum cure explain_refusal(const struct attempt *attempt, struct text *text)
 {
     const struct refusal *const refusal = &attempt->refusal;
     const struct interface *const own =
-        interface_with_address(&connector->interfaces, &attempt->route.remote);
+        interface_with_address(&connector_of(attempt)->interfaces, &attempt->route.remote);
     switch (refusal->reason) {
     case REFUSAL_KEY:
         text_add(text, "wrong key: it answered, but does not accept ours");
@@ -90,10 +89,9 @@ static enum cure explain_refusal(const struct connector *connector, const struct
     }
 }
 
-static enum cure explain_silence(const struct connector *connector, const struct attempt *attempt,
-                                 struct text *text)
+static enum cure explain_silence(const struct attempt *attempt, struct text *text)
 {
-    const struct port_range range = connector->base->settings.ports;
+    const struct port_range range = connector_of(attempt)->base->settings.ports;
     const uint16_t port = ip_port(&attempt->route.remote);
     if (attempt->stage >= STAGE_HELLO_SENT) {
         text_add(text, "connected, but the handshake got no answer");
@@ -106,7 +104,8 @@ static enum cure explain_silence(const struct connector *connector, const struct
     return CURE_OPEN_PORTS;
 }
 
-static const char *gateway_words(int error, struct phrase *other)
+/* NULL where the errno's own words will do. */
+static const char *gateway_words(int error)
 {
     switch (error) {
     case ENXIO:
@@ -124,25 +123,23 @@ static const char *gateway_words(int error, struct phrase *other)
     case ECONNRESET:
         return "it hung up, as a tunnel to nothing does";
     default:
-        *other = errno_phrase(error);
-        return error && error != ETIMEDOUT ? other->text : "no answer";
+        return error && error != ETIMEDOUT ? NULL : "no answer";
     }
 }
 
 static enum cure explain_gateway(const struct attempt *attempt, struct text *text)
 {
     const int error = attempt->error;
-    const char *const said = attempt->refusal.text;
-    struct phrase other;
-    text_add(text, "%s", *said ? said : gateway_words(error, &other));
+    const char *const words = *attempt->refusal.text ? attempt->refusal.text : gateway_words(error);
+    text_add(text, "%s", words ? words : errno_phrase(error).text);
     if (error == EKEYREJECTED || error == EPROTONOSUPPORT)
         return error == EKEYREJECTED ? CURE_SAME_KEY : CURE_UPGRADE;
     return error == ENXIO ? CURE_CHECK_PEERS_GATEWAY : CURE_CHECK_GATEWAY;
 }
 
-static enum cure explain(const struct connector *connector, const struct race *race,
-                         const struct attempt *attempt, struct text *text)
+static enum cure explain(const struct attempt *attempt, struct text *text)
 {
+    const bool only_own = attempt->race->attempts[0].priority == PRIORITY_OWN_ADDRESS;
     const int error = attempt->error;
     if (attempt->priority == PRIORITY_NOT_SELECTED) {
         text_add(text, "not tried: no selected interface leads there");
@@ -153,7 +150,7 @@ static enum cure explain(const struct connector *connector, const struct race *r
         return CURE_SHARE_NETWORK;
     }
     if (attempt->refusal.reason != REFUSAL_NONE)
-        return explain_refusal(connector, attempt, text);
+        return explain_refusal(attempt, text);
     if (attempt->priority == PRIORITY_RELAY && attempt->stage < STAGE_HELLO_SENT)
         return explain_gateway(attempt, text);
     if (attempt_suggests_mtu(attempt)) {
@@ -161,15 +158,13 @@ static enum cure explain(const struct connector *connector, const struct race *r
         return CURE_MTU;
     }
     if (error == ETIMEDOUT || (attempt->wireup && attempt->tries == 1))
-        return explain_silence(connector, attempt, text);
+        return explain_silence(attempt, text);
     if (error == ECONNREFUSED) {
         text_add(text, "refused: nothing listens there");
         if (attempt->priority != PRIORITY_OWN_ADDRESS ||
-            (race->attempts[0].priority == PRIORITY_OWN_ADDRESS &&
-             !ip_is_loopback(&attempt->route.remote)))
+            (only_own && !ip_is_loopback(&attempt->route.remote)))
             return CURE_CHECK_REJECTED;
-        return race->attempts[0].priority == PRIORITY_OWN_ADDRESS ? CURE_CHECK_LOOPBACK
-                                                                  : CURE_SHARE_NETWORK;
+        return only_own ? CURE_CHECK_LOOPBACK : CURE_SHARE_NETWORK;
     }
     if (attempt->stage >= STAGE_HELLO_SENT) {
         text_add(text, "%s",
@@ -181,16 +176,15 @@ static enum cure explain(const struct connector *connector, const struct race *r
     return error == EMFILE || error == ENFILE ? CURE_MORE_DESCRIPTORS : CURE_SHARE_NETWORK;
 }
 
-static struct phrase attempt_phrase(const struct connector *connector,
-                                    const struct attempt *attempt)
+static struct phrase attempt_phrase(const struct attempt *attempt)
 {
     struct phrase phrase;
     struct text text = text_in(phrase.text, sizeof phrase.text);
     const struct interface *const by =
-        interface_with_index(&connector->interfaces, attempt->device);
+        interface_with_index(&connector_of(attempt)->interfaces, attempt->device);
     const bool own_gateway = attempt->route.remote.any.sa_family == AF_UNSPEC;
     text_add(&text, "%s %s", provider_name(attempt->provider),
-             own_gateway ? connector->base->settings.gateway
+             own_gateway ? connector_of(attempt)->base->settings.gateway
                          : ip_phrase(&attempt->route.remote).text);
     if (attempt->priority == PRIORITY_OWN_ADDRESS)
         text_add(&text, " (local)");
@@ -199,14 +193,13 @@ static struct phrase attempt_phrase(const struct connector *connector,
     return phrase;
 }
 
-static enum cure list_attempts(const struct connector *connector, const struct race *race,
-                               struct text *text)
+static enum cure list_attempts(const struct race *race, struct text *text)
 {
     enum cure cure = CURE_SHARE_NETWORK;
     for (size_t i = 0; i < race->count; i++) {
         struct text unseen = text_in(NULL, 0), *const line = i < LINES_MAX ? text : &unseen;
-        text_add(line, "  %-36s ", attempt_phrase(connector, &race->attempts[i]).text);
-        const enum cure suggested = explain(connector, race, &race->attempts[i], line);
+        text_add(line, "  %-36s ", attempt_phrase(&race->attempts[i]).text);
+        const enum cure suggested = explain(&race->attempts[i], line);
         text_add(line, "\n");
         cure = MAX(cure, suggested);
     }
@@ -220,7 +213,8 @@ static enum cure list_attempts(const struct connector *connector, const struct r
     return cure;
 }
 
-static const char *error_words(const struct connection *connection, struct phrase *other)
+/* How its last link ended. NULL where the errno's own words will do. */
+static const char *error_words(const struct connection *connection)
 {
     if (connection_is_evicted(connection))
         return "closed while idle, to save descriptors";
@@ -228,17 +222,17 @@ static const char *error_words(const struct connection *connection, struct phras
         return "it closed the connection without a goodbye";
     if (connection->error == ECONNRESET || connection->error == EPIPE)
         return "the connection was reset";
-    *other = errno_phrase(connection->error);
-    return connection->error == ETIMEDOUT ? "it stopped answering" : other->text;
+    return connection->error == ETIMEDOUT ? "it stopped answering" : NULL;
 }
 
-static int report_loss(const struct connector *connector, const struct race *race,
-                       struct text *text)
+static int report_loss(const struct race *race, struct text *text)
 {
     const struct connection *const connection = race->connection;
     const bool gone = race_found_peer_gone(race);
     struct text unseen = text_in(NULL, 0);
-    struct phrase other;
+    const char *const words = error_words(connection);
+    const struct phrase timeout =
+        duration_phrase(connection->connector->base->settings.peer_timeout);
     text_add(text, "lost %s: ", name_of(connection).text);
     if (gone)
         text_add(text, "its process has ended.\n");
@@ -246,14 +240,13 @@ static int report_loss(const struct connector *connector, const struct race *rac
         text_add(text,
                  "it has not been reached for %s. Behind a gateway, an ended process and a broken "
                  "path look alike.\n",
-                 duration_phrase(connector->base->settings.peer_timeout).text);
+                 timeout.text);
     else
-        text_add(text, "no path to its host has worked for %s.\n",
-                 duration_phrase(connector->base->settings.peer_timeout).text);
+        text_add(text, "no path to its host has worked for %s.\n", timeout.text);
     text_add(text, "  %s %s   %s\n", provider_name(connection->route.provider),
              connection->route.phrase ? connection->route.phrase : "",
-             error_words(connection, &other));
-    const enum cure cure = list_attempts(connector, race, gone ? &unseen : text);
+             words ? words : errno_phrase(connection->error).text);
+    const enum cure cure = list_attempts(race, gone ? &unseen : text);
     text_add(text, "%s",
              gone ? "It has exited or been killed; look at its output."
              : cure >= CURE_MTU || is_relayed(connection)
@@ -264,9 +257,8 @@ static int report_loss(const struct connector *connector, const struct race *rac
 
 int race_report(const struct race *race, uint64_t now, struct text *text)
 {
-    const struct connector *const connector = race->connection->connector;
     if (race_resumes(race))
-        return report_loss(connector, race, text);
+        return report_loss(race, text);
     text_add(text, "cannot reach %s after %s:\n", name_of(race->connection).text,
              duration_phrase(now - race->created).text);
     if (race->local.wireup || race->local.stage >= STAGE_HELLO_SENT || race->local.error == EAGAIN)
@@ -275,7 +267,7 @@ int race_report(const struct race *race, uint64_t now, struct text *text)
     if (race->local.wireup || race->local.error == EAGAIN)
         text_add(text, "%s", cures[CURE_CHECK_STOPPED]);
     else if (race->count > 0)
-        text_add(text, "%s", cures[list_attempts(connector, race, text)]);
+        text_add(text, "%s", cures[list_attempts(race, text)]);
     else if (directory_lacks(race->connection))
         text_add(text, "  its address was not fetched: %s\nCheck that it is still running.",
                  race->lookup_failure ? race->lookup_failure : "the launcher did not answer");
@@ -287,7 +279,7 @@ int race_report(const struct race *race, uint64_t now, struct text *text)
         text_add(text, "  the name %s does not resolve: %s\nCheck the name, and this host's DNS.",
                  quoted(race->name.host).text,
                  race->lookup_failure ? race->lookup_failure : "the resolver did not answer");
-    else if (!connector->port)
+    else if (!race->connection->connector->port)
         text_add(text, "  neither it nor this endpoint listens\nOpen one without listen=off.");
     else
         text_add(text, "  it does not listen, and did not connect to this endpoint\n"

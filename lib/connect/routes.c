@@ -7,7 +7,7 @@ enum { SCOPES_MAX = 16, SOURCES_MAX = 8 };
 struct plan {
     const struct connector *connector;
     struct nl_sock *kernel;
-    uint8_t candidate;
+    uint8_t candidate; /* the one whose routes are being added */
     size_t count;
     struct host_route routes[ATTEMPTS_MAX];
 };
@@ -184,19 +184,14 @@ static enum priority priority_of(const struct host *host, const struct host_rout
     return ip_equal(&route->remote, &host->silent) ? PRIORITY_SILENT : route->priority;
 }
 
-static uint32_t speed_of(const struct connector *connector, uint32_t device)
-{
-    const struct interface *const interface = interface_with_index(&connector->interfaces, device);
-    return interface ? interface->speed : 0;
-}
-
 /* One rail takes the primary link's route, so that small messages have a socket to themselves. The
  * others take a NIC each, but not one so slow that a transfer would only wait for it. */
 static bool is_good_rail(const struct connection *connection, const struct plan *chosen,
                          const struct host_route *route)
 {
     const struct connector *const connector = connection->connector;
-    const uint32_t primary = link_route(connection->link)->device;
+    const uint32_t device = link_route(connection->link)->device;
+    const struct interface *const primary = interface_with_index(&connector->interfaces, device);
     const struct interface *const interface =
         interface_with_index(&connector->interfaces, route->device);
     if (chosen->count >= connector->base->settings.max_rails ||
@@ -204,9 +199,9 @@ static bool is_good_rail(const struct connection *connection, const struct plan 
         return false;
     if (ip_equal(&route->remote, &connection->route.remote))
         return route->priority <= PRIORITY_OWN_ADDRESS;
-    return route->priority <= PRIORITY_ROUTED && route->device != primary && interface &&
+    return route->priority <= PRIORITY_ROUTED && route->device != device && interface &&
            interface->kind == INTERFACE_ORDINARY &&
-           speed_of(connector, route->device) >= speed_of(connector, primary) / 4;
+           (!primary || interface->speed >= primary->speed / 4);
 }
 
 static bool serves(const struct race *race, const struct plan *chosen,

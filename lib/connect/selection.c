@@ -7,11 +7,6 @@
 /* A peer that sends probes and does not read is owed no more echoes than BACKLOG_MAX. */
 enum { PROBE_SIZE = 12000, BACKLOG_MAX = 8 * PROBE_SIZE };
 
-static const struct parameters *peer_parameters(const struct wireup *wireup)
-{
-    return &wireup->handshake.parameters;
-}
-
 bool selection_is_current(const struct connection *connection, enum purpose purpose,
                           const struct parameters *parameters)
 {
@@ -37,19 +32,13 @@ void selection_probe(struct link *link)
     post_zeros(link, FRAME_PROBE, PROBE_SIZE);
 }
 
-static void end_refused(struct wireup *wireup, const struct refusal *refusal)
-{
-    wireup_end(wireup);
-    attempt_failed(wireup->attempt, 0, refusal);
-}
-
 /* After REFUSAL_GONE the peer ends its old session, so the initiator tries again. */
 static void refuse(struct wireup *wireup, const struct refusal *refusal)
 {
     wireup_refuse(wireup, refusal);
-    if (wireup->attempt && wireup->state != WIREUP_ENDED)
-        end_refused(wireup,
-                    refusal->reason == REFUSAL_GONE ? &(struct refusal){REFUSAL_BUSY} : refusal);
+    if (wireup->attempt)
+        wireup_fail_refused(
+            wireup, refusal->reason == REFUSAL_GONE ? &(struct refusal){REFUSAL_BUSY} : refusal);
 }
 
 static void end_forgotten_session(const struct connection *connection)
@@ -68,7 +57,7 @@ static void end_forgotten_session(const struct connection *connection)
 static bool check_session(struct wireup *wireup)
 {
     const struct connection *const connection = connection_of(wireup);
-    const struct parameters *const theirs = peer_parameters(wireup);
+    const struct parameters *const theirs = &wireup->handshake.parameters;
     const bool same = theirs->session == (connection ? connection->session_id : 0);
     if (!selection_is_current(connection, wireup->purpose, theirs)) {
         wireup_fail(wireup, EALREADY);
@@ -110,8 +99,10 @@ void selection_begin(struct wireup *wireup)
     }
     wireup->last_choice_at =
         clock_now() + MIN(settings->connect_timeout, settings->peer_timeout) / 4;
-    wireup->probe_mtu |= peer_parameters(wireup)->probe_mtu;
-    wireup->common = providers_in_common(connector->providers, peer_parameters(wireup)->providers);
+    wireup->probe_mtu |= wireup->handshake.parameters.probe_mtu;
+    wireup->common =
+        providers_in_common(connector->providers, wireup->handshake.parameters.providers);
+    /* A rail's initiator goes on from here, and otherwise the side that chooses. */
     if (wireup->purpose == PURPOSE_RAIL ? !attempt : !may_choose(wireup) || !check_session(wireup))
         return;
     wireup->probing = wireup->purpose == PURPOSE_RAIL || wireup->probe_mtu;
@@ -171,7 +162,7 @@ static void refuse_for_providers(struct wireup *wireup)
     char names[PROVIDER_NAMES_SIZE];
     providers_name(connector->providers, names, sizeof names);
     text_add(&text, "%s may use %s, and %s may use %s", connector->identity.host, names,
-             peer_parameters(wireup)->host, peer_parameters(wireup)->providers);
+             wireup->handshake.parameters.host, wireup->handshake.parameters.providers);
     if (wireup->failure[0])
         text_add(&text, "; %s", wireup->failure);
     else if (connector->local && (wireup->common & provider_bit(connector->local)))
@@ -207,7 +198,7 @@ void selection_finish(struct wireup *wireup)
     if (!connection)
         return;
     uint8_t head[HANDSHAKE_HEAD_MAX];
-    struct parameters parameters = *peer_parameters(wireup);
+    struct parameters parameters = wireup->handshake.parameters;
     struct writer out = frame_begin(head, sizeof head, FRAME_ATTACH);
     for (parameters.session = connection->session_id; parameters.session == 0;)
         randombytes_buf(&parameters.session, sizeof parameters.session);
@@ -225,7 +216,7 @@ void selection_finish(struct wireup *wireup)
 static void on_attach(struct wireup *wireup, struct link *chosen, struct reader body)
 {
     const struct connection *const known = connection_of(wireup);
-    struct parameters parameters = *peer_parameters(wireup);
+    struct parameters parameters = wireup->handshake.parameters;
     parameters.session = read_number(&body, 8);
     parameters.epoch = (uint32_t)read_number(&body, 4);
     parameters.resume = (uint32_t)read_number(&body, 4);
@@ -249,7 +240,7 @@ static void join_as_rail(struct wireup *wireup)
 {
     struct connection *const connection = connection_of(wireup);
     struct link *const link = wireup->link;
-    if (!selection_is_current(connection, PURPOSE_RAIL, peer_parameters(wireup)) ||
+    if (!selection_is_current(connection, PURPOSE_RAIL, &wireup->handshake.parameters) ||
         link_provider(connection->link) != link_provider(link) || !rails_add(connection, link)) {
         wireup_fail(wireup, EALREADY);
         return;
@@ -257,7 +248,6 @@ static void join_as_rail(struct wireup *wireup)
     wireup->link = NULL;
     wireup_end(wireup);
     if (wireup->attempt) {
-        wireup->attempt->error = 0;
         race_wake(wireup->attempt->race);
         post_zeros(link, FRAME_RAIL, FRAME_PREFIX);
     }
@@ -277,45 +267,36 @@ static void on_echo(struct wireup *wireup)
         offers_continue(wireup);
 }
 
-static void on_refusal(struct wireup *wireup, const struct refusal *refusal)
+static void on_refusal(struct wireup *wireup, struct refusal refusal)
 {
     const struct connection *const connection = connection_of(wireup);
-    if (wireup->attempt)
-        end_refused(wireup, refusal);
-    else
-        wireup_fail(wireup, EALREADY);
-    if (refusal->reason == REFUSAL_GONE && connection && connection->session_id && wireup->resumes)
+    wireup_fail_refused(wireup, &refusal);
+    if (refusal.reason == REFUSAL_GONE && connection && connection->session_id && wireup->resumes)
         end_forgotten_session(connection);
 }
 
-/* These two return false for a frame that makes no sense there. */
-static bool on_offered_frame(struct wireup *wireup, uint8_t kind, struct reader body)
-{
-    if (kind == FRAME_ECHO && may_choose(wireup))
-        selection_finish(wireup);
-    else if (kind == FRAME_ATTACH && !may_choose(wireup))
-        on_attach(wireup, wireup->offered, body);
-    else
-        return false;
-    return true;
-}
-
-static bool on_own_frame(struct wireup *wireup, const uint8_t *head, size_t length)
+/* False for a frame that makes no sense on that link, or from that side. */
+static bool take_frame(struct wireup *wireup, struct link *link, const uint8_t *head, size_t length)
 {
     const uint8_t kind = frame_kind(head);
-    const bool rail = wireup->purpose == PURPOSE_RAIL, follows = !rail && !may_choose(wireup);
-    if (kind == FRAME_ECHO)
+    const bool rail = wireup->purpose == PURPOSE_RAIL, own = link == wireup->link;
+    const bool chooses = !rail && may_choose(wireup), follows = !rail && !chooses;
+    if (kind == FRAME_PROBE && link_bytes(link)->sent + BACKLOG_MAX > link_bytes(link)->received)
+        post_zeros(link, FRAME_ECHO, PROBE_SIZE);
+    else if (kind == FRAME_ECHO && own)
         on_echo(wireup);
+    else if (kind == FRAME_ECHO && chooses)
+        selection_finish(wireup);
     else if (kind == FRAME_RAIL && rail && !wireup->attempt)
         join_as_rail(wireup);
-    else if (kind == FRAME_ANSWER && !rail && !follows)
+    else if (kind == FRAME_ANSWER && own && chooses)
         offers_on_answer(wireup, frame_body(head, length));
-    else if (kind == FRAME_OFFER && follows)
+    else if (kind == FRAME_OFFER && own && follows)
         offers_on_offer(wireup, frame_body(head, length));
     else if (kind == FRAME_ATTACH && follows)
-        on_attach(wireup, wireup->link, frame_body(head, length));
-    else if (kind == FRAME_REFUSAL && follows)
-        on_refusal(wireup, (struct refusal[]){refusal_read(head, length)});
+        on_attach(wireup, link, frame_body(head, length));
+    else if (kind == FRAME_REFUSAL && own && follows)
+        on_refusal(wireup, refusal_read(head, length));
     else
         return false;
     return true;
@@ -324,16 +305,10 @@ static bool on_own_frame(struct wireup *wireup, const uint8_t *head, size_t leng
 void selection_on_frame(struct link *link, const uint8_t *head, size_t length)
 {
     struct wireup *const wireup = link_owner(link);
-    const struct byte_counts *const bytes = link_bytes(link);
     const bool usable = wireup->state == WIREUP_AUTHENTICATED && wireup->purpose != PURPOSE_REQUEST;
     if (frame_kind(head) == FRAME_CONNECT_BACK)
         connect_back_on_frame(wireup->connector, frame_body(head, length));
-    else if (usable && frame_kind(head) == FRAME_PROBE &&
-             bytes->sent + BACKLOG_MAX > bytes->received)
-        post_zeros(link, FRAME_ECHO, PROBE_SIZE);
-    else if (!usable || !(link == wireup->offered
-                              ? on_offered_frame(wireup, frame_kind(head), frame_body(head, length))
-                              : on_own_frame(wireup, head, length)))
+    else if (!usable || !take_frame(wireup, link, head, length))
         link_fail(link, EPROTO);
 }
 

@@ -6,19 +6,6 @@
 
 #include "connect/race.h"
 
-enum event {
-    EVENT_CONNECT,          /* the session has something to send */
-    EVENT_EXPECT,           /* it only waits for the peer */
-    EVENT_LINK_DOWN,        /* with connection->error */
-    EVENT_SECONDARY_CLOSED, /* in the orderly way, as when the peer's process ends */
-    EVENT_EVICT,            /* this side asks the peer to close the link */
-    EVENT_PEER_EVICTS,
-    EVENT_TIMER,
-    EVENTS,
-};
-
-static void handle(struct connection *connection, enum event event);
-
 static void wait_for(struct connection *connection, uint64_t delay)
 {
     set_timer(connection->connector, &connection->timer, clock_now() + delay);
@@ -73,7 +60,7 @@ static void reconnect(struct connection *connection)
 static void await_peer(struct connection *connection)
 {
     if (connection->server || !connection->connector->port || connection_is_self(connection))
-        handle(connection, EVENT_CONNECT);
+        connection_handle(connection, EVENT_CONNECT);
     else
         wait_for(connection, ATTEMPT_DELAY);
 }
@@ -110,8 +97,7 @@ static void detach(struct connection *connection, bool abrupt)
     close_links(connection, abrupt);
     if (race && (race->purpose == PURPOSE_RAIL || !connection_is_authenticated(connection)))
         race_stop(connection);
-    connection->connector->up->detached(
-        connection->session, connection->error == 0 && !connection_is_evicted(connection));
+    connection->connector->up->detached(connection->session, was_closed_by_peer(connection));
 }
 
 /* The peer takes an orderly close for the end of this process, so a broken link is reset. */
@@ -225,7 +211,7 @@ static void enter(struct connection *connection, enum connection_state next)
     connection->state = next;
 }
 
-static void handle(struct connection *connection, enum event event)
+void connection_handle(struct connection *connection, enum connection_event event)
 {
     const struct transition *const transition = &transitions[connection->state][event];
     if (!transition->action)
@@ -238,43 +224,28 @@ static void handle(struct connection *connection, enum event event)
 
 void connection_connect(struct connection *connection)
 {
-    handle(connection, EVENT_CONNECT);
+    connection_handle(connection, EVENT_CONNECT);
 }
 
 void connection_expect(struct connection *connection)
 {
-    handle(connection, EVENT_EXPECT);
-}
-
-void connection_begin_eviction(struct connection *connection)
-{
-    handle(connection, EVENT_EVICT);
+    connection_handle(connection, EVENT_EXPECT);
 }
 
 void connection_evict(struct connection *connection)
 {
-    handle(connection, EVENT_PEER_EVICTS);
+    connection_handle(connection, EVENT_PEER_EVICTS);
 }
 
 void connection_on_timer(struct timer *timer, uint64_t now)
 {
     (void)now;
-    handle(CONTAINER_OF(timer, struct connection, timer), EVENT_TIMER);
+    connection_handle(CONTAINER_OF(timer, struct connection, timer), EVENT_TIMER);
 }
 
 static bool is_silence(int error)
 {
     return error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH || error == ENETDOWN;
-}
-
-static void log_link_down(const struct connection *connection, struct link *link, int error)
-{
-    char why[PROVIDER_WHY_SIZE];
-    struct text text = text_in(why, sizeof why);
-    provider_explain(link_provider(link), error, &text);
-    LOG(connection->connector->base, INFO, "the link to %s by %s %s has ended: %s",
-        name_of(connection).text, provider_name(link_provider(link)),
-        describe_link(connection->connector, link).text, why);
 }
 
 void connection_on_link_down(struct link *link, int error)
@@ -293,14 +264,17 @@ void connection_on_link_down(struct link *link, int error)
             connection->monitor = NULL;
         }
         connection->error = rail ? ECONNRESET : 0;
-        handle(connection, EVENT_SECONDARY_CLOSED);
+        connection_handle(connection, EVENT_SECONDARY_CLOSED);
     } else {
         if (!expected)
-            log_link_down(connection, link, error);
+            LOG(connection->connector->base, INFO, "the link to %s by %s %s has ended: %s",
+                name_of(connection).text, provider_name(link_provider(link)),
+                describe_link(connection->connector, link).text,
+                provider_explain(link_provider(link), error).text);
         if (is_silence(error) && link_provider(link) == connection->connector->ip)
             failover_note_silence(connection, &link_route(link)->remote);
         connection->error = is_silence(error) ? ETIMEDOUT : error;
-        handle(connection, EVENT_LINK_DOWN);
+        connection_handle(connection, EVENT_LINK_DOWN);
     }
 }
 

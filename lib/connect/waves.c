@@ -70,9 +70,10 @@ static enum priority group_of(const struct attempt *attempt)
 static void launch_wave(struct race *race, uint64_t now)
 {
     const enum priority group = group_of(&race->attempts[race->launched]);
-    race->wave = furthest_stage(race) != STAGE_NONE && group != PRIORITY_RELAY ? race->wave * 2 : 1;
+    race->wave_size =
+        furthest_stage(race) != STAGE_NONE && group != PRIORITY_RELAY ? race->wave_size * 2 : 1;
     race->last_wave = now;
-    for (size_t i = 0; i < race->wave && race->launched < race->count &&
+    for (size_t i = 0; i < race->wave_size && race->launched < race->count &&
                        group_of(&race->attempts[race->launched]) == group;
          i++)
         attempt_step(&race->attempts[race->launched++], now);
@@ -104,7 +105,8 @@ static bool defers_to_peer(const struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
     return race->purpose == PURPOSE_PRIMARY && is_patient(race, now) && race->launched == 0 &&
-           race->local.tries == 0 && wireup_incoming_from(connection->connector, &connection->guid);
+           race->local.tries == 0 &&
+           wireup_is_incoming_from(connection->connector, &connection->guid);
 }
 
 uint64_t waves_step(struct race *race, uint64_t now)

@@ -49,12 +49,19 @@ void wireup_fail(struct wireup *wireup, int error)
         guid_is_blank(&wireup->handshake.guid) || wireup->state == WIREUP_AWAITS_FINISHED;
     wireup_end(wireup);
     if (wireup->attempt)
-        attempt_failed(wireup->attempt, error, NULL);
+        attempt_failed(wireup->attempt, error);
     else
         wireup->connector->counters.strays += stray;
     /* It may have been waiting for this link. */
     if (connection && connection->race)
         race_wake(connection->race);
+}
+
+void wireup_fail_refused(struct wireup *wireup, const struct refusal *refusal)
+{
+    wireup_fail(wireup, 0);
+    if (wireup->attempt)
+        wireup->attempt->refusal = *refusal;
 }
 
 void wireups_end_incoming(struct connector *connector, const struct guid *guid)
@@ -64,15 +71,15 @@ void wireups_end_incoming(struct connector *connector, const struct guid *guid)
             wireup_fail(wireup_at(node), EALREADY);
 }
 
-struct wireup *wireup_incoming_from(const struct connector *connector, const struct guid *guid)
+bool wireup_is_incoming_from(const struct connector *connector, const struct guid *guid)
 {
     LIST_EACH (node, &connector->incoming) {
-        struct wireup *const wireup = wireup_at(node);
+        const struct wireup *const wireup = wireup_at(node);
         if ((wireup->state == WIREUP_AWAITS_FINISHED || wireup->state == WIREUP_AUTHENTICATED) &&
             wireup->purpose == PURPOSE_PRIMARY && guid_compare(&wireup->handshake.guid, guid) == 0)
-            return wireup;
+            return true;
     }
-    return NULL;
+    return false;
 }
 
 void wireups_init(struct connector *connector)
@@ -108,7 +115,8 @@ void wireup_extend(struct wireup *wireup)
 
 /* ---- Both sides of the handshake ---- */
 
-static struct parameters own_parameters(const struct wireup *wireup)
+/* The wireup remembers what it needs of them. */
+static struct parameters own_parameters(struct wireup *wireup)
 {
     const struct connection *const connection = connection_of(wireup);
     struct parameters parameters = {
@@ -120,7 +128,8 @@ static struct parameters own_parameters(const struct wireup *wireup)
         parameters.session = connection->session_id;
         parameters.epoch = connection->epoch;
         parameters.resume = status_of(connection).expected;
-        parameters.probe_mtu =
+        wireup->resumes = connection->session_id != 0;
+        wireup->probe_mtu = parameters.probe_mtu =
             connection->error == ETIMEDOUT || wireup->purpose == PURPOSE_BETTER_ROUTE ||
             (wireup->purpose == PURPOSE_BETTER_PROVIDER && is_relayed(connection));
     }
@@ -135,12 +144,10 @@ static void share_key(struct wireup *wireup)
     struct handshake *const handshake = &wireup->handshake;
     if (!connection || guid_is_blank(&connection->guid))
         return;
-    if (handshake->agreed) {
-        memcpy(connection->shared_key, handshake->shared_key, KEY_SIZE);
-    } else if (!sodium_is_zero(connection->shared_key, KEY_SIZE)) {
+    if (sodium_is_zero(handshake->shared_key, KEY_SIZE))
         memcpy(handshake->shared_key, connection->shared_key, KEY_SIZE);
-        handshake->agreed = true;
-    }
+    else
+        memcpy(connection->shared_key, handshake->shared_key, KEY_SIZE);
 }
 
 static void authenticate(struct wireup *wireup)
@@ -187,8 +194,6 @@ static enum refusal_reason answer_hello(struct wireup *wireup, struct writer *ou
     /* An epoch with no session tells the initiator that its session has ended here. */
     if (ours.session == 0 && session_has_ended(connector, theirs->session))
         ours.epoch = 1;
-    wireup->probe_mtu = ours.probe_mtu;
-    wireup->resumes = ours.session != 0;
     if (!selection_is_current(connection, ours.purpose, theirs) ||
         (!connection && connector->closing))
         return REFUSAL_BUSY;
@@ -229,8 +234,6 @@ static void on_up(struct link *link)
     struct handshake *const handshake = &wireup->handshake;
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
-    wireup->probe_mtu = ours.probe_mtu;
-    wireup->resumes = ours.session != 0;
     handshake->guid = connection->guid;
     handshake->by_key = !connection->address;
     memcpy(handshake->secret,
@@ -264,7 +267,7 @@ static void send_finished(struct wireup *wireup)
 static void on_hello_ack(struct wireup *wireup, const uint8_t *head, size_t length)
 {
     struct connector *const connector = wireup->connector;
-    struct attempt *const attempt = wireup->attempt;
+    struct attempt *const attempt = wireup->attempt, *const local = &attempt->race->local;
     struct connection *const connection = connection_of(wireup);
     const bool of_server = guid_is_blank(&connection->guid);
     share_key(wireup);
@@ -277,14 +280,18 @@ static void on_hello_ack(struct wireup *wireup, const uint8_t *head, size_t leng
         connector->up->find(connector->sessions, &wireup->handshake.guid))
         refusal.reason = REFUSAL_BUSY;
     if (refusal.reason != REFUSAL_NONE) {
-        wireup_end(wireup);
-        attempt_failed(attempt, 0, &refusal);
+        wireup_fail_refused(wireup, &refusal);
         return;
     }
     connection_set_guid(connection, &wireup->handshake.guid);
     share_key(wireup);
-    if (of_server && attempt_switch_to_local(attempt))
+    /* Shared memory needs the GUID, which a server has only now shown. */
+    if (of_server && local->provider)
+        attempt_step(local, clock_now());
+    if (of_server && local->wireup) {
+        wireup_fail(wireup, EALREADY);
         return;
+    }
     wireup_extend(wireup);
     send_finished(wireup);
     if (wireup->state == WIREUP_ENDED)
@@ -310,38 +317,36 @@ static void on_frame(struct link *link, const uint8_t *head, size_t length)
         wireup_fail(wireup, EPROTO);
 }
 
-/* `wireup` is allocated before the link is made, so that nothing can fail afterwards. */
-static bool begin(struct wireup *wireup, struct connector *connector, struct link *link,
-                  enum wireup_state state)
+/* Without memory it closes the link, and returns NULL. */
+static struct wireup *create(struct connector *connector, struct link *link,
+                             enum wireup_state state)
 {
     static const struct link_handlers handlers = {
         .head_max = HANDSHAKE_HEAD_MAX, .up = on_up, .down = on_down, .frame = on_frame};
-    if (!link) {
-        pool_release(&connector->base->pool, wireup, sizeof *wireup);
-        return false;
+    struct wireup *const wireup = pool_allocate(&connector->base->pool, sizeof *wireup);
+    if (!wireup) {
+        link_close(link, true);
+        return NULL;
     }
-    wireup->connector = connector;
-    wireup->state = state;
-    wireup->link = link;
+    *wireup = (struct wireup){connector, state, link};
     list_init(&wireup->node);
     timer_init(&wireup->timer, on_timer);
     timer_init(&wireup->offer_timer, offers_on_timer);
     link_set_owner(link, &handlers, wireup);
-    return true;
+    return wireup;
 }
 
 int wireup_connect(struct attempt *attempt, uint64_t deadline)
 {
-    const struct race *const race = attempt->race;
-    struct connector *const connector = race->connection->connector;
-    struct wireup *const wireup = pool_allocate(&connector->base->pool, sizeof *wireup);
-    int error = ENOMEM;
-    if (!wireup ||
-        !begin(wireup, connector, link_connect(attempt->provider, &attempt->route, &error),
-               WIREUP_CONNECTING))
-        return error;
+    struct connector *const connector = connector_of(attempt);
+    const enum purpose purpose = attempt->race->purpose;
+    int error;
+    struct link *const link = link_connect(attempt->provider, &attempt->route, &error);
+    struct wireup *const wireup = link ? create(connector, link, WIREUP_CONNECTING) : NULL;
+    if (!wireup)
+        return link ? ENOMEM : error;
     wireup->attempt = attempt;
-    wireup->purpose = race->purpose == PURPOSE_CONNECT_BACK ? PURPOSE_PRIMARY : race->purpose;
+    wireup->purpose = purpose == PURPOSE_CONNECT_BACK ? PURPOSE_PRIMARY : purpose;
     attempt->wireup = wireup;
     link_route(wireup->link)->device = attempt->device;
     set_timer(connector, &wireup->timer, deadline);
@@ -368,11 +373,10 @@ bool wireup_accept(void *owner, struct provider *provider, struct weft_link *han
 {
     struct connector *const connector = owner;
     connector->counters.accepts++;
-    struct wireup *const wireup =
-        make_room(connector) ? pool_allocate(&connector->base->pool, sizeof *wireup) : NULL;
-    if (!wireup ||
-        !begin(wireup, connector, link_accept(provider, handle, route), WIREUP_AWAITS_HELLO))
-        return false;
+    struct link *const link = make_room(connector) ? link_accept(provider, handle, route) : NULL;
+    struct wireup *const wireup = link ? create(connector, link, WIREUP_AWAITS_HELLO) : NULL;
+    if (!wireup)
+        return link != NULL;
     const struct interface *const own =
         interface_with_address(&connector->interfaces, &route->local);
     if (own)

@@ -64,11 +64,14 @@ int wireup_connect(struct attempt *attempt, uint64_t deadline);
 void wireup_end(struct wireup *wireup);
 /* The same, but its attempt is told. */
 void wireup_fail(struct wireup *wireup, int error);
+/* The same, for a refusal that it has sent or received. */
+void wireup_fail_refused(struct wireup *wireup, const struct refusal *refusal);
+/* Sends the refusal, and waits for the peer to close the link. */
 void wireup_refuse(struct wireup *wireup, const struct refusal *refusal);
 /* Gives it another handshake_timeout. */
 void wireup_extend(struct wireup *wireup);
-/* An accepted link that may become the primary one of that GUID, or NULL. */
-struct wireup *wireup_incoming_from(const struct connector *connector, const struct guid *guid);
+/* Whether an accepted link may become the primary one of that GUID. */
+bool wireup_is_incoming_from(const struct connector *connector, const struct guid *guid);
 /* Ends every accepted one with that GUID, or with NULL all. */
 void wireups_end_incoming(struct connector *connector, const struct guid *guid);
 

@@ -10,6 +10,10 @@ struct providers;
 struct provider;
 struct link;
 
+struct explanation {
+    char text[PROVIDER_WHY_SIZE];
+};
+
 /* ---- registry.c: which providers an endpoint has ---- */
 
 struct provider_events {
@@ -61,8 +65,8 @@ int provider_listen(struct provider *provider, const ip_address *addresses, size
 void provider_set_guid(struct provider *provider, const uint8_t guid[GUID_SIZE]);
 /* The provider's own words for the failure that it has just reported, or "". */
 const char *provider_why(const struct provider *provider);
-/* Adds those words, or else the errno's. */
-void provider_explain(struct provider *provider, int error, struct text *text);
+/* Takes those words, or else the errno's. */
+struct explanation provider_explain(struct provider *provider, int error);
 
 /* ---- link.c ---- */
 

@@ -49,13 +49,16 @@ static int provider_fail(const struct weft_core *core, int result, const char *f
     return result;
 }
 
-void provider_explain(struct provider *provider, int error, struct text *text)
+struct explanation provider_explain(struct provider *provider, int error)
 {
-    if (provider->why[0])
-        text_add(text, "%s", provider->why);
-    else
-        text_add(text, "%s", error ? errno_phrase(error).text : "the peer closed it");
+    struct explanation why;
+    struct text text = text_in(why.text, sizeof why.text);
+    text_add(&text, "%s",
+             *provider->why ? provider->why
+             : error        ? errno_phrase(error).text
+                            : "the peer closed it");
     provider->why[0] = '\0';
+    return why;
 }
 
 static void out_of_descriptors(const struct weft_core *core)

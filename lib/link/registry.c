@@ -159,12 +159,6 @@ static const char *last_why(const struct providers *providers)
     return providers->list[providers->count].why;
 }
 
-static void note_absent(struct providers *providers, const char *name, const char *why)
-{
-    struct text text = {providers->absent, sizeof providers->absent, strlen(providers->absent)};
-    text_add(&text, "%s: %s\n", name, why);
-}
-
 static int add_if_present(struct providers *providers, const struct entry *entry)
 {
     if (entry->calls == &weft_relay_provider && !*providers->base->settings.gateway)
@@ -178,15 +172,16 @@ static int add_if_present(struct providers *providers, const struct entry *entry
     if (status != WEFT_ERR_NOT_FOUND)
         LOG(providers->base, WARN, "the provider %s is not used: %s", entry->name,
             last_why(providers));
-    note_absent(providers, entry->name, why ? why : last_why(providers));
+    struct text absent = {providers->absent, sizeof providers->absent, strlen(providers->absent)};
+    text_add(&absent, "%s: %s\n", entry->name, why ? why : last_why(providers));
     return WEFT_OK;
 }
 
 static int add_demanded(struct providers *providers, const char *name)
 {
     const char *const list = providers->base->settings.providers;
-    const struct entry *entry = known_providers, *const end =
-                                                     known_providers + COUNT_OF(known_providers);
+    const struct entry *const end = known_providers + COUNT_OF(known_providers);
+    const struct entry *entry = known_providers;
     while (entry < end && strcasecmp(entry->name, name) != 0)
         entry++;
     if (entry == end && !strchr(name, '/'))
@@ -225,12 +220,10 @@ static int add_all(struct providers *providers)
     for (size_t i = 0; i < COUNT_OF(known_providers) && status == WEFT_OK && !demanded; i++)
         status = add_if_present(providers, &known_providers[i]);
     /* The setting restricts data, not the offers and refusals that come before it. */
-    if (status == WEFT_OK && !providers_by_reach(providers, WEFT_BY_IP)) {
-        status = add(providers, "tcp", &weft_tcp_provider, false);
-        if (status != WEFT_OK)
-            error_set("%s", last_why(providers));
-    }
-    return status;
+    if (status != WEFT_OK || providers_by_reach(providers, WEFT_BY_IP))
+        return status;
+    status = add(providers, "tcp", &weft_tcp_provider, false);
+    return status == WEFT_OK ? WEFT_OK : FAIL(status, "%s", last_why(providers));
 }
 
 int providers_open(struct base *base, const struct guid *guid, const struct provider_events *events,
@@ -295,6 +288,8 @@ uint32_t providers_in_common(const struct providers *providers, const char *name
     return common;
 }
 
+/* Adds each line of `absent`. With no `after`, `before` is a separator, and is left out at first.
+ */
 static void add_absent(const struct providers *providers, const char *before, const char *after,
                        struct text *text)
 {

@@ -80,27 +80,35 @@ static void write_candidate(struct writer *writer, const ip_address *candidate, 
     write_bytes(writer, bytes, length);
 }
 
-static void write_with_port(struct writer *writer, enum item item, uint16_t port, const void *bytes,
-                            size_t length)
+/* `port` goes before the bytes, unless it is 0. An item that does not fit is left out. */
+static void write_sized(struct writer *writer, enum item item, uint16_t port, const void *bytes,
+                        size_t length)
 {
-    if (port == 0 || writer->length + 4 + length > writer->capacity)
+    const size_t size = (port ? 2 : 0) + length;
+    if (writer->length + 2 + size > writer->capacity)
         return;
     write_number(writer, item, 1);
-    write_number(writer, 2 + length, 1);
-    write_number(writer, port, 2);
+    write_number(writer, size, 1);
+    if (port)
+        write_number(writer, port, 2);
     write_bytes(writer, bytes, length);
 }
 
-/* A packed address has no room for a gateway's IPv6 address beside a candidate's. */
-static void write_gateway_and_name(struct writer *writer, const struct address *address,
-                                   bool packed)
+static void write_sized_items(struct writer *writer, const struct address *address, bool packed)
 {
     const ip_address *const gateway = &address->gateway;
+    const struct server_name *const name = &address->name;
+    /* A packed address has no room for a gateway's IPv6 address beside a candidate's. */
     const bool implied = ip_is_loopback(gateway) || (packed && ip_length(gateway) > 4);
-    write_with_port(writer, ITEM_GATEWAY, ip_port(gateway), ip_bytes(gateway),
+    if (!packed && address->host[0])
+        write_sized(writer, ITEM_HOST, 0, address->host, strlen(address->host));
+    if (!packed && !sodium_is_zero(address->rank_mac, RANK_MAC_SIZE))
+        write_sized(writer, ITEM_RANK_MAC, 0, address->rank_mac, RANK_MAC_SIZE);
+    if (ip_port(gateway))
+        write_sized(writer, ITEM_GATEWAY, ip_port(gateway), ip_bytes(gateway),
                     implied ? 0 : ip_length(gateway));
-    write_with_port(writer, ITEM_NAME, address->name.port, address->name.host,
-                    strlen(address->name.host));
+    if (name->port)
+        write_sized(writer, ITEM_NAME, name->port, name->host, strlen(name->host));
 }
 
 static size_t encode(const struct address *address, uint8_t *bytes, size_t capacity, bool packed)
@@ -110,17 +118,7 @@ static size_t encode(const struct address *address, uint8_t *bytes, size_t capac
     write_number(&writer, ADDRESS_VERSION, 1);
     write_bytes(&writer, address->guid.bytes, GUID_SIZE);
     write_bytes(&writer, address->secret, SECRET_SIZE);
-    if (!packed && address->host[0]) {
-        write_number(&writer, ITEM_HOST, 1);
-        write_number(&writer, strlen(address->host), 1);
-        write_bytes(&writer, address->host, strlen(address->host));
-    }
-    if (!packed && !sodium_is_zero(address->rank_mac, RANK_MAC_SIZE)) {
-        write_number(&writer, ITEM_RANK_MAC, 1);
-        write_number(&writer, RANK_MAC_SIZE, 1);
-        write_bytes(&writer, address->rank_mac, RANK_MAC_SIZE);
-    }
-    write_gateway_and_name(&writer, address, packed);
+    write_sized_items(&writer, address, packed);
     /* Where room is short, two candidates matter more than a rank, which the handshake repeats. */
     size_t i = 0;
     for (; i < MIN(address->count, 2); i++)
@@ -219,14 +217,9 @@ static int decode(const uint8_t *bytes, size_t length, const char *shown, struct
             return FAIL(WEFT_ERR_ADDRESS,
                         "the address %s has format %u, and this weft reads format %u. Upgrade it.",
                         quoted(shown).text, (unsigned)version, ADDRESS_VERSION);
+        *address = (struct address){.count = 0};
         read_bytes(&reader, address->guid.bytes, GUID_SIZE);
         read_bytes(&reader, address->secret, SECRET_SIZE);
-        address->host[0] = address->name.host[0] = '\0';
-        address->name.port = 0;
-        address->gateway = (ip_address){0};
-        memset(address->rank_mac, 0, RANK_MAC_SIZE);
-        address->rank = (struct display_rank){0};
-        address->count = 0;
         const enum item unknown = read_items(&reader, address);
         if (unknown != ITEM_PADDING)
             return FAIL(WEFT_ERR_ADDRESS,

@@ -65,9 +65,14 @@ struct lookup *lookup_start(const struct server_name *name)
     return lookup;
 }
 
-const struct lookup_result *lookup_result(struct lookup *lookup)
+bool lookup_finish(struct lookup **lookup, struct lookup_result *result)
 {
-    return atomic_load(&lookup->users) == 1 ? &lookup->result : NULL;
+    if (!*lookup || atomic_load(&(*lookup)->users) > 1)
+        return false;
+    *result = (*lookup)->result;
+    free(*lookup);
+    *lookup = NULL;
+    return true;
 }
 
 void lookup_release(struct lookup *lookup)

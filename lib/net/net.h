@@ -59,7 +59,7 @@ struct interface {
 struct interfaces {
     struct interface *all; /* one for each address, the best first */
     size_t count, capacity;
-    bool filtered;
+    bool filtered; /* if_include or if_exclude is set */
 };
 
 int interfaces_discover(struct interfaces *interfaces, struct pool *pool);
@@ -174,6 +174,6 @@ struct lookup;
 void lookup_now(const struct server_name *name, struct lookup_result *result);
 /* Does not block. NULL without memory or threads. */
 struct lookup *lookup_start(const struct server_name *name);
-/* NULL until it has ended. */
-const struct lookup_result *lookup_result(struct lookup *lookup);
+/* If there is one and it has ended, takes its result, and replaces it by NULL. */
+bool lookup_finish(struct lookup **lookup, struct lookup_result *result);
 void lookup_release(struct lookup *lookup);

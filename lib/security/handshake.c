@@ -15,13 +15,6 @@ enum field {
 
 static const uint8_t magic[4] = {'w', 'e', 'f', 't'};
 
-/* A hello and a hello-ack have the same layout. */
-struct hello_fields {
-    uint64_t admission;
-    struct guid receiver;
-    const uint8_t *tag;
-};
-
 static void write_opening(struct writer *out, enum handshake_frame kind)
 {
     *out = frame_begin(out->bytes, out->capacity, kind);
@@ -46,7 +39,7 @@ static void write_field(struct writer *out, enum field field, const void *value,
     write_bytes(out, value, length);
 }
 
-/* Writes a hello or a hello-ack, all but the tag. */
+/* A hello and a hello-ack have the same layout. This writes all but the tag. */
 static void write_hello(const struct handshake *handshake, enum handshake_frame kind,
                         const struct identity *self, const struct parameters *parameters,
                         struct writer *out)
@@ -70,7 +63,6 @@ static void write_hello(const struct handshake *handshake, enum handshake_frame 
     write_field(out, FIELD_EAGER_LIMIT, limit, sizeof limit);
     if (self->rank.known)
         write_field(out, FIELD_RANK, rank, RANK_SIZE);
-    frame_end(out, TAG_SIZE);
 }
 
 static void read_fields(struct reader *reader, struct parameters *parameters,
@@ -106,19 +98,20 @@ static struct refusal lacking(const char *what, uint64_t number)
 }
 
 static struct refusal read_hello(struct handshake *handshake, enum handshake_frame kind,
-                                 const uint8_t *head, size_t length, struct hello_fields *fields)
+                                 const uint8_t *head, size_t length, struct guid *receiver)
 {
     struct refusal refusal = {REFUSAL_NONE};
     struct reader reader = frame_body(head, length);
-    if (head[FRAME_KIND_AT] != kind || !read_opening(&reader, &refusal))
+    if (frame_kind(head) != kind || !read_opening(&reader, &refusal))
         return (struct refusal){REFUSAL_GARBLED};
     if (refusal.oldest > WIRE_VERSION || refusal.newest < WIRE_VERSION) {
         refusal.reason = REFUSAL_VERSION;
         return refusal;
     }
-    fields->admission = read_number(&reader, 1);
+    const uint64_t admission = read_number(&reader, 1);
+    handshake->by_key = admission == ADMIT_BY_KEY;
     read_bytes(&reader, handshake->public_key, KEY_SIZE);
-    read_bytes(&reader, fields->receiver.bytes, GUID_SIZE);
+    read_bytes(&reader, receiver->bytes, GUID_SIZE);
     read_part(&reader, NONCE_SIZE);
     handshake->parameters = (struct parameters){.epoch = (uint32_t)read_number(&reader, 4)};
     handshake->parameters.resume = (uint32_t)read_number(&reader, 4);
@@ -126,80 +119,71 @@ static struct refusal read_hello(struct handshake *handshake, enum handshake_fra
     handshake->parameters.purpose = (enum purpose)read_number(&reader, 1);
     handshake->parameters.probe_mtu = read_number(&reader, 1) & 1;
     read_fields(&reader, &handshake->parameters, &refusal);
-    fields->tag = read_part(&reader, TAG_SIZE).at;
+    read_part(&reader, TAG_SIZE);
     if (reader.overrun)
         return (struct refusal){REFUSAL_GARBLED};
     if (refusal.reason != REFUSAL_NONE)
         return refusal;
-    if (fields->admission > ADMIT_BY_KEY)
-        return lacking("admission", fields->admission);
+    if (admission > ADMIT_BY_KEY)
+        return lacking("admission", admission);
     if (handshake->parameters.purpose > PURPOSE_REQUEST)
         return lacking("purpose", handshake->parameters.purpose);
     return refusal;
 }
 
-/* Adds a frame, less its tag, to the transcript. */
-static void absorb(struct handshake *handshake, const uint8_t *bytes, size_t length)
-{
-    uint8_t before[KEY_SIZE];
-    memcpy(before, handshake->transcript, sizeof before);
-    crypto_generichash(handshake->transcript, KEY_SIZE, bytes, length, before, sizeof before);
-}
-
-/* A hello's tag proves the secret. Later tags also prove the shared key, and so the identity. */
-static void make_tag(const struct handshake *handshake, enum handshake_frame kind,
+/* Adds a frame, less its tag, to the transcript, and computes that tag. A hello's proves the
+ * secret. Later ones also prove the shared key, and so the identity. */
+static void make_tag(struct handshake *handshake, const uint8_t *head, size_t length,
                      uint8_t tag[TAG_SIZE])
 {
-    uint8_t key[SECRET_SIZE + KEY_SIZE], said[1 + KEY_SIZE] = {(uint8_t)kind};
+    uint8_t key[SECRET_SIZE + KEY_SIZE], said[1 + KEY_SIZE] = {frame_kind(head)};
+    crypto_generichash(said + 1, KEY_SIZE, head, length, handshake->transcript, KEY_SIZE);
+    memcpy(handshake->transcript, said + 1, KEY_SIZE);
     memcpy(key, handshake->secret, SECRET_SIZE);
     memcpy(key + SECRET_SIZE, handshake->shared_key, KEY_SIZE);
-    memcpy(said + 1, handshake->transcript, KEY_SIZE);
     crypto_generichash(tag, TAG_SIZE, said, sizeof said, key,
-                       kind == FRAME_HELLO ? SECRET_SIZE : sizeof key);
+                       frame_kind(head) == FRAME_HELLO ? SECRET_SIZE : sizeof key);
     sodium_memzero(key, sizeof key);
 }
 
-static void write_tag(const struct handshake *handshake, enum handshake_frame kind,
-                      struct writer *out)
+/* Ends a frame with its tag. */
+static void seal(struct handshake *handshake, struct writer *out)
 {
     uint8_t tag[TAG_SIZE];
-    make_tag(handshake, kind, tag);
+    frame_end(out, TAG_SIZE);
+    make_tag(handshake, out->bytes, out->length, tag);
     write_bytes(out, tag, sizeof tag);
 }
 
-static bool tag_holds(const struct handshake *handshake, enum handshake_frame kind,
-                      const uint8_t *tag)
+/* For a frame that is long enough to have one. */
+static bool tag_holds(struct handshake *handshake, const uint8_t *head, size_t length)
 {
     uint8_t expected[TAG_SIZE];
-    make_tag(handshake, kind, expected);
-    return sodium_memcmp(expected, tag, TAG_SIZE) == 0;
+    make_tag(handshake, head, length - TAG_SIZE, expected);
+    return sodium_memcmp(expected, head + length - TAG_SIZE, TAG_SIZE) == 0;
 }
 
 void hello_write(struct handshake *handshake, const struct identity *self,
                  const struct parameters *parameters, struct writer *out)
 {
     write_hello(handshake, FRAME_HELLO, self, parameters, out);
-    absorb(handshake, out->bytes, out->length);
-    write_tag(handshake, FRAME_HELLO, out);
+    seal(handshake, out);
 }
 
 struct refusal hello_read(struct handshake *handshake, const struct identity *self,
                           const uint8_t *head, size_t length)
 {
-    struct hello_fields hello;
-    struct refusal refusal = read_hello(handshake, FRAME_HELLO, head, length, &hello);
+    struct guid receiver;
+    struct refusal refusal = read_hello(handshake, FRAME_HELLO, head, length, &receiver);
     if (refusal.reason != REFUSAL_NONE)
         return refusal;
     const struct guid sender = guid_of(handshake->public_key);
-    const bool by_key = handshake->by_key = hello.admission == ADMIT_BY_KEY;
+    const bool by_key = handshake->by_key;
     memcpy(handshake->secret, by_key ? self->key_secret : self->secret, SECRET_SIZE);
-    absorb(handshake, head, length - TAG_SIZE);
-
     if (guid_compare(&sender, &self->guid) == 0 ||
-        (!(by_key && guid_is_blank(&hello.receiver)) &&
-         guid_compare(&hello.receiver, &self->guid) != 0))
+        (!(by_key && guid_is_blank(&receiver)) && guid_compare(&receiver, &self->guid) != 0))
         refusal.reason = REFUSAL_WRONG_PEER;
-    else if ((by_key && !self->has_key) || !tag_holds(handshake, FRAME_HELLO, hello.tag))
+    else if ((by_key && !self->has_key) || !tag_holds(handshake, head, length))
         refusal.reason = REFUSAL_KEY;
     else
         handshake->guid = sender;
@@ -208,9 +192,8 @@ struct refusal hello_read(struct handshake *handshake, const struct identity *se
 
 static bool agree(struct handshake *handshake, const struct identity *self)
 {
-    if (!handshake->agreed)
-        handshake->agreed = identity_agree(self, handshake->public_key, handshake->shared_key);
-    return handshake->agreed;
+    return !sodium_is_zero(handshake->shared_key, KEY_SIZE) ||
+           identity_agree(self, handshake->public_key, handshake->shared_key);
 }
 
 bool hello_ack_write(struct handshake *handshake, const struct identity *self,
@@ -219,24 +202,21 @@ bool hello_ack_write(struct handshake *handshake, const struct identity *self,
     if (!agree(handshake, self))
         return false;
     write_hello(handshake, FRAME_HELLO_ACK, self, parameters, out);
-    absorb(handshake, out->bytes, out->length);
-    write_tag(handshake, FRAME_HELLO_ACK, out);
+    seal(handshake, out);
     return true;
 }
 
 struct refusal hello_ack_read(struct handshake *handshake, const struct identity *self,
                               const uint8_t *head, size_t length)
 {
-    struct hello_fields hello_ack;
-    struct refusal refusal = read_hello(handshake, FRAME_HELLO_ACK, head, length, &hello_ack);
+    struct guid receiver;
+    struct refusal refusal = read_hello(handshake, FRAME_HELLO_ACK, head, length, &receiver);
     if (refusal.reason != REFUSAL_NONE)
         return refusal;
     const struct guid sender = guid_of(handshake->public_key);
-    absorb(handshake, head, length - TAG_SIZE);
-
     if (!guid_is_blank(&handshake->guid) && guid_compare(&sender, &handshake->guid) != 0)
         refusal.reason = REFUSAL_WRONG_PEER;
-    else if (!agree(handshake, self) || !tag_holds(handshake, FRAME_HELLO_ACK, hello_ack.tag))
+    else if (!agree(handshake, self) || !tag_holds(handshake, head, length))
         refusal.reason = REFUSAL_KEY;
     else
         handshake->guid = sender;
@@ -257,22 +237,19 @@ void finished_write(struct handshake *handshake, struct writer *out)
     encrypt_address(handshake);
     write_bytes(out, handshake->address, handshake->address_length);
     handshake->address_length = 0;
-    frame_end(out, TAG_SIZE);
-    absorb(handshake, out->bytes, out->length);
-    write_tag(handshake, FRAME_FINISHED, out);
+    seal(handshake, out);
 }
 
 bool finished_read(struct handshake *handshake, const uint8_t *head, size_t length)
 {
     const size_t around = FRAME_PREFIX + TAG_SIZE;
-    if (head[FRAME_KIND_AT] != FRAME_FINISHED || length < around ||
+    if (frame_kind(head) != FRAME_FINISHED || length < around ||
         length > around + ADDRESS_BYTES_MAX)
         return false;
     handshake->address_length = length - around;
     memcpy(handshake->address, head + FRAME_PREFIX, handshake->address_length);
     encrypt_address(handshake);
-    absorb(handshake, head, length - TAG_SIZE);
-    return tag_holds(handshake, FRAME_FINISHED, head + length - TAG_SIZE);
+    return tag_holds(handshake, head, length);
 }
 
 void refusal_write(const struct refusal *refusal, struct writer *out)

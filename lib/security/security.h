@@ -85,8 +85,7 @@ struct handshake {
     struct parameters parameters;
     uint8_t public_key[KEY_SIZE];
     uint8_t secret[SECRET_SIZE];
-    uint8_t shared_key[KEY_SIZE];
-    bool agreed;                  /* on shared_key, maybe in an earlier handshake with that GUID */
+    uint8_t shared_key[KEY_SIZE]; /* all zero until agreed, maybe by an earlier handshake */
     uint8_t transcript[KEY_SIZE]; /* a hash of all frames so far */
     size_t address_length;        /* the initiator's address, so that the acceptor can reconnect */
     uint8_t address[ADDRESS_BYTES_MAX];
