@@ -177,10 +177,12 @@ static void give_up(struct race *race, uint64_t now)
 }
 
 /* The deadline counts only time in which the peer could have been found. So its clock stops while
- * the race is paused, and when this process has slept through both a step and the deadline. */
+ * the race is paused, and when this process is so late for a step that less time is left than was
+ * lost. */
 static void pause_clock(struct race *race, uint64_t now)
 {
-    const bool overslept = race->due < race->give_up_at && race->give_up_at <= now;
+    const bool overslept =
+        race->due < MIN(now, race->give_up_at) && now + (now - race->due) >= race->give_up_at;
     const uint64_t paused = race->paused_at ? now - race->paused_at
                             : overslept     ? now - race->due
                                             : 0;

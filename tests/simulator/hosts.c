@@ -415,15 +415,25 @@ static void later_peers_take_a_route_that_a_peer_has_failed_back_to(void)
     CHECK(link_to(later)->network == 0 && unsetenv("WEFT_LOG") == 0);
 }
 
-static void a_process_that_is_stopped_while_it_connects_loses_no_peer(void)
+static void stop_while_connecting(uint64_t time)
 {
     open_hub("WEFT_LOG", "warn");
     struct side *const first = add_peers(PEERS, 1, "L");
     run_for(3 * TICK, NULL, 0);
     CHECK(connects > 0);
-    world.now += 2 * TIMEOUT;
+    world.now += time;
     deliver(first, PEERS, TICK);
     CHECK(failures == 0);
+}
+
+static void a_process_that_is_stopped_past_connect_timeout_loses_no_peer(void)
+{
+    stop_while_connecting(2 * TIMEOUT);
+}
+
+static void a_process_that_is_stopped_for_most_of_connect_timeout_loses_no_peer(void)
+{
+    stop_while_connecting(TIMEOUT - 10 * TICK);
 }
 
 /* The hub has a session with it, but no link, and room for two. */
@@ -545,7 +555,8 @@ int main(int argc, char **argv)
         TEST(one_connection_tries_to_fail_back_for_its_whole_host),
         TEST(peers_that_cannot_fail_back_try_once_when_others_do),
         TEST(later_peers_take_a_route_that_a_peer_has_failed_back_to),
-        TEST(a_process_that_is_stopped_while_it_connects_loses_no_peer),
+        TEST(a_process_that_is_stopped_past_connect_timeout_loses_no_peer),
+        TEST(a_process_that_is_stopped_for_most_of_connect_timeout_loses_no_peer),
         TEST(an_evicted_peer_is_found_when_its_last_address_is_mute),
         TEST(an_evicted_peer_that_hangs_up_is_not_lost_in_the_queue),
         TEST(a_connect_back_keeps_its_place_in_the_queue),
