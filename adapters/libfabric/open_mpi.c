@@ -87,7 +87,13 @@ static bool make_offsets_signed(void)
  * fragments that size. A longer send waits for its receive, so two ranks that both send first hang,
  * where the TCP BTL buffers 64 KiB. */
 
-enum { EAGER_LIMIT = 64 << 10, FRAGMENT_ALIGNMENT = 64, FRAGMENTS_PER_ALLOCATION = 8 };
+enum {
+    EAGER_LIMIT = 64 << 10,
+    /* The pieces of a longer message stay below weft's own eager limit, to need no rendezvous. */
+    PIPELINE_FRAGMENT_SIZE = 16 << 10,
+    FRAGMENT_ALIGNMENT = 64,
+    FRAGMENTS_PER_ALLOCATION = 8,
+};
 
 /* opal_class_t. */
 struct class
@@ -175,8 +181,8 @@ static bool enlarge_fragments(const struct fragment *first)
                        -1, FRAGMENTS_PER_ALLOCATION, NULL, 0, NULL, NULL, NULL) != 0)
         return false;
     lifo_class->construct(first->free_list);
-    first->module->eager_limit = first->module->rndv_eager_limit = EAGER_LIMIT;
-    first->module->max_send_size = EAGER_LIMIT;
+    first->module->eager_limit = EAGER_LIMIT;
+    first->module->rndv_eager_limit = first->module->max_send_size = PIPELINE_FRAGMENT_SIZE;
     return true;
 }
 

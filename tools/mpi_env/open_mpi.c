@@ -54,9 +54,9 @@ static void use_libfabric(void)
     variable_set("FI_WEFT_BTL_OFI", "1");
     /* btl/ofi asks for FI_DELIVERY_COMPLETE only for its puts, which always have it. */
     variable_set("FI_WEFT_INJECT_COMPLETE", "1");
-    /* btl/ofi's fragments have 4 KiB, so it takes many to fill a batch of weft's. */
-    variable_set("OMPI_MCA_pml_ob1_send_pipeline_depth", "32");
-    variable_set("OMPI_MCA_btl_ofi_rd_num", "256");
+    /* Open MPI's defaults keep too few fragments in flight to fill a batch of weft's. */
+    variable_set("OMPI_MCA_pml_ob1_send_pipeline_depth", "16");
+    variable_set("OMPI_MCA_btl_ofi_rd_num", "64");
 }
 
 void use_open_mpi(const char *version)
