@@ -78,6 +78,7 @@ static void drop(struct connector *connector, struct pending_request *pending)
     pool_release(&connector->base->pool, pending, sizeof *pending);
 }
 
+/* Drops a request that is waiting already, or for which there is no room. */
 static void enqueue(struct connection *to, const struct request *request, bool by_new_link)
 {
     struct connector *const connector = to->connector;

@@ -115,6 +115,7 @@ static void evict_if_unused(struct connection *connection, uint64_t now)
         list_append(&connector->eviction.lru, &connection->lru_node);
 }
 
+/* How many links to make room for: those that were refused, and the races that wait. */
 static uint64_t links_wanted(const struct connector *connector)
 {
     uint64_t wanted = connector->eviction.refused;

@@ -139,6 +139,7 @@ static enum cure explain_gateway(const struct attempt *attempt, struct text *tex
 
 static enum cure explain(const struct attempt *attempt, struct text *text)
 {
+    /* The routes are in order, so this means that none leads to another host. */
     const bool only_own = attempt->race->attempts[0].priority == PRIORITY_OWN_ADDRESS;
     const int error = attempt->error;
     if (attempt->priority == PRIORITY_NOT_SELECTED) {

@@ -252,9 +252,9 @@ void connection_on_link_down(struct link *link, int error)
 {
     struct connection *const connection = link_owner(link);
     const struct session_status status = status_of(connection);
-    const bool expected = status.leaving || connection->state == CONNECTION_EVICTING;
+    const bool announced = status.leaving || connection->state == CONNECTION_EVICTING;
     const bool rail = link != connection->link && link != connection->monitor;
-    if (rail && (expected || !status.in_bulk)) {
+    if (rail && (announced || !status.in_bulk)) {
         rails_remove(connection, link);
     } else if (link != connection->link && error == 0 && !status.leaving) {
         if (rail) {
@@ -266,7 +266,7 @@ void connection_on_link_down(struct link *link, int error)
         connection->error = rail ? ECONNRESET : 0;
         connection_handle(connection, EVENT_SECONDARY_CLOSED);
     } else {
-        if (!expected)
+        if (!announced)
             LOG(connection->connector->base, INFO, "the link to %s by %s %s has ended: %s",
                 name_of(connection).text, provider_name(link_provider(link)),
                 describe_link(connection->connector, link).text,

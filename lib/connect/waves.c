@@ -83,11 +83,11 @@ static void launch_wave(struct race *race, uint64_t now)
 static uint64_t ask_to_connect_back(struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
-    bool elsewhere = race->count == 0;
+    bool on_another_host = race->count == 0;
     for (size_t i = 0; i < race->count; i++)
-        elsewhere |= !ip_is_loopback(&race->attempts[i].route.remote);
+        on_another_host |= !ip_is_loopback(&race->attempts[i].route.remote);
     if (race->purpose != PURPOSE_PRIMARY || connection->server || !connection->connector->port ||
-        !elsewhere || race_count_tries(race, STAGE_HELLO_SENT) > 0)
+        !on_another_host || race_count_tries(race, STAGE_HELLO_SENT) > 0)
         return NEVER;
     const bool may_answer = race_count_tries(race, STAGE_CONNECTING) > 0 &&
                             connection->host->reach != HOST_CONNECTS_BACK;

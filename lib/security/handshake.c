@@ -190,16 +190,10 @@ struct refusal hello_read(struct handshake *handshake, const struct identity *se
     return refusal;
 }
 
-static bool agree(struct handshake *handshake, const struct identity *self)
-{
-    return !sodium_is_zero(handshake->shared_key, KEY_SIZE) ||
-           identity_agree(self, handshake->public_key, handshake->shared_key);
-}
-
 bool hello_ack_write(struct handshake *handshake, const struct identity *self,
                      const struct parameters *parameters, struct writer *out)
 {
-    if (!agree(handshake, self))
+    if (!identity_agree(self, handshake->public_key, handshake->shared_key))
         return false;
     write_hello(handshake, FRAME_HELLO_ACK, self, parameters, out);
     seal(handshake, out);
@@ -216,7 +210,8 @@ struct refusal hello_ack_read(struct handshake *handshake, const struct identity
     const struct guid sender = guid_of(handshake->public_key);
     if (!guid_is_blank(&handshake->guid) && guid_compare(&sender, &handshake->guid) != 0)
         refusal.reason = REFUSAL_WRONG_PEER;
-    else if (!agree(handshake, self) || !tag_holds(handshake, head, length))
+    else if (!identity_agree(self, handshake->public_key, handshake->shared_key) ||
+             !tag_holds(handshake, head, length))
         refusal.reason = REFUSAL_KEY;
     else
         handshake->guid = sender;

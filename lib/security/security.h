@@ -32,7 +32,7 @@ struct identity {
 };
 
 int identity_create(struct identity *identity, const char *key);
-/* The secret that only this endpoint and the owner of `public_key` can compute. */
+/* Computes the key that only this endpoint and the owner of `public_key` know, unless it is set. */
 bool identity_agree(const struct identity *identity, const uint8_t public_key[KEY_SIZE],
                     uint8_t shared_key[KEY_SIZE]);
 struct guid guid_of(const uint8_t public_key[KEY_SIZE]);
