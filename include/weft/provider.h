@@ -100,7 +100,7 @@ enum weft_log_level { WEFT_LOG_OFF = 0, WEFT_LOG_WARN = 1, WEFT_LOG_INFO = 2, WE
 struct weft_core {
     uint32_t struct_size;
     uint8_t guid[WEFT_GUID_SIZE]; /* this endpoint's */
-    /* Unused, and always false. */
+    /* Small messages are arriving beside bulk data, so each `progress` should move little. */
     bool hurried;
     void *owner; /* the core's own */
 

@@ -50,6 +50,8 @@ bool providers_progress(struct providers *providers, uint64_t now);
 /* Whether a poll makes no system call: shared memory has all the links and all the traffic. */
 bool providers_use_only_memory(const struct providers *providers);
 bool providers_full_poll_is_due(const struct providers *providers, uint64_t now);
+/* Sets weft_core.hurried. */
+void providers_hurry(struct providers *providers, bool hurried);
 /* Prepares for sleep. False if there is work already. */
 bool providers_arm(struct providers *providers);
 size_t providers_descriptors(const struct providers *providers, int descriptors[PROVIDERS_MAX]);

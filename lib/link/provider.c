@@ -211,6 +211,12 @@ bool providers_progress(struct providers *providers, uint64_t now)
     return worked;
 }
 
+void providers_hurry(struct providers *providers, bool hurried)
+{
+    for (size_t i = 0; i < providers->count; i++)
+        providers->list[i].core.hurried = hurried;
+}
+
 bool providers_arm(struct providers *providers)
 {
     bool idle = true;

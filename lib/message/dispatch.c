@@ -163,6 +163,9 @@ FLATTEN bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t le
             !(LIKELY(record.type == RECORD_EAGER) ? on_message(engine, peer, &record)
                                                   : on_other_record(peer, record)))
             return false;
+        /* Active messages do not count, since libraries steer their bulk data with those. */
+        if (record.type == RECORD_EAGER && !(record.flags & RECORD_ACTIVE))
+            session_note_small_message(peer->session);
         if (frame.left > 0 && record.type == RECORD_EAGER && record.flags == 0 &&
             !list_empty(&engine->matcher.posted_order) && peer_is_open(peer) && !peer->removed)
             frame = on_batch(engine, peer, record.channel, frame);

@@ -231,6 +231,8 @@ bool rma_on_reply(struct op *op, int status, uint64_t value, struct reader data)
         fail_refused(op, status, value);
         return true;
     }
+    if (op->length <= GET_INLINE_MAX)
+        session_note_small_message(op->peer->session);
     if (op->role == OP_GET) {
         if (data.left != op->length)
             return false;

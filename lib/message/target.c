@@ -106,6 +106,8 @@ static bool check(struct engine *engine, struct request *request, uint32_t acces
         send_reply(request->peer, request->id, status, region ? region->length : 0, NO_DATA);
         return false;
     }
+    if (request->length <= GET_INLINE_MAX)
+        session_note_small_message(request->peer->session);
     if (request->wants_rkey)
         rkey_send(request->peer, request->key, region);
     request->region = region;

@@ -104,6 +104,8 @@ struct sessions {
 
     struct credit_pool pools[CREDIT_TYPES];
     bool warned_of_rts;
+    bool saw_small_message;     /* since the last chunk */
+    uint64_t short_quantum_for; /* so many more bytes of chunks */
 
     struct list dirty;        /* sessions with something to send, or that must end */
     struct list flush_end;    /* marks where a flush stops, since a session may stay dirty */
@@ -173,6 +175,9 @@ int copy_post(struct session *session, struct transfer *transfer, uint64_t offse
               struct iovec key);
 
 /* source.c */
+/* These two are for both ends. */
+void transfer_begin(struct session *session, struct transfer *transfer);
+void quantum_count_chunk(struct sessions *all, size_t length);
 void source_halt(struct session *session, struct transfer *source);
 void source_copied(struct session *session, struct transfer *source, int error);
 NOINLINE void source_send_push(struct session *session);

@@ -221,6 +221,9 @@ void transfer_copied(struct session *session, struct transfer *transfer, int err
 /* After this and the next flush, the transfer's memory is not touched again. */
 void transfer_stop(struct session *session, struct transfer *transfer);
 
+/* Bulk data then moves in short quanta for a while, so that the next such message waits less. */
+void session_note_small_message(struct session *session);
+
 /* A push sends the data right behind the RTS, which saves a round trip if the receive is posted.
  * If it is not, the sink drops the data, and later asks for it with a CTS. */
 bool source_wants_push(struct session *session, uint64_t length);

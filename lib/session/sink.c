@@ -7,7 +7,7 @@ struct cts sink_prepare(struct session *session, struct transfer *sink, bool all
     const struct link *const link = session->link;
     struct cts cts = {sink->contiguous, session->epoch, false, NO_DATA};
     session->sinks += !list_linked(&sink->session_node);
-    list_append_once(&session->transfers, &sink->session_node);
+    transfer_begin(session, sink);
     copy_deregister(session, sink);
     sink->is_sink = true;
     sink->done = sink->furthest = sink->contiguous;
@@ -81,6 +81,7 @@ bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length)
     link_expect_payload(link, sink ? id : 0, offset);
     if (!sink)
         return true;
+    quantum_count_chunk(session->all, frame_payload_length(head));
     sink->remote_id = load64(head + CHUNK_SOURCE_AT);
     sink->zero_copy |= head[FRAME_FLAGS_AT] & CHUNK_ZERO_COPY;
     return has_room(sink, offset, frame_payload_length(head));

@@ -7,12 +7,39 @@ enum {
     PAGE = 4096,
     CHUNK_MAX = 1 << 20,
     STRIPE_MAX = 256 << 10,
-    BULK_QUANTUM = 2 << 20, /* for each flush, so that a long transfer leaves time to receive */
+    LONG_QUANTUM = 2 << 20, /* for each flush, so that a long transfer leaves time to receive */
+    SHORT_QUANTUM = 256 << 10,
+    SHORT_QUANTUM_FOR = 256 << 20,
     RAILS_AFTER = 16 << 20,
     PUSH_MAX = 512 << 10,
     PUSH_PAUSE = 16,
 };
 _Static_assert((int)CHUNK_HEADER <= (int)PAYLOAD_HEAD_MAX, "a link has room for one");
+
+/* ---- The quantum ---- */
+
+/* No one quantum serves both: the short one costs up to a quarter of the bandwidth, and the long
+ * one makes small messages wait four times as long. So it is short only once those are seen. */
+void quantum_count_chunk(struct sessions *all, size_t length)
+{
+    all->short_quantum_for -= MIN(all->short_quantum_for, length);
+    if (all->saw_small_message)
+        all->short_quantum_for = SHORT_QUANTUM_FOR;
+    all->saw_small_message = false;
+    providers_hurry(all->providers, all->short_quantum_for > 0);
+}
+
+void session_note_small_message(struct session *session)
+{
+    session->all->saw_small_message = true;
+}
+
+/* A small message between two transfers has waited for neither. */
+void transfer_begin(struct session *session, struct transfer *transfer)
+{
+    session->all->saw_small_message &= !list_empty(&session->transfers);
+    list_append_once(&session->transfers, &transfer->session_node);
+}
 
 /* ---- Copies ---- */
 
@@ -84,7 +111,7 @@ void source_halt(struct session *session, struct transfer *source)
 void source_start(struct flow *flow, struct transfer *source, const struct cts *cts)
 {
     struct session *const session = flow->session;
-    list_append_once(&session->transfers, &source->session_node);
+    transfer_begin(session, source);
     if (cts->epoch != session->epoch)
         return;
     source_halt(session, source);
@@ -137,6 +164,7 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
     store64(head + CHUNK_SOURCE_AT, source->id);
     store64(head + CHUNK_OFFSET_AT, source->done);
     source->done += length;
+    quantum_count_chunk(session->all, length);
     if (source->done == source->length)
         list_remove(&source->flow_node);
     const uint32_t more = length < corked && has_more(session) ? WEFT_SEND_MORE : 0;
@@ -160,21 +188,23 @@ bool sources_send(struct session *session)
 {
     struct link *links[RAILS_MAX + 1];
     const size_t count = connection_bulk_links(session->connection, links);
+    const size_t quantum = session->all->short_quantum_for ? SHORT_QUANTUM : LONG_QUANTUM;
     size_t sent = 0;
-    for (size_t blocked = 0; blocked < count && sent < BULK_QUANTUM;) {
+    for (size_t blocked = 0; blocked < count && sent < quantum;) {
         struct link *const link = links[session->next_rail++ % count];
         struct transfer *const source = link_is_blocked(link) ? NULL : next_source(session);
         blocked = source ? 0 : blocked + 1;
         if (source)
-            sent += count == 1 ? send_chunk(session, link, source, CHUNK_MAX, BULK_QUANTUM - sent)
-                               : send_chunk(session, link, source, stripe_length(links, count), 0);
+            sent += count == 1
+                        ? send_chunk(session, link, source, MIN(CHUNK_MAX, quantum), quantum - sent)
+                        : send_chunk(session, link, source, stripe_length(links, count), 0);
     }
     session->bulk_bytes += sent;
     if (session->bulk_bytes >= RAILS_AFTER) {
         session->bulk_bytes = 0;
         connection_open_rails(session->connection);
     }
-    return sent >= BULK_QUANTUM;
+    return sent >= quantum;
 }
 
 /* ---- Pushing ---- */

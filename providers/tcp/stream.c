@@ -145,10 +145,10 @@ static size_t read_once(struct tcp *tcp, struct tcp_socket *socket)
  * bounds how long a small message on another socket waits meanwhile. */
 bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
 {
-    enum { BULK_FROM = 16 << 10, READ_QUANTUM = 128 << 10 };
+    enum { BULK_FROM = 16 << 10, LONG_QUANTUM = 4 << 20, SHORT_QUANTUM = 128 << 10 };
     size_t length = 0, last;
     do
         length += last = read_once(tcp, socket);
-    while (last >= BULK_FROM && length < READ_QUANTUM);
+    while (last >= BULK_FROM && length < (tcp->core->hurried ? SHORT_QUANTUM : LONG_QUANTUM));
     return length > 0 || socket->state != SOCKET_OPEN;
 }
