@@ -69,9 +69,16 @@ struct op {
     };
 };
 
+/* An unexpected message's place in the matcher's index, for one class of searches. */
+struct message_entry {
+    struct index_entry entry;
+    struct message *message; /* NULL while it is not indexed */
+    struct message_entry *next;
+};
+
 /* A message that has arrived, eagerly or as an RTS. It is kept if no receive takes it at once. */
 struct message {
-    struct index_entry by_peer, by_tag;
+    struct message_entry indexed; /* those for further classes are pooled */
     struct list peer_node, channel_node;
     struct channel *channel;
     uint64_t tag, length, immediate;
@@ -80,6 +87,7 @@ struct message {
     uint8_t *data; /* `small`, or pooled */
     uint8_t flags; /* its record's */
     bool incomplete;
+    bool hidden;               /* from wildcards */
     union {                    /* with RECORD_BUFFERED */
         struct list room_node; /* until it has `data` */
         struct op *receive;    /* that has matched it while its data arrives, or NULL */
@@ -132,7 +140,22 @@ struct mask_class {
     size_t users;
 };
 
-/* Most messages match the oldest receive, so receives are indexed only once one does not. */
+/* Searches for messages that ignore the same things. */
+struct search_class {
+    uint64_t mask;
+    bool any_peer;
+    struct list *last; /* the channel's messages up to this one are indexed; or the list's head */
+};
+
+/* The unexpected messages of all peers on one channel. */
+struct message_queue {
+    struct list messages;
+    struct search_class *classes; /* NULL until a search passes over a message */
+    uint32_t unindexed_searches;
+};
+
+/* Most messages match the oldest receive, and most receives the oldest message. So both are indexed
+ * only once that fails. */
 struct matcher {
     struct index posted;
     struct list posted_order;
@@ -142,8 +165,13 @@ struct matcher {
     uint32_t class_count, class_capacity;
     uint64_t sequence;
 
-    struct index unexpected;
-    struct list channels[WEFT_CHANNELS];
+    struct {
+        size_t keys; /* one for each message */
+        struct index index;
+        struct pool *pool;
+        uint64_t comparisons; /* of searches that the oldest message did not satisfy */
+        struct message_queue channels[WEFT_CHANNELS];
+    } unexpected;
 };
 
 struct engine {
@@ -213,7 +241,7 @@ NOINLINE void matcher_keep(struct matcher *matcher, struct pool *pool, struct me
 void matcher_hide(struct matcher *matcher, struct message *message);
 void matcher_drop(struct matcher *matcher, struct message *message);
 /* The oldest that matches, or NULL. `named` is the channel of the named peer, or NULL for any. */
-NOINLINE struct message *matcher_find_message(const struct matcher *matcher,
+NOINLINE struct message *matcher_find_message(struct matcher *matcher,
                                               const struct channel *named, uint32_t channel,
                                               uint64_t tag, uint64_t mask);
 

@@ -3,6 +3,11 @@
 
 #define NO_CLASS UINT32_MAX
 
+/* Each class that indexes a message costs memory. An MPI needs four for a kind of communicator. */
+enum { SEARCH_CLASSES = 8 };
+/* Indexing a message for every class takes about as long as comparing it so many times. */
+enum { UNINDEXED_SEARCHES_MAX = 16 * SEARCH_CLASSES };
+
 static struct index_key key_of(weft_peer peer, uint32_t channel, uint64_t tag, uint32_t class)
 {
     return (struct index_key){tag, (uint64_t)peer << 32 | (uint64_t) class << 8 | channel};
@@ -13,14 +18,18 @@ bool matcher_init(struct matcher *matcher, struct pool *pool)
     list_init(&matcher->posted_order);
     matcher->unindexed = &matcher->posted_order;
     for (size_t i = 0; i < WEFT_CHANNELS; i++)
-        list_init(&matcher->channels[i]);
-    return index_init(&matcher->posted, pool) && index_init(&matcher->unexpected, pool);
+        list_init(&matcher->unexpected.channels[i].messages);
+    matcher->unexpected.pool = pool;
+    return index_init(&matcher->posted, pool) && index_init(&matcher->unexpected.index, pool);
 }
 
 void matcher_destroy(struct matcher *matcher, struct pool *pool)
 {
     index_destroy(&matcher->posted, pool);
-    index_destroy(&matcher->unexpected, pool);
+    index_destroy(&matcher->unexpected.index, pool);
+    for (size_t i = 0; i < WEFT_CHANNELS; i++)
+        pool_release(pool, matcher->unexpected.channels[i].classes,
+                     SEARCH_CLASSES * sizeof(struct search_class));
     pool_release(pool, matcher->classes, matcher->class_capacity * sizeof *matcher->classes);
 }
 
@@ -169,51 +178,164 @@ struct op *matcher_find_context(const struct matcher *matcher, const void *conte
 
 /* ---- Messages that wait for receives ---- */
 
+static struct message *queued_at(const struct list *channel_node)
+{
+    return CONTAINER_OF(channel_node, struct message, channel_node);
+}
+
+static struct message_queue *queue_of(struct matcher *matcher, const struct message *message)
+{
+    return &matcher->unexpected.channels[message->channel->flow.channel];
+}
+
 void matcher_keep(struct matcher *matcher, struct pool *pool, struct message *message)
 {
-    const uint32_t channel = message->channel->flow.channel;
-    index_add(&matcher->unexpected, pool, &message->by_peer,
-              key_of(message->channel->peer->number, channel, message->tag, 0));
-    index_add(&matcher->unexpected, pool, &message->by_tag,
-              key_of(WEFT_ANY_PEER, channel, message->tag, 0));
+    (void)pool;
+    message->indexed.message = NULL;
+    message->hidden = false;
     list_append(&message->channel->unexpected, &message->peer_node);
-    list_append(&matcher->channels[channel], &message->channel_node);
+    list_append(&queue_of(matcher, message)->messages, &message->channel_node);
+    matcher->unexpected.keys++;
+}
+
+/* In a wildcard class, a hidden message has this key, which no search uses. */
+static const struct index_key hidden_key = {0, UINT64_MAX};
+
+static bool index_message(struct matcher *matcher, struct message *message, uint32_t number)
+{
+    struct message_entry *const first = &message->indexed;
+    struct message_entry *const entry =
+        first->message ? pool_take(matcher->unexpected.pool, sizeof *entry) : first;
+    if (!entry)
+        return false;
+    entry->next = entry == first ? NULL : first->next;
+    if (entry != first)
+        first->next = entry;
+    entry->message = message;
+    const struct search_class *const class = &queue_of(matcher, message)->classes[number];
+    const struct index_key key =
+        key_of(class->any_peer ? WEFT_ANY_PEER : message->channel->peer->number,
+               message->channel->flow.channel, message->tag & class->mask, number);
+    index_add(&matcher->unexpected.index, matcher->unexpected.pool, &entry->entry,
+              class->any_peer && message->hidden ? hidden_key : key);
+    return true;
+}
+
+/* For a message that is leaving its queue, or the last that any class has indexed. */
+NOINLINE static void unindex_message(struct matcher *matcher, struct message *message)
+{
+    struct search_class *const classes = queue_of(matcher, message)->classes;
+    for (size_t i = 0; i < SEARCH_CLASSES; i++)
+        if (classes[i].last == &message->channel_node)
+            classes[i].last = message->channel_node.prev;
+    for (struct message_entry *entry = &message->indexed, *next; entry; entry = next) {
+        next = entry->next;
+        index_remove(&matcher->unexpected.index, &entry->entry);
+        if (entry != &message->indexed)
+            pool_give(matcher->unexpected.pool, entry, sizeof *entry);
+    }
+    message->indexed.message = NULL;
 }
 
 void matcher_hide(struct matcher *matcher, struct message *message)
 {
-    if (list_linked(&message->channel_node))
-        index_remove(&matcher->unexpected, &message->by_tag);
-    list_remove(&message->channel_node);
+    message->hidden = true;
+    for (struct message_entry *at = &message->indexed; at && at->message; at = at->next) {
+        if (at->entry.key.low >> 32 != WEFT_ANY_PEER)
+            continue;
+        index_remove(&matcher->unexpected.index, &at->entry);
+        index_add(&matcher->unexpected.index, matcher->unexpected.pool, &at->entry, hidden_key);
+    }
 }
 
 void matcher_drop(struct matcher *matcher, struct message *message)
 {
-    matcher_hide(matcher, message);
-    index_remove(&matcher->unexpected, &message->by_peer);
+    if (UNLIKELY(message->indexed.message))
+        unindex_message(matcher, message);
+    list_remove(&message->channel_node);
     list_remove(&message->peer_node);
+    matcher->unexpected.keys--;
 }
 
-struct message *matcher_find_message(const struct matcher *matcher, const struct channel *named,
-                                     uint32_t channel, uint64_t tag, uint64_t mask)
+/* NULL if others have all the classes, or without memory. Those may have gone out of use, so the
+ * queue starts afresh once searching without a class has cost as much as that does. */
+static struct search_class *search_class_for(struct matcher *matcher, struct message_queue *queue,
+                                             uint64_t mask, bool any_peer)
 {
-    const struct list *const list = named ? &named->unexpected : &matcher->channels[channel];
-    if (list_empty(list))
+    struct search_class *vacant = NULL;
+    if (!queue->classes)
+        queue->classes = pool_allocate(matcher->unexpected.pool, SEARCH_CLASSES * sizeof *vacant);
+    if (!queue->classes)
         return NULL;
-    if (mask == UINT64_MAX) {
-        const weft_peer peer = named ? named->peer->number : WEFT_ANY_PEER;
-        struct index_entry *const entry =
-            index_first(&matcher->unexpected, key_of(peer, channel, tag, 0));
-        if (!entry)
-            return NULL;
-        return named ? CONTAINER_OF(entry, struct message, by_peer)
-                     : CONTAINER_OF(entry, struct message, by_tag);
+    for (struct search_class *at = queue->classes; at < queue->classes + SEARCH_CLASSES; at++) {
+        if (at->last && at->mask == mask && at->any_peer == any_peer)
+            return at;
+        if (!vacant && (!at->last || at->last == &queue->messages))
+            vacant = at;
     }
+    if (vacant) {
+        *vacant = (struct search_class){mask, any_peer, &queue->messages};
+    } else if (++queue->unindexed_searches % UNINDEXED_SEARCHES_MAX == 0) {
+        for (struct list *at = queue->messages.prev; at != &queue->messages; at = at->prev)
+            if (queued_at(at)->indexed.message)
+                unindex_message(matcher, queued_at(at));
+    }
+    return vacant;
+}
+
+static bool fits(const struct message *message, const struct channel *named, uint64_t tag,
+                 uint64_t mask)
+{
+    return ((message->tag ^ tag) & mask) == 0 &&
+           (named ? message->channel == named : !message->hidden);
+}
+
+static struct message *search_unindexed(struct matcher *matcher, const struct list *list,
+                                        const struct channel *named, uint64_t tag, uint64_t mask)
+{
     LIST_EACH (node, list) {
-        struct message *const message =
-            named ? message_at(node) : CONTAINER_OF(node, struct message, channel_node);
-        if (((message->tag ^ tag) & mask) == 0)
+        struct message *const message = named ? message_at(node) : queued_at(node);
+        matcher->unexpected.comparisons++;
+        if (fits(message, named, tag, mask))
             return message;
     }
     return NULL;
+}
+
+/* A search indexes each message that it passes over, so no class compares a message twice. */
+NOINLINE static struct message *search(struct matcher *matcher, const struct channel *named,
+                                       uint32_t channel, uint64_t tag, uint64_t mask)
+{
+    struct message_queue *const queue = &matcher->unexpected.channels[channel];
+    const struct list *const list = named ? &named->unexpected : &queue->messages;
+    struct search_class *const class = search_class_for(matcher, queue, mask, !named);
+    if (!class)
+        return search_unindexed(matcher, list, named, tag, mask);
+    const uint32_t number = (uint32_t)(class - queue->classes);
+    struct index_entry *const entry = index_first(
+        &matcher->unexpected.index,
+        key_of(named ? named->peer->number : WEFT_ANY_PEER, channel, tag & mask, number));
+    if (entry)
+        return CONTAINER_OF(entry, struct message_entry, entry)->message;
+    for (; class->last->next != &queue->messages; class->last = class->last->next) {
+        struct message *const message = queued_at(class->last->next);
+        matcher->unexpected.comparisons++;
+        if (fits(message, named, tag, mask))
+            return message;
+        if (!index_message(matcher, message, number))
+            return search_unindexed(matcher, list, named, tag, mask);
+    }
+    return NULL;
+}
+
+struct message *matcher_find_message(struct matcher *matcher, const struct channel *named,
+                                     uint32_t channel, uint64_t tag, uint64_t mask)
+{
+    const struct list *const list =
+        named ? &named->unexpected : &matcher->unexpected.channels[channel].messages;
+    if (list_empty(list))
+        return NULL;
+    struct message *const oldest = named ? message_at(list->next) : queued_at(list->next);
+    return LIKELY(fits(oldest, named, tag, mask)) ? oldest
+                                                  : search(matcher, named, channel, tag, mask);
 }

@@ -66,16 +66,15 @@ TEST(a_message_takes_the_oldest_receive_that_fits)
     assert_int_equal(pool.bytes, 0);
 }
 
-TEST(a_receive_finds_the_oldest_message_that_fits)
+static struct pool message_pool;
+static struct matcher waiting;
+static struct channel channels[PEERS][CHANNELS];
+
+static void open_channels(void)
 {
-    static struct message unexpected[COUNT];
-    static struct query messages[COUNT];
     static struct peer peers[PEERS];
-    static struct channel channels[PEERS][CHANNELS];
-    static bool gone[COUNT];
-    struct pool pool = {0};
-    struct matcher matcher = {0};
-    assert_true(matcher_init(&matcher, &pool));
+    waiting = (struct matcher){0};
+    assert_true(matcher_init(&waiting, &message_pool));
     for (size_t peer = 0; peer < PEERS; peer++) {
         for (size_t channel = 0; channel < CHANNELS; channel++) {
             peers[peer].number = (weft_peer)peer;
@@ -84,29 +83,122 @@ TEST(a_receive_finds_the_oldest_message_that_fits)
             list_init(&channels[peer][channel].unexpected);
         }
     }
+}
+
+static void close_channels(void)
+{
+    for (size_t peer = 0; peer < PEERS; peer++)
+        for (size_t channel = 0; channel < CHANNELS; channel++)
+            LIST_EACH (node, &channels[peer][channel].unexpected)
+                matcher_drop(&waiting, message_at(node));
+    assert_int_equal(waiting.unexpected.index.keys, 0);
+    matcher_destroy(&waiting, &message_pool);
+    pool_trim(&message_pool);
+    assert_int_equal(message_pool.bytes, 0);
+}
+
+static void keep(struct message *message, struct query what)
+{
+    *message = (struct message){.channel = &channels[what.peer][what.channel], .tag = what.tag};
+    matcher_keep(&waiting, &message_pool, message);
+}
+
+static struct message *find(struct query query)
+{
+    const struct channel *const named =
+        query.peer == WEFT_ANY_PEER ? NULL : &channels[query.peer][query.channel];
+    return matcher_find_message(&waiting, named, query.channel, query.tag, query.mask);
+}
+
+/* `masks` leaves few enough of them to be indexed, or too many. */
+static void find_at_random(uint64_t masks)
+{
+    static struct message unexpected[COUNT];
+    static struct query messages[COUNT];
+    enum { WAITING, HIDDEN, GONE } states[COUNT] = {WAITING};
+    open_channels();
     for (size_t kept = 0, step = 0; step < (size_t)3 * COUNT; step++) {
         if (kept < COUNT && random_below(2)) {
-            const struct query message = messages[kept] = random_message();
-            unexpected[kept] = (struct message){.channel = &channels[message.peer][message.channel],
-                                                .tag = message.tag};
-            matcher_keep(&matcher, &pool, &unexpected[kept++]);
+            messages[kept] = random_message();
+            keep(&unexpected[kept], messages[kept]);
+            const size_t hidden = random_below((uint32_t)++kept);
+            if (states[hidden] != GONE && random_below(2)) {
+                matcher_hide(&waiting, &unexpected[hidden]);
+                states[hidden] = HIDDEN;
+            }
             continue;
         }
-        const struct query query = random_query();
+        struct query query = random_query();
+        query.mask |= ~masks;
         size_t i = 0;
-        while (i < kept && (gone[i] || !fits(query, messages[i])))
+        while (i < kept && (states[i] == GONE || !fits(query, messages[i]) ||
+                            (states[i] == HIDDEN && query.peer == WEFT_ANY_PEER)))
             i++;
-        const struct channel *const named =
-            query.peer == WEFT_ANY_PEER ? NULL : &channels[query.peer][query.channel];
-        assert_ptr_equal(
-            matcher_find_message(&matcher, named, query.channel, query.tag, query.mask),
-            i < kept ? &unexpected[i] : NULL);
-        if (i < kept) {
-            matcher_drop(&matcher, &unexpected[i]);
-            gone[i] = true;
+        assert_ptr_equal(find(query), i < kept ? &unexpected[i] : NULL);
+        if (i < kept && random_below(8)) {
+            matcher_drop(&waiting, &unexpected[i]);
+            states[i] = GONE;
         }
     }
-    matcher_destroy(&matcher, &pool);
+    close_channels();
+}
+
+TEST(a_receive_finds_the_oldest_message_that_fits)
+{
+    find_at_random(3);
+    find_at_random(UINT64_MAX);
+}
+
+static struct query numbered(size_t number)
+{
+    return (struct query){.peer = (weft_peer)(number % PEERS), .tag = number};
+}
+
+/* Each message is looked for in vain and then taken, with one of an MPI's kinds of mask. Before
+ * that, so many other masks are used once. */
+static uint64_t comparisons_for(size_t count, bool last_first, unsigned other_masks)
+{
+    static const uint64_t masks[] = {UINT64_MAX, UINT32_MAX, UINT64_MAX >> 1};
+    struct message *const messages = calloc(count, sizeof *messages);
+    assert_non_null(messages);
+    open_channels();
+    for (size_t i = 0; i < count; i++)
+        keep(&messages[i], numbered(i));
+    for (unsigned i = 0; i < other_masks; i++)
+        assert_null(find((struct query){.tag = UINT64_MAX, .mask = UINT64_MAX << i << 8}));
+    waiting.unexpected.comparisons = 0;
+    for (size_t taken = 0; taken < count; taken++) {
+        const size_t i = last_first ? count - 1 - taken : taken;
+        struct query query = numbered(i);
+        query.mask = masks[random_below(COUNT_OF(masks))];
+        query.peer = random_below(2) ? query.peer : WEFT_ANY_PEER;
+        if (last_first)
+            assert_null(find((struct query){query.peer, 0, count, query.mask}));
+        assert_ptr_equal(find(query), &messages[i]);
+        matcher_drop(&waiting, &messages[i]);
+    }
+    const uint64_t comparisons = waiting.unexpected.comparisons;
+    close_channels();
+    free(messages);
+    return comparisons;
+}
+
+TEST(messages_that_are_taken_in_order_need_no_search)
+{
+    assert_int_equal(comparisons_for(COUNT, false, 0), 0);
+}
+
+TEST(a_message_is_compared_once_for_each_kind_of_search)
+{
+    enum { KINDS = 6 };
+    for (size_t count = COUNT; count <= (size_t)10 * COUNT; count *= 10)
+        assert_in_range(comparisons_for(count, true, 0), count, KINDS * count);
+}
+
+TEST(masks_that_have_gone_out_of_use_make_way)
+{
+    const uint64_t few = comparisons_for(COUNT, true, 32);
+    assert_in_range(comparisons_for((size_t)10 * COUNT, true, 32), few, 12 * few);
 }
 
 int main(void)
@@ -114,6 +206,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_message_takes_the_oldest_receive_that_fits),
         cmocka_unit_test(a_receive_finds_the_oldest_message_that_fits),
+        cmocka_unit_test(messages_that_are_taken_in_order_need_no_search),
+        cmocka_unit_test(a_message_is_compared_once_for_each_kind_of_search),
+        cmocka_unit_test(masks_that_have_gone_out_of_use_make_way),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
