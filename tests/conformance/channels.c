@@ -81,6 +81,20 @@ static void receiving_in_reverse_order_does_not_deadlock(void)
         recv_checked(0, STALLED, i, size_of(i));
 }
 
+static void one_sender_can_use_all_the_envelopes(void)
+{
+    enum { ENVELOPES = 2000 }; /* as its settings say */
+    static struct op *sends[ENVELOPES];
+    for (size_t i = 0; i < ENVELOPES && me == 0; i++)
+        sends[i] = start_send(1, STALLED, i, 1000, NULL);
+    for (size_t i = ENVELOPES; i-- > 0;) {
+        if (me == 0)
+            finish_send(sends[i]);
+        else
+            recv_checked(0, STALLED, i, 1000);
+    }
+}
+
 static void credit_comes_back_as_messages_are_received(void)
 {
     for (size_t i = 0; i < 2000; i++) {
@@ -114,6 +128,7 @@ const struct test_case channel_cases[] = {
     CASE(a_channel_out_of_envelopes_holds_up_no_other, 2,
          .settings = "max_envelopes=64 eager_memory=0 log=off"),
     CASE(receiving_in_reverse_order_does_not_deadlock, 2, .settings = "eager_memory=128KiB"),
+    CASE(one_sender_can_use_all_the_envelopes, 2, .settings = "max_envelopes=2000 eager_memory=0"),
     CASE(credit_comes_back_as_messages_are_received, 2, .settings = "eager_memory=256KiB"),
     CASE(all_channels_carry_messages_at_once, 2),
     {0},
