@@ -96,8 +96,9 @@ struct connection *connection_successor(const struct connection *connection);
 /* Does nothing if it has an address already, or is closed. */
 int connection_set_address(struct connection *connection, const struct address *address);
 int connection_set_server(struct connection *connection, const struct server_name *name);
-/* NULL unless it was named by host:port. */
-const struct server_name *connection_server(const struct connection *connection);
+/* The newest that was named by this host:port and is not closed, or NULL. */
+struct connection *connection_find_server(const struct connector *connector,
+                                          const struct server_name *name);
 bool connection_is_self(const struct connection *connection);
 /* The address of the interface that its primary link uses. False if there is none. */
 bool connection_local_address(const struct connection *connection, ip_address *local);

@@ -1,4 +1,5 @@
 /* A connection's identity and address, finding it by GUID, and reporting on it. */
+#include <ctype.h>
 #include <sodium.h>
 #include <stdlib.h>
 
@@ -115,20 +116,42 @@ int connection_set_address(struct connection *connection, const struct address *
     return WEFT_OK;
 }
 
+struct server {
+    struct server_name name;
+    struct index_entry by_name;
+    struct connection *connection;
+};
+
+static struct index_key key_of_server(const struct server_name *name)
+{
+    uint8_t bytes[SERVER_NAME_SIZE + sizeof(uint64_t)] = {0}, hash[sizeof(struct index_key)];
+    for (size_t i = 0; name->host[i]; i++)
+        bytes[i] = (uint8_t)tolower((unsigned char)name->host[i]);
+    store64(bytes + SERVER_NAME_SIZE, name->port);
+    crypto_generichash(hash, sizeof hash, bytes, sizeof bytes, NULL, 0);
+    return (struct index_key){load64(hash), load64(hash + 8)};
+}
+
 int connection_set_server(struct connection *connection, const struct server_name *name)
 {
-    connection->server = pool_allocate(pool_of(connection), sizeof *name);
-    if (!connection->server)
+    struct server *const server = pool_allocate(pool_of(connection), sizeof *server);
+    if (!server)
         return FAIL_MEMORY();
-    *connection->server = *name;
+    *server = (struct server){.name = *name, .connection = connection};
+    index_add(&connection->connector->servers, pool_of(connection), &server->by_name,
+              key_of_server(name));
+    connection->server = &server->name;
     connection->listens = true;
     copy_printable(connection->host_name, HOST_NAME_SIZE, name->host, strlen(name->host));
     return WEFT_OK;
 }
 
-const struct server_name *connection_server(const struct connection *connection)
+struct connection *connection_find_server(const struct connector *connector,
+                                          const struct server_name *name)
 {
-    return connection->server;
+    const struct index_entry *const oldest = index_first(&connector->servers, key_of_server(name));
+    return oldest ? CONTAINER_OF(oldest->queue.prev, struct server, by_name.queue)->connection
+                  : NULL;
 }
 
 void connection_forget_address(struct connection *connection)
@@ -137,7 +160,11 @@ void connection_forget_address(struct connection *connection)
         sodium_memzero(connection->address, connection->address_size);
     sodium_memzero(connection->shared_key, sizeof connection->shared_key);
     pool_release(pool_of(connection), connection->address, connection->address_size);
-    pool_release(pool_of(connection), connection->server, sizeof *connection->server);
+    if (connection->server) {
+        struct server *const server = CONTAINER_OF(connection->server, struct server, name);
+        index_remove(&connection->connector->servers, &server->by_name);
+        pool_release(pool_of(connection), server, sizeof *server);
+    }
     connection->address = NULL;
     connection->server = NULL;
 }

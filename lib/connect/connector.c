@@ -19,6 +19,7 @@ int connector_open(struct base *base, const struct connect_events *up, void *ses
     eviction_init(connector);
     connect_back_init(connector);
     if (!index_init(&connector->connections, &base->pool) ||
+        !index_init(&connector->servers, &base->pool) ||
         !index_init(&connector->hosts, &base->pool))
         return FAIL_MEMORY();
 
@@ -58,6 +59,7 @@ void connector_close(struct connector *connector)
         connector->directory->close(connector->directory);
     interfaces_destroy(&connector->interfaces, pool);
     index_destroy(&connector->connections, pool);
+    index_destroy(&connector->servers, pool);
     index_destroy(&connector->hosts, pool);
     sodium_memzero(&connector->identity, sizeof connector->identity);
     pool_release(pool, connector, sizeof *connector);

@@ -71,7 +71,7 @@ struct connector {
     struct interfaces interfaces;
     struct providers *providers;
     struct provider *local, *ip, *relay; /* the first and the last may be NULL */
-    struct index connections, hosts;
+    struct index connections, servers, hosts;
 
     struct rank_directory *directory; /* may be NULL */
 

@@ -207,18 +207,16 @@ int sessions_add_server(struct sessions *all, const struct server_name *name, we
                     "a peer named by host and port (%s, %u) needs a key. Set WEFT_KEY to the same "
                     "secret on both sides.",
                     quoted(name->host).text, name->port);
-    for (*number = 0; *number < all->count; ++*number) {
-        const struct table_entry *const entry = &all->table[*number];
-        const struct server_name *const server =
-            entry->state == ENTRY_IN_USE ? connection_server(entry->session->connection) : NULL;
-        if (server && server->port == name->port && strcasecmp(server->host, name->host) == 0)
-            return WEFT_OK;
+    const struct connection *const known = connection_find_server(all->connector, name);
+    if (known && sessions_have(all, number_of(known))) {
+        *number = number_of(known);
+        return WEFT_OK;
     }
     if (reserve_entry(all) != WEFT_OK)
         return WEFT_ERR_MEMORY;
     if (!create(all, all->count, NULL, name))
         return FAIL_MEMORY();
-    commit_entry(all);
+    *number = commit_entry(all);
     return WEFT_OK;
 }
 

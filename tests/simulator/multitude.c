@@ -1,6 +1,6 @@
 /* multitude PEERS: one endpoint, the hub, with so many connected and idle peers. It checks what
  * each costs in memory, and tells what a message to one of the first ten costs. Then it adds as
- * many peers that are never used.
+ * many peers that are never used, and as many by host:port.
  *
  * All but those ten vanish without a word once they have exchanged a message, so that the hub keeps
  * its links to them, and the test needs no memory for their endpoints. */
@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "connect/connector.h"
 #include "endpoint/endpoint.h"
 #include "stage.h"
 
@@ -17,6 +18,7 @@ enum {
     TRIPS = 100000,
     PEER_BYTES_MAX = 2048,
     UNUSED_BYTES_MAX = 256,
+    COMPARISONS_MAX = 16,
     WIRE_SIZE = 4096
 };
 
@@ -238,6 +240,35 @@ static void unused_peer_keeps_its_number_when_it_connects(weft_endpoint *hub, co
     vanish(spoke);
 }
 
+static weft_peer add_server(weft_endpoint *client, const char *prefix, uint32_t number)
+{
+    char name[32];
+    (void)snprintf(name, sizeof name, "%s-%u:%u", prefix, number / 2, 7000 + number % 2);
+    return add_address(client, name);
+}
+
+/* The most names that finding a server compares. */
+static size_t comparisons_among_servers(uint32_t servers)
+{
+    size_t most = 0;
+    CHECK(setenv("WEFT_KEY", "key", 1) == 0);
+    weft_endpoint *const client = open_endpoint(1);
+    for (uint32_t i = 0; i < servers; i++)
+        CHECK(add_server(client, "server", i) == i && add_server(client, "SERVER", i / 2) == i / 2);
+    const struct index *const index = &client->connector->servers;
+    CHECK(index->keys == servers);
+    for (size_t i = 0; i <= index->mask; i++) {
+        size_t length = 0;
+        for (const struct index_entry *entry = index->buckets[i]; entry; entry = entry->chain)
+            length++;
+        most = MAX(most, length);
+    }
+    CHECK(weft_peer_remove(client, 1) == WEFT_OK && add_server(client, "server", 1) == servers);
+    CHECK(add_server(client, "server", 1) == servers);
+    vanish(client);
+    return most;
+}
+
 int main(int argc, char **argv)
 {
     const uint32_t peers = argc == 2 ? (uint32_t)strtoul(argv[1], NULL, 10) : 0;
@@ -259,7 +290,7 @@ int main(int argc, char **argv)
     CHECK(links_open(hub->providers) == peers);
     CHECK(weft_peer_info(hub, peers - 1, &report) == WEFT_OK);
     CHECK(report.state == WEFT_PEER_CONNECTED && strcmp(report.provider, "tcp") == 0);
-    printf("1..2\n# a message took %.0f ns with %d peers, and %.0f ns with %u\n", few_ns, LASTING,
+    printf("1..3\n# a message took %.0f ns with %d peers, and %.0f ns with %u\n", few_ns, LASTING,
            many_ns, peers);
     printf("%s 1 - each of %u idle peers holds %" PRIu64 " bytes\n",
            each < PEER_BYTES_MAX ? "ok" : "not ok", peers, each);
@@ -267,8 +298,11 @@ int main(int argc, char **argv)
     unused_peer_keeps_its_number_when_it_connects(hub, address);
     printf("%s 2 - each of %u unused peers holds %" PRIu64 " bytes\n",
            unused < UNUSED_BYTES_MAX ? "ok" : "not ok", peers, unused);
+    const size_t comparisons = comparisons_among_servers(peers);
+    printf("%s 3 - finding one of %u servers by name takes at most %zu comparisons\n",
+           comparisons < COMPARISONS_MAX ? "ok" : "not ok", peers, comparisons);
     for (size_t i = 0; i < LASTING; i++)
         vanish(spokes[i]);
     vanish(hub);
-    return each >= PEER_BYTES_MAX || unused >= UNUSED_BYTES_MAX;
+    return each >= PEER_BYTES_MAX || unused >= UNUSED_BYTES_MAX || comparisons >= COMPARISONS_MAX;
 }
