@@ -241,9 +241,8 @@ NOINLINE void matcher_keep(struct matcher *matcher, struct pool *pool, struct me
 void matcher_hide(struct matcher *matcher, struct message *message);
 void matcher_drop(struct matcher *matcher, struct message *message);
 /* The oldest that matches, or NULL. `named` is the channel of the named peer, or NULL for any. */
-NOINLINE struct message *matcher_find_message(struct matcher *matcher,
-                                              const struct channel *named, uint32_t channel,
-                                              uint64_t tag, uint64_t mask);
+NOINLINE struct message *matcher_find_message(struct matcher *matcher, const struct channel *named,
+                                              uint32_t channel, uint64_t tag, uint64_t mask);
 
 /* op.c */
 /* Sets all but its event. */

@@ -312,9 +312,9 @@ NOINLINE static struct message *search(struct matcher *matcher, const struct cha
     if (!class)
         return search_unindexed(matcher, list, named, tag, mask);
     const uint32_t number = (uint32_t)(class - queue->classes);
-    struct index_entry *const entry = index_first(
-        &matcher->unexpected.index,
-        key_of(named ? named->peer->number : WEFT_ANY_PEER, channel, tag & mask, number));
+    struct index_entry *const entry =
+        index_first(&matcher->unexpected.index, key_of(named ? named->peer->number : WEFT_ANY_PEER,
+                                                       channel, tag & mask, number));
     if (entry)
         return CONTAINER_OF(entry, struct message_entry, entry)->message;
     for (; class->last->next != &queue->messages; class->last = class->last->next) {

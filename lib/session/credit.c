@@ -17,7 +17,8 @@ static void borrow(struct rx_credit *rx, struct credit_pool *pool, uint64_t amou
 static bool top_up(struct rx_credit *rx, const struct credit_limits *limits,
                    const struct credit_pool *pool)
 {
-    /* One channel may borrow the whole pool. If it then stalls, the others go on with their base. */
+    /* One channel may borrow the whole pool. If it then stalls, the others go on with their base.
+     */
     const uint64_t free = excess(pool->size, pool->lent);
     const uint64_t room = excess(limits->base + rx->borrowed + free, rx->held);
     const uint64_t available = credit_available(rx, limits);
