@@ -2,7 +2,6 @@
 #include "base/error.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -46,10 +45,9 @@ const char *weft_strerror(int status)
 void error_set(const char *format, ...)
 {
     char scratch[ERROR_TEXT_MAX];
-    struct text text = text_in(scratch, sizeof scratch);
     va_list arguments;
     va_start(arguments, format);
-    text_add_list(&text, format, arguments);
+    vsnprintf(scratch, sizeof scratch, format, arguments);
     va_end(arguments);
     memcpy(last_error, scratch, strlen(scratch) + 1);
 }
@@ -65,8 +63,7 @@ void log_list(uint64_t wanted, enum weft_log_level level, const char *format, va
     if (level > wanted)
         return;
     char line[ERROR_TEXT_MAX];
-    struct text text = text_in(line, sizeof line);
-    text_add_list(&text, format, arguments);
+    vsnprintf(line, sizeof line, format, arguments);
     (void)fprintf(stderr, "weft[%d]: %s%s\n", getpid(), level == WEFT_LOG_WARN ? "warning: " : "",
                   line);
 }

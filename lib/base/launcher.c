@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -18,7 +17,7 @@ enum { GENERATIONS_MAX = 64, HOST_MAX = 256 };
 struct launcher {
     const char *name;
     const char *rank, *size; /* the variables that give them; `size` may be NULL */
-    const char *mark;        /* a variable that only this launcher sets, or NULL */
+    const char *marker;      /* a variable that only this launcher sets, or NULL */
     /* Names rank 0's host, and returns a number that differs between jobs there. May be NULL. */
     uint32_t (*first_host)(struct text *host);
 };
@@ -72,16 +71,14 @@ static const struct launcher launchers[] = {
 
 static bool is_present(const struct launcher *launcher)
 {
-    return *variable(launcher->rank) && (!launcher->mark || *variable(launcher->mark));
+    return *variable(launcher->rank) && (!launcher->marker || *variable(launcher->marker));
 }
 
 /* ---- Nested launchers ---- */
 
 static FILE *open_process(pid_t pid, const char *part)
 {
-    char name[64];
-    (void)snprintf(name, sizeof name, "/proc/%d/%s", pid, part);
-    return fopen(name, "re");
+    return fopen(phrase_of("/proc/%d/%s", pid, part).text, "re");
 }
 
 static pid_t parent_of(pid_t pid)
@@ -120,14 +117,13 @@ static unsigned find_process(const struct launcher *launcher, pid_t *pid)
 {
     unsigned generations = 0;
     for (*pid = getppid(); generations < GENERATIONS_MAX && shares(*pid, launcher->rank) &&
-                           (!launcher->mark || shares(*pid, launcher->mark));
+                           (!launcher->marker || shares(*pid, launcher->marker));
          *pid = parent_of(*pid))
         generations++;
     return generations;
 }
 
-/* An inner launcher passes on the outer one's variables, so only the ancestors show which is which.
- */
+/* An inner launcher passes the outer one's variables on, so the nearest ancestor decides. */
 static const struct launcher *find_innermost(void)
 {
     pid_t pid;
@@ -151,7 +147,7 @@ static const struct launcher *find_named(const char *name)
 
 static int take(struct settings *settings, const char *setting, const char *name)
 {
-    if (settings_derive(settings, setting, variable(name)) == WEFT_OK)
+    if (settings_set(settings, setting, variable(name)) == WEFT_OK)
         return WEFT_OK;
     return FAIL(WEFT_ERR_SETTING, "the launcher's variable %s cannot be used: %s", name,
                 weft_last_error());
@@ -172,7 +168,7 @@ static int derive_rendezvous(struct settings *settings, const struct launcher *l
     if (port == number_in("MASTER_PORT"))
         port = range.first + (job + 1) % count;
     text_add(&text, ":%" PRIu32, port);
-    return settings_derive(settings, "rendezvous", rendezvous);
+    return settings_set(settings, "rendezvous", rendezvous);
 }
 
 /* Under an outer `weft run`, these settings describe its job and not ours. */
@@ -182,7 +178,7 @@ static int forget_outer_job(struct settings *settings)
     int status = WEFT_OK;
     for (size_t i = 0; i < COUNT_OF(names) && status == WEFT_OK; i++)
         if (settings_source(settings, names[i]) == SOURCE_ENVIRONMENT)
-            status = settings_derive(settings, names[i], "");
+            status = settings_set(settings, names[i], "");
     return status;
 }
 
@@ -217,7 +213,7 @@ int launcher_apply(struct settings *settings)
         if (!launcher && settings->size == UNSET && !*settings->rendezvous)
             return WEFT_OK;
         launcher = launcher ? launcher : own;
-        if (settings_derive(settings, "launcher", launcher->name) != WEFT_OK)
+        if (settings_set(settings, "launcher", launcher->name) != WEFT_OK)
             return FAIL_MEMORY();
     }
     return launcher == own ? WEFT_OK : take_job(settings, launcher);

@@ -121,15 +121,14 @@ static const struct setting *find(const char *name, size_t length)
 
 static int fail_unknown(const char *name, size_t length, const char *where)
 {
-    char typed[sizeof(struct phrase)], names[1024];
-    struct text text = text_in(typed, sizeof typed);
-    text_add(&text, "%.*s", (int)MIN(length, sizeof typed), name);
-    text = text_in(names, sizeof names);
+    char names[1024];
+    const struct phrase typed = phrase_of("%.*s", (int)MIN(length, sizeof typed), name);
+    struct text text = text_in(names, sizeof names);
     for (size_t i = 0; i < COUNT_OF(table); i++)
         text_add(&text, "%s%s", i ? ", " : "", table[i].name);
     return FAIL(WEFT_ERR_SETTING,
                 "unknown setting %s%s. Correct or remove it; the settings are %s.",
-                quoted(typed).text, where, names);
+                quoted(typed.text).text, where, names);
 }
 
 /* ---- Modules' own settings, which the table cannot know ---- */
@@ -315,12 +314,10 @@ static const char *end_of_value(const char *at)
 /* Quotes only one word, because the secret key may follow it. */
 static int fail_unreadable(const char *at)
 {
-    char word[sizeof(struct phrase)];
-    struct text text = text_in(word, sizeof word);
-    text_add(&text, "%.*s", (int)MIN(1 + strcspn(at + 1, SPACES ",;:"), sizeof word), at);
+    const size_t length = MIN(1 + strcspn(at + 1, SPACES ",;:"), sizeof(struct phrase));
     return FAIL(WEFT_ERR_SETTING,
                 "cannot read the settings at %s. Write NAME=VALUE, with spaces between them.",
-                quoted(word).text);
+                quoted(phrase_of("%.*s", (int)length, at).text).text);
 }
 
 /* Detects "log=info,key=...", which would lose the key, and show it in an error about `log`.
@@ -405,24 +402,13 @@ int settings_copy(struct settings *to, const struct settings *from)
     return status == WEFT_OK ? convert_all(to) : status;
 }
 
-static int set(struct settings *settings, const char *name, const char *value,
-               enum setting_source source)
+int settings_set(struct settings *settings, const char *name, const char *value)
 {
     const struct setting *const row = find(name, strlen(name));
     if (!row)
         return fail_unknown(name, strlen(name), "");
-    const int status = assign(settings, row, value, strlen(value), source);
+    const int status = assign(settings, row, value, strlen(value), SOURCE_LAUNCHER);
     return status == WEFT_OK ? convert(settings, row) : status;
-}
-
-int settings_set(struct settings *settings, const char *name, const char *value)
-{
-    return set(settings, name, value, SOURCE_STRING);
-}
-
-int settings_derive(struct settings *settings, const char *name, const char *value)
-{
-    return set(settings, name, value, SOURCE_LAUNCHER);
 }
 
 enum setting_source settings_source(const struct settings *settings, const char *name)

@@ -38,9 +38,8 @@ struct settings {
 int settings_read(struct settings *settings, const char *string);
 /* Copies all but the module_* settings. */
 int settings_copy(struct settings *to, const struct settings *from);
+/* Overrides a setting of the table with a value that weft has worked out for a job. */
 int settings_set(struct settings *settings, const char *name, const char *value);
-/* The same, for a value that comes from the launcher. */
-int settings_derive(struct settings *settings, const char *name, const char *value);
 enum setting_source settings_source(const struct settings *settings, const char *name);
 void settings_destroy(struct settings *settings);
 

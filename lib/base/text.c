@@ -1,7 +1,6 @@
 /* Building messages in a fixed buffer. */
 #include "base/text.h"
 
-#include <stdio.h>
 #include <string.h>
 
 struct text text_in(char *buffer, size_t capacity)
@@ -27,6 +26,16 @@ void text_add(struct text *text, const char *format, ...)
     va_end(arguments);
 }
 
+struct phrase phrase_of(const char *format, ...)
+{
+    struct phrase phrase;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    va_end(arguments);
+    return phrase;
+}
+
 struct phrase quoted(const char *value)
 {
     struct phrase phrase;
@@ -45,23 +54,15 @@ struct phrase quoted(const char *value)
 
 struct phrase duration_phrase(uint64_t nanoseconds)
 {
-    struct phrase phrase;
-    struct text text = text_in(phrase.text, sizeof phrase.text);
     const double seconds = (double)nanoseconds / 1e9;
-    if (seconds < 1)
-        text_add(&text, "%.3g ms", seconds * 1e3);
-    else
-        text_add(&text, "%.*g s", seconds < 100 ? 2 : 9, seconds);
-    return phrase;
+    return seconds < 1 ? phrase_of("%.3g ms", seconds * 1e3)
+                       : phrase_of("%.*g s", seconds < 100 ? 2 : 9, seconds);
 }
 
 struct phrase errno_phrase(int error)
 {
-    struct phrase phrase;
-    char scratch[sizeof phrase.text];
-    struct text text = text_in(phrase.text, sizeof phrase.text);
-    text_add(&text, "%s", strerror_r(error, scratch, sizeof scratch));
-    return phrase;
+    char scratch[sizeof(struct phrase)];
+    return phrase_of("%s", strerror_r(error, scratch, sizeof scratch));
 }
 
 static void copy_from(char lowest, char *to, size_t capacity, const char *from, size_t length)

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/hints.h"
 
@@ -25,6 +26,8 @@ struct phrase {
     char text[160];
 };
 
+/* What does not fit is cut off. */
+PRINTF(1) struct phrase phrase_of(const char *format, ...);
 /* In quotes, shortened, and with control characters escaped, so that it cannot forge a log line. */
 COLD struct phrase quoted(const char *value);
 struct phrase duration_phrase(uint64_t nanoseconds);

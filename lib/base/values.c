@@ -154,8 +154,7 @@ bool next_item(const char **list, char *item, size_t capacity)
 {
     *list += strspn(*list, SPACES ",");
     const size_t length = strcspn(*list, SPACES ",");
-    struct text text = text_in(item, capacity);
-    text_add(&text, "%.*s", (int)MIN(length, capacity), *list);
+    snprintf(item, capacity, "%.*s", (int)MIN(length, capacity - 1), *list);
     *list += length;
     return length > 0;
 }

@@ -223,9 +223,8 @@ void connection_report(const struct connection *connection, weft_peer_report *re
     report->bytes_received = connection_bytes(connection).received;
     if (!route->provider)
         return;
-    struct text text = text_in(report->provider, sizeof report->provider);
-    text_add(&text, "%s", provider_name(route->provider));
-    text = text_in(report->path, sizeof report->path);
+    snprintf(report->provider, sizeof report->provider, "%s", provider_name(route->provider));
+    struct text text = text_in(report->path, sizeof report->path);
     if (connection->link)
         text_add(&text, "%s", describe_link(connection->connector, connection->link).text);
     else if (route->phrase)

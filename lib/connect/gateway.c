@@ -58,11 +58,10 @@ int gateway_open(struct connector *connector)
 void gateway_name_of(const struct server_name *server, uint8_t name[GUID_SIZE])
 {
     char typed[SERVER_NAME_SIZE + sizeof ":65535"];
-    struct text text = text_in(typed, sizeof typed);
-    text_add(&text, "%s:%u", server->host, server->port);
+    snprintf(typed, sizeof typed, "%s:%u", server->host, server->port);
     for (char *letter = typed; *letter; letter++)
         *letter = (char)tolower(*letter);
-    crypto_generichash(name, GUID_SIZE, (const uint8_t *)typed, text.length, NULL, 0);
+    crypto_generichash(name, GUID_SIZE, (const uint8_t *)typed, strlen(typed), NULL, 0);
 }
 
 void gateway_serve_as(struct connector *connector, const struct server_name *server)

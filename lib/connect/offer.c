@@ -193,8 +193,7 @@ void offers_on_timer(struct timer *timer, uint64_t now)
     (void)now;
     struct wireup *const wireup = CONTAINER_OF(timer, struct wireup, offer_timer);
     char why[PROVIDER_WHY_SIZE];
-    struct text text = text_in(why, sizeof why);
-    text_add(&text,
+    snprintf(why, sizeof why,
              "%s opens, but passes no packets. Check the fabric between the two hosts; for EFA, "
              "the security group must allow all traffic to and from itself.",
              describe_link(wireup->connector, wireup->offered).text);

@@ -179,19 +179,14 @@ static enum cure explain(const struct attempt *attempt, struct text *text)
 
 static struct phrase attempt_phrase(const struct attempt *attempt)
 {
-    struct phrase phrase;
-    struct text text = text_in(phrase.text, sizeof phrase.text);
-    const struct interface *const by =
-        interface_with_index(&connector_of(attempt)->interfaces, attempt->device);
-    const bool own_gateway = attempt->route.remote.any.sa_family == AF_UNSPEC;
-    text_add(&text, "%s %s", provider_name(attempt->provider),
-             own_gateway ? connector_of(attempt)->base->settings.gateway
-                         : ip_phrase(&attempt->route.remote).text);
+    const struct connector *const connector = connector_of(attempt);
+    const char *const name = provider_name(attempt->provider);
+    const struct weft_route route = {.remote = attempt->route.remote, .device = attempt->device};
+    if (route.remote.any.sa_family == AF_UNSPEC)
+        return phrase_of("%s %s", name, connector->base->settings.gateway);
     if (attempt->priority == PRIORITY_OWN_ADDRESS)
-        text_add(&text, " (local)");
-    else if (by)
-        text_add(&text, " via %s", by->name);
-    return phrase;
+        return phrase_of("%s %s (local)", name, ip_phrase(&route.remote).text);
+    return phrase_of("%s %s", name, route_phrase(&connector->interfaces, &route).text);
 }
 
 static enum cure list_attempts(const struct race *race, struct text *text)

@@ -44,8 +44,7 @@ static void refuse(struct wireup *wireup, const struct refusal *refusal)
 static void end_forgotten_session(const struct connection *connection)
 {
     char why[3 * sizeof(struct phrase)];
-    struct text text = text_in(why, sizeof why);
-    text_add(&text,
+    snprintf(why, sizeof why,
              "lost %s: while the link was down, it gave this endpoint up or removed it. Look at "
              "its output, or raise peer_timeout.",
              name_of(connection).text);

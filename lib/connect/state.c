@@ -41,11 +41,11 @@ static void start_connecting(struct connection *connection)
 {
     struct connector *const connector = connection->connector;
     char why[2 * sizeof(struct phrase)];
-    struct text text = text_in(why, sizeof why);
     if (try_to_connect(connection) ||
         (pool_spend_reserve(&connector->base->pool) && try_to_connect(connection)))
         return;
-    text_add(&text, "gave up %s: this process is out of memory.", name_of(connection).text);
+    snprintf(why, sizeof why, "gave up %s: this process is out of memory.",
+             name_of(connection).text);
     connector->up->unreachable(connection->session, WEFT_ERR_PEER_LOST, why);
 }
 

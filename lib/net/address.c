@@ -26,7 +26,7 @@ enum { SHOWN = sizeof prefix - 1 + (1 + GUID_SIZE) * 4 / 3 }; /* the letters bef
 static const uint8_t link_local_network[8] = {0xfe, 0x80};
 
 _Static_assert(sizeof prefix + (ADDRESS_BYTES_MAX * 4 + 2) / 3 <= WEFT_ADDRESS_MAX,
-               "the word fits");
+               "the text form fits");
 
 int guid_compare(const struct guid *a, const struct guid *b)
 {
@@ -40,10 +40,7 @@ bool guid_is_blank(const struct guid *guid)
 
 struct phrase guid_phrase(const struct guid *guid)
 {
-    struct phrase phrase;
-    struct text text = text_in(phrase.text, sizeof phrase.text);
-    text_add(&text, "%02x%02x..%02x", guid->bytes[0], guid->bytes[1], guid->bytes[GUID_SIZE - 1]);
-    return phrase;
+    return phrase_of("%02x%02x..%02x", guid->bytes[0], guid->bytes[1], guid->bytes[GUID_SIZE - 1]);
 }
 
 const uint8_t *address_secret(const uint8_t *encoded)
@@ -256,21 +253,20 @@ void address_format(const struct address *address, char word[WEFT_ADDRESS_MAX])
 int address_parse(const char *word, struct address *address)
 {
     uint8_t bytes[ADDRESS_BYTES_MAX];
-    char shown[SHOWN + sizeof "..."];
     size_t letters = strnlen(word, 2 * (size_t)WEFT_ADDRESS_MAX), length = 0;
     trim_spaces(&word, &letters);
-    struct text text = text_in(shown, sizeof shown);
-    text_add(&text, "%.*s%s", (int)MIN(letters, SHOWN), word, letters > SHOWN ? "..." : "");
+    const struct phrase shown =
+        phrase_of("%.*s%s", (int)MIN(letters, SHOWN), word, letters > SHOWN ? "..." : "");
     if (letters >= WEFT_ADDRESS_MAX)
         return FAIL(WEFT_ERR_ADDRESS,
                     "the address %s is longer than %u characters, so it is not weft's. Pass on "
                     "exactly what weft_address gave the peer.",
-                    quoted(shown).text, WEFT_ADDRESS_MAX - 1);
+                    quoted(shown.text).text, WEFT_ADDRESS_MAX - 1);
     if (strncmp(word, prefix, strlen(prefix)) != 0 ||
         sodium_base642bin(bytes, sizeof bytes, word + strlen(prefix), letters - strlen(prefix),
                           NULL, &length, NULL, BASE64) != 0)
         length = 0;
-    return decode(bytes, length, shown, address);
+    return decode(bytes, length, shown.text, address);
 }
 
 struct phrase quoted_without_secret(const char *text)
@@ -278,10 +274,8 @@ struct phrase quoted_without_secret(const char *text)
     const char *const word = strstr(text, prefix);
     if (!word || strnlen(word, SHOWN + 1) <= SHOWN)
         return quoted(text);
-    char shown[sizeof(struct phrase)];
-    struct text out = text_in(shown, sizeof shown);
-    text_add(&out, "%.*s...", (int)MIN((size_t)(word - text) + SHOWN, sizeof shown), text);
-    return quoted(shown);
+    const size_t shown = MIN((size_t)(word - text) + SHOWN, sizeof(struct phrase));
+    return quoted(phrase_of("%.*s...", (int)shown, text).text);
 }
 
 bool server_name_parse(const char *text, struct server_name *name)
@@ -306,8 +300,7 @@ bool server_name_parse(const char *text, struct server_name *name)
     for (size_t i = 0; i < length; i++)
         if (!isalnum((unsigned char)text[i]) && !strchr(bracketed ? ":%._-" : "._-", text[i]))
             return false;
-    memcpy(name->host, text, length);
-    name->host[length] = '\0';
+    copy_printable(name->host, sizeof name->host, text, length);
     name->port = (uint16_t)port;
     return true;
 }

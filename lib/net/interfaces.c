@@ -9,21 +9,21 @@ enum { ITEM_MAX = 128, LISTED_MAX = 24 };
 static int by_rank(const void *left, const void *right)
 {
     const struct interface *const a = left, *const b = right;
-    const uint64_t merits[][2] = {
+    const uint64_t keys[][2] = {
         {a->selected, b->selected},
         {a->preferred, b->preferred},
         {a->kind, b->kind},
         {a->speed, b->speed},
         {a->default_route, b->default_route},
         {a->address.any.sa_family == AF_INET, b->address.any.sa_family == AF_INET},
-        /* Roughly, so that hosts with equal NICs agree on the order. */
+        /* Only whether it is in use: exact counts would make hosts with equal NICs disagree. */
         {a->packets > 1000, b->packets > 1000},
         {b->index, a->index},
         {strcmp(a->label, a->name) == 0, strcmp(b->label, b->name) == 0},
     };
-    for (size_t i = 0; i < COUNT_OF(merits); i++)
-        if (merits[i][0] != merits[i][1])
-            return merits[i][0] > merits[i][1] ? -1 : 1;
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (keys[i][0] != keys[i][1])
+            return keys[i][0] > keys[i][1] ? -1 : 1;
     return memcmp(ip_bytes(&a->address), ip_bytes(&b->address), ip_length(&a->address));
 }
 
@@ -50,12 +50,9 @@ static bool matches(const struct pattern *pattern, const struct interface *inter
 static bool read_pattern(const struct interfaces *interfaces, const char *item,
                          struct pattern *pattern)
 {
-    char network[ITEM_MAX];
     const size_t length = strcspn(item, "/");
-    memcpy(network, item, length);
-    network[length] = '\0';
     *pattern = (struct pattern){0};
-    if (ip_parse(network, &pattern->network)) {
+    if (ip_parse(phrase_of("%.*s", (int)length, item).text, &pattern->network)) {
         const size_t bits = ip_length(&pattern->network) * 8;
         char *end = NULL;
         const unsigned long prefix = item[length] ? strtoul(item + length + 1, &end, 10) : bits;
@@ -158,12 +155,8 @@ const struct interface *interface_with_index(const struct interfaces *interfaces
 
 struct phrase route_phrase(const struct interfaces *interfaces, const struct weft_route *route)
 {
-    struct phrase phrase;
-    struct text text = text_in(phrase.text, sizeof phrase.text);
     const struct interface *const interface = interface_with_index(interfaces, route->device);
-    if (route->remote.any.sa_family != AF_UNSPEC)
-        text_add(&text, "%s", ip_phrase(&route->remote).text);
-    if (interface)
-        text_add(&text, " via %s", interface->name);
-    return phrase;
+    return phrase_of("%s%s%s",
+                     route->remote.any.sa_family != AF_UNSPEC ? ip_phrase(&route->remote).text : "",
+                     interface ? " via " : "", interface ? interface->name : "");
 }

@@ -105,14 +105,8 @@ bool ip_is_connectable(const ip_address *address)
 struct phrase ip_phrase(const ip_address *address)
 {
     char digits[INET6_ADDRSTRLEN] = "?";
-    struct phrase phrase;
-    struct text text = text_in(phrase.text, sizeof phrase.text);
     inet_ntop(address->any.sa_family, ip_bytes(address), digits, sizeof digits);
     if (ip_port(address) == 0)
-        text_add(&text, "%s", digits);
-    else if (address->any.sa_family == AF_INET)
-        text_add(&text, "%s:%u", digits, ip_port(address));
-    else
-        text_add(&text, "[%s]:%u", digits, ip_port(address));
-    return phrase;
+        return phrase_of("%s", digits);
+    return phrase_of(ip_length(address) == 4 ? "%s:%u" : "[%s]:%u", digits, ip_port(address));
 }

@@ -89,11 +89,10 @@ static void read_fields(struct reader *reader, struct parameters *parameters,
 }
 
 /* An enum value from a later release is refused like an unknown feature. */
-static struct refusal lacking(const char *what, uint64_t number)
+static struct refusal refuse_unknown(const char *what, uint64_t number)
 {
     struct refusal refusal = {REFUSAL_FEATURE};
-    struct text text = text_in(refusal.text, sizeof refusal.text);
-    text_add(&text, "%s %u", what, (unsigned)number);
+    snprintf(refusal.text, sizeof refusal.text, "%s %u", what, (unsigned)number);
     return refusal;
 }
 
@@ -125,23 +124,23 @@ static struct refusal read_hello(struct handshake *handshake, enum handshake_fra
     if (refusal.reason != REFUSAL_NONE)
         return refusal;
     if (admission > ADMIT_BY_KEY)
-        return lacking("admission", admission);
+        return refuse_unknown("admission", admission);
     if (handshake->parameters.purpose > PURPOSE_REQUEST)
-        return lacking("purpose", handshake->parameters.purpose);
+        return refuse_unknown("purpose", handshake->parameters.purpose);
     return refusal;
 }
 
-/* Adds a frame, less its tag, to the transcript, and computes that tag. A hello's proves the
- * secret. Later ones also prove the shared key, and so the identity. */
+/* Adds a frame, less its tag, to the transcript, and computes that tag. The hello's tag is keyed by
+ * the secret. Later tags are keyed by the shared key too, so they prove the sender's identity. */
 static void make_tag(struct handshake *handshake, const uint8_t *head, size_t length,
                      uint8_t tag[TAG_SIZE])
 {
-    uint8_t key[SECRET_SIZE + KEY_SIZE], said[1 + KEY_SIZE] = {frame_kind(head)};
-    crypto_generichash(said + 1, KEY_SIZE, head, length, handshake->transcript, KEY_SIZE);
-    memcpy(handshake->transcript, said + 1, KEY_SIZE);
+    uint8_t key[SECRET_SIZE + KEY_SIZE], input[1 + KEY_SIZE] = {frame_kind(head)};
+    crypto_generichash(input + 1, KEY_SIZE, head, length, handshake->transcript, KEY_SIZE);
+    memcpy(handshake->transcript, input + 1, KEY_SIZE);
     memcpy(key, handshake->secret, SECRET_SIZE);
     memcpy(key + SECRET_SIZE, handshake->shared_key, KEY_SIZE);
-    crypto_generichash(tag, TAG_SIZE, said, sizeof said, key,
+    crypto_generichash(tag, TAG_SIZE, input, sizeof input, key,
                        frame_kind(head) == FRAME_HELLO ? SECRET_SIZE : sizeof key);
     sodium_memzero(key, sizeof key);
 }
@@ -155,8 +154,8 @@ static void seal(struct handshake *handshake, struct writer *out)
     write_bytes(out, tag, sizeof tag);
 }
 
-/* For a frame that is long enough to have one. */
-static bool tag_holds(struct handshake *handshake, const uint8_t *head, size_t length)
+/* The frame must be long enough to have a tag. */
+static bool verify_tag(struct handshake *handshake, const uint8_t *head, size_t length)
 {
     uint8_t expected[TAG_SIZE];
     make_tag(handshake, head, length - TAG_SIZE, expected);
@@ -183,7 +182,7 @@ struct refusal hello_read(struct handshake *handshake, const struct identity *se
     if (guid_compare(&sender, &self->guid) == 0 ||
         (!(by_key && guid_is_blank(&receiver)) && guid_compare(&receiver, &self->guid) != 0))
         refusal.reason = REFUSAL_WRONG_PEER;
-    else if ((by_key && !self->has_key) || !tag_holds(handshake, head, length))
+    else if ((by_key && !self->has_key) || !verify_tag(handshake, head, length))
         refusal.reason = REFUSAL_KEY;
     else
         handshake->guid = sender;
@@ -211,7 +210,7 @@ struct refusal hello_ack_read(struct handshake *handshake, const struct identity
     if (!guid_is_blank(&handshake->guid) && guid_compare(&sender, &handshake->guid) != 0)
         refusal.reason = REFUSAL_WRONG_PEER;
     else if (!identity_agree(self, handshake->public_key, handshake->shared_key) ||
-             !tag_holds(handshake, head, length))
+             !verify_tag(handshake, head, length))
         refusal.reason = REFUSAL_KEY;
     else
         handshake->guid = sender;
@@ -244,7 +243,7 @@ bool finished_read(struct handshake *handshake, const uint8_t *head, size_t leng
     handshake->address_length = length - around;
     memcpy(handshake->address, head + FRAME_PREFIX, handshake->address_length);
     encrypt_address(handshake);
-    return tag_holds(handshake, head, length);
+    return verify_tag(handshake, head, length);
 }
 
 void refusal_write(const struct refusal *refusal, struct writer *out)
