@@ -6,7 +6,8 @@
 
 enum { CALLS_PER_TURN = 64, YIELDS_BEFORE_SLEEP = 200 };
 
-/* Handing over at every call would cost a context switch a message, so a turn lasts many calls. */
+/* Takes the lock ahead of its waiters, except once in CALLS_PER_TURN. Handing it over at every call
+ * would cost a context switch a message. */
 static bool overtake(struct lock *lock)
 {
     if (atomic_load(&lock->starving) > 0 || !lock_try(lock))

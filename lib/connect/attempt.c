@@ -1,4 +1,4 @@
-/* Trying one route to a peer, again and again. */
+/* An attempt: connecting to a peer by one route, with retries. */
 #include <sodium.h>
 
 #include "connect/wireup.h"
@@ -17,7 +17,8 @@ void attempt_failed(struct attempt *attempt, int error)
 {
     struct connector *const connector = connector_of(attempt);
     attempt->error = error;
-    /* After a long backoff, those that a full peer has just evicted would always get in first. */
+    /* A peer that hangs up is short of descriptors. Keep the backoff short, or the ranks that it
+     * has just evicted would always reconnect before this one. */
     attempt->retry_at = clock_now() + backoff(attempt_was_hung_up(attempt) ? MIN(attempt->tries, 4)
                                                                            : attempt->tries);
     attempt->refusal = (struct refusal){REFUSAL_NONE};

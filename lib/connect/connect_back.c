@@ -14,7 +14,7 @@ enum { REQUESTS_MAX = 1024, ASKED_AT_ONCE = 4, ASKED_MAX = 256 };
 /* How a receiver that is not the target passes the request on. */
 enum forwarding { FORWARD_IF_LINKED = 0, FORWARD_ANYHOW = 1, FORWARD_BY_NEW_LINK = 2 };
 
-/* The rank serves a receiver that has not fetched this peer's address yet. */
+/* The rank identifies the peer to a receiver that has not fetched its address yet. */
 struct party {
     struct guid guid;
     uint32_t rank; /* or WEFT_NO_RANK */

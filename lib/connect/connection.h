@@ -85,7 +85,7 @@ static inline bool is_local(const struct connection *connection)
            connection->route.handshake_by == connection->connector->local;
 }
 
-/* Only the end of a process, or a proxy, closes a link in the orderly way with no goodbye. */
+/* An orderly close with no goodbye comes only from the end of the peer's process, or a proxy. */
 static inline bool was_closed_by_peer(const struct connection *connection)
 {
     return connection->error == 0 && !connection_is_evicted(connection);
@@ -99,7 +99,8 @@ void connection_forget_address(struct connection *connection);
 struct byte_counts connection_bytes(const struct connection *connection);
 /* Closes one of its links that has carried data, and keeps its count of bytes. */
 void connection_close_link(struct connection *connection, struct link *link, bool abrupt);
-/* Whether it ended here lately. Its peer must not start it afresh, which would repeat frames. */
+/* Whether this endpoint has recently ended that session. Taking it for a new one would deliver the
+ * peer's replayed frames twice. */
 bool session_has_ended(const struct connector *connector, uint64_t session_id);
 
 /* ---- directory.c ---- */
@@ -146,7 +147,7 @@ struct link *rails_at(const struct connection *connection, size_t index);
 
 /* ---- host.c ---- */
 
-/* How the last link to one of its peers came about. */
+/* How the last link to one of the host's peers was made. */
 enum host_reach { HOST_UNKNOWN, HOST_DIRECT, HOST_CONNECTS_BACK, HOST_BY_RELAY };
 
 /* The peers that have the same host name and IP addresses. What one connection learns there
@@ -171,7 +172,7 @@ struct host {
     struct timer pace_timer;
 
     struct list displaced; /* its connections whose link takes a worse route */
-    bool others_follow;    /* the next of those that fails back; so at most once in an interval */
+    bool others_follow;    /* when one of those fails back, all try; set once in each interval */
     uint64_t failback_due, failback_interval;
     struct timer failback_timer;
 };

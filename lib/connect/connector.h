@@ -14,7 +14,7 @@
 #define RETRY_INTERVAL (500 * MILLISECOND)
 /* How long a running peer may take to reply, where there is another way to go on. */
 #define REPLY_TIMEOUT (2 * SECOND)
-/* How often idle things are looked at: rails, evicted peers and cached routes. */
+/* Between checks of idle rails and evicted peers; also how long routes stay cached. */
 #define IDLE_INTERVAL (5 * SECOND)
 
 enum { ENDED_SESSIONS = 256, ADVERTISED_MAX = 8 };

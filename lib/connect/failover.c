@@ -99,7 +99,7 @@ void failover_plan_return(struct connection *connection)
         try_now(connection);
 }
 
-/* Nobody should have to find out from a slow job that a fabric stood idle. */
+/* Warns once that an RDMA provider or port was passed over, which otherwise only slowness shows. */
 static void warn_of_offers(const struct connection *connection, const char *failure)
 {
     struct connector *const connector = connection->connector;

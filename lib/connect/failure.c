@@ -4,7 +4,7 @@
 /* How long a peer that seems to have ended may yet connect to us, or answer on another route. */
 #define GRACE_PERIOD (600 * MILLISECOND)
 
-/* It answered as the intended endpoint would, and refuses this one. */
+/* The intended peer answered, and refused this endpoint. */
 static bool was_denied(const struct attempt *attempt)
 {
     const enum refusal_reason reason = attempt->refusal.reason;
@@ -86,9 +86,10 @@ static bool is_refused_everywhere(const struct race *race)
     return no_provider && !may_relay;
 }
 
-/* A network may yet come up, so a missing route is waited for, unless the peer's host has answered
- * on another. An address that this host has too counts as an answer only if there is no other. */
-static bool is_hopeless(const struct race *race)
+/* Whether retrying is useless. A missing route may yet come up, so it is waited for, unless the
+ * peer's host has answered on another. An answer at an address that this host has too may come from
+ * this host, so it counts only if the peer has no other address. */
+static bool cannot_succeed(const struct race *race)
 {
     const bool of_server = race->connection->server != NULL;
     bool answered = false, unroutable = false;
@@ -117,7 +118,7 @@ static uint64_t give_up_connecting_at(const struct race *race)
     /* A peer that does not listen may still connect to us, if we do. */
     const bool neither_listens =
         !connection->listens && !connection->connector->port && connection->address;
-    if (trying_local || !(race->count > 0 ? is_hopeless(race) : neither_listens))
+    if (trying_local || !(race->count > 0 ? cannot_succeed(race) : neither_listens))
         return race->deadline;
     const bool may_connect_back = race->requested && !any_attempt(race, was_denied);
     return may_connect_back ? MIN(race->deadline, race->started + REPLY_TIMEOUT) : 0;
@@ -165,7 +166,7 @@ static bool waits_for_stopped_peer(const struct race *race)
     return waits && !has_left_its_port(race);
 }
 
-/* Only a first connect must end within its time even if it never leaves the queue. */
+/* A first connect never pauses, so it ends within connect_timeout even if it stays queued. */
 bool race_is_paused(const struct race *race)
 {
     const bool queued = race->phase == RACE_QUEUED || race->phase == RACE_STARVED;

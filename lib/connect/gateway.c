@@ -4,7 +4,7 @@
 
 #include "connect/connector.h"
 
-/* Gives it the gateway's addresses, if there are new ones. Returns whether it is connected. */
+/* Gives the relay any new addresses of the gateway. Returns whether the relay is connected. */
 static bool tell_relay(struct connector *connector, const struct lookup_result *result)
 {
     const size_t count = result ? result->count : 0;

@@ -148,7 +148,7 @@ void connector_prefer(struct connector *connector, const ip_address *local)
     struct interface *const interface = interface_with_address(&connector->interfaces, local);
     ip_address best[CANDIDATES_MAX];
     const size_t count = best_addresses(&connector->interfaces, best);
-    /* Only if a short address would leave it out: a faster network should stay ahead of it. */
+    /* Move it up only if a shortened address would omit it, so a faster network stays first. */
     if (!interface || connector->interfaces.filtered || ip_is_loopback(local) ||
         contains(best, MIN(count, CANDIDATES_MAX / 8), &interface->address))
         return;

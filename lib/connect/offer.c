@@ -76,10 +76,10 @@ static int make_offer(struct wireup *wireup)
 {
     struct provider *const provider = current_provider(wireup);
     const char *const name = provider_name(provider);
-    const struct weft_route beside = route_with_source(wireup->link);
+    const struct weft_route ip_route = route_with_source(wireup->link);
     struct weft_offer offer;
     int error;
-    wireup->offered = link_offer(provider, &beside, wireup->choice, &offer, &error);
+    wireup->offered = link_offer(provider, &ip_route, wireup->choice, &offer, &error);
     if (!wireup->offered)
         return error;
     link_set_owner(wireup->offered, &offered_handlers, wireup);
@@ -239,13 +239,13 @@ void offers_on_offer(struct wireup *wireup, struct reader body)
         wireup_fail(wireup, EPROTO);
         return;
     }
-    const struct weft_route beside = route_with_source(wireup->link);
+    const struct weft_route ip_route = route_with_source(wireup->link);
     struct weft_offer offer = {(uint32_t)body.left, {0}}, answer;
     int error;
     read_bytes(&body, offer.bytes, offer.length);
     close_offered(wireup);
     wireup_extend(wireup);
-    wireup->offered = link_answer(provider, &beside, &offer, &answer, &error);
+    wireup->offered = link_answer(provider, &ip_route, &offer, &answer, &error);
     if (!wireup->offered) {
         decline(wireup, provider_explain(provider, error).text);
         return;

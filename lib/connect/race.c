@@ -146,7 +146,7 @@ void host_on_pace_timer(struct timer *timer, uint64_t now)
 
 /* ---- Running ---- */
 
-/* Given while another route still carries the session, since no error will tell of it. */
+/* The session goes on by another route, so no error would ever name this one's MTU. */
 static void warn_of_mtu(const struct race *race)
 {
     struct connector *const connector = race->connection->connector;
@@ -176,9 +176,9 @@ static void give_up(struct race *race, uint64_t now)
         up->detached(connection->session, was_closed_by_peer(connection));
 }
 
-/* The deadline counts only time in which the peer could have been found. So its clock stops while
- * the race is paused, and when this process is so late for a step that less time is left than was
- * lost. */
+/* The deadline counts only time in which the peer could have been found. So it moves on by the time
+ * that the race was paused. It also moves on by the delay of a late step, as after SIGSTOP, if that
+ * delay exceeds the time that is left. */
 static void pause_clock(struct race *race, uint64_t now)
 {
     const bool overslept =
@@ -247,7 +247,7 @@ static void on_timer(struct timer *timer, uint64_t now)
 {
     struct race *const race = CONTAINER_OF(timer, struct race, timer);
     struct connector *const connector = race->connection->connector;
-    /* Between its tries it makes way for those that wait, or silent hosts would starve them. */
+    /* Between tries, requeue behind other races, or silent hosts would hold all descriptors. */
     if (race->phase == RACE_RUNNING && !is_urgent(race) && !list_empty(&connector->starved_races) &&
         race_count_tries(race, STAGE_CONNECTING) == 0)
         wait_for_descriptor(race);

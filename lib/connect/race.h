@@ -1,5 +1,5 @@
-/* A race is one search for a link to a peer. It has an attempt for each route, which is tried
- * again and again; the first to finish its handshake wins. */
+/* A race is one search for a link to a peer. It has an attempt for each route, which makes
+ * one try after another; the first try to finish its handshake wins. */
 #pragma once
 
 #include "connect/connection.h"
@@ -13,7 +13,7 @@ enum priority {
     PRIORITY_ROUTED,
     PRIORITY_LINK_LOCAL,
     PRIORITY_SILENT,      /* it has stopped answering */
-    PRIORITY_OWN_ADDRESS, /* this host has it too, as it does the near end of a tunnel */
+    PRIORITY_OWN_ADDRESS, /* this host has it too: a container bridge, or a tunnel's end */
     PRIORITY_NO_ROUTE,
     PRIORITY_RELAY,
     PRIORITY_NOT_SELECTED, /* reported, but never tried */
@@ -65,7 +65,7 @@ struct race {
 
     uint32_t requests; /* rounds of asking the peer to connect back */
     uint64_t last_request;
-    bool requested; /* somebody may have passed that on */
+    bool requested; /* another peer may have forwarded such a request */
 
     struct server_name name; /* a server's, or an advertised one; with port 0 if there is none */
     bool resolved;           /* the first lookup has ended */

@@ -100,7 +100,7 @@ size_t connection_bulk_links(const struct connection *connection, struct link *l
     return count;
 }
 
-/* Without memory for a copy a link fails, and may take the others with it. */
+/* link_disown() fails a link if memory runs out, which may close all, so each is looked up anew. */
 void connection_disown(struct connection *connection, const void *owner)
 {
     for (size_t i = connection->rails ? connection->rails->count : 0; i-- > 0;)

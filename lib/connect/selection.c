@@ -4,7 +4,7 @@
 
 #include "connect/wireup.h"
 
-/* A peer that sends probes and does not read is owed no more echoes than BACKLOG_MAX. */
+/* BACKLOG_MAX bounds the unsent echoes, in case a peer sends probes and never reads. */
 enum { PROBE_SIZE = 12000, BACKLOG_MAX = 8 * PROBE_SIZE };
 
 bool selection_is_current(const struct connection *connection, enum purpose purpose,
@@ -101,7 +101,7 @@ void selection_begin(struct wireup *wireup)
     wireup->probe_mtu |= wireup->handshake.parameters.probe_mtu;
     wireup->common =
         providers_in_common(connector->providers, wireup->handshake.parameters.providers);
-    /* A rail's initiator goes on from here, and otherwise the side that chooses. */
+    /* Only one side takes the next step: a rail's initiator, or else the lower GUID. */
     if (wireup->purpose == PURPOSE_RAIL ? !attempt : !may_choose(wireup) || !check_session(wireup))
         return;
     wireup->probing = wireup->purpose == PURPOSE_RAIL || wireup->probe_mtu;

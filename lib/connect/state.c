@@ -118,7 +118,7 @@ static void await_last_data(struct connection *connection)
 
 /* ---- Eviction ---- */
 
-/* Where a break would fail the puts that are under way, both sides first let those finish. */
+/* Closing an unfenced link would fail the puts under way, so those get time to finish. */
 static void await_close(struct connection *connection)
 {
     const uint64_t peer_timeout = connection->connector->base->settings.peer_timeout;

@@ -2,12 +2,12 @@
  * dozens of dead addresses cost only a few intervals. */
 #include "connect/wireup.h"
 
-/* Before the next wave, where a quick answer would be unlikely to be the peer's. */
+/* Before the next wave, if a hello has been sent already or the next addresses are also our own. */
 #define LONG_ATTEMPT_DELAY (10 * ATTEMPT_DELAY)
 
 /* Whether a handshake that is under way is waited for. Half of the time is kept for other routes,
  * and after a break all of it, since the peer may have moved. */
-static bool is_patient(const struct race *race, uint64_t now)
+static bool waits_for_handshake(const struct race *race, uint64_t now)
 {
     return now < race->half_time && race->connection->state != CONNECTION_RECONNECTING;
 }
@@ -17,7 +17,7 @@ static bool is_patient(const struct race *race, uint64_t now)
 static bool is_peer_busy(const struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
-    for (size_t i = 0; i < race->launched && is_patient(race, now); i++)
+    for (size_t i = 0; i < race->launched && waits_for_handshake(race, now); i++)
         if (live_stage(&race->attempts[i]) >= STAGE_HELLO_SENT &&
             host_has_winner(connection->host, &race->attempts[i].route.remote,
                             race->attempts[i].device))
@@ -104,8 +104,8 @@ static uint64_t ask_to_connect_back(struct race *race, uint64_t now)
 static bool defers_to_peer(const struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
-    return race->purpose == PURPOSE_PRIMARY && is_patient(race, now) && race->launched == 0 &&
-           race->local.tries == 0 &&
+    return race->purpose == PURPOSE_PRIMARY && waits_for_handshake(race, now) &&
+           race->launched == 0 && race->local.tries == 0 &&
            wireup_is_incoming_from(connection->connector, &connection->guid);
 }
 

@@ -52,7 +52,7 @@ void wireup_fail(struct wireup *wireup, int error)
         attempt_failed(wireup->attempt, error);
     else
         wireup->connector->counters.strays += stray;
-    /* It may have been waiting for this link. */
+    /* Our own race to this peer may have been waiting for this link. */
     if (connection && connection->race)
         race_wake(connection->race);
 }
@@ -115,7 +115,7 @@ void wireup_extend(struct wireup *wireup)
 
 /* ---- Both sides of the handshake ---- */
 
-/* The wireup remembers what it needs of them. */
+/* This side's part of the handshake. Also sets the wireup's `resumes` and `probe_mtu`. */
 static struct parameters own_parameters(struct wireup *wireup)
 {
     const struct connection *const connection = connection_of(wireup);
@@ -353,7 +353,7 @@ int wireup_connect(struct attempt *attempt, uint64_t deadline)
     return 0;
 }
 
-/* The oldest link that has not shown the secret gives way, so that those cannot keep peers out. */
+/* Closes the oldest link that has not proved the secret, so that a flood cannot lock peers out. */
 static bool make_room(struct connector *connector)
 {
     if (connector->counters.handshakes < connector->base->settings.max_handshakes &&

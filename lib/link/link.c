@@ -42,20 +42,20 @@ struct link *link_accept(struct provider *provider, struct weft_link *handle,
     return adopt(link, link ? 0 : ENOMEM);
 }
 
-struct link *link_offer(struct provider *provider, const struct weft_route *beside, uint32_t choice,
-                        struct weft_offer *offer, int *error)
+struct link *link_offer(struct provider *provider, const struct weft_route *ip_route,
+                        uint32_t choice, struct weft_offer *offer, int *error)
 {
-    struct link *const link = create(provider, beside);
-    *error = link ? -provider->calls.offer(provider->self, beside, choice, &link->handle, offer)
+    struct link *const link = create(provider, ip_route);
+    *error = link ? -provider->calls.offer(provider->self, ip_route, choice, &link->handle, offer)
                   : ENOMEM;
     return adopt(link, *error);
 }
 
-struct link *link_answer(struct provider *provider, const struct weft_route *beside,
+struct link *link_answer(struct provider *provider, const struct weft_route *ip_route,
                          const struct weft_offer *offer, struct weft_offer *answer, int *error)
 {
-    struct link *const link = create(provider, beside);
-    *error = link ? -provider->calls.answer(provider->self, beside, offer, &link->handle, answer)
+    struct link *const link = create(provider, ip_route);
+    *error = link ? -provider->calls.answer(provider->self, ip_route, offer, &link->handle, answer)
                   : ENOMEM;
     return adopt(link, *error);
 }

@@ -91,9 +91,9 @@ struct link_handlers {
 struct link *link_connect(struct provider *provider, const struct weft_route *route, int *error);
 struct link *link_accept(struct provider *provider, struct weft_link *handle,
                          const struct weft_route *route);
-struct link *link_offer(struct provider *provider, const struct weft_route *beside, uint32_t choice,
-                        struct weft_offer *offer, int *error);
-struct link *link_answer(struct provider *provider, const struct weft_route *beside,
+struct link *link_offer(struct provider *provider, const struct weft_route *ip_route,
+                        uint32_t choice, struct weft_offer *offer, int *error);
+struct link *link_answer(struct provider *provider, const struct weft_route *ip_route,
                          const struct weft_offer *offer, struct weft_offer *answer, int *error);
 /* Finishes an offered link. Returns 0 or an errno. */
 int link_confirm(struct link *link, const struct weft_offer *answer);

@@ -135,7 +135,6 @@ static int make_pool(struct ofi_endpoint *endpoint)
     endpoint->packet_size = is_rxm_on_verbs(endpoint->route) ? RXM_PACKET_SIZE : PACKET_SIZE;
     endpoint->free_count = endpoint->send_count = (uint32_t)MIN(info->tx_attr->size, SEND_PACKETS);
     for (size_t i = 0; i < endpoint->send_count + MIN(info->rx_attr->size, RECEIVE_PACKETS); i++) {
-
         endpoint->packets[i].bytes = endpoint->pool + i * PACKET_SIZE;
         if (i < endpoint->send_count)
             endpoint->free[i] = &endpoint->packets[i];

@@ -52,7 +52,6 @@ static bool ofi_arm(void *self)
         polls |= needs_polling(endpoint);
     }
     if (polls && ofi->link_count > 0) {
-
         const uint64_t now = clock_now();
         ofi->core->progress_by(ofi->core, now + pause_after(now - ofi->last_work));
     }

@@ -42,7 +42,6 @@ bool link_posted(struct ofi_link *link, ssize_t result, struct copy *copy)
 {
     if (result == 0) {
         struct packet *const packet = next_packet(link);
-
         packet->link = link;
         packet->copy = copy;
         link->endpoint->free_count--;

@@ -195,10 +195,10 @@ static uint64_t cost_of(const struct ofi *ofi, size_t index, const union weft_so
         return UINT64_MAX;
     const bool link_local = address && address->any.sa_family == AF_INET6 &&
                             IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
-    const uint64_t tier = same_ip ? 0 : 1 + link_local;
+    const uint64_t priority = same_ip ? 0 : 1 + link_local;
     const uint64_t turn =
         (route->device + ofi->device_count - ofi->first_device) % ofi->device_count;
-    return 1 + (tier << 48 | turn << 24 | index);
+    return 1 + (priority << 48 | turn << 24 | index);
 }
 
 struct route *route_choose(const struct ofi *ofi, const struct weft_route *ip_route,

@@ -183,7 +183,6 @@ static bool relay_progress(void *self, uint64_t now)
 {
     struct relay *const relay = self;
     relay->now = now;
-
     const bool worked = weft_tcp_provider.progress(relay->tcp, now);
     if (relay->due && relay->due <= now)
         run_timers(relay);

@@ -5,7 +5,7 @@
 #include "tcp.h"
 
 enum {
-    LEND_FROM = 32 << 10,
+    ZERO_COPY_FROM = 32 << 10,
     EVENTS_AT_ONCE = 64,
     DIRECT_STREAK = 16, /* reads in a row that earn a socket direct reading */
 };
@@ -147,7 +147,7 @@ const struct weft_provider weft_tcp_provider = {
     .struct_size = sizeof(struct weft_provider),
     .name = "tcp",
     .reach = WEFT_BY_IP,
-    .lend_from = LEND_FROM,
+    .lend_from = ZERO_COPY_FROM,
     .open = tcp_open,
     .close = tcp_close,
     .forked = close_descriptors,

@@ -31,8 +31,7 @@ struct tcp_socket {
     bool sending; /* it may have bytes that the other host has not acknowledged */
     bool in_bulk; /* the last read went straight to the core's `place` */
     struct pipe *pipe;
-    uint64_t acknowledged,
-        busy_time; /* the kernel's totals when the throughput was last measured */
+    uint64_t acknowledged, busy_time; /* the kernel's totals at the last throughput check */
 };
 
 struct tcp {
