@@ -1,7 +1,7 @@
 /* The processor time of ranks that wait: rank 0 in weft_poll(), the others in weft_recv(). */
 #include "bench.h"
 
-/* Of all threads, so the keeper's too. */
+/* Of all threads, so the progress thread's too. */
 static double processor_seconds(void)
 {
     return clock_seconds(CLOCK_PROCESS_CPUTIME_ID);

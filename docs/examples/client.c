@@ -26,7 +26,7 @@ int main(int argc, char **argv)
     weft_peer server;
     weft_event reply;
     char text[TEXT_MAX];
-    check(weft_open("listen=off", &endpoint)); /* it only dials, and needs no open port */
+    check(weft_open("listen=off", &endpoint)); /* it only connects, and needs no open port */
     check(weft_peer_add(endpoint, argv[1], &server));
     check(weft_send(endpoint, server, CHANNEL, REQUEST, argv[2], strlen(argv[2])));
     check(weft_recv(endpoint, server, CHANNEL, REPLY, text, sizeof text, &reply));

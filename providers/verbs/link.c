@@ -13,7 +13,7 @@ static int create_pair(struct verbs_link *link)
 {
     struct device *const device = link->device;
     for (link->inline_max = device->inline_max;; link->inline_max /= 2) {
-        struct ibv_qp_init_attr shape = {
+        struct ibv_qp_init_attr attributes = {
             .qp_context = link,
             .send_cq = device->completions,
             .recv_cq = device->completions,
@@ -23,7 +23,7 @@ static int create_pair(struct verbs_link *link)
                     .max_inline_data = link->inline_max},
             .qp_type = IBV_QPT_RC,
         };
-        link->pair = ibv_create_qp(device->domain, &shape);
+        link->pair = ibv_create_qp(device->domain, &attributes);
         if (link->pair)
             break;
         if (link->inline_max == 0)

@@ -91,8 +91,8 @@ static const char *create_queues(struct device *device, uint32_t receive_count)
                       device->channel, 0);
     if (!device->completions)
         return "make a completion queue";
-    struct ibv_srq_init_attr shape = {.attr = {.max_wr = receive_count, .max_sge = 1}};
-    if (!(device->receives = ibv_create_srq(device->domain, &shape)))
+    struct ibv_srq_init_attr attributes = {.attr = {.max_wr = receive_count, .max_sge = 1}};
+    if (!(device->receives = ibv_create_srq(device->domain, &attributes)))
         return "make a shared receive queue";
     for (uint32_t i = receive_count; i > 0; i--)
         device->spent[device->spent_count++] = (uint16_t)(i - 1);

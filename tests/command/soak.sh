@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `weft bench soak`: every kind of operation at once, with the keeper threads running.
+# `weft bench soak`: every kind of operation at once, with the progress thread threads running.
 # shellcheck disable=SC2016 # the ranks' shells and jq do the expanding
 source "$(dirname "$0")/tap.bash"
 

@@ -64,7 +64,7 @@ static void exchange_a_round(weft_peer peer)
         ops[tag] = start_active(peer, tag);
     for (uint64_t tag = 0; tag < ROUND; tag++)
         finish_send(ops[tag]);
-    UNTIL(inbox->handled == ROUND, pump(patience_ms()));
+    UNTIL(inbox->handled == ROUND, poll_events(patience_ms()));
 }
 
 static void active_messages_of_any_size_are_handled_in_order(void)
@@ -104,7 +104,7 @@ static void a_handler_may_send(void)
     struct inbox *inbox = listen_with(answer, other);
     if (me == 0)
         rally[0] = start_active(1, 0);
-    UNTIL(inbox->handled == ROUND, pump(patience_ms()));
+    UNTIL(inbox->handled == ROUND, poll_events(patience_ms()));
     finish_answers();
 }
 
@@ -120,7 +120,7 @@ static void try_to_block(weft_endpoint *endpoint, const weft_event *message, con
     CHECK_STATUS(weft_probe(ep, 0, 0, 1, NULL, WEFT_FOREVER, &event), WEFT_ERR_STATE);
     CHECK_STATUS(weft_poll(ep, &event, 1, WEFT_FOREVER), WEFT_ERR_STATE);
     CHECK_STATUS(weft_flush(ep, 0), WEFT_ERR_STATE);
-    pump(0); /* allowed, and runs no second handler inside this one */
+    poll_events(0); /* allowed, and runs no second handler inside this one */
     check_next(endpoint, message, data);
     inside = false;
 }
@@ -133,9 +133,9 @@ static void a_handler_may_poll_but_not_block(void)
         finish_send(first);
     } else {
         struct inbox *inbox = listen_with(try_to_block, 0);
-        UNTIL(inbox->handled == 2, pump(patience_ms()));
+        UNTIL(inbox->handled == 2, poll_events(patience_ms()));
     }
-    greet(other);
+    exchange_with(other);
 }
 
 static void active_messages_wait_for_a_handler(void)
@@ -146,19 +146,19 @@ static void active_messages_wait_for_a_handler(void)
             hear_polling(1);
             for (size_t i = 0; i < ROUND; i++)
                 ops[i] = start_active(1, first + i);
-            greet(1);
+            exchange_with(1);
             for (size_t i = 0; i < ROUND; i++)
                 finish_send(ops[i]);
             continue;
         }
         weft_event found;
         tell(0, "send");
-        greet(0);
-        pump_for(10);
+        exchange_with(0);
+        poll_for(10);
         CHECK_EQ(weft_probe(ep, 0, CHANNEL, WEFT_ANY_TAG, NULL, 0, &found), 0);
         struct inbox *inbox = listen_with(check_next, 0);
         CHECK_EQ(inbox->handled, first);
-        UNTIL(inbox->handled == first + ROUND, pump(patience_ms()));
+        UNTIL(inbox->handled == first + ROUND, poll_events(patience_ms()));
         CHECK_OK(weft_set_handler(ep, CHANNEL, NULL, NULL));
     }
 }
@@ -168,26 +168,27 @@ static void handlers_run_inside_a_blocking_receive(void)
     struct inbox *inbox = listen_with(answer, other);
     if (me == 0) {
         rally[0] = start_active(1, 0);
-        UNTIL(inbox->handled == ROUND, pump(patience_ms()));
+        UNTIL(inbox->handled == ROUND, poll_events(patience_ms()));
     }
-    greet(other); /* rank 1 makes no other call */
+    exchange_with(other); /* rank 1 makes no other call */
     CHECK_EQ(inbox->handled, ROUND);
     finish_answers();
 }
 
-static void the_keeper_runs_no_handler(void)
+static void the_progress_thread_runs_no_handler(void)
 {
     struct inbox *inbox = listen_with(check_next, other);
     struct region region = region_share(8, WEFT_ACCESS_PUT);
     if (me == 0) {
         finish_send(start_active(1, 0));
         finish_send(start_active(1, 1));
-        finish_put(start_put(1, region.key, 0, 8, NULL)); /* the keeper has read this far */
+        finish_put(
+            start_put(1, region.key, 0, 8, NULL)); /* the progress thread has read this far */
         tell(1, "sent");
     } else {
         hear(0);
         CHECK_EQ(inbox->handled, 0);
-        UNTIL(inbox->handled == 2, pump(patience_ms()));
+        UNTIL(inbox->handled == 2, poll_events(patience_ms()));
     }
     region_end(&region);
 }
@@ -207,16 +208,16 @@ static void a_tried_send_leaves_at_once_or_not_at_all(void)
 {
     if (me == 1) {
         struct inbox *inbox = listen_with(check_next, 0);
-        UNTIL(inbox->handled == 2, pump(patience_ms()));
+        UNTIL(inbox->handled == 2, poll_events(patience_ms()));
         tell(0, "handled");
-        UNTIL(inbox->handled == 3, pump(patience_ms()));
+        UNTIL(inbox->handled == 3, poll_events(patience_ms()));
         return;
     }
     CHECK_EQ(try_active(1, 0), 0); /* there is no link */
     finish_send(start_active(1, 0));
-    UNTIL(try_active(1, 1), pump(0));
+    UNTIL(try_active(1, 1), poll_events(0));
     hear(1);
-    pump(0);
+    poll_events(0);
     CHECK_EQ(try_active(1, 2), 0); /* it is above the eager limit */
     finish_send(start_active(1, 2));
 }
@@ -241,7 +242,7 @@ static void quiet_sends_are_copied_and_have_no_event(void)
     for (uint64_t tag = 0; tag < 2 * ROUND; tag++) {
         send_quietly(other, CHANNEL, tag);
         if (tag % ROUND == ROUND - 1)
-            UNTIL(inbox->handled > tag, pump(patience_ms()));
+            UNTIL(inbox->handled > tag, poll_events(patience_ms()));
     }
     meet_polling();
 }
@@ -250,13 +251,13 @@ static void an_empty_quiet_send_needs_no_list(void)
 {
     struct inbox *inbox = listen_with(check_next, other);
     CHECK_OK(weft_send_active(ep, other, CHANNEL, 0, NULL, 0, OPTIONS(.flags = WEFT_QUIET), NULL));
-    UNTIL(inbox->handled == 1, pump(patience_ms()));
+    UNTIL(inbox->handled == 1, poll_events(patience_ms()));
     meet_polling();
 }
 
 static void a_quiet_send_that_fails_has_an_event(void)
 {
-    greet(other);
+    exchange_with(other);
     meet_polling();
     if (me == 1)
         die();
@@ -280,7 +281,7 @@ static void echo_off_the_main_thread(weft_endpoint *endpoint, const weft_event *
 }
 
 /* The ordinary handler's message comes first, and still waits for the program. */
-static void the_keeper_runs_async_handlers(void)
+static void the_progress_thread_runs_async_handlers(void)
 {
     struct inbox *inbox = listen_with(check_next, other);
     if (me == 0) {
@@ -288,14 +289,14 @@ static void the_keeper_runs_async_handlers(void)
         for (uint64_t tag = 0; tag < ROUND; tag++)
             send_quietly(1, CHANNEL + 1, tag);
         tell(1, "sent");
-        UNTIL(inbox->handled == ROUND, pump(patience_ms()));
+        UNTIL(inbox->handled == ROUND, poll_events(patience_ms()));
         tell(1, "answered");
     } else {
         hear(0);
         CHECK_OK(weft_set_async_handler(ep, CHANNEL + 1, echo_off_the_main_thread, NULL));
         hear(0);
         CHECK_EQ(inbox->handled, 0);
-        UNTIL(inbox->handled == 1, pump(patience_ms()));
+        UNTIL(inbox->handled == 1, poll_events(patience_ms()));
     }
 }
 
@@ -308,8 +309,8 @@ const struct test_case active_cases[] = {
     CASE(a_handler_may_poll_but_not_block, 2),
     CASE(active_messages_wait_for_a_handler, 2),
     CASE(handlers_run_inside_a_blocking_receive, 2),
-    CASE(the_keeper_runs_no_handler, 2, .settings = "keeper=on"),
-    CASE(the_keeper_runs_async_handlers, 2, .settings = "keeper=on"),
+    CASE(the_progress_thread_runs_no_handler, 2, .settings = "keeper=on"),
+    CASE(the_progress_thread_runs_async_handlers, 2, .settings = "keeper=on"),
     CASE(quiet_sends_are_copied_and_have_no_event, 2),
     CASE(an_empty_quiet_send_needs_no_list, 2),
     CASE(a_quiet_send_that_fails_has_an_event, 2, CASE_MORTAL),

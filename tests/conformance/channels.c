@@ -25,7 +25,7 @@ static void finish_flood(void)
 /* Proves that the receiver ran out of room: small sends wait for nothing else. */
 static void check_flood_is_held_back(void)
 {
-    while (pump(0))
+    while (poll_events(0))
         continue;
     size_t waiting = 0;
     for (size_t i = 0; i < FLOOD; i++)
@@ -60,7 +60,7 @@ static void a_channel_out_of_memory_holds_up_no_other(void)
     pass_a_stalled_channel();
 }
 
-static void a_channel_out_of_envelopes_holds_up_no_other(void)
+static void a_channel_out_of_rts_credit_holds_up_no_other(void)
 {
     pass_a_stalled_channel();
 }
@@ -69,13 +69,13 @@ static void receiving_in_reverse_order_does_not_deadlock(void)
 {
     if (me == 0) {
         start_flood();
-        greet(1);
+        exchange_with(1);
         check_flood_is_held_back();
         tell(1, "drain");
         finish_flood();
         return;
     }
-    greet(0);
+    exchange_with(0);
     hear_polling(0);
     for (size_t i = FLOOD; i-- > 0;)
         recv_checked(0, STALLED, i, size_of(i));
@@ -103,7 +103,7 @@ static void credit_comes_back_as_messages_are_received(void)
         else
             recv_checked(0, 0, i, 1000);
     }
-    greet(other);
+    exchange_with(other);
     /* With nothing posted, this returns only if the receiver has room again. */
     if (me == 0)
         send_checked(1, 0, 1, 1000);
@@ -125,7 +125,7 @@ static void all_channels_carry_messages_at_once(void)
 
 const struct test_case channel_cases[] = {
     CASE(a_channel_out_of_memory_holds_up_no_other, 2, .settings = "eager_memory=128KiB"),
-    CASE(a_channel_out_of_envelopes_holds_up_no_other, 2,
+    CASE(a_channel_out_of_rts_credit_holds_up_no_other, 2,
          .settings = "max_envelopes=64 eager_memory=0 log=off"),
     CASE(receiving_in_reverse_order_does_not_deadlock, 2, .settings = "eager_memory=128KiB"),
     CASE(one_sender_can_use_all_the_envelopes, 2, .settings = "max_envelopes=2000 eager_memory=0"),

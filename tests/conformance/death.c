@@ -29,7 +29,7 @@ static void check_lost(void)
     CHECK_EQ(report_of(ep, 1).state, WEFT_PEER_LOST);
     CHECK(is_peer_error(weft_send(ep, 1, 0, 1, "x", 1)));
     CHECK(is_peer_error(weft_recv(ep, 1, 6, 1, NULL, 0, NULL)));
-    pump(0);
+    poll_events(0);
     CHECK_EQ(count_events(WEFT_EVENT_PEER_LOST, 1), 0);
     CHECK_EQ(count_events(WEFT_EVENT_PEER_LEFT, 1), 0);
 }
@@ -56,7 +56,7 @@ static void end_with_bystander(struct op *wildcard)
     finish_recv(wildcard, 2, 1, LARGE);
 }
 
-static void a_peer_killed_before_contact_fails_each_operation(void)
+static void a_peer_killed_before_it_connects_fails_each_operation(void)
 {
     struct op *ops[KINDS];
     struct op *wildcard = begin_with_bystander();
@@ -77,15 +77,15 @@ static void a_connected_peer_killed_fails_each_operation(void)
     if (me == 2)
         return;
     struct region region = region_share(8, WEFT_ACCESS_ALL);
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
-        tell(0, "away"); /* with no keeper, it answers nothing from here on */
+        tell(0, "away"); /* with no progress thread, it answers nothing from here on */
         hear(0);
         die();
     }
     hear(1);
     start_each_kind(ops, region.key);
-    pump_for(10);
+    poll_for(10);
     for (size_t i = 0; i < KINDS; i++)
         CHECK(!ops[i]->done);
     tell(1, "die");
@@ -100,7 +100,7 @@ static void a_receiver_killed_halfway_fails_the_send(void)
     struct op *wildcard = begin_with_bystander();
     if (me == 2)
         return;
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         struct op *receive = start_recv(0, 0, 1, BULK, NULL);
         advance_until_landing(receive->buffer, BULK);
@@ -119,7 +119,7 @@ static void a_sender_killed_halfway_fails_the_matched_receive(void)
     struct op *wildcard = begin_with_bystander();
     if (me == 2)
         return;
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         struct op *send = start_send(0, 0, 1, BULK, NULL);
         advance_for_peer();
@@ -135,11 +135,11 @@ static void a_sender_killed_halfway_fails_the_matched_receive(void)
 
 static void a_blocked_receive_sees_its_peer_die(void)
 {
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         send_checked(0, 0, 1, 100);
         hear_polling(0);
-        nap_ms(10);
+        sleep_ms(10);
         die();
     }
     weft_event status;
@@ -167,7 +167,7 @@ static void a_receive_alone_is_enough_to_notice_a_death(void)
 #define QUIET "log=off"
 
 const struct test_case death_cases[] = {
-    CASE(a_peer_killed_before_contact_fails_each_operation, 3, CASE_MORTAL, QUIET,
+    CASE(a_peer_killed_before_it_connects_fails_each_operation, 3, CASE_MORTAL, QUIET,
          {"connect_timeout=200ms"}),
     CASE(a_connected_peer_killed_fails_each_operation, 3, CASE_MORTAL, QUIET, {[1] = "keeper=off"}),
     CASE(a_receiver_killed_halfway_fails_the_send, 3, CASE_MORTAL, QUIET " keeper=off"),

@@ -43,7 +43,7 @@ static void delivered_messages_meet_receives_that_were_posted_first(void)
 }
 
 /* Rank 1 makes no call meanwhile. */
-static void the_keeper_takes_delivered_messages(void)
+static void the_progress_thread_takes_delivered_messages(void)
 {
     if (me == 0) {
         deliver_each_size(1);
@@ -59,10 +59,10 @@ static void the_keeper_takes_delivered_messages(void)
     }
 }
 
-/* With no keeper, rank 1 takes nothing while it waits for a note. */
+/* With no progress thread, rank 1 takes nothing while it waits for a note. */
 static void a_delivered_send_waits_for_a_stopped_peer(void)
 {
-    greet(other);
+    exchange_with(other);
     for (size_t i = 0; i < COUNT(sizes); i++) {
         if (me == 1) {
             tell(0, "stopped");
@@ -76,7 +76,7 @@ static void a_delivered_send_waits_for_a_stopped_peer(void)
         struct op *plain = start_send(1, 1, i, 8, NULL);
         struct op *delivered = start_send(1, 0, i, sizes[i], DELIVERED);
         finish_send(plain);
-        pump_for(20);
+        poll_for(20);
         CHECK(!delivered->done);
         CHECK_TEXT(describe(ep), "waiting 1 send of");
         tell(1, "poll");
@@ -90,14 +90,14 @@ static void a_delivered_send_with_sync_waits_for_its_receive(void)
     weft_event found;
     if (me == 1) {
         CHECK_EQ(weft_probe(ep, 0, 0, 1, NULL, patience_ms(), &found), 1);
-        greet(0);
+        exchange_with(0);
         hear_polling(0);
         recv_checked(0, 0, 1, 100);
         return;
     }
     struct op *send = start_send(1, 0, 1, 100, OPTIONS(.flags = WEFT_DELIVERED | WEFT_SYNC));
-    greet(1);
-    pump_for(20);
+    exchange_with(1);
+    poll_for(20);
     CHECK(!send->done);
     tell(1, "receive");
     finish_send(send);
@@ -118,7 +118,7 @@ static void delivered_messages_outlive_their_sender(void)
 static void a_delivered_send_fails_if_its_peer_dies_first(void)
 {
     struct op *sends[COUNT(sizes)];
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         tell(0, "stopped");
         hear(0);
@@ -127,17 +127,17 @@ static void a_delivered_send_fails_if_its_peer_dies_first(void)
     hear_polling(1);
     for (size_t i = 0; i < COUNT(sizes); i++)
         sends[i] = start_send(1, 0, i, sizes[i], DELIVERED);
-    pump(0);
+    poll_events(0);
     tell(1, "die");
     for (size_t i = 0; i < COUNT(sizes); i++)
         finish_lost(sends[i], 1);
 }
 
-/* Rank 0 polls only until it has the envelope, and rank 1 then stops, so no data has moved. */
+/* Rank 0 polls only until it has the RTS, and rank 1 then stops, so no data has moved. */
 static struct op *begin_buffering(void)
 {
     weft_event found;
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         hear_polling(0);
         struct op *send = start_send(0, 0, 1, BULK, DELIVERED);
@@ -205,8 +205,8 @@ static void past_eager_memory_a_delivered_send_waits_for_room_or_its_receive(voi
         for (size_t i = 0; is_sender && i < COUNT(lengths); i++)
             if (steps[step].done_before[i] == '1')
                 await(sends[i]);
-        greet(other);
-        pump_for(20);
+        exchange_with(other);
+        poll_for(20);
         for (size_t i = 0; is_sender && i < COUNT(lengths); i++)
             CHECK_EQ(sends[i]->done, steps[step].done_before[i] == '1');
         meet_polling();
@@ -217,7 +217,7 @@ static void past_eager_memory_a_delivered_send_waits_for_room_or_its_receive(voi
         finish_send(sends[i]);
 }
 
-/* There are more than the receiver has credit for, so the later ones go as envelopes. */
+/* There are more than the receiver has credit for, so the later ones go by rendezvous. */
 static void a_stream_of_small_delivered_messages_needs_no_receives(void)
 {
     enum { STREAM = 250, LENGTH = 1000 };
@@ -238,7 +238,7 @@ const struct test_case delivery_cases[] = {
     CASE(peers_that_deliver_before_they_receive_do_not_hang, 2),
     CASE(early_sends_need_no_receive, 2),
     CASE(delivered_messages_meet_receives_that_were_posted_first, 2),
-    CASE(the_keeper_takes_delivered_messages, 2, .settings = "keeper=on"),
+    CASE(the_progress_thread_takes_delivered_messages, 2, .settings = "keeper=on"),
     CASE(a_delivered_send_waits_for_a_stopped_peer, 2, .only = {[1] = "keeper=off"}),
     CASE(a_delivered_send_with_sync_waits_for_its_receive, 2),
     CASE(delivered_messages_outlive_their_sender, 2, CASE_MORTAL, "log=off"),

@@ -88,8 +88,8 @@ static int settle(int status)
 
 /* ---- The steps ---- */
 
-/* The keeper is only started and stopped, so that the calls come in one order. */
-static int open_with_keeper(size_t unused)
+/* The progress thread is only started and stopped, so that the calls come in one order. */
+static int open_with_progress_thread(size_t unused)
 {
     (void)unused;
     weft_endpoint *endpoint;
@@ -258,7 +258,7 @@ static const struct {
     int (*run)(size_t);
     size_t argument;
 } steps[] = {
-    {open_with_keeper, 0},
+    {open_with_progress_thread, 0},
     {open_side, 0},
     {open_side, 1},
     {make_descriptor, 1},

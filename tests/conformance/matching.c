@@ -155,7 +155,7 @@ static void a_probe_describes_a_message_and_leaves_it(void)
 static void a_probe_waits_out_its_timeout(void)
 {
     weft_event found;
-    greet(other);
+    exchange_with(other);
     int64_t start = now_ms();
     CHECK_EQ(weft_probe(ep, other, 0, 1, NULL, 30, &found), 0);
     CHECK_LE(29, now_ms() - start);

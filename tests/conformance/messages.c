@@ -139,7 +139,7 @@ static void cut(uint8_t *buffer, size_t length, struct iovec *parts, size_t coun
 static void pass_in_parts(size_t length, size_t count)
 {
     static struct iovec parts[WEFT_GATHER_MAX];
-    static struct iovec lent[WEFT_GATHER_MAX];
+    static struct iovec passed[WEFT_GATHER_MAX];
     struct op *op = op_new();
     uint8_t *whole = me == 0 ? pattern_new(length, length) : blank_new(length);
     op->buffer = blank_new(length + count);
@@ -148,9 +148,9 @@ static void pass_in_parts(size_t length, size_t count)
     for (size_t i = 0, at = 0; me == 0 && i < count; at += parts[i++].iov_len)
         memcpy(parts[i].iov_base, whole + at, parts[i].iov_len);
 
-    memcpy(lent, parts, sizeof lent);
-    CHECK_OK((me == 0 ? weft_isendv : weft_irecvv)(ep, other, 0, 1, lent, count, NULL, op));
-    memset(lent, 0xff, sizeof lent); /* the list is copied during the call */
+    memcpy(passed, parts, sizeof passed);
+    CHECK_OK((me == 0 ? weft_isendv : weft_irecvv)(ep, other, 0, 1, passed, count, NULL, op));
+    memset(passed, 0xff, sizeof passed); /* the list is copied during the call */
 
     if (me == 0) {
         finish_send(op);
@@ -214,15 +214,15 @@ static void a_sync_send_waits_for_its_receive(void)
         if (me == 0) {
             struct op *op = start_send(1, 0, i, sizes[i], OPTIONS(.flags = WEFT_SYNC));
             hear_polling(1);
-            greet(1);
-            pump(0);
+            exchange_with(1);
+            poll_events(0);
             CHECK(!op->done);
             tell(1, "receive");
             finish_send(op);
         } else {
             CHECK_EQ(weft_probe(ep, 0, 0, i, NULL, patience_ms(), &found), 1);
             tell(0, "arrived");
-            greet(0);
+            exchange_with(0);
             hear_polling(0);
             recv_checked(0, 0, i, sizes[i]);
         }
@@ -276,14 +276,14 @@ static void a_blocking_receive_reports_truncation(void)
     free(buffer);
 }
 
-/* Lent and copied payloads alternate, and there are enough of them to fill the link. */
+/* Zero-copy and copied payloads alternate, and there are enough of them to fill the link. */
 static void a_window_of_each_medium_size_arrives(void)
 {
     enum { WINDOW = 200 };
     static const size_t sizes[] = {64 * KIB, 64 * KIB + 1, 100000, 64 * KIB,
                                    40000,    128 * KIB,    200000};
     struct op *ops[WINDOW];
-    greet(other);
+    exchange_with(other);
     for (size_t i = 0; i < WINDOW; i++)
         ops[i] = (me == 0 ? start_send : start_recv)(other, 0, i, sizes[i % COUNT(sizes)], NULL);
     for (size_t i = 0; i < WINDOW; i++)

@@ -5,7 +5,7 @@ static void check_left(weft_peer peer)
 {
     CHECK_OK(take_event(WEFT_EVENT_PEER_LEFT, peer).status);
     CHECK_EQ(report_of(ep, peer).state, WEFT_PEER_LEFT);
-    pump(0);
+    poll_events(0);
     CHECK_EQ(count_events(WEFT_EVENT_PEER_LEFT, peer), 0);
     CHECK_EQ(count_events(WEFT_EVENT_PEER_LOST, peer), 0);
 }
@@ -16,10 +16,10 @@ static void a_peer_is_idle_until_used_and_joins_once(void)
     CHECK(idle.state == WEFT_PEER_IDLE && idle.links == 0 && idle.epoch == 0);
     CHECK(!idle.provider[0] && idle.bytes_sent == 0 && idle.bytes_received == 0);
     meet();
-    greet(other);
-    greet(other);
+    exchange_with(other);
+    exchange_with(other);
     CHECK_OK(take_event(WEFT_EVENT_PEER_JOINED, other).status);
-    pump(0);
+    poll_events(0);
     CHECK_EQ(count_events(WEFT_EVENT_PEER_JOINED, other), 0);
 
     weft_peer_report used = report_of(ep, other);
@@ -36,7 +36,7 @@ static void a_known_address_gives_the_same_peer_in_either_form(void)
     weft_peer peer;
     CHECK_OK(weft_address(ep, address));
     tell(other, address);
-    greet(other);
+    exchange_with(other);
     CHECK_OK(weft_peer_add(ep, hear(other), &peer));
     CHECK_EQ(peer, other);
 
@@ -49,7 +49,7 @@ static void a_known_address_gives_the_same_peer_in_either_form(void)
     CHECK_EQ(peer, other);
 }
 
-static void a_stranger_with_the_packed_address_becomes_a_peer(void)
+static void an_unknown_endpoint_with_the_packed_address_becomes_a_peer(void)
 {
     uint64_t words[WEFT_PACKED_ADDRESS_SIZE / 8];
     ep = open_endpoint("%s", "");
@@ -95,11 +95,11 @@ static void messages_outlast_the_peer_that_sent_them(void)
     finish(wild, WEFT_EVENT_RECV, WEFT_ERR_CANCELED);
 }
 
-/* Rank 1 has no keeper, so what rank 0 sends it here is still unread when it closes. */
+/* Rank 1 has no progress thread, so what rank 0 sends it here is still unread when it closes. */
 static void close_after_8_mib(size_t pieces)
 {
     size_t piece = 8 * MIB / pieces;
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         uint8_t *data = blank_new(8 * MIB);
         hear(0);
@@ -130,7 +130,7 @@ static void closing_finishes_many_small_sends_despite_unread_input(void)
     close_after_8_mib(8192);
 }
 
-static void closing_finishes_a_put_to_a_peer_never_dialled(void)
+static void closing_finishes_a_put_to_a_peer_never_connected(void)
 {
     struct region region = region_share(LARGE, WEFT_ACCESS_PUT);
     if (me == 0) {
@@ -150,7 +150,7 @@ static void closing_finishes_a_put_to_a_peer_never_dialled(void)
 
 static void closing_gives_up_a_send_that_nobody_receives(void)
 {
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         weft_endpoint *closing = ep;
         uint8_t *data = pattern_new(LARGE, 1);
@@ -170,12 +170,12 @@ static void closing_gives_up_a_send_that_nobody_receives(void)
     CHECK(is_peer_error(await(start_recv(1, 0, 1, LARGE, NULL))->status));
 }
 
-/* Rank 0 has no keeper, so it takes nothing until close_timeout is long past. More is sent than has
- * credit, so some sends are waiting at each side. */
+/* Rank 0 has no progress thread, so it takes nothing until close_timeout is long past. More is sent
+ * than has credit, so some sends are waiting at each side. */
 static void lingering_outwaits_close_timeout_and_needs_no_receive(void)
 {
     enum { SMALL = 4000, COUNT = 2000 };
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         uint8_t *data = blank_new(LARGE + COUNT * SMALL);
         pattern_fill(data, LARGE, seed_of(COUNT, LARGE));
@@ -195,7 +195,7 @@ static void lingering_outwaits_close_timeout_and_needs_no_receive(void)
     CHECK_EQ(weft_probe(ep, 1, 0, COUNT, NULL, patience_ms(), &found), 1);
     tell(1, "go on");
     hear(1);
-    nap_ms(100);
+    sleep_ms(100);
     hear_polling(1);
     recv_checked(1, 0, COUNT, LARGE);
     for (size_t tag = 0; tag < COUNT; tag++)
@@ -206,7 +206,7 @@ static void lingering_outwaits_close_timeout_and_needs_no_receive(void)
 /* The later message shows when rank 1 has buffered what it was asked to. */
 static void lingering_leaves_a_synchronous_send_to_its_receive(void)
 {
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         hear_polling(0);
         recv_checked(0, 0, 1, 100);
@@ -226,7 +226,7 @@ static void lingering_leaves_a_synchronous_send_to_its_receive(void)
 
 static void lingering_ends_when_the_receiver_dies(void)
 {
-    greet(other);
+    exchange_with(other);
     meet_polling();
     if (me == 1) {
         hear(0);
@@ -270,11 +270,11 @@ static void removing_a_peer_cancels_receives_and_finishes_sends(void)
 const struct test_case peer_cases[] = {
     CASE(a_peer_is_idle_until_used_and_joins_once, 2),
     CASE(a_known_address_gives_the_same_peer_in_either_form, 2),
-    CASE(a_stranger_with_the_packed_address_becomes_a_peer, 2, CASE_BARE),
+    CASE(an_unknown_endpoint_with_the_packed_address_becomes_a_peer, 2, CASE_BARE),
     CASE(messages_outlast_the_peer_that_sent_them, 2, CASE_MORTAL),
     CASE(closing_finishes_a_large_send_despite_unread_input, 2, .only = {[1] = "keeper=off"}),
     CASE(closing_finishes_many_small_sends_despite_unread_input, 2, .only = {[1] = "keeper=off"}),
-    CASE(closing_finishes_a_put_to_a_peer_never_dialled, 2),
+    CASE(closing_finishes_a_put_to_a_peer_never_connected, 2),
     CASE(closing_gives_up_a_send_that_nobody_receives, 2, CASE_MORTAL, "log=off",
          .only = {[1] = "close_timeout=100ms"}),
     CASE(lingering_outwaits_close_timeout_and_needs_no_receive, 2,

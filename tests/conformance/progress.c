@@ -6,14 +6,14 @@
 
 static void drain(void)
 {
-    while (pump(0))
+    while (poll_events(0))
         continue;
 }
 
-/* Returns once the greeting's events are polled, so that only the case causes more. */
+/* Returns once that exchange's events are polled, so that only the case causes more. */
 static void connect_and_drain(void)
 {
-    greet(other);
+    exchange_with(other);
     take_event(WEFT_EVENT_PEER_JOINED, other);
     meet_polling();
     drain();
@@ -27,9 +27,9 @@ static bool readable(int descriptor, int timeout_ms)
 static void an_idle_poll_waits_out_its_timeout(void)
 {
     connect_and_drain();
-    CHECK_EQ(pump(0), 0);
+    CHECK_EQ(poll_events(0), 0);
     int64_t start = now_ms();
-    CHECK_EQ(pump(30), 0);
+    CHECK_EQ(poll_events(30), 0);
     CHECK_LE(29, now_ms() - start);
 }
 
@@ -39,13 +39,13 @@ static void a_sleeping_poll_ends_when_a_message_arrives(void)
     for (uint64_t tag = 0; tag < 4; tag++) {
         if (me == 0) {
             hear_polling(1);
-            nap_ms(2 << tag); /* the receiver goes from spinning to sleeping */
+            sleep_ms(2 << tag); /* the receiver goes from spinning to sleeping */
             send_checked(1, 0, tag, 10);
             continue;
         }
         struct op *op = start_recv(0, 0, tag, 10, NULL);
         tell(0, "polling");
-        CHECK_EQ(pump(WEFT_FOREVER), 1);
+        CHECK_EQ(poll_events(WEFT_FOREVER), 1);
         finish_recv(op, 0, tag, 10);
     }
 }
@@ -80,7 +80,7 @@ static void each_failed_event_has_its_own_explanation(void)
         else
             ops[i] = start_recv(0, 0, i, 10, NULL);
     }
-    greet(other); /* all three have failed before the first poll */
+    exchange_with(other); /* all three have failed before the first poll */
     for (size_t i = 0; receives && i < COUNT(ops); i++) {
         finish_recv(ops[i], 0, i, 701 + i);
         CHECK_TEXT(ops[i]->error, lengths[i]);
@@ -115,7 +115,7 @@ static void the_descriptor_drives_an_event_loop(void)
     exchange_in_an_event_loop();
 }
 
-static void the_descriptor_drives_an_event_loop_without_a_keeper(void)
+static void the_descriptor_drives_an_event_loop_without_a_progress_thread(void)
 {
     exchange_in_an_event_loop();
 }
@@ -143,7 +143,7 @@ static void the_descriptor_drives_an_edge_triggered_loop(void)
     CHECK_EQ(close(loop), 0);
 }
 
-static void the_descriptor_tells_of_events_that_the_keeper_found(void)
+static void the_descriptor_tells_of_events_that_the_progress_thread_found(void)
 {
     struct region region = region_share(8, WEFT_ACCESS_PUT);
     int descriptor = weft_descriptor(ep);
@@ -166,16 +166,16 @@ static void a_wake_ends_the_next_poll_and_only_that(void)
     connect_and_drain();
     CHECK_OK(weft_wake(ep));
     CHECK(readable(descriptor, 0));
-    CHECK_EQ(pump(WEFT_FOREVER), 0);
+    CHECK_EQ(poll_events(WEFT_FOREVER), 0);
     int64_t start = now_ms();
-    CHECK_EQ(pump(20), 0);
+    CHECK_EQ(poll_events(20), 0);
     CHECK_LE(19, now_ms() - start);
 }
 
-static void everything_works_without_a_keeper(void)
+static void everything_works_without_a_progress_thread(void)
 {
     struct region region = region_share(LARGE, WEFT_ACCESS_ALL);
-    greet(other);
+    exchange_with(other);
     struct op *send = start_send(other, 0, 1, LARGE, NULL);
     recv_checked(other, 0, 1, LARGE);
     finish_send(send);
@@ -236,7 +236,7 @@ static void a_large_send_completes_while_the_receiver_computes(void)
 static void a_completed_send_needs_no_further_call(void)
 {
     struct op *ops[50] = {NULL};
-    greet(other);
+    exchange_with(other);
     for (size_t i = 0; me == 0 && i < COUNT(ops); i++)
         ops[i] = start_send(1, 0, i, 8, NULL);
     for (size_t i = 0; i < 2 * COUNT(ops); i++) {
@@ -247,7 +247,7 @@ static void a_completed_send_needs_no_further_call(void)
         else
             send_checked(1, 0, i, 8);
     }
-    meet(); /* no keeper will send what was held back */
+    meet(); /* no progress thread will send what was held back */
 }
 
 const struct test_case progress_cases[] = {
@@ -256,11 +256,12 @@ const struct test_case progress_cases[] = {
     CASE(a_poll_fills_no_more_than_its_capacity, 2),
     CASE(each_failed_event_has_its_own_explanation, 2),
     CASE(the_descriptor_drives_an_event_loop, 2, .settings = "keeper=on"),
-    CASE(the_descriptor_drives_an_event_loop_without_a_keeper, 2, .settings = "keeper=off"),
+    CASE(the_descriptor_drives_an_event_loop_without_a_progress_thread, 2,
+         .settings = "keeper=off"),
     CASE(the_descriptor_drives_an_edge_triggered_loop, 2, .settings = "keeper=off"),
-    CASE(the_descriptor_tells_of_events_that_the_keeper_found, 2, .settings = "keeper=on"),
+    CASE(the_descriptor_tells_of_events_that_the_progress_thread_found, 2, .settings = "keeper=on"),
     CASE(a_wake_ends_the_next_poll_and_only_that, 2),
-    CASE(everything_works_without_a_keeper, 2, .settings = "keeper=off"),
+    CASE(everything_works_without_a_progress_thread, 2, .settings = "keeper=off"),
     CASE(a_computing_rank_accepts_and_serves, 2, .settings = "keeper=on"),
     CASE(sends_arrive_while_the_sender_computes, 2, .settings = "keeper=on"),
     CASE(a_large_send_completes_while_the_receiver_computes, 2, .settings = "keeper=on"),

@@ -20,7 +20,7 @@ static void check_key_is_refused(weft_key key)
 
 static void check_untouched_and_end(struct region *region)
 {
-    greet(other);
+    exchange_with(other);
     if (me == 1)
         blank_check(region->base, region->length);
     region_end(region);
@@ -167,46 +167,46 @@ static void a_flush_reports_a_quiet_failure_once(void)
 static void deregistering_stops_a_put_halfway(void)
 {
     struct region region = region_share(BULK, WEFT_ACCESS_PUT);
-    greet(other);
+    exchange_with(other);
     if (me == 0) {
         struct op *put = start_put(1, region.key, 0, BULK, OPTIONS(WEFT_NOTIFY));
         advance_for_peer();
         hear(1);
         finish(put, WEFT_EVENT_PUT, WEFT_ERR_KEY);
-        greet(1);
+        exchange_with(1);
         return;
     }
     advance_until_landing(region.base, BULK);
     CHECK_OK(weft_deregister(ep, region.key));
     memset(region.base, BLANK, BULK);
     tell(0, "deregistered");
-    greet(0);
-    pump(0);
+    exchange_with(0);
+    poll_events(0);
     blank_check(region.base, BULK);
     CHECK_EQ(count_events(WEFT_EVENT_NOTICE, 0), 0);
     free(region.base);
 }
 
-/* Over TCP the last byte of a lent put lands a round trip before its notice may be given. */
+/* Over TCP the last byte of a zero-copy put lands a round trip before its notice may be given. */
 static void a_put_that_succeeds_has_its_notice_despite_deregistering(void)
 {
     struct region region = region_share(LARGE, WEFT_ACCESS_PUT);
-    greet(other);
+    exchange_with(other);
     if (me == 0) {
         struct op *put = start_put(1, region.key, 0, LARGE, OPTIONS(WEFT_NOTIFY));
         advance_for_peer();
         hear(1);
         const int status = await(put)->status;
         CHECK(status == WEFT_OK || strcmp(report_of(ep, 1).provider, "tcp") != 0);
-        greet(1);
+        exchange_with(1);
         tell_number(1, status == WEFT_OK);
         return;
     }
     advance_until_landing(region.base + LARGE - 1, 1);
     CHECK_OK(weft_deregister(ep, region.key));
     tell(0, "deregistered");
-    greet(0);
-    pump(0);
+    exchange_with(0);
+    poll_events(0);
     const uint64_t succeeded = strtoull(hear_polling(0), NULL, 10);
     CHECK_EQ(count_events(WEFT_EVENT_NOTICE, 0), succeeded);
     if (succeeded)
@@ -222,9 +222,10 @@ static void deregister_under_a_get(uint32_t access)
         advance_until_landing(get->buffer, BULK);
         hear(0);
         finish(get, WEFT_EVENT_GET, WEFT_ERR_KEY);
-        /* Pages that were lent show what they hold later, which is why such a get must fail. */
+        /* The pages of a zero-copy send show what they hold later, which is why such a get must
+         * fail. */
         CHECK((access & WEFT_ACCESS_STEADY) || !memchr(get->buffer, SECRET, BULK));
-        greet(0);
+        exchange_with(0);
         return;
     }
     weft_key key;
@@ -235,7 +236,7 @@ static void deregister_under_a_get(uint32_t access)
     CHECK_OK(weft_deregister(ep, key));
     memset(base, SECRET, BULK);
     tell(1, "deregistered");
-    greet(1);
+    exchange_with(1);
     free(base);
 }
 

@@ -33,7 +33,7 @@ static void flood(weft_key key)
 /* 128 MiB are offered, and as much is fetched. The cap is that of docs/faults.md for this load. */
 static void eight_senders_flooding_a_slow_receiver_stay_under_its_cap(void)
 {
-    const size_t waiting = 2 * (2 * MIB + 8 * (2 * (32 * KIB))), envelopes = 8 * KIB * FLOOD_WINDOW;
+    const size_t waiting = 2 * (2 * MIB + 8 * (2 * (32 * KIB))), rts_bytes = 8 * KIB * FLOOD_WINDOW;
     const size_t replay = 8 * (8 * (size_t)FLOOD_WINDOW * FLOOD_SIZE);
     if (me != 0) {
         flood(hear_number(0));
@@ -46,19 +46,19 @@ static void eight_senders_flooding_a_slow_receiver_stay_under_its_cap(void)
     CHECK_OK(weft_register(ep, region, FLOOD_SIZE, WEFT_ACCESS_GET, NULL, &key));
     for (weft_peer peer = 1; peer < ranks; peer++)
         tell_number(peer, key);
-    UNTIL(counter(ep, "memory") > idle + MIB, pump(1));
+    UNTIL(counter(ep, "memory") > idle + MIB, poll_events(1));
     for (size_t i = 0; i < FLOOD_EACH; i++) {
         if (i % 64 == 0) {
-            pump_for(i ? 2 : 200);
+            poll_for(i ? 2 : 200);
             const uint64_t used = counter(ep, "memory") - idle;
             most = used > most ? used : most;
         }
         for (weft_peer peer = 1; peer < ranks; peer++)
             recv_checked(peer, 0, i, FLOOD_SIZE);
     }
-    printf("# at most %" PRIu64 " KiB, of %zu\n", most / KIB, (waiting + envelopes + replay) / KIB);
+    printf("# at most %" PRIu64 " KiB, of %zu\n", most / KIB, (waiting + rts_bytes + replay) / KIB);
     (void)fflush(stdout);
-    CHECK_LE(most, waiting + envelopes + replay);
+    CHECK_LE(most, waiting + rts_bytes + replay);
     CHECK_OK(weft_deregister(ep, key));
     free(region);
 }
@@ -151,21 +151,21 @@ static void a_failing_accept_does_not_spin_and_costs_no_links_for_good(void)
     }
     limit_descriptors(LIMIT);
     const size_t count = take_descriptors(taken, LIMIT);
-    tell(1, "dial");
-    UNTIL(counter(ep, "link_limit") == 2, pump(10));
+    tell(1, "connect");
+    UNTIL(counter(ep, "link_limit") == 2, poll_events(10));
     const int64_t before = processor_ms();
-    pump_for(400);
+    poll_for(400);
     CHECK_LE(processor_ms() - before, 40);
     CHECK_EQ(counter(ep, "accepts"), 0);
     give_descriptors(taken, count);
     recv_checked(1, 0, 1, 100);
     for (weft_peer peer = 2; peer < ranks; peer++) {
-        pump_for(150);
-        tell(peer, "dial");
+        poll_for(150);
+        tell(peer, "connect");
         take_event(WEFT_EVENT_PEER_JOINED, peer);
         recv_checked(peer, 0, peer, 100);
     }
-    UNTIL(counter(ep, "link_limit") > 16, pump(10));
+    UNTIL(counter(ep, "link_limit") > 16, poll_events(10));
 }
 
 /* ---- Restarts and forks ---- */
@@ -185,7 +185,7 @@ static void restart_in_place(unsigned port)
     CHECK_OK(weft_close(heir));
 }
 
-/* Rank 0 has no keeper, so it learns of the death only once the port answers again. */
+/* Rank 0 has no progress thread, so it learns of the death only once the port answers again. */
 static void a_killed_process_restarted_on_its_port_is_a_new_peer(void)
 {
     weft_peer heir;
@@ -193,10 +193,10 @@ static void a_killed_process_restarted_on_its_port_is_a_new_peer(void)
         const unsigned port = (unsigned)hear_number(1);
         await_death(1);
         restart_in_place(port);
-        greet(0);
+        exchange_with(0);
         return;
     }
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         hear(0);
         tell_number(2, port_of(ep));
@@ -210,13 +210,13 @@ static void a_killed_process_restarted_on_its_port_is_a_new_peer(void)
     CHECK_TEXT(unread->error, "its process has ended");
     CHECK_OK(weft_send(ep, heir, 0, 2, "n", 1));
     take_event(WEFT_EVENT_PEER_LEFT, heir);
-    greet(2);
+    exchange_with(2);
 }
 
 static void forks_in_the_midst_of_transfers_change_nothing(void)
 {
     unsigned forks = 0;
-    greet(other);
+    exchange_with(other);
     for (size_t round = 0; round < 4; round++) {
         struct op *send = start_send(other, 0, round, 8 * MIB, NULL);
         struct op *receive = start_recv(other, 0, round, 8 * MIB, NULL);
@@ -226,7 +226,7 @@ static void forks_in_the_midst_of_transfers_change_nothing(void)
             if (child == 0)
                 _exit(0);
             CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
-            pump(0);
+            poll_events(0);
         }
         finish_send(send);
         finish_recv(receive, other, round, 8 * MIB);

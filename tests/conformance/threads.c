@@ -134,7 +134,7 @@ static void wake_in_handler(int number)
 
 static void *wake_soon(void *by_signal)
 {
-    nap_ms(10); /* either order is right; this one is the harder */
+    sleep_ms(10); /* either order is right; this one is the harder */
     if (by_signal)
         CHECK_EQ(raise(SIGUSR1), 0);
     else
@@ -145,12 +145,12 @@ static void *wake_soon(void *by_signal)
 static void sleep_until_woken(void)
 {
     CHECK(signal(SIGUSR1, wake_in_handler) != SIG_ERR);
-    greet(other);
+    exchange_with(other);
     take_event(WEFT_EVENT_PEER_JOINED, other);
     for (int by_signal = 0; by_signal < 2; by_signal++) {
         pthread_t thread;
         CHECK_EQ(pthread_create(&thread, NULL, wake_soon, by_signal ? ep : NULL), 0);
-        CHECK_EQ(pump(WEFT_FOREVER), 0);
+        CHECK_EQ(poll_events(WEFT_FOREVER), 0);
         CHECK_EQ(pthread_join(thread, NULL), 0);
     }
 }
@@ -162,7 +162,7 @@ static void a_thread_or_a_signal_handler_wakes_a_poll(void)
 
 static void *send_to_oneself_soon(void *unused)
 {
-    nap_ms(10);
+    sleep_ms(10);
     send_checked(me, 0, 1, LARGE);
     return unused;
 }

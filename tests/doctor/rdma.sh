@@ -60,7 +60,7 @@ test_each_device_is_tried_and_a_dead_fabric_is_told() {
   expect_words dead_network 'Nothing passes over ofi on efa0' 'security group'
   expect_paths_where '.provider == "tcp" and .used' 2
 
-  # The job does come to TCP, even if it has less time than a trial usually gets.
+  # The job does come to TCP, even if it has less time than an RDMA probe usually gets.
   ends_with 0 job_output "h1 h2" "$fabric" WEFT_CONNECT_TIMEOUT=1900ms "$weft" bench alltoall --json
   expect '.providers == ["tcp"]'
   expect_text "$(<"$TMPDIR/errors")" 'by tcp instead of ofi.*passes no packets'

@@ -22,7 +22,7 @@ struct wire {
 static struct identity identities[2];
 static struct wire wires[LINKS_MAX];
 
-static void as_a_stranger(const uint8_t *data, size_t size)
+static void without_the_secret(const uint8_t *data, size_t size)
 {
     if (size < FRAME_PREFIX || size > HANDSHAKE_HEAD_MAX)
         return;
@@ -162,6 +162,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size > 0 && data[0] < 2)
         as_a_peer((struct reader){data, size, false});
     else
-        as_a_stranger(data, size);
+        without_the_secret(data, size);
     return 0;
 }

@@ -10,13 +10,13 @@
 static void await_line(const char *line)
 {
     for (int64_t end = now_ms() + patience_ms(); !strstr(describe(ep), line) && now_ms() < end;)
-        nap_ms(1);
+        sleep_ms(1);
     CHECK_TEXT(describe(ep), line);
 }
 
 static void await_nothing_waiting(void)
 {
-    UNTIL(!strstr(describe(ep), "\nwaiting "), pump(1));
+    UNTIL(!strstr(describe(ep), "\nwaiting "), poll_events(1));
     meet_polling();
 }
 
@@ -48,7 +48,7 @@ static void a_peer_has_its_path_its_bytes_and_its_reconnects(void)
     for (unsigned reconnects = 0; reconnects < 3; reconnects++) {
         if (me == 0 && reconnects > 0)
             CHECK(reset_connections() > 0);
-        greet(other);
+        exchange_with(other);
         await_nothing_waiting();
         const weft_peer_report report = report_of(ep, other);
         CHECK_TEXT(report.path, " via lo");
@@ -144,13 +144,13 @@ static void *flush_all(void *unused)
     return unused;
 }
 
-/* Rank 1 has no keeper, so it answers nothing while it does not poll. */
+/* Rank 1 has no progress thread, so it answers nothing while it does not poll. */
 static void one_sided_operations_and_their_flush_are_shown(void)
 {
     static uint64_t words[2], got;
     char line[160];
     weft_key key;
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         CHECK_OK(weft_register(ep, words, sizeof words, WEFT_ACCESS_ALL, NULL, &key));
         tell_number(0, key);
@@ -209,7 +209,7 @@ static void a_send_waits_for_a_link_and_then_for_credit(void)
 static void a_flood_is_counted_and_hides_nothing_else(void)
 {
     enum { FLOOD = 10000 };
-    greet(other);
+    exchange_with(other);
     if (me == 1) {
         for (uint64_t tag = 0; tag < FLOOD; tag++)
             CHECK_OK(weft_send(ep, 0, 1, tag, NULL, 0));
@@ -265,7 +265,7 @@ static void a_join_is_shown_while_it_waits_and_logs_no_path_of_its_own(void)
     weft_endpoint *first = open_endpoint(job, 0, port), *second = open_endpoint(job, 1, port);
     const int errors = dup(STDERR_FILENO), log = capture_log();
     const pthread_t thread = start_thread(join_job, first);
-    UNTIL(strstr(describe(first), "\nwaiting any join: for the other ranks"), nap_ms(1));
+    UNTIL(strstr(describe(first), "\nwaiting any join: for the other ranks"), sleep_ms(1));
     join_job(second);
     CHECK_EQ(pthread_join(thread, NULL), 0);
     for (int i = 0; i < 3; i++)
@@ -278,7 +278,7 @@ static void a_join_is_shown_while_it_waits_and_logs_no_path_of_its_own(void)
     CHECK_OK(weft_close(second));
 }
 
-static void a_path_is_logged_once_however_often_its_link_is_parked(void)
+static void a_path_is_logged_once_however_often_its_link_is_evicted(void)
 {
     enum { SPOKES = 5 };
     weft_endpoint *hub = open_endpoint("log=info max_links=2"), *spokes[SPOKES];
@@ -308,7 +308,7 @@ int main(int argc, char **argv)
         CASE(a_send_waits_for_a_link_and_then_for_credit, 2, .only = {"", "keeper=off"}),
         CASE(a_flood_is_counted_and_hides_nothing_else, 2),
         CASE(a_join_is_shown_while_it_waits_and_logs_no_path_of_its_own, 1, CASE_BARE),
-        CASE(a_path_is_logged_once_however_often_its_link_is_parked, 1, CASE_BARE),
+        CASE(a_path_is_logged_once_however_often_its_link_is_evicted, 1, CASE_BARE),
         {0},
     };
     setenv("WEFT_IF_INCLUDE", "lo", 1);

@@ -48,7 +48,7 @@ test_pods_of_an_indexed_job_wait_for_a_name_that_does_not_resolve_yet() {
   expect_said 'no size.*WEFT_SIZE.*WEFT_RENDEZVOUS.*WEFT_KEY'
 }
 
-# A quick rank dials the rendezvous again while rank 0 still sees the slow ones off.
+# A quick rank connects to the rendezvous again while rank 0 still sees the slow ones off.
 test_ranks_join_one_job_after_another() {
   local steps=(join close join close join close join close join close)
   WEFT_JOIN_TIMEOUT=20s succeeds weft run -n 8 sh -c '"$@" && "$@"' - "$member" "${steps[@]}"

@@ -35,7 +35,7 @@ expect_job() {
 }
 
 # After the step `ring` among six: a rank knows itself, its neighbours and perhaps rank 0, which
-# passes on calls to dial back.
+# passes on connect-back requests.
 expect_few_fetched() { expect_lines 5 '^rank ([15] knows 3|[2-4] knows [34])$'; }
 
 # The places of ranks 0 to 2, with two on the first host and one on the second.

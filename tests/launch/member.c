@@ -1,7 +1,7 @@
 /* A rank that takes the steps named on its command line, checks every byte and prints what it saw.
  *
  *   join      opens an endpoint and joins: "rank 1 of 4, local 1 of 2, by pmix"
- *   ring      sends to the next rank only, which has not dialled it: "rank 1 knows 3"
+ *   ring      sends to the next rank only, which has not connected to it: "rank 1 knows 3"
  *   call      rank 2 sends to rank 1, which waits for any peer and then sends to rank 0
  *   all       exchanges a large message with every rank: "rank 1 reached 3 by tcp"
  *   re-add    adds the next rank again by its address, which comes by way of rank 0

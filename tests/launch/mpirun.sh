@@ -50,7 +50,7 @@ test_open_mpi_ranks_join_again_and_keep_their_numbers_when_added_by_address() {
   expect_lines 8 '^rank [0-3] reached 3 by tcp$'
 }
 
-test_a_pmix_rank_behind_a_firewall_dials_back_one_whose_address_it_has_not_fetched() {
+test_a_pmix_rank_behind_a_firewall_connects_back_to_one_whose_address_it_has_not_fetched() {
   need_mpirun
   source "$here/../reach/reach.bash"
   wall h2 drop

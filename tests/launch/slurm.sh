@@ -41,12 +41,12 @@ test_a_batch_script_is_a_job_of_one_and_launchers_in_it_win() {
   await grep -qsx 'rank 0 of 1, local 0 of 1, by ' "$TMPDIR/batch"
 }
 
-has_greeted() { [[ $(grep -sc '^rank [0-3] of 4 heard "hello from' "$TMPDIR/batch") == 4 ]]; }
+all_ranks_printed() { [[ $(grep -sc '^rank [0-3] of 4 heard "hello from' "$TMPDIR/batch") == 4 ]]; }
 
 test_the_example_batch_script_runs_hello() {
   start_slurm
   succeeds sbatch -o "$TMPDIR/batch" "$here/../../docs/examples/slurm-job.sh" "$BUILD/docs/examples/hello"
-  await has_greeted
+  await all_ranks_printed
   expect_text "$(<"$TMPDIR/batch")" '^tcp +eth0 +10.77.0.0/24 +2/2 '
 }
 

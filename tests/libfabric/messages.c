@@ -33,7 +33,7 @@ static ssize_t post_multi(uint8_t *buffer, size_t length, fi_addr_t from, void *
 }
 
 /* Messages arrive in order, so all that were sent before this one are there too. */
-static void await_arrivals(void)
+static void await_messages(void)
 {
     OK(fi_tinject(a.ep, NULL, 0, b.address, 999));
     OK(fi_trecv(b.ep, NULL, 0, NULL, a.address, 999, 0, &three));
@@ -114,7 +114,7 @@ TEST(peek_leaves_claim_reserves_and_discard_drops)
     expect(&b, &one, FI_ENOMSG);
     for (size_t i = 0; i < 4; i++)
         OK(fi_tinjectdata(a.ep, source + i, 10 + i, i, b.address, 1));
-    await_arrivals();
+    await_messages();
     OK(look(&one, 1, 0, FI_PEEK));
     assert_int_equal(expect(&b, &one, 0).len, 10);
     OK(look(&one, 1, 0, FI_PEEK | FI_CLAIM));
@@ -149,7 +149,7 @@ TEST(a_canceled_receive_takes_no_message)
 TEST(a_receive_that_is_canceled_too_late_has_its_data_on_return)
 {
     OK(send_between(&a, &b, LARGE, FI_MATCH_COMPLETE));
-    await_arrivals();
+    await_messages();
     OK(look(&two, 1, LARGE, 0));
     OK(fi_cancel(&b.ep->fid, &two));
     assert_memory_equal(sink, source, LARGE);
@@ -158,7 +158,7 @@ TEST(a_receive_that_is_canceled_too_late_has_its_data_on_return)
 
 TEST(a_receive_outlasts_its_peers_goodbye_until_canceled)
 {
-    await_arrivals();
+    await_messages();
     OK(fi_trecv(b.ep, sink, 8, NULL, a.address, 1, 0, &one));
     side_close(&a);
     expect_nothing(&b);
@@ -217,7 +217,7 @@ TEST(endpoints_with_unreceived_messages_close_one_after_the_other)
 {
     OK(send_between(&a, &b, LARGE, FI_MATCH_COMPLETE));
     OK(send_between(&b, &a, LARGE, FI_MATCH_COMPLETE));
-    await_arrivals();
+    await_messages();
     capture_start();
     side_close(&a);
     expect(&b, &one, FI_ESHUTDOWN);
@@ -253,7 +253,7 @@ TEST(a_selective_send_is_only_counted)
 TEST(match_completion_waits_for_the_receive)
 {
     OK(send_with(FI_MATCH_COMPLETE | FI_COMPLETION));
-    await_arrivals();
+    await_messages();
     expect_nothing(&a);
     OK(look(&two, 1, 8, 0));
     expect(&a, &one, 0);

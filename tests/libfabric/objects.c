@@ -87,7 +87,7 @@ TEST(objects_insist_on_their_order)
         REFUSES(fi_close(in_use[i]), FI_EBUSY);
 }
 
-TEST(injects_leave_with_no_further_call_even_if_the_keeper_is_turned_off)
+TEST(injects_leave_with_no_further_call_even_if_the_progress_thread_is_turned_off)
 {
     struct fi_cq_tagged_entry entry;
     side_close(&a);

@@ -13,7 +13,7 @@ static bool is_readable(struct fid *fid, int timeout)
 }
 
 /* Sleeps as fi_poll(3) says, until there is something to read. */
-static void await_news(struct fid *fid)
+static void await_readable(struct fid *fid)
 {
     int result;
     while ((result = fi_trywait(fabric, &fid, 1)) == 0)
@@ -39,7 +39,7 @@ TEST(a_descriptor_wakes_for_a_message_and_then_rests)
     OK(fi_recv(b.ep, sink, LARGE, NULL, FI_ADDR_UNSPEC, &one));
     expect_rest(&b.cq->fid);
     OK(fi_send(a.ep, source, LARGE, NULL, b.address, &one));
-    await_news(&b.cq->fid);
+    await_readable(&b.cq->fid);
     assert_int_equal(fi_cq_read(b.cq, &entry, 1), 1);
     assert_memory_equal(sink, source, LARGE);
     expect_rest(&b.cq->fid);
@@ -50,7 +50,7 @@ TEST(a_descriptor_wakes_for_what_another_objects_progress_completes)
     pair_reopen(hints_for(FI_MSG), FI_WAIT_FD);
     OK(fi_recv(b.ep, sink, 8, NULL, FI_ADDR_UNSPEC, &one));
     OK(fi_inject(a.ep, source, 8, b.address));
-    await_news(&b.messages->fid);
+    await_readable(&b.messages->fid);
     assert_int_equal(fi_cntr_read(b.messages), 1);
     expect_rest(&b.messages->fid);
     assert_true(is_readable(&b.cq->fid, 0));

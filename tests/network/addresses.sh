@@ -95,7 +95,7 @@ test_family_that_drops_everything_is_passed_over() {
   stop_dropping
   drop_tcp 'meta nfproto ipv6'
   connects_by 10.77.0.@ eth0
-  # Whichever family ranks first was dialled in vain.
+  # Whichever family ranks first was tried in vain.
   ((dropped + $(total_packets fault dropped) > 0)) || fail "nothing was dropped"
 }
 

@@ -1,8 +1,9 @@
-/* A job of two: rank 1 opens many endpoints, which all dial rank 0 at once and get a checked echo.
+/* A job of two: rank 1 opens many endpoints, which all connect to rank 0 at once and get a checked
+ * echo.
  *
  *   crowd FOLDER COUNT
  *
- * A test can hold rank 1 at the stage "introduced", before it dials. */
+ * A test can hold rank 1 at the stage "introduced", before it connects. */
 #include "rank.h"
 
 #include <stdio.h>
@@ -45,7 +46,7 @@ static void visit(const struct rank *rank, unsigned count)
     for (unsigned i = 0; i < count; i++)
         must(weft_isend(crowd[i].endpoint, crowd[i].server, CHANNEL, i, crowd[i].bytes, LENGTH,
                         NULL, NULL));
-    printf("dialling %u\n", count);
+    printf("connecting %u\n", count);
     for (unsigned i = 0; i < count; i++) {
         uint8_t echo[LENGTH] = {0};
         must(weft_recv(crowd[i].endpoint, crowd[i].server, CHANNEL, i, echo, LENGTH, NULL));

@@ -167,7 +167,7 @@ int main(int argc, char **argv)
         introduce_by_swapping(&job);
     rank_reach(&job.rank, "introduced");
 
-    printf("contact_ms %ld\n", exchange(&job, SMALL));
+    printf("first_exchange_ms %ld\n", exchange(&job, SMALL));
     exchange(&job, LARGE);
     rank_reach(&job.rank, "exchanged");
 

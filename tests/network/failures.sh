@@ -56,7 +56,7 @@ listen_overflows() {
 }
 has_overflowed() { no_rank_complained && (($(listen_overflows h1) >= $1)); }
 
-test_crowd_dialling_a_paused_listener_all_connect() {
+test_many_endpoints_all_connect_to_a_paused_listener() {
   ulimit -n 8192 || skip "too few descriptors are allowed"
   ip netns exec h1 sysctl -qw net.core.somaxconn=8
   hold introduced

@@ -57,7 +57,7 @@ test_hosts_connect_when_a_vpn_is_the_first_interface() {
 
 has_no_carrier() { [[ $(ip -n "$1" link show dev "$2") == *NO-CARRIER* ]]; }
 
-test_interfaces_that_are_down_or_unplugged_are_not_dialled() {
+test_interfaces_that_are_down_or_unplugged_are_not_tried() {
   local host
   remove_eth0
   add_nic down0 br1 10.1.0.@/24
@@ -86,8 +86,8 @@ test_subnets_that_drop_everything_are_passed_over_though_ranked_first() {
   exchange swap "h1 h2 h3"
   expect_route 10.77.0.@ eth0
   (($(total_packets fault dropped) > 0)) || fail "nobody tried the dead subnets"
-  note "first contact past three dead subnets: $(reported 0 contact_ms) ms"
-  expect_between 0 "$(reported 0 contact_ms)" 5000 "the time to first contact"
+  note "first exchange past three dead subnets: $(reported 0 first_exchange_ms) ms"
+  expect_between 0 "$(reported 0 first_exchange_ms)" 5000 "the time of the first exchange"
 }
 
 # The connection opens, as through a proxy or a broken offload, but no byte of the hello arrives.
@@ -117,7 +117,7 @@ test_two_nics_on_one_subnet_connect() {
 }
 
 # Without source routing the kernel sends by eth0, so only eth1's addresses can be honoured.
-test_second_nic_on_one_subnet_lends_its_addresses_when_selected() {
+test_second_nic_on_one_subnet_serves_as_source_when_selected() {
   local filter
   add_second_nic_on_the_subnet
   expect_text "$(ip -n h1 route get 10.77.0.102)" 'dev eth0'
@@ -175,7 +175,7 @@ test_the_good_interface_is_found_among_hundreds() {
     expect_paths "$route"
     expect_sent_by eth0
   done
-  note "first contact among hundreds of interfaces: $(reported 0 contact_ms) ms"
+  note "first exchange among hundreds of interfaces: $(reported 0 first_exchange_ms) ms"
 }
 
 run_tests "$@"

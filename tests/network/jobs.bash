@@ -51,7 +51,7 @@ has_reached() {
 }
 await_stage() { await has_reached "$1"; }
 
-# finish: the job succeeds, and weft, being a guest, has printed nothing.
+# finish: the job succeeds, and weft has printed nothing.
 finish() {
   while kill -0 "$job_pid" 2>/dev/null; do no_rank_complained && sleep 0.02; done
   wait "$job_pid" || fail "the job ended with status $?"
@@ -105,7 +105,7 @@ expect_sent_by() {
   done
 }
 
-# expect_unused NAME...: not even a dial left by these interfaces.
+# expect_unused NAME...: not even a SYN left by these interfaces.
 expect_unused() {
   local host name
   for host in "${HOSTS[@]}"; do

@@ -51,7 +51,7 @@ idle_for() {
   finish
 }
 
-test_a_flow_that_a_middlebox_forgot_is_dialled_again() {
+test_a_flow_that_a_middlebox_forgot_is_reconnected() {
   forget_idle_flows 1
   idle_for 1.5
   (($(packets h2 box dropped) > 0)) || fail "nothing was dropped"

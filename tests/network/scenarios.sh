@@ -19,8 +19,8 @@ test_duplicate_bridges_do_not_mislead() {
   expect_route 10.77.0.@ eth0
 }
 
-# Dials by eth0 are dropped, or they would win before any dial to a bridge's address had begun.
-force_wrong_dials() {
+# SYNs by eth0 are dropped, or they would win before any connect to a bridge's address had begun.
+force_wrong_connects() {
   shape_as duplicate-bridge
   await_up docker0
   await_up virbr0
@@ -37,8 +37,8 @@ has_turned_away() { no_rank_complained && (($(packets "$1" wrong answers) > 0));
 
 test_wrongly_reached_rank_is_untouched() {
   local rank
-  force_wrong_dials
-  # Every host uses the same two ports, so every wrong dial finds a rank of this job.
+  force_wrong_connects
+  # Every host uses the same two ports, so every wrong connect finds a rank of this job.
   start_exchange swap "h1 h1 h2 h2" WEFT_PORTS=20000-20001
   await has_turned_away h1
   await has_turned_away h2
@@ -49,7 +49,7 @@ test_wrongly_reached_rank_is_untouched() {
 }
 
 test_wrongly_reached_job_is_untouched() {
-  force_wrong_dials
+  force_wrong_connects
   hold introduced
   start_exchange swap h1 WEFT_PORTS=20000-20000
   await_stage introduced
@@ -69,7 +69,7 @@ test_wrongly_reached_job_is_untouched() {
   (($(counter 0 peers) == 0 && $(counter 0 handshakes) == 0)) || fail "the bystander gained a peer"
 }
 
-slowest_contact() { for rank in "${!placement[@]}"; do reported "$rank" contact_ms; done | sort -n | tail -n 1; }
+slowest_exchange() { for rank in "${!placement[@]}"; do reported "$rank" first_exchange_ms; done | sort -n | tail -n 1; }
 
 test_black_hole_interface_costs_little() {
   local plain raced dropped
@@ -77,15 +77,15 @@ test_black_hole_interface_costs_little() {
   under black-hole-interface
   soak "h1 h2 h3" 1
   exchange swap "h1 h2 h3" WEFT_IF_INCLUDE=eth0
-  plain=$(slowest_contact)
+  plain=$(slowest_exchange)
   dropped=$(total_packets lab dropped)
   exchange swap "h1 h2 h3"
-  raced=$(slowest_contact)
+  raced=$(slowest_exchange)
   (($(total_packets lab dropped) > dropped)) || fail "nobody tried the black hole"
   expect_route 10.77.0.@ eth0
-  note "first contact: $raced ms past the black hole, $plain ms without it (target: under 300 ms more)"
-  # Loose, for busy machines: waiting for the dial to fail would take 30 s.
-  expect_between 0 "$raced" 5000 "the time to first contact"
+  note "first exchange: $raced ms past the black hole, $plain ms without it (target: under 300 ms more)"
+  # Loose, for busy machines: waiting for the connect to fail would take 30 s.
+  expect_between 0 "$raced" 5000 "the time of the first exchange"
 }
 
 test_rewritten_source_addresses_are_accepted() {

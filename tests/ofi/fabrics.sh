@@ -7,7 +7,7 @@ readonly conformance=$BUILD/tests/conformance/conformance
 unset "${!WEFT_@}" "${!FI_@}"
 
 few=('expected_messages_of_every_size_cross' 'gets_of_every_size*' 'a_connected_peer_killed*'
-  'a_completed_put*' 'a_computing_rank*' '*loop_without_a_keeper')
+  'a_completed_put*' 'a_computing_rank*' '*loop_without_a_progress_thread')
 
 # conform HOST...: rank i runs on the i-th host.
 conform() {
@@ -28,11 +28,11 @@ job() {
   return "$status"
 }
 
-expect_carrier() { jq -e ".providers == [\"$1\"]" <<<"$out" >/dev/null || fail "not by $1: $out"; }
+expect_provider() { jq -e ".providers == [\"$1\"]" <<<"$out" >/dev/null || fail "not by $1: $out"; }
 
 soak() {
   job "$1" WEFT_PROVIDERS=ofi "${@:2}" soak --seconds "$([[ ${FULL:-} ]] && echo 5 || echo 1)"
-  expect_carrier ofi
+  expect_provider ofi
 }
 
 over_sockets() {
@@ -85,7 +85,7 @@ test_efa_with_reads_and_writes() { over_mock 'read write' efa; }
 test_efa_with_reads_only() { over_mock read efa; }
 test_efa_with_neither() { over_mock '' efa; }
 
-test_parking_and_the_choice_for_each_peer() {
+test_eviction_and_the_choice_for_each_peer() {
   use_mock 'read write'
   WEFT_PROVIDERS=ofi WEFT_IF_INCLUDE=lo "$BUILD/tests/ofi/ranks" --provider=ofi --patience=20
   (($(counted writes) > 0)) || fail "the card wrote nothing"
@@ -95,7 +95,7 @@ test_registered_memory_does_not_grow_with_the_peers() {
   use_mock ''
   job "h1 h1" WEFT_PROVIDERS=ofi alltoall
   job "h1 h1 h1 h1 h1 h1" WEFT_PROVIDERS=ofi alltoall
-  expect_carrier ofi
+  expect_provider ofi
   expect_between 1 "$(awk '{ print $NF }' "$EFA_MOCK_REPORT" | sort -u | paste -sd +)" \
     $((5 << 20)) "the sum of the distinct amounts"
 }
@@ -123,14 +123,14 @@ test_unasked_only_a_card_loads_libfabric_and_only_efa_beats_tcp() {
   use_mock ''
   unset FI_PROVIDER
   unasked env LD_DEBUG=files
-  expect_carrier tcp
+  expect_provider tcp
   expect_text "$err" 'file=libweft\.so'
   expect_no_text "$err" 'libfabric|libibverbs|warning'
   unasked with_card
-  expect_carrier ofi
+  expect_provider ofi
   expect_no_text "$err" .
   EFA_MOCK=absent unasked with_card
-  expect_carrier tcp
+  expect_provider tcp
 }
 
 test_a_withheld_card_gives_one_warning_or_fails_a_demand() {
@@ -145,7 +145,7 @@ test_a_fabric_that_passes_nothing_gives_one_warning_or_fails_a_demand() {
   local settings=(WEFT_OFI_FABRIC=efa WEFT_HANDSHAKE_TIMEOUT=2s)
   use_mock silent
   job "h1 h2" WEFT_OFI_PROVIDER=efa "${settings[@]}" alltoall
-  expect_carrier tcp
+  expect_provider tcp
   expect_between 1 "$(grep -c 'security group' <<<"$err")" 2 "warnings from two ranks"
   ! job "h1 h2" WEFT_PROVIDERS=ofi "${settings[@]}" alltoall || fail "the demand was ignored"
   expect_text "$err" 'security group'

@@ -1,10 +1,10 @@
-/* Parking links that cannot be fenced, and choosing ofi by peer, through the public interface. */
+/* Evicting links that cannot be fenced, and choosing ofi by peer, through the public interface. */
 #include "cases.h"
 
 enum { RANKS = 3, DEPTH = 8, LENGTH = 4096 };
 
 /* No rank has room for both of its peers, and each always has puts under way to both. */
-static void parking_waits_for_direct_puts(void)
+static void eviction_waits_for_offloaded_puts(void)
 {
     uint8_t *const memory = blank_new(LENGTH);
     struct op *puts[RANKS][DEPTH] = {{NULL}};
@@ -25,7 +25,7 @@ static void parking_waits_for_direct_puts(void)
             if (peer != me && (!*put || (*put)->done))
                 *put = start_put(peer, keys[peer], 0, LENGTH, NULL);
         }
-        pump(turn % DEPTH == 0);
+        poll_events(turn % DEPTH == 0);
     }
     for (size_t i = 0; i < RANKS * DEPTH; i++)
         if (puts[i / DEPTH][i % DEPTH])
@@ -42,7 +42,7 @@ static void each_peer_gets_the_best_provider_and_the_report_says_why(void)
     for (weft_peer peer = 0; peer < RANKS; peer++) {
         if (peer == me)
             continue;
-        greet(peer);
+        exchange_with(peer);
         const weft_peer_report report = report_of(ep, peer);
         CHECK_TEXT(report.provider, me == 2 || peer == 2 ? "tcp" : "ofi");
         CHECK(report.bytes_sent > 0 && report.bytes_received > 0);
@@ -62,7 +62,7 @@ static void each_peer_gets_the_best_provider_and_the_report_says_why(void)
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
-        CASE(parking_waits_for_direct_puts, RANKS, .settings = "max_links=2"),
+        CASE(eviction_waits_for_offloaded_puts, RANKS, .settings = "max_links=2"),
         CASE(each_peer_gets_the_best_provider_and_the_report_says_why, RANKS,
              .only = {"providers=ofi,tcp", "providers=ofi,tcp", "providers=tcp"}),
         {0},

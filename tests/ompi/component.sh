@@ -42,7 +42,7 @@ test_threads_are_refused_without_locking() {
   expect_one_explanation 'MPI_THREAD_MULTIPLE needs'
 }
 
-test_windows_and_messages_need_no_keeper() {
+test_windows_and_messages_need_no_progress_thread() {
   passes synchronous --mca btl_weft_keeper off
   passes one_sided --mca btl_weft_keeper off
 }

@@ -10,8 +10,8 @@ static struct iovec part = {&word, sizeof word};
 static void check_nothing_started(void)
 {
     weft_event found;
-    greet(other);
-    pump(0);
+    exchange_with(other);
+    poll_events(0);
     CHECK_EQ(weft_probe(ep, WEFT_ANY_PEER, 0, WEFT_ANY_TAG, NULL, 0, &found), 0);
 }
 

@@ -7,7 +7,7 @@
 #define LARGE (MIB + 4099)
 
 extern const struct test_case setting_cases[], argument_cases[], port_cases[], join_cases[],
-    link_cases[], stranger_cases[], guest_cases[], send_cases[];
+    link_cases[], unauthenticated_cases[], embedding_cases[], send_cases[];
 
 /* Rank 0 reserves ports for the whole case; every rank gets the first of them. */
 unsigned share_ports(unsigned count);

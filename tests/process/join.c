@@ -10,7 +10,7 @@ static weft_endpoint *open_rank(uint32_t rank, uint32_t size, unsigned port, con
                          more);
 }
 
-static void join_and_greet_all(void)
+static void join_and_exchange(void)
 {
     weft_job job = WEFT_JOB_INIT;
     CHECK_OK(weft_join(ep, &job));
@@ -18,7 +18,7 @@ static void join_and_greet_all(void)
     CHECK(job.local_rank == me && job.local_size == ranks);
     for (uint32_t rank = 0; rank < ranks; rank++)
         if (rank != me)
-            greet(rank);
+            exchange_with(rank);
     CHECK_STATUS(weft_join(ep, &job), WEFT_ERR_STATE);
 }
 
@@ -30,12 +30,12 @@ static void join_in_order(const uint32_t order[4])
         place++;
     if (place > 0) {
         hear(order[place - 1]);
-        nap_ms(20); /* lets the one before get into its join */
+        sleep_ms(20); /* lets the one before get into its join */
     }
     ep = open_rank(me, ranks, port, "");
     if (place < 3)
         tell(order[place + 1], "joining");
-    join_and_greet_all();
+    join_and_exchange();
 }
 
 static void ranks_join_after_rank_0(void)
@@ -48,8 +48,8 @@ static void ranks_join_before_rank_0(void)
     join_in_order((uint32_t[]){2, 3, 1, 0});
 }
 
-/* The others come while rank 0 still hopes that the first rank 1 has only lost its link. */
-static void a_restarted_rank_takes_its_seat_again(void)
+/* The others come while rank 0 still waits for the first rank 1 to reconnect. */
+static void a_restarted_rank_replaces_the_first(void)
 {
     unsigned port = share_ports(1);
     if (me == 1) {
@@ -58,7 +58,7 @@ static void a_restarted_rank_takes_its_seat_again(void)
         CHECK(first >= 0);
         if (first == 0)
             _exit(weft_join(open_rank(1, ranks, port, "keeper=off"), &(weft_job)WEFT_JOB_INIT));
-        nap_ms(400); /* lets it take the seat */
+        sleep_ms(400); /* lets it register with rank 0 */
         CHECK_EQ(kill(first, SIGKILL), 0);
         CHECK_EQ(waitpid(first, &status, 0), first);
         CHECK(WIFSIGNALED(status));
@@ -67,7 +67,7 @@ static void a_restarted_rank_takes_its_seat_again(void)
         hear(1);
     }
     ep = open_rank(me, ranks, port, "");
-    join_and_greet_all();
+    join_and_exchange();
 }
 
 static void ranks_join_by_the_environment(void)
@@ -80,13 +80,13 @@ static void ranks_join_by_the_environment(void)
     CHECK_EQ(setenv("WEFT_SIZE", "3", 1), 0);
     CHECK_EQ(setenv("WEFT_KEY", "job key", 1), 0);
     CHECK_OK(weft_open(me == 1 ? "keeper=off" : NULL, &ep));
-    join_and_greet_all();
+    join_and_exchange();
 }
 
 static void without_settings_a_job_has_one_rank(void)
 {
     CHECK_OK(weft_open(NULL, &ep));
-    join_and_greet_all();
+    join_and_exchange();
     send_checked(0, 0, 1, 100);
     recv_checked(0, 0, 1, 100);
 }
@@ -186,7 +186,7 @@ static void a_rank_that_comes_after_a_failure_is_told_of_it(void)
 /* Rank 0 is played by hand: it announces a table too long to come unasked, and stops. */
 static void a_table_that_never_arrives_meets_the_deadline(void)
 {
-    enum { TAG_CARD = 1, TAG_TABLE = 2 };
+    enum { TAG_RECORD = 1, TAG_TABLE = 2 };
     static uint8_t table[MIB];
     const unsigned port = share_ports(1);
     int status;
@@ -198,19 +198,19 @@ static void a_table_that_never_arrives_meets_the_deadline(void)
         return;
     }
     weft_endpoint *host = open_endpoint("ports=%u key=job-key keeper=off close_timeout=1ms", port);
-    weft_event card;
+    weft_event record;
     meet();
-    CHECK_OK(weft_recv(host, WEFT_ANY_PEER, 0, TAG_CARD, table, sizeof table, &card));
-    CHECK_OK(weft_isend(host, card.peer, 0, TAG_TABLE, table, sizeof table, NULL, NULL));
+    CHECK_OK(weft_recv(host, WEFT_ANY_PEER, 0, TAG_RECORD, table, sizeof table, &record));
+    CHECK_OK(weft_isend(host, record.peer, 0, TAG_TABLE, table, sizeof table, NULL, NULL));
     hear(1);
     weft_close(host);
 }
 
-/* Rank 1 is played by hand: its rank, the size, and a card. */
-static void a_card_of_another_version_is_refused_with_both_named(void)
+/* Rank 1 is played by hand: its rank, the size, and a record. */
+static void a_record_of_another_version_is_refused_with_both_named(void)
 {
-    enum { TAG_CARD = 1 };
-    static const uint8_t card[] = {1, 0, 0, 0, 2, 0, 0, 0, 2, 'n', 'e', 'w'};
+    enum { TAG_RECORD = 1 };
+    static const uint8_t record[] = {1, 0, 0, 0, 2, 0, 0, 0, 2, 'n', 'e', 'w'};
     static const char words[] = "rank 1 joins by version 2, and this weft by version 1";
     const unsigned port = share_ports(1);
     char told[256] = "";
@@ -220,19 +220,19 @@ static void a_card_of_another_version_is_refused_with_both_named(void)
         CHECK_STATUS(status, WEFT_ERR_REFUSED);
         return;
     }
-    weft_endpoint *guest = open_endpoint("key=job-key");
+    weft_endpoint *non_root = open_endpoint("key=job-key");
     meet();
-    const weft_peer host = add_server(guest, port);
-    CHECK_OK(weft_send(guest, host, 0, TAG_CARD, card, sizeof card));
-    CHECK_OK(weft_recv(guest, host, 0, WEFT_ANY_TAG, told, sizeof told - 1, NULL));
+    const weft_peer root = add_server(non_root, port);
+    CHECK_OK(weft_send(non_root, root, 0, TAG_RECORD, record, sizeof record));
+    CHECK_OK(weft_recv(non_root, root, 0, WEFT_ANY_TAG, told, sizeof told - 1, NULL));
     CHECK_TEXT(told, words);
-    CHECK_OK(weft_close(guest));
+    CHECK_OK(weft_close(non_root));
 }
 
 const struct test_case join_cases[] = {
     CASE(ranks_join_after_rank_0, 4, CASE_BARE),
     CASE(ranks_join_before_rank_0, 4, CASE_BARE),
-    CASE(a_restarted_rank_takes_its_seat_again, 3, CASE_BARE),
+    CASE(a_restarted_rank_replaces_the_first, 3, CASE_BARE),
     CASE(ranks_join_by_the_environment, 3, CASE_BARE),
     CASE(without_settings_a_job_has_one_rank, 1, CASE_BARE),
     CASE(incomplete_job_settings_name_what_is_wrong, 1, CASE_BARE),
@@ -242,6 +242,6 @@ const struct test_case join_cases[] = {
     CASE(a_rank_given_twice_is_named, 3, CASE_BARE),
     CASE(a_rank_that_comes_after_a_failure_is_told_of_it, 3, CASE_BARE),
     CASE(a_table_that_never_arrives_meets_the_deadline, 2, CASE_BARE),
-    CASE(a_card_of_another_version_is_refused_with_both_named, 2, CASE_BARE),
+    CASE(a_record_of_another_version_is_refused_with_both_named, 2, CASE_BARE),
     {0},
 };

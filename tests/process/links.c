@@ -3,7 +3,7 @@
 
 static void one_connection_opens_on_first_use_and_carries_all_channels(void)
 {
-    pump_for(20);
+    poll_for(20);
     CHECK(counter(ep, "connects") == 0 && counter(ep, "accepts") == 0 && counter(ep, "links") == 0);
     meet();
     if (me == 2) {
@@ -14,7 +14,7 @@ static void one_connection_opens_on_first_use_and_carries_all_channels(void)
         return;
     }
     if (me == 1)
-        take_event(WEFT_EVENT_PEER_JOINED, 0); /* a receive would dial too */
+        take_event(WEFT_EVENT_PEER_JOINED, 0); /* a receive would connect too */
     for (uint32_t channel = 0; channel < WEFT_CHANNELS; channel++) {
         struct op *send = start_send(other, channel, 1, 100, NULL);
         recv_checked(other, channel, 1, 100);
@@ -32,7 +32,7 @@ static bool cross_once(uint64_t round)
 {
     char address[WEFT_ADDRESS_MAX];
     weft_peer peer;
-    /* Without a keeper, neither reads a hello before it has connected too. */
+    /* Without a progress thread, neither reads a hello before it has connected too. */
     ep = open_endpoint("keeper=%s", round >> me & 1 ? "on" : "off");
     CHECK_OK(weft_address(ep, address));
     tell(other, address);
@@ -47,12 +47,12 @@ static bool cross_once(uint64_t round)
     finish_send(sends[0]);
     finish_send(sends[1]);
 
-    UNTIL(counter(ep, "links") == 1 && counter(ep, "handshakes") == 0, pump(1));
+    UNTIL(counter(ep, "links") == 1 && counter(ep, "handshakes") == 0, poll_events(1));
     meet_polling();
     struct op *last = start_send(peer, 0, round, 20, NULL);
     finish_recv(start_recv(peer, 0, WEFT_ANY_TAG, 20, NULL), peer, round, 20);
     finish_send(last);
-    UNTIL(report_of(ep, peer).links == 1, pump(1));
+    UNTIL(report_of(ep, peer).links == 1, poll_events(1));
     CHECK_TEXT(report_of(ep, peer).provider, "tcp");
     CHECK_EQ(counter(ep, "peers"), 1);
     take_event(WEFT_EVENT_PEER_JOINED, peer);
@@ -90,9 +90,9 @@ static void a_server_with_a_key_serves_clients_that_do_not_listen(void)
         CHECK_EQ(deliver(server, i, clients[i]), 0);
         CHECK_EQ(add_server(clients[i], port), 0);
         CHECK_OK(weft_close(clients[i]));
-        UNTIL(report_of(server, i).state == WEFT_PEER_LEFT, nap_ms(1));
+        UNTIL(report_of(server, i).state == WEFT_PEER_LEFT, sleep_ms(1));
     }
-    UNTIL(counter(server, "links") == 0, nap_ms(1));
+    UNTIL(counter(server, "links") == 0, sleep_ms(1));
     CHECK_OK(weft_close(server));
 }
 
@@ -107,7 +107,7 @@ static void check_wrong_key(const char *server_key)
     CHECK_ERROR(weft_send(client, add_server(client, port), 0, 1, "x", 1), WEFT_ERR_REFUSED,
                 address);
     CHECK(strcasestr(weft_last_error(), "key") && !strstr(weft_last_error(), "secret-of-server"));
-    UNTIL(counter(server, "strays") > 0, nap_ms(1));
+    UNTIL(counter(server, "strays") > 0, sleep_ms(1));
     CHECK_EQ(counter(server, "peers"), 0);
     CHECK_EQ(weft_poll(server, &event, 1, 0), 0);
 
@@ -138,7 +138,7 @@ static void connecting_by_port_needs_a_key(void)
 
 static void eight_senders_flooding_leave_memory_bounded(void)
 {
-    /* 64 MiB are offered, against 2 MiB of eager memory and the envelopes of the rest. */
+    /* 64 MiB are offered, against 2 MiB of eager memory and the RTS records of the rest. */
     enum { EACH = 512, SIZE = 16 * KIB, BOUND = 8 * MIB };
     if (me != 0) {
         struct op *ops[EACH];

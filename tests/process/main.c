@@ -1,4 +1,5 @@
-/* Tests of weft in a process and on loopback: bad input, ports, joining, strangers. See --help. */
+/* Tests of weft in a process and on loopback: bad input, ports, joining, stray connections. See
+ * --help. */
 #include "cases.h"
 
 unsigned share_ports(unsigned count)
@@ -32,8 +33,8 @@ void check_weft_still_works(void)
 int main(int argc, char **argv)
 {
     static const struct test_case *const groups[] = {
-        setting_cases,  argument_cases, port_cases, join_cases, link_cases,
-        stranger_cases, guest_cases,    send_cases, NULL,
+        setting_cases,         argument_cases,  port_cases, join_cases, link_cases,
+        unauthenticated_cases, embedding_cases, send_cases, NULL,
     };
     /* weft's default is every interface, and these cases have no business beyond loopback. */
     setenv("WEFT_IF_INCLUDE", "lo", 1);

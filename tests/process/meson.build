@@ -1,6 +1,6 @@
 process = executable('process',
-  'arguments.c', 'guest.c', 'join.c', 'links.c', 'main.c', 'ports.c', 'sends.c', 'settings.c',
-  'strangers.c',
+  'arguments.c', 'embedding.c', 'join.c', 'links.c', 'main.c', 'ports.c', 'sends.c', 'settings.c',
+  'unauthenticated.c',
   dependencies: harness_dep,
 )
 test('process', process,

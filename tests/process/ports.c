@@ -70,7 +70,7 @@ static void two_jobs_fill_six_ports_and_restart_over_time_wait(void)
     run_both_jobs(first);
 }
 
-static void an_endpoint_that_only_dials_needs_no_port(void)
+static void an_endpoint_that_only_connects_needs_no_port(void)
 {
     unsigned port = share_ports(1);
     weft_endpoint *server = open_endpoint("ports=%u", port);
@@ -101,7 +101,7 @@ static void a_restart_on_the_same_port_is_a_new_peer(void)
     weft_endpoint *late = open_endpoint("connect_timeout=200ms log=off");
     CHECK_OK(weft_peer_add(late, stale, &peer));
     CHECK(is_peer_error(weft_send(late, peer, 0, 1, "x", 1)));
-    UNTIL(counter(server, "strays") > 0, nap_ms(1));
+    UNTIL(counter(server, "strays") > 0, sleep_ms(1));
     CHECK_EQ(counter(server, "peers"), 0);
     CHECK_EQ(weft_poll(server, &event, 1, 0), 0);
     CHECK_EQ(weft_probe(server, WEFT_ANY_PEER, 0, WEFT_ANY_TAG, NULL, 0, &event), 0);
@@ -110,14 +110,14 @@ static void a_restart_on_the_same_port_is_a_new_peer(void)
     weft_peer after = add_endpoint(client, server);
     CHECK(after != before);
     deliver(client, after, server);
-    UNTIL(report_of(client, before).state == WEFT_PEER_LEFT, nap_ms(1));
+    UNTIL(report_of(client, before).state == WEFT_PEER_LEFT, sleep_ms(1));
     CHECK_OK(weft_close(client));
     CHECK_OK(weft_close(server));
 }
 
 const struct test_case port_cases[] = {
     CASE(two_jobs_fill_six_ports_and_restart_over_time_wait, 2 * JOB, CASE_BARE),
-    CASE(an_endpoint_that_only_dials_needs_no_port, 1, CASE_BARE),
+    CASE(an_endpoint_that_only_connects_needs_no_port, 1, CASE_BARE),
     CASE(a_restart_on_the_same_port_is_a_new_peer, 1, CASE_BARE),
     {0},
 };

@@ -8,16 +8,17 @@ static uint64_t bytes_sent(void)
     return report_of(ep, other).bytes_sent;
 }
 
-/* Neither rank has a keeper, so the data arrives with no answer from the receiver, or not at all.
+/* Neither rank has a progress thread, so the data arrives with no answer from the receiver, or not
+ * at all.
  */
 static void a_posted_receive_is_filled_without_a_round_trip(void)
 {
-    greet(other);
+    exchange_with(other);
     struct op *op = me == 1 ? start_recv(0, 0, 1, PUSHED, NULL) : NULL;
     meet();
     if (me == 0) {
         op = start_send(1, 0, 1, PUSHED, NULL);
-        pump(0);
+        poll_events(0);
         hear(1);
         finish_send(op);
     } else {
@@ -38,7 +39,7 @@ static bool send_before_its_receive(uint64_t tag)
     }
     const uint64_t before = bytes_sent();
     struct op *send = start_send(1, 0, tag, PUSHED, NULL);
-    pump(0);
+    poll_events(0);
     const bool pushed = bytes_sent() - before >= PUSHED;
     tell(1, "sent");
     finish_send(send);
@@ -49,7 +50,7 @@ static void a_receiver_that_probes_first_seldom_gets_the_data_twice(void)
 {
     enum { MESSAGES = 20 };
     unsigned pushes = 0;
-    greet(other);
+    exchange_with(other);
     for (uint64_t tag = 0; tag < MESSAGES; tag++)
         pushes += send_before_its_receive(tag);
     CHECK(me == 1 || (pushes > 0 && pushes < MESSAGES / 2));
@@ -57,7 +58,7 @@ static void a_receiver_that_probes_first_seldom_gets_the_data_twice(void)
 
 static void a_push_into_a_short_buffer_is_cut(void)
 {
-    greet(other);
+    exchange_with(other);
     struct op *op = me == 1 ? start_recv(0, 0, 1, SHORT, NULL) : NULL;
     meet();
     if (me == 0)
@@ -66,7 +67,7 @@ static void a_push_into_a_short_buffer_is_cut(void)
         finish_recv(op, 0, 1, PUSHED);
 }
 
-/* The keeper sends what is held, and learns from that if the caller stays away. */
+/* The progress thread sends what is held, and learns from that if the caller stays away. */
 static void bursts_through_shared_memory_stop_waiting_for_a_caller_that_computes(void)
 {
     enum { BURST = 10, TRIES = 50 };
@@ -85,7 +86,7 @@ static void bursts_through_shared_memory_stop_waiting_for_a_caller_that_computes
             CHECK_OK(weft_isend(from, peer, 0, 1, &words[i], sizeof word, NULL, NULL));
             held |= report_of(from, peer).bytes_sent == before;
         }
-        nap_ms(30);
+        sleep_ms(30);
         for (uint64_t i = 0; i < BURST; i++) {
             CHECK_OK(weft_recv(to, WEFT_ANY_PEER, 0, 1, &word, sizeof word, NULL));
             CHECK_EQ(word, first + i);

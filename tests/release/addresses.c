@@ -58,7 +58,7 @@ TEST(a_packed_address_is_read_and_reproduced)
 
 TEST(an_address_record_is_read_and_reproduced)
 {
-    const struct stored entry = ADDRESS("card");
+    const struct stored entry = ADDRESS("record");
     struct reader in = {entry.bytes, entry.length, false};
     uint8_t bytes[sizeof(struct address_record)];
     struct writer out = {bytes, sizeof bytes, 0, false};
@@ -68,10 +68,10 @@ TEST(an_address_record_is_read_and_reproduced)
     OK(address_decode(record.address, record.length, &address));
     assert_identity(&address);
     address_record_write(&record, &out);
-    assert_stored("addresses", "card", bytes, out.length);
+    assert_stored("addresses", "record", bytes, out.length);
 }
 
-/* Adding a peer dials nothing. */
+/* Adding a peer does not connect. */
 TEST(an_endpoint_takes_version_1_and_names_what_it_cannot_read)
 {
     const struct stored full = ADDRESS("full.word"), packed = ADDRESS("packed");

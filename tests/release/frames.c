@@ -13,7 +13,7 @@
         for (enum side side = LOW; side <= HIGH; side++) {                                         \
             memset(letters, 'a', sizeof letters);                                                  \
             memset(blank, 0, sizeof blank);                                                        \
-            stand_in_attach(side, (struct manner){__VA_ARGS__});                                   \
+            stand_in_attach(side, (struct options){__VA_ARGS__});                                  \
             name##_script();                                                                       \
             stand_in_end();                                                                        \
         }                                                                                          \
@@ -112,8 +112,8 @@ static void finish_message(size_t length)
 ON_BOTH_SIDES(a_large_message, WEFT_FENCES)
 {
     start_message(20);
-    pass(LOW, "large.envelope");
-    pass(HIGH, "large.pull");
+    pass(LOW, "large.rts");
+    pass(HIGH, "large.cts");
     pass(LOW, "large.chunk");
     pass(HIGH, "large.reply");
     finish_message(20);
@@ -122,7 +122,7 @@ ON_BOTH_SIDES(a_large_message, WEFT_FENCES)
 ON_BOTH_SIDES(a_pushed_message, 0)
 {
     start_message(20);
-    pass(LOW, "pushed.envelope");
+    pass(LOW, "pushed.rts");
     pass(LOW, "pushed.push");
     pass(HIGH, "pushed.reply");
     finish_message(20);
@@ -131,24 +131,24 @@ ON_BOTH_SIDES(a_pushed_message, 0)
 ON_BOTH_SIDES(a_push_that_misses, 0)
 {
     AT(LOW, start_message(20));
-    pass(LOW, "missed.envelope");
+    pass(LOW, "missed.rts");
     pass(LOW, "missed.push");
     AT(HIGH, start_message(20));
-    pass(HIGH, "missed.pull");
+    pass(HIGH, "missed.cts");
     pass(LOW, "missed.chunk");
     pass(HIGH, "missed.reply");
     finish_message(20);
 }
 
-ON_BOTH_SIDES(a_lent_message, WEFT_FENCES)
+ON_BOTH_SIDES(a_zero_copy_message, WEFT_FENCES)
 {
-    start_message(LEND_FROM);
-    pass(LOW, "lent.envelope");
-    pass(HIGH, "lent.pull");
-    pass(LOW, "lent.chunk");
-    pass(HIGH, "lent.reply");
-    pass(LOW, "lent.confirm");
-    finish_message(LEND_FROM);
+    start_message(ZERO_COPY_FROM);
+    pass(LOW, "zero_copy.rts");
+    pass(HIGH, "zero_copy.cts");
+    pass(LOW, "zero_copy.chunk");
+    pass(HIGH, "zero_copy.reply");
+    pass(LOW, "zero_copy.fin");
+    finish_message(ZERO_COPY_FROM);
 }
 
 ON_BOTH_SIDES(a_delivered_message, 0)
@@ -162,22 +162,23 @@ ON_BOTH_SIDES(a_delivered_message, 0)
 
 ON_BOTH_SIDES(a_buffered_message, WEFT_FENCES)
 {
-    AT(LOW, OK(weft_isend(ep, PEER, CHANNEL, TAG, letters, LEND_FROM, WITH(WEFT_DELIVERED), NULL)));
-    pass(LOW, "buffered.envelope");
-    pass(HIGH, "lent.pull");
-    pass(LOW, "lent.chunk");
-    pass(HIGH, "lent.reply");
-    pass(LOW, "buffered.confirm");
+    AT(LOW,
+       OK(weft_isend(ep, PEER, CHANNEL, TAG, letters, ZERO_COPY_FROM, WITH(WEFT_DELIVERED), NULL)));
+    pass(LOW, "buffered.rts");
+    pass(HIGH, "zero_copy.cts");
+    pass(LOW, "zero_copy.chunk");
+    pass(HIGH, "zero_copy.reply");
+    pass(LOW, "buffered.fin");
     pass(HIGH, "buffered.reply");
-    AT(HIGH, start_message(LEND_FROM));
-    finish_message(LEND_FROM);
+    AT(HIGH, start_message(ZERO_COPY_FROM));
+    finish_message(ZERO_COPY_FROM);
 }
 
 ON_BOTH_SIDES(a_copied_message, WEFT_CAN_READ | WEFT_CAN_WRITE | WEFT_FENCES | WEFT_COPIES_BY_CPU)
 {
     start_message(SIZE);
-    pass(LOW, "copied.envelope");
-    pass(HIGH, "copied.pull");
+    pass(LOW, "copied.rts");
+    pass(HIGH, "copied.cts");
     pass(LOW, "copied.fetch");
     AT(LOW, assert_ptr_equal(end_copy(true, SIZE / 2, SIZE / 2, 0), letters + SIZE / 2));
     AT(HIGH, assert_ptr_equal(end_copy(false, 0, SIZE / 2, 0), blank));
@@ -190,11 +191,11 @@ ON_BOTH_SIDES(a_copied_message, WEFT_CAN_READ | WEFT_CAN_WRITE | WEFT_FENCES | W
 ON_BOTH_SIDES(a_message_whose_copy_fails, WEFT_CAN_WRITE | WEFT_FENCES)
 {
     start_message(20);
-    pass(LOW, "uncopied.envelope");
-    pass(HIGH, "uncopied.pull");
+    pass(LOW, "uncopied.rts");
+    pass(HIGH, "uncopied.cts");
     AT(LOW, end_copy(true, 0, 20, EFAULT));
     pass(LOW, "uncopied.again");
-    pass(HIGH, "uncopied.second_pull");
+    pass(HIGH, "uncopied.second_cts");
     pass(LOW, "uncopied.chunk");
     pass(HIGH, "uncopied.reply");
     finish_message(20);
@@ -220,7 +221,7 @@ ON_BOTH_SIDES(small_and_large_puts, 0)
 
     AT(LOW, OK(weft_put(ep, PEER, key, 16, letters, 20, NULL, NULL)));
     pass(LOW, "put.large");
-    pass(HIGH, "put.pull");
+    pass(HIGH, "put.cts");
     pass(LOW, "put.chunk");
     pass(HIGH, "put.reply");
     AT(LOW, succeeds(WEFT_EVENT_PUT));
@@ -264,8 +265,8 @@ ON_BOTH_SIDES(a_grant_and_its_revocation, WEFT_CAN_READ | WEFT_CAN_WRITE | WEFT_
 {
     const weft_key key = share(blank);
     AT(LOW, OK(weft_put(ep, PEER, key, 8, "hello", 5, NULL, NULL)));
-    pass(LOW, "grant.put");
-    pass(HIGH, "grant.reply");
+    pass(LOW, "rkey.put");
+    pass(HIGH, "rkey.reply");
     if (real == LOW) {
         succeeds(WEFT_EVENT_PUT);
         OK(weft_put(ep, PEER, key, 24, letters, 5, NULL, NULL));
@@ -273,10 +274,10 @@ ON_BOTH_SIDES(a_grant_and_its_revocation, WEFT_CAN_READ | WEFT_CAN_WRITE | WEFT_
         succeeds(WEFT_EVENT_PUT);
     }
     AT(HIGH, OK(weft_deregister(ep, key)));
-    pass(HIGH, "grant.revoke");
+    pass(HIGH, "rkey.revoke");
     AT(LOW, OK(weft_put(ep, PEER, key, 8, "hello", 5, NULL, NULL)));
-    pass(LOW, "grant.stale_put");
-    pass(HIGH, "grant.refusal");
+    pass(LOW, "rkey.stale_put");
+    pass(HIGH, "rkey.refusal");
     AT(LOW, expect_event(WEFT_EVENT_PUT, WEFT_ERR_KEY));
 }
 
@@ -298,7 +299,7 @@ static void assert_carried_by(const char *provider)
 TEST(a_probe_and_an_offer)
 {
     for (enum side side = LOW; side <= HIGH; side++) {
-        stand_in_dial(side, (struct manner){.wary = true, .offers = true});
+        stand_in_connect(side, (struct options){.probes = true, .offers = true});
         pass(LOW, "probe");
         pass(HIGH, "echo");
         pass(LOW, "offer");
@@ -312,23 +313,23 @@ TEST(a_probe_and_an_offer)
 }
 
 /* When to send the next two is the sender's own affair, so they are only read. */
-TEST(a_rail_and_a_park)
+TEST(a_rail_and_an_eviction)
 {
     memset(blank, 0, SIZE);
     memset(letters, 'a', SIZE);
-    stand_in_attach(HIGH, (struct manner){0});
-    stand_in_dial_rail();
+    stand_in_attach(HIGH, (struct options){0});
+    stand_in_connect_rail();
     pass_on(1, LOW, "probe");
     pass_on(1, HIGH, "echo");
     pass_on(1, LOW, "rail");
     start_message(20);
-    pass(LOW, "large.envelope");
-    pass(HIGH, "large.pull");
+    pass(LOW, "large.rts");
+    pass(HIGH, "large.cts");
     pass_on(1, LOW, "large.chunk");
     finish_message(20);
 
-    stand_in_attach(HIGH, (struct manner){0});
-    pass(LOW, "park.request");
+    stand_in_attach(HIGH, (struct options){0});
+    pass(LOW, "evict.request");
     expect_disconnect();
     assert_carried_by("dialled");
     stand_in_end();
@@ -336,7 +337,7 @@ TEST(a_rail_and_a_park)
 
 TEST(a_later_record_is_skipped_only_if_its_type_allows)
 {
-    stand_in_attach(HIGH, (struct manner){0});
+    stand_in_attach(HIGH, (struct options){0});
     pass(LOW, "later.skippable");
     receive(CHANNEL, TAG, "hello");
     pass(LOW, "later.unskippable");
@@ -352,7 +353,7 @@ int main(void)
         cmocka_unit_test(a_large_message),
         cmocka_unit_test(a_pushed_message),
         cmocka_unit_test(a_push_that_misses),
-        cmocka_unit_test(a_lent_message),
+        cmocka_unit_test(a_zero_copy_message),
         cmocka_unit_test(a_delivered_message),
         cmocka_unit_test(a_buffered_message),
         cmocka_unit_test(a_copied_message),
@@ -363,7 +364,7 @@ int main(void)
         cmocka_unit_test(a_grant_and_its_revocation),
         cmocka_unit_test(a_call),
         cmocka_unit_test(a_probe_and_an_offer),
-        cmocka_unit_test(a_rail_and_a_park),
+        cmocka_unit_test(a_rail_and_an_eviction),
         cmocka_unit_test(a_later_record_is_skipped_only_if_its_type_allows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -128,10 +128,10 @@ TEST(an_ability_of_a_later_release_is_ignored)
 {
     char data[20];
     memset(data, 'a', sizeof data);
-    stand_in_attach(HIGH, (struct manner){.abilities = 1U << 20});
+    stand_in_attach(HIGH, (struct options){.abilities = 1U << 20});
     OK(weft_irecv(ep, PEER, 3, 7, data, sizeof data, NULL, NULL));
-    pass(LOW, "large.envelope");
-    pass(HIGH, "large.pull");
+    pass(LOW, "large.rts");
+    pass(HIGH, "large.cts");
     pass(LOW, "large.chunk");
     expect_event(WEFT_EVENT_RECV, WEFT_OK);
     stand_in_end();
@@ -152,7 +152,7 @@ static void say(int descriptor, const char *name)
     assert_int_equal(send(descriptor, frame.bytes, frame.length, MSG_NOSIGNAL), frame.length);
 }
 
-TEST(a_dial_that_is_refused_for_its_version_names_both)
+TEST(a_connect_that_is_refused_for_its_version_names_both)
 {
     union weft_socket_address address = {.v4 = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}}};
     socklen_t size = sizeof address.v4;
@@ -212,7 +212,7 @@ int main(void)
         cmocka_unit_test(a_later_field_is_not_written),
         cmocka_unit_test(a_module_may_have_a_shorter_or_a_longer_table),
         cmocka_unit_test(an_ability_of_a_later_release_is_ignored),
-        cmocka_unit_test(a_dial_that_is_refused_for_its_version_names_both),
+        cmocka_unit_test(a_connect_that_is_refused_for_its_version_names_both),
         cmocka_unit_test(a_hello_of_another_version_is_told_ours_and_both_are_logged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -189,7 +189,7 @@ TEST(providers)
 TEST(frame_head)
 {
     uint8_t prefix[FRAME_PREFIX] = {[FRAME_KIND_AT] = FRAME_RECORDS};
-    stand_in_attach(HIGH, (struct manner){0});
+    stand_in_attach(HIGH, (struct options){0});
     store32(prefix, 65537);
     play_bytes(prefix, sizeof prefix);
     expect_disconnect();

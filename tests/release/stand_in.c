@@ -26,7 +26,7 @@ enum side real;
 
 static struct {
     const struct weft_core *core;
-    struct manner manner;
+    struct options options;
     struct identity identity;
     struct address address; /* the endpoint's */
     struct wire wires[2];
@@ -185,7 +185,7 @@ const struct weft_provider stand_in_provider = {
     .struct_size = sizeof(struct weft_provider),
     .name = "dialled",
     .reach = WEFT_BY_GUID,
-    .lend_from = LEND_FROM,
+    .lend_from = ZERO_COPY_FROM,
     .open = on_open,
     .close = on_close,
     .disconnect = on_disconnect,
@@ -340,20 +340,20 @@ void *end_copy(bool write, uint64_t offset, size_t length, int error)
     return stage.copy.local;
 }
 
-/* ---- Meeting ---- */
+/* ---- Connecting ---- */
 
-static void shake_hands(struct wire *wire, struct parameters terms)
+static void shake_hands(struct wire *wire, struct parameters parameters)
 {
     struct handshake handshake = {.guid = stage.address.guid};
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
     memcpy(handshake.secret, stage.address.secret, SECRET_SIZE);
-    terms.eager_limit = 16;
-    snprintf(terms.providers, sizeof terms.providers, "%sdialled",
-             stage.manner.offers ? "offered," : "");
-    wire->link = (struct weft_link){.abilities = stage.manner.abilities};
+    parameters.eager_limit = 16;
+    snprintf(parameters.providers, sizeof parameters.providers, "%sdialled",
+             stage.options.offers ? "offered," : "");
+    wire->link = (struct weft_link){.abilities = stage.options.abilities};
     wire->knocking = true;
-    hello_write(&handshake, &stage.identity, &terms, &out);
+    hello_write(&handshake, &stage.identity, &parameters, &out);
     play(wire, head, out.length);
     POLL_UNTIL(wire->length > 0);
     assert_int_equal(
@@ -386,26 +386,26 @@ void stand_in_knock(void)
     stage.wires[0].knocking = true;
 }
 
-void stand_in_dial(enum side endpoint_side, struct manner manner)
+void stand_in_connect(enum side endpoint_side, struct options options)
 {
     real = endpoint_side;
     do {
         stand_in_knock();
         OK(identity_create(&stage.identity, ""));
     } while ((guid_compare(&stage.address.guid, &stage.identity.guid) < 0) != (real == LOW));
-    stage.manner = manner;
+    stage.options = options;
     set_word("guid0", load64(stage.identity.guid.bytes));
     set_word("guid1", load64(stage.identity.guid.bytes + 8));
-    shake_hands(&stage.wires[0], (struct parameters){.probe_mtu = manner.wary});
+    shake_hands(&stage.wires[0], (struct parameters){.probe_mtu = options.probes});
 }
 
-void stand_in_attach(enum side endpoint_side, struct manner manner)
+void stand_in_attach(enum side endpoint_side, struct options options)
 {
-    stand_in_dial(endpoint_side, manner);
+    stand_in_connect(endpoint_side, options);
     pass(LOW, "attach");
 }
 
-void stand_in_dial_rail(void)
+void stand_in_connect_rail(void)
 {
     shake_hands(
         &stage.wires[1],

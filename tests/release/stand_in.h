@@ -8,11 +8,11 @@
 #include "stored.h"
 
 enum side { LOW, HIGH }; /* by GUID */
-enum { PEER = 0, LEND_FROM = 100 };
+enum { PEER = 0, ZERO_COPY_FROM = 100 };
 
-struct manner {
+struct options {
     uint32_t abilities; /* of its links */
-    bool wary;          /* it asks for a probe */
+    bool probes;        /* it asks for a probe */
     bool offers;        /* it has a provider by offer too */
 };
 
@@ -26,11 +26,11 @@ extern const struct weft_provider stand_in_provider;
 /* Opens `ep`, and link 0 to it. */
 void stand_in_knock(void);
 /* The same, and shakes hands. */
-void stand_in_dial(enum side endpoint_side, struct manner manner);
+void stand_in_connect(enum side endpoint_side, struct options options);
 /* The same, and attaches the session. */
-void stand_in_attach(enum side endpoint_side, struct manner manner);
+void stand_in_attach(enum side endpoint_side, struct options options);
 /* Shakes hands on link 1, for a rail. */
-void stand_in_dial_rail(void);
+void stand_in_connect_rail(void);
 void stand_in_end(void);
 
 /* The frame of that name in frames.txt passes from one side to the other. */

@@ -144,7 +144,7 @@ static void announce(void)
 static void dawdle(void)
 {
     announce();
-    nap_ms(100);
+    sleep_ms(100);
 }
 
 static void stop(void)
@@ -156,7 +156,7 @@ static void stop(void)
 static void perish(void)
 {
     announce();
-    nap_ms(20);
+    sleep_ms(20);
     die();
 }
 

@@ -23,7 +23,7 @@ static void a_segment_is_made_on_demand_and_cannot_shrink(void)
 {
     CHECK_EQ(segment_descriptor(), -1);
     meet();
-    greet(other);
+    exchange_with(other);
     CHECK(ftruncate(segment_descriptor(), 0) < 0 && errno == EPERM);
 }
 
@@ -67,7 +67,7 @@ static void senders_asleep_on_a_full_fifo_are_woken(void)
     enum { MESSAGES = 20, LENGTH = 8000 };
     for (uint32_t peer = 0; peer < ranks; peer++)
         if ((me == 0) != (peer == 0))
-            greet(peer);
+            exchange_with(peer);
     meet_polling();
     meet();
     if (me != 0) {
@@ -76,7 +76,7 @@ static void senders_asleep_on_a_full_fifo_are_woken(void)
         return;
     }
     const struct segment *const segment = own_segment();
-    UNTIL(cells_held(segment) == CELLS && segment->fifo.has_waiters, nap_ms(1));
+    UNTIL(cells_held(segment) == CELLS && segment->fifo.has_waiters, sleep_ms(1));
     for (size_t i = 0; i < MESSAGES; i++)
         for (uint32_t peer = 1; peer < ranks; peer++)
             recv_checked(peer, 0, i, LENGTH);
@@ -105,7 +105,7 @@ static void send_from_a_torn_buffer(size_t length)
 static void a_sender_killed_in_a_cell_blocks_nobody(void)
 {
     if (me != 0)
-        greet(0);
+        exchange_with(0);
     if (me == 1)
         send_from_a_torn_buffer(MIB);
     if (me == 2) {
@@ -113,28 +113,28 @@ static void a_sender_killed_in_a_cell_blocks_nobody(void)
         send_checked(0, 0, 2, MIB);
         return;
     }
-    greet(1);
-    greet(2);
+    exchange_with(1);
+    exchange_with(2);
     const struct segment *const segment = own_segment();
     struct op *const torn = start_recv(1, 0, 1, MIB, NULL);
     hear_polling(1);
     tell(2, "send");
     recv_checked(2, 0, 2, MIB);
-    UNTIL(cells_held(segment) == 1, pump(1));
-    pump_for(20);
+    UNTIL(cells_held(segment) == 1, poll_events(1));
+    poll_for(20);
     CHECK(cells_held(segment) > 0 && !torn->done);
     tell(1, "die");
     await_death(1);
     const int64_t death = now_ms();
     finish_lost(torn, 1);
     CHECK_LE(now_ms() - death, 1000);
-    UNTIL(cells_held(segment) == 0, pump(1));
+    UNTIL(cells_held(segment) == 0, poll_events(1));
 }
 
 static void a_sender_killed_in_a_ring_gives_it_up(void)
 {
     for (size_t i = 0; i < BURST; i++)
-        greet(other);
+        exchange_with(other);
     CHECK(uses_ring(ep, other));
     if (me == 1)
         send_from_a_torn_buffer(MIB);
@@ -185,7 +185,7 @@ static void receive_followers(void)
 static void survive(bool in_ring, bool (*spoil)(struct segment *segment))
 {
     for (size_t i = 0; i < (in_ring ? BURST : 1); i++)
-        greet(other);
+        exchange_with(other);
     CHECK_EQ(uses_ring(ep, other), in_ring);
     meet_polling();
     meet();
@@ -201,7 +201,7 @@ static void survive(bool in_ring, bool (*spoil)(struct segment *segment))
         if (in_ring)
             receive_followers();
     }
-    greet(other);
+    exchange_with(other);
     CHECK_EQ(report_of(ep, other).epoch, 2);
 }
 
@@ -241,7 +241,7 @@ static void a_fragment_that_is_too_long(void)
 static void a_ring_consumed_beyond_its_end(void)
 {
     for (size_t i = 0; i < BURST; i++)
-        greet(other);
+        exchange_with(other);
     meet_polling();
     if (me == 0)
         own_segment()->rings[0].consumed = GIB;
@@ -250,7 +250,7 @@ static void a_ring_consumed_beyond_its_end(void)
         struct op *sends[BURST];
         for (size_t i = 0; i < BURST; i++)
             sends[i] = start_send(0, i % 4, i, 2000, NULL);
-        UNTIL(counter(ep, "breaks") == 1, pump(1));
+        UNTIL(counter(ep, "breaks") == 1, poll_events(1));
         tell(0, "noticed");
         for (size_t i = 0; i < BURST; i++)
             finish_send(sends[i]);
@@ -259,7 +259,7 @@ static void a_ring_consumed_beyond_its_end(void)
         for (size_t i = 0; i < BURST; i++)
             recv_checked(1, i % 4, i, 2000);
     }
-    greet(other);
+    exchange_with(other);
     CHECK_EQ(report_of(ep, other).epoch, 2);
 }
 
@@ -298,7 +298,7 @@ static ssize_t answer_to(uint16_t version, off_t size, int seals)
                                   .msg_control = &rights,
                                   .msg_controllen = sizeof rights};
     CHECK_EQ(sendmsg(raw_socket, &packet, 0), sizeof hello);
-    UNTIL(poll(&(struct pollfd){raw_socket, POLLIN, 0}, 1, 0) == 1, pump(1));
+    UNTIL(poll(&(struct pollfd){raw_socket, POLLIN, 0}, 1, 0) == 1, poll_events(1));
     const ssize_t length = recv(raw_socket, &hello, sizeof hello, 0);
     close(raw_socket);
     close(memory);
@@ -311,7 +311,7 @@ static void memory_that_could_fault_is_refused(void)
     CHECK_EQ(answer_to(SEGMENT_VERSION, sizeof(struct segment), 0), 0);
     CHECK_EQ(answer_to(SEGMENT_VERSION, 4096, sealed), 0);
     CHECK(answer_to(SEGMENT_VERSION, sizeof(struct segment), sealed) > 0);
-    greet(other);
+    exchange_with(other);
 }
 
 static void another_version_is_refused_with_both_named(void)
@@ -324,7 +324,7 @@ static void another_version_is_refused_with_both_named(void)
     CHECK(dup2(saved, STDERR_FILENO) >= 0 && pread(capture, said, sizeof said - 1, 0) > 0);
     CHECK_EQ(answer, 0);
     CHECK_TEXT(said, "by version 7, and this weft by version 1");
-    greet(other);
+    exchange_with(other);
 }
 
 static void an_endpoint_with_no_slot_left_uses_tcp(void)
@@ -337,7 +337,7 @@ static void an_endpoint_with_no_slot_left_uses_tcp(void)
     const weft_peer peer = add_endpoint(full, roomy), back = add_endpoint(roomy, full);
     for (size_t i = 0; i < SLOTS; i++)
         raw_sockets[i] = connect_socket(roomy, back);
-    UNTIL(counter(full, "links") == SLOTS, nap_ms(1));
+    UNTIL(counter(full, "links") == SLOTS, sleep_ms(1));
     deliver_word(full, peer, roomy, SLOTS);
     const weft_peer_report report = report_of(full, peer);
     CHECK_TEXT(report.provider, "tcp");

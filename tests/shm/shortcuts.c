@@ -46,7 +46,7 @@ static void send_burst(void)
 static void a_mixed_burst_finds_its_receives(void)
 {
     struct op *ops[MESSAGES];
-    greet(other);
+    exchange_with(other);
     if (me == 0) {
         send_burst();
         return;

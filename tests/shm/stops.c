@@ -32,9 +32,9 @@ static void sleep_through_a_stall(size_t length, bool fills)
     const struct segment *const segment = own_segment();
     struct op *const stalled = start_recv(1, 0, 1, length, NULL);
     hear(1);
-    pump(0);
+    poll_events(0);
     CHECK(weft_descriptor(ep) >= 0);
-    UNTIL(segment->asleep, pump(0));
+    UNTIL(segment->asleep, poll_events(0));
     tell(1, "asleep");
     hear(1);
     CHECK(segment->asleep && cells_held(segment) > 0);
@@ -62,7 +62,7 @@ static void wake_past_a_stalled_sender(size_t length, bool fills)
 {
     for (uint32_t peer = 0; peer < ranks; peer++)
         if ((me == 0) != (peer == 0))
-            greet(peer);
+            exchange_with(peer);
     meet_polling();
     meet();
     if (me == 0) {
@@ -73,7 +73,7 @@ static void wake_past_a_stalled_sender(size_t length, bool fills)
         hear(0);
         doorbells = 0;
         struct op *const op = start_send(0, 0, 2, 100, NULL);
-        UNTIL(doorbells > 0, pump(1));
+        UNTIL(doorbells > 0, poll_events(1));
         tell(0, "woke you");
         finish_send(op);
     }
@@ -104,7 +104,7 @@ static void a_stopped_peer_is_not_lost(void)
 {
     enum { CHANNELS = 12, LENGTH = 30000 };
     struct op *sends[CHANNELS];
-    greet(other);
+    exchange_with(other);
     meet_polling();
     if (me == 1) {
         tell_number(0, (uint64_t)getpid());
@@ -115,11 +115,11 @@ static void a_stopped_peer_is_not_lost(void)
         return;
     }
     const pid_t stopped = (pid_t)hear_number(1);
-    UNTIL(is_stopped(stopped), nap_ms(1));
+    UNTIL(is_stopped(stopped), sleep_ms(1));
     struct op *const answer = start_recv(1, 0, 1, MIB, NULL);
     for (uint32_t i = 0; i < CHANNELS; i++)
         sends[i] = start_send(1, i, i, LENGTH, NULL);
-    pump_for(2200);
+    poll_for(2200);
     CHECK(!answer->done && !sends[CHANNELS - 1]->done);
     CHECK(kill(stopped, SIGCONT) == 0);
     for (uint32_t i = 0; i < CHANNELS; i++)

@@ -1,6 +1,6 @@
 /* Tests that run as several processes. The driver, a cmocka program, starts itself again as the
  * ranks of each case. Every rank runs the case's function, with its endpoint open in `ep` and the
- * ranks added as peers 0 to ranks-1, none of them dialled yet.
+ * ranks added as peers 0 to ranks-1, none of them connected yet.
  *
  * After the function, the harness checks that every operation completed exactly once, that the
  * expected provider carried at least the bytes that they moved, and that the endpoint closes. */
@@ -28,8 +28,9 @@
 enum { RANKS_MAX = 9 };
 
 enum case_flag {
-    CASE_BARE = 1 << 0,   /* the case opens its own endpoints */
-    CASE_MORTAL = 1 << 1, /* rank 1 will die; rank 0 holds its port, so no dial finds a stranger */
+    CASE_BARE = 1 << 0, /* the case opens its own endpoints */
+    CASE_MORTAL =
+        1 << 1, /* rank 1 will die; rank 0 holds its port, so no other process answers there */
     CASE_HUGE = 1 << 2,   /* needs many GiB of memory */
     CASE_FAULTS = 1 << 3, /* needs the preloaded faults */
 };
@@ -75,7 +76,7 @@ _Noreturn void outlive_rank(void);
 void close_early(void);
 
 int64_t now_ms(void);
-void nap_ms(int duration);
+void sleep_ms(int duration);
 int patience_ms(void); /* how long anything that must happen may take */
 
 /* Repeats `step` until `condition` holds, and fails if patience runs out. */
@@ -125,10 +126,10 @@ void finish_lost(struct op *op, weft_peer peer);
 void send_checked(weft_peer peer, uint32_t channel, uint64_t tag, size_t length);
 void recv_checked(weft_peer peer, uint32_t channel, uint64_t tag, size_t length);
 /* One message each way, on a channel of its own; the lower rank speaks first. */
-void greet(weft_peer peer);
+void exchange_with(weft_peer peer);
 
-int pump(int timeout_ms); /* one weft_poll(); returns its count */
-void pump_for(int duration_ms);
+int poll_events(int timeout_ms); /* one weft_poll(); returns its count */
+void poll_for(int duration_ms);
 void dispatch(const weft_event *event); /* for events that a case polled itself */
 /* Notices and peer events that have been polled and not yet taken. */
 size_t count_events(enum weft_event_kind kind, weft_peer peer);

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-enum { UNASKED_MAX = 1024, GREETING_CHANNEL = 200 };
+enum { UNASKED_MAX = 1024, EXCHANGE_CHANNEL = 200 };
 
 static struct op *newest;
 static weft_event unasked[UNASKED_MAX];
@@ -90,7 +90,7 @@ void dispatch(const weft_event *event)
         expect_carried(event->peer, 0, event->length);
 }
 
-int pump(int timeout_ms)
+int poll_events(int timeout_ms)
 {
     weft_event events[16];
     int count = weft_poll(ep, events, COUNT(events), timeout_ms);
@@ -103,10 +103,10 @@ int pump(int timeout_ms)
     return count;
 }
 
-void pump_for(int duration_ms)
+void poll_for(int duration_ms)
 {
     for (int64_t end = now_ms() + duration_ms; now_ms() < end;)
-        pump(1);
+        poll_events(1);
 }
 
 size_t count_events(enum weft_event_kind kind, weft_peer peer)
@@ -119,7 +119,7 @@ size_t count_events(enum weft_event_kind kind, weft_peer peer)
 
 weft_event take_event(enum weft_event_kind kind, weft_peer peer)
 {
-    UNTIL(count_events(kind, peer) > 0, pump(patience_ms()));
+    UNTIL(count_events(kind, peer) > 0, poll_events(patience_ms()));
     size_t i = 0;
     while (unasked[i].kind != kind || unasked[i].peer != peer)
         i++;
@@ -152,7 +152,7 @@ const weft_event *await(struct op *op)
 {
     /* One long poll, not many short ones, which would hide a missed wake-up. */
     int64_t start = now_ms();
-    UNTIL(op->done, pump(patience_ms()));
+    UNTIL(op->done, poll_events(patience_ms()));
     CHECK_LE(now_ms() - start, patience_ms() - 1);
     return &op->event;
 }
@@ -237,13 +237,13 @@ void recv_checked(weft_peer peer, uint32_t channel, uint64_t tag, size_t length)
     expect_carried(peer, 0, length);
 }
 
-void greet(weft_peer peer)
+void exchange_with(weft_peer peer)
 {
     if (me < peer)
-        send_checked(peer, GREETING_CHANNEL, me, 100);
-    recv_checked(peer, GREETING_CHANNEL, peer, 100);
+        send_checked(peer, EXCHANGE_CHANNEL, me, 100);
+    recv_checked(peer, EXCHANGE_CHANNEL, peer, 100);
     if (me > peer)
-        send_checked(peer, GREETING_CHANNEL, me, 100);
+        send_checked(peer, EXCHANGE_CHANNEL, me, 100);
 }
 
 static bool any_landed(const uint8_t *watched, size_t length)
@@ -258,7 +258,7 @@ static void take_turn(void)
 {
     tell(other, "poll");
     hear(other);
-    pump(0);
+    poll_events(0);
 }
 
 void advance_until_landing(const uint8_t *watched, size_t length)
@@ -270,7 +270,7 @@ void advance_until_landing(const uint8_t *watched, size_t length)
 void advance_for_peer(void)
 {
     while (strcmp(hear(other), "poll") == 0) {
-        pump(0);
+        poll_events(0);
         tell(other, "polled");
     }
 }

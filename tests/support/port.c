@@ -1,4 +1,4 @@
-/* Reserves loopback ports, so that tests which run at once never dial each other. */
+/* Reserves loopback ports, so that tests which run at once never connect to each other. */
 #include "harness.h"
 
 #include <netinet/in.h>

@@ -23,7 +23,7 @@ int64_t now_ms(void)
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-void nap_ms(int duration)
+void sleep_ms(int duration)
 {
     for (int64_t end = now_ms() + duration, left = duration; left > 0; left = end - now_ms())
         poll(NULL, 0, (int)left);
@@ -34,8 +34,8 @@ int patience_ms(void)
     return harness_options.patience * 1000;
 }
 
-/* A note orders this thread and the keeper by way of another process, which ThreadSanitizer cannot
- * see. Taking the endpoint's lock shows it the same order. */
+/* A note orders this thread and the progress thread by way of another process, which
+ * ThreadSanitizer cannot see. Taking the endpoint's lock shows it the same order. */
 static void show_order_to_sanitizer(void)
 {
     char text[1];
@@ -74,7 +74,7 @@ static void fetch_note(bool polling)
     if (poll(&input, 1, polling ? 0 : 1000) > 0)
         CHECK(inbox_count < INBOX_MAX && note_read(from_driver, &inbox[inbox_count++]));
     else if (polling)
-        pump(1);
+        poll_events(1);
 }
 
 static const char *await_note(uint32_t from, bool polling)
@@ -162,7 +162,7 @@ static void open_and_add_peers(const struct test_case *test)
         CHECK_OK(weft_peer_add(ep, hear(rank), &peer));
         CHECK_EQ(peer, rank);
     }
-    meet(); /* an early dial would take the next peer number */
+    meet(); /* an early connect would take the next peer number */
 }
 
 int rank_main(const struct test_case *test, uint32_t rank)
@@ -182,7 +182,7 @@ int rank_main(const struct test_case *test, uint32_t rank)
     test->run();
     meet_polling();
     if (ep) {
-        pump(0);
+        poll_events(0);
         close_early();
     }
     operations_end();

@@ -40,7 +40,7 @@ void end_carry(struct end *from, const struct end *to, size_t total);
 /* Copies and waits. Returns 0 or an errno, however it was reported. */
 int end_copy(struct end *end, void *local, const struct weft_exposure *target, bool write,
              size_t offset, size_t length);
-/* Lets every side progress once, and naps if all are idle. Fails a test that has run too long. */
+/* Lets every side progress once, and sleeps if all are idle. Fails a test that has run too long. */
 void step(void);
 uint8_t pattern_at(size_t offset);
 double seconds_now(void);

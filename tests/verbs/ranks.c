@@ -26,7 +26,7 @@ static void a_put_and_a_get_complete_while_the_target_is_stopped(void)
         finish_put(start_put(1, region.key, 0, MIB, NULL));
         finish_get(start_get(1, region.key, 0, MIB), MIB);
         CHECK_EQ(kill(target, SIGSTOP), 0);
-        UNTIL(is_stopped(target), nap_ms(1));
+        UNTIL(is_stopped(target), sleep_ms(1));
         for (size_t i = 0; i < COUNT(sizes); i++) {
             finish_put(start_put(1, region.key, 0, sizes[i], NULL));
             finish_get(start_get(1, region.key, 0, sizes[i]), sizes[i]);
@@ -50,7 +50,7 @@ static void registered_memory_survives_a_fork(void)
     const pid_t child = fork();
     CHECK(child >= 0);
     if (child == 0) {
-        nap_ms(patience_ms());
+        sleep_ms(patience_ms());
         _exit(0);
     }
     if (me == 1)
@@ -63,7 +63,7 @@ static void registered_memory_survives_a_fork(void)
         pattern_check(region.base, MIB, MIB);
     CHECK_EQ(kill(child, SIGKILL), 0);
     CHECK_EQ(waitpid(child, NULL, 0), child);
-    greet(other);
+    exchange_with(other);
     region_end(&region);
 }
 

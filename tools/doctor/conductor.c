@@ -104,7 +104,7 @@ static void add_troubles(const struct examination *exam, const json_t *note)
     }
 }
 
-static void call_roll(struct examination *exam, const struct worker *worker)
+static void collect_surveys(struct examination *exam, const struct worker *worker)
 {
     const struct control *const control = worker->control;
     const uint32_t size = control->job.size;
@@ -112,10 +112,10 @@ static void call_roll(struct examination *exam, const struct worker *worker)
     entries[0].survey = json_deep_copy(worker->survey);
     for (uint32_t rank = 1; rank < size; rank++)
         control_call(control, rank);
-    double last_news = now();
-    for (uint32_t settled = 1; settled < size && now() < last_news + 3 * control->timeout;) {
+    double last_heard = now();
+    for (uint32_t settled = 1; settled < size && now() < last_heard + 3 * control->timeout;) {
         const uint32_t more = hear_ranks(control, entries);
-        last_news = more ? now() : last_news;
+        last_heard = more ? now() : last_heard;
         settled += more;
     }
 
@@ -287,7 +287,7 @@ static bool measure_round(const struct examination *exam, struct worker *worker,
 
 void conduct(struct examination *exam, struct worker *worker)
 {
-    call_roll(exam, worker);
+    collect_surveys(exam, worker);
     if (exam->host_count > PROBED_HOSTS_MAX)
         finding_add(
             exam->findings, KIND_UNTESTED,

@@ -119,7 +119,7 @@ static const char *example(const struct group *group)
     const char *const start = indent ? indent + 3 : path->error;
     const char *const line = phrase("%.*s", (int)strcspn(start, "\n"), start);
     const char *const gap = strstr(line, "  ");
-    /* Of a refusal for want of a provider, only the failed offer is news. */
+    /* Of a refusal for want of a provider, only the failed offer has not been reported yet. */
     const char *const offer = strstr(line, phrase("; %s: ", path->provider));
     if (path->type == PATH_RDMA && offer) {
         const char *const stop = strstr(offer, ". ");
@@ -466,7 +466,7 @@ static bool broke_under_load(const struct examination *exam, const struct path *
     return path->outcome == OUTCOME_WORKS && *path->error && !exam->hosts[path->to].lost;
 }
 
-static void diagnose_breakage(const struct group *group)
+static void diagnose_broken_links(const struct group *group)
 {
     json_t *const finding =
         finding_add(group->exam->findings, KIND_UNTESTED,
@@ -516,7 +516,7 @@ void judge_paths(const struct examination *exam)
         examine(exam, row, is_one_way, diagnose_one_way);
         examine(exam, row, drops_large, diagnose_black_hole);
         examine(exam, row, has_unequal_ends, diagnose_unequal_ends);
-        examine(exam, row, broke_under_load, diagnose_breakage);
+        examine(exam, row, broke_under_load, diagnose_broken_links);
     }
     examine(exam, ANY_ROW, is_translated, diagnose_nat);
     examine(exam, ANY_ROW, wastes_rdma, diagnose_waste);

@@ -182,12 +182,12 @@ static void read_range(const char *text, long *first, long *last)
 static bool is_free(uint16_t port)
 {
     const struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
-    const int trial = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (trial < 0)
+    const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
         return true;
-    setsockopt(trial, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
-    const bool bound = bind(trial, (const struct sockaddr *)&address, sizeof address) == 0;
-    close(trial);
+    setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    const bool bound = bind(probe, (const struct sockaddr *)&address, sizeof address) == 0;
+    close(probe);
     return bound;
 }
 

@@ -2,9 +2,9 @@
  * endings, and ends them when it is told to or when `weft run` has gone or fallen silent. */
 #include "agent.h"
 #include "../command.h"
-#include "conduit.h"
 #include "ending.h"
 #include "hosts.h"
+#include "ssh_channel.h"
 #include "supervisor.h"
 #include "variables.h"
 
@@ -30,7 +30,7 @@ struct stream {
 };
 
 struct agent {
-    struct conduit conduit;
+    struct ssh_channel channel;
     struct signals signals;
     int signal_queue;
     uint64_t patience;
@@ -131,9 +131,9 @@ static void prepare(struct agent *agent, const struct message *order)
         _exit(EXIT_FAILURE);
     agent->share = (struct share){order->rank, (uint32_t)order->value};
     add_own_folder_to_path();
-    conduit_send(&agent->conduit,
-                 (struct message){MESSAGE_READY, .value = port,
-                                  .length = ssh ? (uint32_t)strlen(ssh) : 0, .bytes = ssh});
+    ssh_channel_send(&agent->channel,
+                     (struct message){MESSAGE_READY, .value = port,
+                                      .length = ssh ? (uint32_t)strlen(ssh) : 0, .bytes = ssh});
 }
 
 static void enter(const char *directory)
@@ -158,7 +158,7 @@ static void obey(struct agent *agent, const struct message *order)
         agent->program[agent->arguments] = NULL;
     } else if (order->kind == MESSAGE_DIRECTORY) {
         enter(order->bytes);
-    } else if (order->kind == MESSAGE_PATIENCE) {
+    } else if (order->kind == MESSAGE_TIMEOUT) {
         agent->patience = (uint32_t)order->value * MILLISECOND;
     } else if (order->kind == MESSAGE_PREPARE && order->value > 0 && order->value <= RANKS_MAX) {
         prepare(agent, order);
@@ -185,10 +185,11 @@ static void pass_on(struct agent *agent, size_t index, size_t length)
     struct evbuffer *const held = agent->streams[index].held;
     if (length == 0)
         return;
-    conduit_send(&agent->conduit,
-                 (struct message){MESSAGE_OUTPUT, agent->share.first + (uint32_t)index / 2,
-                                  index % 2 ? STDERR_FILENO : STDOUT_FILENO, (uint32_t)length,
-                                  .bytes = must_have(evbuffer_pullup(held, (ev_ssize_t)length))});
+    ssh_channel_send(
+        &agent->channel,
+        (struct message){MESSAGE_OUTPUT, agent->share.first + (uint32_t)index / 2,
+                         index % 2 ? STDERR_FILENO : STDOUT_FILENO, (uint32_t)length,
+                         .bytes = must_have(evbuffer_pullup(held, (ev_ssize_t)length))});
     evbuffer_drain(held, length);
 }
 
@@ -218,7 +219,7 @@ static void move_streams(struct agent *agent, const struct pollfd *watched)
 {
     const uint64_t stale = clock_now() - TICK_MS * MILLISECOND;
     const size_t first = agent->turn;
-    for (size_t i = 0; i < agent->stream_count && agent->conduit.in_flight < WINDOW; i++) {
+    for (size_t i = 0; i < agent->stream_count && agent->channel.in_flight < WINDOW; i++) {
         const size_t index = (first + i) % agent->stream_count;
         const struct stream *const stream = &agent->streams[index];
         if (watched[index].revents && collect(agent, index))
@@ -240,8 +241,8 @@ static void pass_on_report(struct agent *agent)
 {
     struct ending ending;
     if (read(agent->reports, &ending, sizeof ending) == sizeof ending)
-        conduit_send(&agent->conduit, (struct message){MESSAGE_ENDED, ending.rank, ending.status,
-                                                       .time = ending.time});
+        ssh_channel_send(&agent->channel, (struct message){MESSAGE_ENDED, ending.rank,
+                                                           ending.status, .time = ending.time});
     else
         drop(&agent->reports);
 }
@@ -251,16 +252,16 @@ static void pass_on_report(struct agent *agent)
 static void take_turn(struct agent *agent)
 {
     static struct pollfd watched[WATCH_STREAMS + 2 * RANKS_MAX];
-    struct conduit *const conduit = &agent->conduit;
+    struct ssh_channel *const channel = &agent->channel;
     const bool has_input = evbuffer_get_length(agent->typed) > 0;
-    conduit_keep_up(conduit, agent->input >= 0 && !has_input);
-    conduit_watch(conduit, watched);
+    ssh_channel_keep_up(channel, agent->input >= 0 && !has_input);
+    ssh_channel_watch(channel, watched);
     watched[WATCH_SIGNALS] = (struct pollfd){agent->signal_queue, POLLIN, 0};
     watched[WATCH_REPORTS] = (struct pollfd){agent->reports, POLLIN, 0};
     watched[WATCH_INPUT] = (struct pollfd){has_input ? agent->input : -1, POLLOUT, 0};
     for (size_t i = 0; i < agent->stream_count; i++)
         watched[WATCH_STREAMS + i] = (struct pollfd){
-            conduit->in_flight < WINDOW ? agent->streams[i].descriptor : -1, POLLIN, 0};
+            channel->in_flight < WINDOW ? agent->streams[i].descriptor : -1, POLLIN, 0};
     poll(watched, WATCH_STREAMS + agent->stream_count, TICK_MS);
 
     if (watched[WATCH_REPORTS].revents)
@@ -269,11 +270,11 @@ static void take_turn(struct agent *agent)
         on_signal(agent);
     move_input(agent, &watched[WATCH_INPUT]);
     move_streams(agent, watched + WATCH_STREAMS);
-    conduit_move(conduit, watched);
-    for (struct message order; conduit_receive(conduit, &order);)
+    ssh_channel_move(channel, watched);
+    for (struct message order; ssh_channel_receive(channel, &order);)
         obey(agent, &order);
-    conduit->ended |= clock_now() - conduit->last_heard > agent->patience;
-    if (conduit->ended)
+    channel->ended |= clock_now() - channel->last_heard > agent->patience;
+    if (channel->ended)
         stop(agent, false);
 }
 
@@ -286,7 +287,7 @@ static void say_last_words(struct agent *agent)
         pass_on(agent, i, evbuffer_get_length(agent->streams[i].held));
     }
     agent->stream_count = 0;
-    while (!agent->conduit.ended && evbuffer_get_length(agent->conduit.unsent) > 0)
+    while (!agent->channel.ended && evbuffer_get_length(agent->channel.unsent) > 0)
         take_turn(agent);
 }
 
@@ -304,11 +305,11 @@ int be_agent(void)
     if (agent.signal_queue < 0)
         give_up("watch signals");
     agent.typed = must_have(evbuffer_new());
-    conduit_open(&agent.conduit, STDIN_FILENO, STDOUT_FILENO);
-    evbuffer_add_printf(agent.conduit.unsent, GREETING "%s\n", weft_version());
+    ssh_channel_open(&agent.channel, STDIN_FILENO, STDOUT_FILENO);
+    evbuffer_add_printf(agent.channel.unsent, BANNER "%s\n", weft_version());
     while (!agent.stopping || agent.supervisor)
         take_turn(&agent);
     remove_exit_notice();
     say_last_words(&agent);
-    return agent.failed || agent.conduit.garbled ? EXIT_FAILURE : EXIT_SUCCESS;
+    return agent.failed || agent.channel.garbled ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -33,7 +33,7 @@ struct head {
 static void tell_all(struct head *head, struct message message)
 {
     for (struct remote *remote = head->remotes; remote < head->end; remote++)
-        conduit_send(&remote->conduit, message);
+        ssh_channel_send(&remote->channel, message);
 }
 
 static uint32_t count_in(const struct head *head, enum remote_state state)
@@ -56,7 +56,7 @@ static void start(struct head *head)
 static void stop(struct head *head, bool succeeded)
 {
     for (struct remote *remote = head->remotes; remote < head->end; remote++)
-        if (remote->state == REMOTE_CALLED)
+        if (remote->state == REMOTE_SPAWNED)
             remote_drop(remote);
     if (!head->stopped)
         tell_all(head, (struct message){MESSAGE_STOP, .value = succeeded});
@@ -89,7 +89,7 @@ static void serve(struct head *head, struct remote *remote, const struct pollfd 
 {
     if (remote->state == REMOTE_GONE)
         return;
-    conduit_move(&remote->conduit, watched);
+    ssh_channel_move(&remote->channel, watched);
     for (struct message message; remote_receive(remote, head->request, &message);) {
         if (message.kind == MESSAGE_OUTPUT)
             printer_add(&head->printer, &message);
@@ -98,8 +98,8 @@ static void serve(struct head *head, struct remote *remote, const struct pollfd 
     }
     if (remote_check(remote, head->request, head->stopped))
         note_failure(head);
-    else if (remote->state != REMOTE_CALLED)
-        conduit_keep_up(&remote->conduit, printer_backlog(&head->printer) < WINDOW);
+    else if (remote->state != REMOTE_SPAWNED)
+        ssh_channel_keep_up(&remote->channel, printer_backlog(&head->printer) < WINDOW);
 }
 
 /* A second signal does not wait for the hosts, whose agents end their ranks unasked. */
@@ -119,7 +119,7 @@ static bool wants_input(const struct head *head)
 {
     const pid_t foreground = tcgetpgrp(STDIN_FILENO);
     return head->started && !head->stopped && !head->input_ended &&
-           head->remotes[0].conduit.in_flight < WINDOW &&
+           head->remotes[0].channel.in_flight < WINDOW &&
            (foreground < 0 || foreground == getpgrp());
 }
 
@@ -130,8 +130,8 @@ static void pass_on_input(struct head *head)
     if (count < 0 && errno == EAGAIN)
         return;
     head->input_ended = count <= 0;
-    conduit_send(
-        &head->remotes[0].conduit,
+    ssh_channel_send(
+        &head->remotes[0].channel,
         (struct message){MESSAGE_INPUT, .length = count > 0 ? (uint32_t)count : 0, .bytes = bytes});
 }
 
@@ -144,7 +144,7 @@ static bool take_turn(struct head *head)
     watched[WATCH_INPUT] = (struct pollfd){wants_input(head) ? STDIN_FILENO : -1, POLLIN, 0};
     watched[WATCH_PRINTER] = printer_watch(&head->printer);
     for (size_t i = 0; i < count; i++)
-        conduit_watch(&head->remotes[i].conduit, &watched[WATCH_REMOTES + 2 * i]);
+        ssh_channel_watch(&head->remotes[i].channel, &watched[WATCH_REMOTES + 2 * i]);
     const int ready = poll(watched, WATCH_REMOTES + 2 * count, TICK_MS);
 
     if (watched[WATCH_SIGNALS].revents)
@@ -169,7 +169,7 @@ static bool take_turn(struct head *head)
 static bool host_was_lost_first(const struct head *head)
 {
     for (const struct remote *remote = head->remotes; remote < head->end; remote++)
-        if (*remote->trouble && remote->conduit.last_heard < head->cause.time)
+        if (*remote->trouble && remote->channel.last_heard < head->cause.time)
             return true;
     return false;
 }
@@ -220,7 +220,7 @@ int be_head(const struct request *request)
     }
     for (uint32_t i = 0; i < request->hosts.count; i++) {
         head.remotes[i].host = &request->hosts.all[i];
-        remote_call(&head.remotes[i], request, &signals);
+        remote_spawn(&head.remotes[i], request, &signals);
     }
     while (count_in(&head, REMOTE_GONE) < request->hosts.count)
         take_turn(&head);

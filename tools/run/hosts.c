@@ -1,7 +1,7 @@
 /* The hosts of a job: read from a file or a list, and given their ranks. */
 #include "hosts.h"
 #include "../command.h"
-#include "conduit.h"
+#include "ssh_channel.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

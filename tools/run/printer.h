@@ -2,7 +2,7 @@
 #ifndef TOOLS_RUN_PRINTER_H
 #define TOOLS_RUN_PRINTER_H
 
-#include "conduit.h"
+#include "ssh_channel.h"
 
 struct printer {
     bool tags;

@@ -1,5 +1,5 @@
 /* One host of a job as `weft run` sees it. Only the agent's own name passes through the remote
- * shell: the program, its arguments and the key go over the conduit. */
+ * shell: the program, its arguments and the key go over the channel. */
 #include "remote.h"
 #include "ending.h"
 #include "variables.h"
@@ -71,12 +71,12 @@ static void become_ssh(const struct remote *remote, const struct request *reques
               agent_command(request->weft ? request->weft : own), (char *)NULL);
 }
 
-void remote_call(struct remote *remote, const struct request *request,
-                 const struct signals *signals)
+void remote_spawn(struct remote *remote, const struct request *request,
+                  const struct signals *signals)
 {
     int down[2] = {-1, -1}, up[2] = {-1, -1};
     remote->is_here = !request->ssh && is_this_host(remote->host->name);
-    remote->called_at = clock_now();
+    remote->spawned_at = clock_now();
     remote->lag = INT64_MAX;
     const pid_t pid = pipe2(down, O_CLOEXEC) == 0 && pipe2(up, O_CLOEXEC) == 0 ? fork() : -1;
     if (pid == 0) {
@@ -90,8 +90,8 @@ void remote_call(struct remote *remote, const struct request *request,
     remote->pid = MAX(pid, 0);
     close(down[0]);
     close(up[1]);
-    conduit_open(&remote->conduit, up[0], down[1]);
-    remote->conduit.ended = pid < 0;
+    ssh_channel_open(&remote->channel, up[0], down[1]);
+    remote->channel.ended = pid < 0;
 }
 
 /* ---- Preparing ---- */
@@ -107,48 +107,49 @@ static bool is_passed_on(const char *variable, const struct request *request)
 
 static void send_job(struct remote *remote, const struct request *request)
 {
-    struct conduit *const conduit = &remote->conduit;
+    struct ssh_channel *const channel = &remote->channel;
     const char *const rendezvous = request->rendezvous;
     char directory[PATH_MAX];
     for (char **variable = environ; *variable; variable++)
         if (is_passed_on(*variable, request))
-            conduit_send_text(conduit, MESSAGE_VARIABLE, *variable);
+            ssh_channel_send_text(channel, MESSAGE_VARIABLE, *variable);
     for (const char **variable = request->exports; *variable; variable++)
         if (strchr(*variable, '='))
-            conduit_send_text(conduit, MESSAGE_VARIABLE, *variable);
+            ssh_channel_send_text(channel, MESSAGE_VARIABLE, *variable);
     for (char **argument = request->program; *argument; argument++)
-        conduit_send_text(conduit, MESSAGE_ARGUMENT, *argument);
+        ssh_channel_send_text(channel, MESSAGE_ARGUMENT, *argument);
     if (!remote->is_here && getcwd(directory, sizeof directory))
-        conduit_send_text(conduit, MESSAGE_DIRECTORY, directory);
-    conduit_send(conduit, (struct message){MESSAGE_PATIENCE,
-                                           .value = (int32_t)(request->host_timeout * 1000)});
-    conduit_send(conduit, (struct message){
-                              MESSAGE_PREPARE, remote->host->first, (int32_t)remote->host->count,
-                              rendezvous ? (uint32_t)strlen(rendezvous) : 0, .bytes = rendezvous});
+        ssh_channel_send_text(channel, MESSAGE_DIRECTORY, directory);
+    ssh_channel_send(channel, (struct message){MESSAGE_TIMEOUT,
+                                               .value = (int32_t)(request->host_timeout * 1000)});
+    ssh_channel_send(channel, (struct message){MESSAGE_PREPARE, remote->host->first,
+                                               (int32_t)remote->host->count,
+                                               rendezvous ? (uint32_t)strlen(rendezvous) : 0,
+                                               .bytes = rendezvous});
 }
 
-/* What a login script prints before the greeting goes to standard error. */
-static void await_greeting(struct remote *remote, const struct request *request)
+/* What a login script prints before the banner goes to standard error. */
+static void await_banner(struct remote *remote, const struct request *request)
 {
-    struct evbuffer *const received = remote->conduit.received;
-    for (char *line; remote->state == REMOTE_CALLED && !*remote->trouble &&
+    struct evbuffer *const received = remote->channel.received;
+    for (char *line; remote->state == REMOTE_SPAWNED && !*remote->trouble &&
                      (line = evbuffer_readln(received, NULL, EVBUFFER_EOL_LF));
          free(line)) {
-        const char *const greeting = strstr(line, GREETING);
-        if (!greeting) {
+        const char *const banner = strstr(line, BANNER);
+        if (!banner) {
             fprintf(stderr, "%s\n", line);
-        } else if (strcmp(greeting + strlen(GREETING), weft_version()) != 0) {
+        } else if (strcmp(banner + strlen(BANNER), weft_version()) != 0) {
             TROUBLE(remote,
                     "%.64s has another weft than %s, or its ssh made a terminal. Install the same, "
                     "or name it with --weft",
                     remote->host->name, weft_version());
         } else {
-            remote->state = REMOTE_GREETED;
+            remote->state = REMOTE_PREPARING;
             send_job(remote, request);
         }
     }
-    if (remote->state == REMOTE_CALLED && evbuffer_get_length(received) > BANNER_MAX)
-        remote->conduit.ended = remote->conduit.garbled = true;
+    if (remote->state == REMOTE_SPAWNED && evbuffer_get_length(received) > BANNER_MAX)
+        remote->channel.ended = remote->channel.garbled = true;
 }
 
 static void keep_if_useful(char address[INET6_ADDRSTRLEN])
@@ -161,10 +162,10 @@ static void keep_if_useful(char address[INET6_ADDRSTRLEN])
 
 bool remote_receive(struct remote *remote, const struct request *request, struct message *message)
 {
-    if (remote->state == REMOTE_CALLED)
-        await_greeting(remote, request);
-    if (remote->state == REMOTE_CALLED || remote->state == REMOTE_GONE ||
-        !conduit_receive(&remote->conduit, message))
+    if (remote->state == REMOTE_SPAWNED)
+        await_banner(remote, request);
+    if (remote->state == REMOTE_SPAWNED || remote->state == REMOTE_GONE ||
+        !ssh_channel_receive(&remote->channel, message))
         return false;
     remote->lag = MIN(remote->lag, (int64_t)(clock_now() - message->time));
     if (message->kind == MESSAGE_READY) {
@@ -176,8 +177,8 @@ bool remote_receive(struct remote *remote, const struct request *request, struct
     }
     if ((message->kind == MESSAGE_OUTPUT || message->kind == MESSAGE_ENDED) &&
         message->rank - remote->host->first >= remote->host->count)
-        remote->conduit.ended = remote->conduit.garbled = true;
-    return !remote->conduit.garbled;
+        remote->channel.ended = remote->channel.garbled = true;
+    return !remote->channel.garbled;
 }
 
 /* A name may be only ssh's alias, so an address by which ssh has just connected is better. */
@@ -205,34 +206,34 @@ void remote_drop(struct remote *remote)
 {
     if (remote->state == REMOTE_GONE)
         return;
-    if (remote->pid && !remote->conduit.ended)
+    if (remote->pid && !remote->channel.ended)
         kill(remote->pid, SIGTERM);
     remote->state = REMOTE_GONE;
-    conduit_close(&remote->conduit);
+    ssh_channel_close(&remote->channel);
 }
 
 bool remote_check(struct remote *remote, const struct request *request, bool dismissed)
 {
-    const struct conduit *const conduit = &remote->conduit;
-    const bool called = remote->state == REMOTE_CALLED;
+    const struct ssh_channel *const channel = &remote->channel;
+    const bool called = remote->state == REMOTE_SPAWNED;
     const double limit = request->host_timeout * (called ? LOGIN_TIMEOUTS : 1);
     const char *const what = remote->state == REMOTE_READY ? "lost" : "cannot start the ranks on";
     if (remote->state == REMOTE_GONE)
         return false;
-    if (*remote->trouble || (conduit->ended && dismissed && !conduit->garbled))
+    if (*remote->trouble || (channel->ended && dismissed && !channel->garbled))
         ; /* there is nothing to add */
-    else if (conduit->garbled)
+    else if (channel->garbled)
         TROUBLE(remote, "%s %.64s: something other than weft wrote to its connection", what,
                 remote->host->name);
-    else if (conduit->ended)
+    else if (channel->ended)
         TROUBLE(remote, "%s %.64s: the connection ended", what, remote->host->name);
-    else if ((double)(clock_now() - (called ? remote->called_at : conduit->last_heard)) >
+    else if ((double)(clock_now() - (called ? remote->spawned_at : channel->last_heard)) >
              limit * SECOND)
         TROUBLE(remote, "%s %.64s: no answer for %g s. If it is only slow, raise --host-timeout",
                 what, remote->host->name, limit);
     else
         return false;
-    remote->explains = conduit->ended && !conduit->garbled;
+    remote->explains = channel->ended && !channel->garbled;
     remote_drop(remote);
     return true;
 }

@@ -2,8 +2,8 @@
 #ifndef TOOLS_RUN_REMOTE_H
 #define TOOLS_RUN_REMOTE_H
 
-#include "conduit.h"
 #include "hosts.h"
+#include "ssh_channel.h"
 #include "supervisor.h"
 
 #include <netinet/in.h>
@@ -20,7 +20,7 @@ struct request {
     bool names_hosts;
 };
 
-enum remote_state { REMOTE_CALLED, REMOTE_GREETED, REMOTE_READY, REMOTE_GONE };
+enum remote_state { REMOTE_SPAWNED, REMOTE_PREPARING, REMOTE_READY, REMOTE_GONE };
 
 struct remote {
     const struct host *host;
@@ -28,8 +28,8 @@ struct remote {
     bool is_here;  /* so that there is no ssh */
     pid_t pid;     /* 0 once it has been reaped */
     bool explains; /* its exit status would add to its trouble */
-    struct conduit conduit;
-    uint64_t called_at;
+    struct ssh_channel channel;
+    uint64_t spawned_at;
     int64_t lag; /* the least by which our clock has been ahead of a message's time */
     uint16_t port;
     char client[INET6_ADDRSTRLEN], server[INET6_ADDRSTRLEN]; /* ssh's two ends; "" if of no use */
@@ -37,10 +37,10 @@ struct remote {
 };
 
 /* On failure it is gone at once. */
-void remote_call(struct remote *remote, const struct request *request,
-                 const struct signals *signals);
+void remote_spawn(struct remote *remote, const struct request *request,
+                  const struct signals *signals);
 
-/* Like conduit_receive(). Takes the agent through its greeting and preparation on the way. */
+/* Like ssh_channel_receive(). Takes the agent through its banner and preparation on the way. */
 bool remote_receive(struct remote *remote, const struct request *request, struct message *message);
 
 /* Says whether it has just been found gone, which is no trouble if it was `dismissed`. */

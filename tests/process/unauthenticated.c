@@ -42,7 +42,7 @@ static void await_drop(int visitor)
 static void check_unharmed_and_close(weft_endpoint *server, uint64_t strays)
 {
     weft_event event;
-    UNTIL(counter(server, "strays") >= strays && counter(server, "handshakes") == 0, nap_ms(1));
+    UNTIL(counter(server, "strays") >= strays && counter(server, "handshakes") == 0, sleep_ms(1));
     CHECK_EQ(counter(server, "strays"), strays);
     CHECK_EQ(counter(server, "peers"), 0);
     CHECK_EQ(weft_poll(server, &event, 1, 0), 0);
@@ -91,14 +91,14 @@ static void pending_handshakes_are_capped_and_keep_no_peer_out(void)
         visitors[i] = visit(server, "\x40\0\0", i % 2 * 3);
         CHECK_LE(counter(server, "handshakes"), CAP);
     }
-    UNTIL(counter(server, "strays") == COUNT(visitors) - CAP, nap_ms(1));
+    UNTIL(counter(server, "strays") == COUNT(visitors) - CAP, sleep_ms(1));
     CHECK_EQ(counter(server, "handshakes"), CAP);
 
     weft_endpoint *client = open_endpoint("%s", "");
     deliver(client, add_endpoint(client, server), server);
     for (size_t i = 0; i < COUNT(visitors); i++)
         close(visitors[i]);
-    UNTIL(counter(server, "handshakes") == 0, nap_ms(1));
+    UNTIL(counter(server, "handshakes") == 0, sleep_ms(1));
     CHECK_LE(COUNT(visitors), counter(server, "strays"));
     deliver(server, 0, client);
     CHECK_OK(weft_close(client));
@@ -135,7 +135,7 @@ static void a_peer_that_dies_mid_handshake_leaves_nothing_behind(void)
     ssize_t length = recv(near, hello, sizeof hello, 0);
     CHECK(length > 0);
     int far = visit(server, hello, (size_t)length);
-    CHECK(!is_dropped(far)); /* the server has answered, and waits for the proof */
+    CHECK(!is_dropped(far)); /* the server has answered, and waits for the finished frame */
     CHECK_EQ(counter(server, "handshakes"), 1);
     close(listener);
     close(near);
@@ -144,14 +144,14 @@ static void a_peer_that_dies_mid_handshake_leaves_nothing_behind(void)
     finish_lost(send, peer);
     take_event(WEFT_EVENT_PEER_LOST, peer);
     CHECK_EQ(count_events(WEFT_EVENT_PEER_JOINED, peer), 0);
-    UNTIL(counter(ep, "links") == 0, nap_ms(1));
+    UNTIL(counter(ep, "links") == 0, sleep_ms(1));
     check_unharmed_and_close(server, 1);
     weft_endpoint *closing = ep;
     ep = NULL;
     CHECK_OK(weft_close(closing));
 }
 
-const struct test_case stranger_cases[] = {
+const struct test_case unauthenticated_cases[] = {
     CASE(scanners_are_dropped_and_counted, 1, CASE_BARE),
     CASE(silent_and_slow_visitors_are_timed_out, 1, CASE_BARE),
     CASE(pending_handshakes_are_capped_and_keep_no_peer_out, 1, CASE_BARE),

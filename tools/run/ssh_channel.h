@@ -1,7 +1,7 @@
 /* The messages between `weft run` and its agent on one host, over ssh's standard streams. Nothing
  * here blocks. A failure to allocate ends the process, and so the job. */
-#ifndef TOOLS_RUN_CONDUIT_H
-#define TOOLS_RUN_CONDUIT_H
+#ifndef TOOLS_RUN_SSH_CHANNEL_H
+#define TOOLS_RUN_SSH_CHANNEL_H
 
 #include <event2/buffer.h>
 #include <poll.h>
@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 /* The agent's first line, which ends with its version. A login script may print before it. */
-#define GREETING "weft run agent "
+#define BANNER "weft run agent "
 
 enum {
     TICK_MS = 100,
@@ -26,12 +26,12 @@ enum message_kind {
     MESSAGE_VARIABLE, /* NAME=VALUE */
     MESSAGE_ARGUMENT, /* the program, and then each of its arguments */
     MESSAGE_DIRECTORY,
-    MESSAGE_PATIENCE, /* `value` milliseconds of silence */
-    MESSAGE_PREPARE,  /* for `value` ranks from `rank` on; with a rendezvous, if that is settled */
-    MESSAGE_START,    /* the rendezvous */
-    MESSAGE_INPUT,    /* for rank 0; empty at the end */
-    MESSAGE_NOTICE,   /* `rank` has ended */
-    MESSAGE_STOP,     /* `value` is 1 if the job has succeeded */
+    MESSAGE_TIMEOUT, /* `value` milliseconds of silence */
+    MESSAGE_PREPARE, /* for `value` ranks from `rank` on; with a rendezvous, if that is settled */
+    MESSAGE_START,   /* the rendezvous */
+    MESSAGE_INPUT,   /* for rank 0; empty at the end */
+    MESSAGE_NOTICE,  /* `rank` has ended */
+    MESSAGE_STOP,    /* `value` is 1 if the job has succeeded */
     /* From it: */
     MESSAGE_READY,  /* `value` is the port that it has reserved; its SSH_CONNECTION */
     MESSAGE_OUTPUT, /* of `rank`, whose descriptor `value` is 1 or 2 */
@@ -46,7 +46,7 @@ struct message {
     const char *bytes; /* on receipt there is a terminator too */
 };
 
-struct conduit {
+struct ssh_channel {
     int in, out;
     struct evbuffer *received, *unsent;
     char *body; /* of the last message */
@@ -58,19 +58,19 @@ struct conduit {
 
 void *must_have(void *memory) __attribute__((returns_nonnull));
 
-void conduit_open(struct conduit *conduit, int in, int out);
-void conduit_close(struct conduit *conduit);
+void ssh_channel_open(struct ssh_channel *channel, int in, int out);
+void ssh_channel_close(struct ssh_channel *channel);
 
-void conduit_send(struct conduit *conduit, struct message message);
-void conduit_send_text(struct conduit *conduit, enum message_kind kind, const char *text);
+void ssh_channel_send(struct ssh_channel *channel, struct message message);
+void ssh_channel_send_text(struct ssh_channel *channel, enum message_kind kind, const char *text);
 /* Sends a ping if one is due, and with `has_room`, word of what has been received. */
-void conduit_keep_up(struct conduit *conduit, bool has_room);
+void ssh_channel_keep_up(struct ssh_channel *channel, bool has_room);
 
 /* Before and after a poll(). */
-void conduit_watch(const struct conduit *conduit, struct pollfd watched[2]);
-void conduit_move(struct conduit *conduit, const struct pollfd watched[2]);
+void ssh_channel_watch(const struct ssh_channel *channel, struct pollfd watched[2]);
+void ssh_channel_move(struct ssh_channel *channel, const struct pollfd watched[2]);
 
 /* The next whole message, which lasts until the next call. */
-bool conduit_receive(struct conduit *conduit, struct message *message);
+bool ssh_channel_receive(struct ssh_channel *channel, struct message *message);
 
 #endif

@@ -1,4 +1,4 @@
-/* weft as a guest in somebody's process: descriptors, signals, forks and output. */
+/* weft inside somebody else's process: descriptors, signals, forks and output. */
 #include "cases.h"
 
 #include <fcntl.h>
@@ -132,7 +132,7 @@ static void signals_are_left_as_they_were(void)
     exchange(10);
     check_signals_are_as(&before);
 
-    /* Unless the keeper blocks it too, this one goes there and ends the process. */
+    /* Unless the progress thread blocks it too, this one goes there and ends the process. */
     sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, SIGUSR2);
@@ -146,7 +146,7 @@ static void signals_are_left_as_they_were(void)
 }
 
 /* The dead peer's kernel answers the first write with a reset, and the next write gets EPIPE. With
- * no keeper and no poll in between, weft has no other way to learn of the death first. */
+ * no progress thread and no poll in between, weft has no other way to learn of the death first. */
 static void write_to_the_dead(size_t length)
 {
     static struct signal_state before;
@@ -157,9 +157,9 @@ static void write_to_the_dead(size_t length)
     CHECK_OK(weft_register(ep, memory, sizeof memory, WEFT_ACCESS_PUT, NULL, &key));
     tell_number(other, key);
     key = hear_number(other);
-    greet(other);
+    exchange_with(other);
     meet_polling();
-    pump_for(10);
+    poll_for(10);
     if (me == 1)
         die();
     await_death(1);
@@ -177,7 +177,7 @@ static void copying_to_a_dead_peer_raises_no_sigpipe(void)
     write_to_the_dead(8);
 }
 
-static void lending_to_a_dead_peer_raises_no_sigpipe(void)
+static void a_zero_copy_send_to_a_dead_peer_raises_no_sigpipe(void)
 {
     write_to_the_dead(4 * MIB);
 }
@@ -267,13 +267,14 @@ static void endpoints_in_one_process_leave_each_other_alone(void)
     }
 }
 
-const struct test_case guest_cases[] = {
+const struct test_case embedding_cases[] = {
     CASE(descriptors_0_to_1100_may_be_taken, 2, CASE_BARE),
     CASE(descriptors_close_on_exec_and_none_outlives_the_endpoint, 2, CASE_BARE),
     CASE(a_profilers_timer_causes_no_error, 2, CASE_BARE),
     CASE(signals_are_left_as_they_were, 2, CASE_BARE),
     CASE(copying_to_a_dead_peer_raises_no_sigpipe, 2, CASE_MORTAL, "keeper=off batch=off log=off"),
-    CASE(lending_to_a_dead_peer_raises_no_sigpipe, 2, CASE_MORTAL, "keeper=off batch=off log=off"),
+    CASE(a_zero_copy_send_to_a_dead_peer_raises_no_sigpipe, 2, CASE_MORTAL,
+         "keeper=off batch=off log=off"),
     CASE(a_forked_child_keeps_no_descriptor_and_disturbs_nothing, 2, CASE_BARE),
     CASE(a_forked_child_does_not_hide_its_parents_death, 2, CASE_MORTAL, "log=off"),
     CASE(nothing_is_printed_on_success, 2, CASE_BARE),
