@@ -75,6 +75,8 @@ int advertise_shorten(struct address *address);
 
 /* The connector closes it. */
 void connector_use_directory(struct connector *connector, struct rank_directory *directory);
+/* NULL if it has none. */
+struct rank_directory *connector_directory(const struct connector *connector);
 /* If the address proves a rank that has none yet, gives it to that rank's connection. */
 void connector_recognize(struct connector *connector, const struct address *address);
 /* connect_back.c. `broker` passes on connect-back requests for a job of so many ranks. */

@@ -6,6 +6,11 @@ void connector_use_directory(struct connector *connector, struct rank_directory 
     connector->directory = directory;
 }
 
+struct rank_directory *connector_directory(const struct connector *connector)
+{
+    return connector->directory;
+}
+
 bool directory_lacks(const struct connection *connection)
 {
     return connection->connector->directory && guid_is_blank(&connection->guid) &&

@@ -4,20 +4,40 @@
 #include "base/base.h"
 #include "endpoint/hooks.h"
 
-enum { ADDRESS_RECORD_VERSION = 1, HOST_ID_SIZE = 8, JOB_SECRET_SIZE = 32 };
+enum { ADDRESS_RECORD_VERSION = 2, HOST_ID_SIZE = 8, JOB_SECRET_SIZE = 32, TABLE_ID_SIZE = 16 };
 
 /* Time allowed past the deadline for the root to name the missing ranks, or to finish. */
 #define BOOTSTRAP_GRACE (2 * SECOND)
 /* No event announces the exit notice of `weft run`, so waits poll for it. */
 #define EXIT_CHECK_INTERVAL (50 * MILLISECOND)
 
-/* What one rank publishes. On the wire: these fields, in order. A rank table is every rank's
- * record, by rank. */
+/* What one rank publishes. On the wire: these fields, in order. */
 struct address_record {
     uint8_t version;
     uint8_t host[HOST_ID_SIZE]; /* equal for the ranks of one host */
     uint16_t length;
     uint8_t address[ADDRESS_BYTES_MAX];
+};
+
+/* Every rank's address. rank_table.c has the layout. */
+struct rank_table {
+    uint8_t *bytes; /* from malloc, unless they are mapped */
+    size_t length;
+    bool mapped;
+};
+
+struct rank_entry {
+    uint64_t offset; /* of its address in the table */
+    uint16_t length;
+    uint32_t local_rank, local_size;
+    uint32_t next_local; /* the next rank of its host, or WEFT_NO_RANK */
+};
+
+/* Where the other ranks of a host find the table. */
+struct table_share {
+    int file;
+    size_t length; /* of the location; 0 if the table is not shared */
+    uint8_t location[16 + TABLE_ID_SIZE];
 };
 
 /* One call of weft_join. */
@@ -33,10 +53,24 @@ struct bootstrap {
     weft_job *job;
 };
 
-/* At a rendezvous, rank 0 is the root. Every other rank sends RECORD and gets TABLE, then sends
- * READY and gets GO, so that nobody connects to a rank that has not yet numbered its peers. The
- * root may answer FAILURE instead. A rank whose deadline has passed sends LATE to ask for that. */
-enum bootstrap_tag { TAG_RECORD = 1, TAG_TABLE, TAG_READY, TAG_GO, TAG_LATE, TAG_FAILURE };
+/* At a rendezvous, rank 0 is the root. Every other rank sends RECORD and gets the table, then sends
+ * READY and gets GO, so that nobody connects to a rank that has not yet numbered its peers.
+ *
+ * Only the first rank of each host gets TABLE. Its READY says where it shares the table, and the
+ * root passes that on to the host's other ranks as LOCATION. One that cannot open it sends FETCH.
+ *
+ * The root may answer FAILURE instead. A rank whose deadline has passed sends LATE to ask for that.
+ */
+enum bootstrap_tag {
+    TAG_RECORD = 1,
+    TAG_TABLE,
+    TAG_READY,
+    TAG_GO,
+    TAG_LATE,
+    TAG_FAILURE,
+    TAG_LOCATION,
+    TAG_FETCH
+};
 enum { RECORD_MESSAGE_MAX = 8 + sizeof(struct address_record) };
 
 /* The ways to join. The first two close the control endpoint. The others set the rank and size. */
@@ -59,8 +93,23 @@ void address_record_write(const struct address_record *record, struct writer *ou
 bool address_record_read(struct address_record *record, struct reader *in);
 /* Explains why the record of `rank` could not be read. */
 int address_record_fail(const struct address_record *record, uint32_t rank);
-/* Adds every rank as a peer, and fills in the job. */
-int rank_table_apply(const struct bootstrap *bootstrap, const uint8_t *table, size_t length);
+
+/* rank_table.c */
+/* From every rank's record, by rank. */
+int rank_table_make(struct rank_table *table, uint32_t size, const struct writer *records);
+/* For a table from the wire. The other calls rely on it. */
+int rank_table_check(const struct rank_table *table, uint32_t size);
+struct rank_entry rank_table_entry(const struct rank_table *table, uint32_t rank);
+void rank_table_release(struct rank_table *table);
+/* Makes peers of the ranks, and fills in the job. The endpoint takes over the table, even when this
+ * fails, and otherwise keeps it until it is closed. */
+int rank_table_install(const struct bootstrap *bootstrap, struct rank_table table);
+
+/* sharing.c */
+/* Shares it if `rank` is the first of several on its host, and if it can. `share` starts zeroed. */
+void rank_table_share(const struct rank_table *table, uint32_t rank, struct table_share *share);
+void table_share_close(const struct table_share *share);
+bool rank_table_map(struct rank_table *table, struct reader location);
 
 /* bootstrap.c */
 int bootstrap_open_control(struct bootstrap *bootstrap);

@@ -58,12 +58,14 @@ static int read_job(const struct settings *settings, struct bootstrap *bootstrap
 
 static int join_alone(const struct bootstrap *bootstrap)
 {
-    uint8_t table[sizeof(struct address_record)];
-    struct writer out = {table, sizeof table, 0, false};
+    uint8_t bytes[sizeof(struct address_record)];
+    struct writer out = {bytes, sizeof bytes, 0, false};
+    struct rank_table table;
     struct address_record record;
     address_record_make(bootstrap, &record, sizeof record.address);
     address_record_write(&record, &out);
-    return rank_table_apply(bootstrap, table, out.length);
+    const int status = rank_table_make(&table, 1, &out);
+    return status == WEFT_OK ? rank_table_install(bootstrap, table) : status;
 }
 
 static int join(struct bootstrap *bootstrap)

@@ -62,21 +62,49 @@ static int receive(const struct bootstrap *bootstrap, const weft_event *found, u
     return status == WEFT_OK ? WEFT_OK : fail_without_root(bootstrap, status);
 }
 
+struct answer {
+    uint64_t tag;
+    uint8_t *bytes;
+    size_t length;
+};
+
+/* Any tag but these two is the root's reason for failing. */
 static int receive_answer(const struct bootstrap *bootstrap, enum bootstrap_tag expected,
-                          uint8_t **buffer)
+                          enum bootstrap_tag alternative, struct answer *answer)
 {
     weft_event found;
     int status = find_answer(bootstrap, &found);
     if (status != WEFT_OK)
         return status;
-    free(*buffer);
-    *buffer = malloc(found.length + 1);
-    status = *buffer ? receive(bootstrap, &found, *buffer) : FAIL_MEMORY();
+    free(answer->bytes);
+    answer->bytes = malloc(found.length + 1);
+    answer->length = found.length;
+    answer->tag = found.tag;
+    status = answer->bytes ? receive(bootstrap, &found, answer->bytes) : FAIL_MEMORY();
+    if (status == WEFT_OK && found.tag != expected && found.tag != alternative)
+        return take_failure(answer->bytes, answer->length);
+    return status;
+}
+
+static int get_table(const struct bootstrap *bootstrap, struct answer *answer,
+                     struct table_share *share)
+{
+    struct rank_table table;
+    int status = receive_answer(bootstrap, TAG_TABLE, TAG_LOCATION, answer);
+    if (status == WEFT_OK && answer->tag == TAG_LOCATION) {
+        if (rank_table_map(&table, (struct reader){answer->bytes, answer->length, false}))
+            return rank_table_install(bootstrap, table);
+        weft_send(bootstrap->control, ROOT, 0, TAG_FETCH, NULL, 0);
+        status = receive_answer(bootstrap, TAG_TABLE, TAG_TABLE, answer);
+    }
+    table = (struct rank_table){answer->bytes, answer->length};
+    if (status == WEFT_OK)
+        status = rank_table_check(&table, bootstrap->size);
     if (status != WEFT_OK)
         return status;
-    if (found.tag != expected)
-        return take_failure(*buffer, found.length);
-    return found.tag == TAG_TABLE ? rank_table_apply(bootstrap, *buffer, found.length) : WEFT_OK;
+    answer->bytes = NULL;
+    rank_table_share(&table, bootstrap->rank, share);
+    return rank_table_install(bootstrap, table);
 }
 
 static int connect_to_root(const struct bootstrap *bootstrap)
@@ -97,7 +125,8 @@ static int connect_to_root(const struct bootstrap *bootstrap)
     return status < 0 ? fail_without_root(bootstrap, status) : WEFT_OK;
 }
 
-static int exchange(const struct bootstrap *bootstrap, uint8_t **buffer)
+static int exchange(const struct bootstrap *bootstrap, struct answer *answer,
+                    struct table_share *share)
 {
     uint8_t message[RECORD_MESSAGE_MAX];
     struct writer out = {message, sizeof message, 0, false};
@@ -112,21 +141,23 @@ static int exchange(const struct bootstrap *bootstrap, uint8_t **buffer)
     address_record_write(&record, &out);
     /* A failed send is ignored: the receive gets the root's reason for leaving, or fails too. */
     weft_send(bootstrap->control, ROOT, 0, TAG_RECORD, message, out.length);
-    status = receive_answer(bootstrap, TAG_TABLE, buffer);
+    status = get_table(bootstrap, answer, share);
     if (status != WEFT_OK)
         return status;
-    weft_send(bootstrap->control, ROOT, 0, TAG_READY, NULL, 0);
-    return receive_answer(bootstrap, TAG_GO, buffer);
+    weft_send(bootstrap->control, ROOT, 0, TAG_READY, share->location, share->length);
+    return receive_answer(bootstrap, TAG_GO, TAG_GO, answer);
 }
 
 int join_as_non_root(const struct bootstrap *bootstrap)
 {
-    uint8_t *buffer = NULL;
-    const int status = exchange(bootstrap, &buffer);
+    struct answer answer = {0};
+    struct table_share share = {0};
+    const int status = exchange(bootstrap, &answer, &share);
+    table_share_close(&share);
     if (status == WEFT_ERR_TIMEOUT) /* the root may be stopped, so do not wait for its goodbye */
         endpoint_settings(bootstrap->control)->close_timeout = 0;
-    /* Close first: a receive that timed out still points to the buffer. */
+    /* Close first: a receive that timed out still points to the answer. */
     bootstrap_close_control(bootstrap);
-    free(buffer);
+    free(answer.bytes);
     return status;
 }

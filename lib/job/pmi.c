@@ -31,7 +31,7 @@ static int put_record(const struct bootstrap *bootstrap, const struct pmi *pmi)
 }
 
 static int get_record(const struct bootstrap *bootstrap, const struct pmi *pmi, uint32_t rank,
-                      struct writer *table)
+                      struct writer *records)
 {
     size_t length = 0;
     const int status = pmi_ask(bootstrap, "get_result", "cmd=get kvsname=%s key=%s-%u", pmi->space,
@@ -39,13 +39,13 @@ static int get_record(const struct bootstrap *bootstrap, const struct pmi *pmi, 
     if (status != WEFT_OK)
         return status;
     const char *const value = pmi_field("value");
-    if (sodium_base642bin(table->bytes + table->length, sizeof(struct address_record), value,
+    if (sodium_base642bin(records->bytes + records->length, sizeof(struct address_record), value,
                           strcspn(value, " "), NULL, &length, NULL, BASE64) != 0)
         return FAIL(WEFT_ERR_ADDRESS,
                     "the launcher gave a damaged address for rank %u. Check that every rank runs "
                     "the same release of weft.",
                     rank);
-    table->length += length;
+    records->length += length;
     return WEFT_OK;
 }
 
@@ -57,15 +57,18 @@ static int barrier(const struct bootstrap *bootstrap)
 static int exchange_records(const struct bootstrap *bootstrap, const struct pmi *pmi)
 {
     const size_t capacity = bootstrap->size * sizeof(struct address_record);
-    struct writer table = {malloc(capacity), capacity, 0, false};
-    int status = table.bytes ? put_record(bootstrap, pmi) : FAIL_MEMORY();
+    struct writer records = {malloc(capacity), capacity, 0, false};
+    struct rank_table table;
+    int status = records.bytes ? put_record(bootstrap, pmi) : FAIL_MEMORY();
     if (status == WEFT_OK)
         status = barrier(bootstrap);
     for (uint32_t rank = 0; rank < bootstrap->size && status == WEFT_OK; rank++)
-        status = get_record(bootstrap, pmi, rank, &table);
+        status = get_record(bootstrap, pmi, rank, &records);
     if (status == WEFT_OK)
-        status = rank_table_apply(bootstrap, table.bytes, table.length);
-    free(table.bytes);
+        status = rank_table_make(&table, bootstrap->size, &records);
+    if (status == WEFT_OK)
+        status = rank_table_install(bootstrap, table);
+    free(records.bytes);
     /* So that nobody connects to a rank that has not yet numbered its peers. */
     return status == WEFT_OK ? barrier(bootstrap) : status;
 }

@@ -1,4 +1,4 @@
-/* Address records, and turning a rank table of them into peers. */
+/* Address records: what each rank publishes of itself. */
 #include <fcntl.h>
 #include <sodium.h>
 #include <sys/stat.h>
@@ -65,29 +65,4 @@ int address_record_fail(const struct address_record *record, uint32_t rank)
     return FAIL(WEFT_ERR_REFUSED,
                 "rank %u joins by version %u, and this weft by version %d. Upgrade the older weft.",
                 rank, record->version, ADDRESS_RECORD_VERSION);
-}
-
-static int add_rank(weft_endpoint *endpoint, uint32_t rank, const struct address_record *record)
-{
-    struct address address;
-    const int status = address_decode(record->address, record->length, &address);
-    return status == WEFT_OK ? endpoint_add_rank(endpoint, rank, &address) : status;
-}
-
-int rank_table_apply(const struct bootstrap *bootstrap, const uint8_t *table, size_t length)
-{
-    struct reader in = {table, length, false};
-    struct address_record own, record;
-    weft_job *const job = bootstrap->job;
-    int status = WEFT_OK;
-    address_record_make(bootstrap, &own, sizeof own.address);
-    *job = (weft_job){.rank = bootstrap->rank, .size = bootstrap->size};
-    for (uint32_t rank = 0; rank < bootstrap->size && status == WEFT_OK; rank++) {
-        status = address_record_read(&record, &in) ? add_rank(bootstrap->endpoint, rank, &record)
-                                                   : address_record_fail(&record, rank);
-        const bool local = status == WEFT_OK && memcmp(record.host, own.host, HOST_ID_SIZE) == 0;
-        job->local_rank += local && rank < bootstrap->rank;
-        job->local_size += local;
-    }
-    return status;
 }

@@ -157,6 +157,8 @@ struct rank_directory {
     void (*close)(struct rank_directory *directory);
     uint32_t rank, size;
     uint8_t rank_mac[RANK_MAC_SIZE]; /* for this endpoint's own address */
+    /* The rank with that GUID, or WEFT_NO_RANK. NULL unless every address is at hand. */
+    uint32_t (*find)(struct rank_directory *directory, const struct guid *guid);
 };
 
 /* ---- lookup.c ---- */

@@ -1,5 +1,5 @@
-/* The table of peers. Until a peer is used it has only its number and its encoded address, so that
- * a large job pays only for the pairs that talk. */
+/* The table of peers. Until a peer is used it has only its number and its encoded address, which
+ * for a rank stays in the job's directory. So a large job pays only for the pairs that talk. */
 #include <inttypes.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -17,9 +17,9 @@ struct unused_peer {
 };
 
 struct table_entry {
-    enum { ENTRY_GONE, ENTRY_UNUSED, ENTRY_IN_USE, ENTRY_REMOVED } state;
+    enum { ENTRY_UNUSED, ENTRY_GONE, ENTRY_IN_USE, ENTRY_REMOVED } state;
     union {
-        struct unused_peer *unused; /* NULL for a rank whose address has not been fetched */
+        struct unused_peer *unused; /* NULL for a rank */
         struct session *session;    /* in use, or removed and not yet ended */
     };
 };
@@ -29,10 +29,32 @@ static struct index_key key_of(const struct guid *guid)
     return (struct index_key){load64(guid->bytes), load64(guid->bytes + 8)};
 }
 
-static struct unused_peer *find_unused(const struct sessions *all, const struct guid *guid)
+/* The job's directory, if it has every rank's address at hand. */
+static struct rank_directory *complete_directory(const struct sessions *all)
+{
+    struct rank_directory *const directory = connector_directory(all->connector);
+    return directory && directory->find ? directory : NULL;
+}
+
+/* WEFT_ANY_PEER if there is none. */
+static weft_peer find_unused(const struct sessions *all, const struct guid *guid)
 {
     struct index_entry *const entry = index_first(&all->unused, key_of(guid));
-    return entry ? CONTAINER_OF(entry, struct unused_peer, by_guid) : NULL;
+    if (entry)
+        return CONTAINER_OF(entry, struct unused_peer, by_guid)->number;
+    struct rank_directory *const directory = complete_directory(all);
+    const uint32_t rank = directory ? directory->find(directory, guid) : WEFT_NO_RANK;
+    return rank < all->count && all->table[rank].state == ENTRY_UNUSED ? rank : WEFT_ANY_PEER;
+}
+
+/* False for a rank whose address has yet to be fetched. */
+static bool read_unused(const struct sessions *all, weft_peer number, struct address *address)
+{
+    const struct unused_peer *const unused = all->table[number].unused;
+    struct rank_directory *const directory = complete_directory(all);
+    const char *why;
+    return unused ? address_decode(unused->address, unused->size, address) == WEFT_OK
+                  : directory && directory->fetch(directory, number, address, &why) == FETCH_DONE;
 }
 
 static void free_unused(struct sessions *all, struct unused_peer *unused)
@@ -103,9 +125,8 @@ COLD static struct peer *use_first(struct sessions *all, weft_peer number)
     if (!sessions_have(all, number))
         return NULL;
     struct unused_peer *const unused = all->table[number].unused;
-    if (unused)
-        address_decode(unused->address, unused->size, &address);
-    struct session *const session = create(all, number, unused ? &address : NULL, NULL);
+    struct session *const session =
+        create(all, number, read_unused(all, number, &address) ? &address : NULL, NULL);
     if (!session)
         return NULL;
     free_unused(all, unused);
@@ -134,8 +155,7 @@ struct connection *table_find(void *sessions, const struct guid *guid)
 {
     struct sessions *const all = sessions;
     struct connection *const open = connection_find_open(all->connector, guid);
-    const struct unused_peer *const unused = find_unused(all, guid);
-    return open || !unused ? open : sessions_connection(all, unused->number);
+    return open ? open : sessions_connection(all, find_unused(all, guid));
 }
 
 struct connection *table_by_rank(void *sessions, uint32_t rank)
@@ -146,18 +166,19 @@ struct connection *table_by_rank(void *sessions, uint32_t rank)
 
 /* ---- Adding and removing ---- */
 
-/* Makes room for the entry with the next number. */
-static int reserve_entry(struct sessions *all)
+/* Makes room for so many more entries. They are zero, so those of ranks need not be touched. */
+static int reserve_entries(struct sessions *all, uint32_t more)
 {
     struct pool *const pool = &all->base->pool;
-    if (all->count < all->capacity)
+    if (more <= all->capacity - all->count)
         return WEFT_OK;
-    if (all->count == NUMBERS_MAX)
+    if (more > NUMBERS_MAX - all->count)
         return FAIL(WEFT_ERR_MEMORY,
                     "this endpoint has had %u peers, which is the most: their numbers are never "
                     "reused. Open another endpoint.",
                     NUMBERS_MAX);
-    const uint32_t capacity = MAX(all->capacity * 2, 16);
+    const uint32_t capacity =
+        (uint32_t)MIN(MAX(all->count * UINT64_C(2) + 16, all->count + more), NUMBERS_MAX);
     struct table_entry *const table = pool_allocate(pool, capacity * sizeof *table);
     if (!table)
         return FAIL_MEMORY();
@@ -176,19 +197,19 @@ static weft_peer commit_entry(struct sessions *all)
 
 int sessions_add(struct sessions *all, const struct address *address, weft_peer *number)
 {
-    struct unused_peer *unused = find_unused(all, &address->guid);
+    const weft_peer added = find_unused(all, &address->guid);
     struct connection *known = connection_find(all->connector, &address->guid);
     while (known && !sessions_have(all, number_of(known)))
         known = connection_successor(known);
-    if (unused || known) {
-        *number = unused ? unused->number : number_of(known);
-        return unused ? WEFT_OK : connection_set_address(known, address);
+    if (added != WEFT_ANY_PEER || known) {
+        *number = added != WEFT_ANY_PEER ? added : number_of(known);
+        return added != WEFT_ANY_PEER ? WEFT_OK : connection_set_address(known, address);
     }
     uint8_t bytes[ADDRESS_BYTES_MAX];
     const size_t size = address_encode(address, bytes, sizeof bytes);
-    if (reserve_entry(all) != WEFT_OK)
+    if (reserve_entries(all, 1) != WEFT_OK)
         return WEFT_ERR_MEMORY;
-    unused = pool_allocate(&all->base->pool, sizeof *unused + size);
+    struct unused_peer *const unused = pool_allocate(&all->base->pool, sizeof *unused + size);
     if (!unused)
         return FAIL_MEMORY();
     unused->size = (uint32_t)size;
@@ -212,7 +233,7 @@ int sessions_add_server(struct sessions *all, const struct server_name *name, we
         *number = number_of(known);
         return WEFT_OK;
     }
-    if (reserve_entry(all) != WEFT_OK)
+    if (reserve_entries(all, 1) != WEFT_OK)
         return WEFT_ERR_MEMORY;
     if (!create(all, all->count, NULL, name))
         return FAIL_MEMORY();
@@ -223,21 +244,18 @@ int sessions_add_server(struct sessions *all, const struct server_name *name, we
 struct connection *table_accept(void *sessions, const struct guid *guid)
 {
     struct sessions *const all = sessions;
-    if (find_unused(all, guid))
+    if (find_unused(all, guid) != WEFT_ANY_PEER)
         return table_find(all, guid);
-    if (reserve_entry(all) != WEFT_OK || !create(all, all->count, NULL, NULL))
+    if (reserve_entries(all, 1) != WEFT_OK || !create(all, all->count, NULL, NULL))
         return NULL;
     return sessions_connection(all, commit_entry(all));
 }
 
 int sessions_add_ranks(struct sessions *all, uint32_t ranks)
 {
-    all->ranks = ranks;
-    while (all->count < ranks) {
-        if (reserve_entry(all) != WEFT_OK)
-            return WEFT_ERR_MEMORY;
-        all->table[commit_entry(all)] = (struct table_entry){ENTRY_UNUSED, .unused = NULL};
-    }
+    if (reserve_entries(all, ranks) != WEFT_OK)
+        return WEFT_ERR_MEMORY;
+    all->count = all->live = all->ranks = ranks;
     return WEFT_OK;
 }
 
@@ -306,8 +324,7 @@ void sessions_report(const struct sessions *all, weft_peer number, weft_peer_rep
         return;
     }
     struct address address = {0};
-    if (entry->unused)
-        address_decode(entry->unused->address, entry->unused->size, &address);
+    read_unused(all, number, &address);
     const uint32_t shown = address.rank.known ? address.rank.number : WEFT_NO_RANK;
     *report =
         (weft_peer_report){.state = WEFT_PEER_IDLE, .rank = number < all->ranks ? number : shown};

@@ -70,8 +70,8 @@ test_a_pmi_server_that_misbehaves_is_named() {
   for fault in 'barrier_in=silence/within join_timeout' 'put=close/PMI server: Connection reset' \
     'put=cmd=put_result rc=1 msg=full/answered .*msg=full' 'init=hello/answered "hello"' \
     'get=cmd=get_result rc=0 value=!/damaged address for rank 0' \
-    'get=cmd=get_result rc=0 value=AQAA/address of rank 0 is damaged' \
-    'get=cmd=get_result rc=0 value=AgAA/rank 0 joins by version 2, and this weft by version 1' \
+    'get=cmd=get_result rc=0 value=AgAA/address of rank 0 is damaged' \
+    'get=cmd=get_result rc=0 value=AwAA/rank 0 joins by version 3, and this weft by version 2' \
     'get_maxes=cmd=maxes vallen_max=64/64 bytes'; do
     [[ $fault != *silence* ]] || export WEFT_JOIN_TIMEOUT=500ms
     fails "${flux[@]}" 1 1024 "${fault%/*}" -- "$member" join

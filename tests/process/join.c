@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 static weft_endpoint *open_rank(uint32_t rank, uint32_t size, unsigned port, const char *more)
@@ -81,6 +82,39 @@ static void ranks_join_by_the_environment(void)
     CHECK_EQ(setenv("WEFT_KEY", "job key", 1), 0);
     CHECK_OK(weft_open(me == 1 ? "keeper=off" : NULL, &ep));
     join_and_exchange();
+}
+
+static bool has_mapped_the_table(void)
+{
+    char line[512];
+    bool found = false;
+    FILE *const maps = fopen("/proc/self/maps", "re");
+    CHECK(maps);
+    while (!found && fgets(line, sizeof line, maps))
+        found = strstr(line, "memfd:weft-ranks");
+    CHECK_EQ(fclose(maps), 0);
+    return found;
+}
+
+static void the_ranks_of_a_host_share_one_table(void)
+{
+    ep = open_rank(me, ranks, share_ports(1), "");
+    join_and_exchange();
+    CHECK(has_mapped_the_table() == (me > 0));
+}
+
+static void ranks_join_if_the_first_may_write_no_file(void)
+{
+    struct rlimit limit;
+    weft_job job = WEFT_JOB_INIT;
+    ep = open_rank(me, ranks, share_ports(1), "");
+    CHECK_EQ(getrlimit(RLIMIT_FSIZE, &limit), 0);
+    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &(struct rlimit){me ? limit.rlim_cur : 0, limit.rlim_max}), 0);
+    const int status = weft_join(ep, &job);
+    CHECK_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
+    CHECK_OK(status);
+    CHECK(job.local_rank == me && !has_mapped_the_table());
+    exchange_with(other);
 }
 
 static void without_settings_a_job_has_one_rank(void)
@@ -206,12 +240,33 @@ static void a_table_that_never_arrives_meets_the_deadline(void)
     weft_close(host);
 }
 
+/* Rank 0 is played by hand. */
+static void a_damaged_table_is_refused(void)
+{
+    enum { TAG_RECORD = 1, TAG_TABLE = 2 };
+    uint8_t table[1024];
+    const unsigned port = share_ports(1);
+    int status;
+    if (me == 1) {
+        CHECK_TEXT(fail_to_join(1, 2, port, "", &status), "address of rank 0 is damaged");
+        CHECK_STATUS(status, WEFT_ERR_ADDRESS);
+        return;
+    }
+    weft_endpoint *root = open_endpoint("ports=%u key=job-key", port);
+    weft_event record;
+    meet();
+    CHECK_OK(weft_recv(root, WEFT_ANY_PEER, 0, TAG_RECORD, table, sizeof table, &record));
+    memset(table, 0xff, sizeof table);
+    CHECK_OK(weft_send(root, record.peer, 0, TAG_TABLE, table, sizeof table));
+    CHECK_OK(weft_close(root));
+}
+
 /* Rank 1 is played by hand: its rank, the size, and a record. */
 static void a_record_of_another_version_is_refused_with_both_named(void)
 {
     enum { TAG_RECORD = 1 };
-    static const uint8_t record[] = {1, 0, 0, 0, 2, 0, 0, 0, 2, 'n', 'e', 'w'};
-    static const char words[] = "rank 1 joins by version 2, and this weft by version 1";
+    static const uint8_t record[] = {1, 0, 0, 0, 2, 0, 0, 0, 3, 'n', 'e', 'w'};
+    static const char words[] = "rank 1 joins by version 3, and this weft by version 2";
     const unsigned port = share_ports(1);
     char told[256] = "";
     int status;
@@ -234,6 +289,8 @@ const struct test_case join_cases[] = {
     CASE(ranks_join_before_rank_0, 4, CASE_BARE),
     CASE(a_restarted_rank_replaces_the_first, 3, CASE_BARE),
     CASE(ranks_join_by_the_environment, 3, CASE_BARE),
+    CASE(the_ranks_of_a_host_share_one_table, 3, CASE_BARE),
+    CASE(ranks_join_if_the_first_may_write_no_file, 2, CASE_BARE),
     CASE(without_settings_a_job_has_one_rank, 1, CASE_BARE),
     CASE(incomplete_job_settings_name_what_is_wrong, 1, CASE_BARE),
     CASE(the_deadline_lists_the_ranks_that_never_came, 2, CASE_BARE),
@@ -242,6 +299,7 @@ const struct test_case join_cases[] = {
     CASE(a_rank_given_twice_is_named, 3, CASE_BARE),
     CASE(a_rank_that_comes_after_a_failure_is_told_of_it, 3, CASE_BARE),
     CASE(a_table_that_never_arrives_meets_the_deadline, 2, CASE_BARE),
+    CASE(a_damaged_table_is_refused, 2, CASE_BARE),
     CASE(a_record_of_another_version_is_refused_with_both_named, 2, CASE_BARE),
     {0},
 };

@@ -31,3 +31,13 @@ hosts = executable('hosts', 'hosts.c', 'basics.c', 'inside.c', 'stage.c',
 )
 
 test('simulated-hosts', hosts, protocol: 'tap', suite: ['simulator', 'quick'], timeout: 120)
+
+# The sanitizers do not follow its coroutines.
+if get_option('b_sanitize') == 'none'
+  ranks = executable('ranks', 'ranks.c', 'basics.c', 'inside.c', 'stage.c',
+    link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64,--wrap=ppoll,--wrap=__ppoll_chk',
+      '-Wl,--wrap=eventfd,--wrap=stat64,--wrap=address_decode'],
+    dependencies: core_dep,
+  )
+  test('simulated-ranks', ranks, args: '3000', protocol: 'tap', suite: 'simulator', timeout: 300)
+endif
