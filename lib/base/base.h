@@ -25,4 +25,7 @@ struct base {
     struct settings settings;
 };
 
+/* Lets the other ranks of this process's job copy from and to it, where Yama would refuse. */
+void yama_admit_job(const struct base *base);
+
 #define LOG(base, level, ...) log_line((base)->settings.log, WEFT_LOG_##level, __VA_ARGS__)

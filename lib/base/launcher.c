@@ -224,6 +224,15 @@ const char *launcher_exit_notice(const struct settings *settings)
     return strcasecmp(settings->launcher, launchers[0].name) == 0 ? variable(EXIT_NOTICE) : "";
 }
 
+pid_t launcher_process(void)
+{
+    const struct launcher *const launcher = find_innermost();
+    pid_t pid = 0;
+    if (launcher)
+        find_process(launcher, &pid);
+    return pid;
+}
+
 /* A rank that is bound has only its own CPUs in its mask, so the launcher's mask counts too. */
 bool launcher_oversubscribes(uint32_t local_ranks)
 {
@@ -234,11 +243,8 @@ bool launcher_oversubscribes(uint32_t local_ranks)
         local_ranks = number_in(names[i]);
     if (sched_getaffinity(0, sizeof cpus, &cpus) != 0 || local_ranks <= (uint32_t)CPU_COUNT(&cpus))
         return false;
-    const struct launcher *const launcher = find_innermost();
-    pid_t pid = getppid();
-    if (launcher)
-        find_process(launcher, &pid);
-    if (sched_getaffinity(pid, sizeof cpus, &launchers_cpus) == 0)
+    const pid_t launcher = launcher_process();
+    if (sched_getaffinity(launcher ? launcher : getppid(), sizeof cpus, &launchers_cpus) == 0)
         CPU_OR(&cpus, &cpus, &launchers_cpus);
     return local_ranks > (uint32_t)CPU_COUNT(&cpus);
 }

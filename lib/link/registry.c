@@ -149,6 +149,8 @@ static int add(struct providers *providers, const char *name, const struct weft_
                              : open_module_keeping_signals(providers, provider, name);
     if (status != WEFT_OK)
         return status;
+    if (calls == &weft_shm_provider)
+        yama_admit_job(providers->base);
     providers->count++;
     provider->carries = carries;
     return WEFT_OK;

@@ -54,3 +54,13 @@ test('shm-hosts', find_program('hosts.sh'),
 )
 
 executable('idle_peers', 'idle_peers.c', dependencies: weft_dep)
+
+if get_option('b_sanitize') == 'none' and host_machine.cpu_family() == 'x86_64'
+  test('shm-yama', find_program('yama.sh'),
+    args: meson.project_build_root(),
+    depends: [executable('yama_rank', 'yama_rank.c', dependencies: weft_dep), modules, weft_command],
+    protocol: 'tap',
+    suite: 'shm',
+    timeout: 600,
+  )
+endif
