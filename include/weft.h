@@ -174,8 +174,8 @@ WEFT_API int weft_join(weft_endpoint *endpoint, weft_job *job);
 /* ---- Peers ---- */
 
 /* Names a peer by its address, or by the "host:port" of an endpoint with the same `key` setting.
- * Nothing is connected until first use. An address that is known, one's own included, gives the same
- * peer again until that is removed. Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
+ * Nothing is connected until first use. An address that is known, one's own included, gives the
+ * same peer again until that is removed. Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
 WEFT_API int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer);
 
 /* The same, by what weft_address_packed() wrote. Errors: WEFT_ERR_ADDRESS. */

@@ -16,8 +16,9 @@ core_sources = job_sources + files(
   'connect/race.c', 'connect/rails.c', 'connect/report.c', 'connect/routes.c',
   'connect/selection.c', 'connect/state.c', 'connect/waves.c', 'connect/wireup.c',
 
-  'session/copy.c', 'session/credit.c', 'session/flow.c', 'session/flush.c', 'session/inbound.c',
-  'session/log.c', 'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/state.c',
+  'session/copy.c', 'session/credit.c', 'session/direct.c', 'session/flow.c', 'session/flush.c',
+  'session/inbound.c', 'session/log.c',
+  'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/state.c',
   'session/table.c', 'session/transfer.c',
 
   'message/active.c', 'message/buffered.c', 'message/channel.c', 'message/describe.c',

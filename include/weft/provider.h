@@ -93,6 +93,22 @@ enum weft_send_flag {
     WEFT_SEND_LEND = 1 << 1, /* zero-copy: the last part stays unchanged until the peer has it */
 };
 
+/* A message of a direct link: see `inject`. */
+struct weft_message {
+    struct weft_link *link;
+    const void *data; /* aligned to 16 bytes */
+    uint64_t tag;
+    uint32_t label;
+    uint32_t length;
+};
+
+/* What `peek` has found. */
+enum weft_peeked {
+    WEFT_PEEK_NOTHING = 0,
+    WEFT_PEEK_MESSAGE = 1,
+    WEFT_PEEK_OTHER = 2, /* no message, but work for `progress` */
+};
+
 enum weft_log_level { WEFT_LOG_OFF = 0, WEFT_LOG_WARN = 1, WEFT_LOG_INFO = 2, WEFT_LOG_DEBUG = 3 };
 
 /* The upcalls. A provider that wraps another may give that one a copy of this table, with the calls
@@ -149,6 +165,12 @@ struct weft_core {
 
     /* The process has no descriptor left to accept a link with, so the core should close some. */
     void (*out_of_descriptors)(const struct weft_core *core);
+
+    /* Delivers an injected message, whose data need only be valid during the call. */
+    void (*message)(const struct weft_message *message);
+    /* NULL, or the data of a message from `peek` that a handler is still reading. It must stay
+     * unchanged, and its link's later bytes and messages must still arrive. */
+    const void *pinned;
 };
 
 /* The provider's table. `self` is whatever `open` made. */
@@ -226,6 +248,21 @@ struct weft_provider {
     /* Starts an RMA read or write of any length but 0, which `copied` or `link_down` ends. The
      * provider queues what it cannot start yet. A negative errno counts as an error to `copied`. */
     int (*copy)(void *self, struct weft_link *link, const struct weft_copy *copy);
+
+    /* Drops an unfinished `copy`, which then touches nothing and is not reported. Without this call
+     * the core ends the link instead, so a provider with `inject` and `copy` needs it. */
+    void (*cancel)(void *self, struct weft_link *link, uint64_t token);
+
+    /* A provider with these two has direct links, as shared memory does. They lose nothing: all
+     * that was taken arrives before the peer's `link_down`. So the core keeps no copy to resend. */
+
+    /* Sends the first `length` bytes of `parts` as one message, in order with the link's bytes, or
+     * does nothing and returns false. The core then uses `send`. `label` is 1 to UINT32_MAX - 1. */
+    bool (*inject)(struct weft_link *link, uint32_t label, uint64_t tag, const struct iovec *parts,
+                   size_t length);
+    /* Takes a message that `progress` would otherwise deliver, with no upcall. Unless it is pinned,
+     * its data is valid until the next `peek` or `progress`. */
+    enum weft_peeked (*peek)(void *self, struct weft_message *message);
 };
 
 /* What a module defines. */

@@ -117,6 +117,8 @@ void connection_connect(struct connection *connection);
 void connection_expect(struct connection *connection);
 /* The peer has asked for its link to be closed. */
 void connection_evict(struct connection *connection);
+/* The same on a direct link, which the peer closes once it has read all that was sent. */
+void connection_await_eviction(struct connection *connection);
 /* Whether its link was closed to save descriptors, or is about to be. */
 bool connection_is_evicted(const struct connection *connection);
 /* Closes its links for good, and forgets its address. */

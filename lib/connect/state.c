@@ -118,10 +118,13 @@ static void await_last_data(struct connection *connection)
 
 /* ---- Eviction ---- */
 
-/* Closing an unfenced link would fail the puts under way, so those get time to finish. */
+/* Closing an unfenced link would fail the puts under way, so those get time to finish.
+ * A direct link waits for as long as the peer lives, since nothing on it can be sent again. */
 static void await_close(struct connection *connection)
 {
     const uint64_t peer_timeout = connection->connector->base->settings.peer_timeout;
+    if (link_is_direct(connection->link))
+        return;
     wait_for(connection, link_is_unfenced(connection->link) ? MAX(REPLY_TIMEOUT, peer_timeout / 2)
                                                             : REPLY_TIMEOUT);
 }
@@ -235,6 +238,11 @@ void connection_expect(struct connection *connection)
 void connection_evict(struct connection *connection)
 {
     connection_handle(connection, EVENT_PEER_EVICTS);
+}
+
+void connection_await_eviction(struct connection *connection)
+{
+    connection_handle(connection, EVENT_EVICT);
 }
 
 void connection_on_timer(struct timer *timer, uint64_t now)

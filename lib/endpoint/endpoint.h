@@ -74,6 +74,7 @@ struct weft_endpoint {
     atomic_uint polls;    /* counts the program's rounds of progress */
     uint64_t now, tick;   /* as of the last clock read: see endpoint_time() */
     uint32_t reuses_left; /* of `now` */
+    bool caught_up;       /* the last poll found no direct message */
     int descriptors[PROVIDERS_MAX];
     size_t descriptor_count;
 
@@ -102,7 +103,9 @@ static inline bool progress_thread_needs_notice(const weft_endpoint *endpoint)
     const struct progress_thread *const thread = &endpoint->thread;
     const enum thread_mode mode = atomic_load_explicit(&thread->mode, memory_order_relaxed);
     if (!sessions_need_flush(endpoint->sessions))
-        return mode > THREAD_STANDBY;
+        return UNLIKELY(mode > THREAD_STANDBY) &&
+               (mode == THREAD_SLEEPING || endpoint->must_rearm ||
+                endpoint->base.timers.due < thread->due);
     return mode != THREAD_FLUSHING ||
            !atomic_load_explicit(&thread->batch_held, memory_order_relaxed);
 }

@@ -65,11 +65,11 @@ FLATTEN int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t channe
 }
 
 /* How an MPI library sends every small message. Compiled apart, with its flags constant. */
-FLATTEN NOINLINE static int try_one_part(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
-                                         uint64_t tag, struct iovec part)
+FLATTEN NOINLINE static int try_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
+                                       uint64_t tag, const struct iovec *parts, size_t count)
 {
     struct op_args args = {
-        .channel = channel, .flags = OP_ACTIVE | WEFT_TRY, .tag = tag, .buffers = {&part, 1}};
+        .channel = channel, .flags = OP_ACTIVE | WEFT_TRY, .tag = tag, .buffers = {parts, count}};
     return send_parts(endpoint, peer, &args, NULL, WEFT_TRY);
 }
 
@@ -89,9 +89,8 @@ int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, 
                      const struct iovec *parts, size_t count, const weft_options *options,
                      void *context)
 {
-    if (count == 1 && parts && options && options->struct_size == sizeof *options &&
-        options->flags == WEFT_TRY)
-        return try_one_part(endpoint, peer, channel, tag, *parts);
+    if (options && options->struct_size == sizeof *options && options->flags == WEFT_TRY)
+        return try_active(endpoint, peer, channel, tag, parts, count);
     return send_active(endpoint, peer, channel, tag, parts, count, options, context);
 }
 

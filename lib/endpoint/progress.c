@@ -1,7 +1,7 @@
-/* One round of progress: the time, the engine, and the handlers of active messages. */
+/* One round of progress: the time, direct messages, the engine, and the handlers. */
 #include "endpoint/endpoint.h"
 
-enum { HANDLERS_AT_ONCE = 256 };
+enum { MESSAGES_AT_ONCE = 256 };
 
 /* Changes every few milliseconds, and is cheaper to read than the clock. */
 static uint64_t current_tick(const weft_endpoint *endpoint)
@@ -28,35 +28,63 @@ uint64_t endpoint_time(weft_endpoint *endpoint)
     return endpoint->now = clock_now();
 }
 
-void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only)
+static void run_handler(weft_endpoint *endpoint, const struct active_call *call)
 {
-    struct engine *const engine = endpoint->engine;
     endpoint->handling = true;
     endpoint->handler_thread = pthread_self();
-    struct active_call call;
-    for (size_t i = 0; i < HANDLERS_AT_ONCE && active_begin(engine, async_only, &call); i++) {
-        endpoint_unlock(endpoint);
-        call.run(endpoint, &call.event, call.data);
-        endpoint_lock(endpoint);
-        active_end(engine, &call);
-    }
+    endpoint_unlock(endpoint);
+    call->run(endpoint, &call->event, call->data);
+    endpoint_lock(endpoint);
+    active_end(endpoint->engine, call);
     endpoint->handling = false;
     endpoint->handled++;
     /* The progress thread may have found a handler running, and gone to sleep. */
     endpoint->must_rearm = true;
+}
+
+void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only)
+{
+    struct engine *const engine = endpoint->engine;
+    struct active_call call;
+    for (size_t i = 0; i < MESSAGES_AT_ONCE && active_begin(engine, async_only, &call); i++)
+        run_handler(endpoint, &call);
     /* Do not hold the handlers' replies for a later poll. */
     engine_flush(engine);
 }
 
+static bool take_message(weft_endpoint *endpoint)
+{
+    struct active_call call;
+    const enum taken taken =
+        engine_take_message(endpoint->engine, endpoint->handling ? NULL : &call);
+    if (taken == TAKEN_CALL)
+        run_handler(endpoint, &call);
+    return taken != TAKEN_NOTHING;
+}
+
+FLATTEN NOINLINE static bool poll_engine(weft_endpoint *endpoint, uint64_t now)
+{
+    const bool worked = engine_progress(endpoint->engine, now);
+    if (!active_is_ready(endpoint->engine, false) || endpoint->handling)
+        return worked;
+    endpoint_run_handlers(endpoint, false);
+    return true;
+}
+
+/* A receiver that was waiting returns with its first message. Looking for a second would wait for
+ * another cache line, which the sender most likely holds. */
 bool endpoint_poll(weft_endpoint *endpoint, uint64_t now)
 {
     const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
     atomic_store_explicit(&endpoint->polls, polls + 1, memory_order_relaxed);
     endpoint->now = now;
     endpoint->must_rearm = true;
-    const bool worked = engine_progress(endpoint->engine, now);
-    if (!active_is_ready(endpoint->engine, false) || endpoint->handling)
-        return worked;
-    endpoint_run_handlers(endpoint, false);
-    return true;
+    const unsigned most = endpoint->caught_up ? 1 : MESSAGES_AT_ONCE;
+    unsigned taken = 0;
+    while (taken < most && take_message(endpoint))
+        taken++;
+    endpoint->caught_up = taken == 0;
+    if (taken < MESSAGES_AT_ONCE && engine_skip_progress(endpoint->engine, now))
+        return taken > 0;
+    return poll_engine(endpoint, now) || taken > 0;
 }

@@ -24,9 +24,7 @@ void progress_thread_notify(weft_endpoint *endpoint)
         atomic_store_explicit(&thread->batch_held, true, memory_order_relaxed);
         if (mode != THREAD_FLUSHING)
             wake_after(thread, THREAD_FLUSHING, SHORT_TICK);
-    } else if (mode >= THREAD_WATCHING && !endpoint->asleep_until &&
-               (mode == THREAD_SLEEPING || endpoint->must_rearm ||
-                endpoint->base.timers.due < thread->due)) {
+    } else if (!endpoint->asleep_until && progress_thread_needs_notice(endpoint)) {
         wake_after(thread, THREAD_STANDBY, LONG_TICK);
     }
 }

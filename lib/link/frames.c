@@ -234,6 +234,20 @@ static void on_landed(struct weft_link *handle, size_t length)
 
 /* ---- The provider's other calls ---- */
 
+struct link *link_of_message(const struct weft_message *message)
+{
+    struct link *const link = message->link->core;
+    link->bytes.received += MESSAGE_HEADER + message->length;
+    return LIKELY(link->handlers && link->handlers->message) ? link : NULL;
+}
+
+static void on_message(const struct weft_message *message)
+{
+    struct link *const link = link_of_message(message);
+    if (link)
+        link->handlers->message(link, message);
+}
+
 static void on_up(struct weft_link *handle)
 {
     struct link *const link = handle->core;
@@ -264,6 +278,7 @@ void frames_set_calls(struct weft_core *core)
     core->place = on_place;
     core->landed = on_landed;
     core->copied = on_copied;
+    core->message = on_message;
 }
 
 void frames_free(struct link *link)

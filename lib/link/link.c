@@ -134,11 +134,25 @@ struct phrase link_phrase(const struct link *link, const struct interfaces *inte
     return phrase;
 }
 
-/* ---- Direct copies ---- */
+/* ---- Direct messages and copies ---- */
 
 uint32_t link_abilities(const struct link *link)
 {
     return link->handle->abilities;
+}
+
+bool link_is_direct(const struct link *link)
+{
+    return link->provider->calls.inject != NULL;
+}
+
+bool link_inject(struct link *link, uint32_t label, uint64_t tag, const struct iovec *parts,
+                 size_t length)
+{
+    if (UNLIKELY(!link->provider->calls.inject(link->handle, label, tag, parts, length)))
+        return false;
+    link->bytes.sent += MESSAGE_HEADER + length;
+    return true;
 }
 
 bool link_is_memory(const struct link *link)
@@ -183,4 +197,13 @@ int link_copy(struct link *link, const struct weft_copy *copy)
         provider->calls.copy ? -provider->calls.copy(provider->self, link->handle, copy) : ENOTSUP;
     provider->why[0] = '\0';
     return error;
+}
+
+void link_cancel_copy(struct link *link, uint64_t token)
+{
+    const struct provider *const provider = link->provider;
+    if (provider->calls.cancel)
+        provider->calls.cancel(provider->self, link->handle, token);
+    else
+        link_fail(link, ECANCELED);
 }

@@ -50,6 +50,12 @@ bool providers_progress(struct providers *providers, uint64_t now);
 /* Whether a poll makes no system call: shared memory has all the links and all the traffic. */
 bool providers_use_only_memory(const struct providers *providers);
 bool providers_full_poll_is_due(const struct providers *providers, uint64_t now);
+/* Takes the next message of a direct link and returns that link, or else NULL. */
+struct link *providers_peek(struct providers *providers, struct weft_message *message);
+/* After a peek that found nothing: whether providers_progress() can be left out. */
+bool providers_are_idle(const struct providers *providers, uint64_t now);
+/* The weft_core.pinned of the provider whose message was just taken. */
+const void **providers_pin(struct providers *providers);
 /* Sets weft_core.hurried. */
 void providers_hurry(struct providers *providers, bool hurried);
 /* Prepares for sleep. False if there is work already. */
@@ -80,6 +86,7 @@ struct link_handlers {
     /* `error` is an errno, or 0 for an orderly close. The owner must close the link. */
     void (*down)(struct link *link, int error);
     void (*frame)(struct link *link, const uint8_t *head, size_t length);
+    void (*message)(struct link *link, const struct weft_message *message);
     /* Where a payload goes on: never of length 0, and with a NULL base to drop it. */
     struct iovec (*place)(struct link *link, uint64_t token, uint64_t offset);
     void (*landed)(struct link *link, uint64_t token, uint64_t offset, size_t length);
@@ -142,6 +149,11 @@ void link_expect_payload(struct link *link, uint64_t token, uint64_t offset);
 /* ---- link.c: what a link can do besides carrying frames ---- */
 
 uint32_t link_abilities(const struct link *link);
+/* Whether it carries whole messages too, and loses nothing. */
+bool link_is_direct(const struct link *link);
+/* Sends a message on a direct link, or does nothing and returns false. */
+bool link_inject(struct link *link, uint32_t label, uint64_t tag, const struct iovec *parts,
+                 size_t length);
 /* Whether it is shared memory, where a send costs no system call. */
 bool link_is_memory(const struct link *link);
 /* Whether a payload of this length gains by a zero-copy send, or by a direct copy. */
@@ -154,3 +166,5 @@ struct weft_exposure *link_register(struct link *link, void *base, size_t length
 void link_deregister(struct link *link, struct weft_exposure *registration);
 /* Starts an RDMA read or write, or a cross-process copy. Returns 0 or an errno. */
 int link_copy(struct link *link, const struct weft_copy *copy);
+/* Stops one, if need be by failing the link. */
+void link_cancel_copy(struct link *link, uint64_t token);

@@ -3,6 +3,8 @@
 
 #include "link/link.h"
 
+enum { MESSAGE_HEADER = 16 }; /* what a direct message counts beyond its data */
+
 struct provider {
     struct weft_core core;
     struct weft_provider calls;
@@ -26,6 +28,8 @@ struct providers {
     uint32_t busy_streak;
     uint64_t last_full_poll, next_full_poll;
     bool only_memory;
+    struct provider *direct; /* the one that has direct links now, or NULL */
+    uint64_t idle_until;     /* until then, only its messages need polling for */
     uint32_t links;
     struct list closed_links;
     struct timer progress_timer, reap_timer;
@@ -69,4 +73,6 @@ int provider_open(struct providers *providers, struct provider *provider,
 /* frames.c */
 /* Fills in the provider's calls upward that concern one link. */
 void frames_set_calls(struct weft_core *core);
+/* Counts a message that has arrived, and returns its link if that takes messages. */
+struct link *link_of_message(const struct weft_message *message);
 void frames_free(struct link *link);

@@ -183,6 +183,13 @@ static bool uses_only_memory(const struct providers *providers)
     return providers->busy_streak == BUSY_STREAK && providers->busiest->calls.reach == WEFT_BY_GUID;
 }
 
+static void count_work(struct providers *providers, struct provider *provider)
+{
+    providers->busy_streak =
+        provider == providers->busiest ? MIN(providers->busy_streak + 1, BUSY_STREAK) : 0;
+    providers->busiest = provider;
+}
+
 /* Polling an idle descriptor costs more than a message through shared memory. So the source that
  * has had all the recent work is polled on every call, and the others only in a full poll. The
  * providers' `now` advances only in a full poll, which tells each when to poll its own idle
@@ -190,25 +197,54 @@ static bool uses_only_memory(const struct providers *providers)
 bool providers_progress(struct providers *providers, uint64_t now)
 {
     const bool full = providers_full_poll_is_due(providers, now);
-    if (LIKELY(!full && providers->busy_streak == BUSY_STREAK))
+    bool worked = false;
+    if (LIKELY(!full && providers->busy_streak == BUSY_STREAK)) {
+        if (providers->busiest == providers->direct)
+            providers->idle_until = providers->next_full_poll;
         return providers->busiest->calls.progress(providers->busiest->self,
                                                   providers->last_full_poll);
+    }
     if (full)
         providers->last_full_poll = MAX(now, providers->last_full_poll);
-    bool worked = false;
+    providers->idle_until = 0;
     for (struct provider *at = providers->list; at < providers->list + providers->count; at++) {
-        if (!at->calls.progress(at->self, providers->last_full_poll))
-            continue;
-        worked = true;
-        providers->busy_streak =
-            at == providers->busiest ? MIN(providers->busy_streak + 1, BUSY_STREAK) : 0;
-        providers->busiest = at;
+        if (at->calls.progress(at->self, providers->last_full_poll)) {
+            worked = true;
+            count_work(providers, at);
+        }
+        if (at->calls.peek && (!providers->direct || providers->direct == at))
+            providers->direct = at->links > 0 ? at : NULL;
     }
     providers->only_memory = uses_only_memory(providers);
     providers->next_full_poll =
         providers->last_full_poll +
         (providers->only_memory ? MEMORY_FULL_POLL_INTERVAL : FULL_POLL_INTERVAL);
     return worked;
+}
+
+struct link *providers_peek(struct providers *providers, struct weft_message *message)
+{
+    struct provider *const direct = providers->direct;
+    const enum weft_peeked found =
+        direct ? direct->calls.peek(direct->self, message) : WEFT_PEEK_NOTHING;
+    if (found == WEFT_PEEK_NOTHING)
+        return NULL;
+    if (UNLIKELY(providers->idle_until == 0))
+        count_work(providers, direct);
+    if (LIKELY(found == WEFT_PEEK_MESSAGE))
+        return link_of_message(message);
+    providers->idle_until = 0;
+    return NULL;
+}
+
+bool providers_are_idle(const struct providers *providers, uint64_t now)
+{
+    return now < providers->idle_until;
+}
+
+const void **providers_pin(struct providers *providers)
+{
+    return &providers->direct->core.pinned;
 }
 
 void providers_hurry(struct providers *providers, bool hurried)
@@ -220,7 +256,7 @@ void providers_hurry(struct providers *providers, bool hurried)
 bool providers_arm(struct providers *providers)
 {
     bool idle = true;
-    providers->next_full_poll = 0;
+    providers->next_full_poll = providers->idle_until = 0;
     for (size_t i = 0; i < providers->count; i++)
         if (providers->list[i].calls.arm)
             idle &= providers->list[i].calls.arm(providers->list[i].self);

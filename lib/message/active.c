@@ -122,9 +122,40 @@ FLATTEN bool active_begin(struct engine *engine, bool async_only, struct active_
     return true;
 }
 
+bool active_begin_in_place(struct peer *peer, const struct record *record, struct active_call *call)
+{
+    const uint64_t length = record->body.left, cost = length + MESSAGE_OVERHEAD;
+    if (UNLIKELY(record->channel >= WEFT_CHANNELS || peer->removed))
+        return false;
+    const struct handler *const handler = &peer->engine->handlers[record->channel];
+    struct channel *const channel = channel_find(peer, record->channel);
+    if (UNLIKELY(!handler->run || !channel || !list_empty(&channel->active) ||
+                 !list_empty(&channel->active_later) ||
+                 cost > flow_rx_credit(&channel->flow, CREDIT_BYTES)))
+        return false;
+    /* Field by field, since gcc would clear the whole struct with a slow string instruction. */
+    call->run = handler->run;
+    call->event = (weft_event){.context = handler->context,
+                               .tag = record->word,
+                               .length = length,
+                               .full_length = length,
+                               .peer = peer->number,
+                               .kind = WEFT_EVENT_ACTIVE,
+                               .channel = record->channel};
+    call->data = record->body.at;
+    call->message = NULL;
+    call->pin = sessions_pin(peer->engine->sessions);
+    *call->pin = call->data;
+    flow_charge(&channel->flow, CREDIT_BYTES, cost, 0);
+    return true;
+}
+
 void active_end(struct engine *engine, const struct active_call *call)
 {
-    message_free(engine, call->message);
+    if (call->message)
+        message_free(engine, call->message);
+    else
+        *call->pin = NULL;
 }
 
 void active_set_handler(struct engine *engine, uint32_t number, struct handler handler)

@@ -153,19 +153,24 @@ NOINLINE static bool on_other_record(struct peer *peer, struct record record)
     }
 }
 
+FLATTEN bool dispatch_record(struct peer *peer, struct record *record)
+{
+    if (UNLIKELY(record->type != RECORD_EAGER))
+        return on_other_record(peer, *record);
+    /* Active messages do not count, since libraries steer their bulk data with those. */
+    if (!(record->flags & RECORD_ACTIVE))
+        session_note_small_message(peer->session);
+    return on_message(peer->engine, peer, record);
+}
+
 FLATTEN bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length)
 {
     struct engine *const engine = peer->engine;
     struct reader frame = {bytes, length, false};
     struct record record;
     while (frame.left > 0 && peer_is_open(peer)) {
-        if (!record_read(&frame, &record) ||
-            !(LIKELY(record.type == RECORD_EAGER) ? on_message(engine, peer, &record)
-                                                  : on_other_record(peer, record)))
+        if (!record_read(&frame, &record) || !dispatch_record(peer, &record))
             return false;
-        /* Active messages do not count, since libraries steer their bulk data with those. */
-        if (record.type == RECORD_EAGER && !(record.flags & RECORD_ACTIVE))
-            session_note_small_message(peer->session);
         if (frame.left > 0 && record.type == RECORD_EAGER && record.flags == 0 &&
             !list_empty(&engine->matcher.posted_order) && peer_is_open(peer) && !peer->removed)
             frame = on_batch(engine, peer, record.channel, frame);

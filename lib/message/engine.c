@@ -60,6 +60,26 @@ bool engine_progress(struct engine *engine, uint64_t now)
     return worked || engine_needs_flush(engine);
 }
 
+enum taken engine_take_message(struct engine *engine, struct active_call *call)
+{
+    struct record record;
+    struct peer *const peer = sessions_peek(engine->sessions, &record);
+    if (!peer)
+        return TAKEN_NOTHING;
+    if (call && record.type == RECORD_EAGER && record.flags == RECORD_ACTIVE &&
+        LIKELY(active_begin_in_place(peer, &record, call)))
+        return TAKEN_CALL;
+    if (!dispatch_record(peer, &record))
+        session_fail_protocol(peer->session);
+    note_work(engine);
+    return TAKEN_RECORD;
+}
+
+bool engine_skip_progress(struct engine *engine, uint64_t now)
+{
+    return sessions_skip_progress(engine->sessions, now) && list_empty(&engine->ready_channels);
+}
+
 FLATTEN size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity)
 {
     size_t count = 0;

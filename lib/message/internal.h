@@ -324,6 +324,9 @@ void message_discard(struct message *message, int status);
 
 /* active.c */
 void active_arrived(struct message *message);
+/* Readies the call for a message that is still in its link's memory, unless it has to wait. */
+bool active_begin_in_place(struct peer *peer, const struct record *record,
+                           struct active_call *call);
 /* Drops the messages that can no longer be completed, or all. */
 void active_drop(struct channel *channel, bool all);
 
@@ -343,5 +346,6 @@ void receives_fail(struct engine *engine, const struct peer *peer, int status, c
 void receives_forget_peer(struct peer *peer);
 
 /* dispatch.c and peer.c: the session layer's calls. */
+bool dispatch_record(struct peer *peer, struct record *record);
 bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length);
 extern const struct session_events peer_events;

@@ -96,7 +96,8 @@ struct active_call {
     weft_handler *run;
     weft_event event;
     const void *data;
-    struct message *message;
+    struct message *message; /* that holds the data, or else NULL */
+    const void **pin;        /* that then keeps the data in its link's memory */
 };
 
 /* Sets the handler of the channel with that number. */
@@ -106,6 +107,16 @@ bool active_is_ready(const struct engine *engine, bool async_only);
 /* Takes that message, if there is one. Its data is valid until active_end(). */
 bool active_begin(struct engine *engine, bool async_only, struct active_call *call);
 void active_end(struct engine *engine, const struct active_call *call);
+
+/* ---- The direct path ---- */
+
+enum taken { TAKEN_NOTHING, TAKEN_RECORD, TAKEN_CALL };
+
+/* Takes one record from a direct link. An active message whose turn it is stays where it is, and
+ * fills in `call` as active_begin() does. With a NULL `call` it is copied and queued. */
+enum taken engine_take_message(struct engine *engine, struct active_call *call);
+/* After that: whether engine_progress() has nothing to do, and no active message is queued. */
+bool engine_skip_progress(struct engine *engine, uint64_t now);
 
 /* ---- One-sided operations ---- */
 

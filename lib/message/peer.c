@@ -118,6 +118,7 @@ const struct session_events peer_events = {
     .emit = on_emit,
     .written = on_written,
     .records = dispatch_records,
+    .record = dispatch_record,
     .sink = on_sink,
     .filled = rendezvous_filled,
     .copied = on_copied,

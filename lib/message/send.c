@@ -19,14 +19,42 @@ static struct flow *eager_flow(const struct op_args *args)
 {
     const struct session *const session = args->peer->session;
     const uint64_t length = args->buffers.length;
-    if (UNLIKELY(!session_has_room(session) || !is_small(session, args->flags, length) ||
-                 (args->flags & WEFT_DELIVERED)))
+    if (UNLIKELY(!(session_is_direct(session) || session_has_room(session)) ||
+                 !is_small(session, args->flags, length) || (args->flags & WEFT_DELIVERED)))
         return NULL;
     struct channel *const channel = channel_find(args->peer, args->channel);
     return LIKELY(channel && list_empty(&channel->flow.pending) &&
                   flow_can_spend(&channel->flow, CREDIT_BYTES, length + MESSAGE_OVERHEAD))
                ? &channel->flow
                : NULL;
+}
+
+NOINLINE static bool inject_with_immediate(struct session *session, struct record record,
+                                           uint64_t immediate, struct buffers buffers)
+{
+    enum { PARTS_MAX = 4 };
+    uint8_t word[WORD];
+    struct iovec parts[PARTS_MAX] = {{word, WORD}};
+    if (buffers.count >= PARTS_MAX)
+        return false;
+    store64(word, immediate);
+    for (size_t i = 0; i < buffers.count; i++)
+        parts[1 + i] = buffers.parts[i];
+    return session_inject(session, record, parts, WORD + buffers.length);
+}
+
+/* Sends the message straight onto a direct link, if it can. `flow` is from eager_flow(). */
+static bool inject(struct flow *flow, const struct op_args *args)
+{
+    struct session *const session = args->peer->session;
+    const struct record record = record_of(RECORD_EAGER, args->flags, args->channel, args->tag);
+    if (!flow || !session_is_direct(session) ||
+        !(args->flags & WEFT_IMMEDIATE
+              ? inject_with_immediate(session, record, args->immediate, args->buffers)
+              : session_inject(session, record, args->buffers.parts, args->buffers.length)))
+        return false;
+    flow_spend(flow, CREDIT_BYTES, args->buffers.length + MESSAGE_OVERHEAD);
+    return true;
 }
 
 static size_t eager_size(const struct op_args *args)
@@ -90,11 +118,19 @@ NOINLINE static int submit(struct engine *engine, struct op *op, const struct op
 int send_start(struct engine *engine, const struct op_args *args, struct op **started)
 {
     struct session *const session = args->peer->session;
+    struct flow *const flow = eager_flow(args);
+    const bool blocking = args->flags & OP_AWAITED;
+    *started = NULL;
+    if (blocking && inject(flow, args))
+        return WEFT_OK;
     struct op *const op = *started = pool_take(&engine->base->pool, sizeof *op);
     if (!op)
         return FAIL_MEMORY();
-    struct flow *const flow = eager_flow(args);
-    const bool blocking = args->flags & OP_AWAITED;
+    if (!blocking && inject(flow, args)) {
+        init_send(op, args);
+        op_complete(engine, op);
+        return WEFT_OK;
+    }
     const size_t size = eager_size(args);
     if (flow && !blocking && write_eager(session_join_burst(session, size), flow, args)) {
         init_send(op, args);
@@ -125,15 +161,20 @@ int send_start(struct engine *engine, const struct op_args *args, struct op **st
     return WEFT_OK;
 }
 
-bool send_try(const struct op_args *args)
+FLATTEN NOINLINE static bool try_in_frame(struct flow *flow, struct op_args args)
 {
-    struct session *const session = args->peer->session;
-    struct flow *const flow = eager_flow(args);
+    struct session *const session = flow->session;
     uint8_t *const at =
-        flow && session_may_inject(session) ? session_reserve(session, eager_size(args)) : NULL;
-    if (write_eager(at, flow, args))
+        session_sends_now(session, false) ? session_reserve(session, eager_size(&args)) : NULL;
+    if (write_eager(at, flow, &args))
         session_commit(session, at, false);
     return at != NULL;
+}
+
+bool send_try(const struct op_args *args)
+{
+    struct flow *const flow = eager_flow(args);
+    return flow && (inject(flow, args) || try_in_frame(flow, *args));
 }
 
 /* The copy lies behind the gather list that names it, so that freeing the list frees both. */
@@ -163,6 +204,8 @@ bool send_quietly(struct engine *engine, const struct op_args *args)
 {
     struct session *const session = args->peer->session;
     struct flow *const flow = eager_flow(args);
+    if (inject(flow, args))
+        return true;
     if (!(flow && write_eager(session_extend(session, eager_size(args)), flow, args)) &&
         !submit_copy(engine, args))
         return false;

@@ -52,16 +52,20 @@ int copy_post(struct session *session, struct transfer *transfer, uint64_t offse
 
 /* ---- For puts and gets ---- */
 
-/* Closing the link under an unfenced put would leave its outcome unknown, so eviction waits. */
+/* Closing the link under an unfenced put would leave its outcome unknown, so eviction waits.
+ * A direct link is closed by the side that asked: the answer tells it that both have read all. */
 void session_evict(struct session *session, enum evict_step step)
 {
     step = MAX(step, session->evict_step);
     session->evict_step = session->unfenced_puts > 0 ? step : EVICT_NONE;
     if (session->unfenced_puts > 0 || step == EVICT_NONE)
         return;
-    frame_post(session, step == EVICT_REQUEST ? FRAME_EVICT : FRAME_ACK);
+    const bool direct = link_is_direct(session->link);
+    frame_post(session, step == EVICT_REQUEST ? FRAME_EVICT
+                        : direct              ? FRAME_EVICT_AGREED
+                                              : FRAME_ACK);
     if (step == EVICT_AGREE && session->link)
-        connection_evict(session->connection);
+        (direct ? connection_await_eviction : connection_evict)(session->connection);
 }
 
 uint32_t session_offload_abilities(const struct session *session)

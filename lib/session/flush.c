@@ -1,7 +1,7 @@
 /* Flushing a session, and deciding which sends are held until the next flush. */
 #include "session/internal.h"
 
-enum { LONG_BURST = 8, UNBATCHED_SENDS = 2048, LOCAL_BATCH_RECORDS = 32, LOCAL_BATCH_BYTES = 4096 };
+enum { LONG_BURST = 8, UNBATCHED_SENDS = 2048 };
 
 /* ---- Flushing ---- */
 
@@ -56,6 +56,7 @@ static void transmit(struct session *session, struct link *link)
     list_remove(&session->dirty_node);
     if (session->ack_owed >= ACK_THRESHOLD && !link_is_blocked(link))
         frame_post(session, FRAME_ACK);
+    log_settle_direct(session);
     if (more)
         session_mark_dirty(session);
 }
@@ -116,25 +117,20 @@ bool sessions_progress(struct sessions *all, uint64_t now)
 
 /* ---- Bursts: the sends to one peer between two polls ---- */
 
-/* Whether its link is shared memory, where a frame costs no system call. */
-static bool is_local(const struct session *session)
-{
-    return session->link && link_is_memory(session->link);
-}
-
 void sessions_pause_batching(struct sessions *all)
 {
     all->unbatched_sends = UNBATCHED_SENDS;
 }
 
-/* The first send of a burst goes at once, and the rest at the next poll. On a network the first
- * waits too if the last burst was long, since a system call costs as much as a hundred sends. */
+/* The first send of a burst goes at once, and the rest at the next poll. The first waits too if
+ * the last burst was long, since a system call costs as much as a hundred sends. Through memory a
+ * send needs none, so nothing is held. */
 static bool holds_next_send(const struct session *session)
 {
     const struct sessions *const all = session->all;
     return all->base->settings.batch && !all->unbatched_sends &&
-           (session->burst_flush == all->flushes ||
-            (session->burst >= LONG_BURST && !is_local(session)));
+           (session->burst_flush == all->flushes || session->burst >= LONG_BURST) &&
+           !(session->link && link_is_memory(session->link));
 }
 
 static void count_send(struct session *session)
@@ -148,19 +144,11 @@ static void count_send(struct session *session)
 }
 
 /* The session stays dirty, so the next flush completes the sends of these frames. */
-FLATTEN NOINLINE static void send_before(struct session *session, const struct frame *held)
+FLATTEN NOINLINE static void send_full_frames(struct session *session)
 {
     struct link *const link = session->link;
-    while (session->unsent && session->unsent != held && !link_is_blocked(link))
+    while (session->unsent && session->unsent != session->batch && !link_is_blocked(link))
         log_send_next(session, link, false);
-}
-
-/* Through shared memory, small batches let the receiver work while the burst goes on. */
-static bool local_batch_is_full(const struct session *session)
-{
-    return session->batch && is_local(session) &&
-           (session->burst % LOCAL_BATCH_RECORDS == 0 ||
-            session->batch->length >= LOCAL_BATCH_BYTES);
 }
 
 void session_end_call(struct session *session)
@@ -171,18 +159,15 @@ void session_end_call(struct session *session)
     count_send(session);
     if (UNLIKELY(!held || !can_transmit(session)))
         session_flush(session);
-    else if (local_batch_is_full(session))
-        send_before(session, NULL);
     else if (UNLIKELY(session->unsent != session->batch))
-        send_before(session, session->batch);
+        send_full_frames(session);
 }
 
 uint8_t *session_join_burst(struct session *session, size_t size)
 {
     const struct frame *const last = session->batch;
-    if (UNLIKELY(!last || last->length + size >= MIN(last->capacity, LOCAL_BATCH_BYTES) ||
+    if (UNLIKELY(!last || last->length + size > last->capacity ||
                  session->burst_flush != session->all->flushes ||
-                 (session->burst + 1) % LOCAL_BATCH_RECORDS == 0 ||
                  !session->all->base->settings.batch))
         return NULL;
     session->burst++;
@@ -195,16 +180,12 @@ bool session_sends_now(const struct session *session, bool blocking)
            (blocking || !holds_next_send(session));
 }
 
-/* Through shared memory, a frame costs less than the caller's second try would. */
-bool session_may_inject(const struct session *session)
-{
-    return session_sends_now(session, true) && (is_local(session) || !holds_next_send(session));
-}
-
 bool session_commit(struct session *session, uint8_t *record, bool blocking)
 {
     log_send_reserved(session, record);
     if (!blocking)
         count_send(session);
-    return !link_is_blocked(session->link);
+    const bool written = !link_is_blocked(session->link);
+    log_settle_direct(session);
+    return written;
 }

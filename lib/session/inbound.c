@@ -67,7 +67,8 @@ COLD static bool look_for_goodbye(struct session *session, const uint8_t *bytes,
 static bool on_records(struct session *session, const uint8_t *head, size_t length)
 {
     const uint32_t number = load32(head + FRAME_NUMBER_AT);
-    owe_ack(session, length);
+    if (!link_is_direct(session->link))
+        owe_ack(session, length);
     if (number != session->expected)
         return number_before(number, session->expected);
     session->expected++;
@@ -84,17 +85,21 @@ NOINLINE static bool on_other_frame(struct session *session, struct link *link, 
         return sink_on_chunk(link, head, length);
     if (link != session->link)
         return false;
-    if (frame_kind(head) == FRAME_EVICT) {
+    if (frame_kind(head) == FRAME_EVICT)
         session_evict(session, EVICT_AGREE);
-        return true;
-    }
-    return frame_kind(head) == FRAME_ACK;
+    else if (frame_kind(head) == FRAME_EVICT_AGREED)
+        connection_evict(session->connection);
+    else
+        return frame_kind(head) == FRAME_ACK;
+    return true;
 }
 
 static bool on_frame(struct session *session, struct link *link, const uint8_t *head, size_t length)
 {
     if (length < FRAME_HEADER || load32(head + FRAME_EPOCH_AT) != session->epoch)
         return false;
+    if (UNLIKELY(session->heard_epoch != session->epoch) && link_is_direct(link))
+        session_mark_dirty(session); /* for log_settle_direct() */
     session->heard_epoch = session->epoch;
     log_acknowledge(session, load32(head + FRAME_ACK_AT));
     if (!session->link)

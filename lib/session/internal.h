@@ -9,6 +9,7 @@ enum session_frame {
     FRAME_ACK = 17,
     FRAME_CHUNK = 18,
     FRAME_EVICT = 19,
+    FRAME_EVICT_AGREED = 20,
 };
 
 /* The headers of a session's frames. docs/wire-format.md gives the layouts. */
@@ -47,6 +48,7 @@ enum evict_step { EVICT_NONE, EVICT_REQUEST, EVICT_AGREE };
 struct session {
     struct connection *connection;
     struct link *link;    /* its primary link, or NULL */
+    struct link *direct;  /* the same, while records can be injected: see direct.c */
     uint32_t epoch;       /* counts the primary links that it has had */
     uint32_t heard_epoch; /* of the last frame from the peer, or 0 */
     uint32_t expected;    /* the number of the next frame from the peer */
@@ -65,6 +67,7 @@ struct session {
     struct list unwritten; /* pending entries that complete when their frame has been written */
     struct list pending_flows, source_flows;
     bool retry_pending;
+    bool unlogged; /* since the last attach, the log has not kept all that is unacked */
     struct list dirty_node;
     uint64_t burst_flush; /* the value of `flushes` when the last burst began */
     uint32_t burst;       /* its sends */
@@ -141,9 +144,11 @@ static inline bool number_before(uint32_t a, uint32_t b)
 void session_identify(const struct session *session, weft_peer_report *report);
 /* The session ends at the next flush. */
 PRINTF(3) void session_fail(struct session *session, int status, const char *format, ...);
-COLD void session_fail_protocol(struct session *session);
 COLD void session_finish_closing(struct session *session);
 void session_close(struct session *session);
+
+/* direct.c */
+void direct_on_message(struct link *link, const struct weft_message *message);
 
 /* log.c */
 /* Fills in a frame's header, which acks all that has arrived. */
@@ -156,8 +161,11 @@ void log_send_reserved(struct session *session, uint8_t *record);
 /* Calls `written` for the frames that the link has taken whole. */
 void log_note_written(struct session *session, bool blocked);
 void log_acknowledge(struct session *session, uint32_t ack);
-/* Starts again from the oldest frame that is not acked. */
-void log_rewind(struct session *session);
+/* On a direct link: drops the frames that have been written, and lets records bypass the log if
+ * that leaves it empty. */
+void log_settle_direct(struct session *session);
+/* Starts again from the oldest frame that is not acked. False if the peer lacks an older one. */
+bool log_rewind(struct session *session, uint32_t expected);
 void log_clear(struct session *session);
 
 /* flow.c */

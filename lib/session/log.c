@@ -52,6 +52,7 @@ FLATTEN NOINLINE static uint8_t *extend_in_new_frame(struct session *session, si
     list_append(&session->log, &frame->node);
     session->unacked_bytes += size;
     session->batch = frame;
+    session->direct = NULL;
     if (!session->unsent || (grows && session->unsent == last))
         session->unsent = frame;
     if (grows) {
@@ -76,9 +77,23 @@ uint8_t *session_extend(struct session *session, size_t size)
     return last->bytes + last->length - size;
 }
 
+/* The session gets dirty as if the record had a frame, since its caller may count on a flush. */
+NOINLINE static bool append_directly(struct session *session, struct record record,
+                                     const uint64_t *words, size_t count, struct iovec data)
+{
+    uint8_t body[RECORD_WORDS_MAX * WORD];
+    for (size_t i = 0; i < count; i++)
+        store64(body + i * WORD, words[i]);
+    session_mark_dirty(session);
+    return session_inject(session, record, (struct iovec[]){{body, count * WORD}, data},
+                          count * WORD + data.iov_len);
+}
+
 bool session_append(struct session *session, struct record record, const uint64_t *words,
                     size_t count, struct iovec data)
 {
+    if (session->direct && append_directly(session, record, words, count, data))
+        return true;
     const size_t length = count * WORD + data.iov_len;
     uint8_t *const at = session_extend(session, RECORD_HEADER + length);
     if (!at)
@@ -126,6 +141,7 @@ void frame_stamp(struct session *session, uint8_t *head, uint32_t kind_and_flags
 void frame_post(struct session *session, enum session_frame kind)
 {
     uint8_t head[FRAME_HEADER];
+    session->direct = NULL;
     frame_stamp(session, head, kind, FRAME_HEADER, 0, session->sent);
     link_post(session->link, head, sizeof head);
 }
@@ -180,9 +196,14 @@ static void report_written(struct session *session, uint32_t before)
 }
 
 /* A blocked link may have taken only a part of the last frame. */
+static uint32_t first_unwritten(const struct session *session, bool blocked)
+{
+    return (session->unsent ? session->unsent->number : session->sent) - blocked;
+}
+
 void log_note_written(struct session *session, bool blocked)
 {
-    report_written(session, (session->unsent ? session->unsent->number : session->sent) - blocked);
+    report_written(session, first_unwritten(session, blocked));
 }
 
 void log_acknowledge(struct session *session, uint32_t ack)
@@ -207,9 +228,23 @@ void log_acknowledge(struct session *session, uint32_t ack)
         session_mark_dirty(session);
 }
 
-void log_rewind(struct session *session)
+/* Until the peer has used the link, it may yet choose another. */
+void log_settle_direct(struct session *session)
 {
+    struct link *const link = session->link;
+    if (!link || !link_is_direct(link) || session->heard_epoch != session->epoch)
+        return;
+    session->unlogged = true;
+    session->direct = session->unsent || link_is_blocked(link) ? NULL : link;
+    log_acknowledge(session, first_unwritten(session, link_is_blocked(link)));
+}
+
+bool log_rewind(struct session *session, uint32_t expected)
+{
+    const bool unlogged = session->unlogged;
+    session->unlogged = false;
     session->unsent = frame_at(session, session->log.next);
+    return !unlogged || !number_before(expected, first_unwritten(session, false));
 }
 
 void log_clear(struct session *session)

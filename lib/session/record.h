@@ -3,7 +3,7 @@
 
 #include "base/base.h"
 
-enum { RECORD_HEADER = 16, WORD = 8 };
+enum { RECORD_HEADER = 16, WORD = 8, RECORD_WORDS_MAX = 4 };
 
 /* What an eager message costs in credit beyond its length. */
 enum { MESSAGE_OVERHEAD = 256 };
@@ -49,11 +49,22 @@ struct record {
 
 #define NO_DATA ((struct iovec){NULL, 0})
 
+/* A label is the type, flags and channel in one word. */
+static inline uint32_t record_label(const struct record *record)
+{
+    return record->type | (uint32_t)record->flags << 8 | (uint32_t)record->channel << 16;
+}
+
+static inline struct record record_of_label(uint32_t label, uint64_t word, struct reader body)
+{
+    return (struct record){(uint8_t)label, (uint8_t)(label >> 8), (uint16_t)(label >> 16), word,
+                           body};
+}
+
 /* Writes a record's header, and returns where its body goes. */
 static inline uint8_t *record_write(uint8_t *at, const struct record *record, size_t body)
 {
-    store64(at, record->type | (uint64_t)record->flags << 8 | (uint64_t)record->channel << 16 |
-                    (uint64_t)body << 32);
+    store64(at, record_label(record) | (uint64_t)body << 32);
     store64(at + WORD, record->word);
     return at + RECORD_HEADER;
 }
@@ -65,8 +76,7 @@ static inline bool record_read(struct reader *frame, struct record *record)
         return false;
     const uint8_t *const at = read_part(frame, RECORD_HEADER).at;
     const uint64_t start = load64(at);
-    *record = (struct record){(uint8_t)start, (uint8_t)(start >> 8), (uint16_t)(start >> 16),
-                              load64(at + WORD), read_part(frame, start >> 32)};
+    *record = record_of_label((uint32_t)start, load64(at + WORD), read_part(frame, start >> 32));
     return !frame->overrun;
 }
 

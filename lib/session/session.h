@@ -89,6 +89,8 @@ struct session_events {
     /* Takes a frame's records while the session stays open, and returns false for a bad one.
      * Those of other types than its own go to session_on_record(). */
     bool (*records)(struct peer *peer, const uint8_t *bytes, size_t length);
+    /* The same for one record of a direct link. */
+    bool (*record)(struct peer *peer, struct record *record);
     /* NULL if the operation with this id has ended. */
     struct transfer *(*sink)(struct peer *peer, uint64_t id);
     void (*filled)(struct peer *peer, struct transfer *sink);
@@ -109,6 +111,13 @@ void sessions_flush(struct sessions *all);
 bool sessions_need_flush(const struct sessions *all);
 /* For a caller that sends and then computes: the next bursts are not held for batching. */
 void sessions_pause_batching(struct sessions *all);
+
+/* Takes a direct link's next record, and returns its peer or else NULL. The record is in the link's
+ * memory, and valid until the next peek or progress, or for as long as the pin points at it. */
+struct peer *sessions_peek(struct sessions *all, struct record *record);
+const void **sessions_pin(struct sessions *all);
+/* After a peek: ends any burst, and says whether sessions_progress() would do nothing more. */
+bool sessions_skip_progress(struct sessions *all, uint64_t now);
 
 /* ---- The table of peers. A peer gets its session only when it is first used. ---- */
 
@@ -160,6 +169,7 @@ size_t session_unacked_bytes(const struct session *session);
 /* Asks for the first link. Without anything `to_send`, the peer gets a moment to connect first. */
 COLD void session_connect(struct session *session, bool to_send);
 COLD void session_fail_memory(struct session *session);
+COLD void session_fail_protocol(struct session *session);
 NOINLINE bool session_on_record(struct session *session, struct record *record);
 
 /* ---- Sending records. A call that returns a pointer or a bool fails only without memory. ---- */
@@ -183,11 +193,17 @@ const struct list *session_unwritten(const struct session *session);
 /* An operation has ended, which may unblock pending entries or the goodbye. */
 void session_retry_pending(struct session *session);
 
-/* The fast path of one record. In mid-burst this gives room in the batch, with no call to end. */
+/* Whether a record can go straight onto a direct link. If so, the session is open. */
+bool session_is_direct(const struct session *session);
+/* Then this sends one whose body is in `parts`, or returns false. There is no call to end. */
+bool session_inject(struct session *session, struct record record, const struct iovec *parts,
+                    size_t length);
+
+/* The fast path of one record on other links. In mid-burst this gives room in the batch, with no
+ * call to end. */
 uint8_t *session_join_burst(struct session *session, size_t size);
-/* Otherwise, if one of these two agrees, the record is reserved and committed in its own frame. */
+/* Otherwise, if this agrees, the record is reserved and committed in its own frame. */
 bool session_sends_now(const struct session *session, bool blocking);
-bool session_may_inject(const struct session *session);
 uint8_t *session_reserve(struct session *session, size_t size);
 /* Returns whether the link took the whole frame. */
 bool session_commit(struct session *session, uint8_t *record, bool blocking);

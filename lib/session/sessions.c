@@ -45,7 +45,13 @@ static void on_attached(void *owner, struct link *link, uint32_t epoch, uint32_t
     session->retry_pending = true;
     session->ack_owed = ACK_THRESHOLD;
     session_mark_dirty(session);
-    log_rewind(session);
+    if (!log_rewind(session, resume)) {
+        session_fail(session, WEFT_ERR_PEER_LOST,
+                     "lost %s: the shared-memory link to it broke with messages on their way. Look "
+                     "for a warning in the output of both processes.",
+                     session_name(session).text);
+        return;
+    }
     session->all->up->attached(peer_of(session), first);
     log_acknowledge(session, resume);
     transfers_resume(session);
@@ -58,7 +64,7 @@ static void on_detaching(void *owner)
     session->unfenced_puts = 0;
     session->evict_step = EVICT_NONE;
     session->all->up->detaching(peer_of(session), link_abilities(session->link) & WEFT_FENCES);
-    session->link = NULL;
+    session->link = session->direct = NULL;
 }
 
 /* A peer closes the link in good order once it has read our goodbye. */
@@ -120,6 +126,7 @@ int sessions_open(struct base *base, const struct session_events *up, void *owne
         .data = {.head_max = HEAD_MAX,
                  .payload_kind = FRAME_CHUNK,
                  .frame = inbound_frame,
+                 .message = direct_on_message,
                  .place = sink_place,
                  .landed = sink_landed,
                  .writable = on_writable,

@@ -111,6 +111,10 @@ static void on_close_timeout(struct timer *timer, uint64_t now)
 {
     (void)now;
     struct session *const session = CONTAINER_OF(timer, struct session, close_timer);
+    /* What a direct link has taken arrives even after it is closed. */
+    if (session->all->base->settings.linger && session->said_goodbye && session->unlogged &&
+        list_empty(&session->log))
+        session_finish_closing(session);
     session_fail(session, WEFT_ERR_TIMEOUT,
                  "%s did not take what was sent to it within close_timeout (%s). Have it receive "
                  "everything first, or raise close_timeout.",

@@ -1,6 +1,4 @@
 /* What applies to both ends of a bulk transfer: stopping it, and resuming it on a new link. */
-#include <errno.h>
-
 #include "session/internal.h"
 
 void transfer_copied(struct session *session, struct transfer *transfer, int error)
@@ -16,9 +14,8 @@ void transfer_stop(struct session *session, struct transfer *transfer)
     if (!transfer->is_sink)
         source_halt(session, transfer);
     copy_deregister(session, transfer);
-    /* Only closing the link stops a copy that is under way. */
     if (transfer->copy_length > 0 && session->link)
-        link_fail(session->link, ECANCELED);
+        link_cancel_copy(session->link, transfer->id);
     transfer->copy_length = 0;
 }
 

@@ -173,3 +173,13 @@ void copies_drop(struct shm *shm, const struct shm_link *link)
             copy_free(shm, copy);
     }
 }
+
+void shm_cancel(void *self, struct weft_link *handle, uint64_t token)
+{
+    struct shm *const shm = self;
+    LIST_EACH (node, &shm->copies) {
+        struct copy *const copy = CONTAINER_OF(node, struct copy, node);
+        if (&copy->link->link == handle && copy->token == token)
+            copy_free(shm, copy);
+    }
+}

@@ -1,38 +1,29 @@
 /* A segment's receive FIFO: many senders, one receiver. */
-#include <string.h>
-
 #include "segment.h"
 
-/* Returns the index of a cell that now belongs to the slot, or CELLS if none is free. */
-static uint32_t claim(struct fifo *fifo, uint32_t slot, uint32_t first)
+struct cell *fifo_claim(struct fifo *fifo, uint32_t slot, uint32_t *hint)
 {
     for (uint32_t i = 0; i < CELLS; i++) {
-        const uint32_t index = (first + i) % CELLS;
+        const uint32_t index = (*hint + i) % CELLS;
         uint32_t owner = atomic_load_explicit(&fifo->owners[index], memory_order_relaxed);
         if (owner == 0 && atomic_compare_exchange_strong(&fifo->owners[index], &owner, slot))
-            return index;
+            return &fifo->cells[*hint = index];
     }
-    return CELLS;
+    return NULL;
 }
 
-size_t fifo_push(struct fifo *fifo, uint32_t slot, uint32_t *hint, uint32_t after,
-                 const void *bytes, size_t length)
+void fifo_push(struct fifo *fifo, struct cell *cell, uint32_t after, struct fragment fragment)
 {
-    const uint32_t index = claim(fifo, slot, *hint);
-    if (index == CELLS)
-        return 0;
-    *hint = index;
-    struct cell *const cell = &fifo->cells[index];
-    const uint32_t taken = length < CELL_BYTES ? (uint32_t)length : CELL_BYTES;
-    memcpy(cell->bytes, bytes, taken);
-    atomic_store_explicit(&cell->length, taken, memory_order_relaxed);
+    const uint32_t index = (uint32_t)(cell - fifo->cells);
+    atomic_store_explicit(&cell->length, fragment.length, memory_order_relaxed);
     atomic_store_explicit(&cell->after, after, memory_order_relaxed);
+    atomic_store_explicit(&cell->label, fragment.label, memory_order_relaxed);
+    atomic_store_explicit(&cell->tag, fragment.tag, memory_order_relaxed);
     /* There is no ABA problem, since the receiver takes the whole stack or nothing. */
     uint32_t newest = atomic_load_explicit(&fifo->newest, memory_order_relaxed);
     do
         atomic_store_explicit(&cell->older, newest, memory_order_relaxed);
     while (!atomic_compare_exchange_weak(&fifo->newest, &newest, index + 1));
-    return taken;
 }
 
 bool fifo_has_room(struct fifo *fifo)

@@ -8,9 +8,9 @@
 enum { BUSY_CELLS = 16, BATCH = 8 };
 #define RECALL_AFTER (10 * MILLISECOND)
 
-/* The core parses only a private copy, which no peer can change after it has been checked. */
-NOINLINE static void deliver(struct shm *shm, struct shm_link *link, const uint8_t *bytes,
-                             size_t length)
+/* The core parses frames only in a private copy, which no peer can change once it is checked. */
+static void deliver_bytes(struct shm *shm, struct shm_link *link, const uint8_t *bytes,
+                          size_t length)
 {
     const struct weft_core *const core = shm->core;
     /* A long fragment probably starts a large frame. Deliver its head first, so that the core can
@@ -38,6 +38,28 @@ NOINLINE static void deliver(struct shm *shm, struct shm_link *link, const uint8
     core->received(&link->link, shm->staging, length);
 }
 
+static struct weft_message message_of(struct shm_link *link, const struct fragment *fragment)
+{
+    return (struct weft_message){&link->link, fragment->data, fragment->tag, fragment->label,
+                                 fragment->length};
+}
+
+static bool is_message(const struct shm_link *link, const struct fragment *fragment)
+{
+    return fragment->label != LABEL_STREAM && fragment->label != LABEL_PADDING &&
+           link->state == LINK_OPEN;
+}
+
+NOINLINE static void deliver(struct shm *shm, struct shm_link *link,
+                             const struct fragment *fragment)
+{
+    const struct weft_message message = message_of(link, fragment);
+    if (fragment->label == LABEL_STREAM)
+        deliver_bytes(shm, link, fragment->data, fragment->length);
+    else if (is_message(link, fragment))
+        shm->core->message(&message);
+}
+
 NOINLINE static void notify_of_room(const struct shm *shm, const struct shm_link *link)
 {
     _Atomic uint32_t *const wanted = &local_slot(shm, link)->wants_room;
@@ -62,25 +84,56 @@ static uint32_t bit_of(const struct shm *shm, const struct fastbox *fastbox)
     return UINT32_C(1) << (fastbox - shm->fastboxes);
 }
 
-static void finish_fragment(struct shm *shm, struct fastbox *fastbox, uint32_t length)
+static bool is_pinned(const struct shm *shm, const struct fastbox *fastbox)
 {
-    fastbox->link->fragments_received++;
-    fastbox->last_used = shm->now;
-    if (ring_consume(&fastbox->reader, length))
-        notify_of_room(shm, fastbox->link);
+    const struct ring *const ring = &shm->segment->rings[fastbox - shm->fastboxes];
+    return (uintptr_t)shm->core->pinned - (uintptr_t)ring < sizeof *ring;
 }
 
-static bool read_fragment(struct shm *shm, struct fastbox *fastbox, uint32_t length)
+static void recall(struct shm *shm, struct fastbox *fastbox)
 {
-    struct shm_link *const link = fastbox->link;
-    const void *const bytes = ring_fragment(&fastbox->reader, length);
-    if (!bytes) {
+    if (fastbox->recalled)
+        return;
+    fastbox->recalled = true;
+    atomic_store(&local_slot(shm, fastbox->link)->ring, RING_RECALLED);
+    if (!fastbox->link->ended)
+        send_doorbell(fastbox->link);
+}
+
+/* While a handler reads the ring, it must not be written over. The handler may be waiting for later
+ * messages, so the sender is moved to the FIFO. */
+NOINLINE static void give_room(struct shm *shm, struct fastbox *fastbox)
+{
+    if (is_pinned(shm, fastbox)) {
+        recall(shm, fastbox);
+        return;
+    }
+    ring_publish(&fastbox->reader);
+    notify_of_room(shm, fastbox->link);
+}
+
+static void step_past(const struct shm *shm, struct fastbox *fastbox, uint32_t length)
+{
+    fastbox->reader.position += ring_footprint(length);
+    fastbox->link->fragments_received++;
+    fastbox->last_used = shm->now;
+}
+
+/* False if there is none, or it is corrupt. */
+static bool read_fragment(struct shm *shm, struct fastbox *fastbox)
+{
+    struct fragment fragment;
+    if (!ring_peek(&fastbox->reader, &fragment))
+        return false;
+    if (!ring_holds(&fastbox->reader, fragment.length)) {
         shm->polled &= ~bit_of(shm, fastbox);
-        shm_link_corrupt(shm, link);
+        shm_link_corrupt(shm, fastbox->link);
         return false;
     }
-    deliver(shm, link, bytes, length);
-    finish_fragment(shm, fastbox, length);
+    deliver(shm, fastbox->link, &fragment);
+    step_past(shm, fastbox, fragment.length);
+    if (ring_owes_room(&fastbox->reader))
+        give_room(shm, fastbox);
     return true;
 }
 
@@ -99,6 +152,8 @@ static void find_fastbox(struct shm *shm, struct shm_link *link)
 {
     struct fastbox *idlest = NULL;
     for (struct fastbox *fastbox = shm->fastboxes; fastbox < shm->fastboxes + RINGS; fastbox++) {
+        if (is_pinned(shm, fastbox))
+            continue;
         if (!fastbox->link) {
             assign(shm, fastbox, link);
             return;
@@ -106,11 +161,8 @@ static void find_fastbox(struct shm *shm, struct shm_link *link)
         if (!fastbox->recalled && (!idlest || fastbox->last_used < idlest->last_used))
             idlest = fastbox;
     }
-    if (idlest && idlest->last_used + RECALL_AFTER < shm->now) {
-        idlest->recalled = true;
-        atomic_store(&local_slot(shm, idlest->link)->ring, RING_RECALLED);
-        send_doorbell(idlest->link);
-    }
+    if (idlest && idlest->last_used + RECALL_AFTER < shm->now)
+        recall(shm, idlest);
 }
 
 /* ---- The FIFO ---- */
@@ -118,7 +170,7 @@ static void find_fastbox(struct shm *shm, struct shm_link *link)
 static bool catch_up(struct shm *shm, struct shm_link *link, uint32_t fragments)
 {
     while (link->fragments_received != fragments)
-        if (!link->fastbox || !read_fragment(shm, link->fastbox, ring_peek(&link->fastbox->reader)))
+        if (!link->fastbox || !read_fragment(shm, link->fastbox))
             return false;
     return true;
 }
@@ -128,16 +180,19 @@ static bool read_cell(struct shm *shm, uint32_t index)
     struct fifo *const fifo = &shm->segment->fifo;
     struct cell *const cell = &fifo->cells[index];
     const uint32_t slot = atomic_load_explicit(&fifo->owners[index], memory_order_relaxed);
-    const uint32_t length = atomic_load_explicit(&cell->length, memory_order_relaxed);
+    const struct fragment fragment = {cell->bytes,
+                                      atomic_load_explicit(&cell->tag, memory_order_relaxed),
+                                      atomic_load_explicit(&cell->label, memory_order_relaxed),
+                                      atomic_load_explicit(&cell->length, memory_order_relaxed)};
     const uint32_t after = atomic_load_explicit(&cell->after, memory_order_relaxed);
     struct shm_link *const link = slot > 0 && slot <= SLOTS ? shm->links[slot - 1] : NULL;
     if (!link || link->state > LINK_OPEN)
         return link != NULL;
-    if (link->state != LINK_OPEN || length > CELL_BYTES || !catch_up(shm, link, after)) {
+    if (link->state != LINK_OPEN || fragment.length > CELL_BYTES || !catch_up(shm, link, after)) {
         shm_link_corrupt(shm, link);
         return true;
     }
-    deliver(shm, link, cell->bytes, length);
+    deliver(shm, link, &fragment);
     if (!link->fastbox && !link->ended && ++link->cells_received % BUSY_CELLS == 0)
         find_fastbox(shm, link);
     return true;
@@ -171,44 +226,18 @@ NOINLINE static void read_ring(struct shm *shm, struct fastbox *fastbox, uint32_
 {
     if (fastbox->reader.position == 0)
         read_fifo(shm);
-    for (uint32_t length; most-- > 0 && (length = ring_peek(&fastbox->reader));)
-        if (!read_fragment(shm, fastbox, length))
-            return;
+    while (most-- > 0 && read_fragment(shm, fastbox)) {
+    }
 }
 
-static bool is_line(const struct fastbox *fastbox, uint32_t length)
+static bool has_fragment(const struct fastbox *fastbox)
 {
-    return length - 1 < LINE_BYTES && fastbox->reader.position > 0 &&
-           fastbox->link->state == LINK_OPEN;
-}
-
-static void read_line(struct shm *shm, struct fastbox *fastbox, uint32_t length)
-{
-    memcpy(shm->staging,
-           (const void *)(ring_header(fastbox->reader.ring, fastbox->reader.position) + 1),
-           LINE_BYTES);
-    shm->core->received(&fastbox->link->link, shm->staging, length);
-    finish_fragment(shm, fastbox, length);
+    struct fragment fragment;
+    return ring_peek(&fastbox->reader, &fragment);
 }
 
 /* Reads only a few fragments, so that the caller works on the start of a stream while the sender
  * writes the rest. */
-static void poll_fastbox(struct shm *shm, struct fastbox *fastbox, uint32_t length)
-{
-    for (uint32_t lines = 0; is_line(fastbox, length);) {
-        read_line(shm, fastbox, length);
-        if (++lines == BATCH)
-            return;
-        length = ring_peek(&fastbox->reader);
-    }
-    /* A single short message is often answered, so prefetch the line for the answer while the
-     * caller works. Any sooner, and the peer's polling would take that line back. */
-    if (length == 0)
-        ring_prepare(&fastbox->link->writer, 0);
-    else
-        read_ring(shm, fastbox, BATCH);
-}
-
 bool segment_read(struct shm *shm)
 {
     bool worked = atomic_load_explicit(&shm->segment->fifo.newest, memory_order_relaxed);
@@ -216,19 +245,51 @@ bool segment_read(struct shm *shm)
         read_fifo(shm);
     for (uint32_t left = shm->polled; left; left &= left - 1) {
         struct fastbox *const fastbox = &shm->fastboxes[__builtin_ctz(left)];
-        const uint32_t length = ring_peek(&fastbox->reader);
-        if (length == 0)
+        if (!has_fragment(fastbox))
             continue;
         worked = true;
-        poll_fastbox(shm, fastbox, length);
+        read_ring(shm, fastbox, BATCH);
     }
     return worked;
+}
+
+static enum weft_peeked take_message(struct shm *shm, struct fastbox *fastbox,
+                                     const struct fragment *fragment, struct weft_message *message)
+{
+    struct shm_link *const link = fastbox->link;
+    if (UNLIKELY(!is_message(link, fragment) || !ring_holds(&fastbox->reader, fragment->length) ||
+                 fastbox->reader.position == 0))
+        return WEFT_PEEK_OTHER;
+    *message = message_of(link, fragment);
+    /* A message is often answered, so prefetch the line for that while the caller works. Any
+     * sooner, and the peer's polling would take the line back. */
+    if (LIKELY(link->writer.ring))
+        ring_prepare(&link->writer, 0);
+    if (UNLIKELY(ring_owes_room(&fastbox->reader)))
+        give_room(shm, fastbox);
+    step_past(shm, fastbox, fragment->length);
+    return WEFT_PEEK_MESSAGE;
+}
+
+FLATTEN enum weft_peeked shm_peek(void *self, struct weft_message *message)
+{
+    struct shm *const shm = self;
+    for (uint32_t left = shm->polled; left; left &= left - 1) {
+        struct fastbox *const fastbox = &shm->fastboxes[__builtin_ctz(left)];
+        struct fragment fragment;
+        if (ring_peek(&fastbox->reader, &fragment))
+            return take_message(shm, fastbox, &fragment, message);
+    }
+    const bool has_work =
+        !list_empty(&shm->copies) || !list_empty(&shm->blocked) || shm->sockets_busy ||
+        (shm->segment && atomic_load_explicit(&shm->segment->fifo.newest, memory_order_relaxed));
+    return has_work ? WEFT_PEEK_OTHER : WEFT_PEEK_NOTHING;
 }
 
 bool segment_is_empty(const struct shm *shm)
 {
     for (uint32_t left = shm->polled; left; left &= left - 1)
-        if (ring_peek(&shm->fastboxes[__builtin_ctz(left)].reader))
+        if (has_fragment(&shm->fastboxes[__builtin_ctz(left)]))
             return false;
     return atomic_load(&shm->segment->fifo.newest) == 0;
 }

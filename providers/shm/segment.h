@@ -12,19 +12,30 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
+#include <sys/uio.h>
 
 enum {
-    SEGMENT_VERSION = 1,
+    SEGMENT_VERSION = 2,
     LINE = 64,
     SLOTS = 1024,
     CELLS = 256,
-    CELL_BYTES = 1012,
+    CELL_BYTES = 992,
     RINGS = 8,
     RING_SIZE = 64 << 10,
-    RING_HEADER = 8,
-    LINE_BYTES = LINE - RING_HEADER, /* of a fragment that takes one line */
+    RING_HEADER = 16,
     FRAGMENT_MAX = RING_SIZE / 4 - RING_HEADER,
     REGISTRATIONS = 4096,
+};
+
+/* A fragment holds the next bytes of a link's stream, or a whole message with the core's label. */
+#define LABEL_STREAM UINT32_C(0)
+#define LABEL_PADDING UINT32_MAX /* fills the end of a ring, since a message may not wrap */
+
+struct fragment {
+    const void *data;
+    uint64_t tag;
+    uint32_t label, length;
 };
 
 /* A slot's `ring` is one of these, or the number of a ring, from 1. The receiver assigns and
@@ -49,7 +60,9 @@ struct cell {
     alignas(LINE) _Atomic uint32_t older;
     _Atomic uint32_t length;
     _Atomic uint32_t after; /* how many fragments the link had sent through rings before this */
-    uint8_t bytes[CELL_BYTES];
+    _Atomic uint32_t label;
+    _Atomic uint64_t tag;
+    alignas(16) uint8_t bytes[CELL_BYTES];
 };
 
 struct fifo {
@@ -59,8 +72,8 @@ struct fifo {
     struct cell cells[CELLS];
 };
 
-/* A fastbox's ring. Each fragment starts a cache line with a header of its position and length, so
- * a small one costs the reader a single cache miss. No fragment wraps around. */
+/* A fastbox's ring. Each fragment starts a cache line with a header of two words: its position,
+ * length and label, and then its tag. So 48 bytes cost the reader a single cache miss. */
 struct ring {
     alignas(2 * LINE) _Atomic uint64_t consumed;
     alignas(2 * LINE) _Atomic uint64_t words[RING_SIZE / sizeof(uint64_t)];
@@ -75,10 +88,29 @@ struct segment {
 };
 _Static_assert(sizeof(struct segment) < 1 << 20, "a rank shares less than 1 MiB");
 
+/* Copies the first `length` bytes of a gather list. */
+static inline void copy_parts(uint8_t *to, const struct iovec *parts, size_t length)
+{
+    for (; length > 0; parts++) {
+        const size_t step = parts->iov_len < length ? parts->iov_len : length;
+        const uint8_t *const from = parts->iov_base;
+        /* Two words that may overlap, which saves a call for a header or a number. */
+        if (step >= 8 && step <= 16) {
+            memcpy(to, from, 8);
+            memcpy(to + step - 8, from + step - 8, 8);
+        } else if (step > 0) {
+            memcpy(to, from, step);
+        }
+        to += step;
+        length -= step;
+    }
+}
+
 /* fifo.c */
-/* Returns how many bytes it took, or 0 if no cell is free. `hint` is where the search starts. */
-size_t fifo_push(struct fifo *fifo, uint32_t slot, uint32_t *hint, uint32_t after,
-                 const void *bytes, size_t length);
+/* Returns a free cell that now belongs to the slot, or NULL. `hint` is where the search starts. */
+struct cell *fifo_claim(struct fifo *fifo, uint32_t slot, uint32_t *hint);
+/* Hands over a claimed cell whose bytes are written. */
+void fifo_push(struct fifo *fifo, struct cell *cell, uint32_t after, struct fragment fragment);
 bool fifo_has_room(struct fifo *fifo);
 /* Takes all pushed cells, and writes their indices, newest first. Returns -1 if it is corrupt. */
 int fifo_take(struct fifo *fifo, uint32_t indices[CELLS]);
@@ -91,35 +123,36 @@ void fifo_reclaim(struct fifo *fifo, uint32_t slot);
 struct ring_end {
     struct ring *ring;
     uint64_t position;
-    uint64_t consumed; /* as last published or seen */
+    uint64_t consumed; /* what a reader last published */
+    uint64_t limit;    /* how far a writer may go before it asks ring_room() again */
 };
 
 /* Returns the free bytes, or more than RING_SIZE if the ring is corrupt. */
 uint64_t ring_room(struct ring_end *writer);
-/* Returns how many bytes it took, or 0 if it is full or corrupt. */
+/* Says whether a fragment of that length now fits, perhaps after one of padding. */
+bool ring_make_room(struct ring_end *writer, size_t length, uint32_t *fragments);
+/* Writes bytes of the stream. Returns how many it took, or 0 if the ring is full or corrupt. */
 size_t ring_write(struct ring_end *writer, const void *bytes, size_t length);
-/* A shortcut for a small frame, which takes all or nothing. */
-bool ring_write_line(struct ring_end *writer, const void *bytes, size_t length);
-/* Returns the bytes of the fragment that ring_peek() found, or NULL if its length is impossible. */
-const void *ring_fragment(const struct ring_end *reader, uint32_t length);
-/* Steps past that fragment, and says whether the writer has been given more room. */
-bool ring_consume(struct ring_end *reader, uint32_t length);
 
 static inline _Atomic uint64_t *ring_header(const struct ring *ring, uint64_t position)
 {
     return (_Atomic uint64_t *)&ring->words[position % RING_SIZE / sizeof(uint64_t)];
 }
 
-static inline uint32_t ring_stamp(uint64_t position)
+/* The low bits of a header, which tell it from what an earlier lap left there. */
+static inline uint16_t ring_stamp(uint64_t position)
 {
-    return (uint32_t)(position / LINE);
+    return (uint16_t)(position / RING_SIZE + 1);
 }
 
-/* Prefetches for writing the line `ahead` bytes past the next one, if there is a ring. */
+static inline uint64_t ring_footprint(uint64_t length)
+{
+    return (RING_HEADER + length + LINE - 1) / LINE * LINE;
+}
+
+/* Prefetches for writing the line `ahead` bytes past the next one. */
 static inline void ring_prepare(const struct ring_end *writer, uint64_t ahead)
 {
-    if (!writer->ring)
-        return;
     const void *const line = ring_header(writer->ring, writer->position + ahead);
 #ifdef __x86_64__
     __asm__("prefetchw (%0)" : : "r"(line)); /* the built-in would only fetch it for reading */
@@ -128,9 +161,63 @@ static inline void ring_prepare(const struct ring_end *writer, uint64_t ahead)
 #endif
 }
 
-/* The length of the next fragment, or 0 if there is none yet. */
-static inline uint32_t ring_peek(const struct ring_end *reader)
+static inline bool ring_fits(const struct ring_end *writer, size_t length)
 {
-    const uint64_t header = atomic_load(ring_header(reader->ring, reader->position));
-    return header >> 32 == ring_stamp(reader->position) ? (uint32_t)header : 0;
+    return length <= FRAGMENT_MAX && writer->position + ring_footprint(length) <= writer->limit;
+}
+
+/* ThreadSanitizer ignores fences. The one here orders only the later load of `asleep`. */
+#if defined __SANITIZE_THREAD__ && __GNUC__ >= 11
+#pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
+/* Adds a fragment that fits. Without `parts`, its bytes are left as they are. */
+static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t tag,
+                            const struct iovec *parts, size_t length)
+{
+    const uint64_t position = writer->position, end = position + ring_footprint(length);
+    _Atomic uint64_t *const header = ring_header(writer->ring, position);
+    /* Clear stale data that would pass for the next header. Always clearing costs a cache miss. */
+    _Atomic uint64_t *const next = ring_header(writer->ring, end);
+    if ((uint16_t)atomic_load_explicit(next, memory_order_relaxed) == ring_stamp(end))
+        atomic_store_explicit(next, (uint16_t)~ring_stamp(end), memory_order_relaxed);
+    writer->position = end;
+    if (parts)
+        copy_parts((uint8_t *)(header + 2), parts, length);
+    atomic_store_explicit(header + 1, tag, memory_order_relaxed);
+    /* A locked store would be slower: the reader could take the cache line back before it. */
+    atomic_store_explicit(header, (uint64_t)label << 32 | length << 16 | ring_stamp(position),
+                          memory_order_release);
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+/* Whether there is a next fragment. If so, check it with ring_holds() before reading it. */
+static inline bool ring_peek(const struct ring_end *reader, struct fragment *fragment)
+{
+    const _Atomic uint64_t *const at = ring_header(reader->ring, reader->position);
+    const uint64_t header = atomic_load(at);
+    if ((uint16_t)header != ring_stamp(reader->position))
+        return false;
+    *fragment = (struct fragment){(const void *)(at + 2),
+                                  atomic_load_explicit(at + 1, memory_order_relaxed),
+                                  (uint32_t)(header >> 32), (uint16_t)(header >> 16)};
+    return true;
+}
+
+static inline bool ring_holds(const struct ring_end *reader, uint32_t length)
+{
+    return length <= FRAGMENT_MAX &&
+           reader->position % RING_SIZE + RING_HEADER + length <= RING_SIZE;
+}
+
+/* Whether the reader has gone far enough to give the writer more room, by ring_publish(). */
+static inline bool ring_owes_room(const struct ring_end *reader)
+{
+    return reader->position - reader->consumed >= RING_SIZE / 4;
+}
+
+static inline void ring_publish(struct ring_end *reader)
+{
+    reader->consumed = reader->position;
+    atomic_store(&reader->ring->consumed, reader->consumed);
 }

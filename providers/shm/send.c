@@ -15,11 +15,25 @@ void sender_update_ring(struct shm_link *link)
     }
 }
 
+static bool write_cell(struct shm_link *link, uint32_t label, uint64_t tag,
+                       const struct iovec *parts, size_t length)
+{
+    struct fifo *const fifo = &link->segment->fifo;
+    struct cell *const cell = fifo_claim(fifo, link->slot_number, &link->cell_hint);
+    if (!cell)
+        return false;
+    copy_parts(cell->bytes, parts, length);
+    fifo_push(fifo, cell, link->fragments_sent,
+              (struct fragment){.tag = tag, .label = label, .length = (uint32_t)length});
+    return true;
+}
+
 static size_t write_fragment(struct shm_link *link, const void *bytes, size_t length)
 {
-    if (!link->writer.ring)
-        return fifo_push(&link->segment->fifo, link->slot_number, &link->cell_hint,
-                         link->fragments_sent, bytes, length);
+    if (!link->writer.ring) {
+        const struct iovec part = {(void *)bytes, length < CELL_BYTES ? length : CELL_BYTES};
+        return write_cell(link, LABEL_STREAM, 0, &part, part.iov_len) ? part.iov_len : 0;
+    }
     const size_t taken = ring_write(&link->writer, bytes, length);
     link->fragments_sent += taken > 0;
     return taken;
@@ -80,9 +94,11 @@ NOINLINE static void block(struct shm *shm, struct shm_link *link)
         shm->core->progress_by(shm->core, 0);
 }
 
-FLATTEN NOINLINE static size_t write_parts(struct shm *shm, struct shm_link *link,
-                                           const struct iovec *parts, size_t count)
+size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
+                uint32_t flags)
 {
+    (void)flags;
+    struct shm_link *const link = (struct shm_link *)handle;
     size_t total = 0;
     bool whole = link->state == LINK_OPEN;
     if (whole)
@@ -95,22 +111,44 @@ FLATTEN NOINLINE static size_t write_parts(struct shm *shm, struct shm_link *lin
     if (total > 0)
         wake(link);
     if (!whole)
-        block(shm, link);
+        block(self, link);
     return total;
 }
 
-FLATTEN size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts,
-                        size_t count, uint32_t flags)
+static bool inject_into_ring(struct shm_link *link, uint32_t label, uint64_t tag,
+                             const struct iovec *parts, size_t length)
 {
-    (void)flags;
-    struct shm_link *const link = (struct shm_link *)handle;
-    /* A recall comes with a doorbell, so the fast path need not check for one. */
-    if (count != 1 || !link->writer.ring || link->state != LINK_OPEN ||
-        !ring_write_line(&link->writer, parts->iov_base, parts->iov_len))
-        return write_parts(self, link, parts, count);
+    ring_put(&link->writer, label, tag, parts, length);
     link->fragments_sent++;
+    ring_prepare(&link->writer, 2 * LINE);
     wake(link);
-    return parts->iov_len;
+    return true;
+}
+
+NOINLINE static bool inject_slowly(struct shm_link *link, uint32_t label, uint64_t tag,
+                                   const struct iovec *parts, size_t length)
+{
+    if (link->state != LINK_OPEN)
+        return false;
+    sender_update_ring(link);
+    if (link->writer.ring)
+        return ring_make_room(&link->writer, length, &link->fragments_sent) &&
+               inject_into_ring(link, label, tag, parts, length);
+    if (length > CELL_BYTES || !write_cell(link, label, tag, parts, length))
+        return false;
+    wake(link);
+    return true;
+}
+
+/* A recall comes with a doorbell, so the short path need not check for one. A link that has no
+ * ring, or is not open, has no room. */
+FLATTEN bool shm_inject(struct weft_link *handle, uint32_t label, uint64_t tag,
+                        const struct iovec *parts, size_t length)
+{
+    struct shm_link *const link = (struct shm_link *)handle;
+    return LIKELY(ring_fits(&link->writer, length))
+               ? inject_into_ring(link, label, tag, parts, length)
+               : inject_slowly(link, label, tag, parts, length);
 }
 
 bool senders_resume(struct shm *shm)

@@ -141,4 +141,7 @@ const struct weft_provider weft_shm_provider = {
     .expose = shm_expose,
     .withdraw = shm_withdraw,
     .copy = shm_copy,
+    .cancel = shm_cancel,
+    .inject = shm_inject,
+    .peek = shm_peek,
 };

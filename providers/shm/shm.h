@@ -107,6 +107,7 @@ void copies_enable(struct shm *shm, struct shm_link *link);
 int shm_copy(void *self, struct weft_link *handle, const struct weft_copy *wanted);
 NOINLINE void copies_advance(struct shm *shm);
 void copies_drop(struct shm *shm, const struct shm_link *link);
+void shm_cancel(void *self, struct weft_link *handle, uint64_t token);
 
 /* hello.c. Both give EAGAIN if they should be tried again. */
 int hello_send(struct shm *shm, struct shm_link *link);
@@ -128,6 +129,8 @@ void shm_disconnect(void *self, struct weft_link *handle, bool abrupt);
 /* send.c */
 size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
                 uint32_t flags);
+bool shm_inject(struct weft_link *handle, uint32_t label, uint64_t tag, const struct iovec *parts,
+                size_t length);
 /* Starts to use a fastbox that the peer has assigned, or returns one that it has recalled. */
 void sender_update_ring(struct shm_link *link);
 /* Asks for a doorbell when there is room, and returns false if there is some already. */
@@ -136,6 +139,7 @@ NOINLINE bool senders_resume(struct shm *shm);
 
 /* receive.c */
 bool segment_read(struct shm *shm);
+enum weft_peeked shm_peek(void *self, struct weft_message *message);
 bool segment_is_empty(const struct shm *shm);
 /* Frees the link's fastbox if its peer has acknowledged a recall. */
 void fastbox_check_recall(struct shm *shm, struct shm_link *link);

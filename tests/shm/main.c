@@ -6,7 +6,8 @@
 
 #include "harness.h"
 
-extern const struct test_case segment_cases[], stop_cases[], shortcut_cases[], copy_cases[];
+extern const struct test_case segment_cases[], direct_cases[], stop_cases[], shortcut_cases[],
+    copy_cases[];
 
 static bool siblings_may_copy(void)
 {
@@ -26,9 +27,13 @@ static bool siblings_may_copy(void)
 
 int main(int argc, char **argv)
 {
-    const struct test_case *const groups[] = {segment_cases, stop_cases, shortcut_cases,
-                                              siblings_may_copy() ? copy_cases : NULL, NULL};
-    if (!groups[3] && argc == 2)
+    const struct test_case *const groups[] = {segment_cases,
+                                              direct_cases,
+                                              stop_cases,
+                                              shortcut_cases,
+                                              siblings_may_copy() ? copy_cases : NULL,
+                                              NULL};
+    if (!groups[4] && argc == 2)
         puts("# SKIP the cases of direct copies, which this system forbids");
     return harness_main(argc, argv, groups);
 }

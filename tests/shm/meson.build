@@ -15,7 +15,8 @@ foreach name, sources : {'stress': segment_sources, 'wakeups': shm_sources}
 endforeach
 
 test('shm-cases', executable('cases',
-    'copies.c', 'copy_watch.c', 'main.c', 'own_segment.c', 'segment.c', 'shortcuts.c', 'stops.c',
+    'copies.c', 'copy_watch.c', 'direct.c', 'main.c', 'own_segment.c', 'segment.c', 'shortcuts.c',
+    'stops.c',
     '../conformance/region.c',
     include_directories: shm_include,
     dependencies: harness_dep,
@@ -62,5 +63,16 @@ if get_option('b_sanitize') == 'none' and host_machine.cpu_family() == 'x86_64'
     protocol: 'tap',
     suite: 'shm',
     timeout: 600,
+  )
+endif
+
+messages = executable('messages', 'messages.c', dependencies: weft_dep)
+if gcc_lto and host_machine.cpu_family() == 'x86_64' and get_option('optimization') == '2'
+  test('shm-instructions', find_program('instructions.sh'),
+    args: messages,
+    env: shm_env,
+    protocol: 'tap',
+    suite: ['shm', 'lto'],
+    timeout: 120,
   )
 endif

@@ -157,32 +157,10 @@ static void a_sender_killed_in_a_ring_gives_it_up(void)
         CHECK_OK(weft_close(senders[i]));
 }
 
-/* ---- Corruption, which costs the link but no message ---- */
+/* ---- Corruption, which costs the peer, and delivers nothing that came after it ---- */
 
-enum { FOLLOWERS = 80 };
-
-/* Words that go at once, and then a burst that leaves in several frames. */
-static void send_followers(void)
-{
-    enum { ALONE = 5 };
-    struct op *sends[FOLLOWERS];
-    for (size_t i = 0; i < ALONE; i++)
-        send_checked(0, 0, i, 8);
-    for (size_t i = ALONE; i < FOLLOWERS; i++)
-        sends[i] = start_send(0, 0, i, 8, NULL);
-    for (size_t i = ALONE; i < FOLLOWERS; i++)
-        finish_send(sends[i]);
-}
-
-static void receive_followers(void)
-{
-    for (size_t i = 0; i < FOLLOWERS; i++)
-        finish_recv(start_recv(1, 0, WEFT_ANY_TAG, 8, NULL), 1, i, 8);
-}
-
-/* Rank 0, which has no progress thread, lets a message arrive and then spoils it. In a ring others
- * follow, whose sends are complete by then. */
-static void survive(bool in_ring, bool (*spoil)(struct segment *segment))
+/* Rank 0, which has no progress thread, lets a message arrive and then spoils it. */
+static void lose(bool in_ring, bool (*spoil)(struct segment *segment))
 {
     for (size_t i = 0; i < (in_ring ? BURST : 1); i++)
         exchange_with(other);
@@ -190,19 +168,23 @@ static void survive(bool in_ring, bool (*spoil)(struct segment *segment))
     meet_polling();
     meet();
     if (me == 1) {
-        send_checked(0, 0, 1, 333);
-        if (in_ring)
-            send_followers();
+        CHECK_OK(weft_send(ep, 0, 0, 1, (uint8_t[333]){0}, 333));
+        tell(0, "sent");
+        hear(0);
+        CHECK_OK(weft_send(ep, 0, 0, 2, NULL, 0));
         tell(0, "sent");
     } else {
         hear(1);
         CHECK(spoil(own_segment()));
-        recv_checked(1, 0, 1, 333);
-        if (in_ring)
-            receive_followers();
+        poll_events(0);
+        tell(1, "noticed");
+        hear(1);
     }
-    exchange_with(other);
-    CHECK_EQ(report_of(ep, other).epoch, 2);
+    struct op *const receive = start_recv(other, 0, WEFT_ANY_TAG, 333, NULL);
+    finish_lost(receive, other);
+    if (me == 1)
+        CHECK_TEXT(receive->error, "broke with messages on their way");
+    meet_polling();
 }
 
 #define SPOILS_CELL(name, word, value)                                                             \
@@ -213,7 +195,7 @@ static void survive(bool in_ring, bool (*spoil)(struct segment *segment))
     }                                                                                              \
     static void name(void)                                                                         \
     {                                                                                              \
-        survive(false, spoil_##name);                                                              \
+        lose(false, spoil_##name);                                                                 \
     }
 
 SPOILS_CELL(a_cell_that_is_too_long, cells[index].length, CELL_BYTES + 1)
@@ -225,17 +207,17 @@ SPOILS_CELL(a_cell_of_no_slot, owners[index], SLOTS + 1)
 static bool spoil_fragment(struct segment *segment)
 {
     struct ring_end reader = {.ring = &segment->rings[0]};
-    for (uint32_t length; (length = ring_peek(&reader));) {
-        if (length > 333)
-            return atomic_fetch_or(ring_header(reader.ring, reader.position), 1U << 30);
-        reader.position += (RING_HEADER + length + LINE - 1) / LINE * LINE;
+    for (struct fragment fragment; ring_peek(&reader, &fragment);) {
+        if (fragment.length == 333)
+            return atomic_fetch_or(ring_header(reader.ring, reader.position), 1U << 31);
+        reader.position += ring_footprint(fragment.length);
     }
     return false;
 }
 
 static void a_fragment_that_is_too_long(void)
 {
-    survive(true, spoil_fragment);
+    lose(true, spoil_fragment);
 }
 
 static void a_ring_consumed_beyond_its_end(void)
@@ -323,7 +305,7 @@ static void another_version_is_refused_with_both_named(void)
         answer_to(7, sizeof(struct segment), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
     CHECK(dup2(saved, STDERR_FILENO) >= 0 && pread(capture, said, sizeof said - 1, 0) > 0);
     CHECK_EQ(answer, 0);
-    CHECK_TEXT(said, "by version 7, and this weft by version 1");
+    CHECK_TEXT(said, "by version 7, and this weft by version 2");
     exchange_with(other);
 }
 

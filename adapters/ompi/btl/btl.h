@@ -3,11 +3,6 @@
 
 #include "../adapter.h"
 
-/* The low byte of weft's tag holds Open MPI's tag. With ob1's header, a message of one number is
- * slightly too long for a cache line of shared memory. So its last bytes, the tail, travel in the
- * rest of weft's tag, after one byte for their length. */
-enum { LINE_CAPACITY = 16, TAIL_MAX = 6, TAIL_LENGTH_SHIFT = 8, TAIL_SHIFT = 16 };
-
 struct mca_btl_base_endpoint_t {
     weft_peer peer;
 };

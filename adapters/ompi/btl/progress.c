@@ -1,7 +1,6 @@
 /* Polling weft, and handing what arrives and what completes to Open MPI. */
 #include "btl.h"
 
-#include <endian.h>
 #include <stdatomic.h>
 
 enum { BATCH = 32 };
@@ -20,21 +19,12 @@ static void on_fragment(weft_endpoint *weft, const weft_event *message, const vo
 {
     (void)weft;
     const mca_btl_base_tag_t tag = (uint8_t)message->tag;
-    const uint8_t tail = (uint8_t)(message->tag >> TAIL_LENGTH_SHIFT);
     const mca_btl_active_message_callback_t *const receiver =
         tag < MCA_BTL_TAG_MAX ? &mca_btl_base_active_message_trigger[tag] : NULL;
     if (OPAL_UNLIKELY(!receiver || !receiver->cbfunc))
         abort_job("a peer sent a fragment for a component that this rank has not loaded. "
                   "Give every rank the same MCA parameters.");
     mca_btl_base_segment_t segment = {.seg_addr.pval = (void *)data, .seg_len = message->length};
-    uint64_t whole[LINE_CAPACITY / sizeof(uint64_t) + 1];
-    if (tail > 0) {
-        if (OPAL_UNLIKELY(tail > TAIL_MAX || message->length != LINE_CAPACITY))
-            abort_job("a peer sent a garbled fragment. Use one version of weft on every host.");
-        memcpy(whole, data, LINE_CAPACITY);
-        whole[LINE_CAPACITY / sizeof *whole] = htole64(message->tag >> TAIL_SHIFT);
-        segment = (mca_btl_base_segment_t){.seg_addr.pval = whole, .seg_len = LINE_CAPACITY + tail};
-    }
 #if OMPI_MAJOR_VERSION >= 5
     receiver->cbfunc(&btl.module, &(mca_btl_base_receive_descriptor_t){.des_segments = &segment,
                                                                        .des_segment_count = 1,

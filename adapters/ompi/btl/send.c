@@ -1,11 +1,9 @@
 /* Fragments: making them, and sending them as active messages. */
 #include "btl.h"
 
-#include <endian.h>
 #include <sys/param.h>
 
 enum { SMALL_CAPACITY = 384 }; /* any header, or the most that ob1 sends without a request */
-enum { MATCH_HEADER = 14 };    /* ob1's, before a whole message */
 
 struct pools pools;
 static size_t large_capacity;
@@ -81,31 +79,14 @@ static mca_btl_base_descriptor_t *prepare(mca_btl_base_module_t *module,
     return &send->descriptor;
 }
 
-static inline uint64_t load(const void *bytes, size_t length)
-{
-    uint64_t word = 0;
-    memcpy(&word, bytes, length);
-    return le64toh(word);
-}
-
 /* Returns whether the fragment was sent at once. */
 static inline bool try_send(const struct mca_btl_base_endpoint_t *endpoint, uint64_t tag,
                             struct iovec header, struct iovec data)
 {
     static const weft_options try = {.struct_size = sizeof try, .flags = WEFT_TRY};
-    struct iovec parts[] = {header, data};
-    uint64_t line[2];
-    if (header.iov_len == MATCH_HEADER && (data.iov_len == 4 || data.iov_len == 8)) {
-        const uint8_t *const start = header.iov_base;
-        const uint64_t number = data.iov_len == 4 ? load(data.iov_base, 4) : load(data.iov_base, 8);
-        line[0] = htole64(load(start, 8));
-        line[1] = htole64(load(start + 8, 4) | load(start + 12, 2) << 32 | number << 48);
-        tag |= (number >> 16) << TAIL_SHIFT | (data.iov_len - 2) << TAIL_LENGTH_SHIFT;
-        parts[0] = (struct iovec){line, LINE_CAPACITY};
-        parts[1].iov_len = 0;
-    }
-    return must(weft_send_active(btl.weft, endpoint->peer, CHANNEL_FRAGMENTS, tag, parts,
-                                 1 + (parts[1].iov_len > 0), &try, NULL));
+    const struct iovec parts[] = {header, data};
+    return must(
+        weft_send_active(btl.weft, endpoint->peer, CHANNEL_FRAGMENTS, tag, parts, 2, &try, NULL));
 }
 
 /* Returns 1 if the fragment was sent at once. One that weft queues for a batch completes later, so

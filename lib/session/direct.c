@@ -1,0 +1,59 @@
+/* Records on a direct link, such as shared memory. Each is one message of the link, with no frame,
+ * ack or copy for replay. It still takes a frame number, so that a loss cannot go unseen.
+ *
+ * session->direct is the only thing that a send tests. Whatever must go first, or puts the link in
+ * doubt, clears it. Records then wait in frames, until a flush has emptied the log. */
+#include "session/internal.h"
+
+bool session_is_direct(const struct session *session)
+{
+    return session->direct != NULL;
+}
+
+bool session_inject(struct session *session, struct record record, const struct iovec *parts,
+                    size_t length)
+{
+    if (!link_inject(session->direct, record_label(&record), record.word, parts, length))
+        return false;
+    session->sent = ++session->next_number;
+    return true;
+}
+
+/* After our goodbye, only the peer's own matters. */
+static struct session *receive(struct link *link, const struct weft_message *message,
+                               struct record *record)
+{
+    struct session *const session = session_of(link);
+    *record = record_of_label(message->label, message->tag,
+                              (struct reader){message->data, message->length, false});
+    session->expected++;
+    return LIKELY(!session->said_goodbye) || record->type == RECORD_GOODBYE ? session : NULL;
+}
+
+void direct_on_message(struct link *link, const struct weft_message *message)
+{
+    struct record record;
+    struct session *const session = receive(link, message, &record);
+    if (session && !session->all->up->record(peer_of(session), &record))
+        session_fail_protocol(session);
+}
+
+struct peer *sessions_peek(struct sessions *all, struct record *record)
+{
+    struct weft_message message;
+    struct link *const link = providers_peek(all->providers, &message);
+    const struct session *const session = link ? receive(link, &message, record) : NULL;
+    return session ? peer_of(session) : NULL;
+}
+
+const void **sessions_pin(struct sessions *all)
+{
+    return providers_pin(all->providers);
+}
+
+bool sessions_skip_progress(struct sessions *all, uint64_t now)
+{
+    all->flushes++;
+    return providers_are_idle(all->providers, now) && list_empty(&all->dirty) &&
+           now < all->base->timers.due;
+}
