@@ -71,10 +71,10 @@ struct weft_endpoint {
     pthread_t handler_thread;
     uint64_t handled;
 
-    atomic_uint polls;    /* counts the program's rounds of progress */
-    uint64_t now, tick;   /* as of the last clock read: see endpoint_time() */
-    uint32_t reuses_left; /* of `now` */
-    bool caught_up;       /* the last poll found no direct message */
+    atomic_uint polls;            /* counts the program's rounds of progress */
+    uint64_t now, tick;           /* as of the last clock read: see endpoint_time() */
+    uint32_t reuses, reuses_left; /* of `now` */
+    bool caught_up;               /* the last poll found no direct message */
     int descriptors[PROVIDERS_MAX];
     size_t descriptor_count;
 

@@ -13,8 +13,9 @@ static uint64_t current_tick(const weft_endpoint *endpoint)
     return (uint64_t)coarse.tv_sec * SECOND + (uint64_t)coarse.tv_nsec;
 }
 
-/* A clock read costs more than a poll of shared memory, so such polls reuse the last one. The tick
- * bounds its age for a program that polls seldom. An event loop must see its timer expire. */
+/* A clock read costs more than a poll of shared memory, so such polls reuse the last one: the more
+ * often, the more reads have come before a full poll was due. The tick bounds its age for a program
+ * that suddenly polls seldom. An event loop must see its timer expire. */
 uint64_t endpoint_time(weft_endpoint *endpoint)
 {
     const uint64_t tick = current_tick(endpoint);
@@ -24,8 +25,12 @@ uint64_t endpoint_time(weft_endpoint *endpoint)
         return endpoint->now;
     }
     endpoint->tick = tick;
-    endpoint->reuses_left = POLLS_PER_CLOCK_READ;
-    return endpoint->now = clock_now();
+    endpoint->now = clock_now();
+    endpoint->reuses_left = endpoint->reuses =
+        providers_full_poll_is_due(endpoint->providers, endpoint->now)
+            ? 0
+            : MIN(2 * endpoint->reuses + 1, POLLS_PER_CLOCK_READ);
+    return endpoint->now;
 }
 
 static void run_handler(weft_endpoint *endpoint, const struct active_call *call)

@@ -124,14 +124,14 @@ FLATTEN bool active_begin(struct engine *engine, bool async_only, struct active_
 
 bool active_begin_in_place(struct peer *peer, const struct record *record, struct active_call *call)
 {
-    const uint64_t length = record->body.left, cost = length + MESSAGE_OVERHEAD;
+    const uint64_t length = record->body.left;
     if (UNLIKELY(record->channel >= WEFT_CHANNELS || peer->removed))
         return false;
     const struct handler *const handler = &peer->engine->handlers[record->channel];
     struct channel *const channel = channel_find(peer, record->channel);
     if (UNLIKELY(!handler->run || !channel || !list_empty(&channel->active) ||
                  !list_empty(&channel->active_later) ||
-                 cost > flow_rx_credit(&channel->flow, CREDIT_BYTES)))
+                 !flow_consume(&channel->flow, length + MESSAGE_OVERHEAD)))
         return false;
     /* Field by field, since gcc would clear the whole struct with a slow string instruction. */
     call->run = handler->run;
@@ -146,7 +146,6 @@ bool active_begin_in_place(struct peer *peer, const struct record *record, struc
     call->message = NULL;
     call->pin = sessions_pin(peer->engine->sessions);
     *call->pin = call->data;
-    flow_charge(&channel->flow, CREDIT_BYTES, cost, 0);
     return true;
 }
 

@@ -85,33 +85,21 @@ static bool on_message(struct engine *engine, struct peer *peer, struct record *
     return true;
 }
 
-/* The fast path of a batch: takes eager messages on one channel for as long as they have no flags
- * and match a receive. Returns the rest of the frame, with any bad record still in it. */
-FLATTEN NOINLINE static struct reader on_batch(struct engine *engine, struct peer *peer,
-                                               uint32_t number, struct reader frame)
+bool dispatch_expected(struct peer *peer, uint32_t number, uint64_t tag, struct reader data)
 {
-    struct channel *const channel = channel_find(peer, number);
-    const uint64_t credit = flow_rx_credit(&channel->flow, CREDIT_BYTES);
-    const uint32_t plain = RECORD_EAGER | number << 16;
-    uint64_t spent = 0;
-    while (frame.left >= RECORD_HEADER && load32(frame.at) == plain) {
-        const struct message message = {
-            .channel = channel, .tag = load64(frame.at + WORD), .length = load32(frame.at + 4)};
-        const uint64_t size = RECORD_HEADER + message.length;
-        if (UNLIKELY(size > frame.left || spent + message.length + MESSAGE_OVERHEAD > credit))
-            break;
-        struct op *const receive = matcher_take_receive(&engine->matcher, &engine->base->pool,
-                                                        peer->number, number, message.tag);
-        if (UNLIKELY(!receive))
-            break;
-        spent += message.length + MESSAGE_OVERHEAD;
-        peer->posted -= receive->peer != NULL;
-        message_deliver(engine, receive, &message, frame.at + RECORD_HEADER);
-        frame.at += size;
-        frame.left -= size;
-    }
-    flow_charge(&channel->flow, CREDIT_BYTES, spent, 0);
-    return frame;
+    struct engine *const engine = peer->engine;
+    struct channel *const channel = peer->channels;
+    struct op *const receive = matcher_oldest_if(&engine->matcher, peer->number, number, tag);
+    if (UNLIKELY(!receive || !channel || channel->flow.channel != number || peer->removed ||
+                 !flow_consume(&channel->flow, data.left + MESSAGE_OVERHEAD)))
+        return false;
+    matcher_unpost(&engine->matcher, receive);
+    peer->posted -= receive->peer != NULL;
+    message_deliver(engine, receive,
+                    &(struct message){.channel = channel, .tag = tag, .length = data.left},
+                    data.at);
+    session_note_small_message(peer->session);
+    return true;
 }
 
 static bool on_credit(struct peer *peer, struct record *record)
@@ -121,7 +109,6 @@ static bool on_credit(struct peer *peer, struct record *record)
     return channel && flow_on_credit(&channel->flow, record);
 }
 
-/* The record comes by value, so that the caller's can stay in registers. */
 NOINLINE static bool on_other_record(struct peer *peer, struct record record)
 {
     switch (record.type) {
@@ -153,27 +140,27 @@ NOINLINE static bool on_other_record(struct peer *peer, struct record record)
     }
 }
 
-FLATTEN bool dispatch_record(struct peer *peer, struct record *record)
+FLATTEN NOINLINE bool dispatch_record(struct peer *peer, struct record record)
 {
-    if (UNLIKELY(record->type != RECORD_EAGER))
-        return on_other_record(peer, *record);
+    if (UNLIKELY(record.type != RECORD_EAGER))
+        return on_other_record(peer, record);
     /* Active messages do not count, since libraries steer their bulk data with those. */
-    if (!(record->flags & RECORD_ACTIVE))
+    if (!(record.flags & RECORD_ACTIVE))
         session_note_small_message(peer->session);
-    return on_message(peer->engine, peer, record);
+    return on_message(peer->engine, peer, &record);
 }
 
 FLATTEN bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length)
 {
-    struct engine *const engine = peer->engine;
     struct reader frame = {bytes, length, false};
     struct record record;
     while (frame.left > 0 && peer_is_open(peer)) {
-        if (!record_read(&frame, &record) || !dispatch_record(peer, &record))
+        if (!record_read(&frame, &record))
             return false;
-        if (frame.left > 0 && record.type == RECORD_EAGER && record.flags == 0 &&
-            !list_empty(&engine->matcher.posted_order) && peer_is_open(peer) && !peer->removed)
-            frame = on_batch(engine, peer, record.channel, frame);
+        if (!(record.type == RECORD_EAGER && record.flags == 0 &&
+              dispatch_expected(peer, record.channel, record.word, record.body)) &&
+            !dispatch_record(peer, record))
+            return false;
     }
     return true;
 }

@@ -232,6 +232,9 @@ void matcher_destroy(struct matcher *matcher, struct pool *pool);
 /* The receive's event holds the peer, channel and tag. */
 void matcher_post(struct matcher *matcher, struct pool *pool, struct op *receive, uint64_t mask);
 void matcher_unpost(struct matcher *matcher, struct op *receive);
+/* The oldest receive of all, if that matches, or NULL. */
+struct op *matcher_oldest_if(const struct matcher *matcher, weft_peer peer, uint32_t channel,
+                             uint64_t tag);
 /* Unposts and returns the oldest receive that matches, or NULL. */
 struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft_peer peer,
                                 uint32_t channel, uint64_t tag);
@@ -346,6 +349,9 @@ void receives_fail(struct engine *engine, const struct peer *peer, int status, c
 void receives_forget_peer(struct peer *peer);
 
 /* dispatch.c and peer.c: the session layer's calls. */
-bool dispatch_record(struct peer *peer, struct record *record);
+/* The short path of an eager message with no flags: false unless the oldest receive takes it. */
+bool dispatch_expected(struct peer *peer, uint32_t number, uint64_t tag, struct reader data);
+/* The record comes by value, so that the caller's can stay in registers. */
+NOINLINE bool dispatch_record(struct peer *peer, struct record record);
 bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length);
 extern const struct session_events peer_events;

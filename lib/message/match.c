@@ -149,6 +149,14 @@ NOINLINE static struct op *look_up(struct matcher *matcher, struct pool *pool, w
     return oldest;
 }
 
+struct op *matcher_oldest_if(const struct matcher *matcher, weft_peer peer, uint32_t channel,
+                             uint64_t tag)
+{
+    struct op *const oldest = op_at(matcher->posted_order.next);
+    return !list_empty(&matcher->posted_order) && accepts(oldest, peer, channel, tag) ? oldest
+                                                                                      : NULL;
+}
+
 struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft_peer peer,
                                 uint32_t channel, uint64_t tag)
 {

@@ -17,8 +17,7 @@ static void borrow(struct rx_credit *rx, struct credit_pool *pool, uint64_t amou
 static bool top_up(struct rx_credit *rx, const struct credit_limits *limits,
                    const struct credit_pool *pool)
 {
-    /* One channel may borrow the whole pool. If it then stalls, the others go on with their base.
-     */
+    /* One channel may borrow the whole pool. If it then stalls, the others have their base. */
     const uint64_t free = excess(pool->size, pool->lent);
     const uint64_t room = excess(limits->base + rx->borrowed + free, rx->held);
     const uint64_t available = credit_available(rx, limits);
@@ -44,6 +43,7 @@ bool credit_update(struct rx_credit *rx, const struct credit_limits *limits,
 {
     const bool changed = credit_is_low(rx, limits) && top_up(rx, limits, pool);
     borrow(rx, pool, excess(credit_available(rx, limits) + rx->held, limits->base));
+    rx->low_at = limits->base + rx->granted - (limits->base + rx->window) / 2;
     return changed;
 }
 

@@ -29,7 +29,8 @@ struct tx_credit {
 
 struct rx_credit {
     uint64_t granted, spent;
-    uint64_t held; /* by messages that wait */
+    uint64_t low_at; /* it is not low while `spent` is at most this */
+    uint64_t held;   /* by messages that wait */
     uint64_t borrowed;
     uint64_t window; /* how much it keeps available, beyond the base */
     bool exhausted;

@@ -34,7 +34,7 @@ void direct_on_message(struct link *link, const struct weft_message *message)
 {
     struct record record;
     struct session *const session = receive(link, message, &record);
-    if (session && !session->all->up->record(peer_of(session), &record))
+    if (session && !session->all->up->record(peer_of(session), record))
         session_fail_protocol(session);
 }
 

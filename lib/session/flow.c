@@ -120,6 +120,24 @@ void flow_charge(struct flow *flow, enum credit_type type, uint64_t cost, uint64
         update_credit(flow, type);
 }
 
+NOINLINE static bool consume_slowly(struct flow *flow, uint64_t cost)
+{
+    if (cost > flow_rx_credit(flow, CREDIT_BYTES))
+        return false;
+    flow->rx[CREDIT_BYTES].spent += cost;
+    update_credit(flow, CREDIT_BYTES);
+    return true;
+}
+
+bool flow_consume(struct flow *flow, uint64_t cost)
+{
+    struct rx_credit *const rx = &flow->rx[CREDIT_BYTES];
+    if (UNLIKELY(rx->spent + cost > rx->low_at))
+        return consume_slowly(flow, cost);
+    rx->spent += cost;
+    return true;
+}
+
 void flow_release(struct flow *flow, enum credit_type type, uint64_t held)
 {
     struct rx_credit *const rx = &flow->rx[type];

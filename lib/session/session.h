@@ -90,7 +90,7 @@ struct session_events {
      * Those of other types than its own go to session_on_record(). */
     bool (*records)(struct peer *peer, const uint8_t *bytes, size_t length);
     /* The same for one record of a direct link. */
-    bool (*record)(struct peer *peer, struct record *record);
+    bool (*record)(struct peer *peer, struct record record);
     /* NULL if the operation with this id has ended. */
     struct transfer *(*sink)(struct peer *peer, uint64_t id);
     void (*filled)(struct peer *peer, struct transfer *sink);
@@ -224,6 +224,8 @@ uint64_t flow_rx_credit(const struct flow *flow, enum credit_type type);
 /* Accounts for a message that arrived. It holds `held` until flow_release(). */
 void flow_charge(struct flow *flow, enum credit_type type, uint64_t cost, uint64_t held);
 void flow_release(struct flow *flow, enum credit_type type, uint64_t held);
+/* Accounts for an eager message that holds nothing. False if the peer lacked the credit. */
+bool flow_consume(struct flow *flow, uint64_t cost);
 
 /* ---- Bulk transfers ---- */
 

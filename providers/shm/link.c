@@ -59,6 +59,8 @@ static void stop(struct shm *shm, struct shm_link *link, enum link_state state)
     link->state = state;
     link->link.abilities = 0;
     link->writer = (struct ring_end){0};
+    if (link->fastbox)
+        link->fastbox->reader.limit = 0;
     list_remove(&link->blocked_node);
     copies_drop(shm, link);
 }

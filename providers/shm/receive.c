@@ -2,6 +2,7 @@
  * bytes stay in order when it switches: a cell says how many ring fragments precede it, and the
  * FIFO is emptied before the first fragment of a ring is read. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "shm.h"
 
@@ -44,10 +45,14 @@ static struct weft_message message_of(struct shm_link *link, const struct fragme
                                  fragment->length};
 }
 
+static bool is_message_label(uint32_t label)
+{
+    return label != LABEL_STREAM && label != LABEL_PADDING;
+}
+
 static bool is_message(const struct shm_link *link, const struct fragment *fragment)
 {
-    return fragment->label != LABEL_STREAM && fragment->label != LABEL_PADDING &&
-           link->state == LINK_OPEN;
+    return is_message_label(fragment->label) && link->state == LINK_OPEN;
 }
 
 NOINLINE static void deliver(struct shm *shm, struct shm_link *link,
@@ -79,9 +84,14 @@ static void notify_waiters(const struct shm *shm)
 
 /* ---- Fastboxes ---- */
 
-static uint32_t bit_of(const struct shm *shm, const struct fastbox *fastbox)
+/* Its `next` stays, for a loop that is at this fastbox. */
+static void stop_polling(struct shm *shm, const struct fastbox *fastbox)
 {
-    return UINT32_C(1) << (fastbox - shm->fastboxes);
+    struct fastbox **at = &shm->polled;
+    while (*at && *at != fastbox)
+        at = &(*at)->next;
+    if (*at)
+        *at = fastbox->next;
 }
 
 static bool is_pinned(const struct shm *shm, const struct fastbox *fastbox)
@@ -126,7 +136,7 @@ static bool read_fragment(struct shm *shm, struct fastbox *fastbox)
     if (!ring_peek(&fastbox->reader, &fragment))
         return false;
     if (!ring_holds(&fastbox->reader, fragment.length)) {
-        shm->polled &= ~bit_of(shm, fastbox);
+        stop_polling(shm, fastbox);
         shm_link_corrupt(shm, fastbox->link);
         return false;
     }
@@ -140,10 +150,10 @@ static bool read_fragment(struct shm *shm, struct fastbox *fastbox)
 static void assign(struct shm *shm, struct fastbox *fastbox, struct shm_link *link)
 {
     const uint32_t index = (uint32_t)(fastbox - shm->fastboxes);
-    *fastbox = (struct fastbox){{.ring = &shm->segment->rings[index]}, link, shm->now};
+    *fastbox = (struct fastbox){{.ring = &shm->segment->rings[index]}, link, shm->polled, shm->now};
     memset(fastbox->reader.ring, 0, sizeof(struct ring));
     link->fastbox = fastbox;
-    shm->polled |= bit_of(shm, fastbox);
+    shm->polled = fastbox;
     atomic_store(&local_slot(shm, link)->ring, index + 1);
 }
 
@@ -243,8 +253,7 @@ bool segment_read(struct shm *shm)
     bool worked = atomic_load_explicit(&shm->segment->fifo.newest, memory_order_relaxed);
     if (worked)
         read_fifo(shm);
-    for (uint32_t left = shm->polled; left; left &= left - 1) {
-        struct fastbox *const fastbox = &shm->fastboxes[__builtin_ctz(left)];
+    for (struct fastbox *fastbox = shm->polled; fastbox; fastbox = fastbox->next) {
         if (!has_fragment(fastbox))
             continue;
         worked = true;
@@ -253,32 +262,50 @@ bool segment_read(struct shm *shm)
     return worked;
 }
 
-static enum weft_peeked take_message(struct shm *shm, struct fastbox *fastbox,
+static enum weft_peeked take_message(const struct shm *shm, struct fastbox *fastbox,
                                      const struct fragment *fragment, struct weft_message *message)
 {
     struct shm_link *const link = fastbox->link;
-    if (UNLIKELY(!is_message(link, fragment) || !ring_holds(&fastbox->reader, fragment->length) ||
-                 fastbox->reader.position == 0))
-        return WEFT_PEEK_OTHER;
+    const uint64_t size = ring_footprint(fragment->length);
     *message = message_of(link, fragment);
-    /* A message is often answered, so prefetch the line for that while the caller works. Any
-     * sooner, and the peer's polling would take the line back. */
+    step_past(shm, fastbox, fragment->length);
+    /* Fetch the rest of this message and a next one like it, while the caller works. */
+    for (uint64_t ahead = LINE; ahead < MIN(2 * size, PREFETCH_MAX); ahead += LINE)
+        __builtin_prefetch((const char *)fragment->data + ahead);
+    /* A message is often answered, so prefetch the line for that too. Any sooner, and the peer's
+     * polling would take the line back. */
     if (LIKELY(link->writer.ring))
         ring_prepare(&link->writer, 0);
-    if (UNLIKELY(ring_owes_room(&fastbox->reader)))
-        give_room(shm, fastbox);
-    step_past(shm, fastbox, fragment->length);
     return WEFT_PEEK_MESSAGE;
+}
+
+/* Checks what the reader's limit otherwise stands for, and moves that on. */
+NOINLINE static enum weft_peeked take_slowly(struct shm *shm, struct fastbox *fastbox,
+                                             struct weft_message *message)
+{
+    struct ring_end *const reader = &fastbox->reader;
+    struct fragment fragment;
+    if (!ring_peek(reader, &fragment) || !is_message(fastbox->link, &fragment) ||
+        !ring_holds(reader, fragment.length) || reader->position == 0)
+        return WEFT_PEEK_OTHER;
+    if (ring_owes_room(reader))
+        give_room(shm, fastbox);
+    reader->limit = MIN(reader->consumed + RING_SIZE / 4, (reader->position | (RING_SIZE - 1)) + 1);
+    return take_message(shm, fastbox, &fragment, message);
 }
 
 FLATTEN enum weft_peeked shm_peek(void *self, struct weft_message *message)
 {
     struct shm *const shm = self;
-    for (uint32_t left = shm->polled; left; left &= left - 1) {
-        struct fastbox *const fastbox = &shm->fastboxes[__builtin_ctz(left)];
+    for (struct fastbox *fastbox = shm->polled; fastbox; fastbox = fastbox->next) {
         struct fragment fragment;
-        if (ring_peek(&fastbox->reader, &fragment))
+        if (!ring_peek(&fastbox->reader, &fragment))
+            continue;
+        if (LIKELY(is_message_label(fragment.label) &&
+                   fastbox->reader.position + ring_footprint(fragment.length) <=
+                       fastbox->reader.limit))
             return take_message(shm, fastbox, &fragment, message);
+        return take_slowly(shm, fastbox, message);
     }
     const bool has_work =
         !list_empty(&shm->copies) || !list_empty(&shm->blocked) || shm->sockets_busy ||
@@ -288,8 +315,8 @@ FLATTEN enum weft_peeked shm_peek(void *self, struct weft_message *message)
 
 bool segment_is_empty(const struct shm *shm)
 {
-    for (uint32_t left = shm->polled; left; left &= left - 1)
-        if (has_fragment(&shm->fastboxes[__builtin_ctz(left)]))
+    for (const struct fastbox *fastbox = shm->polled; fastbox; fastbox = fastbox->next)
+        if (has_fragment(fastbox))
             return false;
     return atomic_load(&shm->segment->fifo.newest) == 0;
 }
@@ -297,7 +324,7 @@ bool segment_is_empty(const struct shm *shm)
 static void reclaim_fastbox(struct shm *shm, struct fastbox *fastbox)
 {
     read_ring(shm, fastbox, RING_SIZE / LINE);
-    shm->polled &= ~bit_of(shm, fastbox);
+    stop_polling(shm, fastbox);
     fastbox->link->fastbox = NULL;
     fastbox->link = NULL;
 }

@@ -25,6 +25,7 @@ enum {
     RING_SIZE = 64 << 10,
     RING_HEADER = 16,
     FRAGMENT_MAX = RING_SIZE / 4 - RING_HEADER,
+    PREFETCH_MAX = 2048, /* further into a message, the processor prefetches by itself */
     REGISTRATIONS = 4096,
 };
 
@@ -124,7 +125,7 @@ struct ring_end {
     struct ring *ring;
     uint64_t position;
     uint64_t consumed; /* what a reader last published */
-    uint64_t limit;    /* how far a writer may go before it asks ring_room() again */
+    uint64_t limit;    /* how far it may go without further checks, or 0 */
 };
 
 /* Returns the free bytes, or more than RING_SIZE if the ring is corrupt. */

@@ -120,7 +120,11 @@ static bool inject_into_ring(struct shm_link *link, uint32_t label, uint64_t tag
 {
     ring_put(&link->writer, label, tag, parts, length);
     link->fragments_sent++;
-    ring_prepare(&link->writer, 2 * LINE);
+    /* The fence in ring_put() waits for every line that it wrote, so get those of a next message
+     * like this one. But leave its first line, which the reader is polling. */
+    const uint64_t size = ring_footprint(length < PREFETCH_MAX ? length : PREFETCH_MAX);
+    for (uint64_t ahead = LINE; ahead <= size + LINE; ahead += LINE)
+        ring_prepare(&link->writer, ahead);
     wake(link);
     return true;
 }

@@ -28,6 +28,7 @@ struct cookie {
 struct fastbox {
     struct ring_end reader;
     struct shm_link *link;
+    struct fastbox *next; /* among those that are polled */
     uint64_t last_used;
     bool recalled;
 };
@@ -65,7 +66,7 @@ struct shm {
     uint64_t generation;     /* counts the calls of `arm` */
     bool armed;
     bool sockets_busy; /* they had events when last polled */
-    uint32_t polled;   /* a bit for each fastbox */
+    struct fastbox *polled;
     struct list blocked, copies;
     struct fastbox fastboxes[RINGS];
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
 # The folders that each folder of lib/ may use.
-EDGES = {
+EDGES: dict[str, list[str]] = {
     "base": [],
     "net": ["base"],
     "security": ["base", "net"],
