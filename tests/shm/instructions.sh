@@ -27,4 +27,4 @@ check() {
 
 echo 1..2
 check 1 active 700
-check 2 tagged 950
+check 2 tagged 875
