@@ -5,7 +5,7 @@ ompi_components = {}
 
 ompi_sources = {
   'mca_btl_weft': files('abort.c', 'btl/component.c', 'btl/layout.c', 'btl/peers.c',
-    'btl/progress.c', 'btl/rdma.c', 'btl/send.c', 'btl/settings.c'),
+    'btl/progress.c', 'btl/rdma.c', 'btl/send.c', 'btl/settings.c', 'btl/startup.c'),
   'mca_osc_weft': files('abort.c', 'osc/attach.c', 'osc/component.c', 'osc/epochs.c',
     'osc/layouts.c', 'osc/locks.c', 'osc/messages.c', 'osc/operations.c', 'osc/reduce.c',
     'osc/target.c'),

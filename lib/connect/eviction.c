@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "connect/race.h"
@@ -31,6 +32,21 @@ static void set_limit(struct connector *connector)
     eviction->link_limit = MIN(MAX(share, 2), connector->base->settings.max_links);
 }
 
+/* 0 if unknown. Since Linux 6.2 the folder's size is the count, which saves listing it. */
+static uint64_t count_descriptors(void)
+{
+    struct stat facts;
+    if (stat("/proc/self/fd", &facts) == 0 && facts.st_size > 0)
+        return (uint64_t)facts.st_size;
+    DIR *const folder = opendir("/proc/self/fd");
+    uint64_t count = 0;
+    while (folder && readdir(folder))
+        count++;
+    if (folder)
+        closedir(folder);
+    return count;
+}
+
 /* Counts the program's own descriptors again, so that a brief shortage has no lasting effect. */
 static void count_foreign(struct connector *connector, uint64_t now)
 {
@@ -38,15 +54,10 @@ static void count_foreign(struct connector *connector, uint64_t now)
     if (now < eviction->next_count || eviction->link_limit == connector->base->settings.max_links)
         return;
     eviction->next_count = now + TIME_SLICE;
-    DIR *const folder = opendir("/proc/self/fd");
-    if (!folder)
-        return;
-    uint64_t taken = 0;
-    while (readdir(folder))
-        taken++;
-    closedir(folder);
-    eviction->foreign_descriptors =
-        taken - MIN(taken, links_open(connector->providers) + OWN_DESCRIPTORS / 2);
+    const uint64_t taken = count_descriptors();
+    if (taken > 0)
+        eviction->foreign_descriptors =
+            taken - MIN(taken, links_open(connector->providers) + OWN_DESCRIPTORS / 2);
 }
 
 static void plan_round(struct connector *connector)

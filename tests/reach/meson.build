@@ -39,7 +39,7 @@ test('relay-conformance', find_program('with_gateway.sh'),
 if is_variable('mpi_targets')
   test('ompi_reach', find_program('mpi.sh'),
     env: {'BUILD': meson.project_build_root()},
-    depends: mpi_targets,
+    depends: [mpi_targets, executable('crowded_start', 'crowded_start.c', dependencies: mpi)],
     protocol: 'tap',
     suite: 'ompi',
     timeout: 300,

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Open MPI on weft, where its ranks cannot all dial each other.
+# Open MPI on weft, where its ranks cannot all dial each other, or crowd a host.
 # shellcheck source-path=SCRIPTDIR source=../mpi/mpi.bash
 source "$(dirname "$0")/../mpi/mpi.bash"
 source "$here/../reach/tunnels.bash"
@@ -30,6 +30,16 @@ test_workers_behind_nat_and_ssh_tunnels() {
   expect_carried 0 1 6 'relay via the gateway 127.0.0.1:7100'
   stop_gateway head
   expect_relayed "$LARGE"
+}
+
+# Left to itself, Open MPI wakes each several times a millisecond.
+test_ranks_that_crowd_a_host_wake_seldom_in_mpi_init() {
+  local ranks=$((6 * $(getconf _NPROCESSORS_ONLN)))
+  ((ranks <= 96)) || skip "this host has too many CPUs to crowd"
+  succeeds "h1:$ranks" -- "$BUILD/tests/reach/crowded_start"
+  note "$(said | grep wakeups)"
+  expect_text "$(said)" '^wakeups 0\.'
+  expect_carried 0 1 1 shm
 }
 
 run_tests "$@"

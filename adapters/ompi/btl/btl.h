@@ -45,6 +45,10 @@ int settings_register(void);
 char *settings_gather(void);
 bool settings_allow_threads(void);
 
+/* startup.c */
+void startup_open(void);
+void startup_close(void);
+
 /* peers.c */
 void peers_open(void);
 void peers_close(void);

@@ -63,6 +63,7 @@ static mca_btl_base_module_t **init(int *count, bool progress_threads, bool mpi_
     rdma_open();
     progress_open();
     peers_open();
+    startup_open();
 
     mca_btl_base_module_t **const modules = must_have(malloc(sizeof(mca_btl_base_module_t *)));
     modules[0] = &btl.module;
@@ -75,6 +76,7 @@ static int finalize(mca_btl_base_module_t *module)
     (void)module;
     if (!btl.weft)
         return OPAL_SUCCESS;
+    startup_close();
     peers_close();
     /* Every rank is past MPI_Finalize's fence, so no rank needs a send that fails now. */
     if (weft_close(btl.weft) != WEFT_OK)
