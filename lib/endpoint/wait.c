@@ -59,10 +59,10 @@ NOINLINE static void yield_cpu(weft_endpoint *endpoint)
 }
 
 /* Polls until there is work, or it is time to read the clock again. */
-static bool spin(weft_endpoint *endpoint, uint64_t now, bool yielding)
+static bool spin(weft_endpoint *endpoint, uint64_t now, bool crowded)
 {
     unsigned polls =
-        !yielding && providers_use_only_memory(endpoint->providers) ? POLLS_PER_CLOCK_READ : 1;
+        !crowded && providers_use_only_memory(endpoint->providers) ? POLLS_PER_CLOCK_READ : 1;
     bool worked = false;
     while (polls-- > 0 && !worked)
         worked = endpoint_poll(endpoint, now);
@@ -74,13 +74,13 @@ static bool spin(weft_endpoint *endpoint, uint64_t now, bool yielding)
 FLATTEN static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
     const uint64_t sleep_after = endpoint->base.settings.spin;
-    const uint64_t yield_after = endpoint->oversubscribed ? 0 : MIN(sleep_after, YIELD_AFTER);
     uint64_t now = endpoint_time(endpoint), idle_since = NEVER, idle_for = 0;
     endpoint->leader = waiter;
     atomic_store_explicit(&endpoint->has_leader, true, memory_order_relaxed);
     for (;;) {
-        const bool yielding = idle_for >= yield_after || !list_empty(&endpoint->followers);
-        const bool worked = spin(endpoint, now, yielding);
+        const bool crowded = endpoint->oversubscribed || !list_empty(&endpoint->followers);
+        const bool yielding = crowded || idle_for >= MIN(sleep_after, YIELD_AFTER);
+        const bool worked = spin(endpoint, now, crowded);
         if (waiter->ready(endpoint, waiter) || now >= deadline)
             break;
         if (lock_is_wanted(&endpoint->lock) || (!worked && yielding && idle_for < sleep_after))
@@ -101,6 +101,22 @@ FLATTEN static void lead(weft_endpoint *endpoint, struct waiter *waiter, uint64_
     atomic_store_explicit(&endpoint->has_leader, false, memory_order_relaxed);
 }
 
+/* Waking a thread costs more than a short wait, so a second waiter first polls beside the leader.
+ */
+static void poll_in_turns(weft_endpoint *endpoint, const struct waiter *waiter, uint64_t deadline)
+{
+    uint64_t now = clock_now();
+    const uint64_t until = MIN(deadline, now + endpoint->base.settings.spin);
+    for (; endpoint->leader && now < until; now = clock_now()) {
+        endpoint_poll(endpoint, now);
+        if (waiter->ready(endpoint, waiter))
+            return;
+        endpoint_unlock(endpoint);
+        sched_yield();
+        endpoint_lock(endpoint);
+    }
+}
+
 /* Returns when the waiter is ready, the deadline has passed, or there is no leader. */
 static void follow(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
@@ -108,6 +124,8 @@ static void follow(weft_endpoint *endpoint, struct waiter *waiter, uint64_t dead
     sem_init(&waiter->wakeup, 0, 0);
     list_append(&endpoint->followers, &waiter->node);
     endpoint->sleepers++;
+    waiter->posted = true;
+    poll_in_turns(endpoint, waiter, deadline);
     while (endpoint->leader && !waiter->ready(endpoint, waiter) && clock_now() < deadline) {
         waiter->posted = false;
         endpoint_unlock(endpoint);

@@ -262,20 +262,22 @@ bool segment_read(struct shm *shm)
     return worked;
 }
 
-static enum weft_peeked take_message(const struct shm *shm, struct fastbox *fastbox,
+static enum weft_peeked take_message(struct shm *shm, struct fastbox *fastbox,
                                      const struct fragment *fragment, struct weft_message *message)
 {
     struct shm_link *const link = fastbox->link;
     const uint64_t size = ring_footprint(fragment->length);
     *message = message_of(link, fragment);
     step_past(shm, fastbox, fragment->length);
-    /* Fetch the rest of this message and a next one like it, while the caller works. */
-    for (uint64_t ahead = LINE; ahead < MIN(2 * size, PREFETCH_MAX); ahead += LINE)
+    /* In a stream, another message like this one follows. One that was waited for is more often
+     * answered, so then get the lines for that. Any sooner, and the peer would take them back. */
+    const uint64_t like_this = MIN(size, PREFETCH_MAX);
+    const bool answered = shm->caught_up && link->writer.ring;
+    for (uint64_t ahead = LINE; ahead < (answered ? like_this : 2 * like_this); ahead += LINE)
         __builtin_prefetch((const char *)fragment->data + ahead);
-    /* A message is often answered, so prefetch the line for that too. Any sooner, and the peer's
-     * polling would take the line back. */
-    if (LIKELY(link->writer.ring))
-        ring_prepare(&link->writer, 0);
+    for (uint64_t ahead = 0; answered && ahead < like_this; ahead += LINE)
+        ring_prepare(&link->writer, ahead);
+    shm->caught_up = false;
     return WEFT_PEEK_MESSAGE;
 }
 
@@ -307,6 +309,7 @@ FLATTEN enum weft_peeked shm_peek(void *self, struct weft_message *message)
             return take_message(shm, fastbox, &fragment, message);
         return take_slowly(shm, fastbox, message);
     }
+    shm->caught_up = true;
     const bool has_work =
         !list_empty(&shm->copies) || !list_empty(&shm->blocked) || shm->sockets_busy ||
         (shm->segment && atomic_load_explicit(&shm->segment->fifo.newest, memory_order_relaxed));

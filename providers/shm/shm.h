@@ -65,6 +65,7 @@ struct shm {
     uint64_t now;            /* as of the last progress */
     uint64_t generation;     /* counts the calls of `arm` */
     bool armed;
+    bool caught_up;    /* the last `peek` found no fragment */
     bool sockets_busy; /* they had events when last polled */
     struct fastbox *polled;
     struct list blocked, copies;
