@@ -176,7 +176,7 @@ struct operation {
     bool canceled;    /* a receive that fi_cancel() was called for */
     bool peer_closed; /* a receive that weft has ended because its peer closed */
     bool held;        /* a receive that has its data, and that reorder.c has not reported yet */
-    uint64_t sequence, length; /* of a held receive */
+    weft_event event; /* of a held receive */
     weft_peer peer;
     size_t capacity; /* of `data` */
     size_t count;    /* of the iovecs at the start of `data`, which the result goes to */
@@ -211,7 +211,8 @@ struct endpoint {
     uint64_t tx_bind_flags, rx_bind_flags; /* FI_COMPLETION, unless the binding is selective */
     struct counter *counters[DIRECTIONS];
 
-    struct operations outstanding, free_lists[2];
+    struct operations transmits, receives; /* the outstanding ones, oldest first */
+    struct operations free_lists[2];
     size_t pending_injects, injects_since_progress;
     /* For each peer: an emulated atomic in progress, and the atomics queued behind it. */
     struct operations ordered_atomics;

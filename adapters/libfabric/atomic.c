@@ -82,7 +82,7 @@ static int post_in_order(struct endpoint *endpoint, struct operation *operation)
     const bool waits = first_ordered(TAILQ_FIRST(&endpoint->ordered_atomics), operation->peer);
     const int status = waits ? WEFT_OK : post(endpoint, operation);
     if (status == WEFT_OK && (waits || is_loop(operation)))
-        move(operation, &endpoint->outstanding, &endpoint->ordered_atomics);
+        move(operation, &endpoint->transmits, &endpoint->ordered_atomics);
     return status;
 }
 
@@ -90,13 +90,13 @@ static int post_in_order(struct endpoint *endpoint, struct operation *operation)
 static void end_loop(struct endpoint *endpoint, struct operation *loop)
 {
     struct operation *next = TAILQ_NEXT(loop, list_node);
-    move(loop, &endpoint->ordered_atomics, &endpoint->outstanding);
+    move(loop, &endpoint->ordered_atomics, &endpoint->transmits);
     for (struct operation *at; (at = first_ordered(next, loop->peer));) {
         const int status = post(endpoint, at);
         if (status == WEFT_OK && is_loop(at))
             return;
         next = TAILQ_NEXT(at, list_node);
-        move(at, &endpoint->ordered_atomics, &endpoint->outstanding);
+        move(at, &endpoint->ordered_atomics, &endpoint->transmits);
         if (status != WEFT_OK) {
             operation_report(endpoint, at, &(weft_event){.status = status}, NULL);
             operation_free(endpoint, at);

@@ -223,7 +223,8 @@ static void initialise(struct endpoint *endpoint, const struct fi_info *info, vo
     endpoint->transmit_flags = info_transmit_flags(info);
     endpoint->receive_flags = info->rx_attr ? info->rx_attr->op_flags : 0;
     endpoint->min_multi_receive = DEFAULT_MIN_MULTI_RECEIVE;
-    TAILQ_INIT(&endpoint->outstanding);
+    TAILQ_INIT(&endpoint->transmits);
+    TAILQ_INIT(&endpoint->receives);
     TAILQ_INIT(&endpoint->deferred_receives);
     TAILQ_INIT(&endpoint->ordered_atomics);
     for (size_t i = 0; i < count_of(endpoint->free_lists); i++)

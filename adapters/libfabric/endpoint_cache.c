@@ -32,11 +32,12 @@ static void close_cached_at_exit(void)
 static void end_operations(struct endpoint *endpoint)
 {
     weft_deregister(endpoint->weft, OWN_ADDRESS_KEY);
-    for (struct operation *at; (at = TAILQ_LAST(&endpoint->outstanding, operations));) {
-        if (at->direction == RECEIVING) {
-            at->canceled = true;
-            weft_cancel(endpoint->weft, at);
-        }
+    for (struct operation *at; (at = TAILQ_LAST(&endpoint->transmits, operations));)
+        endpoint_await(endpoint, at);
+    for (struct operation *at; (at = TAILQ_LAST(&endpoint->receives, operations));) {
+        at->canceled = true;
+        weft_cancel(endpoint->weft, at);
+        endpoint->held_receives -= at->held;
         if (at->peer_closed || at->held)
             operation_free(endpoint, at);
         else

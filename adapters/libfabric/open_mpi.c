@@ -199,8 +199,8 @@ size_t open_mpi_adjust(const void *buffer, size_t length)
     if (!adjusted_before)
         print_warning(
             "this Open MPI's btl/ofi is not laid out as in 5.0, so a send above its eager "
-            "limit waits for its receive, and MPI_OFFSET may compare as unsigned. Build "
-            "weft's components for this Open MPI.");
+            "limit waits for its receive, an MPI_Bsend of structs may hang, and MPI_OFFSET may "
+            "compare as unsigned. Build weft's components for this Open MPI.");
     return 0;
 }
 

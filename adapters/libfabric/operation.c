@@ -44,6 +44,11 @@ static struct operation *allocate(struct endpoint *endpoint, size_t capacity)
     return operation;
 }
 
+static struct operations *list_of(struct endpoint *endpoint, const struct operation *operation)
+{
+    return operation->direction == RECEIVING ? &endpoint->receives : &endpoint->transmits;
+}
+
 struct operation *operation_create(struct endpoint *endpoint, enum direction direction,
                                    uint64_t kind, uint64_t flags, size_t capacity, void *context)
 {
@@ -59,13 +64,14 @@ struct operation *operation_create(struct endpoint *endpoint, enum direction dir
     operation->discards = operation->canceled = operation->peer_closed = operation->held = false;
     operation->count = 0;
     endpoint->pending_injects += (flags & UNREPORTED) != 0;
-    TAILQ_INSERT_TAIL(&endpoint->outstanding, operation, list_node);
+    struct operations *const list = list_of(endpoint, operation);
+    TAILQ_INSERT_TAIL(list, operation, list_node);
     return operation;
 }
 
 void operation_free(struct endpoint *endpoint, struct operation *operation)
 {
-    TAILQ_REMOVE(&endpoint->outstanding, operation, list_node);
+    TAILQ_REMOVE(list_of(endpoint, operation), operation, list_node);
     endpoint->pending_injects -= (operation->flags & UNREPORTED) != 0;
     if (operation->capacity > INJECT_SIZE)
         free(operation);
@@ -92,7 +98,8 @@ static void destroy_all(struct operations *operations)
 
 void operations_destroy(struct endpoint *endpoint)
 {
-    destroy_all(&endpoint->outstanding);
+    destroy_all(&endpoint->transmits);
+    destroy_all(&endpoint->receives);
     destroy_all(&endpoint->deferred_receives);
     destroy_all(&endpoint->ordered_atomics);
     for (size_t i = 0; i < count_of(endpoint->free_lists); i++)

@@ -10,11 +10,11 @@ enum { EVENTS_AT_ONCE = 64, WATCHED_MAX = 16 };
  * launcher, which knows whether the job can go on without it. */
 static void fail_a_receive(struct endpoint *endpoint)
 {
-    struct operation *at = TAILQ_FIRST(&endpoint->outstanding);
+    struct operation *at = TAILQ_FIRST(&endpoint->receives);
     if (strstr(weft_last_error(), "process has ended"))
         return;
     print_last_error_once(WEFT_ERR_PEER_LOST);
-    while (at && (at->direction != RECEIVING || weft_cancel(endpoint->weft, at) != WEFT_OK))
+    while (at && weft_cancel(endpoint->weft, at) != WEFT_OK)
         at = TAILQ_NEXT(at, list_node);
     if (at)
         at->canceled = true;

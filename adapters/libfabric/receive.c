@@ -10,8 +10,7 @@ static struct iovec *parts_of(struct operation *receive)
 
 static int post_untagged(struct endpoint *endpoint, struct operation *receive)
 {
-    const uint64_t tag = endpoint->fragment_capacity > 0 ? WEFT_ANY_TAG : 0;
-    const int status = weft_irecvv(endpoint->weft, receive->peer, CHANNEL_UNTAGGED, tag,
+    const int status = weft_irecvv(endpoint->weft, receive->peer, CHANNEL_UNTAGGED, WEFT_ANY_TAG,
                                    parts_of(receive), receive->count, NULL, receive);
     if (status == WEFT_OK && (receive->flags & FI_MULTI_RECV))
         endpoint->multi_receive = receive;
@@ -28,7 +27,7 @@ static void fail(struct endpoint *endpoint, struct operation *receive, int statu
 static void undefer(struct endpoint *endpoint, struct operation *receive)
 {
     TAILQ_REMOVE(&endpoint->deferred_receives, receive, list_node);
-    TAILQ_INSERT_TAIL(&endpoint->outstanding, receive, list_node);
+    TAILQ_INSERT_TAIL(&endpoint->receives, receive, list_node);
 }
 
 static void post_deferred(struct endpoint *endpoint)
@@ -92,7 +91,8 @@ static struct operation *receive_create(struct endpoint *endpoint, uint64_t kind
     struct operation *const receive =
         operation_create(endpoint, RECEIVING, kind | FI_RECV, flags, capacity, context);
     if (receive)
-        receive->finish = endpoint->fragment_capacity > 0 ? reorder_finish : receive_finish;
+        receive->finish =
+            endpoint->serves_btl_ofi && kind == FI_MSG ? reorder_finish : receive_finish;
     return receive;
 }
 
@@ -182,7 +182,7 @@ static int receive_untagged(struct endpoint *endpoint, const struct fi_msg_tagge
         parts_of(receive)[receive->count] = message->msg_iov[receive->count];
     if (!endpoint->multi_receive)
         return operation_started(endpoint, receive, post_untagged(endpoint, receive));
-    TAILQ_REMOVE(&endpoint->outstanding, receive, list_node);
+    TAILQ_REMOVE(&endpoint->receives, receive, list_node);
     TAILQ_INSERT_TAIL(&endpoint->deferred_receives, receive, list_node);
     return 0;
 }
@@ -223,7 +223,7 @@ ssize_t receive_start(struct fid_ep *fid, const struct fi_msg_tagged *message, u
 static struct operation *find_receive(const struct operations *operations, const void *context)
 {
     struct operation *at = TAILQ_FIRST(operations);
-    while (at && (at->direction != RECEIVING || at->context != context))
+    while (at && at->context != context)
         at = TAILQ_NEXT(at, list_node);
     return at;
 }
@@ -236,7 +236,7 @@ static int cancel_locked(struct endpoint *endpoint, const void *context)
         fail(endpoint, receive, WEFT_ERR_CANCELED);
         return 0;
     }
-    receive = find_receive(&endpoint->outstanding, context);
+    receive = find_receive(&endpoint->receives, context);
     if (!receive)
         return -FI_ENOENT;
     if (receive->peer_closed) {

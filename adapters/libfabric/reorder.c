@@ -29,13 +29,13 @@ uint64_t reorder_next_tag(struct endpoint *endpoint, weft_peer peer)
  * number. That keeps a lost number from blocking the peer. */
 static bool try_report(struct endpoint *endpoint, struct operation *receive, bool is_oldest)
 {
-    struct sequences *const sequences = sequences_of(endpoint, receive->peer);
-    if (!is_oldest && (!sequences || receive->sequence != sequences->reported + 1))
+    struct sequences *const sequences = sequences_of(endpoint, receive->event.peer);
+    if (!is_oldest && (!sequences || receive->event.tag != sequences->reported + 1))
         return false;
     if (sequences)
-        sequences->reported = receive->sequence;
+        sequences->reported = receive->event.tag;
     endpoint->held_receives--;
-    operation_report(endpoint, receive, &(weft_event){.length = receive->length}, NULL);
+    operation_report(endpoint, receive, &receive->event, NULL);
     operation_free(endpoint, receive);
     return true;
 }
@@ -44,9 +44,7 @@ void reorder_finish(struct endpoint *endpoint, struct operation *receive, const 
 {
     if (event->status == WEFT_OK) {
         receive->held = true;
-        receive->peer = event->peer;
-        receive->sequence = event->tag;
-        receive->length = event->length;
+        receive->event = *event;
         endpoint->held_receives++;
         try_report(endpoint, receive, false);
     } else {
@@ -54,10 +52,12 @@ void reorder_finish(struct endpoint *endpoint, struct operation *receive, const 
         operation_free(endpoint, receive);
     }
     bool is_oldest = true;
-    struct operation *next = TAILQ_FIRST(&endpoint->outstanding);
-    for (struct operation *at; endpoint->held_receives > 0 && (at = next);) {
+    struct operation *next = TAILQ_FIRST(&endpoint->receives);
+    for (size_t unseen = endpoint->held_receives; unseen > 0;) {
+        struct operation *const at = next;
         next = TAILQ_NEXT(at, list_node);
-        if (at->direction == RECEIVING && !(at->held && try_report(endpoint, at, is_oldest)))
+        unseen -= at->held;
+        if (!at->held || !try_report(endpoint, at, is_oldest))
             is_oldest = false;
     }
 }

@@ -54,8 +54,9 @@ static int send_locked(struct endpoint *endpoint, const struct fi_msg_tagged *me
                                            level_of(flags),
                                   .immediate = message->data};
     const uint32_t channel = kind == FI_TAGGED ? CHANNEL_TAGGED : CHANNEL_UNTAGGED;
-    const uint64_t tag =
-        endpoint->fragment_capacity > 0 ? reorder_next_tag(endpoint, peer) : message->tag;
+    const uint64_t tag = endpoint->serves_btl_ofi && kind == FI_MSG
+                             ? reorder_next_tag(endpoint, peer)
+                             : message->tag;
     return operation_started(
         endpoint, send,
         weft_isendv(endpoint->weft, peer, channel, tag, parts, count, &options, send));
@@ -139,7 +140,7 @@ static ssize_t tinjectdata(struct fid_ep *fid, const void *buffer, size_t length
 struct fi_ops_tagged tagged_ops = {sizeof tagged_ops, trecv,   trecvv,    trecvmsg,   tsend, tsendv,
                                    tsendmsg,          tinject, tsenddata, tinjectdata};
 
-/* ---- Untagged: tag 0 on a channel of their own ---- */
+/* ---- Untagged: on a channel of their own, where any tag matches ---- */
 
 static struct fi_msg_tagged tagged(const struct fi_msg *message)
 {

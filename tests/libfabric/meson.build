@@ -6,9 +6,10 @@ endif
 fabric_env = test_env + {'FI_PROVIDER_PATH': libfabric_adapter_directory, 'FI_PROVIDER': 'weft'}
 
 test('libfabric_calls',
-  executable('libfabric_calls', 'addresses.c', 'messages.c', 'objects.c', 'one_sided.c',
+  executable('libfabric_calls', 'addresses.c', 'btl_ofi.c', 'messages.c', 'objects.c', 'one_sided.c',
     'pair.c', 'stopped_peer.c', 'waiting.c',
-    dependencies: [libfabric, cmocka, threads]),
+    dependencies: [libfabric, cmocka, threads],
+    export_dynamic: true),
   depends: libfabric_adapter,
   env: fabric_env,
   protocol: 'tap',

@@ -75,7 +75,7 @@ TEST(an_endpoint_kept_for_btl_ofi_keeps_its_name_and_leaves_its_old_queue_quiet)
     OK(fi_getname(&b.ep->fid, next_name, &(size_t){sizeof next_name}));
     assert_memory_equal(name, next_name, sizeof name);
 
-    OK(fi_recv(b.ep, sink, 8, NULL, FI_ADDR_UNSPEC, &one));
+    OK(fi_recvv(b.ep, &(struct iovec){sink, 8}, NULL, 1, FI_ADDR_UNSPEC, &one));
     expect_rest(&b.cq->fid);
     OK(fi_inject(a.ep, source, 8, old.address));
     assert_true(is_readable(&b.cq->fid, PATIENCE_MS));
