@@ -37,6 +37,15 @@ test_open_mpi_4_gets_the_component_once() {
     expect_equal "$(printenv OMPI_MCA_pml OMPI_MCA_btl | xargs)" "ob1 self,weft"
 }
 
+test_open_mpis_ways_around_weft_are_closed() {
+    local version
+    for version in 4.1.6 5.0.11; do
+        pretend "mpirun (Open MPI) $version"
+        apply
+        expect_equal "$(printenv OMPI_MCA_{osc,coll_hcoll_enable} | xargs)" "^ucx 0"
+    done
+}
+
 test_open_mpi_5_and_6_get_the_provider() {
     local version
     for version in 5.0.11 6.0.0; do

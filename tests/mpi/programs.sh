@@ -10,6 +10,11 @@ test_send_modes() { passes synchronous; }
 test_threads() { passes threads; }
 test_windows_on_uneven_hosts() { passes one_sided; }
 
+test_naming_ob1_again_changes_nothing() {
+  ! uses_hydra || skip "only Open MPI has ob1"
+  passes synchronous --mca pml ob1
+}
+
 test_windows_of_every_kind_under_threads() {
   succeeds h1:2,h2 -- threaded_windows
   expect_text "$(said)" '^threaded_windows: passed on 3 ranks'

@@ -52,8 +52,6 @@ test_a_value_cannot_become_another_setting() {
   expect_one_explanation 'peer_timeout="1s log=off"'
 }
 
-test_naming_ob1_again_changes_nothing() { passes synchronous --mca pml ob1; }
-
 test_components_for_another_layout_are_refused() {
   use_weft
   cp "$BUILD/tests/ompi/other_layout.so" "$TMPDIR/lib/openmpi/mca_btl_weft.so"
