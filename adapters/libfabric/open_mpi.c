@@ -53,7 +53,7 @@ static size_t symbol_size(const void *symbol)
  *
  * In 5.0 and 6.0, ompi_op_init() gives MPI_OFFSET the reductions of uint64_t, so max(3, -2) is -2.
  * The TCP BTL hides that in short accumulates, which it does by atomics that are always signed.
- * btl/ofi's atomics are always unsigned, so `weft mpi-env` turns them off for accumulates. */
+ * btl/ofi's atomics are always unsigned, so `weft mpi-env` has accumulates use the reductions. */
 
 /* Returns the datatype's entry in the table of reduction types, or NULL. */
 static int *reduction_type_of(const char *datatype_name)

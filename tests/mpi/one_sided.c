@@ -88,6 +88,41 @@ static void draw_tickets(MPI_Win window)
     CHECK(totals[0] == all * (all - 1) / 2 && totals[1] == 1);
 }
 
+static void add_one_by_comparing(MPI_Win window, int home)
+{
+    for (int64_t guess = -1, found = 0; found != guess;) {
+        guess = found;
+        const int64_t sum = guess + 1;
+        MPI_Compare_and_swap(&sum, &guess, &found, MPI_INT64_T, home, 0, window);
+        MPI_Win_flush(home, window);
+    }
+}
+
+/* MPI does not promise that two operations on one word are atomic, but its own TCP makes them so,
+ * and MCS locks rely on that. */
+static void mix_sums_and_comparisons(MPI_Win window, const uint8_t *base)
+{
+    const int64_t ones[] = {1, 1};
+    const int home = size - 1;
+    int64_t old;
+    clear(window);
+    MPI_Win_lock_all(0, window);
+    for (int turn = 0; turn < 3 * TURNS && rank != home; turn++) {
+        if ((turn + rank) % 3 == 0)
+            add_one_by_comparing(window, home);
+        else if ((turn + rank) % 3 == 1)
+            MPI_Fetch_and_op(ones, &old, MPI_INT64_T, home, 0, MPI_SUM, window);
+        else
+            MPI_Accumulate(ones, 2, MPI_INT64_T, home, 0, 2, MPI_INT64_T, MPI_SUM, window);
+        MPI_Win_flush(home, window);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, window);
+    CHECK(rank != home || *(const int64_t *)base == 3 * TURNS * home);
+    MPI_Win_unlock(rank, window);
+}
+
 static void accumulate_everywhere(MPI_Win window, const uint8_t *base)
 {
     int64_t words[WORDS];
@@ -123,6 +158,7 @@ static void use(MPI_Win window, const uint8_t *base)
     put_with_gaps_in_an_epoch(window, base);
     count_under_a_lock(window);
     draw_tickets(window);
+    mix_sums_and_comparisons(window, base);
     accumulate_everywhere(window, base);
     apply_rare_operations(window, base);
     MPI_Win_free(&window);

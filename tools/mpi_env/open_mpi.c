@@ -46,8 +46,10 @@ static void use_libfabric(void)
     variable_set("OMPI_MCA_btl", "self,ofi");
     /* Both messages and RDMA. In 5.0, windows abort if btl/ofi has only messages. */
     variable_set("OMPI_MCA_btl_ofi_mode", "2");
-    /* 5.0: btl/ofi's atomics are always unsigned, so that max(3, -2) is -2. */
-    variable_set("OMPI_MCA_osc_rdma_network_max_amo", "0");
+    /* 5.0: btl/ofi's atomics are always unsigned, so that max(3, -2) is -2. Short accumulates loop
+     * on compare-and-swap instead. A get and a put would undo another rank's MPI_Compare_and_swap,
+     * which takes no lock. */
+    variable_set("OMPI_MCA_osc_rdma_acc_use_amo", "0");
     /* 5.0: by RDMA, ob1 writes a truncated message past the end of its buffer. */
     variable_set("OMPI_MCA_pml_ob1_max_rdma_per_request", "0");
     /* The provider avoids more bugs: open_mpi.c, reorder.c, endpoint_cache.c and progress.c. */
