@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Ranks that finalize early, start MPI again, or outlive another job. A case is skipped if its
-# control, on the MPI's own TCP, fails.
+# Ranks that finalize early, start MPI again, or outlive another job. A case that has a control,
+# on the MPI's own TCP, is skipped if that fails.
 CASE_SECONDS=${CASE_SECONDS:-90}
 # shellcheck source-path=SCRIPTDIR source=mpi.bash
 source "$(dirname "$0")/mpi.bash"
@@ -26,13 +26,13 @@ on_weft() {
   set_weft close_timeout 200ms
   "$@" || fail "status $? from the job: $(said)"
   has_passed || fail "the job did not pass: $(said)"
-  expect_no_text "$(said | grep -i weft | grep -v ' bytes sent, ')" 'lost|fail|ends|gave up|warning'
+  expect_no_text "$(said | sed -n '/ bytes sent, /d; /weft/Ip')" 'lost|fail|ends|gave up|warning'
 }
 
 # ---- A send that has returned is not dropped, though its receiver is away past close_timeout ----
 
 arrives_late() {
-  beside_control launch_bounded h1,h2 -- lifecycle_late "$@" 2
+  on_weft launch_bounded h1,h2 -- lifecycle_late "$@" 2
   expect_text "$(said)" 'weft: rank 1 and rank 0: .* [0-9]{7,} received by tcp .* via eth0'
 }
 
@@ -76,10 +76,11 @@ test_init_follows_a_session() { starts_again session world; }
 
 # By default a launcher ends all its jobs when one crashes. Its status tells of that crash anyway.
 spawn_a_victim() {
-  local options=(-disable-auto-cleanup)
+  local options=(-disable-auto-cleanup) hosts=h1,h2,h3
   [[ $mpi_package != ompi4 ]] || options=(--enable-recovery)
-  [[ $mpi_package != ompi5 ]] || options=(--runtime-options recoverable)
-  launch_bounded h1,h2,h3 -n 2 "${options[@]}" -- lifecycle_crash spawn || (($? != 124))
+  # Open MPI 5.0's daemons crash in this now and then, so it runs without any.
+  [[ $mpi_package != ompi5 ]] || options=(--runtime-options recoverable) hosts=h1:3 scenario=(netlab-on h1)
+  launch_bounded "$hosts" -n 2 "${options[@]}" -- lifecycle_crash spawn || (($? != 124))
 }
 
 # meet HOSTS accept|connect FOLDER. Open MPI's daemons crash in this, so it runs without any.
@@ -103,7 +104,15 @@ outlives() {
   (($(sent h3 eth0) > 2 * 200000)) || fail "the victim's host sent only $(sent h3 eth0) bytes"
 }
 
-test_the_crash_of_a_disconnected_child_ends_nothing() { outlives spawn_a_victim; }
+test_the_crash_of_a_disconnected_child_ends_nothing() {
+  if [[ $mpi_package == ompi5 ]]; then # its own TCP ends the job
+    on_weft spawn_a_victim
+    expect_carried_between_jobs
+    expect_carried 0 1 8 shm
+  else
+    outlives spawn_a_victim
+  fi
+}
 
 test_the_crash_of_a_disconnected_client_ends_nothing() {
   local server_uri=$TMPDIR/server

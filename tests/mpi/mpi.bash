@@ -28,7 +28,11 @@ use_launcher() {
   export OMPI_MCA_mpi_yield_when_idle=1 {OMPI,PRTE}_MCA_oob_tcp_if_include=10.77.0.0/24
   case $mpi_package in
     ompi4) forward=(--bind-to none -x ASAN_OPTIONS=detect_leaks=0 -x UBSAN_OPTIONS=halt_on_error=1) ;;
-    ompi5) forward=(--bind-to none --prefix "$PEERS/ompi5") ;;
+    ompi5)
+      forward=(--bind-to none --prefix "$PEERS/ompi5")
+      # Spawned jobs would be bound, and find too few cores.
+      export PRTE_MCA_rmaps_default_{inherit=1,mapping_policy=slot:oversubscribe}
+      ;;
     mpich) forward=(-iface br0) ;;
     impi)
       # The first two are what activating its conda environment sets.
@@ -98,6 +102,11 @@ fails() { ! launch "$@" || fail "the job succeeded: $(said)"; }
 # expect_carried FROM TO DIGITS PATH: weft counted that many digits of bytes from rank to rank.
 expect_carried() {
   expect_text "$(said)" "weft: rank $1 and rank $2: [0-9]{$3,} bytes sent, [0-9]+ received by $4"
+}
+
+# The same between the first ranks of two jobs on one host. Only the components tell jobs apart.
+expect_carried_between_jobs() {
+  expect_text "$(said)" "weft: rank 0 and (another job's )?rank 0: [0-9]{6,} bytes sent, [0-9]+ received by shm"
 }
 
 # passes PROGRAM [OPTION...]: ranks 0 and 1 share a host, and each sends megabytes to the next.

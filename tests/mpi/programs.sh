@@ -81,13 +81,18 @@ test_all_to_all() {
 }
 
 test_spawned_processes_reach_their_parents() {
-  [[ $mpi_package != ompi5 ]] || skip "Open MPI 5.0's launcher loses a daemon in it, also without weft"
   local hosts=h1:2,h2:4
   ! uses_hydra || hosts=h1,h2 # it spawns round the hosts
-  succeeds $hosts -n 2 -- spawn
+  # Open MPI 5.0's daemons hang in this now and then, also without weft, so it runs without any.
+  [[ $mpi_package != ompi5 ]] || hosts=h1:6 scenario=(netlab-on h1)
+  succeeds "$hosts" -n 2 -- spawn
   expect_text "$(said)" '^spawn: passed on 2 ranks'
   expect_between 2 "$(said | grep -c '^spawned: passed')" 2 "the number of jobs spawned"
-  (($(sent h2 eth0) > 8 * 200000)) || fail "h2 sent only $(sent h2 eth0) bytes"
+  if [[ $hosts == *h2* ]]; then
+    (($(sent h2 eth0) > 8 * 200000)) || fail "h2 sent only $(sent h2 eth0) bytes"
+  else
+    expect_carried_between_jobs
+  fi
 }
 
 test_sends_leave_while_the_sender_computes() {
