@@ -57,7 +57,7 @@ FLATTEN NOINLINE static uint8_t *extend_in_new_frame(struct session *session, si
         session->unsent = frame;
     if (grows) {
         frame->number = last->number;
-        memcpy(frame->bytes, last->bytes, last->length);
+        copy_bytes(frame->bytes, last->bytes, last->length);
         frame_free(session, last);
     } else {
         frame->number = session->next_number++;
