@@ -1,6 +1,7 @@
-/* A position in a gather list. */
+/* Gather lists, and copying into and out of them. */
 #pragma once
 
+#include <sys/param.h>
 #include <sys/uio.h>
 
 #include "base/bytes.h"
@@ -25,7 +26,18 @@ static inline struct iovec span_at(struct span *span, uint64_t offset)
 }
 
 enum { COPY_PIECE = 2048 };
-void copy_long(uint8_t *to, const uint8_t *from, size_t length);
+
+/* Above COPY_PIECE glibc copies with `rep movsb`. On AMD Zen that is up to 28 times slower if the
+ * target starts less than 32 bytes further into its page than the source. */
+NOINLINE __attribute__((unused)) static void copy_long(uint8_t *to, const uint8_t *from,
+                                                       size_t length)
+{
+    enum { PAGE = 4096, TOO_CLOSE = 32 };
+    const size_t ahead = ((uintptr_t)to - (uintptr_t)from) % PAGE;
+    const size_t piece = ahead > 0 && ahead < TOO_CLOSE ? COPY_PIECE : length;
+    for (size_t done = 0; done < length; done += piece)
+        memcpy(to + done, from + done, MIN(piece, length - done));
+}
 
 /* Avoids a call of memcpy for the commonest small sizes. */
 /* NOLINTBEGIN(clang-analyzer-core.NonNullParamChecker): only an empty buffer may be NULL */

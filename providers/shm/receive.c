@@ -28,14 +28,14 @@ static void deliver_bytes(struct shm *shm, struct shm_link *link, const uint8_t 
         const size_t step = place.iov_len < length ? place.iov_len : length;
         if (step == 0)
             break;
-        memcpy(place.iov_base, bytes, step);
+        copy_bytes(place.iov_base, bytes, step);
         core->landed(&link->link, step);
         bytes += step;
         length -= step;
     }
     if (length == 0 || link->state != LINK_OPEN)
         return;
-    memcpy(shm->staging, bytes, length);
+    copy_bytes(shm->staging, bytes, length);
     core->received(&link->link, shm->staging, length);
 }
 

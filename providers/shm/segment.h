@@ -12,8 +12,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <string.h>
-#include <sys/uio.h>
+
+#include "base/span.h"
 
 enum {
     SEGMENT_VERSION = 2,
@@ -89,24 +89,6 @@ struct segment {
 };
 _Static_assert(sizeof(struct segment) < 1 << 20, "a rank shares less than 1 MiB");
 
-/* Copies the first `length` bytes of a gather list. */
-static inline void copy_parts(uint8_t *to, const struct iovec *parts, size_t length)
-{
-    for (; length > 0; parts++) {
-        const size_t step = parts->iov_len < length ? parts->iov_len : length;
-        const uint8_t *const from = parts->iov_base;
-        /* Two words that may overlap, which saves a call for a header or a number. */
-        if (step >= 8 && step <= 16) {
-            memcpy(to, from, 8);
-            memcpy(to + step - 8, from + step - 8, 8);
-        } else if (step > 0) {
-            memcpy(to, from, step);
-        }
-        to += step;
-        length -= step;
-    }
-}
-
 /* fifo.c */
 /* Returns a free cell that now belongs to the slot, or NULL. `hint` is where the search starts. */
 struct cell *fifo_claim(struct fifo *fifo, uint32_t slot, uint32_t *hint);
@@ -172,7 +154,7 @@ static inline bool ring_fits(const struct ring_end *writer, size_t length)
 #pragma GCC diagnostic ignored "-Wtsan"
 #endif
 
-/* Adds a fragment that fits. Without `parts`, its bytes are left as they are. */
+/* Adds a fragment that fits. */
 static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t tag,
                             const struct iovec *parts, size_t length)
 {
@@ -183,8 +165,8 @@ static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t ta
     if ((uint16_t)atomic_load_explicit(next, memory_order_relaxed) == ring_stamp(end))
         atomic_store_explicit(next, (uint16_t)~ring_stamp(end), memory_order_relaxed);
     writer->position = end;
-    if (parts)
-        copy_parts((uint8_t *)(header + 2), parts, length);
+    if (length > 0 && label != LABEL_PADDING)
+        gather((uint8_t *)(header + 2), parts, length);
     atomic_store_explicit(header + 1, tag, memory_order_relaxed);
     /* A locked store would be slower: the reader could take the cache line back before it. */
     atomic_store_explicit(header, (uint64_t)label << 32 | length << 16 | ring_stamp(position),

@@ -22,7 +22,8 @@ static bool write_cell(struct shm_link *link, uint32_t label, uint64_t tag,
     struct cell *const cell = fifo_claim(fifo, link->slot_number, &link->cell_hint);
     if (!cell)
         return false;
-    copy_parts(cell->bytes, parts, length);
+    if (length > 0)
+        gather(cell->bytes, parts, length);
     fifo_push(fifo, cell, link->fragments_sent,
               (struct fragment){.tag = tag, .label = label, .length = (uint32_t)length});
     return true;
