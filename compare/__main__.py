@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from . import results
+from .applications import APPLICATIONS
 from .cases import CASES, SCOPES, Case, Scope
 from .contenders import TITLES, can_run, command, mpi_of
 from .measure import measure
@@ -100,6 +101,8 @@ def main() -> None:
     steps = plan(options)
     programs = prepare(options.weft, {name for _, _, names in steps for name in names})
     for scope, case, names in steps:  # so that nothing is found missing halfway
+        if case.name in APPLICATIONS:
+            APPLICATIONS[case.name].set_up(programs.work)
         for name in names:
             command(name, scope, case, programs)
 

@@ -2,6 +2,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from .applications import APPLICATIONS
+
 Scope = Literal["tcp", "shm"]
 SCOPES: tuple[Scope, ...] = ("tcp", "shm")
 
@@ -16,6 +18,7 @@ class Case:
     is_crowded: bool = False  # then its threads share two cores, and none is pinned
 
 
+DEBIAN_MPI = ("weft-ompi4", "ompi4")  # for which Debian builds its programs
 STREAM = ("messages_per_s", "bytes_per_s")
 CASES = {case.name: case for case in [
     Case("yardstick", "yardstick", (), contenders=()),
@@ -27,4 +30,5 @@ CASES = {case.name: case for case in [
     Case("ring", "ring", (), ranks=(4, 4), is_crowded=True),
     Case("threads", "threads", ("round_trip_us", "messages_per_s"), is_crowded=True),
     Case("sweep", "sweep", ("latency_us", "bytes_per_s", "latency_step", "bandwidth_step")),
+    *(Case(name, "", (), DEBIAN_MPI) for name in APPLICATIONS),
 ]}

@@ -2,7 +2,8 @@
 import re
 from pathlib import Path
 
-from .cases import Case, Scope
+from .applications import APPLICATIONS
+from .cases import DEBIAN_MPI, Case, Scope
 from .programs import ROOT, Programs, run
 
 TITLES = {
@@ -36,6 +37,8 @@ def is_rival(name: str) -> bool:
 
 
 def can_run(name: str, scope: Scope, case: Case) -> bool:
+    if case.name in APPLICATIONS:
+        return name in DEBIAN_MPI
     if name == "zeromq":
         return case.arguments.startswith("rate")
     if name == "bare-socket":
@@ -115,6 +118,9 @@ def command(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
         return ["env", f"ZMQ_ADDRESS={address}", "netlab-job", hosts, *place,
                 programs.zeromq_bench(), *arguments]
     launcher = mpi_launcher(name, scope, case, programs)
+    if application := APPLICATIONS.get(case.name):
+        return [*launcher, *place, "env", "-C", application.folder(programs.work),
+                *application.command.split()]
     if case.name == "yardstick":
         return [*launcher, *place, programs.mpi_yardstick(mpi_of(name)), "pair"]
     return [*launcher, *place, programs.mpi_bench(mpi_of(name)), *arguments]

@@ -5,8 +5,10 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+from .applications import APPLICATIONS, BadOutput, Outcome
 from .cases import Case, Scope
 from .contenders import Command, command, versions
 from .programs import ROOT, Programs
@@ -15,6 +17,7 @@ from .results import Part
 PATIENCE_S = 60
 ROW_FIELDS = ("size_bytes", "pattern", "threads")
 TEXT_UNITS = {"us": ("us", 1.0), "Mmsg/s": ("messages_per_s", 1e6), "GB/s": ("bytes_per_s", 1e9)}
+Runner = Callable[[Command, str], dict[str, float]]  # from a contender's command and name
 
 
 class RunFailed(Exception):
@@ -42,15 +45,49 @@ def read_json(output: str, name: str, scope: Scope, case: Case) -> dict[str, flo
             for field in case.fields or report["results"][0] for row in report["results"]}
 
 
-def run_once(line: Command, name: str, scope: Scope, case: Case) -> dict[str, float]:
+def run_in_lab(line: Command) -> str:
     defaults = {key: value for key, value in os.environ.items() if not key.startswith("WEFT_")}
     done = subprocess.run([ROOT / "tests/lab/netlab", "2", "timeout", str(PATIENCE_S), *line],
                           env=defaults, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if done.returncode == 0 and "{\n" in done.stdout:
-        return read_json(done.stdout, name, scope, case)
-    if done.returncode == 0 and (figures := read_text(done.stdout)):
+    if done.returncode:
+        raise RunFailed(f"status {done.returncode}\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def run_benchmark(line: Command, name: str, scope: Scope, case: Case) -> dict[str, float]:
+    output = run_in_lab(line)
+    if "{\n" in output:
+        return read_json(output, name, scope, case)
+    if figures := read_text(output):
         return figures
-    raise RunFailed(f"status {done.returncode}\n{done.stdout}{done.stderr}")
+    raise RunFailed(f"it printed no figure\n{output}")
+
+
+def run_application(line: Command, case: Case, programs: Programs) -> Outcome:
+    application = APPLICATIONS[case.name]
+    application.set_up(programs.work)
+    run_in_lab(line)
+    try:
+        return application.read(application.folder(programs.work))
+    except BadOutput as error:
+        raise RunFailed(error) from None
+
+
+def runner(scope: Scope, case: Case, programs: Programs) -> Runner:
+    """A whole program first runs once without weft, which gives the answer for all other runs."""
+    if case.name not in APPLICATIONS:
+        return lambda line, name: run_benchmark(line, name, scope, case)
+    try:
+        right = run_application(command("ompi4", scope, case, programs), case, programs).answer
+    except RunFailed as error:
+        sys.exit(f"compare: {case.name} fails without weft: {error}")
+
+    def run_checked(line: Command, _name: str) -> dict[str, float]:
+        outcome = run_application(line, case, programs)
+        if outcome.answer != right:
+            raise RunFailed(f"its answer is {outcome.answer}, not {right}")
+        return outcome.figures
+    return run_checked
 
 
 def show_progress(words: str) -> None:
@@ -69,11 +106,12 @@ def measure(scope: Scope, case: Case, names: list[str], rounds: int, programs: P
     lines = {name: command(name, scope, case, programs) for name in names}
     libraries = sorted({each for name in names for each in versions(name, programs)})
     part, start = Part(scope, case.name, machine(), libraries, rounds), time.monotonic()
+    run_once = runner(scope, case, programs)
     for number in range(rounds):
         for name in names:
             show_progress(f"{scope} {case.name}: round {number + 1} of {rounds}, {name}")
             try:
-                for figure, value in run_once(lines[name], name, scope, case).items():
+                for figure, value in run_once(lines[name], name).items():
                     part.samples.setdefault(name, {}).setdefault(figure, []).append(value)
             except RunFailed as error:
                 print(f"compare: {name} failed in {scope} {case.name}: {error}", file=sys.stderr)

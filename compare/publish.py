@@ -49,6 +49,14 @@ SIZES: list[Row] = [
     for field, title, powers in (("latency_us", "latency", (0, 10, 13, 15, 17, 20, 24)),
                                  ("bytes_per_s", "bandwidth", (10, 13, 15, 17, 20, 24)))
     for size in (1 << power for power in powers)]
+PROGRAMS: list[Row] = [
+    ("hpcc", "random_access_ms", "HPCC, random access"),
+    ("hpcc", "fft_ms", "HPCC, FFT"),
+    ("hpcc", "transpose_ms", "HPCC, transpose"),
+    ("hpcc", "linpack_ms", "HPCC, Linpack"),
+    ("lammps", "steps_ms", "LAMMPS"),
+    ("gromacs", "steps_ms", "GROMACS"),
+]
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -96,13 +104,13 @@ def yardstick(part: Part) -> str:
     return table(["", *heads], rows) + note
 
 
-def side_by_side(results: Results, rival: str, rows: Sequence[Row]) -> str:
+def side_by_side(results: Results, rival: str, rows: Sequence[Row], weft: str = "weft") -> str:
     def cells(part: Part, figure: str) -> list[str]:
-        ours, theirs = part.value("weft", figure), part.value(rival, figure)
+        ours, theirs = part.value(weft, figure), part.value(rival, figure)
         return [number(ours), number(theirs), ratio(ours, theirs)]
 
     heads = [head for scope in SCOPES
-             for head in (f"{SCOPE_TITLES[scope]}: weft", TITLES[rival], "ratio")]
+             for head in (f"{SCOPE_TITLES[scope]}: {TITLES[weft]}", TITLES[rival], "ratio")]
     return table(["", *heads], [
         [f"{title} ({unit_of(figure).name})",
          *(cell for scope in SCOPES for cell in cells(results[scope, case], figure))]
@@ -142,6 +150,7 @@ BLOCKS: dict[str, Callable[[Results], str]] = {
     "zeromq": lambda results: side_by_side(results, "zeromq", RATES),
     "hard-cases": lambda results: side_by_side(results, "ompi5", HARD_CASES),
     "sizes": lambda results: side_by_side(results, "ompi5", SIZES),
+    "programs": lambda results: side_by_side(results, "ompi4", PROGRAMS, "weft-ompi4"),
     "steps": steps,
 }
 

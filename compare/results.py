@@ -19,9 +19,10 @@ class Unit:
     less_is_better: bool
 
 
-# By the ending of a figure's name, which is a field of `weft bench --json`.
+# By the ending of a figure's name, as in the fields of `weft bench --json`.
 UNITS = {
     "_us": Unit("µs", 1, True),
+    "_ms": Unit("ms", 1, True),
     "messages_per_s": Unit("M/s", 1e-6, False),
     "bytes_per_s": Unit("GB/s", 1e-9, False),
 }
@@ -111,9 +112,10 @@ def to_text(part: Part) -> str:
         if figure.endswith("_step"):
             continue
         values = [part.value(name, figure) for name in names]
-        weft, rival = part.value("weft", figure), part.best_rival(figure)
+        weft = part.value("weft", figure) or part.value("weft-ompi4", figure)
+        rival = part.best_rival(figure)
         values.append(weft / rival if weft and rival else None)
-        title = figure.removesuffix("_us").removesuffix("_per_s")
+        title = figure.removesuffix("_us").removesuffix("_ms").removesuffix("_per_s")
         lines.append(f"{title:31}{unit_of(figure).name:5}"
                      + "".join(f"{digits(value) if value else '-':>15}" for value in values))
     if part.case == "sweep":

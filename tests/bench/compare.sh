@@ -44,6 +44,23 @@ test_a_run_over_the_wrong_provider_is_a_failure_and_gives_no_figure() {
     expect_json '.parts[0] | .failures == ["weft", "weft"] and .samples == {}'
 }
 
+# The stand-in's first two runs agree: the one that gives the right answer, and the first round.
+test_a_program_whose_answer_differs_is_a_failure_and_gives_no_figure() {
+    need_lab
+    pkg-config --exists ompi-c || skip "needs Open MPI"
+    mkdir bin
+    cat >bin/lmp <<END
+#!/bin/sh
+[ "\$OMPI_COMM_WORLD_RANK" = 0 ] || exit 0
+echo >>"$PWD/runs"
+printf 'Loop time of 1.5 on 2 procs\\nanswer %d\\n' \$((\$(wc -l <"$PWD/runs") / 3)) >log.lammps
+END
+    chmod +x bin/lmp
+    PATH=$PWD/bin:$PATH compare 1 --scope shm --cases lammps --only ompi4 --rounds 2 --json
+    expect_text err "its answer is 1, not 0"
+    expect_json '.parts[0] | .failures == ["ompi4"] and .samples == {ompi4: {steps_ms: [1500]}}'
+}
+
 test_a_missing_micromamba_is_named_before_anything_is_built() {
     need_lab
     mkdir bin
