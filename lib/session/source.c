@@ -149,6 +149,19 @@ static bool has_more(const struct session *session)
     return false;
 }
 
+/* Zero copy ends with a round trip for the FIN. Other transfers hide that, so a lone one must be
+ * much longer to gain. In an exchange it must be longer still, since the time that the source saves
+ * is not time that the sink spent waiting. */
+static bool is_better_copied(const struct session *session, const struct transfer *source)
+{
+    enum { LONE_FACTOR = 16, EXCHANGE_FACTOR = 64 };
+    const struct list *const first = session->transfers.next, *const last = session->transfers.prev;
+    const bool exchange = session->sinks == 1 && first->next == last;
+    return (first == last || exchange) &&
+           !link_prefers_zero_copy(session->link,
+                                   source->length / (exchange ? EXCHANGE_FACTOR : LONE_FACTOR));
+}
+
 /* `corked` bytes will go on this link in a row, so a shorter chunk is sent with WEFT_SEND_MORE. */
 static size_t send_chunk(struct session *session, struct link *link, struct transfer *source,
                          size_t most, size_t corked)
@@ -157,6 +170,7 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
     struct iovec payload = span_at(&source->span, source->done);
     const size_t length = MIN(payload.iov_len, MIN(source->length - source->done, most));
     payload.iov_len = length;
+    source->zero_copy = source->zero_copy && !is_better_copied(session, source);
     const uint32_t flags =
         (source->zero_copy ? CHUNK_ZERO_COPY : 0) | (source->pushed ? CHUNK_PUSHED : 0);
     frame_stamp(session, head, FRAME_CHUNK | flags << 8, CHUNK_HEADER, length, session->sent);
@@ -183,11 +197,29 @@ static size_t stripe_length(struct link *const links[], size_t count)
     return STRIPE_MAX;
 }
 
+/* In an exchange both sides open a rail at once, on the same route. Stripes over those two would
+ * add no bandwidth, and each stripe ends in a short packet. */
+static size_t drop_repeated_routes(struct link *links[], size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct weft_route *const route = link_route(links[i]);
+        bool repeats = false;
+        for (size_t j = 0; j < kept; j++)
+            repeats |= link_route(links[j])->device == route->device &&
+                       ip_equal(&link_route(links[j])->remote, &route->remote);
+        if (!repeats)
+            links[kept++] = links[i];
+    }
+    return kept;
+}
+
 /* Each link gets a chunk whenever it has room, and so a share in proportion to its speed. */
 bool sources_send(struct session *session)
 {
     struct link *links[RAILS_MAX + 1];
-    const size_t count = connection_bulk_links(session->connection, links);
+    const size_t count =
+        drop_repeated_routes(links, connection_bulk_links(session->connection, links));
     const size_t quantum = session->all->short_quantum_for ? SHORT_QUANTUM : LONG_QUANTUM;
     size_t sent = 0;
     for (size_t blocked = 0; blocked < count && sent < quantum;) {

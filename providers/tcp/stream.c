@@ -116,9 +116,10 @@ void socket_writable(struct tcp *tcp, struct tcp_socket *socket)
     socket_watch(tcp, socket);
 }
 
-/* Returns how much it read. */
-static size_t read_once(struct tcp *tcp, struct tcp_socket *socket)
+/* Returns how much it read, and says whether more is likely to be there. */
+static size_t read_once(struct tcp *tcp, struct tcp_socket *socket, bool *more)
 {
+    enum { BULK_FROM = 16 << 10 };
     const struct weft_core *const core = tcp->core;
     const struct iovec place = core->place(&socket->link);
     const size_t staged = place.iov_len || socket->in_bulk ? BULK_STAGING : STAGING_SIZE;
@@ -126,6 +127,7 @@ static size_t read_once(struct tcp *tcp, struct tcp_socket *socket)
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
     const ssize_t result = place.iov_len ? recvmsg(socket->descriptor, &message, 0)
                                          : recv(socket->descriptor, tcp->staging, staged, 0);
+    *more = result >= BULK_FROM || (size_t)result == place.iov_len + staged;
     if (result < 0 && is_transient(errno))
         return 0;
     if (result <= 0) {
@@ -133,11 +135,15 @@ static size_t read_once(struct tcp *tcp, struct tcp_socket *socket)
         return 0;
     }
     const size_t length = (size_t)result;
-    socket->in_bulk = place.iov_len > 0;
     if (place.iov_len > 0)
         core->landed(&socket->link, length < place.iov_len ? length : place.iov_len);
     if (length > place.iov_len)
         core->received(&socket->link, tcp->staging, length - place.iov_len);
+    /* The short records between two transfers leave this as it is. */
+    if (place.iov_len >= BULK_FROM)
+        socket->in_bulk = true;
+    else if (place.iov_len == 0 && length == staged)
+        socket->in_bulk = false;
     return length;
 }
 
@@ -145,10 +151,11 @@ static size_t read_once(struct tcp *tcp, struct tcp_socket *socket)
  * bounds how long a small message on another socket waits meanwhile. */
 bool socket_read(struct tcp *tcp, struct tcp_socket *socket)
 {
-    enum { BULK_FROM = 16 << 10, LONG_QUANTUM = 4 << 20, SHORT_QUANTUM = 128 << 10 };
-    size_t length = 0, last;
+    enum { LONG_QUANTUM = 4 << 20, SHORT_QUANTUM = 128 << 10 };
+    size_t length = 0;
+    bool more;
     do
-        length += last = read_once(tcp, socket);
-    while (last >= BULK_FROM && length < (tcp->core->hurried ? SHORT_QUANTUM : LONG_QUANTUM));
+        length += read_once(tcp, socket, &more);
+    while (more && length < (tcp->core->hurried ? SHORT_QUANTUM : LONG_QUANTUM));
     return length > 0 || socket->state != SOCKET_OPEN;
 }

@@ -29,7 +29,7 @@ struct tcp_socket {
     int write_error;
     bool blocked, corked;
     bool sending; /* it may have bytes that the other host has not acknowledged */
-    bool in_bulk; /* the last read went straight to the core's `place` */
+    bool in_bulk; /* the last long read went straight to the core's `place`, so the next may too */
     struct pipe *pipe;
     uint64_t acknowledged, busy_time; /* the kernel's totals at the last throughput check */
 };

@@ -23,7 +23,36 @@ static void the_preloaded_faults_hit(void)
     }
 }
 
+enum { STREAM = 32 };
+
+static void put_at_once(size_t count, size_t length)
+{
+    struct region region = region_share(count * length, WEFT_ACCESS_PUT);
+    struct op *puts[STREAM];
+    for (size_t i = 0; me == 0 && i < count; i++)
+        puts[i] = start_put(1, region.key, i * length, length, NULL);
+    for (size_t i = 0; me == 0 && i < count; i++)
+        finish_put(puts[i]);
+    meet_polling();
+    for (size_t i = 0; me == 1 && i < count; i++)
+        pattern_check(region.base + i * length, length, length);
+    region_end(&region);
+}
+
+/* The faults count the attempts to splice. */
+static void medium_transfers_use_zero_copy_only_in_a_stream(void)
+{
+    const struct fault_counts *counts = dlsym(RTLD_DEFAULT, "fault_counts");
+    CHECK(counts);
+    for (int round = 0; round < 16; round++)
+        put_at_once(1, 256 * KIB);
+    CHECK_EQ(counts->refusals + counts->short_splices, 0);
+    put_at_once(STREAM, 256 * KIB);
+    CHECK(me == 1 || counts->refusals + counts->short_splices > 0);
+}
+
 const struct test_case fault_cases[] = {
+    CASE(medium_transfers_use_zero_copy_only_in_a_stream, 2, CASE_FAULTS),
     CASE(the_preloaded_faults_hit, 2, CASE_FAULTS),
     {0},
 };

@@ -274,7 +274,7 @@ static bool arm(void *self)
     .expose = memory_expose, .withdraw = memory_withdraw, .copy = copy_begin
 
 const struct weft_provider weft_tcp_provider = {
-    SHARED_CALLS,       .name = "tcp",       .reach = WEFT_BY_IP,      .lend_from = 3000,
+    SHARED_CALLS,       .name = "tcp",       .reach = WEFT_BY_IP,      .lend_from = 200,
     .open = open_by_ip, .listen = listen_at, .connect = connect_by_ip,
 };
 
