@@ -50,24 +50,6 @@ void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job)
     endpoint_unlock(endpoint);
 }
 
-static int fail_early_peer(void)
-{
-    return FAIL(WEFT_ERR_STATE, "another peer came while the endpoint was joining. Join first, "
-                                "and give its address out afterwards.");
-}
-
-int endpoint_add_rank(weft_endpoint *endpoint, uint32_t rank, const struct address *address)
-{
-    weft_peer peer;
-    endpoint_lock(endpoint);
-    int status = sessions_add(endpoint->sessions, address, &peer);
-    if (status == WEFT_OK && peer != rank)
-        status = fail_early_peer();
-    if (status == WEFT_OK)
-        sessions_set_ranks(endpoint->sessions, rank + 1);
-    return endpoint_leave(endpoint, status);
-}
-
 static int list_ranks(weft_endpoint *endpoint, struct rank_directory *directory)
 {
     struct address own;
@@ -85,7 +67,9 @@ int endpoint_set_directory(weft_endpoint *endpoint, struct rank_directory *direc
     if (sessions_count(endpoint->sessions) == 0)
         return endpoint_leave(endpoint, list_ranks(endpoint, directory));
     directory->close(directory);
-    return endpoint_leave(endpoint, fail_early_peer());
+    return endpoint_leave(endpoint,
+                          FAIL(WEFT_ERR_STATE, "another peer came while the endpoint was joining. "
+                                               "Join first, and give its address out afterwards."));
 }
 
 /* ---- The control endpoint ---- */

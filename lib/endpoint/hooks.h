@@ -16,9 +16,7 @@ void endpoint_locate_module(const char *name, struct text *file);
 int endpoint_begin_join(weft_endpoint *endpoint, const weft_job *job);
 /* `job` is NULL after a failure. */
 void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job);
-/* These two make rank N peer N: one rank at a time and in order, or all at once. The endpoint
- * takes over the directory, even when it fails. */
-int endpoint_add_rank(weft_endpoint *endpoint, uint32_t rank, const struct address *address);
+/* Makes rank N peer N. The endpoint takes over the directory, even when it fails. */
 int endpoint_set_directory(weft_endpoint *endpoint, struct rank_directory *directory);
 
 /* ---- On the control endpoint of a rendezvous, which has no progress thread ---- */

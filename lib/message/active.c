@@ -8,13 +8,17 @@ enum { READ_AHEAD = 4 << 20 };
 static void update_readiness(struct channel *channel)
 {
     struct engine *const engine = channel->peer->engine;
-    if (!list_empty(&channel->active) && !message_at(channel->active.next)->incomplete &&
-        engine->handlers[channel->flow.channel].run) {
-        list_append_once(&engine->ready_channels, &channel->ready_node);
-        engine->changes++;
-    } else {
+    const struct handler *const handler = &engine->handlers[channel->flow.channel];
+    list_remove(&channel->async_node);
+    if (list_empty(&channel->active) || message_at(channel->active.next)->incomplete ||
+        !handler->run) {
         list_remove(&channel->ready_node);
+        return;
     }
+    list_append_once(&engine->ready_channels, &channel->ready_node);
+    if (handler->async)
+        list_append(&engine->ready_async, &channel->async_node);
+    engine->changes++;
 }
 
 static void dequeue(struct message *message)
@@ -89,12 +93,11 @@ void active_arrived(struct message *message)
 
 static struct channel *ready_channel(const struct engine *engine, bool async_only)
 {
-    LIST_EACH (node, &engine->ready_channels) {
-        struct channel *const channel = CONTAINER_OF(node, struct channel, ready_node);
-        if (!async_only || engine->handlers[channel->flow.channel].async)
-            return channel;
-    }
-    return NULL;
+    const struct list *const ready = async_only ? &engine->ready_async : &engine->ready_channels;
+    if (list_empty(ready))
+        return NULL;
+    return async_only ? CONTAINER_OF(ready->next, struct channel, async_node)
+                      : CONTAINER_OF(ready->next, struct channel, ready_node);
 }
 
 bool active_is_ready(const struct engine *engine, bool async_only)

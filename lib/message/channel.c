@@ -15,6 +15,7 @@ static struct channel *create(struct peer *peer, uint32_t number)
     list_init(&channel->active);
     list_init(&channel->active_later);
     list_init(&channel->ready_node);
+    list_init(&channel->async_node);
     return channel;
 }
 

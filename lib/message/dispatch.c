@@ -25,7 +25,7 @@ static bool keep(struct engine *engine, const struct message *arrived, const uin
     if (arrived->flags & RECORD_ACTIVE) {
         active_arrived(message);
     } else {
-        matcher_keep(&engine->matcher, &engine->base->pool, message);
+        matcher_keep(&engine->matcher, message);
         if (UNLIKELY(message_is_buffered(arrived)))
             buffered_arrived(message, arrived->flags & RECORD_PUSHED);
     }

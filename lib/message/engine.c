@@ -113,6 +113,7 @@ int engine_open(struct base *base, struct engine **opened)
     list_init(&engine->busy_peers);
     list_init(&engine->unreported);
     list_init(&engine->ready_channels);
+    list_init(&engine->ready_async);
     list_init(&engine->awaiting_room);
     timer_init(&engine->trim_timer, trim);
     if (!matcher_init(&engine->matcher, &engine->base->pool) ||

@@ -102,7 +102,7 @@ struct channel {
     struct peer *peer;
     struct list unexpected;
     struct list active, active_later; /* active messages with memory, and those behind them */
-    struct list ready_node;
+    struct list ready_node, async_node;
     uint64_t active_bytes; /* the memory of the large ones */
 };
 
@@ -166,7 +166,7 @@ struct matcher {
     uint64_t sequence;
 
     struct {
-        size_t keys; /* one for each message */
+        size_t count;
         struct index index;
         struct pool *pool;
         uint64_t comparisons; /* of searches that the oldest message did not satisfy */
@@ -186,6 +186,7 @@ struct engine {
     struct list quiet_sends; /* completed, and freed at the next progress */
     struct list busy_peers, unreported;
     struct list ready_channels; /* whose first active message can be handled */
+    struct list ready_async;    /* those of them that the progress thread may handle */
     struct handler handlers[WEFT_CHANNELS];
     uint64_t changes;
 
@@ -239,7 +240,7 @@ struct op *matcher_oldest_if(const struct matcher *matcher, weft_peer peer, uint
 struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft_peer peer,
                                 uint32_t channel, uint64_t tag);
 struct op *matcher_find_context(const struct matcher *matcher, const void *context);
-NOINLINE void matcher_keep(struct matcher *matcher, struct pool *pool, struct message *message);
+NOINLINE void matcher_keep(struct matcher *matcher, struct message *message);
 /* From now on only a receive that names its peer matches it. */
 void matcher_hide(struct matcher *matcher, struct message *message);
 void matcher_drop(struct matcher *matcher, struct message *message);

@@ -196,14 +196,13 @@ static struct message_queue *queue_of(struct matcher *matcher, const struct mess
     return &matcher->unexpected.channels[message->channel->flow.channel];
 }
 
-void matcher_keep(struct matcher *matcher, struct pool *pool, struct message *message)
+void matcher_keep(struct matcher *matcher, struct message *message)
 {
-    (void)pool;
     message->indexed.message = NULL;
     message->hidden = false;
     list_append(&message->channel->unexpected, &message->peer_node);
     list_append(&queue_of(matcher, message)->messages, &message->channel_node);
-    matcher->unexpected.keys++;
+    matcher->unexpected.count++;
 }
 
 /* In a wildcard class, a hidden message has this key, which no search uses. */
@@ -262,7 +261,7 @@ void matcher_drop(struct matcher *matcher, struct message *message)
         unindex_message(matcher, message);
     list_remove(&message->channel_node);
     list_remove(&message->peer_node);
-    matcher->unexpected.keys--;
+    matcher->unexpected.count--;
 }
 
 /* NULL if others have all the classes, or without memory. Those may have gone out of use, so the

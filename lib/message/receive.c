@@ -35,7 +35,7 @@ NOINLINE static void consume(struct engine *engine, struct op *receive, struct m
 static struct message *find_message(struct engine *engine, const struct op_args *args,
                                     uint64_t mask)
 {
-    if (LIKELY(engine->matcher.unexpected.keys == 0))
+    if (LIKELY(engine->matcher.unexpected.count == 0))
         return NULL;
     const struct channel *const named = args->peer ? channel_find(args->peer, args->channel) : NULL;
     if (args->peer && !named)

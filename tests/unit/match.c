@@ -100,7 +100,7 @@ static void close_channels(void)
 static void keep(struct message *message, struct query what)
 {
     *message = (struct message){.channel = &channels[what.peer][what.channel], .tag = what.tag};
-    matcher_keep(&waiting, &message_pool, message);
+    matcher_keep(&waiting, message);
 }
 
 static struct message *find(struct query query)
