@@ -4,15 +4,13 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-#define TRIM_INTERVAL (400 * MILLISECOND)
-
 /* Spare buffers go back to the system once a whole interval has passed without work. A memory
  * reserve that was spent is allocated again. */
 static void trim(struct timer *timer, uint64_t now)
 {
     struct engine *const engine = CONTAINER_OF(timer, struct engine, trim_timer);
     if (!pool_reserve(&engine->base->pool) || engine->worked)
-        timer_by(&engine->base->timers, timer, now + TRIM_INTERVAL);
+        timer_by(&engine->base->timers, timer, now + IDLE_DELAY);
     else
         pool_trim(&engine->base->pool);
     engine->worked = false;
@@ -21,7 +19,7 @@ static void trim(struct timer *timer, uint64_t now)
 static void note_work(struct engine *engine)
 {
     if (!engine->worked)
-        timer_by(&engine->base->timers, &engine->trim_timer, clock_now() + TRIM_INTERVAL);
+        timer_by(&engine->base->timers, &engine->trim_timer, clock_now() + IDLE_DELAY);
     engine->worked = true;
 }
 

@@ -1,11 +1,10 @@
 /* Checking a session's frames, passing their records up in order, and acking them. */
 #include "session/internal.h"
 
-/* An ack normally rides on another frame. Without the timer, a sender that has fallen idle would
- * keep its replay log for ever, and its link could not be evicted. */
-#define ACK_DELAY (40 * MILLISECOND)
 enum { FRAME_OVERHEAD = 512 }; /* what keeping a frame may cost its sender, beyond the length */
 
+/* An ack normally rides on another frame. Without the timer, a sender that has fallen idle would
+ * keep its replay log for ever. */
 static void on_ack_timer(struct timer *timer, uint64_t now)
 {
     (void)now;
@@ -33,7 +32,7 @@ static void owe_ack(struct session *session, size_t length)
     if (session->ack_owed >= ACK_THRESHOLD)
         session_mark_dirty(session);
     if (list_empty(&all->owing_acks))
-        timer_by(&all->base->timers, &all->ack_timer, clock_now() + ACK_DELAY);
+        timer_by(&all->base->timers, &all->ack_timer, clock_now() + IDLE_DELAY);
     list_append_once(&all->owing_acks, &session->ack_node);
 }
 
