@@ -26,7 +26,7 @@ class Bug(NamedTuple):
 
 
 BUGS = {
-    "nothing_is_replayed": Bug("session/sessions.c", "    log_rewind(session);\n", ""),
+    "nothing_is_replayed": Bug("session/sessions.c", "!log_rewind(session, resume)", "false"),
     "one_frame_too_many_is_acknowledged": Bug(
         "session/log.c", "number_before(frame->number, ack)",
         "number_before(frame->number, ack + (ack != session->sent))"),
