@@ -72,7 +72,7 @@ def prepare_hpcc(folder: Path) -> None:
     if not HPCC_EXAMPLE.exists():
         sys.exit(f"compare: there is no {HPCC_EXAMPLE}, from which HPCC's input is made")
     text = re.sub(r"(?m)^\d+(?= +Ps$)", "1", HPCC_EXAMPLE.read_text())
-    (folder / "hpccinf.txt").write_text(re.sub(r"(?m)^\d+(?= +Ns$)", "1500", text))
+    (folder / "hpccinf.txt").write_text(re.sub(r"(?m)^\d+(?= +Ns$)", "1000", text))
 
 
 def read_hpcc(folder: Path) -> Outcome:
