@@ -13,7 +13,9 @@ struct weft_btl btl = {
         .btl_component = &mca_btl_weft_component,
         /* As in the TCP BTL: programs rely on sends of this size not waiting for a receive. */
         .btl_eager_limit = 64 << 10,
-        .btl_rndv_eager_limit = 32 << 10,
+        /* ob1 adds its header to this. Past weft's eager_limit, a probe would see the message only
+         * after a rendezvous of weft's own. */
+        .btl_rndv_eager_limit = 31 << 10,
         .btl_max_send_size = 32 << 10,
         /* weft cuts up large transfers itself. */
         .btl_rdma_pipeline_frag_size = INT_MAX,
