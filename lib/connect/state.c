@@ -118,13 +118,10 @@ static void await_last_data(struct connection *connection)
 
 /* ---- Eviction ---- */
 
-/* Closing an unfenced link would fail the puts under way, so those get time to finish.
- * A direct link waits for as long as the peer lives, since nothing on it can be sent again. */
+/* Closing an unfenced link would fail the puts under way, so those get time to finish. */
 static void await_close(struct connection *connection)
 {
     const uint64_t peer_timeout = connection->connector->base->settings.peer_timeout;
-    if (link_is_direct(connection->link))
-        return;
     wait_for(connection, link_is_unfenced(connection->link) ? MAX(REPLY_TIMEOUT, peer_timeout / 2)
                                                             : REPLY_TIMEOUT);
 }
@@ -168,6 +165,15 @@ static void finish_eviction(struct connection *connection)
     evict(connection, true);
 }
 
+/* A direct link stays for as long as the peer lives, since nothing on it can be sent again. But it
+ * no longer counts as under way, so that another link is evicted instead. */
+static void time_out_eviction(struct connection *connection)
+{
+    connection->connector->eviction.under_way--;
+    if (!link_is_direct(connection->link))
+        connection_handle(connection, EVENT_LINK_DOWN);
+}
+
 /* ---- The table ---- */
 
 struct transition {
@@ -193,7 +199,7 @@ static const struct transition transitions[CONNECTION_STATES][EVENTS] = {
     [CONNECTION_DRAINING][EVENT_LINK_DOWN] = {CONNECTION_RECONNECTING, break_links},
     [CONNECTION_DRAINING][EVENT_PEER_EVICTS] = {CONNECTION_EVICTED, agree_to_evict},
 
-    [CONNECTION_EVICTING][EVENT_TIMER] = {CONNECTION_EVICTED, finish_eviction},
+    [CONNECTION_EVICTING][EVENT_TIMER] = {CONNECTION_EVICTING, time_out_eviction},
     [CONNECTION_EVICTING][EVENT_LINK_DOWN] = {CONNECTION_EVICTED, finish_eviction},
     [CONNECTION_EVICTING][EVENT_SECONDARY_CLOSED] = {CONNECTION_EVICTED, finish_eviction},
     [CONNECTION_EVICTING][EVENT_PEER_EVICTS] = {CONNECTION_EVICTED, agree_to_evict},
@@ -208,9 +214,10 @@ static void enter(struct connection *connection, enum connection_state next)
     struct connector *const connector = connection->connector;
     if (next == connection->state)
         return;
-    stop_timer(connector, &connection->timer);
     connector->eviction.under_way += next == CONNECTION_EVICTING;
-    connector->eviction.under_way -= connection->state == CONNECTION_EVICTING;
+    connector->eviction.under_way -=
+        connection->state == CONNECTION_EVICTING && connection->timer.due != NEVER;
+    stop_timer(connector, &connection->timer);
     connection->state = next;
 }
 

@@ -215,10 +215,12 @@ static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args 
         if (result != 0 || last)
             return result;
         struct waiter waiter = {.ready = has_changed, .since = engine_changes(endpoint->engine)};
-        if (timeout_ms == 0)
+        if (timeout_ms == 0) {
+            endpoint->caught_up = false; /* its message may not be the first */
             endpoint_poll(endpoint, endpoint_time(endpoint));
-        else
+        } else {
             endpoint_wait(endpoint, &waiter, deadline);
+        }
         last = timeout_ms == 0 || clock_now() >= deadline;
     }
 }

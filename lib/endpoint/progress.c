@@ -64,6 +64,8 @@ static bool take_message(weft_endpoint *endpoint)
         engine_take_message(endpoint->engine, endpoint->handling ? NULL : &call);
     if (taken == TAKEN_CALL)
         run_handler(endpoint, &call);
+    else if (taken == TAKEN_RECORD && !endpoint->leader && !engine_has_events(endpoint->engine))
+        endpoint->caught_up = false; /* this poll has nothing to return yet */
     return taken != TAKEN_NOTHING;
 }
 
@@ -84,10 +86,9 @@ bool endpoint_poll(weft_endpoint *endpoint, uint64_t now)
     atomic_store_explicit(&endpoint->polls, polls + 1, memory_order_relaxed);
     endpoint->now = now;
     endpoint->must_rearm = true;
-    const unsigned most = endpoint->caught_up ? 1 : MESSAGES_AT_ONCE;
     unsigned taken = 0;
-    while (taken < most && take_message(endpoint))
-        taken++;
+    while (take_message(endpoint) && ++taken < MESSAGES_AT_ONCE && !endpoint->caught_up) {
+    }
     endpoint->caught_up = taken == 0;
     if (taken < MESSAGES_AT_ONCE && engine_skip_progress(endpoint->engine, now))
         return taken > 0;

@@ -132,7 +132,8 @@ NOINLINE static bool consume_slowly(struct flow *flow, uint64_t cost)
 bool flow_consume(struct flow *flow, uint64_t cost)
 {
     struct rx_credit *const rx = &flow->rx[CREDIT_BYTES];
-    if (UNLIKELY(rx->spent + cost > rx->low_at))
+    /* Signed, since `low_at` is below 0 while a small pool cannot fill half of the window. */
+    if (UNLIKELY((int64_t)(rx->spent + cost) > (int64_t)rx->low_at))
         return consume_slowly(flow, cost);
     rx->spent += cost;
     return true;

@@ -111,10 +111,13 @@ static void on_close_timeout(struct timer *timer, uint64_t now)
 {
     (void)now;
     struct session *const session = CONTAINER_OF(timer, struct session, close_timer);
-    /* What a direct link has taken arrives even after it is closed. */
-    if (session->all->base->settings.linger && session->said_goodbye && session->unlogged &&
-        list_empty(&session->log))
-        session_finish_closing(session);
+    /* What a direct link has taken arrives even after it is closed. A goodbye that still waits is
+     * behind unread messages, for which `linger` sets no limit. */
+    if (session->all->base->settings.linger && session->said_goodbye && session->unlogged) {
+        if (list_empty(&session->log))
+            session_finish_closing(session);
+        return;
+    }
     session_fail(session, WEFT_ERR_TIMEOUT,
                  "%s did not take what was sent to it within close_timeout (%s). Have it receive "
                  "everything first, or raise close_timeout.",

@@ -65,6 +65,78 @@ static void a_handler_reads_the_ring(void)
     tell(1, "handled");
 }
 
+/* The first message after an idle poll gives the caller nothing, and the second is waiting. */
+static void a_poll_or_probe_looks_past_other_messages(void)
+{
+    weft_event found;
+    earn_rings();
+    for (uint64_t round = 0; round < BURST; round++) {
+        if (me == 1) {
+            hear(0);
+            send_checked(0, 0, 1, LENGTH);
+            send_checked(0, 0, 2, LENGTH);
+            tell(0, "sent");
+            continue;
+        }
+        const bool probes = round % 2;
+        const uint64_t posted = probes ? 1 : 2, unexpected = probes ? 2 : 1;
+        struct op *const receive = start_recv(1, 0, posted, LENGTH, NULL);
+        for (size_t i = 0; i < BURST; i++) /* so that no full poll is due */
+            poll_events(0);
+        tell(1, "send");
+        hear(1);
+        CHECK_EQ(probes ? weft_probe(ep, 1, 0, unexpected, NULL, 0, &found) : poll_events(0), 1);
+        finish_recv(receive, 1, posted, LENGTH);
+        recv_checked(1, 0, unexpected, LENGTH);
+    }
+    meet_polling();
+}
+
+/* Every message finds its receive, so only the short path counts it. */
+static void credit_keeps_coming_from_a_small_pool(void)
+{
+    enum { MESSAGES = 400, SIZE = 1000 };
+    earn_rings();
+    for (uint64_t tag = 0; tag < MESSAGES; tag++) {
+        if (me == 0) {
+            struct op *const receive = start_recv(1, 0, tag, SIZE, NULL);
+            tell(1, "posted");
+            hear(1);
+            finish_recv(receive, 1, tag, SIZE);
+        } else {
+            hear(0);
+            finish_send(start_send(0, 0, tag, SIZE, NULL));
+            tell(0, "sent");
+        }
+    }
+    meet_polling();
+}
+
+/* The messages fill the FIFO, so that the goodbye finds no room until after close_timeout. */
+static void a_lingering_close_waits_for_room_for_its_goodbye(void)
+{
+    exchange_with(other);
+    exchange_with(other);
+    meet_polling();
+    if (me == 0) {
+        poll_for(5); /* empties the FIFO */
+        tell(1, "send");
+        hear(1);
+        sleep_ms(300);
+        for (uint64_t tag = 0; tag < CELLS; tag++)
+            recv_checked(1, 0, tag, 1);
+        UNTIL(count_events(WEFT_EVENT_PEER_LEFT, 1) + count_events(WEFT_EVENT_PEER_LOST, 1) > 0,
+              poll_events(1));
+        CHECK_EQ(count_events(WEFT_EVENT_PEER_LEFT, 1), 1);
+        return;
+    }
+    hear(0);
+    for (uint64_t tag = 0; tag < CELLS; tag++)
+        send_checked(0, 0, tag, 1);
+    tell(0, "sent");
+    close_early();
+}
+
 /* ---- A handler that waits for what comes many laps of the ring later ---- */
 
 enum { LATER = 8 * RING_SIZE / LENGTH };
@@ -106,6 +178,60 @@ static void a_waiting_handler_keeps_its_data_and_blocks_nothing(void)
     const weft_peer_report report = report_of(ep, other);
     CHECK_TEXT(report.path, "private ring");
     CHECK_EQ(report.epoch, 1);
+}
+
+/* Rank 2 then earns a ring, which must not be the one that the handler still reads. */
+static void remove_in_handler(weft_endpoint *endpoint, const weft_event *message, const void *data)
+{
+    if (message->tag == 1) {
+        CHECK(lies_in_a_segment(data));
+        check_carried();
+        CHECK_OK(weft_peer_remove(endpoint, 1));
+        poll_events(0);
+        tell(1, "removed");
+        hear(1);
+        for (const int64_t end = now_ms() + 10; now_ms() < end;)
+            poll_events(0);
+        tell(2, "send");
+        for (uint64_t tag = 0; tag < LATER; tag++) {
+            struct op *const receive = start_recv(2, 0, tag, LENGTH, NULL);
+            UNTIL(receive->done, poll_events(0));
+            finish_recv(receive, 2, tag, LENGTH);
+        }
+    }
+    check_next(endpoint, message, data);
+}
+
+static void a_handler_keeps_its_data_after_removing_the_sender(void)
+{
+    if (me == 2) {
+        meet();
+        hear(0);
+        for (uint64_t tag = 0; tag < LATER; tag++)
+            send_checked(0, 0, tag, LENGTH);
+        hear_polling(0);
+        return;
+    }
+    for (size_t i = 0; i < BURST; i++)
+        exchange_with(other);
+    meet();
+    if (me == 1) {
+        send_active(0);
+        hear(0);
+        send_active(1);
+        tell(0, "sent");
+        hear(0);
+        take_event(WEFT_EVENT_PEER_LEFT, 0);
+        close_early();
+        tell(0, "closed");
+        return;
+    }
+    CHECK_OK(weft_set_handler(ep, CHANNEL, remove_in_handler, NULL));
+    UNTIL(handled == 1, poll_events(0));
+    tell(1, "next");
+    hear(1);
+    UNTIL(handled == 2, poll_events(0));
+    tell(2, "done");
 }
 
 /* ---- Eviction, which must leave no message behind ---- */
@@ -163,15 +289,45 @@ static void a_peer_that_ignores_an_eviction_loses_nothing(void)
         CHECK_EQ(report_of(ep, 1).epoch, 1);
         tell(1, "poll");
         exchange_with(1);
-        CHECK_EQ(report_of(ep, 1).epoch, 2);
+        CHECK_LE(2, report_of(ep, 1).epoch);
+    }
+    meet_polling();
+}
+
+/* Rank 1 never answers, so rank 2's link must make room. Rank 3 does not connect by itself. */
+static void a_peer_that_ignores_an_eviction_holds_up_no_other(void)
+{
+    if (me == 0) {
+        exchange_with(1);
+        hear_polling(1);
+        exchange_with(2);
+        finish_send(start_send(3, 0, 1, LENGTH, NULL));
+        CHECK_EQ(report_of(ep, 1).epoch, 1);
+        CHECK_LE(1, counter(ep, "evictions"));
+        tell(1, "poll");
+    } else if (me == 1) {
+        exchange_with(0);
+        tell(0, "connected");
+        hear(0);
+    } else if (me == 2) {
+        exchange_with(0);
+    } else {
+        finish_recv(start_recv(WEFT_ANY_PEER, 0, 1, LENGTH, NULL), 0, 1, LENGTH);
     }
     meet_polling();
 }
 
 const struct test_case direct_cases[] = {
     CASE(a_handler_reads_the_ring, 2, 0, "keeper=off"),
+    CASE(a_poll_or_probe_looks_past_other_messages, 2, 0, "keeper=off"),
+    CASE(credit_keeps_coming_from_a_small_pool, 2, 0, "keeper=off eager_memory=4KiB"),
+    CASE(a_lingering_close_waits_for_room_for_its_goodbye, 2, 0, "keeper=off",
+         {"", "linger=on close_timeout=50ms"}),
     CASE(a_waiting_handler_keeps_its_data_and_blocks_nothing, 2, 0, "keeper=off"),
+    CASE(a_handler_keeps_its_data_after_removing_the_sender, 3, 0, "keeper=off"),
     CASE(evictions_under_traffic_lose_nothing, 5, 0, "max_links=2"),
     CASE(a_peer_that_ignores_an_eviction_loses_nothing, 4, 0, "", {"max_links=2", "keeper=off"}),
+    CASE(a_peer_that_ignores_an_eviction_holds_up_no_other, 4, 0, "",
+         {"max_links=2", "keeper=off"}),
     {0},
 };
