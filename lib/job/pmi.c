@@ -27,7 +27,7 @@ static int put_record(const struct bootstrap *bootstrap, const struct pmi *pmi)
     address_record_write(&record, &out);
     sodium_bin2base64(value, sizeof value, bytes, out.length, BASE64);
     return pmi_ask(bootstrap, "put_result", "cmd=put kvsname=%s key=%s-%u value=%s", pmi->space,
-                   bootstrap_key(bootstrap, "card").text, bootstrap->rank, value);
+                   bootstrap_key(bootstrap, "address").text, bootstrap->rank, value);
 }
 
 static int get_record(const struct bootstrap *bootstrap, const struct pmi *pmi, uint32_t rank,
@@ -35,7 +35,7 @@ static int get_record(const struct bootstrap *bootstrap, const struct pmi *pmi, 
 {
     size_t length = 0;
     const int status = pmi_ask(bootstrap, "get_result", "cmd=get kvsname=%s key=%s-%u", pmi->space,
-                               bootstrap_key(bootstrap, "card").text, rank);
+                               bootstrap_key(bootstrap, "address").text, rank);
     if (status != WEFT_OK)
         return status;
     const char *const value = pmi_field("value");

@@ -1,5 +1,5 @@
 /* One rank of a job in which only FROM speaks first, and only to TO, which waits for any peer. So
- * TO has no reason of its own to dial. They do so twice.
+ * TO has no reason of its own to connect. They do so twice.
  *
  *   caller FOLDER FROM TO
  *

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Firewalls that let only one side dial, with no settings.
+# Firewalls that let only one side connect, with no settings.
 # shellcheck source-path=SCRIPTDIR source=reach.bash
 source "$(dirname "$0")/reach.bash"
 
@@ -27,7 +27,7 @@ test_firewall_that_rejects_is_no_different() {
   expect_stopped h2
 }
 
-test_rank_zero_dials_a_rank_that_only_it_may_dial() {
+test_rank_zero_connects_to_a_rank_that_only_it_may_reach() {
   wall h2 drop 'ip saddr 10.77.0.1'
   start_caller "h1 h2 h3" 2 1
   finish
@@ -35,21 +35,21 @@ test_rank_zero_dials_a_rank_that_only_it_may_dial() {
   expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
 }
 
-test_rank_behind_nat_dials_back() {
+test_rank_behind_nat_connects_back() {
   behind_nat 2
   start_caller "h1 w2 h3" 2 1 WEFT_RENDEZVOUS=10.77.0.1:7000
   finish
   expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
 }
 
-test_rank_that_does_not_listen_dials_back() {
+test_rank_that_does_not_listen_connects_back() {
   on_start h2 'export WEFT_LISTEN=off'
   start_caller "h1 h2 h3" 2 1
   finish
   expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
 }
 
-# The wait outlasts the first call and its dial.
+# The wait outlasts the first request and its connect.
 test_rank_zero_that_answers_late_still_passes_calls() {
   wall h1 drop 'tcp dport 7000' && wall h2 drop
   hold introduced
@@ -62,7 +62,7 @@ test_rank_zero_that_answers_late_still_passes_calls() {
   expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
 }
 
-test_name_server_that_is_silent_holds_up_no_dial() {
+test_name_server_that_is_silent_holds_up_no_connect() {
   replace_file /etc/resolv.conf $'nameserver 10.77.0.254\noptions timeout:30 attempts:5'
   nft 'add table inet dns; add chain inet dns in { type filter hook input priority 0; }
     add rule inet dns in th dport 53 drop'
@@ -73,7 +73,7 @@ test_name_server_that_is_silent_holds_up_no_dial() {
   expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
 }
 
-# The side that can dial does not see the reset, and has nothing to send.
+# The side that can connect does not see the reset, and has nothing to send.
 test_reset_that_only_the_other_side_sees_is_resumed() {
   wall h2 drop
   hold exchanged
@@ -99,12 +99,12 @@ test_soak_outlives_resets_behind_the_firewall() {
   expect_no_text "$(cat "$folder"/err.*)" warning
 }
 
-test_parked_links_come_back_behind_the_firewall() {
+test_evicted_links_come_back_behind_the_firewall() {
   wall h2 drop
   start_exchange join "h1 h2 h2 h3 h3 h3" WEFT_MAX_LINKS=3
   finish
   expect_stopped h2
-  (($(cat "$folder"/out.* | grep -c '^counter evictions=[1-9]') > 0)) || fail "nothing was parked"
+  (($(cat "$folder"/out.* | grep -c '^counter evictions=[1-9]') > 0)) || fail "nothing was evicted"
   expect_paths '10.77.0.@:[0-9]+ via eth0'
 }
 

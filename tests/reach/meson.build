@@ -1,4 +1,4 @@
-# Peers that cannot simply be dialled: advertised addresses, dialling back and the gateway.
+# Peers that cannot simply be connected to: advertised addresses, connecting back and the gateway.
 caller = executable('caller', 'caller.c', link_with: network_rank, dependencies: weft_dep)
 
 foreach name : ['advertise', 'connect_back', 'relay', 'tunnels']

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Open MPI on weft, where its ranks cannot all dial each other, or crowd a host.
+# Open MPI on weft, where its ranks cannot all connect to each other, or crowd a host.
 # shellcheck source-path=SCRIPTDIR source=../mpi/mpi.bash
 source "$(dirname "$0")/../mpi/mpi.bash"
 source "$here/../reach/tunnels.bash"

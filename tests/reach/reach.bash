@@ -1,10 +1,10 @@
 # shellcheck shell=bash source-path=SCRIPTDIR disable=SC2154,SC2034 # harness.bash has the rest
-# Networks in which not every host can dial every other, and gateways in them.
+# Networks in which not every host can connect to every other, and gateways in them.
 declare -F run_tests >/dev/null || source "$(dirname "${BASH_SOURCE[0]}")/../network/harness.bash"
 readonly KEY=a-key-for-this-lab
 gateway_pid=''
 
-# wall HOST VERDICT [MATCH]: the host drops or rejects what other workers open, unless it matches.
+# wall HOST ACTION [MATCH]: the host drops or rejects what other workers open, unless it matches.
 wall() {
   ip netns exec "$1" nft -f - <<<"table inet wall {
     counter stopped {}

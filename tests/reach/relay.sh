@@ -5,7 +5,7 @@ source "$(dirname "$0")/reach.bash"
 
 has_one_connection() { (($(ss -N "$1" -Htn state established | wc -l) == 1)); }
 
-# Rank 0 cannot be dialled either, so the ranks meet through the gateway too.
+# Rank 0 cannot be reached either, so the ranks meet through the gateway too.
 test_workers_with_one_address_meet_through_one_connection_each() {
   behind_nat 1 && behind_nat 2 && behind_nat 3
   start_gateway head 10.77.0.254:7100

@@ -12,9 +12,10 @@
 uint64_t endpoint_due(const weft_endpoint *endpoint)
 {
     const struct engine *const engine = endpoint->engine;
-    const bool has_news = engine_has_events(engine) || active_is_ready(engine, false);
-    return engine_needs_flush(engine) || (has_news && !endpoint->leader) ? 0
-                                                                         : engine->base->timers.due;
+    const bool has_results = engine_has_events(engine) || active_is_ready(engine, false);
+    return engine_needs_flush(engine) || (has_results && !endpoint->leader)
+               ? 0
+               : engine->base->timers.due;
 }
 
 /* As if it had sent the megabytes that earn them. */
@@ -41,7 +42,7 @@ bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint6
 
 void endpoint_tally(const weft_endpoint *endpoint)
 {
-    tally->parked_links += endpoint->connector->counters.evictions;
+    tally->evicted_links += endpoint->connector->counters.evictions;
     for (weft_peer i = 0; i < sessions_count(endpoint->sessions); i++) {
         const struct peer *const peer = sessions_find(endpoint->sessions, i);
         tally->resumed_sessions += peer && session_epoch(peer->session) > 1;

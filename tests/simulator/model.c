@@ -398,7 +398,7 @@ static void on_active(weft_endpoint *endpoint, const weft_event *message, const 
 static void on_event(unsigned host, const weft_event *event)
 {
     if (event->peer >= world.host_count)
-        fail("host %u has an event of kind %d from a stranger", host, event->kind);
+        fail("host %u has an event of kind %d from an unknown peer", host, event->kind);
     struct pair *const pair = &pairs[host][event->peer];
     if (event->context) {
         on_completion(event);

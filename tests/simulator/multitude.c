@@ -27,7 +27,7 @@ struct plug {
     struct weft_link link;
     struct plug *other;
     struct side *side;
-    bool accepted, dialled;
+    bool accepted, connected;
     uint8_t rest[16];
 };
 
@@ -74,7 +74,7 @@ static int side_connect(void *self, const struct weft_route *route, struct weft_
     struct plug *const near = plug_into(self), *const far = plug_into(hub_side);
     near->other = far;
     far->other = near;
-    near->dialled = far->accepted = true;
+    near->connected = far->accepted = true;
     *link = &near->link;
     return 0;
 }
@@ -117,9 +117,9 @@ static bool side_progress(void *self, uint64_t now)
     side->length = 0;
     if (plug->accepted)
         CHECK(side->core->link_accepted(side->core, &plug->link, &(struct weft_route){0}));
-    if (plug->dialled)
+    if (plug->connected)
         side->core->link_up(&plug->link);
-    plug->accepted = plug->dialled = false;
+    plug->accepted = plug->connected = false;
     if (length)
         side->core->received(&plug->link, side->bytes, length);
     return length > 0;

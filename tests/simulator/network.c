@@ -49,7 +49,7 @@ struct end *end_create(struct port *port, unsigned network)
 {
     struct end *const end = end_count < ENDS_MAX ? malloc(sizeof *end) : NULL;
     if (!end)
-        fail("the hosts dial without end");
+        fail("the hosts connect without end");
     *end = (struct end){.port = port, .number = end_count, .network = network, .down_at = NEVER};
     end->window = one_in(world.short_odds) ? 256 + any_scale(13) : SIZE_MAX;
     if (port->reach == world.fabric)
@@ -188,8 +188,9 @@ void network_strike(void)
 
 static uint64_t end_due(const struct end *end)
 {
-    const bool ready = end->state == END_UNACCEPTED || (end->state == END_DIALLING && end->other) ||
-                       end->head < end->tail || (end->blocked && end_has_room(end)) ||
+    const bool ready = end->state == END_UNACCEPTED ||
+                       (end->state == END_CONNECTING && end->other) || end->head < end->tail ||
+                       (end->blocked && end_has_room(end)) ||
                        (!list_empty(&end->copies) && !end->cut);
     return end->state == END_DOWN ? NEVER : MAX(end->stalled_until, ready ? 0 : end->down_at);
 }

@@ -21,7 +21,7 @@ struct end {
     struct port *port;
     struct end *other; /* NULL while nobody has answered */
     unsigned number, network;
-    enum { END_DIALLING, END_UNACCEPTED, END_OPEN, END_DOWN, END_GONE } state;
+    enum { END_CONNECTING, END_UNACCEPTED, END_OPEN, END_DOWN, END_GONE } state;
 
     uint8_t *bytes; /* on their way to this end */
     size_t head, tail, capacity;

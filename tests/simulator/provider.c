@@ -66,7 +66,7 @@ static void knock(struct end *end, struct port *target)
 {
     LIST_EACH (node, &end->port->ends) {
         const struct end *const known = CONTAINER_OF(node, struct end, place);
-        tally->crossed_dials += known->state == END_UNACCEPTED && known->other->port == target;
+        tally->crossed_connects += known->state == END_UNACCEPTED && known->other->port == target;
     }
     ends_join(end, end_create(target, end->network));
     end->other->state = END_UNACCEPTED;
@@ -77,7 +77,7 @@ static int connect_by_ip(void *self, const struct weft_route *route, struct weft
     struct port *const target = port_of(host_at(&route->remote), WEFT_BY_IP);
     struct end *const end = end_create(self, network_at(&route->remote));
     *link = &end->link;
-    tally->firewalled_dials += target->host == world.firewalled;
+    tally->firewalled_connects += target->host == world.firewalled;
     if (network_is_out(end->network) || target->host == world.firewalled)
         return 0;
     if (target->core)
@@ -229,7 +229,7 @@ static void serve(struct end *end)
     const struct weft_core *const core = end->port->core;
     if (end->state == END_UNACCEPTED) {
         accept_end(end);
-    } else if (end->state == END_DIALLING && end->other) {
+    } else if (end->state == END_CONNECTING && end->other) {
         end->state = END_OPEN;
         core->link_up(&end->link);
     } else if (end->head == end->tail && end->down_at <= world.now) {

@@ -18,7 +18,7 @@ enum { RENDEZVOUS_PORT = 7000, FIRST_PORT = 10000, ACCEPTS_AT_ONCE = 32 };
 
 struct plug {
     struct weft_link link;
-    struct list node; /* among its side's that have news */
+    struct list node; /* among its side's that have events */
     struct side *side;
     struct plug *other;
     ip_address from;
@@ -173,7 +173,7 @@ static size_t side_send(void *self, struct weft_link *link, const struct iovec *
     return length;
 }
 
-/* One piece of news at a time, since the core may disconnect the link in any call. */
+/* One event at a time, since the core may disconnect the link in any call. */
 static void tell(struct plug *plug)
 {
     const struct weft_core *const core = plug->side->core;

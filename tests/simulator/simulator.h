@@ -19,12 +19,12 @@ enum { TRANSFER_MAX = 12000 }; /* enough for a copy that both sides share */
     X(stalls)                                                                                      \
     X(outages)                                                                                     \
     X(lost_networks)                                                                               \
-    X(firewalled_dials)                                                                            \
+    X(firewalled_connects)                                                                         \
     X(freezes)                                                                                     \
     X(short_counts)                                                                                \
-    X(crossed_dials)                                                                               \
+    X(crossed_connects)                                                                            \
     X(resumed_sessions)                                                                            \
-    X(parked_links)                                                                                \
+    X(evicted_links)                                                                               \
     X(rails)                                                                                       \
     X(offers)                                                                                      \
     X(copies)                                                                                      \
@@ -64,9 +64,9 @@ struct world {
     size_t eager_limit;
     unsigned faults; /* that are left */
     uint64_t faults_until;
-    bool mostly_puts, parks, renews, removes;
+    bool mostly_puts, evicts, renews, removes;
     bool scarce;         /* eager_memory is 0 */
-    unsigned firewalled; /* the host that answers no dial, if there is such a host */
+    unsigned firewalled; /* the host that answers no connect, if there is such a host */
     unsigned fault_odds, short_odds, copy_odds;
 };
 

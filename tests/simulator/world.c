@@ -132,8 +132,8 @@ static void choose(void)
     world.eager_limit = any_scale(9);
     world.faults = (unsigned)any_scale(4);
     world.faults_until = START + FAULTY_TIME;
-    world.parks = one_in(4);
-    world.firewalled = world.parks ? HOSTS_MAX : (unsigned)below(4 * HOSTS_MAX);
+    world.evicts = one_in(4);
+    world.firewalled = world.evicts ? HOSTS_MAX : (unsigned)below(4 * HOSTS_MAX);
     world.mostly_puts = one_in(world.abilities & WEFT_ONE_SIDED ? 2 : 8);
     world.renews = one_in(4);
     world.removes = one_in(4);
@@ -153,7 +153,7 @@ static void open_hosts(void)
         settings, sizeof settings,
         "keeper=off spin=0 close_timeout=120s log=%s providers=%s eager_limit=%zu batch=%s%s%s",
         world.verbose ? "debug" : "off", providers[world.fabric], world.eager_limit,
-        batches ? "on" : "off", world.parks ? " max_links=2" : "",
+        batches ? "on" : "off", world.evicts ? " max_links=2" : "",
         world.scarce ? " eager_memory=0" : "");
     trace("%u hosts, %u networks, abilities %#x, %s", world.host_count, world.networks,
           world.abilities, settings);
@@ -172,7 +172,7 @@ static void work(void)
 {
     const unsigned pace = (unsigned)any_scale(4);
     for (size_t left = 2 + any_scale(6); left > 0; left--) {
-        /* Long enough for idle rails to close, and for parked peers to be checked. */
+        /* Long enough for idle rails to close, and for evicted peers to be checked. */
         const uint64_t until = world.now + (one_in(24) ? any_scale(13) * MILLISECOND : 0);
         deadline = until + PATIENCE;
         model_start_any();

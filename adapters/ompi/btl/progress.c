@@ -13,7 +13,7 @@ struct batch {
 /* A callback may wait, by calling progress(), for an event that is later in its own batch. */
 static _Thread_local struct batch *unfinished_here;
 static struct batch *unfinished_anywhere; /* without threads: faster than thread-local */
-static atomic_uint arrivals;              /* only handlers write it, and they run one at a time */
+static atomic_uint received;              /* only handlers write it, and they run one at a time */
 
 static void on_fragment(weft_endpoint *weft, const weft_event *message, const void *data)
 {
@@ -36,7 +36,7 @@ static void on_fragment(weft_endpoint *weft, const weft_event *message, const vo
     descriptor.des_segment_count = 1;
     receiver->cbfunc(&btl.module, tag, &descriptor, receiver->cbdata);
 #endif
-    atomic_store_explicit(&arrivals, atomic_load_explicit(&arrivals, memory_order_relaxed) + 1,
+    atomic_store_explicit(&received, atomic_load_explicit(&received, memory_order_relaxed) + 1,
                           memory_order_relaxed);
 }
 
@@ -63,7 +63,7 @@ int progress(void)
     struct batch batch, *const outer = *unfinished;
     if (OPAL_UNLIKELY(outer))
         dispatch(outer);
-    const unsigned before = atomic_load_explicit(&arrivals, memory_order_relaxed);
+    const unsigned before = atomic_load_explicit(&received, memory_order_relaxed);
     batch.next = 0;
     batch.count = must(weft_poll(btl.weft, batch.events, BATCH, 0));
     if (batch.count > 0) {
@@ -75,7 +75,7 @@ int progress(void)
         dispatch(&batch);
         *unfinished = outer;
     }
-    return batch.count + (atomic_load_explicit(&arrivals, memory_order_relaxed) != before);
+    return batch.count + (atomic_load_explicit(&received, memory_order_relaxed) != before);
 }
 
 void progress_open(void)
