@@ -166,11 +166,13 @@ static void finish_eviction(struct connection *connection)
 }
 
 /* A direct link stays for as long as the peer lives, since nothing on it can be sent again. But it
- * no longer counts as under way, so that another link is evicted instead. */
+ * no longer counts towards the limit, so that a stopped peer holds up no other. */
 static void time_out_eviction(struct connection *connection)
 {
     connection->connector->eviction.under_way--;
-    if (!link_is_direct(connection->link))
+    if (link_is_direct(connection->link))
+        link_discount(connection->link);
+    else
         connection_handle(connection, EVENT_LINK_DOWN);
 }
 

@@ -77,6 +77,12 @@ void link_set_idle(struct link *link)
     link->provider->links--;
 }
 
+void link_discount(struct link *link)
+{
+    link->discounted = true;
+    link->provider->all->links--;
+}
+
 void link_close(struct link *link, bool abrupt)
 {
     struct providers *const all = link->provider->all;
@@ -84,7 +90,7 @@ void link_close(struct link *link, bool abrupt)
     link->abrupt = abrupt;
     link->out.blocked = true;
     link->provider->links -= !link->idle;
-    all->links--;
+    all->links -= !link->discounted;
     list_append(&all->closed_links, &link->closed_node);
     timer_by(&all->base->timers, &all->reap_timer, 0);
 }

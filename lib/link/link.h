@@ -107,6 +107,8 @@ int link_confirm(struct link *link, const struct weft_offer *answer);
 void link_set_owner(struct link *link, const struct link_handlers *handlers, void *owner);
 /* It will carry no data, so its provider need not be polled for it. */
 void link_set_idle(struct link *link);
+/* Leaves it out of links_open(). */
+void link_discount(struct link *link);
 
 /* Calls `down`, unless the link is closed. */
 void link_fail(struct link *link, int error);

@@ -60,7 +60,7 @@ struct link {
         uint8_t head[PAYLOAD_HEAD_MAX]; /* of a frame with a payload */
     } out;
 
-    bool idle, abrupt;
+    bool idle, discounted, abrupt;
     struct list closed_node;
     struct weft_route route;
 };

@@ -294,25 +294,24 @@ static void a_peer_that_ignores_an_eviction_loses_nothing(void)
     meet_polling();
 }
 
-/* Rank 1 never answers, so rank 2's link must make room. Rank 3 does not connect by itself. */
-static void a_peer_that_ignores_an_eviction_holds_up_no_other(void)
+/* Ranks 1 and 2 take up all of rank 0's links. Rank 3 does not connect by itself. */
+static void peers_that_ignore_evictions_hold_up_no_other(void)
 {
     if (me == 0) {
-        exchange_with(1);
-        hear_polling(1);
-        exchange_with(2);
+        for (uint32_t peer = 1; peer <= 2; peer++) {
+            exchange_with(peer);
+            hear_polling(peer);
+        }
         finish_send(start_send(3, 0, 1, LENGTH, NULL));
-        CHECK_EQ(report_of(ep, 1).epoch, 1);
-        CHECK_LE(1, counter(ep, "evictions"));
         tell(1, "poll");
-    } else if (me == 1) {
+        tell(2, "poll");
+        UNTIL(counter(ep, "evictions") > 0, poll_events(1));
+    } else if (me == 3) {
+        finish_recv(start_recv(WEFT_ANY_PEER, 0, 1, LENGTH, NULL), 0, 1, LENGTH);
+    } else {
         exchange_with(0);
         tell(0, "connected");
         hear(0);
-    } else if (me == 2) {
-        exchange_with(0);
-    } else {
-        finish_recv(start_recv(WEFT_ANY_PEER, 0, 1, LENGTH, NULL), 0, 1, LENGTH);
     }
     meet_polling();
 }
@@ -327,7 +326,6 @@ const struct test_case direct_cases[] = {
     CASE(a_handler_keeps_its_data_after_removing_the_sender, 3, 0, "keeper=off"),
     CASE(evictions_under_traffic_lose_nothing, 5, 0, "max_links=2"),
     CASE(a_peer_that_ignores_an_eviction_loses_nothing, 4, 0, "", {"max_links=2", "keeper=off"}),
-    CASE(a_peer_that_ignores_an_eviction_holds_up_no_other, 4, 0, "",
-         {"max_links=2", "keeper=off"}),
+    CASE(peers_that_ignore_evictions_hold_up_no_other, 4, 0, "keeper=off", {"max_links=2"}),
     {0},
 };

@@ -87,6 +87,7 @@ static void senders_asleep_on_a_full_fifo_are_woken(void)
 static void stall_then_die(int signal)
 {
     (void)signal;
+    ep = NULL; /* so that the harness calls nothing on it */
     tell(0, "stalled");
     hear(0);
     die();
