@@ -60,9 +60,9 @@ void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only)
 static bool take_message(weft_endpoint *endpoint)
 {
     struct active_call call;
-    const enum taken taken =
-        engine_take_message(endpoint->engine, endpoint->handling ? NULL : &call);
-    if (taken == TAKEN_CALL)
+    const bool may_handle = !endpoint->handling;
+    const enum taken taken = engine_take_message(endpoint->engine, may_handle ? &call : NULL);
+    if (may_handle && taken == TAKEN_CALL)
         run_handler(endpoint, &call);
     else if (taken == TAKEN_RECORD && !endpoint->leader && !engine_has_events(endpoint->engine))
         endpoint->caught_up = false; /* this poll has nothing to return yet */

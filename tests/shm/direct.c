@@ -240,7 +240,7 @@ static void a_handler_keeps_its_data_after_removing_the_sender(void)
 static void evictions_under_traffic_lose_nothing(void)
 {
     enum { WINDOW = 24, EVICTIONS = 12 };
-    struct op *sends[RANKS_MAX][WINDOW];
+    struct op *sends[RANKS_MAX][WINDOW] = {0};
     const int64_t end = now_ms() + patience_ms();
     for (uint64_t round = 0, go_on = true; go_on; round++) {
         for (uint32_t peer = 0; peer < ranks; peer++)
