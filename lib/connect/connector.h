@@ -57,7 +57,7 @@ struct eviction {
     struct list lru; /* connections with a link, the longest unused first */
     uint64_t link_limit;
     uint64_t foreign_descriptors, next_count; /* the program's own, and when to count them again */
-    uint64_t under_way;                       /* connections in CONNECTION_EVICTING */
+    uint64_t under_way;                       /* evictions that are not overdue */
     uint64_t refused, refused_until;          /* incoming links that found no room, lately */
     struct timer timer;
 };

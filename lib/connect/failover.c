@@ -82,7 +82,9 @@ static bool can_leave_gateway(const struct connection *connection)
 void failover_plan_return(struct connection *connection)
 {
     const ip_address *const remote = &connection->route.remote;
-    const bool worse_provider = connection->offer_failure || can_leave_gateway(connection);
+    /* A direct link is never replaced while it works, since that would drop what is on it. */
+    const bool worse_provider = !link_is_direct(connection->link) &&
+                                (connection->offer_failure || can_leave_gateway(connection));
     if ((!worse_provider && connection->failback == PURPOSE_PRIMARY) || !host_of(connection))
         return;
     if (worse_provider) {
