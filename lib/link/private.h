@@ -27,6 +27,7 @@ struct providers {
     struct provider *busiest;           /* this and the next four: see providers_progress() */
     uint32_t busy_streak;
     uint64_t last_full_poll, next_full_poll;
+    uint64_t last_memory_poll; /* the time for providers with direct links, which advances seldom */
     bool only_memory;
     struct provider *direct; /* the one that has direct links now, or NULL */
     uint64_t idle_until;     /* until then, only its messages need polling for */

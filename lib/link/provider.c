@@ -190,6 +190,13 @@ static void count_work(struct providers *providers, struct provider *provider)
     providers->busiest = provider;
 }
 
+static bool run(const struct providers *providers, const struct provider *provider)
+{
+    return provider->calls.progress(provider->self, provider->calls.peek
+                                                        ? providers->last_memory_poll
+                                                        : providers->last_full_poll);
+}
+
 /* Polling an idle descriptor costs more than a message through shared memory. So the source that
  * has had all the recent work is polled on every call, and the others only in a full poll. The
  * providers' `now` advances only in a full poll, which tells each when to poll its own idle
@@ -201,14 +208,16 @@ bool providers_progress(struct providers *providers, uint64_t now)
     if (LIKELY(!full && providers->busy_streak == BUSY_STREAK)) {
         if (providers->busiest == providers->direct)
             providers->idle_until = providers->next_full_poll;
-        return providers->busiest->calls.progress(providers->busiest->self,
-                                                  providers->last_full_poll);
+        return run(providers, providers->busiest);
     }
     if (full)
         providers->last_full_poll = MAX(now, providers->last_full_poll);
+    if (providers->next_full_poll == 0 ||
+        providers->last_full_poll >= providers->last_memory_poll + MEMORY_FULL_POLL_INTERVAL)
+        providers->last_memory_poll = providers->last_full_poll;
     providers->idle_until = 0;
     for (struct provider *at = providers->list; at < providers->list + providers->count; at++) {
-        if (at->calls.progress(at->self, providers->last_full_poll)) {
+        if (run(providers, at)) {
             worked = true;
             count_work(providers, at);
         }

@@ -140,7 +140,7 @@ NOINLINE static bool on_other_record(struct peer *peer, struct record record)
     }
 }
 
-FLATTEN NOINLINE bool dispatch_record(struct peer *peer, struct record record)
+static bool on_record(struct peer *peer, struct record record)
 {
     if (UNLIKELY(record.type != RECORD_EAGER))
         return on_other_record(peer, record);
@@ -148,6 +148,11 @@ FLATTEN NOINLINE bool dispatch_record(struct peer *peer, struct record record)
     if (!(record.flags & RECORD_ACTIVE))
         session_note_small_message(peer->session);
     return on_message(peer->engine, peer, &record);
+}
+
+FLATTEN bool dispatch_record(struct peer *peer, struct record record)
+{
+    return on_record(peer, record);
 }
 
 FLATTEN bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length)
@@ -159,7 +164,7 @@ FLATTEN bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t le
             return false;
         if (!(record.type == RECORD_EAGER && record.flags == 0 &&
               dispatch_expected(peer, record.channel, record.word, record.body)) &&
-            !dispatch_record(peer, record))
+            !on_record(peer, record))
             return false;
     }
     return true;
