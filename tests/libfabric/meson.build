@@ -5,17 +5,23 @@ endif
 
 fabric_env = test_env + {'FI_PROVIDER_PATH': libfabric_adapter_directory, 'FI_PROVIDER': 'weft'}
 
-test('libfabric_calls',
-  executable('libfabric_calls', 'addresses.c', 'btl_ofi.c', 'messages.c', 'objects.c', 'one_sided.c',
-    'pair.c', 'stopped_peer.c', 'waiting.c',
-    dependencies: [libfabric, cmocka, threads],
-    export_dynamic: true),
-  depends: libfabric_adapter,
-  env: fabric_env,
-  protocol: 'tap',
-  suite: ['libfabric', 'threads'],
-  timeout: 120,
-)
+# An endpoint for btl/ofi stays open until its process ends, so those tests have one to themselves.
+foreach name, sources : {
+  'libfabric_calls': ['addresses.c', 'messages.c', 'objects.c', 'one_sided.c', 'stopped_peer.c',
+    'waiting.c'],
+  'libfabric_btl_ofi': ['btl_ofi.c'],
+}
+  test(name,
+    executable(name, 'pair.c', sources,
+      dependencies: [libfabric, cmocka, threads],
+      export_dynamic: true),
+    depends: libfabric_adapter,
+    env: fabric_env,
+    protocol: 'tap',
+    suite: ['libfabric', 'threads'],
+    timeout: 120,
+  )
+endforeach
 
 # These programs cannot load a library that was built with a sanitizer.
 if get_option('b_sanitize') == 'none'
