@@ -85,8 +85,13 @@ static bool on_message(struct engine *engine, struct peer *peer, struct record *
     return true;
 }
 
-bool dispatch_expected(struct peer *peer, uint32_t number, uint64_t tag, struct reader data)
+bool dispatch_expected(struct peer *peer, const struct record *record)
 {
+    if (record->type != RECORD_EAGER || record->flags != 0)
+        return false;
+    const uint32_t number = record->channel;
+    const uint64_t tag = record->word;
+    const struct reader data = record->body;
     struct engine *const engine = peer->engine;
     struct channel *const channel = peer->channels;
     struct op *const receive = matcher_oldest_if(&engine->matcher, peer->number, number, tag);
@@ -162,9 +167,7 @@ FLATTEN bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t le
     while (frame.left > 0 && peer_is_open(peer)) {
         if (!record_read(&frame, &record))
             return false;
-        if (!(record.type == RECORD_EAGER && record.flags == 0 &&
-              dispatch_expected(peer, record.channel, record.word, record.body)) &&
-            !on_record(peer, record))
+        if (!dispatch_expected(peer, &record) && !on_record(peer, record))
             return false;
     }
     return true;

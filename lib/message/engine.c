@@ -67,9 +67,7 @@ enum taken engine_take_message(struct engine *engine, struct active_call *call)
     if (call && record.type == RECORD_EAGER && record.flags == RECORD_ACTIVE &&
         LIKELY(active_begin_in_place(peer, &record, call)))
         return TAKEN_CALL;
-    if (!(record.type == RECORD_EAGER && record.flags == 0 &&
-          dispatch_expected(peer, record.channel, record.word, record.body)) &&
-        !dispatch_record(peer, record))
+    if (!dispatch_expected(peer, &record) && !dispatch_record(peer, record))
         session_fail_protocol(peer->session);
     note_work(engine);
     return TAKEN_RECORD;

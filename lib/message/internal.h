@@ -350,8 +350,9 @@ void receives_fail(struct engine *engine, const struct peer *peer, int status, c
 void receives_forget_peer(struct peer *peer);
 
 /* dispatch.c and peer.c: the session layer's calls. */
-/* The short path of an eager message with no flags: false unless the oldest receive takes it. */
-bool dispatch_expected(struct peer *peer, uint32_t number, uint64_t tag, struct reader data);
+/* The fast path: delivers an eager message that has no flags and matches the oldest receive.
+ * For any other record it does nothing, and returns false. */
+bool dispatch_expected(struct peer *peer, const struct record *record);
 /* The record comes by value, so that the caller's can stay in registers. */
 NOINLINE bool dispatch_record(struct peer *peer, struct record record);
 bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length);

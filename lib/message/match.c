@@ -162,8 +162,8 @@ struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft
 {
     if (list_empty(&matcher->posted_order))
         return NULL;
-    struct op *receive = op_at(matcher->posted_order.next);
-    if (UNLIKELY(!accepts(receive, peer, channel, tag)))
+    struct op *receive = matcher_oldest_if(matcher, peer, channel, tag);
+    if (UNLIKELY(!receive))
         receive = look_up(matcher, pool, peer, channel, tag);
     if (receive)
         matcher_unpost(matcher, receive);
