@@ -19,8 +19,8 @@
 #include "base/timers.h"
 #include "base/values.h"
 
-/* How long an idle endpoint keeps what the next message would use: spare buffers, and an ack that
- * could ride on it. Shorter, and a rank with many peers sends as many acks as messages. */
+/* How long an idle endpoint waits before it frees spare buffers, or sends an ack by itself. With a
+ * short delay, a rank with many peers sends as many acks as messages. */
 #define IDLE_DELAY (400 * MILLISECOND)
 
 struct base {

@@ -13,9 +13,10 @@ static uint64_t current_tick(const weft_endpoint *endpoint)
     return (uint64_t)coarse.tv_sec * SECOND + (uint64_t)coarse.tv_nsec;
 }
 
-/* A clock read costs more than a poll of shared memory, so such polls reuse the last one: the more
- * often, the more reads have come before a full poll was due. The tick bounds its age for a program
- * that suddenly polls seldom. An event loop must see its timer expire. */
+/* Reading the clock costs more than polling shared memory, so such polls reuse the last reading.
+ * The number of reuses doubles while polls are frequent, and is reset when a full poll is due. A
+ * new tick ends the reuse, in case the program has stopped polling. With sleepers there is no
+ * reuse, since an event loop must see its timer expire. */
 uint64_t endpoint_time(weft_endpoint *endpoint)
 {
     const uint64_t tick = current_tick(endpoint);

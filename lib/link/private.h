@@ -3,7 +3,7 @@
 
 #include "link/link.h"
 
-enum { MESSAGE_HEADER = 16 }; /* what a direct message counts beyond its data */
+enum { MESSAGE_HEADER = 16 }; /* added to the byte counts for each direct message */
 
 struct provider {
     struct weft_core core;
@@ -27,10 +27,10 @@ struct providers {
     struct provider *busiest;           /* this and the next four: see providers_progress() */
     uint32_t busy_streak;
     uint64_t last_full_poll, next_full_poll;
-    uint64_t last_memory_poll; /* the time for providers with direct links, which advances seldom */
+    uint64_t last_memory_poll; /* the `now` that is passed to providers with direct links */
     bool only_memory;
     struct provider *direct; /* the one that has direct links now, or NULL */
-    uint64_t idle_until;     /* until then, only its messages need polling for */
+    uint64_t idle_until;     /* until then, a poll needs only its `peek` */
     uint32_t links;
     struct list closed_links;
     struct timer progress_timer, reap_timer;

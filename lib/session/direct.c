@@ -1,8 +1,8 @@
 /* Records on a direct link, such as shared memory. Each is one message of the link, with no frame,
  * ack or copy for replay. It still takes a frame number, so that a loss cannot go unseen.
  *
- * session->direct is the only thing that a send tests. Whatever must go first, or puts the link in
- * doubt, clears it. Records then wait in frames, until a flush has emptied the log. */
+ * A send may bypass the log only while session->direct is set. That is cleared when a frame is
+ * queued or the link goes, and set again by the flush that empties the log. */
 #include "session/internal.h"
 
 bool session_is_direct(const struct session *session)

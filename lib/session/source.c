@@ -34,7 +34,7 @@ void session_note_small_message(struct session *session)
     session->all->saw_small_message = true;
 }
 
-/* A small message between two transfers has waited for neither. */
+/* Forgets a small message that arrived while no transfer was under way, since none delayed it. */
 void transfer_begin(struct session *session, struct transfer *transfer)
 {
     session->all->saw_small_message &= !list_empty(&session->transfers);
@@ -149,9 +149,9 @@ static bool has_more(const struct session *session)
     return false;
 }
 
-/* Zero copy ends with a round trip for the FIN. Other transfers hide that, so a lone one must be
- * much longer to gain. In an exchange it must be longer still, since the time that the source saves
- * is not time that the sink spent waiting. */
+/* A zero-copy transfer ends with a round trip for the FIN. In a stream, the next transfer hides
+ * that delay. A single transfer must be much longer before zero copy pays. When both sides send at
+ * once it must be longer still, because each CPU is busy copying what it receives. */
 static bool is_better_copied(const struct session *session, const struct transfer *source)
 {
     enum { LONE_FACTOR = 16, EXCHANGE_FACTOR = 64 };

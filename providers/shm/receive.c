@@ -84,7 +84,7 @@ static void notify_waiters(const struct shm *shm)
 
 /* ---- Fastboxes ---- */
 
-/* Its `next` stays, for a loop that is at this fastbox. */
+/* Leaves its `next` intact, since the caller may be iterating over the list. */
 static void stop_polling(struct shm *shm, const struct fastbox *fastbox)
 {
     struct fastbox **at = &shm->polled;
@@ -269,8 +269,8 @@ static enum weft_peeked take_message(struct shm *shm, struct fastbox *fastbox,
     const uint64_t size = ring_footprint(fragment->length);
     *message = message_of(link, fragment);
     step_past(shm, fastbox, fragment->length);
-    /* In a stream, another message like this one follows. One that was waited for is more often
-     * answered, so then get the lines for that. Any sooner, and the peer would take them back. */
+    /* Prefetch the rest of this message. In a stream, also prefetch the next. If we were waiting
+     * for this one, a reply is likelier, so prefetch the reply's lines for writing instead. */
     const uint64_t like_this = MIN(size, PREFETCH_MAX);
     const bool answered = shm->caught_up && link->writer.ring;
     for (uint64_t ahead = LINE; ahead < (answered ? like_this : 2 * like_this); ahead += LINE)
@@ -281,7 +281,7 @@ static enum weft_peeked take_message(struct shm *shm, struct fastbox *fastbox,
     return WEFT_PEEK_MESSAGE;
 }
 
-/* Checks what the reader's limit otherwise stands for, and moves that on. */
+/* Makes the checks that shm_peek() skips below the reader's limit, and advances that limit. */
 NOINLINE static enum weft_peeked take_slowly(struct shm *shm, struct fastbox *fastbox,
                                              struct weft_message *message)
 {

@@ -121,8 +121,8 @@ static bool inject_into_ring(struct shm_link *link, uint32_t label, uint64_t tag
 {
     ring_put(&link->writer, label, tag, parts, length);
     link->fragments_sent++;
-    /* The fence in ring_put() waits for every line that it wrote, so get those of a next message
-     * like this one. But leave its first line, which the reader is polling. */
+    /* The fence in ring_put() stalls until we own every line written, so prefetch the lines for the
+     * next message. Skip its first line: the reader polls that, and would take it back. */
     const uint64_t size = ring_footprint(length < PREFETCH_MAX ? length : PREFETCH_MAX);
     for (uint64_t ahead = LINE; ahead <= size + LINE; ahead += LINE)
         ring_prepare(&link->writer, ahead);
