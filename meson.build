@@ -25,9 +25,14 @@ public_include = include_directories('include')
 base_headers = declare_dependency(include_directories: 'lib')
 threads = dependency('threads')
 libsodium = dependency('libsodium')
+openssl = [
+  dependency('libssl', version: '>= 3.0', include_type: 'system'),
+  dependency('libcrypto', include_type: 'system'),
+]
 install_headers('include/weft.h')
 install_headers('include/weft/provider.h', subdir: 'weft')
 
+subdir('lib/security')
 subdir('providers')
 subdir('lib')
 foreach name : ['ompi', 'libfabric']

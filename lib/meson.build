@@ -1,6 +1,6 @@
 subdir('job')
 
-core_sources = job_sources + files(
+core_sources = job_sources + tls_sources + files(
   'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
   'base/launcher.c', 'base/text.c', 'base/timers.c', 'base/values.c', 'base/yama.c',
 
@@ -36,6 +36,7 @@ core_dependencies = [
   threads,
   dependency('libnl-route-3.0', include_type: 'system'),
   libsodium,
+  openssl,
   cc.find_library('dl', required: false),
 ]
 
