@@ -31,7 +31,7 @@ static const char options_help[] =
     "  weft run -n 8 weft bench soak --seconds 60\n"
     "\n"
     "Without ssh, run this on each host, with WEFT_RANK=0 on host-a and 1 on the other:\n"
-    "  WEFT_RANK=0 WEFT_SIZE=2 WEFT_KEY=\"$secret\" WEFT_RENDEZVOUS=host-a:7100 \\\n"
+    "  WEFT_RANK=0 WEFT_SIZE=2 WEFT_KEY=$(cat job.key) WEFT_RENDEZVOUS=host-a:7100 \\\n"
     "      weft bench bandwidth\n";
 
 /* What the user typed; NULL where nothing. */

@@ -4,6 +4,7 @@
 
 #include <getopt.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <sys/resource.h>
 
@@ -15,6 +16,7 @@ int command_doctor(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_gateway(int argc, char **argv);
+int command_keygen(int argc, char **argv);
 int command_mpi_env(int argc, char **argv);
 
 /* Explains a mistake, points to the help of `command` ("weft run") and exits with EXIT_USAGE. */
@@ -33,6 +35,11 @@ uint64_t parse_count(const char *command, const char *option, const char *text, 
 uint64_t parse_size(const char *command, const char *option, const char *text);
 double parse_seconds(const char *command, const char *option, const char *text, double least,
                      double most);
+
+enum { KEY_BYTES = 32 };
+
+/* Writes `count` random bytes, at most KEY_BYTES, in hexadecimal. On failure errno says why. */
+bool random_text(char *text, size_t count);
 
 /* Raises the soft limit to the hard one, for this process and its children. */
 static inline void raise_descriptor_limit(void)

@@ -16,6 +16,7 @@ static const struct {
     {"info", command_info, "show the launcher, providers, addresses and settings"},
     {"bench", command_bench, "measure speed and cost, checking the data"},
     {"gateway", command_gateway, "relay between processes that cannot connect directly"},
+    {"keygen", command_keygen, "print a new key for WEFT_KEY"},
     {"mpi-env", command_mpi_env, "print the variables that make mpirun use weft"},
 };
 enum { COMMANDS = sizeof commands / sizeof *commands };
@@ -59,10 +60,10 @@ static int dispatch(int argc, char **argv)
     else if (word[0] == '-')
         usage_error("weft", "unknown option \"%s\"", word);
     else
-        usage_error(
-            "weft",
-            "unknown command \"%s\"; there are run, doctor, info, bench, gateway and mpi-env",
-            word);
+        usage_error("weft",
+                    "unknown command \"%s\"; there are run, doctor, info, bench, gateway, keygen "
+                    "and mpi-env",
+                    word);
     return EXIT_SUCCESS;
 }
 

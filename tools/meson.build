@@ -12,7 +12,8 @@ subdir('doctor')
 subdir('mpi_env')
 subdir('run')
 weft_command = executable('weft',
-  'bench.c', 'info.c', 'main.c', 'options.c', doctor_sources, mpi_env_sources, run_sources,
+  'bench.c', 'info.c', 'keygen.c', 'main.c', 'options.c',
+  doctor_sources, mpi_env_sources, run_sources,
   'gateway/client.c', 'gateway/main.c', 'gateway/output.c', 'gateway/streams.c', relay_protocol,
   dependencies: [weft_dep, base_headers, bench_dep, libevent, libsodium, threads,
     cc.find_library('dl', required: false)],

@@ -1,6 +1,6 @@
 /* Sends a text to server.c and prints the answer. It may start before the server does.
  *   cc client.c -o client $(pkg-config --cflags --libs weft)
- *   WEFT_KEY=secret ./client server-host:7100 hello */
+ *   WEFT_KEY=$(cat job.key) ./client server-host:7100 hello */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 # Four ranks as a Kubernetes Indexed Job. It has not been run on a cluster.
-#   kubectl create secret generic hello-key --from-file=key=<(head -c 24 /dev/urandom | base64)
+#   kubectl create secret generic hello-key --from-file=key=<(weft keygen)
 #   kubectl apply -f indexed-job.yaml
 apiVersion: v1
 kind: Service

@@ -1,6 +1,7 @@
 /* A server at a known port, with no launcher: it answers each text in capitals, until "quit".
  *   cc server.c -o server $(pkg-config --cflags --libs weft)
- *   WEFT_KEY=secret WEFT_PORTS=7100 ./server */
+ *   (umask 077; weft keygen >job.key)
+ *   WEFT_KEY=$(cat job.key) WEFT_PORTS=7100 ./server */
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>

@@ -7,7 +7,7 @@
 set -euo pipefail
 
 # Needed unless srun uses PMIx or PMI, as with --mpi=pmix. It reaches the ranks in their environment.
-WEFT_KEY=$(head -c 24 /dev/urandom | base64)
+WEFT_KEY=$(weft keygen)
 export WEFT_KEY
 
 # One rank on each node tries every path. If two nodes cannot talk, the job ends here.

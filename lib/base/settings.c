@@ -37,7 +37,7 @@ static const struct setting table[] = {
     {NAME(providers), VALUE_TEXT, "", 0, 0,
      "Carry data only by these, the best first: shm, verbs, ofi, tcp, relay or a module's path."},
     {NAME(key), VALUE_SECRET, "", 0, 0,
-     "The secret shared by a job, or by a server at a known host:port and its clients."},
+     "The secret of a job, or of a server at a host:port and its clients. 16 characters or more."},
     {NAME(launcher), VALUE_TEXT, "", 0, 0,
      "Where weft_join asks: weft, pmix, pmi, slurm, torchrun, kubernetes or none. Empty: found."},
     {NAME(rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1,
@@ -242,6 +242,8 @@ static int convert(struct settings *settings, const struct setting *row)
             text_add(&text, "%c", toupper(*letter));
         text_add(&text, ")");
     }
+    if (row->type == VALUE_SECRET)
+        return FAIL(WEFT_ERR_SETTING, "the %s%s %s.", row->name, variable, advice);
     return FAIL(WEFT_ERR_SETTING, "%s=%s%s %s.", row->name, quoted(given).text, variable, advice);
 }
 

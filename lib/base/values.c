@@ -7,6 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/clock.h"
+#include "base/secret.h"
 
 struct word {
     const char *name;
@@ -121,6 +122,10 @@ bool value_parse(enum value_type type, const char *typed, uint64_t least, uint64
 {
     if (type == VALUE_PORTS)
         return parse_ports(typed, result, advice);
+    if (type == VALUE_SECRET && *typed && strlen(typed) < KEY_LENGTH_MIN) {
+        text_add(advice, KEY_TOO_SHORT);
+        return false;
+    }
     if (!value_is_number(type)) {
         *(const char **)result = typed;
         return true;

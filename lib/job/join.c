@@ -22,12 +22,12 @@ static int fail_missing(const struct settings *settings, const char *missing)
                     "WEFT_SIZE, WEFT_KEY and WEFT_RENDEZVOUS.",
                     missing);
     if (strcmp(missing, "key") == 0)
-        return FAIL(
-            WEFT_ERR_SETTING,
-            "the job has no key, and %s offers no secret. Give every rank the same, as "
-            "with `export WEFT_KEY=$(head -c 24 /dev/urandom | base64)` before it starts%s.",
-            settings->launcher,
-            is_under(settings, "slurm") ? ", or use `srun --mpi=pmix` or `--mpi=pmi2`" : "");
+        return FAIL(WEFT_ERR_SETTING,
+                    "the job has no key, and %s offers no secret. Give every rank the same, as "
+                    "with `export WEFT_KEY=$(weft keygen)` before it starts%s.",
+                    settings->launcher,
+                    is_under(settings, "slurm") ? ", or use `srun --mpi=pmix` or `--mpi=pmi2`"
+                                                : "");
     return FAIL(WEFT_ERR_SETTING,
                 "the job has no %s: launcher=%s, but its variables do not give one. Start the "
                 "program under that launcher, or leave the setting empty.",

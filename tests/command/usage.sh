@@ -17,7 +17,7 @@ test_version_is_the_projects() {
 
 test_every_help_has_an_example() {
     local name
-    for name in run doctor bench info gateway mpi-env; do
+    for name in run doctor bench info gateway keygen mpi-env; do
         expect_status 0 weft --help
         expect_text out "  $name "
         expect_status 0 weft "$name" --help
@@ -30,6 +30,22 @@ test_output_that_cannot_be_written_is_an_error() {
     expect_text err "cannot write"
 }
 
+test_keygen_prints_a_new_key_that_is_accepted() {
+    local first
+    first=$(weft keygen)
+    [[ $first =~ ^[0-9a-f]{64}$ && $first != "$(weft keygen)" ]] || fail "it printed $first"
+    expect_status 0 env WEFT_KEY="$first" weft info
+}
+
+test_a_short_key_is_refused_with_the_cure() {
+    export WEFT_KEY=fifteen-letters
+    expect_status 1 weft info
+    expect_text err 'the key (from WEFT_KEY) has fewer than 16 characters'
+    expect_text err 'weft keygen'
+    refused 'weft keygen' gateway --listen 127.0.0.1:0
+    expect_status 0 env WEFT_KEY=sixteen-letters. weft info
+}
+
 test_info_describes_an_endpoint() {
     expect_status 0 weft info
     expect_text out "setting if_include=lo"
@@ -37,7 +53,7 @@ test_info_describes_an_endpoint() {
 }
 
 test_info_in_json_says_what_is_used_and_where_settings_came_from() {
-    expect_status 0 env WEFT_KEY=hush WEFT_OFI_FABRIC=$'a"b (c)\xff' JOB_COMPLETION_INDEX=3 weft info --json
+    expect_status 0 env WEFT_KEY=a-key-for-this-test WEFT_OFI_FABRIC=$'a"b (c)\xff' JOB_COMPLETION_INDEX=3 weft info --json
     expect_json '.launcher == "kubernetes" and .settings.rank == {value: "3", source: "launcher"}'
     expect_json '.settings.ofi_fabric == {value: "a\"b (c)?", source: "environment"}'
     expect_json '[.providers[] | select(.used).name] == ["tcp"]'

@@ -260,7 +260,8 @@ static int capture_log(void)
 
 static void a_join_is_shown_while_it_waits_and_logs_no_path_of_its_own(void)
 {
-    static const char job[] = "rank=%d size=2 key=k rendezvous=127.0.0.1:%u log=info";
+    static const char job[] =
+        "rank=%d size=2 key=a-key-for-this-test rendezvous=127.0.0.1:%u log=info";
     const unsigned port = reserve_ports(1);
     weft_endpoint *first = open_endpoint(job, 0, port), *second = open_endpoint(job, 1, port);
     const int errors = dup(STDERR_FILENO), log = capture_log();

@@ -3,7 +3,7 @@
 # shellcheck source-path=SCRIPTDIR source=launch.bash disable=SC2016 # the ranks' shells expand
 source "$(dirname "$0")/launch.bash"
 flux=("$here/../launch/pmi_server.py")
-step=(SLURM_JOB_ID=4711 SLURM_STEP_ID=2 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4 WEFT_KEY=secret)
+step=(SLURM_JOB_ID=4711 SLURM_STEP_ID=2 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4 WEFT_KEY=a-key-for-this-test)
 worker=(TORCHELASTIC_RUN_ID=none RANK=1 WORLD_SIZE=2 MASTER_ADDR=h1 MASTER_PORT=29500)
 
 # expect_setting REGEX VARIABLE...: what `weft info` shows in that environment.
@@ -14,13 +14,13 @@ test_torchrun_workers_meet_beside_its_store_and_within_the_open_ports() {
   drop_tcp 'tcp flags == syn tcp dport != 29499-29502'
   for rank in 0 1 2; do
     in_background "$rank" netlab-on "${hosts[rank]}" env "${worker[@]}" RANK=$rank WORLD_SIZE=3 \
-      WEFT_KEY=secret WEFT_PORTS=29499-29502 "$member" join all close
+      WEFT_KEY=a-key-for-this-test WEFT_PORTS=29499-29502 "$member" join all close
   done
   succeeds gather
   expect_job torchrun "${two_and_one[@]}"
-  expect_setting 'rendezvous=\[fd00::1\]:[0-9]+ ' "${worker[@]}" MASTER_ADDR=fd00::1 WEFT_KEY=k
+  expect_setting 'rendezvous=\[fd00::1\]:[0-9]+ ' "${worker[@]}" MASTER_ADDR=fd00::1 WEFT_KEY=a-key-for-this-test
   for rank in 29500 29501; do
-    expect_setting "rendezvous=h1:$((59001 - rank)) " "${worker[@]}" MASTER_PORT=$rank WEFT_KEY=k \
+    expect_setting "rendezvous=h1:$((59001 - rank)) " "${worker[@]}" MASTER_PORT=$rank WEFT_KEY=a-key-for-this-test \
       WEFT_PORTS=29500-29501
   done
   fails env "${worker[@]}" "$member" join
@@ -30,7 +30,7 @@ test_torchrun_workers_meet_beside_its_store_and_within_the_open_ports() {
 has_asked() { (($(packets "$1" dns queries) > 0)); }
 
 test_pods_of_an_indexed_job_wait_for_a_name_that_does_not_resolve_yet() {
-  local index pod=(WEFT_SIZE=3 WEFT_RENDEZVOUS=job-0.service:7000 WEFT_KEY=secret
+  local index pod=(WEFT_SIZE=3 WEFT_RENDEZVOUS=job-0.service:7000 WEFT_KEY=a-key-for-this-test
     WEFT_SERVICE_HOST=10.96.0.7 WEFT_PORT=tcp://10.96.0.7:7000)
   each_nft 'table inet dns {
     counter queries {}

@@ -5,11 +5,11 @@ source "$(dirname "$0")/launch.bash"
 examples=$BUILD/docs/examples
 
 test_clients_are_answered_by_a_server_that_starts_later() {
-  export WEFT_KEY=secret
+  export WEFT_KEY=a-key-for-this-test
   in_background client netlab-on h2 "$examples/client" h1:7100 'first words'
   in_background server netlab-on h1 env WEFT_PORTS=7100 "$examples/server"
   await grep -qsx 'FIRST WORDS' "$TMPDIR/said.client"
-  WEFT_KEY=other fails "$examples/client" h1:7100 quit
+  WEFT_KEY=another-key-altogether fails "$examples/client" h1:7100 quit
   expect_said 'wrong key'
   succeeds "$examples/client" h1:7100 quit
   expect_said '^QUIT$'

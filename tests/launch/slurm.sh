@@ -22,9 +22,9 @@ test_srun_gives_ranks_by_pmix_by_pmi_and_by_the_environment() {
   expect_job pmi "${two_and_one[@]}"
   fails srun --mpi=none "${job[@]}"
   expect_said 'slurm offers no secret.*WEFT_KEY'
-  WEFT_KEY=secret succeeds srun --mpi=none "${job[@]}"
+  WEFT_KEY=a-key-for-this-test succeeds srun --mpi=none "${job[@]}"
   expect_job slurm "${two_and_one[@]}"
-  WEFT_KEY=secret WEFT_LAUNCHER=slurm succeeds srun --mpi=pmix "${job[@]}"
+  WEFT_KEY=a-key-for-this-test WEFT_LAUNCHER=slurm succeeds srun --mpi=pmix "${job[@]}"
   expect_job slurm "${two_and_one[@]}"
   succeeds srun --mpi=pmix -n 1 weft run -n 2 "$member" join all close
   expect_job weft "0 of 2" "1 of 2"

@@ -146,7 +146,7 @@ static void an_address_damaged_anywhere_is_refused(void)
 {
     char address[WEFT_ADDRESS_MAX];
     char damaged[WEFT_ADDRESS_MAX + 1];
-    weft_endpoint *from = open_endpoint("key=k");
+    weft_endpoint *from = open_endpoint("key=a-key-for-this-test");
     weft_endpoint *to = open_endpoint("%s", "");
     CHECK_OK(weft_address(to, address));
     for (int at = 0; address[at]; at++) {
@@ -174,7 +174,7 @@ static void an_error_does_not_quote_the_secret_of_an_address(void)
 {
     char address[WEFT_ADDRESS_MAX], line[2 * WEFT_ADDRESS_MAX], secret[9];
     weft_peer peer;
-    weft_endpoint *endpoint = open_endpoint("key=k");
+    weft_endpoint *endpoint = open_endpoint("key=a-key-for-this-test");
     CHECK_OK(weft_address(endpoint, address));
     (void)snprintf(secret, sizeof secret, "%.8s", address + 28);
     (void)snprintf(line, sizeof line, "address: %s", address);

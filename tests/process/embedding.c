@@ -14,7 +14,7 @@ enum { DESCRIPTORS = 256 };
 /* Both ranks open `ep` and join, so that the whole of setting up happens under test. */
 static void open_and_join(unsigned port)
 {
-    ep = open_endpoint("rank=%u size=2 key=k rendezvous=127.0.0.1:%u", me, port);
+    ep = open_endpoint("rank=%u size=2 key=a-key-for-this-test rendezvous=127.0.0.1:%u", me, port);
     CHECK_OK(weft_join(ep, &(weft_job)WEFT_JOB_INIT));
     CHECK(weft_descriptor(ep) >= 0);
 }

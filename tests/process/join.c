@@ -7,8 +7,8 @@
 
 static weft_endpoint *open_rank(uint32_t rank, uint32_t size, unsigned port, const char *more)
 {
-    return open_endpoint("rank=%u size=%u key=job-key rendezvous=127.0.0.1:%u %s", rank, size, port,
-                         more);
+    return open_endpoint("rank=%u size=%u key=a-key-for-this-test rendezvous=127.0.0.1:%u %s", rank,
+                         size, port, more);
 }
 
 static void join_and_exchange(void)
@@ -79,7 +79,7 @@ static void ranks_join_by_the_environment(void)
     (void)snprintf(text, sizeof text, "%u", me);
     CHECK_EQ(setenv("WEFT_RANK", text, 1), 0);
     CHECK_EQ(setenv("WEFT_SIZE", "3", 1), 0);
-    CHECK_EQ(setenv("WEFT_KEY", "job key", 1), 0);
+    CHECK_EQ(setenv("WEFT_KEY", "a key with spaces in it", 1), 0);
     CHECK_OK(weft_open(me == 1 ? "keeper=off" : NULL, &ep));
     join_and_exchange();
 }
@@ -128,12 +128,12 @@ static void without_settings_a_job_has_one_rank(void)
 static void incomplete_job_settings_name_what_is_wrong(void)
 {
     static const char *const bad[][2] = {
-        {"rank=0 size=2 key=k", "rendezvous"},
+        {"rank=0 size=2 key=a-key-for-this-test", "rendezvous"},
         {"rank=0 size=2 rendezvous=127.0.0.1:%u", "key"},
-        {"size=2 key=k rendezvous=127.0.0.1:%u", "rank"},
-        {"rank=0 key=k rendezvous=127.0.0.1:%u", "size"},
-        {"rank=47 size=2 key=k rendezvous=127.0.0.1:%u", "47"},
-        {"rank=0 size=2 key=k rendezvous=127.0.0.1", "127.0.0.1"},
+        {"size=2 key=a-key-for-this-test rendezvous=127.0.0.1:%u", "rank"},
+        {"rank=0 key=a-key-for-this-test rendezvous=127.0.0.1:%u", "size"},
+        {"rank=47 size=2 key=a-key-for-this-test rendezvous=127.0.0.1:%u", "47"},
+        {"rank=0 size=2 key=a-key-for-this-test rendezvous=127.0.0.1", "127.0.0.1"},
     };
     unsigned port = share_ports(1);
     for (size_t i = 0; i < COUNT(bad); i++) {
@@ -231,7 +231,8 @@ static void a_table_that_never_arrives_meets_the_deadline(void)
         tell(0, "gave up");
         return;
     }
-    weft_endpoint *host = open_endpoint("ports=%u key=job-key keeper=off close_timeout=1ms", port);
+    weft_endpoint *host =
+        open_endpoint("ports=%u key=a-key-for-this-test keeper=off close_timeout=1ms", port);
     weft_event record;
     meet();
     CHECK_OK(weft_recv(host, WEFT_ANY_PEER, 0, TAG_RECORD, table, sizeof table, &record));
@@ -252,7 +253,7 @@ static void a_damaged_table_is_refused(void)
         CHECK_STATUS(status, WEFT_ERR_ADDRESS);
         return;
     }
-    weft_endpoint *root = open_endpoint("ports=%u key=job-key", port);
+    weft_endpoint *root = open_endpoint("ports=%u key=a-key-for-this-test", port);
     weft_event record;
     meet();
     CHECK_OK(weft_recv(root, WEFT_ANY_PEER, 0, TAG_RECORD, table, sizeof table, &record));
@@ -275,7 +276,7 @@ static void a_record_of_another_version_is_refused_with_both_named(void)
         CHECK_STATUS(status, WEFT_ERR_REFUSED);
         return;
     }
-    weft_endpoint *non_root = open_endpoint("key=job-key");
+    weft_endpoint *non_root = open_endpoint("key=a-key-for-this-test");
     meet();
     const weft_peer root = add_server(non_root, port);
     CHECK_OK(weft_send(non_root, root, 0, TAG_RECORD, record, sizeof record));

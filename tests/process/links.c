@@ -81,9 +81,9 @@ static void a_server_with_a_key_serves_clients_that_do_not_listen(void)
 {
     weft_endpoint *clients[3];
     unsigned port = share_ports(1);
-    weft_endpoint *server = open_endpoint("ports=%u key=shared", port);
+    weft_endpoint *server = open_endpoint("ports=%u key=a-key-for-this-test", port);
     for (weft_peer i = 0; i < COUNT(clients); i++) {
-        clients[i] = open_endpoint("listen=off key=shared");
+        clients[i] = open_endpoint("listen=off key=a-key-for-this-test");
         CHECK_EQ(deliver(clients[i], add_server(clients[i], port), server), i);
     }
     for (weft_peer i = 0; i < COUNT(clients); i++) {
@@ -102,7 +102,7 @@ static void check_wrong_key(const char *server_key)
     weft_event event;
     unsigned port = share_ports(1);
     weft_endpoint *server = open_endpoint("ports=%u log=off %s", port, server_key);
-    weft_endpoint *client = open_endpoint("key=wrong-secret log=off");
+    weft_endpoint *client = open_endpoint("key=another-key-altogether log=off");
     (void)snprintf(address, sizeof address, "127.0.0.1:%u", port);
     CHECK_ERROR(weft_send(client, add_server(client, port), 0, 1, "x", 1), WEFT_ERR_REFUSED,
                 address);

@@ -100,10 +100,10 @@ static void the_string_overrides_the_environment(void)
 {
     CHECK_EQ(setenv("WEFT_EAGER_LIMIT", "4KiB", 1), 0);
     weft_endpoint *plain = open_endpoint("%s", "");
-    weft_endpoint *overridden = open_endpoint("eager_limit=8KiB key=open-sesame");
+    weft_endpoint *overridden = open_endpoint("eager_limit=8KiB key=open-sesame-please");
     CHECK_EQ(size_setting(plain, "eager_limit"), 4 * KIB);
     CHECK_EQ(size_setting(overridden, "eager_limit"), 8 * KIB);
-    CHECK(!strstr(describe(overridden), "open-sesame"));
+    CHECK(!strstr(describe(overridden), "open-sesame-please"));
     CHECK_OK(weft_close(plain));
     CHECK_OK(weft_close(overridden));
 }

@@ -124,8 +124,8 @@ static void a_peer_that_dies_mid_handshake_leaves_nothing_behind(void)
     uint8_t hello[4096];
     unsigned port = share_ports(1);
     int listener = listen_at(port);
-    weft_endpoint *server = open_endpoint("key=shared log=off");
-    ep = open_endpoint("key=shared connect_timeout=1s log=off");
+    weft_endpoint *server = open_endpoint("key=a-key-for-this-test log=off");
+    ep = open_endpoint("key=a-key-for-this-test connect_timeout=1s log=off");
     weft_peer peer = add_server(ep, port);
     struct op *send = start_send(peer, 0, 1, 100, NULL);
 

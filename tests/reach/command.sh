@@ -10,7 +10,7 @@ test_gateway_refuses_to_start_without_a_key() {
 
 test_gateway_names_a_bad_address() {
     local address
-    export WEFT_KEY=secret
+    export WEFT_KEY=a-key-for-this-test
     expect_status 2 weft gateway
     expect_text err 'say where to listen'
     for address in 7100 :7100 127.0.0.1 127.0.0.1: 127.0.0.1:65536 127.0.0.1:-1 '127.0.0.1:71 00'; do
@@ -39,8 +39,8 @@ refuses() {
 test_bad_gateway_settings_are_named() {
     unset WEFT_PROVIDERS
     refuses 'needs a key' WEFT_GATEWAY=127.0.0.1:1
-    refuses '"127.0.0.1" is not a host and port' WEFT_KEY=k WEFT_GATEWAY=127.0.0.1
-    refuses 'leaves out relay' WEFT_KEY=k WEFT_GATEWAY=127.0.0.1:1 WEFT_PROVIDERS=tcp
+    refuses '"127.0.0.1" is not a host and port' WEFT_KEY=a-key-for-this-test WEFT_GATEWAY=127.0.0.1
+    refuses 'leaves out relay' WEFT_KEY=a-key-for-this-test WEFT_GATEWAY=127.0.0.1:1 WEFT_PROVIDERS=tcp
     refuses 'gateway is not set' WEFT_PROVIDERS=relay
 }
 

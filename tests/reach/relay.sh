@@ -200,7 +200,7 @@ test_missing_gateway_and_wrong_key_are_named() {
   expect_text "$(errors 0)" '^  relay 10.77.0.254:7100 +refused: no gateway listens there'
   expect_text "$(errors 0)" '^Check that .weft gateway. runs'
   start_gateway head 10.77.0.254:7100
-  start_exchange swap "h1 h2" WEFT_KEY=another
+  start_exchange swap "h1 h2" WEFT_KEY=another-key-altogether
   finish_failing
   expect_text "$(errors 0)" '^status -10 '
   expect_text "$(errors 0)" '^  relay 10.77.0.254:7100 +wrong key'

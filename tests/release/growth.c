@@ -164,7 +164,8 @@ TEST(a_connect_that_is_refused_for_its_version_names_both)
     weft_peer peer;
     weft_event event;
     snprintf(server, sizeof server, "127.0.0.1:%u", ntohs(address.v4.sin_port));
-    OK(weft_open("if_include=lo listen=off key=k connect_timeout=1h log=off", &endpoint));
+    OK(weft_open("if_include=lo listen=off key=a-key-for-this-test connect_timeout=1h log=off",
+                 &endpoint));
     OK(weft_peer_add(endpoint, server, &peer));
     OK(weft_isend(endpoint, peer, 0, 0, NULL, 0, NULL, NULL));
     await_input(listener);

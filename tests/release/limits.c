@@ -11,7 +11,7 @@
 static int open_alone(void **state)
 {
     (void)state;
-    OK(weft_open(QUIET "listen=off key=k", &ep));
+    OK(weft_open(QUIET "listen=off key=a-key-for-this-test", &ep));
     return weft_join(ep, &(weft_job)WEFT_JOB_INIT);
 }
 

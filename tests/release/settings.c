@@ -28,6 +28,11 @@ TEST(stored_settings_are_read)
         if (!name || *name == '#')
             continue;
         snprintf(string, sizeof string, "%s=%s", name, value);
+        if (strcmp(name, "key") == 0) { /* the one announced break */
+            assert_fails(weft_open(string, &(weft_endpoint *){NULL}), WEFT_ERR_SETTING,
+                         "weft keygen");
+            continue;
+        }
         check(string, name, value, number);
         snprintf(variable, sizeof variable, "WEFT_%s", name);
         for (char *letter = variable; *letter; letter++)

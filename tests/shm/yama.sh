@@ -61,7 +61,7 @@ test_short_a_job_has_single_copies_and_a_stranger_is_refused() {
 }
 
 by_hand() {
-    export WEFT_SIZE=2 WEFT_KEY=yama WEFT_RENDEZVOUS=127.0.0.1:7000
+    export WEFT_SIZE=2 WEFT_KEY=a-key-for-this-test WEFT_RENDEZVOUS=127.0.0.1:7000
     WEFT_RANK=0 "${as_user[@]}" yama_rank &
     WEFT_RANK=1 "${as_user[@]}" yama_rank
     wait $!
@@ -88,7 +88,7 @@ test_hydra_admits_its_job() {
 
 # The lab gets no pid namespace, since the stranger has to see the ranks. It ends with the guest.
 test_srun_admits_its_job() {
-    export WEFT_KEY=yama WEFT_RENDEZVOUS=127.0.0.1:7000
+    export WEFT_KEY=a-key-for-this-test WEFT_RENDEZVOUS=127.0.0.1:7000
     expect_job "single copy" refused unshare --net --mount --uts env NETLAB_SEALED=1 \
         "$here/../lab/netlab" 1 slurm-lab srun --mpi=none -n 2 "${as_user[@]}" "${wrapped[@]}"
 }

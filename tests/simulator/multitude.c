@@ -251,7 +251,7 @@ static weft_peer add_server(weft_endpoint *client, const char *prefix, uint32_t 
 static size_t comparisons_among_servers(uint32_t servers)
 {
     size_t most = 0;
-    CHECK(setenv("WEFT_KEY", "key", 1) == 0);
+    CHECK(setenv("WEFT_KEY", "a-key-for-this-test", 1) == 0);
     weft_endpoint *const client = open_endpoint(1);
     for (uint32_t i = 0; i < servers; i++)
         CHECK(add_server(client, "server", i) == i && add_server(client, "SERVER", i / 2) == i / 2);

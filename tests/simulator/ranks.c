@@ -324,8 +324,8 @@ static void run_rank(void)
     weft_job joined = WEFT_JOB_INIT;
     weft_peer peer;
     (void)snprintf(text, sizeof text,
-                   "keeper=off spin=0 providers=tcp log=off key=key rendezvous=10.0.0.1:%d rank=%u "
-                   "size=%u join_timeout=%ds",
+                   "keeper=off spin=0 providers=tcp log=off key=a-key-for-this-test "
+                   "rendezvous=10.0.0.1:%d rank=%u size=%u join_timeout=%ds",
                    RENDEZVOUS_PORT, rank, job.size, rank ? 20 : 10);
     CHECK(weft_open(text, &endpoint) == WEFT_OK);
     CHECK(weft_address(endpoint, text) == WEFT_OK && address_parse(text, &address) == WEFT_OK);

@@ -28,7 +28,9 @@ EXPORTED["endpoint"] = "lib/endpoint/hooks.h"
 # Where the compiler may look besides the file's own folder, so that no spelling escapes.
 SEARCHED = ["include", "lib", "bench", "tools", "providers", "adapters", "."]
 # Header-only, so a module or a tool links nothing for them.
-PLUMBING = [f"lib/base/{name}.h" for name in "bytes clock descriptor frame hints list span".split()]
+PLUMBING = [
+    f"lib/base/{name}.h" for name in "bytes clock descriptor frame hints list secret span".split()
+]
 SHARED = {
     # The gateway is the other end of the relay's protocol, and of its TCP connections.
     "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/options.h"],

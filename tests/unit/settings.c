@@ -32,18 +32,20 @@ TEST(units_case_and_spaces_are_understood)
 TEST(a_value_runs_to_the_next_name_or_its_quote)
 {
     struct settings settings;
-    assert_int_equal(settings_read(&settings, "if_include=a, b key='x y=z' ports=5 - 9"), WEFT_OK);
+    assert_int_equal(settings_read(&settings, "if_include=a, b key='a key with x y=z' ports=5 - 9"),
+                     WEFT_OK);
     assert_string_equal(settings.if_include, "a, b");
-    assert_string_equal(settings.key, "x y=z");
+    assert_string_equal(settings.key, "a key with x y=z");
     assert_int_equal(settings.ports.first, 5);
     assert_int_equal(settings.ports.last, 9);
     settings_destroy(&settings);
-    assert_int_equal(settings_read(&settings, "advertise=a,gateway:7, key='b,log=c'"), WEFT_OK);
+    assert_int_equal(settings_read(&settings, "advertise=a,gateway:7, key='a-long-key,log=c'"),
+                     WEFT_OK);
     assert_string_equal(settings.advertise, "a,gateway:7,");
-    assert_string_equal(settings.key, "b,log=c");
+    assert_string_equal(settings.key, "a-long-key,log=c");
     settings_destroy(&settings);
-    assert_int_equal(settings_read(&settings, "key=aGk= key log=off"), WEFT_OK);
-    assert_string_equal(settings.key, "aGk= key");
+    assert_int_equal(settings_read(&settings, "key=aGkgdGhlcmU= key log=off"), WEFT_OK);
+    assert_string_equal(settings.key, "aGkgdGhlcmU= key");
     settings_destroy(&settings);
 }
 
@@ -97,6 +99,7 @@ TEST(mistakes_are_explained)
         {"module_a\033=1", "unknown setting"},
         {"keeper", "NAME=VALUE"},
         {"key='a", "closing quote"},
+        {"key=hush-for-15-...", "weft keygen"},
         {"verbose key=hush", "at \"verbose\"."},
         {"key hush", "at \"key\"."},
         {"key:hush", "at \"key\"."},

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "../command.h"
+#include "base/secret.h"
 #include "gateway.h"
 
 #define COMMAND "weft gateway"
@@ -184,6 +185,8 @@ int command_gateway(int argc, char **argv)
     if (!key || !*key)
         usage_error(COMMAND, "it has no key, and would admit anybody. Set WEFT_KEY to the secret "
                              "of the processes that may use it");
+    if (strlen(key) < KEY_LENGTH_MIN)
+        usage_error(COMMAND, "WEFT_KEY " KEY_TOO_SHORT);
     if (sodium_init() < 0 || !(gateway.loop = event_base_new())) {
         fputs(COMMAND ": cannot start libsodium or libevent\n", stderr);
         return EXIT_FAILURE;

@@ -1,5 +1,6 @@
 /* The WEFT_ variables that make a job of some processes, and what stands behind them. */
 #include "variables.h"
+#include "../command.h"
 #include "describe.h"
 
 #include <errno.h>
@@ -7,12 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <weft/provider.h>
 
-enum { KEY_BYTES = 32, NOTICE_BYTES = 12 };
+enum { NOTICE_BYTES = 12 };
 
 static char notice[PATH_MAX];
 
@@ -32,16 +32,6 @@ static bool check(bool done)
     if (!done)
         fprintf(stderr, "weft run: cannot prepare the environment: %s\n", strerror(errno));
     return done;
-}
-
-static bool random_text(char *text, size_t count)
-{
-    unsigned char bytes[KEY_BYTES];
-    if (getentropy(bytes, count) != 0)
-        return false;
-    for (size_t i = 0; i < count; i++)
-        snprintf(text + 2 * i, 3, "%02x", bytes[i]);
-    return true;
 }
 
 bool export_job(uint32_t size, bool one_host)
