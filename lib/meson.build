@@ -2,7 +2,8 @@ subdir('job')
 
 core_sources = job_sources + tls_sources + files(
   'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
-  'base/launcher.c', 'base/text.c', 'base/timers.c', 'base/values.c', 'base/yama.c',
+  'base/launcher.c', 'base/process.c',
+  'base/text.c', 'base/timers.c', 'base/values.c', 'base/yama.c',
 
   'net/address.c', 'net/interfaces.c', 'net/ip.c', 'net/lookup.c', 'net/netlink.c',
 

@@ -11,6 +11,7 @@
 #include "base/list.h"
 #include "base/lock.h"
 #include "base/pool.h"
+#include "base/process.h"
 #include "base/settings.h"
 #include "base/slots.h"
 #include "base/span.h"

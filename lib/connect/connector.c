@@ -14,6 +14,7 @@ int connector_open(struct base *base, const struct connect_events *up, void *ses
         return FAIL_MEMORY();
     *connector = (struct connector){base, up, sessions, up->data};
     connector->session_handlers.down = connection_on_link_down;
+    connector->process = process_self();
     list_init(&connector->starved_races);
     wireups_init(connector);
     eviction_init(connector);

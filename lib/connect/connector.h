@@ -68,6 +68,7 @@ struct connector {
     void *sessions;
     struct link_handlers session_handlers;
     struct identity identity;
+    struct process_id process;
     struct interfaces interfaces;
     struct providers *providers;
     struct provider *local, *ip, *relay; /* the first and the last may be NULL */

@@ -122,6 +122,7 @@ static struct parameters own_parameters(struct wireup *wireup)
     struct parameters parameters = {
         .eager_limit = (uint32_t)wireup->connector->base->settings.eager_limit,
         .purpose = wireup->purpose,
+        .process = wireup->connector->process,
     };
     providers_name(wireup->connector->providers, parameters.providers, PROVIDER_NAMES_SIZE);
     if (connection) {

@@ -10,7 +10,8 @@ enum field {
     FIELD_HOST = 2,
     FIELD_EAGER_LIMIT = 3,
     FIELD_PROVIDERS = 4,
-    FIELD_RANK = 5
+    FIELD_RANK = 5,
+    FIELD_PROCESS = 6,
 };
 
 static const uint8_t magic[4] = {'w', 'e', 'f', 't'};
@@ -63,6 +64,12 @@ static void write_hello(const struct handshake *handshake, enum handshake_frame 
     write_field(out, FIELD_EAGER_LIMIT, limit, sizeof limit);
     if (self->rank.known)
         write_field(out, FIELD_RANK, rank, RANK_SIZE);
+    if (parameters->process.scope) {
+        uint8_t process[12];
+        store64(process, parameters->process.scope);
+        store32(process + 8, parameters->process.pid);
+        write_field(out, FIELD_PROCESS, process, sizeof process);
+    }
 }
 
 static void read_fields(struct reader *reader, struct parameters *parameters,
@@ -80,6 +87,9 @@ static void read_fields(struct reader *reader, struct parameters *parameters,
             parameters->eager_limit = (uint32_t)read_number(&value, 4);
         } else if (field == FIELD_RANK) {
             parameters->rank = (struct display_rank){read_number(&value, RANK_SIZE), true};
+        } else if (field == FIELD_PROCESS) {
+            parameters->process.scope = read_number(&value, 8);
+            parameters->process.pid = (uint32_t)read_number(&value, 4);
         } else if (field == FIELD_REQUIRES) {
             /* This version has no optional feature, so it knows none that can be required. */
             refusal->reason = REFUSAL_FEATURE;

@@ -57,6 +57,7 @@ struct parameters {
     bool probe_mtu; /* the last link went silent, so this one must first pass a large packet */
     char host[HOST_NAME_SIZE];
     struct display_rank rank;
+    struct process_id process;
     char providers[PROVIDER_NAMES_SIZE]; /* that may carry its data, with commas */
 };
 
