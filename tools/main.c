@@ -1,4 +1,5 @@
 /* The `weft` command: chooses the subcommand. */
+#include "base/descriptor.h"
 #include "command.h"
 
 #include <stdio.h>
@@ -69,6 +70,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    stdio_hold();
     const int status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         fputs("weft: cannot write to standard output\n", stderr);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "adapter.h"
+#include "base/descriptor.h"
 
 static uint64_t microseconds(void)
 {
@@ -38,9 +39,9 @@ int wait_open(struct wait_object *wait, enum fi_wait_obj kind)
     *wait = (struct wait_object){.kind = kind, .epoll = -1, .signal = -1};
     if (kind != FI_WAIT_FD)
         return kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC ? 0 : -FI_ENOSYS;
-    wait->epoll = epoll_create1(EPOLL_CLOEXEC);
+    wait->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));
     if (wait->epoll >= 0)
-        wait->signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+        wait->signal = NEW_DESCRIPTOR(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     const int result = wait->signal < 0 ? -errno : watch(wait, wait->signal);
     if (result != 0)
         wait_close(wait);

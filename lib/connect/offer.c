@@ -27,7 +27,8 @@ static struct weft_route route_with_source(struct link *link)
     socklen_t size = sizeof route.local;
     if (route.local.any.sa_family != AF_UNSPEC || route.remote.any.sa_family == AF_UNSPEC)
         return route;
-    const int probe = socket(route.remote.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    const int probe =
+        NEW_DESCRIPTOR(socket(route.remote.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (probe < 0)
         return route;
     if (connect(probe, &route.remote.any, size) == 0)

@@ -19,14 +19,14 @@ static void destroy(weft_endpoint *endpoint)
 static int start(weft_endpoint *endpoint)
 {
     timers_init(&endpoint->base.timers);
-    const int status = engine_open(&endpoint->base, &endpoint->engine);
+    const int status = WITH_STDIO_HELD(engine_open(&endpoint->base, &endpoint->engine));
     if (status != WEFT_OK)
         return status;
     endpoint->sessions = engine_sessions(endpoint->engine);
     endpoint->connector = sessions_connector(endpoint->sessions);
     endpoint->providers = connector_providers(endpoint->connector);
     endpoint->descriptor_count = providers_descriptors(endpoint->providers, endpoint->descriptors);
-    endpoint->wakeup = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    endpoint->wakeup = NEW_DESCRIPTOR(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     if (endpoint->wakeup < 0)
         return fail_system("make an eventfd", errno);
     return endpoint->base.settings.keeper ? progress_thread_start(endpoint) : WEFT_OK;

@@ -76,13 +76,13 @@ static int event_descriptor_open(weft_endpoint *endpoint)
 {
     struct event_descriptor *const descriptor = &endpoint->event_descriptor;
     descriptor->timer_due = NEVER;
-    descriptor->epoll = epoll_create1(EPOLL_CLOEXEC);
-    descriptor->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    descriptor->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));
+    descriptor->timer = NEW_DESCRIPTOR(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
     bool made = descriptor->epoll >= 0 && watch(descriptor->epoll, descriptor->timer);
     for (size_t i = 0; i < endpoint->descriptor_count && made; i++)
         made = watch(descriptor->epoll, endpoint->descriptors[i]);
     if (made)
-        descriptor->signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+        descriptor->signal = NEW_DESCRIPTOR(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     if (made && watch(descriptor->epoll, descriptor->signal)) {
         endpoint->must_rearm = true;
         endpoint->sleepers++;

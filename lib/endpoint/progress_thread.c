@@ -109,7 +109,7 @@ static void *run(void *argument)
 int progress_thread_start(weft_endpoint *endpoint)
 {
     struct progress_thread *const thread = &endpoint->thread;
-    thread->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    thread->timer = NEW_DESCRIPTOR(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
     if (thread->timer < 0)
         return fail_system("set up the progress thread", errno);
     endpoint->locking = thread->running = true;

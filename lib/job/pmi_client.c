@@ -133,8 +133,8 @@ static int connect_to(const ip_address *address, uint64_t deadline)
 {
     int error = 0;
     socklen_t length = sizeof error;
-    connection.socket =
-        socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    connection.socket = NEW_DESCRIPTOR(
+        socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (connection.socket < 0)
         return errno;
     if (connect(connection.socket, &address->any, sizeof *address) < 0)

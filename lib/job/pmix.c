@@ -109,7 +109,7 @@ int join_by_pmix(struct bootstrap *bootstrap)
     bool used_before = false;
     if (!client)
         return WEFT_ERR_SETTING;
-    const char *const failure = client->open(job, &used_before);
+    const char *const failure = WITH_STDIO_HELD(client->open(job, &used_before));
     if (failure || job->rank >= job->size || job->size > JOB_SIZE_MAX)
         return FAIL(WEFT_ERR_SETTING,
                     "cannot use the launcher's PMIx server: %s. Start each rank straight from the "

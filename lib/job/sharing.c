@@ -16,7 +16,7 @@ static int write_sealed(const struct rank_table *table)
     /* A write past the limit would raise SIGXFSZ. */
     if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < table->length)
         return -1;
-    const int file = memfd_create("weft-ranks", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    const int file = NEW_DESCRIPTOR(memfd_create("weft-ranks", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     size_t written = 0;
     for (ssize_t count = 1; file >= 0 && count > 0 && written < table->length;) {
         count = write(file, table->bytes + written, table->length - written);

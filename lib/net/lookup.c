@@ -16,7 +16,7 @@ static bool resolve(const struct server_name *name, int flags, struct lookup_res
 {
     const struct addrinfo hints = {.ai_flags = flags, .ai_socktype = SOCK_STREAM};
     struct addrinfo *found = NULL;
-    const int error = getaddrinfo(name->host, NULL, &hints, &found);
+    const int error = WITH_STDIO_HELD(getaddrinfo(name->host, NULL, &hints, &found));
     *result = (struct lookup_result){.failure = error ? gai_strerror(error) : NULL};
     if (error)
         return false;

@@ -188,7 +188,7 @@ int endpoint_open(struct ofi *ofi, struct route *route)
     endpoint->route = route;
     list_init(&endpoint->registrations);
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
-        const int result = steps[i].run(endpoint);
+        const int result = WITH_STDIO_HELD(steps[i].run(endpoint));
         if (result != 0) {
             endpoint_close(endpoint);
             return explain_endpoint(ofi, route, steps[i].name, -result);

@@ -120,7 +120,7 @@ static int ofi_open(const struct weft_core *core, void **self)
     ofi->core = core;
     ofi->peer_timeout = core->setting_number(core, "peer_timeout");
     list_init(&ofi->waiting);
-    ofi->epoll = epoll_create1(EPOLL_CLOEXEC);
+    ofi->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));
     int status = ofi->epoll < 0
                      ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
                      : routes_find(ofi);

@@ -83,7 +83,8 @@ int hello_receive(const struct shm *shm, struct shm_link *link)
     struct packet packet;
     int memory;
     packet_init(&packet);
-    const ssize_t length = recvmsg(link->socket, &packet.header, MSG_CMSG_CLOEXEC | MSG_TRUNC);
+    const ssize_t length =
+        WITH_STDIO_HELD(recvmsg(link->socket, &packet.header, MSG_CMSG_CLOEXEC | MSG_TRUNC));
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return EAGAIN;
     const struct cmsghdr *const rights = length < 0 ? NULL : CMSG_FIRSTHDR(&packet.header);

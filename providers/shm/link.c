@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/descriptor.h"
 #include "shm.h"
 
 #define RETRY_PAUSE (10 * MILLISECOND)

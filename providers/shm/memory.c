@@ -34,7 +34,8 @@ void segment_unmap(struct segment *segment)
 int segment_create(struct shm *shm)
 {
     int error;
-    const int memory = memfd_create("weft-segment", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    const int memory =
+        NEW_DESCRIPTOR(memfd_create("weft-segment", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (memory < 0)
         return errno;
     do

@@ -47,7 +47,7 @@ static int shm_start(const struct weft_core *core, void **self)
     memcpy(shm->cookie.bytes, core->guid, WEFT_GUID_SIZE);
     if (core->setting_number(core, "shm_single_copy"))
         shm->cookie.address = (uintptr_t)shm->cookie.bytes;
-    shm->epoll = epoll_create1(EPOLL_CLOEXEC);
+    shm->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));
     const int status = shm->epoll < 0
                            ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
                            : directory_check(shm);

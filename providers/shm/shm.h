@@ -6,6 +6,7 @@
 #include <weft/provider.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/hints.h"
 #include "base/list.h"
 #include "segment.h"

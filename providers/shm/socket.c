@@ -86,7 +86,7 @@ static void sweep(const char *directory)
     DIR *const files = opendir(directory);
     if (!files)
         return;
-    const int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    const int probe = NEW_DESCRIPTOR(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     for (const struct dirent *file; probe >= 0 && (file = readdir(files));) {
         const struct name name = name_in(directory, file->d_name);
         if (strlen(file->d_name) == NAME_LENGTH && fnmatch(PREFIX "*", file->d_name, 0) == 0 &&
@@ -112,7 +112,7 @@ int shm_listen(void *self, const union weft_socket_address *addresses, size_t co
     struct epoll_event event = {.events = EPOLLIN};
     if (*shm->directory)
         sweep(shm->directory);
-    shm->listener = socket(AF_UNIX, SOCKET_TYPE, 0);
+    shm->listener = NEW_DESCRIPTOR(socket(AF_UNIX, SOCKET_TYPE, 0));
     if (shm->listener < 0 || bind(shm->listener, &name.any, name.size) < 0 ||
         listen(shm->listener, INT_MAX) < 0 ||
         epoll_ctl(shm->epoll, EPOLL_CTL_ADD, shm->listener, &event) < 0)
@@ -152,7 +152,7 @@ int shm_connect(void *self, const struct weft_route *route, struct weft_link **h
     struct shm *const shm = self;
     struct shm_link *link;
     const struct name name = name_of(shm, route->guid);
-    const int descriptor = socket(AF_UNIX, SOCKET_TYPE, 0);
+    const int descriptor = NEW_DESCRIPTOR(socket(AF_UNIX, SOCKET_TYPE, 0));
     if (descriptor < 0)
         return -errno;
     if (connect(descriptor, &name.any, name.size) < 0) {
@@ -185,7 +185,8 @@ static void adopt_accepted(struct shm *shm, int socket)
 void shm_listener_accept(struct shm *shm)
 {
     for (size_t i = 0; i < ACCEPTS_AT_ONCE; i++) {
-        const int socket = accept4(shm->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        const int socket =
+            NEW_DESCRIPTOR(accept4(shm->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (socket >= 0) {
             adopt_accepted(shm, socket);
             continue;

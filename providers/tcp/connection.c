@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/descriptor.h"
 #include "options.h"
 #include "tcp.h"
 
@@ -11,7 +10,8 @@ enum { IDLE_SECONDS_MAX = 60 };
 
 int socket_create(const struct tcp *tcp, sa_family_t family)
 {
-    const int descriptor = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int descriptor =
+        NEW_DESCRIPTOR(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (descriptor < 0)
         return -errno;
     /* Outgoing sockets need this too, or nobody could listen on their ephemeral ports. */

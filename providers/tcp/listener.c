@@ -69,8 +69,8 @@ void listener_accept(struct tcp *tcp, const struct tcp_socket *listener)
     for (size_t i = 0; i < ACCEPTS_AT_ONCE && !tcp->accept_paused; i++) {
         struct weft_route route = {0};
         socklen_t size = sizeof route.remote;
-        const int descriptor =
-            accept4(listener->descriptor, &route.remote.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        const int descriptor = NEW_DESCRIPTOR(
+            accept4(listener->descriptor, &route.remote.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (descriptor >= 0) {
             adopt_accepted(tcp, descriptor, &route);
         } else if (errno == EAGAIN) {

@@ -57,7 +57,7 @@ static int tcp_open(const struct weft_core *core, void **self)
     tcp->may_splice = core->setting_number(core, "tcp_lend");
     for (size_t i = 0; i < PIPES_MAX; i++)
         tcp->pipes[i] = (struct pipe){.ends = {-1, -1}};
-    tcp->epoll = epoll_create1(EPOLL_CLOEXEC);
+    tcp->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));
     const int status = tcp->epoll < 0
                            ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
                            : check_congestion(tcp);

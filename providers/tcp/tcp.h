@@ -6,6 +6,7 @@
 #include <weft/provider.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/list.h"
 
 enum { STAGING_SIZE = 128 << 10, PIPES_MAX = 4 };

@@ -28,7 +28,7 @@ bool zero_copy_begin(struct tcp *tcp, struct tcp_socket *socket)
         pipe++;
     if (!tcp->may_splice || pipe == tcp->pipes + PIPES_MAX)
         return false;
-    if (pipe->ends[0] < 0 && (pipe2(pipe->ends, O_NONBLOCK | O_CLOEXEC) < 0 ||
+    if (pipe->ends[0] < 0 && (WITH_STDIO_HELD(pipe2(pipe->ends, O_NONBLOCK | O_CLOEXEC)) < 0 ||
                               fcntl(pipe->ends[1], F_SETPIPE_SZ, PIPE_SIZE) < 0)) {
         pipe_close(pipe);
         return false;

@@ -84,7 +84,7 @@ static const char *create_queues(struct device *device, uint32_t receive_count)
         ibv_reg_mr(device->domain, buffers, buffer_bytes(device), IBV_ACCESS_LOCAL_WRITE);
     if (!device->region)
         return "register its buffers";
-    if (!(device->channel = ibv_create_comp_channel(device->context)))
+    if (!(device->channel = WITH_STDIO_HELD(ibv_create_comp_channel(device->context))))
         return "make a completion channel";
     device->completions =
         ibv_create_cq(device->context, MIN(COMPLETIONS_AT_FIRST, device->limits.max_cqe), NULL,

@@ -157,7 +157,7 @@ static int verbs_open(const struct weft_core *core, void **self)
         core->log(core, WEFT_LOG_WARN,
                   "fork() is unsafe with verbs on this kernel, as other code has registered "
                   "memory first. Set RDMAV_FORK_SAFE=1.");
-    verbs->epoll = epoll_create1(EPOLL_CLOEXEC);
+    verbs->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));
     const int status = verbs->epoll < 0
                            ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m.")
                            : devices_open(verbs);

@@ -151,6 +151,17 @@ test_ranks_inherit_no_descriptor_and_no_blocked_signal() {
     expect_equal "$(weft run -n 1 grep SigBlk /proc/self/status)" "$(grep SigBlk /proc/self/status)"
 }
 
+test_closed_standard_streams_do_not_become_the_jobs_sockets() {
+    local way
+    for way in --ranks=2 --hosts=localhost:2; do
+        rm -f got.*
+        weft run "$way" sh -c 'ls -l /proc/$PPID/fd/[012] >got.$WEFT_RANK; weft bench alltoall >>got.$WEFT_RANK' \
+            <&- >&- 2>&-
+        expect_text got.0 "provider tcp"
+        ! grep socket: got.* || fail "a standard stream is a socket"
+    done
+}
+
 test_a_rank_that_finishes_early_does_not_end_the_others() {
     expect_status 0 weft run -n 2 sh -c '[ $WEFT_RANK = 0 ] || { sleep 0.3; echo late; }'
     expect_equal "$(cat out)" late

@@ -66,6 +66,37 @@ static void descriptors_close_on_exec_and_none_outlives_the_endpoint(void)
         CHECK_EQ(fcntl(i, F_GETFD), before[i]);
 }
 
+static void check_stdio_is_closed(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
+        const int flags = fcntl(stream, F_GETFL);
+        CHECK(flags == -1 || flags == O_PATH); /* another thread may be making a descriptor */
+    }
+}
+
+static void closed_standard_streams_stay_closed(void)
+{
+    const unsigned port = share_ports(1);
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        close(stream);
+    open_and_join(port);
+    exchange(10);
+    check_stdio_is_closed();
+    meet();
+    close_early();
+    CHECK_EQ(open("/dev/null", O_RDONLY), STDIN_FILENO);
+}
+
+static void standard_streams_closed_later_are_not_taken_by_links(void)
+{
+    open_and_join(share_ports(1));
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        close(stream);
+    meet();
+    exchange(10);
+    check_stdio_is_closed();
+}
+
 static atomic_int ticks;
 
 static void tick(int number)
@@ -270,6 +301,8 @@ static void endpoints_in_one_process_leave_each_other_alone(void)
 const struct test_case embedding_cases[] = {
     CASE(descriptors_0_to_1100_may_be_taken, 2, CASE_BARE),
     CASE(descriptors_close_on_exec_and_none_outlives_the_endpoint, 2, CASE_BARE),
+    CASE(closed_standard_streams_stay_closed, 2, CASE_BARE),
+    CASE(standard_streams_closed_later_are_not_taken_by_links, 2, CASE_BARE),
     CASE(a_profilers_timer_causes_no_error, 2, CASE_BARE),
     CASE(signals_are_left_as_they_were, 2, CASE_BARE),
     CASE(copying_to_a_dead_peer_raises_no_sigpipe, 2, CASE_MORTAL, "keeper=off batch=off log=off"),

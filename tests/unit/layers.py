@@ -36,6 +36,7 @@ SHARED = {
     "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/options.h"],
     "providers/verbs": ["providers/rdma"],
     "providers/ofi": ["providers/rdma"],
+    "adapters/libfabric": ["lib/base/descriptor.h"],
 }
 
 
@@ -49,7 +50,7 @@ def may_include(file):
         return ["include/weft/provider.h", own] + PLUMBING + SHARED.get(own, [])
     return {
         "include": ["include"],
-        "adapters": ["include", own],
+        "adapters": ["include", own] + SHARED.get(own, []),
         "bench": ["include", "bench"],
         "tools": ["include", "bench", "tools"] + PLUMBING + SHARED.get(own, []),
         "docs": ["include"],

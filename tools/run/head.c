@@ -199,14 +199,22 @@ static int conclude(struct head *head)
     return head->interruption ? report_interruption(head->interruption) : status;
 }
 
+/* Output that has nowhere to go is no reason to end a job. main() has put placeholders there. */
+static bool open_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFL) == O_PATH &&
+            (close(stream) != 0 || open("/dev/null", O_RDWR) != stream))
+            return false;
+    return true;
+}
+
 int be_head(const struct request *request)
 {
     static struct head head;
     struct signals signals;
-    /* A closed standard stream must not turn into one of our pipes. */
-    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
-        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) != stream)
-            return EXIT_FAILURE;
+    if (!open_closed_streams())
+        return EXIT_FAILURE;
     block_signals(&signals);
     signal(SIGTSTP, SIG_IGN); /* the agents would take the silence for our end */
     signal(SIGTTIN, SIG_IGN);
