@@ -6,6 +6,7 @@ core_sources = job_sources + tls_sources + files(
   'base/text.c', 'base/timers.c', 'base/values.c', 'base/yama.c',
 
   'net/address.c', 'net/interfaces.c', 'net/ip.c', 'net/lookup.c', 'net/netlink.c',
+  'net/no_netlink.c',
 
   'security/handshake.c', 'security/identity.c',
 

@@ -32,6 +32,14 @@ static bool has_device(const struct plan *plan, size_t from, uint32_t device)
 
 /* ---- The routes to one address ---- */
 
+static bool find_route(const struct plan *plan, const ip_address *to, const ip_address *from,
+                       struct kernel_route *route)
+{
+    const struct interfaces *const interfaces = &plan->connector->interfaces;
+    return interfaces->no_netlink ? routes_probe(interfaces, to, from, route)
+                                  : routes_find(plan->kernel, to, from, route);
+}
+
 /* The peer's interface index means nothing here, so each of our own is tried. */
 static void add_link_local(struct plan *plan, const ip_address *candidate)
 {
@@ -71,7 +79,7 @@ static void add_by_source(struct plan *plan, const ip_address *candidate, size_t
             !(on_subnet || filtered_out))
             continue;
         tried++;
-        if (routes_find(plan->kernel, candidate, &own->address, &route) &&
+        if (find_route(plan, candidate, &own->address, &route) &&
             !has_device(plan, first, route.device) &&
             (on_subnet || own->is_dummy || is_selected(interfaces, route.device)))
             add(plan, candidate, route.device,
@@ -89,7 +97,7 @@ static void add_candidate(struct plan *plan, const ip_address *candidate)
         add_link_local(plan, candidate);
         return;
     }
-    const bool routed = routes_find(plan->kernel, candidate, NULL, &route);
+    const bool routed = find_route(plan, candidate, NULL, &route);
     if (route.local || ip_is_loopback(candidate)) {
         add(plan, candidate, route.device, PRIORITY_OWN_ADDRESS);
         return;
@@ -99,7 +107,8 @@ static void add_candidate(struct plan *plan, const ip_address *candidate)
     add_by_source(plan, candidate, first);
     if (plan->count == first)
         add(plan, candidate, route.device,
-            interfaces->filtered && plan->kernel ? PRIORITY_NOT_SELECTED : PRIORITY_NO_ROUTE);
+            interfaces->filtered && (routed || plan->kernel) ? PRIORITY_NOT_SELECTED
+                                                             : PRIORITY_NO_ROUTE);
 }
 
 /* ---- The routes to a host ---- */
@@ -107,7 +116,7 @@ static void add_candidate(struct plan *plan, const ip_address *candidate)
 static void ask_kernel(struct plan *plan, const struct address *address,
                        const struct lookup_result *resolved)
 {
-    plan->kernel = routes_open();
+    plan->kernel = plan->connector->interfaces.no_netlink ? NULL : routes_open();
     for (size_t i = 0; resolved && i < resolved->count; i++)
         add_candidate(plan, &resolved->addresses[i]);
     for (; plan->candidate < address->count && plan->count < ATTEMPTS_MAX; plan->candidate++)

@@ -1,10 +1,65 @@
-/* Ranking this host's addresses, and selecting among them. */
+/* Classifying and ranking this host's addresses, and selecting among them. */
 #include "net/net.h"
 
 #include <fnmatch.h>
+#include <linux/ethtool.h>
+#include <linux/if_addr.h>
+#include <linux/sockios.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 enum { ITEM_MAX = 128, LISTED_MAX = 24 };
+
+static uint32_t speed_of(int socket, const char *name)
+{
+    struct ethtool_cmd settings = {.cmd = ETHTOOL_GSET};
+    struct ifreq request = {.ifr_data = (void *)&settings};
+    memcpy(request.ifr_name, name, IF_NAMESIZE);
+    if (ioctl(socket, SIOCETHTOOL, &request) < 0)
+        return 0;
+    const uint32_t speed = (uint32_t)settings.speed_hi << 16 | settings.speed;
+    return speed == (uint32_t)SPEED_UNKNOWN ? 0 : speed;
+}
+
+/* Tunnels, and bridges or veth pairs that may well end on this host. */
+static bool is_virtual(const struct interface_facts *facts)
+{
+    if (strcmp(facts->driver, "veth") == 0)
+        return !facts->leaves_namespace;
+    return strcmp(facts->driver, "bridge") == 0 || strcmp(facts->driver, "tun") == 0 ||
+           (facts->device_flags & IFF_POINTOPOINT);
+}
+
+void interface_classify(struct interface *interface, const struct interface_facts *facts,
+                        int socket)
+{
+    if (ip_needs_scope(&interface->address))
+        interface->address.v6.sin6_scope_id = interface->index;
+    interface->is_dummy =
+        (facts->device_flags & IFF_LOOPBACK) || strcmp(facts->driver, "dummy") == 0;
+
+    /* An address that is still being checked for duplicates will work in a second, so it stays. */
+    if (!(facts->device_flags & IFF_UP))
+        interface->unusable = "down";
+    else if (!facts->has_carrier)
+        interface->unusable = "no carrier";
+    else if (facts->address_flags & IFA_F_DADFAILED)
+        interface->unusable = "another host has this address";
+    else if (!ip_is_connectable(&interface->address))
+        interface->unusable = "reserved address";
+
+    if (ip_is_loopback(&interface->address))
+        interface->kind = INTERFACE_LOOPBACK;
+    else if (ip_is_link_local(&interface->address))
+        interface->kind = INTERFACE_LINK_LOCAL;
+    else if (interface->is_dummy || is_virtual(facts) || (facts->address_flags & IFA_F_DEPRECATED))
+        interface->kind = INTERFACE_VIRTUAL;
+    else
+        interface->kind = INTERFACE_ORDINARY;
+
+    if (interface->kind != INTERFACE_VIRTUAL && !interface->is_dummy)
+        interface->speed = speed_of(socket, interface->name);
+}
 
 static int by_rank(const void *left, const void *right)
 {

@@ -30,7 +30,7 @@ bool ip_is_connectable(const ip_address *address);
 /* With the port, unless that is 0. */
 struct phrase ip_phrase(const ip_address *address);
 
-/* ---- netlink.c and interfaces.c ---- */
+/* ---- netlink.c, no_netlink.c and interfaces.c ---- */
 
 /* Ordered by how likely an address is to be reachable from another host. */
 enum interface_kind {
@@ -59,7 +59,8 @@ struct interface {
 struct interfaces {
     struct interface *all; /* one for each address, the best first */
     size_t count, capacity;
-    bool filtered; /* if_include or if_exclude is set */
+    bool filtered;   /* if_include or if_exclude is set */
+    bool no_netlink; /* it is refused, so routes_probe() stands in for routes_find() */
 };
 
 int interfaces_discover(struct interfaces *interfaces, struct pool *pool);
@@ -85,6 +86,20 @@ void routes_close(struct nl_sock *routes);
 /* Asks the kernel, so that policy rules count. `from` may be NULL. */
 bool routes_find(struct nl_sock *routes, const ip_address *to, const ip_address *from,
                  struct kernel_route *route);
+/* Sends nothing. It takes the device to be that of the source address which the kernel chooses. */
+bool routes_probe(const struct interfaces *interfaces, const ip_address *to, const ip_address *from,
+                  struct kernel_route *route);
+
+/* Within lib/net: what either way of discovery learns of an address and its device. */
+struct interface_facts {
+    unsigned device_flags, address_flags; /* IFF_*, IFA_F_* */
+    const char *driver;
+    bool has_carrier, leaves_namespace;
+};
+/* Completes an interface that has its address, index and name. `socket` is any socket. */
+void interface_classify(struct interface *interface, const struct interface_facts *facts,
+                        int socket);
+int interfaces_discover_without_netlink(struct interfaces *interfaces, struct pool *pool);
 
 /* ---- address.c ---- */
 

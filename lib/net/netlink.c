@@ -1,10 +1,6 @@
 /* What the kernel says of interfaces and routes. */
 #include <errno.h>
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "net/net.h"
 
@@ -14,12 +10,10 @@
 #include <netlink/route/link.h>
 #include <netlink/route/route.h>
 
-enum { ADDRESS_DAD_FAILED = 0x08, ADDRESS_DEPRECATED = 0x20 };
-
 struct nl_sock *routes_open(void)
 {
     struct nl_sock *const routes = nl_socket_alloc();
-    if (routes && nl_connect(routes, NETLINK_ROUTE) == 0)
+    if (routes && WITH_STDIO_HELD(nl_connect(routes, NETLINK_ROUTE)) == 0)
         return routes;
     const int error = errno;
     nl_socket_free(routes);
@@ -71,67 +65,24 @@ bool routes_find(struct nl_sock *routes, const ip_address *to, const ip_address 
     return found;
 }
 
-static uint32_t speed_of(struct nl_sock *socket, const char *name)
-{
-    struct ethtool_cmd settings = {.cmd = ETHTOOL_GSET};
-    struct ifreq request = {.ifr_data = (void *)&settings};
-    memcpy(request.ifr_name, name, IF_NAMESIZE);
-    if (ioctl(nl_socket_get_fd(socket), SIOCETHTOOL, &request) < 0)
-        return 0;
-    const uint32_t speed = (uint32_t)settings.speed_hi << 16 | settings.speed;
-    return speed == (uint32_t)SPEED_UNKNOWN ? 0 : speed;
-}
-
-static bool has_type(struct rtnl_link *device, const char *type)
-{
-    const char *const actual = rtnl_link_get_type(device);
-    return actual && strcmp(actual, type) == 0;
-}
-
-/* Tunnels, and bridges or veth pairs that may well end on this host. */
-static bool is_virtual(struct rtnl_link *device)
-{
-    int32_t other_namespace;
-    if (has_type(device, "veth"))
-        return rtnl_link_get_link_netnsid(device, &other_namespace) != 0;
-    return has_type(device, "bridge") || has_type(device, "tun") ||
-           (rtnl_link_get_flags(device) & IFF_POINTOPOINT);
-}
-
 static void describe_address(struct interface *interface, struct rtnl_addr *entry,
-                             struct rtnl_link *device)
+                             struct rtnl_link *device, struct nl_sock *socket)
 {
     struct nl_addr *const local = rtnl_addr_get_local(entry);
     const char *const name = rtnl_link_get_name(device), *const label = rtnl_addr_get_label(entry);
-    const unsigned flags = rtnl_link_get_flags(device), state = rtnl_addr_get_flags(entry);
+    const char *const type = rtnl_link_get_type(device);
+    const unsigned flags = rtnl_link_get_flags(device);
+    int32_t other_namespace;
     interface->address = ip_from_bytes(nl_addr_get_binary_addr(local), nl_addr_get_len(local));
     interface->prefix = (unsigned)rtnl_addr_get_prefixlen(entry);
     interface->index = (uint32_t)rtnl_addr_get_ifindex(entry);
-    if (ip_needs_scope(&interface->address))
-        interface->address.v6.sin6_scope_id = interface->index;
     memcpy(interface->name, name, strnlen(name, IF_NAMESIZE - 1));
     memcpy(interface->label, label ? label : name, strnlen(label ? label : name, IF_NAMESIZE - 1));
     interface->packets = rtnl_link_get_stat(device, RTNL_LINK_RX_PACKETS);
-    interface->is_dummy = (flags & IFF_LOOPBACK) || has_type(device, "dummy");
-
-    /* An address that is still being checked for duplicates will work in a second, so it stays. */
-    if (!(flags & IFF_UP))
-        interface->unusable = "down";
-    else if (!(flags & IFF_LOWER_UP))
-        interface->unusable = "no carrier";
-    else if (state & ADDRESS_DAD_FAILED)
-        interface->unusable = "another host has this address";
-    else if (!ip_is_connectable(&interface->address))
-        interface->unusable = "reserved address";
-
-    if (ip_is_loopback(&interface->address))
-        interface->kind = INTERFACE_LOOPBACK;
-    else if (ip_is_link_local(&interface->address))
-        interface->kind = INTERFACE_LINK_LOCAL;
-    else if (interface->is_dummy || is_virtual(device) || (state & ADDRESS_DEPRECATED))
-        interface->kind = INTERFACE_VIRTUAL;
-    else
-        interface->kind = INTERFACE_ORDINARY;
+    const struct interface_facts facts = {
+        flags, rtnl_addr_get_flags(entry), type ? type : "", flags & IFF_LOWER_UP,
+        rtnl_link_get_link_netnsid(device, &other_namespace) == 0};
+    interface_classify(interface, &facts, nl_socket_get_fd(socket));
 }
 
 /* Only asks which way packets to these documentation addresses would go. */
@@ -141,7 +92,9 @@ static void mark_default_routes(struct interfaces *interfaces, struct nl_sock *s
     for (size_t f = 0; f < COUNT_OF(far_away); f++) {
         ip_address target;
         struct kernel_route route;
-        if (!ip_parse(far_away[f], &target) || !routes_find(socket, &target, NULL, &route))
+        if (!ip_parse(far_away[f], &target) ||
+            !(interfaces->no_netlink ? routes_probe(interfaces, &target, NULL, &route)
+                                     : routes_find(socket, &target, NULL, &route)))
             continue;
         for (size_t i = 0; i < interfaces->count; i++) {
             struct interface *const interface = &interfaces->all[i];
@@ -172,13 +125,9 @@ static int collect(struct interfaces *interfaces, struct pool *pool, struct nl_s
         struct rtnl_link *const device = device_of(devices, entry);
         if (!device)
             continue;
-        struct interface *const interface = &interfaces->all[interfaces->count++];
-        describe_address(interface, entry, device);
-        if (interface->kind != INTERFACE_VIRTUAL && !interface->is_dummy)
-            interface->speed = speed_of(socket, interface->name);
+        describe_address(&interfaces->all[interfaces->count++], entry, device, socket);
         rtnl_link_put(device);
     }
-    mark_default_routes(interfaces, socket);
     return WEFT_OK;
 }
 
@@ -186,14 +135,14 @@ int interfaces_discover(struct interfaces *interfaces, struct pool *pool)
 {
     struct nl_cache *devices = NULL, *addresses = NULL;
     struct nl_sock *const socket = routes_open();
-    if (!socket)
-        return fail_system("ask the kernel for the interfaces", errno);
-    int error = rtnl_link_alloc_cache(socket, AF_UNSPEC, &devices);
-    if (error == 0)
-        error = rtnl_addr_alloc_cache(socket, &addresses);
-    const int status =
-        error ? FAIL(WEFT_ERR_SYSTEM, "cannot list the interfaces: %s", nl_geterror(error))
-              : collect(interfaces, pool, socket, devices, addresses);
+    /* A sandbox may refuse the socket, or only the questions. */
+    interfaces->no_netlink = !socket || rtnl_link_alloc_cache(socket, AF_UNSPEC, &devices) != 0 ||
+                             rtnl_addr_alloc_cache(socket, &addresses) != 0;
+    const int status = interfaces->no_netlink
+                           ? interfaces_discover_without_netlink(interfaces, pool)
+                           : collect(interfaces, pool, socket, devices, addresses);
+    if (status == WEFT_OK)
+        mark_default_routes(interfaces, socket);
     nl_cache_free(addresses);
     nl_cache_free(devices);
     routes_close(socket);

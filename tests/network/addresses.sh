@@ -86,6 +86,34 @@ test_kernel_that_refuses_ipv4_uses_ipv6_silently() {
   connects_by fd77::@ eth0
 }
 
+refuse_netlink() {
+  local host
+  expect_text "$("$programs/without_family" netlink ip link 2>&1)" 'family not supported'
+  for host in "${HOSTS[@]}"; do on_start "$host" "set -- '$programs/without_family' netlink \"\$@\""; done
+}
+
+test_without_netlink_the_same_addresses_are_found() {
+  local info=("$weft" info)
+  add_nic eth1 br1 10.78.0.@/20 fd78::@/48 fe80::@/64
+  each_ip 'addr add 10.77.0.10@/16 dev eth0' 'addr add 10.79.0.@/24 dev eth0 label eth0:a' \
+    'link add docker0 up type bridge' 'addr add 172.17.0.1/16 dev docker0' 'route add default dev eth1' \
+    'link add off type veth peer name unplugged' 'link set unplugged up' 'addr add 10.80.0.@/24 dev off' \
+    'addr add 10.81.0.@/24 dev unplugged' 'link set docker0 down'
+  netlab-on h1 "${info[@]}" | grep '^interface' | sort >"$TMPDIR/with"
+  expect_text "$(<"$TMPDIR/with")" 'unplugged.*no carrier'
+  netlab-on h1 "$programs/without_family" netlink "${info[@]}" | grep '^interface' | sort | diff "$TMPDIR/with" -
+}
+
+test_without_netlink_hosts_connect_and_keep_to_the_selection() {
+  add_nic eth1 br1 fd78::@/64
+  refuse_netlink
+  connects_by 10.77.0.@ eth0 WEFT_IF_EXCLUDE=eth1
+  expect_unused eth1
+  connects_by fd78::@ eth1 WEFT_IF_INCLUDE=eth1
+  expect_unused eth0
+  exchange join "h1 h1 h2" WEFT_RENDEZVOUS=h1:7000
+}
+
 test_family_that_drops_everything_is_passed_over() {
   add_address eth0 fd77::@/64
   drop_tcp 'meta nfproto ipv4'

@@ -1,4 +1,5 @@
-/* Runs a command as on a kernel built without IPv4 or IPv6: without_family 4|6 COMMAND...
+/* Runs a command as on a kernel built without IPv4 or IPv6, or in a sandbox without netlink:
+ * without_family 4|6|netlink COMMAND...
  * Seccomp, unlike a preloaded library, needs no arrangement with the sanitizers. */
 #include <endian.h>
 #include <errno.h>
@@ -16,10 +17,10 @@ enum { LOW_WORD = BYTE_ORDER == BIG_ENDIAN ? 4 : 0 };
 int main(int argc, char **argv)
 {
     if (argc < 3) {
-        fputs("usage: without_family 4|6 COMMAND...\n", stderr);
+        fputs("usage: without_family 4|6|netlink COMMAND...\n", stderr);
         return 2;
     }
-    unsigned family = argv[1][0] == '4' ? AF_INET : AF_INET6;
+    unsigned family = argv[1][0] == '4' ? AF_INET : argv[1][0] == '6' ? AF_INET6 : AF_NETLINK;
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 3),
