@@ -13,7 +13,8 @@ core_sources = job_sources + tls_sources + files(
   'link/frames.c', 'link/link.c', 'link/provider.c', 'link/registry.c',
 
   'connect/advertise.c', 'connect/attempt.c', 'connect/connect_back.c', 'connect/connection.c',
-  'connect/connector.c', 'connect/directory.c', 'connect/eviction.c', 'connect/failover.c',
+  'connect/connector.c', 'connect/directory.c', 'connect/ended.c',
+  'connect/eviction.c', 'connect/failover.c',
   'connect/failure.c', 'connect/gateway.c', 'connect/host.c', 'connect/listen.c', 'connect/offer.c',
   'connect/race.c', 'connect/rails.c', 'connect/report.c', 'connect/routes.c',
   'connect/selection.c', 'connect/state.c', 'connect/waves.c', 'connect/wireup.c',

@@ -86,14 +86,6 @@ bool connection_is_self(const struct connection *connection)
     return guid_compare(&connection->guid, &connection->connector->identity.guid) == 0;
 }
 
-bool session_has_ended(const struct connector *connector, uint64_t session_id)
-{
-    for (size_t i = 0; i < ENDED_SESSIONS && session_id != 0; i++)
-        if (connector->ended_sessions[i] == session_id)
-            return true;
-    return false;
-}
-
 /* ---- Its address ---- */
 
 int connection_set_address(struct connection *connection, const struct address *address)

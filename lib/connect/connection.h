@@ -99,9 +99,15 @@ void connection_forget_address(struct connection *connection);
 struct byte_counts connection_bytes(const struct connection *connection);
 /* Closes one of its links that has carried data, and keeps its count of bytes. */
 void connection_close_link(struct connection *connection, struct link *link, bool abrupt);
-/* Whether this endpoint has recently ended that session. Taking it for a new one would deliver the
- * peer's replayed frames twice. */
+
+/* ---- ended.c ---- */
+
+/* Makes room for a session that begins, so that adding it cannot fail. False without memory. */
+bool ended_sessions_reserve(struct connector *connector);
+void ended_sessions_add(struct connector *connector, uint64_t session_id);
+/* Taking such a session for a new one would deliver the peer's replayed frames twice. */
 bool session_has_ended(const struct connector *connector, uint64_t session_id);
+void ended_sessions_destroy(struct connector *connector);
 
 /* ---- directory.c ---- */
 

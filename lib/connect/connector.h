@@ -17,7 +17,7 @@
 /* Between checks of idle rails and evicted peers; also how long routes stay cached. */
 #define IDLE_INTERVAL (5 * SECOND)
 
-enum { ENDED_SESSIONS = 256, ADVERTISED_MAX = 8 };
+enum { ADVERTISED_MAX = 8 };
 
 enum control_frame {
     FRAME_ATTACH = 5,
@@ -62,6 +62,11 @@ struct eviction {
     struct timer timer;
 };
 
+struct ended_sessions {
+    uint64_t *ids;
+    size_t capacity, reserved;
+};
+
 struct connector {
     struct base *base;
     const struct connect_events *up;
@@ -87,7 +92,7 @@ struct connector {
     struct list incoming;      /* wireups of accepted links, the oldest first */
     struct list ended_wireups;
     struct timer free_timer;
-    uint64_t ended_sessions[ENDED_SESSIONS], ended_count; /* the latest, in a ring */
+    struct ended_sessions ended_sessions;
 
     uint32_t warned_of_providers; /* provider bits */
     bool warned_of_failover, warned_of_mtu;

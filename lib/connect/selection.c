@@ -119,6 +119,10 @@ static struct connection *take_connection(struct wireup *wireup)
     struct connector *const connector = wireup->connector;
     struct connection *connection = connection_of(wireup);
     struct address address;
+    if (!(connection && connection->session_id) && !ended_sessions_reserve(connector)) {
+        wireup_fail(wireup, ENOMEM);
+        return NULL;
+    }
     if (!connection && !connector->closing)
         connection = connector->up->accept(connector->sessions, &wireup->handshake.guid);
     if (!connection) {

@@ -335,9 +335,8 @@ void connection_attach(struct connection *connection, const struct attachment *a
 void connection_close(struct connection *connection)
 {
     struct connector *const connector = connection->connector;
-    if (connection->session_id != 0)
-        connector->ended_sessions[connector->ended_count++ % ENDED_SESSIONS] =
-            connection->session_id;
+    if (connection->session_id != 0 && !connection_is_self(connection))
+        ended_sessions_add(connector, connection->session_id);
     enter(connection, CONNECTION_CLOSED);
     connect_back_forget(connection);
     race_stop(connection);

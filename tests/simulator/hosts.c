@@ -530,6 +530,59 @@ static void two_senders_connect_once(void)
     exchange(true);
 }
 
+/* The lower GUID sends right behind its attach frame, so it may not have heard from the hub yet. */
+static struct side *deliver_unanswered(uint64_t *got)
+{
+    weft_endpoint *const hub = sides[0].endpoint;
+    weft_peer_report own = WEFT_PEER_REPORT_INIT, theirs = own;
+    struct side *sender;
+    CHECK(weft_peer_info(hub, add(hub, hub), &own) == WEFT_OK);
+    do {
+        CHECK(opened < PEERS);
+        sender = open_peer(1, "L");
+        CHECK(weft_peer_info(hub, sender->peer, &theirs) == WEFT_OK);
+    } while (memcmp(theirs.guid, own.guid, sizeof own.guid) > 0);
+    sender->sent = random_bits();
+    CHECK(weft_irecv(hub, sender->peer, 1, 0, got, 8, NULL, NULL) == WEFT_OK);
+    CHECK(weft_isend(sender->endpoint, add(sender->endpoint, hub), 1, 0, &sender->sent, 8, NULL,
+                     NULL) == WEFT_OK);
+    for (unsigned rounds = 0; *got != sender->sent; rounds++) {
+        CHECK(rounds < 100);
+        take_events(sender->endpoint);
+        world.now += MICROSECOND * 100;
+        take_events(hub);
+    }
+    struct plug *const far = link_to(sender)->other;
+    far->length = 0;
+    far->other->other = NULL;
+    far->other = NULL;
+    sender->core->link_down(&far->link, ECONNRESET);
+    return sender;
+}
+
+static void a_session_is_not_replayed_however_many_have_ended_since(void)
+{
+    enum { OTHERS = PEERS / 2 };
+    uint64_t got = 0;
+    weft_event event = {0};
+    open_hub("WEFT_LOG", "off");
+    sides[0].ways = "LL";
+    struct side *const sender = deliver_unanswered(&got);
+    sender->ways = "R";
+    CHECK(weft_peer_remove(sides[0].endpoint, sender->peer) == WEFT_OK);
+    struct side *const others = add_peers(OTHERS, 2, "L");
+    deliver(others, OTHERS, TICK);
+    for (unsigned i = 0; i < OTHERS; i++)
+        CHECK(weft_peer_remove(sides[0].endpoint, others[i].peer) == WEFT_OK);
+    run_for(SECOND, NULL, 0);
+    for (unsigned i = 0; event.kind != WEFT_EVENT_PEER_LOST; i++) {
+        CHECK(i < 100 && weft_poll(sender->endpoint, &event, 1, 0) >= 0);
+        run_for(TICK, NULL, 0);
+        CHECK(weft_probe(sides[0].endpoint, WEFT_ANY_PEER, 1, 0, NULL, 0, &(weft_event){0}) == 0);
+    }
+    CHECK(strstr(weft_last_error(), "removed it"));
+}
+
 #define TEST(name)                                                                                 \
     {                                                                                              \
 #name, name                                                                                \
@@ -562,6 +615,7 @@ int main(int argc, char **argv)
         TEST(a_connect_back_keeps_its_place_in_the_queue),
         TEST(a_sender_and_its_receiver_connect_once),
         TEST(two_senders_connect_once),
+        TEST(a_session_is_not_replayed_however_many_have_ended_since),
     };
     CHECK(sodium_init() >= 0 && clearenv() == 0);
     printf("1..%zu\n", COUNT_OF(tests));
