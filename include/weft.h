@@ -103,7 +103,8 @@ typedef struct weft_options {
         sizeof(weft_options), 0, 0, 0, 0, 0                                                        \
     }
 
-/* Later releases may add kinds: skip those that you do not know. */
+/* Later releases may add kinds: skip those that you do not know. A peer's "left" or "lost" comes
+ * after its messages, unless the program goes on polling without receiving them. */
 enum weft_event_kind {
     WEFT_EVENT_SEND = 1, /* tagged or active */
     WEFT_EVENT_RECV = 2,

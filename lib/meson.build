@@ -24,7 +24,8 @@ core_sources = job_sources + tls_sources + files(
   'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/state.c',
   'session/table.c', 'session/transfer.c',
 
-  'message/active.c', 'message/buffered.c', 'message/channel.c', 'message/describe.c',
+  'message/active.c', 'message/buffered.c', 'message/channel.c', 'message/departure.c',
+  'message/describe.c',
   'message/dispatch.c', 'message/engine.c', 'message/incoming.c', 'message/match.c',
   'message/offload.c', 'message/op.c', 'message/peer.c', 'message/receive.c',
   'message/rendezvous.c', 'message/rma.c', 'message/send.c', 'message/target.c',

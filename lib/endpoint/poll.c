@@ -43,10 +43,15 @@ FLATTEN NOINLINE static int wait_for_result(weft_endpoint *endpoint, weft_event 
     if (endpoint_may_block(endpoint) != WEFT_OK)
         return WEFT_ERR_STATE;
     engine_flush(endpoint->engine);
+    engine_review_departures(endpoint->engine);
     if (has_result(endpoint, &waiter))
         return poll_once(endpoint, events, capacity);
+    const uint64_t deadline = deadline_after(timeout_ms);
     endpoint->waiting_polls++;
-    endpoint_wait(endpoint, &waiter, deadline_after(timeout_ms));
+    do
+        endpoint_wait(endpoint, &waiter, deadline);
+    while (endpoint->handled == waiter.since && engine_review_departures(endpoint->engine) &&
+           !has_result(endpoint, &waiter));
     endpoint->waiting_polls--;
     return take_events(endpoint, events, capacity, true);
 }

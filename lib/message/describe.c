@@ -277,6 +277,6 @@ size_t engine_count_events(const struct engine *engine)
 {
     size_t count = 0;
     LIST_EACH (node, &engine->events)
-        count++;
+        count += op_at(node) != &engine->departures.marker;
     return count;
 }

@@ -83,10 +83,18 @@ FLATTEN size_t engine_take_events(struct engine *engine, weft_event *events, siz
     size_t count = 0;
     int status = WEFT_OK;
     while (count < capacity && status == WEFT_OK && !list_empty(&engine->events)) {
-        struct op *const op = op_at(list_shift(&engine->events));
-        events[count++] = op->event;
-        if (UNLIKELY(op->event.status != WEFT_OK))
+        struct op *const op = op_at(engine->events.next);
+        if (UNLIKELY(op->event.status != WEFT_OK)) {
+            if (op == &engine->departures.marker) {
+                if (count > 0)
+                    break;
+                engine_review_departures(engine);
+                continue;
+            }
             status = op_explain(op);
+        }
+        list_shift(&engine->events);
+        events[count++] = op->event;
         if (UNLIKELY(op->flags & OP_UNREPORTED))
             list_remove(&op->rma.node);
         if (UNLIKELY(op->event.kind == WEFT_EVENT_NOTICE))
@@ -112,6 +120,7 @@ int engine_open(struct base *base, struct engine **opened)
     list_init(&engine->ready_async);
     list_init(&engine->awaiting_room);
     timer_init(&engine->trim_timer, trim);
+    departures_init(&engine->departures);
     if (!matcher_init(&engine->matcher, &engine->base->pool) ||
         !index_init(&engine->regions, &engine->base->pool) ||
         !index_init(&engine->rkeys, &engine->base->pool) || !pool_reserve(&engine->base->pool))

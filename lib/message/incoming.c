@@ -65,6 +65,8 @@ void message_deliver(struct engine *engine, struct op *receive, const struct mes
 void message_release(struct message *message)
 {
     flow_release(&message->channel->flow, message_credit_type(message), message_held(message));
+    if (UNLIKELY(!list_empty(&message->channel->peer->engine->departures.held)))
+        departures_note_taken(message);
 }
 
 void message_free(struct engine *engine, struct message *message)

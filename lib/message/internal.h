@@ -66,6 +66,10 @@ struct op {
         uint32_t marks;          /* that a flush waits for */
         struct message *message; /* that an active or buffer sink fills */
         struct region *region;   /* that a put sink or get source touches */
+        struct {
+            uint32_t unreceived; /* whole messages of its peer */
+            uint32_t arrivals;   /* the engine's, as the peer ended */
+        } departure;
     };
 };
 
@@ -88,6 +92,7 @@ struct message {
     uint8_t flags; /* its record's */
     bool incomplete;
     bool hidden;               /* from wildcards */
+    uint32_t arrival;          /* its number among all that were kept; it wraps */
     union {                    /* with RECORD_BUFFERED */
         struct list room_node; /* until it has `data` */
         struct op *receive;    /* that has matched it while its data arrives, or NULL */
@@ -122,6 +127,7 @@ struct peer {
     uint32_t in_flight;    /* one-sided requests that it has not answered */
     struct list rma_ops;   /* all that are unfinished, in order, with the marks of flushes */
     struct list busy_node; /* while there are any */
+    struct op *departure;  /* the event of its end, while that is held */
 };
 
 struct region {
@@ -174,6 +180,14 @@ struct matcher {
     } unexpected;
 };
 
+/* Events of peers that have left or are lost, and whose messages have yet to be received. */
+struct departures {
+    struct list held;      /* the oldest first */
+    uint32_t oldest_taken; /* the lowest `arrival` that was received since the last review */
+    struct timer timer;
+    struct op marker;
+};
+
 struct engine {
     struct base *base;
     struct sessions *sessions;
@@ -196,6 +210,8 @@ struct engine {
     bool shutting_down;
     int shutdown_status; /* how the first send or put failed since then */
     char *shutdown_why;
+    uint32_t arrivals; /* counts kept messages and held departures */
+    struct departures departures;
     struct timer trim_timer;
     bool worked; /* since that timer last ran */
 };
@@ -275,6 +291,13 @@ COLD void op_fail_memory(struct op *op);
 COLD void op_fail_with_peer(struct op *op);
 /* Sets this thread's last error, if it failed, and returns its status. */
 int op_explain(const struct op *op);
+
+/* departure.c */
+void departures_init(struct departures *departures);
+/* Queues the event of a peer that has ended, or holds it. */
+COLD void departure_announce(struct op *event);
+/* While any is held: a kept message has been received, handled or dropped. */
+COLD void departures_note_taken(const struct message *message);
 
 /* send.c */
 bool send_emit(struct channel *channel, struct op *op);

@@ -33,6 +33,9 @@ bool engine_needs_flush(const struct engine *engine);
 
 bool engine_has_events(const struct engine *engine);
 NOINLINE size_t engine_take_events(struct engine *engine, weft_event *events, size_t capacity);
+/* For a poll that is about to wait: a held event of a peer's end may be due. If this returns true,
+ * engine_has_events() may have changed either way. */
+bool engine_review_departures(struct engine *engine);
 /* Grows whenever something happens that a waiting call may care about. */
 uint64_t engine_changes(const struct engine *engine);
 

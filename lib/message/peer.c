@@ -17,10 +17,17 @@ static void announce(struct peer *peer, uint16_t kind)
     struct op *op = op_create(engine, OP_EVENT, kind, peer);
     if (!op && pool_spend_reserve(&engine->base->pool))
         op = op_create(engine, OP_EVENT, kind, peer);
-    if (op && kind == WEFT_EVENT_PEER_LOST)
-        op_fail_with_peer(op);
-    else if (op)
+    if (!op)
+        return;
+    if (kind == WEFT_EVENT_PEER_LOST) {
+        const int status = session_status(peer->session);
+        op->event.status = status == WEFT_OK ? WEFT_ERR_CANCELED : status;
+        op->why = strdup(session_why(peer->session));
+    }
+    if (kind == WEFT_EVENT_PEER_JOINED)
         op_complete(engine, op);
+    else
+        departure_announce(op);
 }
 
 static void on_attached(struct peer *peer, bool first)
