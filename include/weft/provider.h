@@ -30,7 +30,8 @@ enum weft_reach {
     /* `listen` is given the addresses of this endpoint's gateway, or none to keep the last ones. It
      * fails until the gateway has registered the endpoint as core->guid. `connect` goes to
      * route->guid through the gateway at route->remote, or through the endpoint's own if that is
-     * AF_UNSPEC. ENXIO means that the gateway does not know the peer. */
+     * AF_UNSPEC. ENXIO means that the gateway does not know the peer, and ESRCH that it has seen
+     * the peer's process end. */
     WEFT_BY_GATEWAY = 4,
 };
 

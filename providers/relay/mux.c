@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "../tcp/tcp.h"
 #include "relay.h"
 
 void relay_schedule(struct relay *relay, uint64_t time)
@@ -94,6 +95,17 @@ void mux_post(struct mux *mux, const struct relay_frame *frame)
     uint8_t head[RELAY_HEAD_MAX];
     if (mux->parser.authenticated)
         mux_write(mux, &(struct iovec){head, relay_write_head(frame, head)}, 1);
+}
+
+/* If the gateway sees the same port, no proxy or tunnel lies between. */
+void mux_post_name(struct mux *mux, enum relay_kind kind)
+{
+    union weft_socket_address own = {0};
+    socklen_t size = sizeof own;
+    if (mux->error)
+        return;
+    getsockname(((const struct tcp_socket *)mux->socket)->descriptor, &own.any, &size);
+    mux_post(mux, &(struct relay_frame){0, kind, ntohs(own.v4.sin_port), mux->relay->name});
 }
 
 /* Payload that stays in the backlog is not reported as taken. Otherwise a send would complete whose

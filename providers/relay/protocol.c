@@ -9,7 +9,8 @@ static const uint8_t magic[8] = {'w', 'e', 'f', 't', 'g', 'a', 't', 'e'};
 
 static size_t head_size(uint8_t kind)
 {
-    return kind == RELAY_NAME || kind == RELAY_OPEN ? RELAY_HEAD_MAX : RELAY_HEADER;
+    const bool has_name = kind == RELAY_NAME || kind == RELAY_OPEN || kind == RELAY_MONITOR;
+    return has_name ? RELAY_HEAD_MAX : RELAY_HEADER;
 }
 
 size_t relay_write_head(const struct relay_frame *frame, uint8_t head[RELAY_HEAD_MAX])

@@ -32,17 +32,25 @@ _Static_assert(sizeof(struct relay_hello) >= RELAY_HEAD_MAX, "the parser has roo
 enum relay_role { RELAY_CLIENT = 1, RELAY_GATEWAY = 2 };
 
 enum relay_kind {
-    RELAY_NAME = 1,   /* the client can be reached by this name */
+    RELAY_NAME = 1,   /* the client can be reached by this name; `value` is its own port */
     RELAY_OPEN = 2,   /* a new stream to that name */
     RELAY_OPENED = 3, /* the gateway has passed the RELAY_OPEN on */
     RELAY_DATA = 4,   /* a payload of `value` bytes follows */
     RELAY_CREDIT = 5, /* the receiver of this frame may send `value` more bytes */
     RELAY_YIELD = 6,  /* the sender of this frame returns `value` bytes of credit */
     RELAY_CLOSE = 7,
+    RELAY_PING = 8,    /* the gateway sends it back */
+    RELAY_MONITOR = 9, /* this connection ends with the client of that name; `value` as above */
 };
 
 /* A close's value. */
-enum relay_end { RELAY_ORDERLY = 0, RELAY_ABRUPT = 1, RELAY_NOBODY = 2, RELAY_FULL = 3 };
+enum relay_end {
+    RELAY_ORDERLY = 0,
+    RELAY_ABRUPT = 1,
+    RELAY_NOBODY = 2,
+    RELAY_FULL = 3,
+    RELAY_ENDED = 4, /* nobody has that name, and the process that had it has ended */
+};
 
 struct relay_frame {
     uint64_t stream; /* drawn at random by the client that opens it */

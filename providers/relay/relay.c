@@ -22,6 +22,7 @@ static int relay_open(const struct weft_core *core, void **self)
     relay->core = core;
     list_init(&relay->muxes);
     relay->handshake_timeout = core->setting_number(core, "handshake_timeout");
+    relay->beat_interval = MAX(core->setting_number(core, "peer_timeout") / 10, SECOND / 2);
     relay_derive_key(core->setting_text(core, "key"), relay->key);
     relay->for_tcp = mux_core(core);
     const int status = weft_tcp_provider.open(&relay->for_tcp, &relay->tcp);
@@ -56,7 +57,7 @@ static struct mux *foreign_mux(struct relay *relay, const union weft_socket_addr
     const size_t size = address->any.sa_family == AF_INET ? sizeof address->v4 : sizeof address->v6;
     LIST_EACH (node, &relay->muxes) {
         struct mux *const mux = CONTAINER_OF(node, struct mux, node);
-        if (memcmp(&mux->address, address, size) == 0)
+        if (mux != relay->monitor && memcmp(&mux->address, address, size) == 0)
             return mux;
     }
     return mux_open(relay, address);
@@ -93,7 +94,7 @@ static void schedule_reconnect(struct relay *relay)
 
 static void check_mux(struct relay *relay, struct mux *mux)
 {
-    const bool unused = mux != relay->home && list_empty(&mux->streams);
+    const bool unused = mux != relay->home && mux != relay->monitor && list_empty(&mux->streams);
     if (!mux->deadline && (unused || !mux->parser.authenticated))
         mux->deadline = relay->now + relay->handshake_timeout;
     if (mux->deadline && mux->deadline <= relay->now && !mux->error)
@@ -106,6 +107,10 @@ static void check_mux(struct relay *relay, struct mux *mux)
     if (mux == relay->home) {
         schedule_reconnect(relay);
         warn_of_home(relay, mux);
+        if (relay->monitor)
+            mux_fail(relay->monitor, mux->error);
+    } else if (mux == relay->monitor) {
+        relay->monitor = NULL;
     }
     while (!list_empty(&mux->streams)) {
         if (mux->error == EPROTONOSUPPORT)
@@ -124,9 +129,48 @@ static void yield_credit(struct relay *relay)
     relay->yield_at = held ? relay->now + YIELD_INTERVAL : 0;
 }
 
+/* A stopped gateway's kernel still answers, so only a ping shows it. Beats are counted, and not
+ * time, so that a stop of this process does not count. */
+static void beat(struct mux *mux)
+{
+    enum { PING_AT = 2, GIVE_UP_AT = 4 };
+    if (++mux->quiet == PING_AT)
+        mux_post(mux, &(struct relay_frame){.kind = RELAY_PING});
+    else if (mux->quiet == GIVE_UP_AT)
+        mux_fail(mux, ETIMEDOUT);
+}
+
+static void run_heartbeat(struct relay *relay)
+{
+    const bool due = relay->beat_at <= relay->now;
+    bool used = false;
+    LIST_EACH (node, &relay->muxes) {
+        struct mux *const mux = CONTAINER_OF(node, struct mux, node);
+        used |= !list_empty(&mux->streams);
+        if (due && !list_empty(&mux->streams) && mux->parser.authenticated)
+            beat(mux);
+    }
+    if (due)
+        relay->beat_at = used ? relay->now + relay->beat_interval : 0;
+    if (relay->beat_at)
+        relay_schedule(relay, relay->beat_at);
+}
+
+/* An endpoint that relays nothing needs none. */
+static void open_monitor(struct relay *relay)
+{
+    if (relay->monitor || !relay->beat_at || relay->now < relay->next_monitor || !relay->home ||
+        !relay->home->parser.authenticated)
+        return;
+    relay->monitor = mux_open(relay, &relay->home->address);
+    relay->next_monitor = relay->now + relay->beat_interval;
+}
+
 static void run_timers(struct relay *relay)
 {
     relay->due = 0;
+    run_heartbeat(relay);
+    open_monitor(relay);
     LIST_EACH (node, &relay->muxes)
         check_mux(relay, CONTAINER_OF(node, struct mux, node));
     if (relay->yield_at && relay->yield_at <= relay->now)
@@ -155,7 +199,7 @@ static int relay_listen(void *self, const union weft_socket_address *addresses, 
         memcpy(relay->addresses, addresses, relay->address_count * sizeof *addresses);
     }
     if (relay->home && renamed)
-        mux_post(relay->home, &(struct relay_frame){.kind = RELAY_NAME, .name = relay->name});
+        mux_post_name(relay->home, RELAY_NAME);
     relay_schedule(relay, AT_ONCE);
     return relay->home && relay->home->parser.authenticated ? 0 : -ENOTCONN;
 }

@@ -43,6 +43,7 @@ struct mux {
     uint8_t version;   /* the gateway's */
     int error;         /* it has failed, and is closed at the end of a progress */
     uint64_t deadline; /* when it is closed, while unauthenticated or unused; or 0 */
+    uint32_t quiet;    /* heartbeats since the gateway last sent anything */
 
     struct backlog backlog;
     struct stream *first; /* the stream whose data frame the backlog starts with */
@@ -61,7 +62,8 @@ struct relay {
     struct list muxes;
     uint64_t now, due; /* `due` is when the timers next run, or 0 */
     uint64_t yield_at; /* when idle streams next return credit, or 0 */
-    uint64_t handshake_timeout;
+    uint64_t beat_at;  /* the next heartbeat, or 0 while there are no streams */
+    uint64_t handshake_timeout, beat_interval;
 
     /* This endpoint's own gateway, to which it stays connected so that peers can reach it. */
     struct mux *home;
@@ -71,6 +73,11 @@ struct relay {
     uint32_t failures;
     uint64_t retry_at, down_since;
     bool warned;
+
+    /* A second, idle connection to that gateway. When this process ends, the kernel resets a
+     * connection with unread data, as a firewall might, but closes this one in the orderly way. */
+    struct mux *monitor;
+    uint64_t next_monitor;
 };
 
 extern const struct weft_provider weft_tcp_provider;
@@ -89,6 +96,8 @@ bool mux_is_blocked(const struct mux *mux);
 /* Returns how many bytes the socket took. The rest go to the backlog. */
 size_t mux_write(struct mux *mux, const struct iovec *parts, size_t count);
 void mux_post(struct mux *mux, const struct relay_frame *frame);
+/* Posts a RELAY_NAME or RELAY_MONITOR. */
+void mux_post_name(struct mux *mux, enum relay_kind kind);
 /* Sends a data frame, whose head it puts in parts[0]. Returns how much payload the socket took. */
 size_t mux_send(struct mux *mux, struct stream *stream, struct iovec *parts, size_t count,
                 size_t length);

@@ -24,6 +24,8 @@ struct stream *stream_create(struct mux *mux, uint64_t number)
     list_init(&stream->waiting_node);
     if (mux->parser.authenticated)
         mux->deadline = 0;
+    if (!mux->relay->beat_at)
+        relay_schedule(mux->relay, AT_ONCE);
     return stream;
 }
 
@@ -176,6 +178,8 @@ static int error_of(enum relay_end end)
         return 0;
     case RELAY_NOBODY:
         return ENXIO;
+    case RELAY_ENDED:
+        return ESRCH;
     case RELAY_FULL:
         return EAGAIN;
     default:
@@ -198,7 +202,7 @@ bool stream_on_frame(void *self, const struct relay_frame *frame)
     } else if (frame->kind == RELAY_CLOSE && stream) {
         stream_down(stream, error_of(frame->value));
     } else {
-        return !stream;
+        return !stream || frame->kind == RELAY_PING;
     }
     return true;
 }

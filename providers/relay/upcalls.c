@@ -13,7 +13,9 @@ static void on_authenticated(struct mux *mux)
         relay->core->log(relay->core, WEFT_LOG_INFO, "the gateway has admitted this endpoint");
         relay->failures = 0;
         relay->down_since = 0;
-        mux_post(mux, &(struct relay_frame){.kind = RELAY_NAME, .name = relay->name});
+        mux_post_name(mux, RELAY_NAME);
+    } else if (mux == relay->monitor) {
+        mux_post_name(mux, RELAY_MONITOR);
     }
     LIST_EACH (node, &mux->streams)
         stream_announce(CONTAINER_OF(node, struct stream, node));
@@ -53,6 +55,7 @@ static void on_received(struct weft_link *socket, const void *bytes, size_t leng
 {
     static const struct relay_handlers handlers = {on_hello, stream_on_frame, on_data};
     struct mux *const mux = socket->core;
+    mux->quiet = 0;
     if (!mux->error && !relay_parse(&mux->parser, bytes, length, &handlers, mux))
         mux_fail(mux, EPROTO);
 }
@@ -70,6 +73,7 @@ static void on_landed(struct weft_link *socket, size_t length)
 {
     struct mux *const mux = socket->core;
     struct stream *const stream = stream_find(mux, mux->parser.stream);
+    mux->quiet = 0;
     mux->parser.data_left -= (uint32_t)length;
     mux->relay->core->landed(&stream->link, length);
     stream_credit(stream, length);

@@ -14,8 +14,8 @@ import traceback
 KEY = b"a-key-for-this-test"
 VERSION = 2
 HEAD = struct.Struct("<IIBQI")  # its length, the payload's length, kind, stream, value
-NAME, OPEN, OPENED, DATA, CREDIT, YIELD, CLOSE = range(1, 8)
-ORDERLY, ABRUPT, NOBODY, FULL = range(4)
+NAME, OPEN, OPENED, DATA, CREDIT, YIELD, CLOSE, PING, MONITOR = range(1, 10)
+ORDERLY, ABRUPT, NOBODY, FULL, ENDED = range(5)
 BASE, PAYLOAD_MAX, MEMORY = 32 << 10, 256 << 10, 1 << 20
 
 
@@ -26,7 +26,7 @@ def tag(key, role, own, other, versions=(VERSION, VERSION)):
 
 
 class Client:
-    def __init__(self, port, key=KEY, versions=(VERSION, VERSION)):
+    def __init__(self, port, key=KEY, versions=(VERSION, VERSION), named=True):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.file = self.socket.makefile("rb")
@@ -37,7 +37,7 @@ class Client:
         hello = b"weftgate" + bytes(versions[:1]) + nonce
         self.socket.sendall(hello + tag(key, 1, nonce, theirs, versions))
         self.answer = self.file.read(41)[25:]
-        if self.answer == tag(key, 2, theirs, nonce):
+        if named and self.answer == tag(key, 2, theirs, nonce):
             self.take_name(self.name)
 
     def take_name(self, name):
@@ -272,6 +272,36 @@ def test_link_past_the_limit_is_refused(port, gateway):
     one.send(streams[0], CLOSE, ORDERLY)
     assert two.read() == (streams[0], CLOSE, ORDERLY, b"")
     one.open(two)
+
+
+def test_ping_is_sent_back(port, gateway):
+    client = Client(port)
+    client.send(0, PING)
+    assert client.read() == (0, PING, 0, b"")
+
+
+def answer_after_end(port, lies=(0, 0), resets=False):
+    """What others hear of a client that has gone, and whose stated ports are off by `lies`."""
+    asker, main, monitor = Client(port), Client(port), Client(port, named=False)
+    for client, kind, lie in (main, NAME, lies[0]), (monitor, MONITOR, lies[1]):
+        client.send(0, kind, client.socket.getsockname()[1] + lie, main.name)
+        client.send(0, PING)
+        assert client.read()[1] == PING
+    stream = asker.open(main)
+    monitor.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+    for client in monitor, main:
+        client.file.close()
+        client.socket.close()
+    assert asker.read()[:3] == (stream, CLOSE, ABRUPT)
+    asker.send(stream, OPEN, 0, main.name)
+    return asker.read()[1:3]
+
+
+def test_only_an_orderly_close_of_a_direct_monitor_proves_an_end(port, gateway):
+    assert answer_after_end(port) == (CLOSE, ENDED)
+    assert answer_after_end(port, resets=True) == (CLOSE, NOBODY)
+    assert answer_after_end(port, lies=(0, 1)) == (CLOSE, NOBODY)
+    assert answer_after_end(port, lies=(1, 0)) == (CLOSE, NOBODY)
 
 
 def test_lack_of_descriptors_is_waited_out(port, gateway):

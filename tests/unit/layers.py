@@ -34,6 +34,7 @@ PLUMBING = [
 SHARED = {
     # The gateway is the other end of the relay's protocol, and of its TCP connections.
     "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/options.h"],
+    "providers/relay": ["providers/tcp/tcp.h"],
     "providers/verbs": ["providers/rdma"],
     "providers/ofi": ["providers/rdma"],
     "adapters/libfabric": ["lib/base/descriptor.h"],

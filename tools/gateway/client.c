@@ -109,6 +109,8 @@ static void on_readable(evutil_socket_t socket, short what, void *self)
     static uint8_t bytes[READ_SIZE];
     struct client *const client = self;
     const ssize_t length = read(socket, bytes, sizeof bytes);
+    if (length == 0)
+        streams_on_close(client);
     if (length > 0 && !relay_parse(&client->parser, bytes, (size_t)length, &handlers, client))
         client_fail(client,
                     client->parser.authenticated ? "it broke the protocol" : "it was refused");
@@ -139,6 +141,7 @@ void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct
     *client = (struct client){
         .gateway = gateway,
         .socket = socket,
+        .port = ntohs(((const struct sockaddr_in *)from)->sin_port),
         .readable = event_new(gateway->loop, socket, EV_READ | EV_PERSIST, on_readable, client),
         .writable = event_new(gateway->loop, socket, EV_WRITE, on_writable, client),
         .challenge = relay_make_hello(),

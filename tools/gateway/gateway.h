@@ -20,6 +20,9 @@ struct end {
 struct client {
     uint8_t name[RELAY_NAME_SIZE];
     bool named, failed;
+    bool direct;     /* it connects from the port that it says, so not through a proxy or tunnel */
+    bool is_monitor; /* an orderly close proves that the process of that name has ended */
+    uint16_t port;
     struct gateway *gateway;
     struct list node, dirty_node;
     evutil_socket_t socket;
@@ -35,6 +38,8 @@ struct client {
     uint64_t incoming; /* the windows of the streams that lead to it */
 };
 
+enum { ENDED_NAMES = 1024 };
+
 struct gateway {
     struct event_base *loop;
     uint8_t key[RELAY_KEY_SIZE];
@@ -43,6 +48,8 @@ struct gateway {
     uint32_t unauthenticated_count;
     struct list dirty; /* clients that have something to write, or have failed */
     void *names;       /* tsearch() */
+    uint8_t ended[ENDED_NAMES][RELAY_NAME_SIZE]; /* the latest, in a ring */
+    uint64_t ended_count;
 
     uint64_t memory, memory_used; /* bytes for windows beyond the base, and how many are in use */
     uint32_t wide_windows;        /* windows that are wider than the base */
@@ -63,6 +70,8 @@ void client_fail(struct client *client, const char *why);
 bool streams_on_frame(void *client, const struct relay_frame *frame);
 bool streams_on_data(void *client, uint64_t number, const uint8_t *bytes, size_t length);
 void streams_forget(struct client *client);
+/* The client has closed its connection in the orderly way. */
+void streams_on_close(const struct client *client);
 
 /* client.c */
 void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct sockaddr *from);

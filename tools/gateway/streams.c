@@ -115,13 +115,23 @@ static void close_stream(struct end *end, enum relay_end how)
     remove_end(end);
 }
 
+static enum relay_end why_absent(const struct gateway *gateway, const uint8_t *name)
+{
+    for (size_t i = 0; i < MIN(gateway->ended_count, ENDED_NAMES); i++)
+        if (by_name(gateway->ended[i], name) == 0)
+            return RELAY_ENDED;
+    return RELAY_NOBODY;
+}
+
 static void on_open(struct client *client, const struct relay_frame *frame)
 {
     struct client *const target = find(frame->name, &client->gateway->names, by_name);
     struct end *const opener = target ? add_end(client, frame->stream) : NULL;
     struct end *const acceptor = opener ? add_end(target, frame->stream) : NULL;
     if (!acceptor) {
-        const enum relay_end why = target && target != client ? RELAY_FULL : RELAY_NOBODY;
+        const enum relay_end why = !target            ? why_absent(client->gateway, frame->name)
+                                   : target != client ? RELAY_FULL
+                                                      : RELAY_NOBODY;
         if (opener)
             remove_end(opener);
         client_send(client, &(struct relay_frame){frame->stream, RELAY_CLOSE, why}, NULL, 0);
@@ -155,6 +165,25 @@ static bool on_name(struct client *client, const uint8_t *name)
     return client->named;
 }
 
+/* A proxy that ends closes its connections too. It might pick the client's own port by chance,
+ * but hardly twice. */
+static bool on_monitor(struct client *client, const struct relay_frame *frame)
+{
+    const struct client *const owner = find(frame->name, &client->gateway->names, by_name);
+    if (client->named)
+        return false;
+    client->is_monitor = owner && owner->direct && frame->value == client->port;
+    memcpy(client->name, frame->name, sizeof client->name);
+    return true;
+}
+
+void streams_on_close(const struct client *client)
+{
+    struct gateway *const gateway = client->gateway;
+    if (client->is_monitor)
+        memcpy(gateway->ended[gateway->ended_count++ % ENDED_NAMES], client->name, RELAY_NAME_SIZE);
+}
+
 /* Frames for an unknown stream are ignored: the other end may just have closed it. */
 bool streams_on_frame(void *self, const struct relay_frame *frame)
 {
@@ -162,7 +191,13 @@ bool streams_on_frame(void *self, const struct relay_frame *frame)
     struct end *const end = find(&frame->stream, &client->numbers, relay_by_number);
     switch (frame->kind) {
     case RELAY_NAME:
-        return on_name(client, frame->name);
+        client->direct = frame->value == client->port;
+        return !client->is_monitor && on_name(client, frame->name);
+    case RELAY_MONITOR:
+        return on_monitor(client, frame);
+    case RELAY_PING:
+        client_send(client, frame, NULL, 0);
+        return true;
     case RELAY_OPEN:
         if (!end)
             on_open(client, frame);
