@@ -6,14 +6,15 @@
 enum { EVENTS_AT_ONCE = 64, WATCHED_MAX = 16 };
 
 /* btl/ofi's receives name no source, so it would wait for a lost peer forever. It aborts the job on
- * any failed receive, so one is failed here. If the peer's process has ended, that is left to the
- * launcher, which knows whether the job can go on without it. */
+ * any failed receive, so one is failed here. If the peer's process has ended, or may have, that is
+ * left to the launcher, which knows whether the job can go on without it. */
 static void fail_a_receive(struct endpoint *endpoint)
 {
     struct operation *at = TAILQ_FIRST(&endpoint->receives);
+    if (!strstr(weft_last_error(), ": its process has ended"))
+        print_last_error_once(WEFT_ERR_PEER_LOST);
     if (strstr(weft_last_error(), "process has ended"))
         return;
-    print_last_error_once(WEFT_ERR_PEER_LOST);
     while (at && weft_cancel(endpoint->weft, at) != WEFT_OK)
         at = TAILQ_NEXT(at, list_node);
     if (at)

@@ -59,6 +59,8 @@ static const struct setting table[] = {
      "How many more connections to a peer may carry its large transfers."},
     {NAME(peer_timeout), VALUE_DURATION, "30s", SECOND, SECOND * 86400,
      "How long a peer's host may answer nothing before the peer is lost."},
+    {NAME(refusal_timeout), VALUE_DURATION, "5s", MILLISECOND, SECOND * 86400,
+     "How long a peer's address may refuse connections before the peer is given up."},
     {NAME(close_timeout), VALUE_DURATION, "10s", TIMEOUT_RANGE,
      "How long closing, or removing a peer, waits for unfinished sends and the goodbye."},
     {NAME(linger), VALUE_SWITCH, "off", 0, 1,

@@ -20,7 +20,8 @@ struct settings {
     struct port_range ports;
     const char *launcher, *rendezvous;
     uint64_t rank, size;
-    uint64_t join_timeout, connect_timeout, handshake_timeout, peer_timeout, close_timeout, spin;
+    uint64_t join_timeout, connect_timeout, handshake_timeout, peer_timeout, refusal_timeout;
+    uint64_t close_timeout, spin;
     uint64_t max_handshakes, max_links, max_rails, max_envelopes, eager_limit, eager_memory;
     uint64_t listen, linger, keeper, batch, log;
 

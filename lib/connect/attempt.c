@@ -18,9 +18,10 @@ void attempt_failed(struct attempt *attempt, int error)
     struct connector *const connector = connector_of(attempt);
     attempt->error = error;
     /* A peer that hangs up is short of descriptors. Keep the backoff short, or the ranks that it
-     * has just evicted would always reconnect before this one. */
-    attempt->retry_at = clock_now() + backoff(attempt_was_hung_up(attempt) ? MIN(attempt->tries, 4)
-                                                                           : attempt->tries);
+     * has just evicted would always reconnect before this one. A refusal that ends shortly before
+     * refusal_timeout must not be slept through either. */
+    const uint32_t most = attempt_was_hung_up(attempt) ? 4 : error == ECONNREFUSED ? 6 : UINT32_MAX;
+    attempt->retry_at = clock_now() + backoff(MIN(attempt->tries, most));
     attempt->refusal = (struct refusal){REFUSAL_NONE};
     struct text said = text_in(attempt->refusal.text, sizeof attempt->refusal.text);
     if (*provider_why(attempt->provider))

@@ -46,6 +46,7 @@ struct connection {
     char host_name[HOST_NAME_SIZE];
     uint8_t shared_key[KEY_SIZE]; /* all zero until a handshake has agreed on it */
     uint64_t session_id;
+    uint32_t local_pid; /* if the peer runs on this host; or 0 */
 
     struct host *host; /* NULL until it is needed */
     struct race *race;

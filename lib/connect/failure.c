@@ -1,8 +1,9 @@
-/* Failure detection: which routes are of no more use, and how long the peer is still waited for. */
+/* Failure detection: which routes are of no more use, and how long the peer is still waited for.
+ * The table is at the end. A refusal or a reset proves nothing, since a firewall or a restarting
+ * proxy looks the same. */
 #include "connect/race.h"
 
-/* How long a peer that seems to have ended may yet connect to us, or answer on another route. */
-#define GRACE_PERIOD (600 * MILLISECOND)
+/* ---- One attempt ---- */
 
 /* The intended peer answered, and refused this endpoint. */
 static bool was_denied(const struct attempt *attempt)
@@ -31,16 +32,48 @@ bool race_was_denied(const struct race *race)
     return any_attempt(race, was_denied) || any_attempt(race, was_denied_by_gateway);
 }
 
-/* The port is closed, or another process has it. */
-static bool found_peer_absent(const struct attempt *attempt)
+static bool has_failed(const struct attempt *attempt)
 {
-    return !attempt->wireup && attempt->priority != PRIORITY_RELAY &&
-           (attempt->error == ECONNREFUSED || attempt->refusal.reason == REFUSAL_WRONG_PEER);
+    return attempt->tries > (attempt->wireup ? 1U : 0U) && live_stage(attempt) < STAGE_HELLO_SENT;
 }
 
-/* An address exists only once its endpoint listens, so a closed port will stay closed. But a server
- * that is named by host:port may not have started yet, and a firewall that has just cut a session
- * off may open again. */
+static bool found_port_closed(const struct attempt *attempt)
+{
+    return has_failed(attempt) && attempt->priority != PRIORITY_RELAY &&
+           attempt->error == ECONNREFUSED;
+}
+
+static bool found_another_process(const struct attempt *attempt)
+{
+    return has_failed(attempt) && attempt->priority != PRIORITY_RELAY &&
+           attempt->refusal.reason == REFUSAL_WRONG_PEER;
+}
+
+static bool is_unroutable(const struct attempt *attempt)
+{
+    return has_failed(attempt) &&
+           (attempt->error == ENETUNREACH || attempt->error == EHOSTUNREACH ||
+            attempt->error == EADDRNOTAVAIL);
+}
+
+/* No firewall or proxy stands before the local socket, which is named after the GUID. */
+static bool is_absent_from_this_host(const struct race *race)
+{
+    const struct connection *const connection = race->connection;
+    return found_port_closed(&race->local) &&
+           strcmp(connection->host_name, connection->connector->identity.host) == 0;
+}
+
+static bool local_attempt_is_final(const struct attempt *local)
+{
+    /* A process that is ending may still take a connection. The next try finds it gone. */
+    if (is_local(local->race->connection))
+        return found_port_closed(local);
+    return local->stage < STAGE_HELLO_SENT && local->error != EAGAIN && local->error != EMFILE &&
+           local->error != ETIMEDOUT && local->error != ENOMEM;
+}
+
+/* A server that is named by host:port may not have started yet, so it is tried until it answers. */
 bool attempt_is_final(const struct attempt *attempt)
 {
     const struct race *const race = attempt->race;
@@ -53,27 +86,22 @@ bool attempt_is_final(const struct attempt *attempt)
     if (attempt->priority == PRIORITY_RELAY)
         return was_denied_by_gateway(attempt) && !race_resumes(race);
     if (attempt == &race->local)
-        return attempt->stage < STAGE_HELLO_SENT && attempt->error != EAGAIN &&
-               attempt->error != EMFILE && attempt->error != ETIMEDOUT && attempt->error != ENOMEM;
+        return local_attempt_is_final(attempt);
     if (attempt->refusal.reason == REFUSAL_WRONG_PEER)
         return !race->connection->server || race_resumes(race);
-    return !race->connection->server && !race_resumes(race) &&
-           (found_peer_absent(attempt) || attempt->refusal.reason == REFUSAL_GARBLED ||
-            attempt->error == EPROTO || attempt->error == EAFNOSUPPORT);
+    if (race->connection->server || race_resumes(race))
+        return false;
+    if (attempt->error == ECONNREFUSED)
+        return attempt->priority == PRIORITY_OWN_ADDRESS && is_absent_from_this_host(race);
+    return attempt->refusal.reason == REFUSAL_GARBLED || attempt->error == EPROTO ||
+           attempt->error == EAFNOSUPPORT;
 }
 
-/* ---- The first link ---- */
-
-static bool is_unroutable(const struct attempt *attempt)
-{
-    return !attempt->wireup && attempt->tries > 0 &&
-           (attempt->error == ENETUNREACH || attempt->error == EHOSTUNREACH ||
-            attempt->error == EADDRNOTAVAIL);
-}
+/* ---- What a race for the first link finds ---- */
 
 /* The peer itself has refused, and no other route would change its answer. After a refusal for
  * want of a common provider, a gateway still might, since the relay is another provider. */
-static bool is_refused_everywhere(const struct race *race)
+static bool is_denied_everywhere(const struct race *race)
 {
     bool no_provider = false, may_relay = false;
     for (size_t i = 0; i < race->count; i++) {
@@ -86,20 +114,26 @@ static bool is_refused_everywhere(const struct race *race)
     return no_provider && !may_relay;
 }
 
-/* Whether retrying is useless. A missing route may yet come up, so it is waited for, unless the
- * peer's host has answered on another. An answer at an address that this host has too may come from
- * this host, so it counts only if the peer has no other address. */
-static bool cannot_succeed(const struct race *race)
+/* Whether no route is left that might yet answer. A missing route may come up, so it is waited for,
+ * unless the peer's host has answered on another. An answer at an address that this host has too
+ * may come from this host, so it counts only if the peer has no other address. */
+static bool all_routes_fail(const struct race *race)
 {
-    const bool of_server = race->connection->server != NULL;
+    const struct connection *const connection = race->connection;
+    const bool of_server = connection->server != NULL;
     bool answered = false, unroutable = false;
-    if (is_refused_everywhere(race))
+    if (race->local.tries > 0 && !attempt_is_final(&race->local))
+        return false;
+    /* A peer that does not listen may still connect to us, if we do. */
+    if (race->count == 0)
+        return !connection->listens && !connection->connector->port && connection->address;
+    if (is_denied_everywhere(race))
         return true;
     if (!of_server && race->name.port && (!race->resolved || race->lookup_failure))
         return false;
     for (size_t i = 0; i < race->count; i++) {
         const struct attempt *const attempt = &race->attempts[i];
-        if (attempt_is_final(attempt))
+        if (attempt_is_final(attempt) || (!of_server && found_port_closed(attempt)))
             answered |= attempt->tries > 0 && attempt->error != EAFNOSUPPORT &&
                         (attempt->priority != PRIORITY_OWN_ADDRESS ||
                          race->attempts[0].priority == PRIORITY_OWN_ADDRESS || was_denied(attempt));
@@ -111,45 +145,115 @@ static bool cannot_succeed(const struct race *race)
     return answered || (!of_server && !unroutable);
 }
 
-static uint64_t give_up_connecting_at(const struct race *race)
+static bool may_open_again(const struct attempt *attempt)
 {
-    const struct connection *const connection = race->connection;
-    const bool trying_local = race->local.tries > 0 && !attempt_is_final(&race->local);
-    /* A peer that does not listen may still connect to us, if we do. */
-    const bool neither_listens =
-        !connection->listens && !connection->connector->port && connection->address;
-    if (trying_local || !(race->count > 0 ? cannot_succeed(race) : neither_listens))
-        return race->deadline;
-    const bool may_connect_back = race->requested && !any_attempt(race, was_denied);
-    return may_connect_back ? MIN(race->deadline, race->started + REPLY_TIMEOUT) : 0;
+    return found_port_closed(attempt) && !attempt_is_final(attempt);
 }
 
-/* ---- A later link ---- */
+/* Nor will a port open again, or the peer connect back. */
+static bool all_routes_fail_for_good(const struct race *race)
+{
+    return all_routes_fail(race) && (any_attempt(race, was_denied) || race->connection->server ||
+                                     (!any_attempt(race, may_open_again) && !race->requested));
+}
 
-/* Whether the address where the peer used to be now answers that it is not there. */
-static bool has_left_its_port(const struct race *race)
+/* ---- What a race for a later link finds ---- */
+
+static bool kernel_saw_exit(const struct race *race)
 {
     const struct connection *const connection = race->connection;
+    return process_has_ended(connection->local_pid) ||
+           (is_local(connection) && connection->listens && found_port_closed(&race->local));
+}
+
+static bool was_told_of_exit(const struct attempt *attempt)
+{
+    return attempt->priority == PRIORITY_RELAY && attempt->error == ESRCH;
+}
+
+/* A gateway knows a server by a name that an earlier process may have had. */
+static bool gateway_saw_exit(const struct race *race)
+{
+    return !race->connection->server && any_attempt(race, was_told_of_exit);
+}
+
+/* An advertised port may share its address with one that never led to the peer. */
+static bool takes_last_route(const struct attempt *attempt)
+{
+    const struct connection *const connection = attempt->race->connection;
     const struct active_route *const route = &connection->route;
-    if (is_local(connection))
-        return race->local.tries > 0 && found_peer_absent(&race->local) && connection->listens;
-    /* An advertised port may share its address with one that never led to the peer. */
-    for (size_t i = 0; i < race->count && !is_relayed(connection); i++) {
-        const ip_address *const remote = &race->attempts[i].route.remote;
-        if (ip_equal(remote, &route->remote) && found_peer_absent(&race->attempts[i]) &&
-            (!route->initiated || ip_port(remote) == ip_port(&route->remote)))
-            return true;
-    }
-    return false;
+    return !is_local(connection) && !is_relayed(connection) &&
+           ip_equal(&attempt->route.remote, &route->remote) &&
+           (!route->initiated || ip_port(&attempt->route.remote) == ip_port(&route->remote));
+}
+
+/* A link that came from an address of this host may have come out of a tunnel. */
+static bool found_successor(const struct attempt *attempt)
+{
+    return takes_last_route(attempt) && found_another_process(attempt) &&
+           (attempt->race->connection->route.initiated ||
+            attempt->priority != PRIORITY_OWN_ADDRESS);
+}
+
+static bool has_successor(const struct race *race)
+{
+    return any_attempt(race, found_successor) && race_count_tries(race, STAGE_HELLO_SENT) == 0;
+}
+
+static bool found_last_route_closed(const struct attempt *attempt)
+{
+    return takes_last_route(attempt) &&
+           (found_port_closed(attempt) || found_another_process(attempt));
+}
+
+static bool address_refuses(const struct race *race)
+{
+    return any_attempt(race, found_last_route_closed);
+}
+
+/* Proxies are common before a server that is named by host:port. */
+static bool closed_without_goodbye(const struct race *race)
+{
+    return was_closed_by_peer(race->connection) && !race->connection->server;
 }
 
 /* After a reset, a peer that does not listen would connect to us at once. */
-bool race_found_peer_gone(const struct race *race)
+static bool stays_away(const struct race *race)
 {
     const struct connection *const connection = race->connection;
-    return connection->error != ETIMEDOUT &&
-           (has_left_its_port(race) || (was_closed_by_peer(connection) && !connection->server) ||
-            (!connection->listens && !connection_is_evicted(connection)));
+    return !connection->listens && connection->error != ETIMEDOUT &&
+           !connection_is_evicted(connection);
+}
+
+/* ---- The table ---- */
+
+/* The first row that holds decides. If none does, the race has its whole timeout. */
+static const struct finding findings[] = {
+    {FIRST_LINK, all_routes_fail_for_good, WAIT_NONE},
+    {FIRST_LINK, gateway_saw_exit, WAIT_NONE},
+    {FIRST_LINK, all_routes_fail, WAIT_REFUSAL_TIMEOUT},
+
+    {LATER_LINK, kernel_saw_exit, WAIT_NONE, "its process has ended"},
+    {LATER_LINK, gateway_saw_exit, WAIT_NONE, "its process has ended, as its gateway reports"},
+    {LATER_LINK, has_successor, WAIT_FOR_OTHER_ROUTES,
+     "its process has ended, and another answers at its address"},
+    {LATER_LINK, address_refuses, WAIT_REFUSAL_TIMEOUT, "its address has refused connections"},
+    {LATER_LINK, closed_without_goodbye, WAIT_REFUSAL_TIMEOUT,
+     "its connection was closed, and no new one has come about"},
+    {LATER_LINK, stays_away, WAIT_REFUSAL_TIMEOUT, "it does not listen, and has not reconnected"},
+};
+
+void race_assess(struct race *race, uint64_t now)
+{
+    const struct finding *const before = race->finding;
+    race->finding = NULL;
+    if (race->purpose != PURPOSE_PRIMARY || !race->started)
+        return;
+    for (size_t i = 0; i < COUNT_OF(findings) && !race->finding; i++)
+        if ((findings[i].when == LATER_LINK) == race_resumes(race) && findings[i].holds(race))
+            race->finding = &findings[i];
+    if (race->finding && (!before || before->wait != race->finding->wait))
+        race->found_at = now;
 }
 
 /* A peer's kernel has taken our hello, so the peer is only stopped or busy. */
@@ -163,33 +267,30 @@ static bool waits_for_stopped_peer(const struct race *race)
                  (attempt->priority != PRIORITY_OWN_ADDRESS ||
                   ip_equal(&attempt->route.remote, &race->connection->route.remote));
     }
-    return waits && !has_left_its_port(race);
+    return waits && !address_refuses(race);
 }
 
 /* A first connect never pauses, so it ends within connect_timeout even if it stays queued. */
 bool race_is_paused(const struct race *race)
 {
     const bool queued = race->phase == RACE_QUEUED || race->phase == RACE_STARVED;
-    if (race->purpose == PURPOSE_PRIMARY && !race_resumes(race))
+    if ((race->purpose == PURPOSE_PRIMARY && !race_resumes(race)) ||
+        (race->finding && race->finding->wait == WAIT_NONE))
         return false;
     if (queued && (race->launched == 0 || any_attempt(race, attempt_was_hung_up)))
         return true;
     return race->purpose == PURPOSE_PRIMARY && waits_for_stopped_peer(race);
 }
 
-static uint64_t give_up_reconnecting_at(const struct race *race)
+static uint64_t time_to_wait(const struct race *race)
 {
     const struct connection *const connection = race->connection;
-    if (race->local.wireup || race_count_tries(race, STAGE_AUTHENTICATED) > 0 ||
-        !race_found_peer_gone(race))
-        return race->deadline;
-    if (has_left_its_port(race) &&
-        (was_closed_by_peer(connection) || is_local(connection) || status_of(connection).leaving))
-        return 0;
-    /* A firewall that rejects looks the same, and an evicted peer may have to wait for room. */
-    const bool may_connect_back =
-        race->requested && connection_is_evicted(connection) && !connection->route.initiated;
-    return MIN(race->deadline, race->started + (may_connect_back ? REPLY_TIMEOUT : GRACE_PERIOD));
+    const uint64_t refusal_timeout = connection->connector->base->settings.refusal_timeout;
+    if (race->finding->wait != WAIT_REFUSAL_TIMEOUT)
+        return race->finding->wait == WAIT_NONE ? 0 : FALLBACK_DELAY;
+    /* A peer that is asked to connect back may have to wait for room. */
+    const bool asked = race->requested && connection->state != CONNECTION_RECONNECTING;
+    return MAX(refusal_timeout, asked ? REPLY_TIMEOUT : 0);
 }
 
 uint64_t race_give_up_time(const struct race *race)
@@ -198,8 +299,11 @@ uint64_t race_give_up_time(const struct race *race)
         return 0;
     if (!race->started)
         return race->deadline;
-    if (race->purpose == PURPOSE_PRIMARY)
-        return race_resumes(race) ? give_up_reconnecting_at(race) : give_up_connecting_at(race);
+    if (race->purpose == PURPOSE_PRIMARY) {
+        const bool answers = race_resumes(race) && race_count_tries(race, STAGE_AUTHENTICATED) > 0;
+        return race->finding && !answers ? MIN(race->deadline, race->found_at + time_to_wait(race))
+                                         : race->deadline;
+    }
     bool all_final = !race->name.port || (race->resolved && race->count > 0);
     for (size_t i = 0; i < race->count; i++)
         all_final &= attempt_is_final(&race->attempts[i]);

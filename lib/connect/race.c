@@ -176,17 +176,13 @@ static void give_up(struct race *race, uint64_t now)
         up->detached(connection->session, was_closed_by_peer(connection));
 }
 
-/* The deadline counts only time in which the peer could have been found. So it moves on by the time
- * that the race was paused. It also moves on by the delay of a late step, as after SIGSTOP, if that
- * delay exceeds the time that is left. */
+/* Only time in which the peer could have been found counts. So the race's times move on by the time
+ * that it was paused, or that this process was stopped. */
 static void pause_clock(struct race *race, uint64_t now)
 {
-    const bool overslept =
-        race->due < MIN(now, race->give_up_at) && now + (now - race->due) >= race->give_up_at;
-    const uint64_t paused = race->paused_at ? now - race->paused_at
-                            : overslept     ? now - race->due
-                                            : 0;
+    const uint64_t paused = race->paused_at ? now - race->paused_at : time_stopped(race->due, now);
     race->deadline += paused;
+    race->found_at += paused;
     race->started += race->started ? paused : 0;
 }
 
@@ -233,10 +229,11 @@ static void step(struct race *race, uint64_t now)
     const uint64_t due = race->phase == RACE_NEW                               ? prepare(race, now)
                          : race->phase == RACE_RUNNING && now < race->deadline ? run(race, now)
                                                                                : NEVER;
+    race_assess(race, now);
     race->paused_at = race_is_paused(race) ? now : 0;
     race->give_up_at = race->paused_at ? NEVER : race_give_up_time(race);
     /* Even with nothing to do it steps regularly, so that a missed step shows a stopped process. */
-    race->due = MIN(MIN(due, now + RETRY_INTERVAL), race->give_up_at);
+    race->due = MIN(MIN(due, now + STOP_CHECK_INTERVAL), race->give_up_at);
     if (now >= race->give_up_at)
         give_up(race, now);
     else

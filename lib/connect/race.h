@@ -45,6 +45,14 @@ enum race_phase {
     RACE_FINISHED, /* it has done its job, and is about to be freed */
 };
 
+/* What a race may find out about its peer, and how much longer it then goes on. */
+struct finding {
+    enum { FIRST_LINK, LATER_LINK } when;
+    bool (*holds)(const struct race *race);
+    enum { WAIT_NONE, WAIT_FOR_OTHER_ROUTES, WAIT_REFUSAL_TIMEOUT } wait; /* the last lacks proof */
+    const char *words; /* for a later link's error */
+};
+
 struct race {
     struct connection *connection;
     enum purpose purpose;
@@ -54,8 +62,10 @@ struct race {
     struct timer timer;
     uint64_t created, started; /* the second is 0 until it first runs */
     uint64_t deadline, paused_at;
-    uint64_t half_time;       /* until then a handshake that is under way is left to finish */
-    uint64_t due, give_up_at; /* as of its last step */
+    uint64_t half_time;            /* until then a handshake that is under way is left to finish */
+    uint64_t due, give_up_at;      /* as of its last step */
+    const struct finding *finding; /* likewise; may be NULL */
+    uint64_t found_at;             /* since when it has held */
 
     struct attempt local; /* by shared memory, which goes before all others */
     struct attempt *attempts;
@@ -166,8 +176,8 @@ void attempt_failed(struct attempt *attempt, int error);
 bool attempt_is_final(const struct attempt *attempt);
 /* Whether the peer or a gateway has answered as it should, and refuses this endpoint. */
 bool race_was_denied(const struct race *race);
-/* Whether the peer's process seems to have ended. */
-bool race_found_peer_gone(const struct race *race);
+/* Updates its finding. */
+void race_assess(struct race *race, uint64_t now);
 /* Whether the time that passes now is not counted against the peer. */
 bool race_is_paused(const struct race *race);
 /* When the race fails, unless something changes. */

@@ -39,8 +39,8 @@ static const char *const cures[] = {
     [CURE_OPEN_PORTS] = "Open the ports between the hosts, or set WEFT_PORTS to a range that is "
                         "open, or WEFT_GATEWAY to a `weft gateway` that both can reach. Raise "
                         "connect_timeout if the network is just slow to come up.",
-    [CURE_CHECK_GATEWAY] =
-        "Check that `weft gateway` runs where WEFT_GATEWAY says, and any tunnel to it.",
+    [CURE_CHECK_GATEWAY] = "Check that `weft gateway` runs where WEFT_GATEWAY says and is not "
+                           "stopped, and any tunnel to it.",
     [CURE_CHECK_PEERS_GATEWAY] = "Check that the peer is still running, and that its WEFT_GATEWAY "
                                  "leads to the same gateway or to one that this host can reach.",
     [CURE_CHECK_STOPPED] = "Check whether the peer is stopped or overloaded, or computes with "
@@ -110,6 +110,8 @@ static const char *gateway_words(int error)
     switch (error) {
     case ENXIO:
         return "the gateway answers, but the peer is not connected to it";
+    case ESRCH:
+        return "the gateway has seen the peer's process end";
     case EKEYREJECTED:
         return "wrong key: the gateway does not accept ours";
     case EPROTO:
@@ -134,7 +136,7 @@ static enum cure explain_gateway(const struct attempt *attempt, struct text *tex
     text_add(text, "%s", words ? words : errno_phrase(error).text);
     if (error == EKEYREJECTED || error == EPROTONOSUPPORT)
         return error == EKEYREJECTED ? CURE_SAME_KEY : CURE_UPGRADE;
-    return error == ENXIO ? CURE_CHECK_PEERS_GATEWAY : CURE_CHECK_GATEWAY;
+    return error == ENXIO || error == ESRCH ? CURE_CHECK_PEERS_GATEWAY : CURE_CHECK_GATEWAY;
 }
 
 static enum cure explain(const struct attempt *attempt, struct text *text)
@@ -221,40 +223,49 @@ static const char *error_words(const struct connection *connection)
     return connection->error == ETIMEDOUT ? "it stopped answering" : NULL;
 }
 
-static int report_loss(const struct race *race, struct text *text)
+/* The libfabric adapter leaves a loss to the launcher if its text has "process has ended". */
+static int report_loss(const struct race *race, uint64_t now, struct text *text)
 {
     const struct connection *const connection = race->connection;
-    const bool gone = race_found_peer_gone(race);
+    const struct finding *const finding = race->finding;
+    const bool proven = finding && finding->wait != WAIT_REFUSAL_TIMEOUT;
     struct text unseen = text_in(NULL, 0);
     const char *const words = error_words(connection);
     const struct phrase timeout =
         duration_phrase(connection->connector->base->settings.peer_timeout);
     text_add(text, "lost %s: ", name_of(connection).text);
-    if (gone)
-        text_add(text, "its process has ended.\n");
+    if (proven)
+        text_add(text, "%s.\n", finding->words);
+    else if (finding)
+        text_add(text, "%s for %s.\n", finding->words, duration_phrase(now - race->found_at).text);
     else if (is_relayed(connection))
-        text_add(text,
-                 "it has not been reached for %s. Behind a gateway, an ended process and a broken "
-                 "path look alike.\n",
-                 timeout.text);
+        text_add(text, "it has not been reached for %s, not even by a gateway.\n", timeout.text);
+    else if (!connection->listens)
+        text_add(text, "it does not listen, and has not reconnected for %s.\n", timeout.text);
     else
         text_add(text, "no path to its host has worked for %s.\n", timeout.text);
     text_add(text, "  %s %s   %s\n", provider_name(connection->route.provider),
              connection->route.phrase ? connection->route.phrase : "",
              words ? words : errno_phrase(connection->error).text);
-    const enum cure cure = list_attempts(race, gone ? &unseen : text);
-    text_add(text, "%s",
-             gone ? "It has exited or been killed; look at its output."
-             : cure >= CURE_MTU || is_relayed(connection)
-                 ? cures[cure]
-                 : "Check that host and the network, or raise peer_timeout.");
+    const enum cure cure = list_attempts(race, proven ? &unseen : text);
+    if (proven)
+        text_add(text, "It has exited or been killed; look at its output.");
+    else if (finding)
+        text_add(text,
+                 "Either its process has ended, or a firewall or proxy is in the way; look at its "
+                 "output, or raise %s.",
+                 now < race->deadline ? "refusal_timeout" : "peer_timeout");
+    else if (cure >= CURE_MTU || is_relayed(connection))
+        text_add(text, "%s", cures[cure]);
+    else
+        text_add(text, "Check that host and the network, or raise peer_timeout.");
     return WEFT_ERR_PEER_LOST;
 }
 
 int race_report(const struct race *race, uint64_t now, struct text *text)
 {
     if (race_resumes(race))
-        return report_loss(race, text);
+        return report_loss(race, now, text);
     text_add(text, "cannot reach %s after %s:\n", name_of(race->connection).text,
              duration_phrase(now - race->created).text);
     if (race->local.wireup || race->local.stage >= STAGE_HELLO_SENT || race->local.error == EAGAIN)

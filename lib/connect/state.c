@@ -301,6 +301,16 @@ static void ignore_frame(struct link *link, const uint8_t *head, size_t length)
     (void)link, (void)head, (void)length;
 }
 
+/* Virtual machines that were cloned while running agree in everything but their addresses. */
+static bool runs_here(const struct connection *connection, const struct process_id *process)
+{
+    const struct connector *const connector = connection->connector;
+    const ip_address *const remote = &connection->route.remote;
+    return process->scope != 0 && process->scope == connector->process.scope &&
+           (is_local(connection) || ip_is_loopback(remote) ||
+            interface_with_address(&connector->interfaces, remote));
+}
+
 void connection_attach(struct connection *connection, const struct attachment *attachment)
 {
     static const struct link_handlers monitor_handlers = {
@@ -322,6 +332,8 @@ void connection_attach(struct connection *connection, const struct attachment *a
     if (parameters->rank.known)
         connection->rank = parameters->rank;
     failover_record(connection, attachment);
+    if (runs_here(connection, &parameters->process))
+        connection->local_pid = parameters->process.pid;
     connection->error = 0;
     enter(connection, CONNECTION_CONNECTED);
     failover_plan_return(connection);

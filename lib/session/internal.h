@@ -87,6 +87,7 @@ struct session {
     enum evict_step evict_step;
 
     struct timer close_timer;
+    struct timeout close_timeout;
     bool closing, said_goodbye;
     int status;
     char *why; /* may be NULL */

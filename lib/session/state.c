@@ -109,8 +109,11 @@ void session_finish_closing(struct session *session)
 
 static void on_close_timeout(struct timer *timer, uint64_t now)
 {
-    (void)now;
     struct session *const session = CONTAINER_OF(timer, struct session, close_timer);
+    if (!timeout_expired(&session->close_timeout, now)) {
+        timer_by(&session->all->base->timers, timer, session->close_timeout.next_check);
+        return;
+    }
     /* What a direct link has taken arrives even after it is closed. A goodbye that still waits is
      * behind unread messages, for which `linger` sets no limit. */
     if (session->all->base->settings.linger && session->said_goodbye && session->unlogged) {
@@ -134,6 +137,7 @@ void session_close(struct session *session)
     session->closing = true;
     session_mark_dirty(session);
     timer_init(&session->close_timer, on_close_timeout);
+    session->close_timeout = timeout_start(base->settings.close_timeout);
     if (!(base->settings.linger && busy))
-        timer_by(&base->timers, &session->close_timer, clock_now() + base->settings.close_timeout);
+        timer_by(&base->timers, &session->close_timer, session->close_timeout.next_check);
 }

@@ -8,6 +8,11 @@
 
 enum { IDLE_SECONDS_MAX = 60 };
 
+static int idle_seconds(uint64_t time)
+{
+    return (int)MIN(MAX(time / SECOND, 1), IDLE_SECONDS_MAX);
+}
+
 int socket_create(const struct tcp *tcp, sa_family_t family)
 {
     const int descriptor =
@@ -16,8 +21,7 @@ int socket_create(const struct tcp *tcp, sa_family_t family)
         return -errno;
     /* Outgoing sockets need this too, or nobody could listen on their ephemeral ports. */
     set_option(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
-    socket_configure(descriptor,
-                     (int)MIN(MAX(tcp->peer_timeout / SECOND / 5, 1), IDLE_SECONDS_MAX));
+    socket_configure(descriptor, idle_seconds(tcp->peer_timeout / 5));
     if (*tcp->congestion && setsockopt(descriptor, IPPROTO_TCP, TCP_CONGESTION, tcp->congestion,
                                        (socklen_t)strlen(tcp->congestion)) < 0) {
         const int error = errno;
@@ -131,6 +135,11 @@ int tcp_connect(void *self, const struct weft_route *route, struct weft_link **l
     const int descriptor = socket_create(tcp, route->remote.any.sa_family);
     if (descriptor < 0)
         return descriptor;
+    /* The peer may be unable to connect to us. If only its end is reset, we must notice and
+     * reconnect before it gives us up. */
+    if (tcp->refusal_timeout < tcp->peer_timeout / 5 + SECOND)
+        set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE,
+                   idle_seconds(tcp->refusal_timeout * 4 / 5));
     if (!bind_source(descriptor, route) ||
         (connect(descriptor, &route->remote.any, address_size(&route->remote)) < 0 &&
          errno != EINPROGRESS)) {

@@ -54,6 +54,7 @@ static int tcp_open(const struct weft_core *core, void **self)
     list_init(&tcp->sockets);
     tcp->congestion = core->setting_text(core, "tcp_congestion");
     tcp->peer_timeout = core->setting_number(core, "peer_timeout");
+    tcp->refusal_timeout = core->setting_number(core, "refusal_timeout");
     tcp->may_splice = core->setting_number(core, "tcp_lend");
     for (size_t i = 0; i < PIPES_MAX; i++)
         tcp->pipes[i] = (struct pipe){.ends = {-1, -1}};

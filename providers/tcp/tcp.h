@@ -40,7 +40,7 @@ struct tcp {
     int epoll;
     struct list sockets;
     const char *congestion;
-    uint64_t peer_timeout;
+    uint64_t peer_timeout, refusal_timeout;
     uint64_t now;        /* as of the last progress */
     uint64_t next_check; /* when sockets_check() is due, or 0 */
     bool accept_paused;  /* accept() failed, so the listeners are out of the epoll set */

@@ -125,9 +125,10 @@ test_a_host_behind_nat_is_not_taken_for_a_firewall() {
 test_a_host_that_dies_is_told_from_a_broken_path_even_among_equal_names() {
   preload h3 "$BUILD/tests/doctor/libodd-host.so SIGNAL=9"
   on_start h2 'hostname h1'
+  on_start h1 'export WEFT_REFUSAL_TIMEOUT=500ms'
   examine 1 "h1 h2 h3"
   expect_findings "unreachable h1 h3" "mixed_versions h1 h1#1 h3"
-  expect_words unreachable 'h3 dropped out.*its process has ended' 'look at its output'
+  expect_words unreachable 'h3 dropped out.*its address has refused connections' 'look at its output'
   expect '[.paths[] | [.from, .to, .result]] == [["h1", "h1#1", "works"], ["h1#1", "h1", "works"]]'
 }
 

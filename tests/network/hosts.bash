@@ -133,3 +133,16 @@ knock() {
 listeners() {
   ss -N "$1" -Hltn | awk '{ print $4 }' | sed -E 's/:[0-9]+$//; s/%.*//; s/[][]//g' | sort -u | paste -sd ' '
 }
+
+# reject_tcp HOST: its firewall answers all TCP from other hosts with resets.
+reject_tcp() {
+  ip netns exec "$1" nft -f - <<<'table inet refusal {
+    counter rejected {}
+    chain in {
+      type filter hook input priority -1
+      iifname != lo meta l4proto tcp counter name rejected reject with tcp reset
+    }
+  }'
+}
+has_rejected() { (($(packets "$1" refusal rejected) >= $2)); }
+stop_rejecting() { ip netns exec "$1" nft delete table inet refusal; }

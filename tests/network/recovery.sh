@@ -145,13 +145,61 @@ test_a_stopped_peer_is_waited_for_past_peer_timeout_even_after_a_reset() {
   end_soak tcp
 }
 
-test_a_killed_peer_is_told_from_a_silent_one() {
+test_a_firewall_that_rejects_for_a_while_is_waited_out() {
   start_soak "h1 h2"
   await_soak tcp
+  reject_tcp h1
+  await has_logged 'has ended'
+  sleep 1
+  has_rejected h1 5 || fail "nothing was rejected"
+  stop_rejecting h1
+  end_soak tcp
+}
+
+# Only the listener's end is reset, and the other side has nothing to send.
+test_an_idle_peer_that_does_not_listen_returns_within_refusal_timeout() {
+  on_start h2 'export WEFT_LISTEN=off'
+  hold exchanged
+  start_exchange swap "h1 h2" WEFT_PEER_TIMEOUT=100s WEFT_REFUSAL_TIMEOUT=2400ms
+  await_stage exchanged
+  drop_tcp 'tcp flags rst'
+  (($(ss -N h1 -HKtn state established | wc -l) > 0)) || fail "nothing was reset"
+  await has_dropped_a_reset
+  stop_dropping
+  sleep 2.6
+  release exchanged
+  finish
+  (($(counter 1 breaks) > 0)) || fail "the peer saw no break"
+}
+
+has_dropped_a_reset() { (($(total_packets fault dropped) > 0)); }
+
+test_a_peer_killed_in_an_outage_is_reported_when_the_path_returns() {
+  start_soak "h1 h2" WEFT_PEER_TIMEOUT=100s WEFT_REFUSAL_TIMEOUT=300ms
+  await_soak tcp
+  drop_tcp 'iifname eth0'
+  ss -N h2 -HKtn state established >/dev/null
+  kill -KILL "$(pid_of 1)"
+  await has_logged 'has ended: Connection timed out'
+  stop_dropping
+  await has_logged 'lost rank 1 .*: its address has refused connections for 3'
+  finish_failing
+}
+
+test_a_killed_peer_is_told_from_a_silent_one() {
+  start_soak "h1 h2" WEFT_REFUSAL_TIMEOUT=300ms
+  await_soak tcp
+  kill -KILL "$(pid_of 1)"
+  await has_logged 'lost rank 1 .*: its address has refused connections for 3'
+  finish_failing
+  has_logged '^Either its process has ended, or a firewall' || fail "no cure"
+
+  start_soak "h1 h1" WEFT_PEER_TIMEOUT=100s WEFT_REFUSAL_TIMEOUT=100s
+  await have_all_linked tcp
   local killed=${EPOCHREALTIME/./}
   kill -KILL "$(pid_of 1)"
   await has_logged 'lost rank 1 .*: its process has ended'
-  note "the death was reported within $(((${EPOCHREALTIME/./} - killed) / 1000)) ms"
+  note "a death on the same host was reported within $(((${EPOCHREALTIME/./} - killed) / 1000)) ms"
   finish_failing
 
   start_soak "h1 h2" WEFT_PEER_TIMEOUT=2s

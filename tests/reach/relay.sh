@@ -3,17 +3,18 @@
 # shellcheck source-path=SCRIPTDIR source=reach.bash
 source "$(dirname "$0")/reach.bash"
 
-has_one_connection() { (($(ss -N "$1" -Htn state established | wc -l) == 1)); }
+# One for all its peers, and the monitor.
+has_two_connections() { (($(ss -N "$1" -Htn state established dport = :7100 | wc -l) == 2)); }
 
 # Rank 0 cannot be reached either, so the ranks meet through the gateway too.
-test_workers_with_one_address_meet_through_one_connection_each() {
+test_workers_with_one_address_meet_through_the_gateway() {
   behind_nat 1 && behind_nat 2 && behind_nat 3
   start_gateway head 10.77.0.254:7100
   use_gateway head:7100
   hold exchanged
   start_exchange join "w1 w2 w3" WEFT_RENDEZVOUS=w1:7000
   await_stage exchanged
-  await has_one_connection w2
+  await has_two_connections w2
   release exchanged
   finish
   expect_path 1 0 'relay via the gateway 10.77.0.254:7100'
@@ -176,12 +177,19 @@ test_stopped_rank_is_waited_for_and_stalls_no_other() {
   end_soak relay
 }
 
-test_killed_peer_behind_a_gateway_is_lost_after_peer_timeout() {
-  start_relayed_soak WEFT_PEER_TIMEOUT=1s
-  kill -KILL "$(pid_of 2)"
+# The timeouts are longer than the test may take.
+test_killed_peer_behind_nat_and_a_gateway_is_lost_at_once() {
+  behind_nat 1 && behind_nat 2
+  start_gateway head 10.77.0.254:7100
+  use_gateway head:7100
+  start_soak "w1 w2" WEFT_RENDEZVOUS=w1:7000 WEFT_PEER_TIMEOUT=100s WEFT_REFUSAL_TIMEOUT=100s
+  await_soak relay
+  await has_two_connections w2
+  local killed=${EPOCHREALTIME/./}
+  kill -KILL "$(pid_of 1)"
+  await has_logged 'lost rank 1 .*: its process has ended, as its gateway reports'
+  note "the death was reported within $(((${EPOCHREALTIME/./} - killed) / 1000)) ms"
   finish_failing
-  has_logged 'lost rank 2 \(h3.*Behind a gateway' || fail "nobody named rank 2"
-  has_logged 'relay head:7100 +the gateway answers, but the peer is not connected' || fail "no cause"
 }
 
 test_host_that_vanishes_behind_a_gateway_is_lost() {
@@ -189,7 +197,27 @@ test_host_that_vanishes_behind_a_gateway_is_lost() {
   ip netns exec h3 nft 'add table inet gone
     add chain inet gone in { type filter hook input priority -1; policy drop; }
     add chain inet gone out { type filter hook output priority -1; policy drop; }'
-  await has_logged 'lost rank 2 \(h3.*Behind a gateway'
+  await has_logged 'lost rank 2 \(h3.*not been reached for 2 s'
+}
+
+test_stopped_gateway_is_named() {
+  start_relayed_soak WEFT_PEER_TIMEOUT=1s
+  kill -STOP "$gateway_pid"
+  finish_failing
+  has_logged 'relay head:7100 +no answer' || fail "no cause"
+  has_logged '^Check that .weft gateway. runs .* is not stopped' || fail "no cure"
+}
+
+test_resets_on_the_way_to_the_gateway_prove_nothing() {
+  start_relayed_soak WEFT_REFUSAL_TIMEOUT=1ms
+  await has_two_connections h3
+  reject_tcp h3
+  ss -N h3 -HKtn state established >/dev/null
+  await has_rejected h3 8
+  stop_rejecting h3
+  forget_sent
+  await_traffic
+  end_soak relay
 }
 
 test_missing_gateway_and_wrong_key_are_named() {

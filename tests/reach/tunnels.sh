@@ -16,10 +16,11 @@ test_gateway_and_rendezvous_behind_tunnels() {
 
 test_workers_alone_meet_and_outlive_a_tunnel() {
   tunnel_gateway
-  start_soak "w1 w2" WEFT_RENDEZVOUS=127.0.0.1:7000
+  start_soak "w1 w2" WEFT_RENDEZVOUS=127.0.0.1:7000 WEFT_LOG=debug
   await_soak relay
   kill "$tunnel_pid"
   await has_logged 'by relay .* has ended' 2
+  await has_logged 'connecting by relay .*No such device' 3
   tunnel w2 7100
   end_soak relay
 }
