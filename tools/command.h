@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <sys/resource.h>
 
+#include "base/running_clock.h"
+
 enum { EXIT_USAGE = 2 };
 
 /* Each takes the arguments from its own name on, and returns the exit status. */
@@ -40,6 +42,9 @@ enum { KEY_BYTES = 32 };
 
 /* Writes `count` random bytes, at most KEY_BYTES, in hexadecimal. On failure errno says why. */
 bool random_text(char *text, size_t count);
+
+/* For timeouts, so that a job which is suspended and resumed goes on. Main thread only. */
+uint64_t running_time(void);
 
 /* Raises the soft limit to the hard one, for this process and its children. */
 static inline void raise_descriptor_limit(void)

@@ -22,6 +22,12 @@ static const struct {
 };
 enum { COMMANDS = sizeof commands / sizeof *commands };
 
+uint64_t running_time(void)
+{
+    static struct running_clock clock;
+    return running_clock_read(&clock);
+}
+
 static void print_help(FILE *stream)
 {
     fputs("Usage: weft COMMAND [OPTION]...\n"

@@ -13,6 +13,7 @@
 #include "base/lock.h"
 #include "base/pool.h"
 #include "base/process.h"
+#include "base/running_clock.h"
 #include "base/settings.h"
 #include "base/slots.h"
 #include "base/span.h"

@@ -148,6 +148,17 @@ test_progress_is_shown_on_a_terminal_and_erased() {
         "${erase}rate: 8 B, size 1 of 2"$'\r'"${erase}rate: 1024 B, size 2 of 2"$'\r'"$erase"
 }
 
+test_progress_reaches_the_terminal_through_an_agent() {
+    local erase=$'\r\033[K' rate='weft bench rate --sizes 8,1K --iterations 1 --json'
+    script -qec "weft run --hosts localhost:2 $rate >out" /dev/null >shown
+    expect_json '.results | length == 2'
+    expect_text shown "${erase}rate: 8 B, size 1 of 2"$'\r'
+    expect_equal "$(tail -c 4 shown)" "$erase"
+    script -qec "weft run --hosts localhost:2 sh -c '$rate 2>&1 | cat' >out" /dev/null >shown
+    expect_json '.results | length == 2'
+    expect_equal "$(cat shown)" ""
+}
+
 test_alltoall_runs_on_any_number_of_ranks() {
     bench 9 alltoall
     expect_tcp

@@ -34,7 +34,8 @@ milliseconds() {
 
 # Sets `job`. A script's background jobs would otherwise ignore SIGINT.
 start_stubborn_job() {
-    env --default-signal=INT weft run -n 2 bash -c "$stubborn" 2>err &
+    rm -f pids.*
+    env --default-signal=INT weft run -n 2 "$@" bash -c "$stubborn" 2>err &
     job=$!
     eventually have_started 0 1
 }
@@ -237,10 +238,78 @@ test_sigint_leaves_no_rank() {
 }
 
 test_sigterm_leaves_no_rank() {
-    start_stubborn_job
-    kill -TERM "$job"
-    expect_job_status 143
-    all_are_gone || fail "a process was left"
+    local way
+    for way in --ranks=2 --tag-output; do
+        start_stubborn_job "$way" --grace 0.1
+        kill -TERM "$job"
+        expect_job_status 143
+        all_are_gone || fail "a process was left"
+    done
+}
+
+has_taken_its_signals() {
+    grep -q '^ShdPnd:\s0*$' "/proc/$1/status"
+}
+
+test_a_second_ctrl_c_cuts_the_grace_short() {
+    local way
+    for way in --ranks=2 --tag-output; do
+        start_stubborn_job "$way" --grace 1000
+        kill -INT "$job"
+        eventually has_taken_its_signals "$job"
+        kill -INT "$job"
+        eventually all_are_gone
+        expect_job_status 130
+    done
+}
+
+has_lines() {
+    (($(grep -c "$2" out) == $1))
+}
+
+test_user_signals_are_forwarded_and_the_job_goes_on() {
+    local way
+    for way in --ranks=2 --hosts=localhost:2; do
+        rm -f go && : >out
+        weft run "$way" bash -c 'trap "echo one" USR1; trap "echo two" USR2; echo ready
+                                 until [[ -f go ]] || ((SECONDS > 30)); do sleep 0.01; done' >out &
+        job=$!
+        eventually has_lines 2 ready
+        kill -USR1 "$job"
+        eventually has_lines 2 one
+        kill -USR2 "$job"
+        eventually has_lines 2 two
+        : >go
+        expect_job_status 0
+        expect_equal "$(xargs <out)" "ready ready one one two two"
+    done
+}
+
+# The checkpoint takes longer than the second that follows a failure. Rank 0 dies at once.
+test_sigterm_leaves_time_for_a_checkpoint_even_if_it_comes_twice() {
+    local way pids=()
+    : >out
+    for way in --ranks=2 --hosts=localhost:2; do
+        weft run "$way" python3 -uc '
+import os, signal, time
+if os.environ["WEFT_RANK"] == "1":
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.write(1, b"ready\n")
+time.sleep(30 if os.environ["WEFT_RANK"] == "0" else 0)
+signal.sigtimedwait([signal.SIGTERM], 30)
+os.write(1, b"warned\n")
+time.sleep(1.5)
+os.write(1, b"saved\n")' >>out &
+        pids+=($!)
+    done
+    eventually has_lines 4 ready
+    kill -TERM "${pids[@]}"
+    eventually has_lines 2 warned
+    kill -TERM "${pids[@]}" || true
+    for job in "${pids[@]}"; do
+        expect_job_status 143
+    done
+    has_lines 2 saved || fail "a checkpoint was cut short"
 }
 
 test_sigkill_leaves_no_rank() {

@@ -56,6 +56,28 @@ test_host_files_are_read_as_launchers_write_and_people_type_them() {
   expect_lines 3 '^  a +3$|^  b +1$|--oversubscribe'
 }
 
+test_slurms_host_ranges_are_expanded() {
+  local options=() line
+  expect_placed 'n[08-10,3],login,m[9-10]\n' n08 n09 n10 n3 login m9 m10
+  expect_placed 'r[1-2]n[1,5].ib\n10.0.0.[1-2] x\n' r1n1.ib r1n5.ib r2n1.ib r2n5.ib 10.0.0.1 10.0.0.2 x
+  expect_placed 'me@a[1-2]:2,b*2\nc[1] slots=2 user=u\n' me@a1 me@a1 me@a2 me@a2 b b u@c1 u@c1
+  expect_placed 'a:2 binding=user:0,1\n[10.0.0.1]:1,[fd00::1],fd00::2\n' a a 10.0.0.1 fd00::1 fd00::2
+  succeeds "${run[@]}" --hosts 'h[1,2]:2 h3,h1' hostname
+  [[ $(said | sort | xargs) == 'h1 h1 h1 h2 h2 h3' ]] || fail "$(said)"
+  for line in 'n[3-1]' 'n[]' 'n[1,,2]' 'n[1-' 'n[1-]' 'n[a-c]' 'n[1[2]]' 'n[1-9999999999999999999999]'; do
+    ends_with 2 weft run --hosts "a,$line" true
+    expect_said 'item 2: .* has a range that is not like'
+  done
+  for line in 'n[0-256]' 'n[1-200],m[1-200]' 'n[0-999999999999999999]' 'n[1-65536][1-65536][1-65536][1-65536]'; do
+    ends_with 2 weft run --hosts "$line" true
+    expect_said 'past the limit of 256 hosts'
+  done
+  ends_with 2 weft run --hosts "$(printf 'n[1-256]:0,%.0s' {1..257})" true
+  expect_said 'item 257: .* 65536 names'
+  ends_with 2 weft run --hosts 'n[1-2];id' true
+  expect_said "not a host's"
+}
+
 test_ranks_join_within_the_open_ports_and_their_output_is_tagged() {
   drop_tcp 'tcp flags == syn tcp dport != 20000-20009'
   WEFT_PORTS=20000-20009 succeeds "${run[@]}" --hosts h1:2,h2 "$member" join all close
@@ -132,6 +154,54 @@ test_ctrl_c_and_sigkill_leave_nothing() {
   start_stubborn_job
   kill -KILL "$job"
   await none_is_left
+}
+
+start_waiting_job() {
+  cd "$TMPDIR"
+  set -m # a group of its own, which a shell could resume
+  "${run[@]}" --hosts h1,h2 --host-timeout 2 bash -c 'trap "echo warned" USR1
+    trap "until sleep 1.2; do :; done; echo saved; exit" TERM
+    echo $$ >"pid.$WEFT_RANK"; : >"up.$WEFT_RANK"; until [[ -e go ]]; do sleep 0.02; done' >said 2>&1 &
+  job=$!
+  set +m
+  await are_up
+}
+
+# A shell that waits for vfork() does not show as stopped, but its child does.
+is_stopped() { ps -o stat= -p "$1" --ppid "$1" | grep -q '^T'; }
+has_said() { (($(said | grep -c "$2") == $1)); }
+family() {
+  local child
+  echo "$1"
+  for child in $(pgrep -P "$1"); do family "$child"; done
+}
+
+test_a_job_that_is_stopped_for_longer_than_the_host_timeout_goes_on() {
+  local pids
+  start_waiting_job
+  mapfile -t pids < <(family "$job")
+  kill -STOP "${pids[@]}" 2>/dev/null || true
+  await is_stopped "$(<pid.1)"
+  sleep 2.5
+  kill -CONT "${pids[@]}" 2>/dev/null || true
+  sleep 0.3
+  : >go
+  job_ends_with 0
+}
+
+test_over_sshd_ctrl_z_and_a_schedulers_signals_to_the_group_reach_the_ranks() {
+  start_sshds
+  start_waiting_job
+  kill -TSTP -- "-$job"
+  await is_stopped "$job"
+  await is_stopped "$(<pid.1)"
+  sleep 2.5
+  kill -CONT -- "-$job"
+  kill -USR1 -- "-$job"
+  await has_said 2 warned
+  kill -TERM -- "-$job"
+  job_ends_with 143
+  expect_lines 2 '^saved$'
 }
 
 test_what_keeps_a_job_from_starting_is_named() {

@@ -30,7 +30,7 @@ SEARCHED = ["include", "lib", "bench", "tools", "providers", "adapters", "."]
 # Header-only, so a module or a tool links nothing for them.
 PLUMBING = [
     f"lib/base/{name}.h" for name in "bytes clock descriptor frame hints list secret span".split()
-]
+] + ["lib/base/running_clock.h"]
 SHARED = {
     # The gateway is the other end of the relay's protocol, and of its TCP connections.
     "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/options.h"],

@@ -2,6 +2,7 @@
  * endings, and ends them when it is told to or when `weft run` has gone or fallen silent. */
 #include "agent.h"
 #include "../command.h"
+#include "descendants.h"
 #include "ending.h"
 #include "hosts.h"
 #include "ssh_channel.h"
@@ -33,7 +34,7 @@ struct agent {
     struct ssh_channel channel;
     struct signals signals;
     int signal_queue;
-    uint64_t patience;
+    uint64_t patience; /* 0 for no limit */
     char **program;
     size_t arguments;
     struct share share;
@@ -44,7 +45,8 @@ struct agent {
     bool typed_all;
     struct stream *streams; /* two for each rank */
     size_t stream_count, turn;
-    bool stopping, failed;
+    enum stop_reason stopping;
+    bool failed, suspended, shows_progress;
 };
 
 static _Noreturn void give_up(const char *verb)
@@ -85,6 +87,8 @@ static void start(struct agent *agent)
     for (size_t i = 0; i < agent->stream_count; i++)
         agent->streams[i] = (struct stream){make_pipe(&share->outputs[i / 2][i % 2], true),
                                             must_have(evbuffer_new())};
+    if (agent->shows_progress && share->first == 0)
+        export_progress_pipe(share->outputs[0][1]);
     agent->supervisor = fork();
     if (agent->supervisor < 0)
         give_up("fork");
@@ -99,24 +103,42 @@ static void start(struct agent *agent)
 }
 
 /* A job that succeeds leaves its background processes alone, so then only the supervisor goes. */
-static void stop(struct agent *agent, bool succeeded)
+static void stop(struct agent *agent, enum stop_reason reason)
 {
-    if (agent->supervisor && !agent->stopping)
-        kill(agent->supervisor, succeeded ? SIGKILL : SIGTERM);
-    agent->stopping = true;
+    static const int signals[] = {[STOP_SUCCEEDED] = SIGKILL,
+                                  [STOP_FAILED] = SIGINT,
+                                  [STOP_TERMINATED] = SIGTERM,
+                                  [STOP_HURRIED] = SIGNAL_HURRY};
+    if (reason <= agent->stopping || reason > STOP_HURRIED)
+        return;
+    if (agent->supervisor)
+        kill(agent->supervisor, signals[reason]);
+    agent->stopping = reason;
+}
+
+static void relay(struct agent *agent, enum relayed_signal relayed)
+{
+    const bool forwarded = relayed == RELAYED_USR1 || relayed == RELAYED_USR2;
+    if (!forwarded)
+        agent->suspended = relayed == RELAYED_STOP;
+    if (agent->supervisor && forwarded)
+        kill(agent->supervisor, relayed == RELAYED_USR1 ? SIGUSR1 : SIGUSR2);
+    else if (agent->supervisor)
+        signal_descendants(agent->supervisor, agent->suspended ? SIGSTOP : SIGCONT);
 }
 
 static void on_signal(struct agent *agent)
 {
     struct signalfd_siginfo signal;
-    if (read(agent->signal_queue, &signal, sizeof signal) != sizeof signal)
+    if (read(agent->signal_queue, &signal, sizeof signal) != sizeof signal ||
+        is_forwarded((int)signal.ssi_signo)) /* `weft run` has got it too, and relays it */
         return;
     if (agent->supervisor && waitpid(agent->supervisor, NULL, WNOHANG) > 0)
         agent->supervisor = 0;
     else if (signal.ssi_signo == SIGCHLD)
         return;
     agent->failed |= !agent->stopping;
-    stop(agent, false);
+    stop(agent, signal.ssi_signo == SIGTERM ? STOP_TERMINATED : STOP_FAILED);
 }
 
 /* ---- Orders ---- */
@@ -129,7 +151,8 @@ static void prepare(struct agent *agent, const struct message *order)
     const uint16_t port = reserves ? reserve_rendezvous(alone) : 0;
     if ((reserves && !port) || !export_exit_notice())
         _exit(EXIT_FAILURE);
-    agent->share = (struct share){order->rank, (uint32_t)order->value};
+    agent->share.first = order->rank;
+    agent->share.count = (uint32_t)order->value;
     add_own_folder_to_path();
     ssh_channel_send(&agent->channel,
                      (struct message){MESSAGE_READY, .value = port,
@@ -160,6 +183,12 @@ static void obey(struct agent *agent, const struct message *order)
         enter(order->bytes);
     } else if (order->kind == MESSAGE_TIMEOUT) {
         agent->patience = (uint32_t)order->value * MILLISECOND;
+    } else if (order->kind == MESSAGE_GRACE) {
+        struct grace *const grace = &agent->share.grace;
+        *(order->rank ? &grace->after_sigterm : &grace->otherwise) =
+            (uint32_t)order->value * MILLISECOND;
+    } else if (order->kind == MESSAGE_TERMINAL) {
+        agent->shows_progress = true;
     } else if (order->kind == MESSAGE_PREPARE && order->value > 0 && order->value <= RANKS_MAX) {
         prepare(agent, order);
     } else if (order->kind == MESSAGE_START && agent->program && agent->share.count &&
@@ -173,8 +202,10 @@ static void obey(struct agent *agent, const struct message *order)
             must_have(NULL);
     } else if (order->kind == MESSAGE_NOTICE) {
         post_exit_notice(order->rank);
+    } else if (order->kind == MESSAGE_SIGNAL) {
+        relay(agent, (enum relayed_signal)order->value);
     } else if (order->kind == MESSAGE_STOP) {
-        stop(agent, order->value == 1);
+        stop(agent, (enum stop_reason)order->value);
     }
 }
 
@@ -273,9 +304,12 @@ static void take_turn(struct agent *agent)
     ssh_channel_move(channel, watched);
     for (struct message order; ssh_channel_receive(channel, &order);)
         obey(agent, &order);
-    channel->ended |= clock_now() - channel->last_heard > agent->patience;
-    if (channel->ended)
-        stop(agent, false);
+    const uint64_t silence = running_time() - channel->silent_since;
+    channel->ended |= agent->patience && !agent->suspended && silence > agent->patience;
+    if (channel->ended) {
+        channel->in_flight = 0; /* output is dropped, and must not block a rank in its grace */
+        stop(agent, STOP_FAILED);
+    }
 }
 
 /* What the ranks left in their pipes. A background process may go on writing for ever. */
@@ -297,9 +331,7 @@ int be_agent(void)
     static struct agent agent = {.patience = FIRST_PATIENCE, .reports = -1, .input = -1};
     /* One that was started without ssh is still in the user's process group, and ignores these. */
     setsid();
-    signal(SIGINT, SIG_DFL);
-    signal(SIGQUIT, SIG_DFL);
-    signal(SIGTSTP, SIG_DFL);
+    set_group_signals(SIG_DFL);
     block_signals(&agent.signals);
     agent.signal_queue = signalfd(-1, &agent.signals.watched, SFD_CLOEXEC);
     if (agent.signal_queue < 0)

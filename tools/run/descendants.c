@@ -1,4 +1,4 @@
-/* Finds this process's descendants in /proc, and signals them. */
+/* Finds a process's descendants in /proc, and signals them. */
 #include "descendants.h"
 
 #include <dirent.h>
@@ -48,15 +48,14 @@ static bool proc_is_ours(void)
     return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
 }
 
-bool signal_descendants(int number)
+bool signal_descendants(pid_t ancestor, int number)
 {
     DIR *proc = proc_is_ours() ? opendir("/proc") : NULL;
     if (!proc)
         return false;
-    const pid_t self = getpid();
     for (const struct dirent *entry; (entry = readdir(proc));) {
         const pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (descends_from(pid, self))
+        if (descends_from(pid, ancestor))
             kill(pid, number);
     }
     closedir(proc);

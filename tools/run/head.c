@@ -21,7 +21,9 @@ struct head {
     struct remote remotes[HOSTS_MAX], *end;
     struct printer printer;
     int signal_queue;
-    bool started, stopped, input_ended;
+    bool started, input_ended;
+    bool suspending; /* the agents are being told, and then we stop */
+    enum stop_reason stopped;
     uint32_t running;
 
     struct ending cause;
@@ -53,14 +55,20 @@ static void start(struct head *head)
     head->started = true;
 }
 
-static void stop(struct head *head, bool succeeded)
+static void stop(struct head *head, enum stop_reason reason)
 {
     for (struct remote *remote = head->remotes; remote < head->end; remote++)
         if (remote->state == REMOTE_SPAWNED)
             remote_drop(remote);
-    if (!head->stopped)
-        tell_all(head, (struct message){MESSAGE_STOP, .value = succeeded});
-    head->stopped = true;
+    if (reason <= head->stopped)
+        return;
+    tell_all(head, (struct message){MESSAGE_STOP, .value = (int32_t)reason});
+    head->stopped = reason;
+}
+
+static void relay(struct head *head, enum relayed_signal relayed)
+{
+    tell_all(head, (struct message){MESSAGE_SIGNAL, .value = (int32_t)relayed});
 }
 
 static void note_failure(struct head *head)
@@ -102,16 +110,48 @@ static void serve(struct head *head, struct remote *remote, const struct pollfd 
         ssh_channel_keep_up(&remote->channel, printer_backlog(&head->printer) < WINDOW);
 }
 
-/* A second signal does not wait for the hosts, whose agents end their ranks unasked. */
+/* After the signal that ends the grace, one more does not wait for hosts that may be silent. */
+static void interrupt(struct head *head, int number)
+{
+    const bool impatient = is_impatient(head->interruption, number);
+    for (struct remote *remote = head->remotes; remote < head->end; remote++)
+        if (impatient && head->stopped == STOP_HURRIED)
+            remote_drop(remote);
+    head->interruption = number;
+    stop(head, impatient ? STOP_HURRIED : number == SIGTERM ? STOP_TERMINATED : STOP_FAILED);
+}
+
 static void on_signal(struct head *head)
 {
     struct signalfd_siginfo signal;
-    if (read(head->signal_queue, &signal, sizeof signal) != sizeof signal ||
-        signal.ssi_signo == SIGCHLD)
+    if (read(head->signal_queue, &signal, sizeof signal) != sizeof signal)
         return;
-    for (struct remote *remote = head->remotes; remote < head->end && head->interruption; remote++)
-        remote_drop(remote);
-    head->interruption = (int)signal.ssi_signo;
+    const int number = (int)signal.ssi_signo;
+    if (is_forwarded(number)) {
+        relay(head, number == SIGUSR1 ? RELAYED_USR1 : RELAYED_USR2);
+    } else if (number == SIGTSTP || number == SIGCONT) {
+        head->suspending = number == SIGTSTP;
+        relay(head, head->suspending ? RELAYED_STOP : RELAYED_CONT);
+    } else if (number != SIGCHLD) {
+        interrupt(head, number);
+    }
+}
+
+/* Only once the agents have word, or they would take our silence for our end. Where no shell could
+ * resume us the kernel discards SIGTSTP, and then no SIGCONT comes. */
+static void suspend(struct head *head)
+{
+    sigset_t stop_signal;
+    for (const struct remote *remote = head->remotes; remote < head->end; remote++)
+        if (!remote->channel.ended && evbuffer_get_length(remote->channel.unsent) > 0)
+            return;
+    sigemptyset(&stop_signal);
+    sigaddset(&stop_signal, SIGTSTP);
+    raise(SIGTSTP);
+    sigprocmask(SIG_UNBLOCK, &stop_signal, NULL);
+    sigprocmask(SIG_BLOCK, &stop_signal, NULL);
+    head->suspending = false;
+    relay(head, RELAYED_CONT);
 }
 
 /* Not while ssh may be asking for a password, nor from a terminal that is another job's. */
@@ -155,12 +195,13 @@ static bool take_turn(struct head *head)
     for (size_t i = 0; i < count; i++)
         serve(head, &head->remotes[i], &watched[WATCH_REMOTES + 2 * i]);
 
-    if (head->interruption || head->printer.error ||
-        (head->stop_at && clock_now() >= head->stop_at))
-        stop(head, false);
+    if (head->suspending)
+        suspend(head);
+    else if (head->printer.error || (head->stop_at && clock_now() >= head->stop_at))
+        stop(head, STOP_FAILED);
     else if (head->running == 0)
-        stop(head, !head->stop_at);
-    else if (!head->started && count_in(head, REMOTE_READY) == count)
+        stop(head, head->stop_at ? STOP_FAILED : STOP_SUCCEEDED);
+    else if (!head->started && !head->stopped && count_in(head, REMOTE_READY) == count)
         start(head);
     return ready > 0;
 }
@@ -184,7 +225,7 @@ static int report_rank(const struct head *head)
 /* The cause comes after the ranks' last words, where it is seen. */
 static int conclude(struct head *head)
 {
-    const uint64_t deadline = clock_now() + SSH_EXIT_TIME;
+    const uint64_t deadline = running_time() + SSH_EXIT_TIME;
     const bool blames_host = host_was_lost_first(head);
     int status = blames_host ? report_rank(head) : EXIT_SUCCESS;
     for (struct remote *remote = head->remotes; remote < head->end; remote++)
@@ -216,10 +257,13 @@ int be_head(const struct request *request)
     if (!open_closed_streams())
         return EXIT_FAILURE;
     block_signals(&signals);
-    signal(SIGTSTP, SIG_IGN); /* the agents would take the silence for our end */
+    sigaddset(&signals.watched, SIGTSTP);
+    sigaddset(&signals.watched, SIGCONT);
+    sigprocmask(SIG_BLOCK, &signals.watched, NULL);
     signal(SIGTTIN, SIG_IGN);
     head = (struct head){request, .end = head.remotes + request->hosts.count,
-                         .printer = {request->tags, must_have(evbuffer_new())},
+                         .printer = {request->tags, must_have(evbuffer_new()),
+                                     .shows_progress = isatty(STDERR_FILENO)},
                          .signal_queue = signalfd(-1, &signals.watched, SFD_CLOEXEC),
                          .running = request->size};
     if (head.signal_queue < 0) {
@@ -232,6 +276,7 @@ int be_head(const struct request *request)
     }
     while (count_in(&head, REMOTE_GONE) < request->hosts.count)
         take_turn(&head);
+    printer_erase_progress(&head.printer);
     while (printer_backlog(&head.printer) > 0 && (take_turn(&head) || !head.interruption))
         continue;
     const int status = conclude(&head);

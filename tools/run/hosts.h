@@ -16,6 +16,7 @@ struct host {
 
 struct hosts {
     uint32_t count;
+    uint32_t range_names; /* how many names ranges have given, repeats too */
     struct host all[HOSTS_MAX];
 };
 

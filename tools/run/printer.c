@@ -1,5 +1,6 @@
 /* Prints the ranks' output in the order that it came, tagged if asked, and without blocking. */
 #include "printer.h"
+#include "progress.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -22,7 +23,7 @@ static void add_lines(struct evbuffer *text, uint32_t *unfinished, const struct 
     }
 }
 
-void printer_add(struct printer *printer, const struct message *output)
+static void add_output(struct printer *printer, const struct message *output)
 {
     const bool is_error = output->value == STDERR_FILENO;
     if (printer->error)
@@ -39,6 +40,46 @@ void printer_add(struct printer *printer, const struct message *output)
          evbuffer_add(printer->queue, evbuffer_pullup(text, -1), piece.length) != 0))
         must_have(NULL);
     evbuffer_free(text);
+}
+
+/* Replaces the line of progress. It gets no tag. */
+static void show_progress(struct printer *printer, const char *text, size_t length)
+{
+    const struct piece piece = {STDERR_FILENO, strlen(PROGRESS_ERASE) + length + (length > 0)};
+    if (!printer->error && (printer->progress_shown || length > 0) &&
+        (evbuffer_add(printer->queue, &piece, sizeof piece) != 0 ||
+         evbuffer_add(printer->queue, PROGRESS_ERASE, strlen(PROGRESS_ERASE)) != 0 ||
+         evbuffer_add(printer->queue, text, length) != 0 ||
+         evbuffer_add(printer->queue, "\r", length > 0) != 0))
+        must_have(NULL);
+    printer->progress_shown = length > 0;
+}
+
+void printer_erase_progress(struct printer *printer)
+{
+    show_progress(printer, "", 0);
+}
+
+/* A rank's two streams may overtake each other, so only here can progress be erased in time. */
+void printer_add(struct printer *printer, const struct message *output)
+{
+    const bool may_have_progress =
+        printer->shows_progress && output->rank == 0 && output->value == STDERR_FILENO;
+    const char *const end = output->bytes + output->length;
+    for (struct message rest = *output; rest.bytes < end;) {
+        const char *const mark = may_have_progress
+                                     ? memchr(rest.bytes, PROGRESS_MARK, (size_t)(end - rest.bytes))
+                                     : NULL;
+        const char *const newline = mark ? memchr(mark, '\n', (size_t)(end - mark)) : NULL;
+        rest.length = (uint32_t)((newline ? mark : end) - rest.bytes);
+        if (rest.length > 0) {
+            printer_erase_progress(printer);
+            add_output(printer, &rest);
+        }
+        if (newline)
+            show_progress(printer, mark + 1, (size_t)(newline - mark - 1));
+        rest.bytes = newline ? newline + 1 : end;
+    }
 }
 
 size_t printer_backlog(const struct printer *printer)

@@ -14,10 +14,12 @@ struct printer {
     uint32_t
         unfinished[2]; /* for each stream, 1 + the rank that is in the middle of a line, or 0 */
     int error;         /* of a write that failed; all output is dropped from then on */
+    bool shows_progress, progress_shown;
 };
 
 /* Takes a MESSAGE_OUTPUT. */
 void printer_add(struct printer *printer, const struct message *output);
+void printer_erase_progress(struct printer *printer);
 size_t printer_backlog(const struct printer *printer);
 
 /* Before and after a poll(). */

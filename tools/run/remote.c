@@ -48,14 +48,16 @@ static char *agent_command(const char *weft)
     return command;
 }
 
-/* Ctrl-C must not reach ssh, through which the ranks are about to be ended. Returns on failure. */
-static void become_ssh(const struct remote *remote, const struct request *request)
+/* A signal to the whole group must not end ssh, which takes it to the ranks. Returns on failure. */
+static void become_ssh(const struct remote *remote, const struct request *request,
+                       const struct signals *signals)
 {
     char own[PATH_MAX] = "", *script;
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
-    signal(SIGINT, SIG_IGN);
-    signal(SIGQUIT, SIG_IGN);
+    prctl(PR_SET_PDEATHSIG, SIGNAL_HURRY);
+    set_group_signals(SIG_IGN);
+    signal(SIGNAL_HURRY, SIG_DFL);
     signal(SIGTTIN, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &signals->original, NULL);
     unsetenv("SSH_CONNECTION");
     if (readlink("/proc/self/exe", own, sizeof own - 1) <= 0)
         strcpy(own, "weft");
@@ -76,13 +78,12 @@ void remote_spawn(struct remote *remote, const struct request *request,
 {
     int down[2] = {-1, -1}, up[2] = {-1, -1};
     remote->is_here = !request->ssh && is_this_host(remote->host->name);
-    remote->spawned_at = clock_now();
+    remote->spawned_at = running_time();
     remote->lag = INT64_MAX;
     const pid_t pid = pipe2(down, O_CLOEXEC) == 0 && pipe2(up, O_CLOEXEC) == 0 ? fork() : -1;
     if (pid == 0) {
-        sigprocmask(SIG_SETMASK, &signals->original, NULL);
         if (dup2(down[0], STDIN_FILENO) >= 0 && dup2(up[1], STDOUT_FILENO) >= 0)
-            become_ssh(remote, request);
+            become_ssh(remote, request, signals);
         _exit(EXIT_CANNOT_EXECUTE);
     }
     if (pid < 0)
@@ -120,8 +121,17 @@ static void send_job(struct remote *remote, const struct request *request)
         ssh_channel_send_text(channel, MESSAGE_ARGUMENT, *argument);
     if (!remote->is_here && getcwd(directory, sizeof directory))
         ssh_channel_send_text(channel, MESSAGE_DIRECTORY, directory);
-    ssh_channel_send(channel, (struct message){MESSAGE_TIMEOUT,
-                                               .value = (int32_t)(request->host_timeout * 1000)});
+    /* An agent on this host sees its pipe close when we end, so it need not guess from silence. */
+    const double timeout = remote->is_here ? 0 : request->host_timeout;
+    ssh_channel_send(channel,
+                     (struct message){MESSAGE_TIMEOUT, .value = (int32_t)(timeout * 1000)});
+    ssh_channel_send(channel, (struct message){MESSAGE_GRACE, 0,
+                                               (int32_t)(request->grace.otherwise / MILLISECOND)});
+    ssh_channel_send(
+        channel,
+        (struct message){MESSAGE_GRACE, 1, (int32_t)(request->grace.after_sigterm / MILLISECOND)});
+    if (isatty(STDERR_FILENO))
+        ssh_channel_send(channel, (struct message){MESSAGE_TERMINAL});
     ssh_channel_send(channel, (struct message){MESSAGE_PREPARE, remote->host->first,
                                                (int32_t)remote->host->count,
                                                rendezvous ? (uint32_t)strlen(rendezvous) : 0,
@@ -207,7 +217,7 @@ void remote_drop(struct remote *remote)
     if (remote->state == REMOTE_GONE)
         return;
     if (remote->pid && !remote->channel.ended)
-        kill(remote->pid, SIGTERM);
+        kill(remote->pid, SIGNAL_HURRY);
     remote->state = REMOTE_GONE;
     ssh_channel_close(&remote->channel);
 }
@@ -227,7 +237,7 @@ bool remote_check(struct remote *remote, const struct request *request, bool dis
                 remote->host->name);
     else if (channel->ended)
         TROUBLE(remote, "%s %.64s: the connection ended", what, remote->host->name);
-    else if ((double)(clock_now() - (called ? remote->spawned_at : channel->last_heard)) >
+    else if ((double)(running_time() - (called ? remote->spawned_at : channel->silent_since)) >
              limit * SECOND)
         TROUBLE(remote, "%s %.64s: no answer for %g s. If it is only slow, raise --host-timeout",
                 what, remote->host->name, limit);
@@ -242,7 +252,7 @@ bool remote_finish(struct remote *remote, uint64_t deadline)
 {
     int status = 0;
     while (remote->pid && waitpid(remote->pid, &status, WNOHANG) == 0) {
-        if (clock_now() >= deadline) {
+        if (running_time() >= deadline) {
             kill(remote->pid, SIGKILL);
             remote->explains = false;
         }

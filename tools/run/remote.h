@@ -16,6 +16,7 @@ struct request {
     const char *ssh, *weft, *rendezvous; /* NULL unless given */
     const char **exports;                /* names of variables, and then NULL */
     double host_timeout;
+    struct grace grace;
     bool tags, oversubscribe;
     bool names_hosts;
 };
@@ -29,8 +30,8 @@ struct remote {
     pid_t pid;     /* 0 once it has been reaped */
     bool explains; /* its exit status would add to its trouble */
     struct ssh_channel channel;
-    uint64_t spawned_at;
-    int64_t lag; /* the least by which our clock has been ahead of a message's time */
+    uint64_t spawned_at; /* by running_time() */
+    int64_t lag;         /* the least by which our clock has been ahead of a message's time */
     uint16_t port;
     char client[INET6_ADDRSTRLEN], server[INET6_ADDRSTRLEN]; /* ssh's two ends; "" if of no use */
     char trouble[192]; /* why it is gone, if it should not be */

@@ -15,16 +15,19 @@ static const char help[] =
     "\n"
     "Starts ranks of PROGRAM, here or by ssh on a few hosts, which find each other with\n"
     "weft_join(). Rank 0 gets standard input. When a rank fails, the others are ended,\n"
-    "and its exit status becomes that of the job.\n"
+    "and its exit status becomes that of the job. SIGUSR1 and SIGUSR2 go on to the ranks.\n"
     "\n"
     "Options:\n"
     "  -n, --ranks N            how many ranks to start; with hosts, by default one a slot\n"
     "  --tag-output             put the rank before each line of output\n"
     "  -x, --env NAME[=VALUE]   give the ranks this variable too, besides every WEFT_*\n"
+    "  --grace SECONDS          from SIGTERM to SIGKILL when the job is ended; by default\n"
+    "                           30 if weft run itself got SIGTERM, and otherwise 1\n"
     "  -h, --help               show this help\n"
     "\n"
     "With hosts:\n"
-    "  --hostfile FILE          a host a line: HOST, HOST:N or HOST slots=N\n"
+    "  --hostfile FILE          a host a line: HOST, HOST:N or HOST slots=N;\n"
+    "                           HOST may have Slurm's ranges, like node[01-04,07]\n"
     "  --hosts LIST             the same, with commas between them\n"
     "  --oversubscribe          allow more ranks than slots\n"
     "  --ssh COMMAND            what is run as COMMAND HOST WORDS, instead of ssh\n"
@@ -38,6 +41,7 @@ static const char help[] =
 
 enum option_code {
     OPTION_TAG_OUTPUT = 256,
+    OPTION_GRACE,
     OPTION_AGENT,
     OPTION_HOSTFILE,
     OPTION_HOSTS,
@@ -54,6 +58,7 @@ static const struct option options[] = {
     {"env", required_argument, NULL, 'x'},
     {"help", no_argument, NULL, 'h'},
     {"tag-output", no_argument, NULL, OPTION_TAG_OUTPUT},
+    {"grace", required_argument, NULL, OPTION_GRACE},
     {"agent", no_argument, NULL, OPTION_AGENT},
     {"hostfile", required_argument, NULL, OPTION_HOSTFILE},
     {"hosts", required_argument, NULL, OPTION_HOSTS},
@@ -100,6 +105,9 @@ static void take_option(struct request *request, int option)
         add_export(request, optarg);
     else if (option == OPTION_TAG_OUTPUT)
         request->tags = true;
+    else if (option == OPTION_GRACE)
+        request->grace.after_sigterm = request->grace.otherwise =
+            (uint64_t)(parse_seconds(command, "--grace", optarg, 0, SECONDS_MAX) * SECOND);
     else if (option == OPTION_HOSTFILE)
         hosts_read_file(&request->hosts, optarg);
     else if (option == OPTION_HOSTS)
@@ -124,7 +132,7 @@ static int run_here(const struct request *request)
             putenv((char *)*variable);
     add_own_folder_to_path();
     return export_job(request->size, true) && reserve_rendezvous(true) && export_exit_notice()
-               ? supervise(request->size, request->program)
+               ? supervise(request->size, request->program, request->grace)
                : EXIT_FAILURE;
 }
 
@@ -143,7 +151,7 @@ static int run(struct request *request)
 
 int command_run(int argc, char **argv)
 {
-    static struct request request = {.host_timeout = 8};
+    static struct request request = {.host_timeout = 8, .grace = {30 * SECOND, SECOND}};
     const char *needs_hosts = NULL;
     request.exports = must_have(calloc((size_t)argc, sizeof *request.exports));
     for (int option, at = optind;

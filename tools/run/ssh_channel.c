@@ -26,8 +26,12 @@ void ssh_channel_open(struct ssh_channel *channel, int in, int out)
 {
     fcntl(in, F_SETFL, fcntl(in, F_GETFL) | O_NONBLOCK);
     fcntl(out, F_SETFL, fcntl(out, F_GETFL) | O_NONBLOCK);
-    *channel = (struct ssh_channel){in, out, must_have(evbuffer_new()), must_have(evbuffer_new()),
-                                    .last_heard = clock_now()};
+    *channel = (struct ssh_channel){in,
+                                    out,
+                                    must_have(evbuffer_new()),
+                                    must_have(evbuffer_new()),
+                                    .last_heard = clock_now(),
+                                    .silent_since = running_time()};
 }
 
 void ssh_channel_close(struct ssh_channel *channel)
@@ -94,10 +98,12 @@ void ssh_channel_move(struct ssh_channel *channel, const struct pollfd watched[2
     if (!watched[0].revents)
         return;
     const int count = evbuffer_read(channel->received, channel->in, CHUNK_MAX);
-    if (count > 0)
+    if (count > 0) {
         channel->last_heard = clock_now();
-    else if (count == 0 || errno != EAGAIN)
+        channel->silent_since = running_time();
+    } else if (count == 0 || errno != EAGAIN) {
         channel->ended = true;
+    }
 }
 
 bool ssh_channel_receive(struct ssh_channel *channel, struct message *message)

@@ -8,11 +8,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "../command.h"
+
 /* The agent's first line, which ends with its version. A login script may print before it. */
 #define BANNER "weft run agent "
 
 enum {
-    TICK_MS = 100,
+    TICK_MS = RUNNING_TICK / MILLISECOND,
     CHUNK_MAX = 64 << 10, /* of a stream in one message */
     /* So much of a stream may be on its way. Both sides always read, so a slow reader of the
      * job's output neither fills memory nor holds up the other messages. */
@@ -26,17 +28,25 @@ enum message_kind {
     MESSAGE_VARIABLE, /* NAME=VALUE */
     MESSAGE_ARGUMENT, /* the program, and then each of its arguments */
     MESSAGE_DIRECTORY,
-    MESSAGE_TIMEOUT, /* `value` milliseconds of silence */
-    MESSAGE_PREPARE, /* for `value` ranks from `rank` on; with a rendezvous, if that is settled */
-    MESSAGE_START,   /* the rendezvous */
-    MESSAGE_INPUT,   /* for rank 0; empty at the end */
-    MESSAGE_NOTICE,  /* `rank` has ended */
-    MESSAGE_STOP,    /* `value` is 1 if the job has succeeded */
+    MESSAGE_TIMEOUT,  /* `value` milliseconds of silence, or 0 for no limit */
+    MESSAGE_GRACE,    /* `value` milliseconds; `rank` is 1 for the grace after SIGTERM */
+    MESSAGE_TERMINAL, /* our standard error is one */
+    MESSAGE_PREPARE,  /* for `value` ranks from `rank` on; with a rendezvous, if that is settled */
+    MESSAGE_START,    /* the rendezvous */
+    MESSAGE_INPUT,    /* for rank 0; empty at the end */
+    MESSAGE_NOTICE,   /* `rank` has ended */
+    MESSAGE_SIGNAL,   /* `value` is a relayed_signal */
+    MESSAGE_STOP,     /* `value` is a stop_reason */
     /* From it: */
     MESSAGE_READY,  /* `value` is the port that it has reserved; its SSH_CONNECTION */
     MESSAGE_OUTPUT, /* of `rank`, whose descriptor `value` is 1 or 2 */
     MESSAGE_ENDED,  /* a struct ending, with the status in `value` */
 };
+
+/* Signals' numbers differ between architectures. */
+enum relayed_signal { RELAYED_USR1, RELAYED_USR2, RELAYED_STOP, RELAYED_CONT };
+/* A second stop counts only if it is further down this list. */
+enum stop_reason { STOP_NONE, STOP_SUCCEEDED, STOP_FAILED, STOP_TERMINATED, STOP_HURRIED };
 
 struct message {
     uint32_t kind, rank;
@@ -51,6 +61,7 @@ struct ssh_channel {
     struct evbuffer *received, *unsent;
     char *body; /* of the last message */
     uint64_t last_heard, last_sent;
+    uint64_t silent_since;    /* by running_time() */
     bool ended;               /* nothing more will come */
     bool garbled;             /* because what came made no sense */
     uint32_t in_flight, owed; /* bytes of the streams: sent and not yet taken, and the reverse */

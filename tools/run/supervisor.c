@@ -20,7 +20,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define GRACE_TIME SECOND /* from SIGTERM to SIGKILL */
 /* Between rounds of SIGKILL, which catch what was forked meanwhile. */
 #define KILL_INTERVAL (50 * MILLISECOND)
 enum { KILL_ROUNDS = 100 };
@@ -34,33 +33,10 @@ struct job {
     pid_t *pids; /* from rank `first` on; 0 unless running */
     bool childless;
     int interruption; /* the signal that asked the job to end, or 0 */
+    struct grace grace;
+    bool terminated, hurried; /* SIGTERM has come; SIGNAL_HURRY has */
     struct ending cause;
 };
-
-void block_signals(struct signals *signals)
-{
-    static const int endings[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-
-    signal(SIGCHLD, SIG_DFL); /* if it came ignored, exit statuses would be discarded */
-    sigemptyset(&signals->watched);
-    sigaddset(&signals->watched, SIGCHLD);
-    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++) {
-        struct sigaction action;
-        if (sigaction(endings[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&signals->watched, endings[i]); /* so that nohup keeps its meaning */
-    }
-    sigset_t blocked = signals->watched;
-    sigaddset(&blocked, SIGPIPE); /* a closed stderr must not stop the clean-up */
-    sigprocmask(SIG_BLOCK, &blocked, &signals->original);
-}
-
-/* A shell leaves a loop on Ctrl-C only if its child died of the signal. */
-void restore_signals(const struct signals *signals, int interruption)
-{
-    if (interruption)
-        raise(interruption);
-    sigprocmask(SIG_SETMASK, &signals->original, NULL);
-}
 
 /* ---- Starting ---- */
 
@@ -140,6 +116,25 @@ static void note_exit(struct job *job, pid_t pid, int status)
     }
 }
 
+static void signal_ranks(const struct job *job, int number)
+{
+    for (uint32_t index = 0; index < job->size; index++)
+        if (job->pids[index])
+            kill(job->pids[index], number);
+}
+
+/* Only the front's is forwarded: one from elsewhere went to the whole group, the ranks included. */
+static void note_signal(struct job *job, int number, pid_t sender)
+{
+    if (is_forwarded(number) && sender == job->front)
+        signal_ranks(job, number);
+    if (is_forwarded(number))
+        return;
+    job->terminated |= number == SIGTERM;
+    job->hurried |= number == SIGNAL_HURRY;
+    job->interruption = job->interruption ? job->interruption : number;
+}
+
 /* Handles one signal, waiting up to `timeout` (NULL: for ever) for it. */
 static void watch(struct job *job, const struct timespec *timeout)
 {
@@ -149,8 +144,8 @@ static void watch(struct job *job, const struct timespec *timeout)
     /* Merged signals keep the earliest sender, whereas waitpid() goes by order of birth. */
     if (number == SIGCHLD && info.si_pid > 0 && waitpid(info.si_pid, &status, WNOHANG) > 0)
         note_exit(job, info.si_pid, status);
-    if (number > 0 && number != SIGCHLD && !job->interruption)
-        job->interruption = number;
+    if (number > 0 && number != SIGCHLD)
+        note_signal(job, number, info.si_pid);
     if (getppid() != job->front && !job->interruption)
         job->interruption = SIGKILL;
 
@@ -174,17 +169,28 @@ static void watch_until_childless(struct job *job, uint64_t limit)
 
 static void signal_job(const struct job *job, int number)
 {
-    if (signal_descendants(number))
-        return;
-    for (uint32_t rank = 0; rank < job->size; rank++)
-        if (job->pids[rank])
-            kill(job->pids[rank], number);
+    if (!signal_descendants(getpid(), number))
+        signal_ranks(job, number);
+}
+
+/* A scheduler may signal every process, so its SIGTERM can come after a rank has died of it. */
+static uint64_t grace_of(const struct job *job)
+{
+    if (job->hurried)
+        return 0;
+    return job->terminated && getppid() == job->front ? job->grace.after_sigterm
+                                                      : job->grace.otherwise;
 }
 
 static void end_job(struct job *job)
 {
+    const struct timespec tick = timespec_of(RUNNING_TICK);
     signal_job(job, SIGTERM);
-    watch_until_childless(job, GRACE_TIME);
+    signal_job(job, SIGCONT); /* or one that is stopped would sleep through its grace */
+    watch(job, &(struct timespec){0});
+    for (const uint64_t start = running_time();
+         !job->childless && running_time() - start < grace_of(job);)
+        watch(job, &tick);
     for (int round = 0; round < KILL_ROUNDS && !job->childless; round++) {
         signal_job(job, SIGKILL);
         watch_until_childless(job, KILL_INTERVAL);
@@ -220,7 +226,8 @@ static void start_ranks(struct job *job)
 void supervise_share(const struct share *share, char **program, const struct signals *signals,
                      pid_t front)
 {
-    struct job job = {program, signals, share, front, share->first, share->count};
+    struct job job = {
+        program, signals, share, front, share->first, share->count, .grace = share->grace};
     start_ranks(&job);
     while (!job.interruption)
         watch(&job, NULL);
@@ -254,9 +261,11 @@ static int be_front(pid_t supervisor, const struct signals *signals)
     int status = 0, interruption = 0;
     while (waitpid(supervisor, &status, WNOHANG) == 0) {
         const int number = sigwaitinfo(&signals->watched, NULL);
-        if (number > 0 && number != SIGCHLD) {
-            interruption = number;
+        if (is_forwarded(number)) {
             kill(supervisor, number);
+        } else if (number > 0 && number != SIGCHLD) {
+            kill(supervisor, is_impatient(interruption, number) ? SIGNAL_HURRY : number);
+            interruption = number;
         }
     }
     restore_signals(signals, interruption);
@@ -268,12 +277,13 @@ static int be_front(pid_t supervisor, const struct signals *signals)
     return EXIT_SIGNAL_BASE + WTERMSIG(status);
 }
 
-int supervise(uint32_t ranks, char **program)
+int supervise(uint32_t ranks, char **program, struct grace grace)
 {
     struct signals signals;
     block_signals(&signals);
     raise_descriptor_limit();
-    struct job job = {.program = program, .signals = &signals, .front = getpid(), .size = ranks};
+    struct job job = {
+        .program = program, .signals = &signals, .front = getpid(), .size = ranks, .grace = grace};
     const pid_t supervisor = fork();
     if (supervisor < 0)
         return report_ending(&(struct ending){.status = -errno}, program[0], NULL, false);

@@ -2,6 +2,7 @@
 #include "variables.h"
 #include "../command.h"
 #include "describe.h"
+#include "progress.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -9,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <weft/provider.h>
 
@@ -126,6 +128,16 @@ uint16_t reserve_rendezvous(bool on_loopback)
         reserve_port(
             (union weft_socket_address){.v4 = {.sin_family = AF_INET, .sin_port = htons(port)}});
     return port;
+}
+
+void export_progress_pipe(int descriptor)
+{
+    struct stat status;
+    char inode[24];
+    if (fstat(descriptor, &status) != 0)
+        return;
+    snprintf(inode, sizeof inode, "%llu", (unsigned long long)status.st_ino);
+    setenv(PROGRESS_PIPE, inode, 1);
 }
 
 bool export_exit_notice(void)

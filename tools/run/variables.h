@@ -25,4 +25,7 @@ bool export_exit_notice(void);
 void post_exit_notice(uint32_t rank);
 void remove_exit_notice(void);
 
+/* Tells `weft bench` that this pipe leads to a terminal. */
+void export_progress_pipe(int descriptor);
+
 #endif
