@@ -211,10 +211,11 @@ typedef struct weft_peer_report {
     char host[64];     /* as the peer calls itself; "" if unknown */
     char path[128];    /* "10.0.0.7:20011 via eth0" */
     char passed_over[512]; /* why each better provider is not used: "shm: ...; verbs: ..." */
+    char cipher[16];       /* of `provider`'s link: "aes-128-gcm", "aegis-128l" or "none" */
 } weft_peer_report;
 #define WEFT_PEER_REPORT_INIT                                                                      \
     {                                                                                              \
-        sizeof(weft_peer_report), 0, 0, 0, 0, 0, 0, 0, {0}, "", "", "", ""                         \
+        sizeof(weft_peer_report), 0, 0, 0, 0, 0, 0, 0, {0}, "", "", "", "", ""                     \
     }
 
 /* Fills in the report, also for a peer that has left or is lost. It opens no link. */

@@ -10,7 +10,7 @@ core_sources = job_sources + tls_sources + files(
 
   'security/handshake.c', 'security/identity.c',
 
-  'link/frames.c', 'link/link.c', 'link/provider.c', 'link/registry.c',
+  'link/encryption.c', 'link/frames.c', 'link/link.c', 'link/provider.c', 'link/registry.c',
 
   'connect/advertise.c', 'connect/attempt.c', 'connect/connect_back.c', 'connect/connection.c',
   'connect/connector.c', 'connect/directory.c', 'connect/ended.c',

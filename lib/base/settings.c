@@ -38,6 +38,8 @@ static const struct setting table[] = {
      "Carry data only by these, the best first: shm, verbs, ofi, tcp, relay or a module's path."},
     {NAME(key), VALUE_SECRET, "", 0, 0,
      "The secret of a job, or of a server at a host:port and its clients. 16 characters or more."},
+    {NAME(encryption), VALUE_ENCRYPTION, "on", ENCRYPTION_OFF, ENCRYPTION_ALL,
+     "Off: data is plain if the peer says off too. All: also use no RDMA, which is always plain."},
     {NAME(launcher), VALUE_TEXT, "", 0, 0,
      "Where weft_join asks: weft, pmix, pmi, slurm, torchrun, kubernetes or none. Empty: found."},
     {NAME(rank), VALUE_COUNT, "", 0, JOB_SIZE_MAX - 1,

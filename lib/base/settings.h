@@ -23,7 +23,7 @@ struct settings {
     uint64_t join_timeout, connect_timeout, handshake_timeout, peer_timeout, refusal_timeout;
     uint64_t close_timeout, spin;
     uint64_t max_handshakes, max_links, max_rails, max_envelopes, eager_limit, eager_memory;
-    uint64_t listen, linger, keeper, batch, log;
+    uint64_t listen, linger, keeper, batch, log, encryption;
 
     /* Providers ask for these by name. */
     const char *tcp_congestion, *shm_directory, *verbs_device;

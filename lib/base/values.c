@@ -18,6 +18,7 @@ static const struct word switches[] = {{"on", 1}, {"off", 0},  {"1", 1},     {"0
                                        {"no", 0}, {"true", 1}, {"false", 0}, {NULL, 0}};
 static const struct word levels[] = {{"off", 0},  {"warn", 1},  {"warning", 1},
                                      {"info", 2}, {"debug", 3}, {NULL, 0}};
+static const struct word encryptions[] = {{"all", ENCRYPTION_ALL}, {NULL, 0}};
 static const struct word no_units[] = {{"", 1}, {NULL, 0}};
 static const struct word byte_units[] = {{"", 1},         {"b", 1},         {"k", 1 << 10},
                                          {"kb", 1 << 10}, {"kib", 1 << 10}, {"m", 1 << 20},
@@ -96,6 +97,9 @@ static bool parse_number(enum value_type type, const char *typed, uint64_t *numb
     case VALUE_LEVEL:
         *expected = "is not a level. Write off, warn, info or debug";
         return parse_word(typed, levels, number);
+    case VALUE_ENCRYPTION:
+        *expected = "is not known. Write on, off or all";
+        return parse_word(typed, switches, number) || parse_word(typed, encryptions, number);
     case VALUE_BYTES:
         *expected = "is not a size. Write bytes, or add KiB, MiB or GiB";
         return parse_amount(typed, byte_units, number);

@@ -14,11 +14,14 @@ enum value_type {
     VALUE_PORTS,  /* struct port_range */
     VALUE_SWITCH, /* uint64_t, like all below */
     VALUE_LEVEL,
+    VALUE_ENCRYPTION,
     VALUE_COUNT, /* UNSET if empty */
     VALUE_BYTES,
     VALUE_DURATION,
     VALUE_SHORT_TIME, /* a duration that needs its unit, because seconds would be a wrong default */
 };
+
+enum encryption_setting { ENCRYPTION_OFF = 0, ENCRYPTION_ON = 1, ENCRYPTION_ALL = 2 };
 
 struct port_range {
     uint16_t first, last; /* 0 for any */

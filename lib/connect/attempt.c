@@ -17,6 +17,7 @@ void attempt_failed(struct attempt *attempt, int error)
 {
     struct connector *const connector = connector_of(attempt);
     attempt->error = error;
+    attempt->garbled += error == EPROTO;
     /* A peer that hangs up is short of descriptors. Keep the backoff short, or the ranks that it
      * has just evicted would always reconnect before this one. A refusal that ends shortly before
      * refusal_timeout must not be slept through either. */

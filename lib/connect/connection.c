@@ -150,7 +150,6 @@ void connection_forget_address(struct connection *connection)
 {
     if (connection->address)
         sodium_memzero(connection->address, connection->address_size);
-    sodium_memzero(connection->shared_key, sizeof connection->shared_key);
     pool_release(pool_of(connection), connection->address, connection->address_size);
     if (connection->server) {
         struct server *const server = CONTAINER_OF(connection->server, struct server, name);
@@ -216,6 +215,7 @@ void connection_report(const struct connection *connection, weft_peer_report *re
     if (!route->provider)
         return;
     snprintf(report->provider, sizeof report->provider, "%s", provider_name(route->provider));
+    snprintf(report->cipher, sizeof report->cipher, "%s", cipher_name(route->cipher));
     struct text text = text_in(report->path, sizeof report->path);
     if (connection->link)
         text_add(&text, "%s", describe_link(connection->connector, connection->link).text);

@@ -19,9 +19,10 @@ enum connection_state {
 
 /* How the primary link reaches the peer, or last did. */
 struct active_route {
-    struct provider *provider;       /* that carries the data */
-    struct provider *handshake_by;   /* the same, unless the link was offered */
-    uint32_t choice;                 /* of an offered link */
+    struct provider *provider;     /* that carries the data */
+    struct provider *handshake_by; /* the same, unless the link was offered */
+    uint32_t choice;               /* of an offered link */
+    enum cipher cipher;
     bool initiated;                  /* by this side */
     ip_address remote;               /* of the handshake's link */
     uint64_t since;                  /* when it was attached */
@@ -44,7 +45,6 @@ struct connection {
     struct display_rank rank;
     struct server_name *server;
     char host_name[HOST_NAME_SIZE];
-    uint8_t shared_key[KEY_SIZE]; /* all zero until a handshake has agreed on it */
     uint64_t session_id;
     uint32_t local_pid; /* if the peer runs on this host; or 0 */
 

@@ -96,6 +96,7 @@ void connector_describe(const struct connector *connector, struct text *text)
         {"accepts", connector->counters.accepts},
         {"strays", connector->counters.strays},
         {"wrong_keys", connector->counters.wrong_keys},
+        {"bad_records", providers_bad_records(connector->providers)},
         {"breaks", connector->counters.breaks},
         {"evictions", connector->counters.evictions},
     };

@@ -145,6 +145,7 @@ void failover_record(struct connection *connection, const struct attachment *att
     route->provider = provider;
     route->handshake_by = link_provider(first);
     route->choice = attachment->choice;
+    route->cipher = link_cipher(attachment->link);
     route->initiated = attachment->initiated;
     route->remote = link_route(first)->remote;
     route->since = clock_now();

@@ -49,6 +49,13 @@ static bool found_another_process(const struct attempt *attempt)
            attempt->refusal.reason == REFUSAL_WRONG_PEER;
 }
 
+/* A single answer that makes no sense may have been weft's, and altered on the way. */
+static bool found_other_service(const struct attempt *attempt)
+{
+    enum { GARBLED_MAX = 4 };
+    return attempt->garbled >= GARBLED_MAX && attempt->garbled == attempt->tries;
+}
+
 static bool is_unroutable(const struct attempt *attempt)
 {
     return has_failed(attempt) &&
@@ -93,8 +100,7 @@ bool attempt_is_final(const struct attempt *attempt)
         return false;
     if (attempt->error == ECONNREFUSED)
         return attempt->priority == PRIORITY_OWN_ADDRESS && is_absent_from_this_host(race);
-    return attempt->refusal.reason == REFUSAL_GARBLED || attempt->error == EPROTO ||
-           attempt->error == EAFNOSUPPORT;
+    return found_other_service(attempt) || attempt->error == EAFNOSUPPORT;
 }
 
 /* ---- What a race for the first link finds ---- */

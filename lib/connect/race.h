@@ -29,9 +29,9 @@ struct attempt {
     uint32_t device; /* by which it is expected to leave */
     enum priority priority;
 
-    struct wireup *wireup; /* the try that is under way, if any */
-    enum stage stage;      /* of that try, or else of the last */
-    uint32_t tries;
+    struct wireup *wireup;   /* the try that is under way, if any */
+    enum stage stage;        /* of that try, or else of the last */
+    uint32_t tries, garbled; /* the second counts answers that were not weft's */
     uint64_t retry_at;
     int error;              /* how the last try ended, unless it was refused */
     struct refusal refusal; /* with REFUSAL_NONE, its text is what the provider said of `error` */
@@ -150,6 +150,8 @@ void host_on_pace_timer(struct timer *timer, uint64_t now);
 
 /* waves.c. Starts the tries that are due, and returns when the next is. */
 uint64_t waves_step(struct race *race, uint64_t now);
+/* Whether its hello waits at the peer itself, as far as can be told. */
+bool race_has_reached_peer(const struct race *race, uint64_t now);
 
 /* ---- routes.c ---- */
 

@@ -150,6 +150,7 @@ static void attach(struct wireup *wireup, struct link *chosen, struct connection
     };
     if (chosen == wireup->offered)
         wireup->offered = NULL;
+    link_end_handshake(chosen);
     wireup->link = NULL;
     wireup_end(wireup);
     race_won(connection, wireup->attempt);
@@ -248,6 +249,7 @@ static void join_as_rail(struct wireup *wireup)
         wireup_fail(wireup, EALREADY);
         return;
     }
+    link_end_handshake(link);
     wireup->link = NULL;
     wireup_end(wireup);
     if (wireup->attempt) {

@@ -25,6 +25,12 @@ static bool is_peer_busy(const struct race *race, uint64_t now)
     return false;
 }
 
+bool race_has_reached_peer(const struct race *race, uint64_t now)
+{
+    return race->purpose == PURPOSE_PRIMARY && waits_for_handshake(race, now) &&
+           (live_stage(&race->local) >= STAGE_HELLO_SENT || is_peer_busy(race, now));
+}
+
 static enum stage furthest_stage(const struct race *race)
 {
     enum stage furthest = STAGE_NONE;
@@ -100,13 +106,15 @@ static uint64_t ask_to_connect_back(struct race *race, uint64_t now)
     return now + RETRY_INTERVAL;
 }
 
-/* A peer that is connecting to us is left to finish, so that the pair connects only once. */
+/* A peer that is connecting to us is left to finish, so that the pair connects only once. A hello
+ * alone may be a replay, and counts only for a while. */
 static bool defers_to_peer(const struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
     return race->purpose == PURPOSE_PRIMARY && waits_for_handshake(race, now) &&
            race->launched == 0 && race->local.tries == 0 &&
-           wireup_is_incoming_from(connection->connector, &connection->guid);
+           wireup_is_incoming_from(connection->connector, &connection->guid,
+                                   now >= race->started + REPLY_TIMEOUT);
 }
 
 uint64_t waves_step(struct race *race, uint64_t now)

@@ -8,6 +8,11 @@ static struct wireup *wireup_at(struct list *node)
     return CONTAINER_OF(node, struct wireup, node);
 }
 
+static struct connection *claimed_by(const struct wireup *wireup)
+{
+    return connection_find_open(wireup->connector, &wireup->handshake.claimed);
+}
+
 /* ---- Ending ---- */
 
 static void free_ended(struct timer *timer, uint64_t now)
@@ -21,9 +26,23 @@ static void free_ended(struct timer *timer, uint64_t now)
     }
 }
 
+static bool claims(const struct wireup *wireup, const struct guid *guid)
+{
+    return guid_compare(&wireup->handshake.claimed, guid) == 0;
+}
+
+static void release_hellos(struct connector *connector, const struct guid *guid)
+{
+    LIST_EACH (node, &connector->incoming)
+        if (wireup_at(node)->state == WIREUP_HOLDS_HELLO && claims(wireup_at(node), guid))
+            set_timer(connector, &wireup_at(node)->timer, 0);
+}
+
 void wireup_end(struct wireup *wireup)
 {
     struct connector *const connector = wireup->connector;
+    if (wireup->attempt)
+        release_hellos(connector, &wireup->handshake.guid);
     if (wireup->link)
         link_close(wireup->link, false);
     if (wireup->offered)
@@ -32,6 +51,7 @@ void wireup_end(struct wireup *wireup)
         wireup->attempt->wireup = NULL;
     else
         connector->counters.handshakes--;
+    tls_end(&wireup->handshake.tls);
     wireup->state = WIREUP_ENDED;
     stop_timer(connector, &wireup->timer);
     stop_timer(connector, &wireup->offer_timer);
@@ -44,14 +64,14 @@ void wireup_fail(struct wireup *wireup, int error)
 {
     if (wireup->state == WIREUP_ENDED)
         return;
-    const struct connection *const connection = connection_of(wireup);
-    const bool stray =
-        guid_is_blank(&wireup->handshake.guid) || wireup->state == WIREUP_AWAITS_FINISHED;
+    const struct connection *const connection =
+        wireup->attempt ? connection_of(wireup) : claimed_by(wireup);
     wireup_end(wireup);
     if (wireup->attempt)
         attempt_failed(wireup->attempt, error);
     else
-        wireup->connector->counters.strays += stray;
+        wireup->connector->counters.strays +=
+            guid_is_blank(&wireup->handshake.guid) && error != EALREADY;
     /* Our own race to this peer may have been waiting for this link. */
     if (connection && connection->race)
         race_wake(connection->race);
@@ -60,23 +80,27 @@ void wireup_fail(struct wireup *wireup, int error)
 void wireup_fail_refused(struct wireup *wireup, const struct refusal *refusal)
 {
     wireup_fail(wireup, 0);
-    if (wireup->attempt)
+    if (wireup->attempt) {
         wireup->attempt->refusal = *refusal;
+        wireup->attempt->garbled += refusal->reason == REFUSAL_GARBLED;
+    }
 }
 
 void wireups_end_incoming(struct connector *connector, const struct guid *guid)
 {
     LIST_EACH (node, &connector->incoming)
-        if (!guid || guid_compare(&wireup_at(node)->handshake.guid, guid) == 0)
+        if (!guid || claims(wireup_at(node), guid))
             wireup_fail(wireup_at(node), EALREADY);
 }
 
-bool wireup_is_incoming_from(const struct connector *connector, const struct guid *guid)
+bool wireup_is_incoming_from(const struct connector *connector, const struct guid *guid,
+                             bool proved)
 {
     LIST_EACH (node, &connector->incoming) {
         const struct wireup *const wireup = wireup_at(node);
-        if ((wireup->state == WIREUP_AWAITS_FINISHED || wireup->state == WIREUP_AUTHENTICATED) &&
-            wireup->purpose == PURPOSE_PRIMARY && guid_compare(&wireup->handshake.guid, guid) == 0)
+        if ((wireup->state == WIREUP_AUTHENTICATED ||
+             (wireup->state == WIREUP_AWAITS_FINISHED && !proved)) &&
+            wireup->purpose == PURPOSE_PRIMARY && claims(wireup, guid))
             return true;
     }
     return false;
@@ -93,12 +117,6 @@ void wireups_close(struct connector *connector)
 {
     wireups_end_incoming(connector, NULL);
     free_ended(&connector->free_timer, 0);
-}
-
-static void on_timer(struct timer *timer, uint64_t now)
-{
-    (void)now;
-    wireup_fail(CONTAINER_OF(timer, struct wireup, timer), ETIMEDOUT);
 }
 
 static void on_down(struct link *link, int error)
@@ -123,6 +141,7 @@ static struct parameters own_parameters(struct wireup *wireup)
         .eager_limit = (uint32_t)wireup->connector->base->settings.eager_limit,
         .purpose = wireup->purpose,
         .process = wireup->connector->process,
+        .plain = wireup->connector->base->settings.encryption == ENCRYPTION_OFF,
     };
     providers_name(wireup->connector->providers, parameters.providers, PROVIDER_NAMES_SIZE);
     if (connection) {
@@ -137,24 +156,14 @@ static struct parameters own_parameters(struct wireup *wireup)
     return parameters;
 }
 
-/* The key agreement is most of a handshake's cost, and a pair of GUIDs needs only one. So the
- * connection keeps the key for later handshakes. */
-static void share_key(struct wireup *wireup)
-{
-    struct connection *const connection = connection_of(wireup);
-    struct handshake *const handshake = &wireup->handshake;
-    if (!connection || guid_is_blank(&connection->guid))
-        return;
-    if (sodium_is_zero(handshake->shared_key, KEY_SIZE))
-        memcpy(handshake->shared_key, connection->shared_key, KEY_SIZE);
-    else
-        memcpy(connection->shared_key, handshake->shared_key, KEY_SIZE);
-}
-
 static void authenticate(struct wireup *wireup)
 {
     static const struct link_handlers handlers = {
         .head_max = HEAD_MAX, .down = on_down, .frame = selection_on_frame};
+    const bool both_off = wireup->handshake.parameters.plain &&
+                          wireup->connector->base->settings.encryption == ENCRYPTION_OFF;
+    if (both_off || link_is_memory(wireup->link))
+        link_allow_plain(wireup->link);
     wireup->state = WIREUP_AUTHENTICATED;
     link_set_owner(wireup->link, &handlers, wireup);
     selection_begin(wireup);
@@ -185,7 +194,41 @@ void wireup_refuse(struct wireup *wireup, const struct refusal *refusal)
     link_post(wireup->link, head, out.length);
 }
 
-static enum refusal_reason answer_hello(struct wireup *wireup, struct writer *out)
+static void answer_hello(struct wireup *wireup)
+{
+    uint8_t head[HANDSHAKE_HEAD_MAX];
+    struct writer out = {head, sizeof head, 0, false};
+    const struct refusal refusal = hello_answer(&wireup->handshake, &out);
+    wireup_extend(wireup);
+    if (refusal.reason != REFUSAL_NONE) {
+        wireup_refuse(wireup, &refusal);
+        return;
+    }
+    wireup->state = WIREUP_AWAITS_FINISHED;
+    wireup->answered_at = clock_now();
+    link_post(wireup->link, head, out.length);
+}
+
+/* When hellos cross, the lower GUID's is answered first, so that the pair pays for one handshake.
+ */
+static void on_hello(struct wireup *wireup, const uint8_t *hello, size_t length)
+{
+    struct connector *const connector = wireup->connector;
+    const struct refusal refusal = hello_read(&wireup->handshake, hello, length);
+    const struct connection *const connection = claimed_by(wireup);
+    const uint64_t now = clock_now();
+    if (refusal.reason != REFUSAL_NONE) {
+        wireup_refuse(wireup, &refusal);
+    } else if (connection && connection->race && race_has_reached_peer(connection->race, now) &&
+               guid_compare(&connector->identity.guid, &connection->guid) < 0) {
+        wireup->state = WIREUP_HOLDS_HELLO;
+        set_timer(connector, &wireup->timer, now + REPLY_TIMEOUT);
+    } else {
+        answer_hello(wireup);
+    }
+}
+
+static enum refusal_reason write_welcome(struct wireup *wireup, struct writer *out)
 {
     struct connector *const connector = wireup->connector;
     const struct parameters *const theirs = &wireup->handshake.parameters;
@@ -198,27 +241,29 @@ static enum refusal_reason answer_hello(struct wireup *wireup, struct writer *ou
     if (!selection_is_current(connection, ours.purpose, theirs) ||
         (!connection && connector->closing))
         return REFUSAL_BUSY;
-    share_key(wireup);
-    if (!hello_ack_write(&wireup->handshake, &connector->identity, &ours, out))
-        return REFUSAL_GARBLED;
-    share_key(wireup);
+    welcome_write(&wireup->handshake, &ours, out);
     return REFUSAL_NONE;
 }
 
-static void on_hello(struct wireup *wireup, const uint8_t *hello, size_t length)
+static void on_finished(struct wireup *wireup, const uint8_t *finished, size_t length)
 {
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
-    struct refusal refusal =
-        hello_read(&wireup->handshake, &wireup->connector->identity, hello, length);
+    struct refusal refusal = finished_read(&wireup->handshake, finished, length);
+    if (refusal.reason != REFUSAL_GARBLED)
+        link_encrypt(wireup->link, &wireup->handshake.tls);
     if (refusal.reason == REFUSAL_NONE)
-        refusal.reason = answer_hello(wireup, &out);
+        refusal.reason = write_welcome(wireup, &out);
     if (refusal.reason != REFUSAL_NONE) {
         wireup_refuse(wireup, &refusal);
         return;
     }
-    wireup->state = WIREUP_AWAITS_FINISHED;
+    /* Our own race has waited for this link, in vain if it is for another purpose. */
+    if (connection_of(wireup) && connection_of(wireup)->race)
+        race_wake(connection_of(wireup)->race);
     link_post(wireup->link, head, out.length);
+    if (wireup->state != WIREUP_ENDED)
+        authenticate(wireup);
 }
 
 /* ---- The initiator ---- */
@@ -228,19 +273,16 @@ static void on_up(struct link *link)
     struct wireup *const wireup = link_owner(link);
     if (wireup->state != WIREUP_CONNECTING)
         return;
-    const struct identity *const self = &wireup->connector->identity;
     struct race *const race = wireup->attempt->race;
     const struct connection *const connection = race->connection;
-    const struct parameters ours = own_parameters(wireup);
-    struct handshake *const handshake = &wireup->handshake;
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
-    handshake->guid = connection->guid;
-    handshake->by_key = !connection->address;
-    memcpy(handshake->secret,
-           connection->address ? address_secret(connection->address) : self->key_secret,
-           SECRET_SIZE);
-    hello_write(handshake, self, &ours, &out);
+    wireup->handshake.guid = connection->guid;
+    if (!hello_write(&wireup->handshake,
+                     connection->address ? address_secret(connection->address) : NULL, &out)) {
+        wireup_fail(wireup, ENOMEM);
+        return;
+    }
     wireup->state = WIREUP_AWAITS_HELLO_ACK;
     wireup->attempt->stage = STAGE_HELLO_SENT;
     /* A stopped peer's kernel keeps the hello for it, and the provider notices if that host goes
@@ -253,29 +295,36 @@ static void on_up(struct link *link)
     link_post(link, head, out.length);
 }
 
-static void send_finished(struct wireup *wireup)
+static void send_finished(struct wireup *wireup, struct writer *out)
 {
-    struct handshake *const handshake = &wireup->handshake;
-    uint8_t head[HANDSHAKE_HEAD_MAX];
-    struct writer out = {head, sizeof head, 0, false};
+    struct attempt *const attempt = wireup->attempt;
+    const struct parameters ours = own_parameters(wireup);
     struct address own;
     connector_address(wireup->connector, &own);
-    handshake->address_length = address_encode(&own, handshake->address, sizeof handshake->address);
-    finished_write(handshake, &out);
-    link_post(wireup->link, head, out.length);
+    if (!finished_write(&wireup->handshake, &ours, &own, out)) {
+        wireup_fail(wireup, ENOMEM);
+        return;
+    }
+    wireup->state = WIREUP_AWAITS_WELCOME;
+    attempt->stage = STAGE_AUTHENTICATED;
+    wireup_extend(wireup);
+    race_wake(attempt->race);
+    link_post(wireup->link, out->bytes, out->length);
+    if (wireup->state != WIREUP_ENDED)
+        link_encrypt(wireup->link, &wireup->handshake.tls);
 }
 
-static void on_hello_ack(struct wireup *wireup, const uint8_t *head, size_t length)
+static void on_hello_ack(struct wireup *wireup, const uint8_t *ack, size_t length)
 {
     struct connector *const connector = wireup->connector;
-    struct attempt *const attempt = wireup->attempt, *const local = &attempt->race->local;
+    struct attempt *const local = &wireup->attempt->race->local;
     struct connection *const connection = connection_of(wireup);
     const bool of_server = guid_is_blank(&connection->guid);
-    share_key(wireup);
-    struct refusal refusal =
-        frame_kind(head) == FRAME_REFUSAL
-            ? refusal_read(head, length)
-            : hello_ack_read(&wireup->handshake, &connector->identity, head, length);
+    uint8_t head[HANDSHAKE_HEAD_MAX];
+    struct writer out = {head, sizeof head, 0, false};
+    /* Another try of this race may have found the server's GUID meanwhile. */
+    wireup->handshake.guid = connection->guid;
+    struct refusal refusal = hello_ack_read(&wireup->handshake, ack, length, &out);
     /* A server that is named by host:port may turn out to be a peer that was added by address. */
     if (of_server && refusal.reason == REFUSAL_NONE &&
         connector->up->find(connector->sessions, &wireup->handshake.guid))
@@ -285,21 +334,22 @@ static void on_hello_ack(struct wireup *wireup, const uint8_t *head, size_t leng
         return;
     }
     connection_set_guid(connection, &wireup->handshake.guid);
-    share_key(wireup);
     /* Shared memory needs the GUID, which a server has only now shown. */
     if (of_server && local->provider)
         attempt_step(local, clock_now());
-    if (of_server && local->wireup) {
+    if (of_server && local->wireup)
         wireup_fail(wireup, EALREADY);
-        return;
-    }
-    wireup_extend(wireup);
-    send_finished(wireup);
-    if (wireup->state == WIREUP_ENDED)
-        return;
-    attempt->stage = STAGE_AUTHENTICATED;
-    race_wake(attempt->race);
-    authenticate(wireup);
+    else
+        send_finished(wireup, &out);
+}
+
+static void on_welcome(struct wireup *wireup, const uint8_t *head, size_t length)
+{
+    const struct refusal refusal = welcome_read(&wireup->handshake, head, length);
+    if (refusal.reason == REFUSAL_NONE)
+        authenticate(wireup);
+    else
+        wireup_fail_refused(wireup, &refusal);
 }
 
 /* ---- Starting ---- */
@@ -311,11 +361,22 @@ static void on_frame(struct link *link, const uint8_t *head, size_t length)
         on_hello(wireup, head, length);
     else if (wireup->state == WIREUP_AWAITS_HELLO_ACK)
         on_hello_ack(wireup, head, length);
-    else if (wireup->state == WIREUP_AWAITS_FINISHED &&
-             finished_read(&wireup->handshake, head, length))
-        authenticate(wireup);
+    else if (wireup->state == WIREUP_AWAITS_FINISHED)
+        on_finished(wireup, head, length);
+    else if (wireup->state == WIREUP_AWAITS_WELCOME)
+        on_welcome(wireup, head, length);
     else
         wireup_fail(wireup, EPROTO);
+}
+
+static void on_timer(struct timer *timer, uint64_t now)
+{
+    (void)now;
+    struct wireup *const wireup = CONTAINER_OF(timer, struct wireup, timer);
+    if (wireup->state == WIREUP_HOLDS_HELLO)
+        answer_hello(wireup);
+    else
+        wireup_fail(wireup, ETIMEDOUT);
 }
 
 /* Without memory it closes the link, and returns NULL. */
@@ -330,6 +391,8 @@ static struct wireup *create(struct connector *connector, struct link *link,
         return NULL;
     }
     *wireup = (struct wireup){connector, state, link};
+    wireup->handshake.self = &connector->identity;
+    wireup->handshake.sealer = providers_sealer(connector->providers);
     list_init(&wireup->node);
     timer_init(&wireup->timer, on_timer);
     timer_init(&wireup->offer_timer, offers_on_timer);
@@ -354,19 +417,27 @@ int wireup_connect(struct attempt *attempt, uint64_t deadline)
     return 0;
 }
 
-/* Closes the oldest link that has not proved the secret, so that a flood cannot lock peers out. */
+/* Closes the oldest link that has proved nothing, so that a flood cannot lock peers out. A hello
+ * may be a replay, so a link that has sent one keeps its place only for a round trip. */
 static bool make_room(struct connector *connector)
 {
     if (connector->counters.handshakes < connector->base->settings.max_handshakes &&
         eviction_admits(connector))
         return true;
+    const uint64_t now = clock_now();
+    struct wireup *loser = NULL;
     LIST_EACH (node, &connector->incoming) {
-        if (guid_is_blank(&wireup_at(node)->handshake.guid)) {
-            wireup_fail(wireup_at(node), EMFILE);
-            return true;
+        struct wireup *const wireup = wireup_at(node);
+        if (wireup->state == WIREUP_AWAITS_FINISHED) {
+            loser = !loser && now >= wireup->answered_at + ATTEMPT_DELAY ? wireup : loser;
+        } else if (guid_is_blank(&wireup->handshake.guid)) {
+            loser = wireup;
+            break;
         }
     }
-    return false;
+    if (loser)
+        wireup_fail(loser, EMFILE);
+    return loser != NULL;
 }
 
 bool wireup_accept(void *owner, struct provider *provider, struct weft_link *handle,

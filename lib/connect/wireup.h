@@ -7,8 +7,10 @@
 enum wireup_state {
     WIREUP_CONNECTING,
     WIREUP_AWAITS_HELLO,
+    WIREUP_HOLDS_HELLO, /* while our own link to that peer may yet make this one needless */
     WIREUP_AWAITS_HELLO_ACK,
     WIREUP_AWAITS_FINISHED,
+    WIREUP_AWAITS_WELCOME,
     WIREUP_REFUSING, /* until the initiator has read why */
     WIREUP_AUTHENTICATED,
     WIREUP_ENDED, /* it stays valid until the next round of timers */
@@ -23,6 +25,7 @@ struct wireup {
     struct timer timer;
 
     struct handshake handshake;
+    uint64_t answered_at; /* when it sent its hello-ack */
     enum purpose purpose;
     bool probe_mtu;  /* either side asks for it */
     bool resumes;    /* this side named a session in the handshake */
@@ -70,8 +73,9 @@ void wireup_fail_refused(struct wireup *wireup, const struct refusal *refusal);
 void wireup_refuse(struct wireup *wireup, const struct refusal *refusal);
 /* Gives it another handshake_timeout. */
 void wireup_extend(struct wireup *wireup);
-/* Whether an accepted link may become the primary one of that GUID. */
-bool wireup_is_incoming_from(const struct connector *connector, const struct guid *guid);
+/* Whether an accepted link may become the primary one of that GUID, whether `proved` or not. */
+bool wireup_is_incoming_from(const struct connector *connector, const struct guid *guid,
+                             bool proved);
 /* Ends every accepted one with that GUID, or with NULL all. */
 void wireups_end_incoming(struct connector *connector, const struct guid *guid);
 

@@ -93,7 +93,8 @@ int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer)
 int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report)
 {
     weft_peer_report whole;
-    int status = report ? check_size("weft_peer_report", report->struct_size, sizeof whole)
+    int status = report ? check_size("weft_peer_report", report->struct_size,
+                                     offsetof(weft_peer_report, cipher))
                         : FAIL_NULL("the report");
     if (status == WEFT_OK)
         status = endpoint_enter(endpoint);

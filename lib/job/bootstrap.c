@@ -17,6 +17,7 @@ int bootstrap_open_control(struct bootstrap *bootstrap)
         {"keeper", "off"},
         {"providers", *model->gateway ? "tcp,relay" : "tcp"},
         {"connect_timeout", settings_text(model, "join_timeout")},
+        {"encryption", "on"}, /* its messages hold the ranks' secrets */
         {"spin", "0"},
         {"close_timeout", "5s"},
         {"eager_limit", ""},

@@ -22,16 +22,39 @@ bool link_is_blocked(const struct link *link)
     return link->out.blocked;
 }
 
+void frames_block(struct link *link)
+{
+    link->out.blocked = true;
+    link->out.rest[0] = link->out.rest[1] = (struct iovec){NULL, 0};
+    link->out.owner = NULL;
+}
+
+struct iovec frames_take_rest(struct link *link)
+{
+    if (!link->out.blocked)
+        return (struct iovec){NULL, 0};
+    const struct iovec rest = link->out.rest[0];
+    frames_block(link);
+    return rest;
+}
+
 static void send_parts(struct link *link, const struct iovec *parts, size_t count, uint32_t flags,
                        const void *owner)
 {
     const struct provider *const provider = link->provider;
     const struct iovec first = parts[0], second = count > 1 ? parts[1] : (struct iovec){NULL, 0};
-    const size_t taken = provider->calls.send(provider->self, link->handle, parts, count, flags);
+    const size_t taken =
+        link->tls.sending.cipher
+            ? encryption_send(link, parts, count, flags)
+            : provider->calls.send(provider->self, link->handle, parts, count, flags);
     link->bytes.sent += taken;
-    link->out.blocked = taken < first.iov_len + second.iov_len;
+    link->out.blocked = taken < first.iov_len + second.iov_len || encryption_is_blocked(link);
     if (!link->out.blocked)
         return;
+    if (taken == first.iov_len + second.iov_len) {
+        frames_block(link);
+        return;
+    }
     const struct iovec cut = taken < first.iov_len ? first : second;
     const size_t skip = taken < first.iov_len ? taken : taken - first.iov_len;
     link->out.rest[0] = (struct iovec){(char *)cut.iov_base + skip, cut.iov_len - skip};
@@ -88,7 +111,7 @@ void link_post(struct link *link, const void *frame, size_t length)
         link_send(link, frame, length, 0, NULL);
         length = 0;
     }
-    if (link->out.blocked && link->handlers)
+    if (link->out.blocked && link->handlers && length + link->out.rest[0].iov_len > 0)
         copy_rest(link, frame, length);
 }
 
@@ -102,9 +125,11 @@ static void on_writable(struct weft_link *handle)
 {
     struct link *const link = handle->core;
     const struct iovec rest[] = {link->out.rest[0], link->out.rest[1]};
-    if (!link->handlers || !link->out.blocked)
+    if (!link->handlers || !link->out.blocked || !encryption_flush(link))
         return;
-    send_parts(link, rest, rest[1].iov_len ? 2 : 1, link->out.flags, link->out.owner);
+    link->out.blocked = false;
+    if (rest[0].iov_len > 0)
+        send_parts(link, rest, rest[1].iov_len ? 2 : 1, link->out.flags, link->out.owner);
     if (link->out.blocked)
         return;
     release_copy(link);
@@ -114,8 +139,9 @@ static void on_writable(struct weft_link *handle)
 
 /* ---- Receiving ---- */
 
-void link_expect_payload(struct link *link, uint64_t token, uint64_t offset)
+void link_expect_payload(struct link *link, uint64_t token, uint64_t offset, bool visible)
 {
+    link->in.visible = visible;
     link->in.token = token;
     link->in.offset = offset;
 }
@@ -150,18 +176,24 @@ static struct iovec next_place(struct link *link)
 }
 
 /* The pool's reserve is only for links that carry a session, which are those with payloads. */
+void *frames_take_memory(struct link *link, size_t size)
+{
+    void *memory = pool_take(pool_of(link), size);
+    if (!memory && link->handlers->payload_kind && pool_spend_reserve(pool_of(link)))
+        memory = pool_take(pool_of(link), size);
+    if (!memory)
+        link_fail(link, ENOMEM);
+    return memory;
+}
+
 static void start_head(struct link *link)
 {
     if (!check_lengths(link, link->in.prefix))
         return;
     link->in.head_length = frame_head_length(link->in.prefix);
-    link->in.head = pool_take(pool_of(link), link->in.head_length);
-    if (!link->in.head && link->handlers->payload_kind && pool_spend_reserve(pool_of(link)))
-        link->in.head = pool_take(pool_of(link), link->in.head_length);
+    link->in.head = frames_take_memory(link, link->in.head_length);
     if (link->in.head)
         memcpy(link->in.head, link->in.prefix, FRAME_PREFIX);
-    else
-        link_fail(link, ENOMEM);
 }
 
 /* `length` bytes have been written to next_place(). */
@@ -184,10 +216,13 @@ static void advance(struct link *link, size_t length)
     }
 }
 
-NOINLINE static void cut_into_frames(struct link *link, const uint8_t *at, size_t length)
+/* Returns how much it has taken, which is less if a frame ends the link or starts its encryption.
+ */
+NOINLINE static size_t cut_into_frames(struct link *link, const uint8_t *bytes, size_t length)
 {
-    const uint8_t *const end = at + length;
-    while (at < end && link->handlers) {
+    const enum cipher cipher = link->tls.receiving.cipher;
+    const uint8_t *at = bytes, *const end = bytes + length;
+    while (at < end && link->handlers && link->tls.receiving.cipher == cipher) {
         const size_t left = (size_t)(end - at);
         if (link->in.have == 0 && link->in.payload_left == 0 && left >= FRAME_PREFIX &&
             frame_head_length(at) <= left) {
@@ -204,34 +239,72 @@ NOINLINE static void cut_into_frames(struct link *link, const uint8_t *at, size_
         at += step;
         advance(link, step);
     }
+    return (size_t)(at - bytes);
 }
 
 /* Most often the bytes are exactly one frame with no payload. One load then checks both lengths. */
+static size_t take_plaintext(struct link *link, const uint8_t *bytes, size_t length)
+{
+    link->bytes.received += length;
+    if (link->in.have == 0 && link->in.payload_left == 0 && length >= FRAME_PREFIX &&
+        length <= link->handlers->head_max && load64(bytes) == length) {
+        link->handlers->frame(link, bytes, length);
+        return length;
+    }
+    const size_t taken = cut_into_frames(link, bytes, length);
+    link->bytes.received -= length - taken;
+    return taken;
+}
+
+void frames_received(struct link *link, const uint8_t *bytes, size_t length)
+{
+    take_plaintext(link, bytes, length);
+}
+
+void frames_landed(struct link *link, size_t length)
+{
+    link->bytes.received += length;
+    advance(link, length);
+}
+
 static void on_received(struct weft_link *handle, const void *bytes, size_t length)
 {
     struct link *const link = handle->core;
-    link->bytes.received += length;
-    if (link->handlers && link->in.have == 0 && link->in.payload_left == 0 &&
-        length >= FRAME_PREFIX && length <= link->handlers->head_max && load64(bytes) == length)
-        link->handlers->frame(link, bytes, length);
-    else
-        cut_into_frames(link, bytes, length);
+    for (size_t done = 0; done < length && link->handlers;) {
+        const uint8_t *const at = (const uint8_t *)bytes + done;
+        done += link->tls.receiving.cipher ? encryption_receive(link, at, length - done)
+                                           : take_plaintext(link, at, length - done);
+    }
 }
 
-static struct iovec on_place(struct weft_link *handle)
+static struct iovec known_place(struct link *link)
 {
-    struct link *const link = handle->core;
-    if (!link->handlers || (link->in.payload_left == 0 && !link->in.head))
+    if (link->in.payload_left == 0 && !link->in.head)
         return (struct iovec){NULL, 0};
     const struct iovec place = next_place(link);
     return (struct iovec){place.iov_base, place.iov_base ? place.iov_len : 0};
 }
 
+uint8_t *frames_private_place(struct link *link, size_t length)
+{
+    const struct iovec place = known_place(link);
+    return length > 0 && length <= place.iov_len && (link->in.head || !link->in.visible)
+               ? place.iov_base
+               : NULL;
+}
+
+static struct iovec on_place(struct weft_link *handle)
+{
+    struct link *const link = handle->core;
+    if (!link->handlers || (link->tls.receiving.cipher && !link->tls.partial.bytes))
+        return (struct iovec){NULL, 0};
+    return link->tls.receiving.cipher ? encryption_place(link) : known_place(link);
+}
+
 static void on_landed(struct weft_link *handle, size_t length)
 {
     struct link *const link = handle->core;
-    link->bytes.received += length;
-    advance(link, length);
+    (link->tls.receiving.cipher ? encryption_landed : frames_landed)(link, length);
 }
 
 /* ---- The provider's other calls ---- */
@@ -288,4 +361,5 @@ void frames_free(struct link *link)
     if (link->in.head)
         pool_give(pool_of(link), link->in.head, link->in.head_length);
     release_copy(link);
+    encryption_free(link);
 }

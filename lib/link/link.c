@@ -7,8 +7,10 @@ static struct link *create(struct provider *provider, const struct weft_route *r
 {
     struct link *const link = pool_allocate(&provider->all->base->pool, sizeof *link);
     provider->why[0] = '\0';
-    if (link)
+    if (link) {
         *link = (struct link){.provider = provider, .route = *route};
+        list_init(&link->tls.watched_node);
+    }
     return link;
 }
 
@@ -142,14 +144,15 @@ struct phrase link_phrase(const struct link *link, const struct interfaces *inte
 
 /* ---- Direct messages and copies ---- */
 
+/* A provider's copies would bypass the encryption. */
 uint32_t link_abilities(const struct link *link)
 {
-    return link->handle->abilities;
+    return link->tls.cipher ? 0 : link->handle->abilities;
 }
 
 bool link_is_direct(const struct link *link)
 {
-    return link->provider->calls.inject != NULL;
+    return link->provider->calls.inject && !link->tls.cipher;
 }
 
 bool link_inject(struct link *link, uint32_t label, uint64_t tag, const struct iovec *parts,
@@ -168,17 +171,18 @@ bool link_is_memory(const struct link *link)
 
 bool link_prefers_zero_copy(const struct link *link, uint64_t length)
 {
-    return link->provider->calls.lend_from > 0 && length >= link->provider->calls.lend_from;
+    return !link->tls.cipher && link->provider->calls.lend_from > 0 &&
+           length >= link->provider->calls.lend_from;
 }
 
 bool link_prefers_copy(const struct link *link, uint64_t length)
 {
-    return link->handle->abilities && length >= link->handle->copy_from;
+    return link_abilities(link) && length >= link->handle->copy_from;
 }
 
 bool link_is_unfenced(const struct link *link)
 {
-    return (link->handle->abilities & (WEFT_ONE_SIDED | WEFT_FENCES)) == WEFT_ONE_SIDED;
+    return (link_abilities(link) & (WEFT_ONE_SIDED | WEFT_FENCES)) == WEFT_ONE_SIDED;
 }
 
 struct weft_exposure *link_register(struct link *link, void *base, size_t length, uint32_t access)

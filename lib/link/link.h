@@ -2,7 +2,7 @@
  * Nothing here knows of peers or sessions. */
 #pragma once
 
-#include "net/net.h"
+#include "security/security.h"
 
 enum { PROVIDERS_MAX = 8, PROVIDER_WHY_SIZE = 512, HEAD_MAX = 64 << 10, PAYLOAD_HEAD_MAX = 48 };
 
@@ -91,6 +91,8 @@ struct link_handlers {
     struct iovec (*place)(struct link *link, uint64_t token, uint64_t offset);
     void (*landed)(struct link *link, uint64_t token, uint64_t offset, size_t length);
     void (*writable)(struct link *link);
+    /* Whether the peer has yet to confirm something that was sent. */
+    bool (*awaits)(struct link *link);
     void (*copied)(struct link *link, uint64_t token, int error);
 };
 
@@ -145,8 +147,23 @@ void link_send_payload(struct link *link, struct iovec head, struct iovec payloa
 void link_post(struct link *link, const void *frame, size_t length);
 /* Makes the link stop pointing into memory of `owner`. */
 void link_disown(struct link *link, const void *owner);
-/* From `frame`: what `place` and `landed` are told about this frame's payload. */
-void link_expect_payload(struct link *link, uint64_t token, uint64_t offset);
+/* From `frame`: what `place` and `landed` are told about this frame's payload. If the program
+ * may read its place meanwhile, it is `visible`, and only authentic bytes are written there. */
+void link_expect_payload(struct link *link, uint64_t token, uint64_t offset, bool visible);
+
+/* ---- encryption.c ---- */
+
+struct sealer *providers_sealer(const struct providers *providers);
+/* How many links have failed with EBADMSG, because their bytes were altered on the way. */
+uint64_t providers_bad_records(const struct providers *providers);
+/* From `frame`: all that is sent from now on, and all that follows this frame, is in records. */
+void link_encrypt(struct link *link, const struct tls *tls);
+/* Both ends have agreed that its data needs no encryption. */
+void link_allow_plain(struct link *link);
+/* No more secrets will be sent, so the link turns plain if that is allowed. */
+void link_end_handshake(struct link *link);
+/* What its data is encrypted with. */
+enum cipher link_cipher(const struct link *link);
 
 /* ---- link.c: what a link can do besides carrying frames ---- */
 

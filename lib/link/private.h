@@ -16,6 +16,45 @@ struct provider {
     char why[PROVIDER_WHY_SIZE]; /* what it last said by `fail` */
 };
 
+/* Several records go in one send, and that buffer stays in the cache. */
+enum { SEALED_SIZE = 2 * TLS_RECORD_MAX + 4096 };
+
+/* What an endpoint's encrypted links share. */
+struct encryption {
+    struct sealer *sealer;
+    uint8_t *sealed, *opened; /* for the records of one send, and the plaintext of one record */
+    struct list watched;      /* links that may have stalled or failed */
+    struct timer timer;
+    uint64_t bad_records;
+};
+
+/* Records that the provider has yet to take. */
+struct backlog {
+    uint8_t *bytes;
+    size_t start, end;
+};
+
+/* A record that comes in pieces. */
+struct partial_record {
+    uint8_t *bytes; /* once the header is whole */
+    uint32_t have, length;
+    uint8_t header[TLS_HEADER];
+    bool is_late; /* it was incomplete at the last check for stalls */
+};
+
+/* What a link last sent, and for data when, counted in checks for stalls. */
+enum sent { SENT_LONG_AGO, SENT_EARLIER, SENT_LATELY, SENT_PADDING };
+
+struct link_tls {
+    struct traffic_keys sending, receiving; /* each with CIPHER_NONE while that way is plain */
+    enum cipher cipher;                     /* for its data, after the handshake */
+    enum sent sent;
+    int error; /* of a send */
+    struct backlog backlog;
+    struct partial_record partial;
+    struct list watched_node;
+};
+
 struct providers {
     struct base *base;
     const struct provider_events *events;
@@ -34,6 +73,7 @@ struct providers {
     uint32_t links;
     struct list closed_links;
     struct timer progress_timer, reap_timer;
+    struct encryption encryption;
 };
 
 struct link {
@@ -49,6 +89,7 @@ struct link {
         uint32_t have, head_length;
         uint32_t payload_left;
         uint64_t token, offset;
+        bool visible; /* see link_expect_payload() */
     } in;
 
     struct {
@@ -61,6 +102,7 @@ struct link {
         uint8_t head[PAYLOAD_HEAD_MAX]; /* of a frame with a payload */
     } out;
 
+    struct link_tls tls;
     bool idle, discounted, abrupt;
     struct list closed_node;
     struct weft_route route;
@@ -77,3 +119,33 @@ void frames_set_calls(struct weft_core *core);
 /* Counts a message that has arrived, and returns its link if that takes messages. */
 struct link *link_of_message(const struct weft_message *message);
 void frames_free(struct link *link);
+/* The link's next bytes, and those that have been written to a place that it gave. */
+void frames_received(struct link *link, const uint8_t *bytes, size_t length);
+void frames_landed(struct link *link, size_t length);
+/* Where the next `length` bytes belong, if that is one piece that the program may not read yet. */
+uint8_t *frames_private_place(struct link *link, size_t length);
+/* From the pool. Without memory it fails the link, and returns NULL. */
+void *frames_take_memory(struct link *link, size_t size);
+/* Blocks a link that has no frame to finish. */
+void frames_block(struct link *link);
+/* What is left of posted frames, which the caller now sends. The link stays blocked. */
+struct iovec frames_take_rest(struct link *link);
+
+/* encryption.c */
+int encryption_open(struct providers *providers);
+void encryption_close(struct providers *providers);
+/* Returns how much it has sealed. Some of that may wait in the backlog. */
+size_t encryption_send(struct link *link, const struct iovec *parts, size_t count, uint32_t flags);
+/* Sends the backlog, and says whether all of it has gone. */
+bool encryption_flush(struct link *link);
+/* Returns how much it has taken, which is less if the link ends or turns plain. */
+size_t encryption_receive(struct link *link, const uint8_t *bytes, size_t length);
+/* Where the rest of a record, or of its header, belongs; and that some has been written there. */
+struct iovec encryption_place(struct link *link);
+void encryption_landed(struct link *link, size_t length);
+void encryption_free(struct link *link);
+
+static inline bool encryption_is_blocked(const struct link *link)
+{
+    return link->tls.backlog.bytes || link->tls.error;
+}

@@ -49,18 +49,20 @@ static bool any_device(const char *pattern, bool (*fits)(const char *))
     return found;
 }
 
+static const char plain_rdma[] = "encryption=all rules it out, since RDMA cannot be encrypted";
+
 static const char *why_not_verbs(const struct settings *settings)
 {
-    return *settings->verbs_device || any_device("/sys/class/infiniband/*", is_not_efa)
-               ? NULL
-               : "this host has no InfiniBand or RoCE device";
+    if (!*settings->verbs_device && !any_device("/sys/class/infiniband/*", is_not_efa))
+        return "this host has no InfiniBand or RoCE device";
+    return settings->encryption == ENCRYPTION_ALL ? plain_rdma : NULL;
 }
 
 static const char *why_not_ofi(const struct settings *settings)
 {
-    return *settings->ofi_provider || any_device("/sys/bus/pci/devices/*", is_efa)
-               ? NULL
-               : "this host has no EFA card, and ofi_provider is not set";
+    if (!*settings->ofi_provider && !any_device("/sys/bus/pci/devices/*", is_efa))
+        return "this host has no EFA card, and ofi_provider is not set";
+    return settings->encryption == ENCRYPTION_ALL ? plain_rdma : NULL;
 }
 
 /* The best first. Those without a table are modules. */
@@ -119,6 +121,9 @@ static int open_module(struct providers *providers, struct provider *provider, c
                  "it exports no whole weft_provider table. That needs a name of at most %d "
                  "characters, and every call that is not optional.",
                  NAME_LENGTH_MAX);
+    else if (calls->reach == WEFT_BY_OFFER &&
+             providers->base->settings.encryption == ENCRYPTION_ALL)
+        text_add(&text, "%s.", plain_rdma);
     else
         status = provider_open(providers, provider, calls);
     if (status == WEFT_OK)
@@ -238,7 +243,8 @@ int providers_open(struct base *base, const struct guid *guid, const struct prov
         return FAIL_MEMORY();
     *providers = (struct providers){base, events, owner, *guid};
     providers_init(providers);
-    return add_all(providers);
+    const int status = encryption_open(providers);
+    return status == WEFT_OK ? add_all(providers) : status;
 }
 
 void providers_close(struct providers *providers)
@@ -252,6 +258,7 @@ void providers_close(struct providers *providers)
         if (provider->module)
             dlclose(provider->module);
     }
+    encryption_close(providers);
     pool_release(&providers->base->pool, providers, sizeof *providers);
 }
 

@@ -95,6 +95,7 @@ void op_init_transfer(struct op *op, uint32_t end, uint64_t length, uint64_t rem
                                      .id = op->id,
                                      .remote_id = remote_id,
                                      .length = length,
+                                     .visible = op->role == OP_PUT_SINK,
                                      .of_get = op->role == OP_GET || op->role == OP_GET_SOURCE};
     list_init(&op->transfer.flow_node);
     list_init(&op->transfer.session_node);

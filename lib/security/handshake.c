@@ -1,10 +1,16 @@
-/* The handshake as bytes in and bytes out. docs/wire-format.md gives the layouts. */
+/* The handshake as bytes in and bytes out. docs/wire-format.md gives the layouts.
+ *
+ * The pre-shared key only admits, and others hold it too. So each side also signs the channel
+ * binding with its GUID's key. A man in the middle has two channels, with different bindings. */
 #include "security/security.h"
 
 #include <sodium.h>
 
-enum { NONCE_SIZE = 16 };
+enum { CHECKSUM_SIZE = crypto_shorthash_BYTES, PROOF_SIZE = PUBLIC_KEY_SIZE + crypto_sign_BYTES };
+enum { CLIENT_HELLO_AT = FRAME_PREFIX + 7 + 2 * GUID_SIZE };
 enum admission { ADMIT_BY_ADDRESS = 0, ADMIT_BY_KEY = 1 };
+enum role { ROLE_INITIATOR = 1, ROLE_ACCEPTOR = 2 };
+enum flag { FLAG_PROBE_MTU = 1 << 0, FLAG_PLAIN = 1 << 1 };
 enum field {
     FIELD_REQUIRES = 1,
     FIELD_HOST = 2,
@@ -12,9 +18,13 @@ enum field {
     FIELD_PROVIDERS = 4,
     FIELD_RANK = 5,
     FIELD_PROCESS = 6,
+    FIELD_ADDRESS = 7,
 };
 
 static const uint8_t magic[4] = {'w', 'e', 'f', 't'};
+static const struct refusal garbled = {REFUSAL_GARBLED};
+
+/* ---- The opening of a hello or a refusal, which is the same in every version ---- */
 
 static void write_opening(struct writer *out, enum handshake_frame kind)
 {
@@ -33,6 +43,42 @@ static bool read_opening(struct reader *reader, struct refusal *refusal)
     return !reader->overrun && memcmp(word, magic, sizeof magic) == 0;
 }
 
+static bool speaks_ours(const struct refusal *refusal)
+{
+    return refusal->oldest <= WIRE_VERSION && refusal->newest >= WIRE_VERSION;
+}
+
+void refusal_write(const struct refusal *refusal, struct writer *out)
+{
+    write_opening(out, FRAME_REFUSAL);
+    write_number(out, refusal->reason, 1);
+    write_bytes(out, refusal->text, strlen(refusal->text));
+    frame_end(out, 0);
+}
+
+struct refusal refusal_read(const uint8_t *head, size_t length)
+{
+    struct refusal refusal = garbled;
+    struct reader reader = frame_body(head, length);
+    const bool ours = read_opening(&reader, &refusal);
+    const uint64_t reason = read_number(&reader, 1);
+    /* One that speaks our version, and refuses it, has read an altered hello. */
+    if (ours && reason > REFUSAL_GARBLED && (reason != REFUSAL_VERSION || !speaks_ours(&refusal)))
+        refusal.reason = reason <= REFUSAL_GONE ? (enum refusal_reason)reason : REFUSAL_FEATURE;
+    copy_sentence(refusal.text, sizeof refusal.text, reader.at, reader.left);
+    return refusal;
+}
+
+/* An enum value from a later release is refused like an unknown feature. */
+static struct refusal refuse_unknown(const char *what, uint64_t number)
+{
+    struct refusal refusal = {REFUSAL_FEATURE};
+    snprintf(refusal.text, sizeof refusal.text, "%s %u", what, (unsigned)number);
+    return refusal;
+}
+
+/* ---- Parameters ---- */
+
 static void write_field(struct writer *out, enum field field, const void *value, size_t length)
 {
     write_number(out, field, 2);
@@ -40,25 +86,19 @@ static void write_field(struct writer *out, enum field field, const void *value,
     write_bytes(out, value, length);
 }
 
-/* A hello and a hello-ack have the same layout. This writes all but the tag. */
-static void write_hello(const struct handshake *handshake, enum handshake_frame kind,
-                        const struct identity *self, const struct parameters *parameters,
-                        struct writer *out)
+static void write_parameters(const struct identity *self, const struct parameters *parameters,
+                             struct writer *out)
 {
-    uint8_t nonce[NONCE_SIZE], limit[4], rank[4];
-    randombytes_buf(nonce, sizeof nonce);
+    uint8_t limit[4], rank[4];
     store32(limit, parameters->eager_limit);
     store32(rank, self->rank.number);
-    write_opening(out, kind);
-    write_number(out, handshake->by_key ? ADMIT_BY_KEY : ADMIT_BY_ADDRESS, 1);
-    write_bytes(out, self->public_key, KEY_SIZE);
-    write_bytes(out, handshake->guid.bytes, GUID_SIZE);
-    write_bytes(out, nonce, sizeof nonce);
     write_number(out, parameters->epoch, 4);
     write_number(out, parameters->resume, 4);
     write_number(out, parameters->session, 8);
     write_number(out, parameters->purpose, 1);
-    write_number(out, parameters->probe_mtu, 1);
+    write_number(
+        out, (parameters->probe_mtu ? FLAG_PROBE_MTU : 0) | (parameters->plain ? FLAG_PLAIN : 0),
+        1);
     write_field(out, FIELD_PROVIDERS, parameters->providers, strlen(parameters->providers));
     write_field(out, FIELD_HOST, self->host, strlen(self->host));
     write_field(out, FIELD_EAGER_LIMIT, limit, sizeof limit);
@@ -72,206 +112,290 @@ static void write_hello(const struct handshake *handshake, enum handshake_frame 
     }
 }
 
-static void read_fields(struct reader *reader, struct parameters *parameters,
-                        struct refusal *refusal)
+static void read_field(struct handshake *handshake, uint64_t field, struct reader value,
+                       struct refusal *refusal)
 {
-    while (reader->left > TAG_SIZE) {
-        const uint64_t field = read_number(reader, 2);
-        struct reader value = read_part(reader, read_number(reader, 2));
-        if (field == FIELD_HOST) {
-            copy_printable(parameters->host, sizeof parameters->host, value.at, value.left);
-        } else if (field == FIELD_PROVIDERS) {
-            copy_printable(parameters->providers, sizeof parameters->providers, value.at,
-                           value.left);
-        } else if (field == FIELD_EAGER_LIMIT) {
-            parameters->eager_limit = (uint32_t)read_number(&value, 4);
-        } else if (field == FIELD_RANK) {
-            parameters->rank = (struct display_rank){read_number(&value, RANK_SIZE), true};
-        } else if (field == FIELD_PROCESS) {
-            parameters->process.scope = read_number(&value, 8);
-            parameters->process.pid = (uint32_t)read_number(&value, 4);
-        } else if (field == FIELD_REQUIRES) {
-            /* This version has no optional feature, so it knows none that can be required. */
-            refusal->reason = REFUSAL_FEATURE;
-            copy_printable(refusal->text, sizeof refusal->text, value.at, value.left);
-        }
+    struct parameters *const parameters = &handshake->parameters;
+    if (field == FIELD_HOST) {
+        copy_printable(parameters->host, sizeof parameters->host, value.at, value.left);
+    } else if (field == FIELD_PROVIDERS) {
+        copy_printable(parameters->providers, sizeof parameters->providers, value.at, value.left);
+    } else if (field == FIELD_EAGER_LIMIT) {
+        parameters->eager_limit = (uint32_t)read_number(&value, 4);
+    } else if (field == FIELD_RANK) {
+        parameters->rank = (struct display_rank){read_number(&value, RANK_SIZE), true};
+    } else if (field == FIELD_PROCESS) {
+        parameters->process.scope = read_number(&value, 8);
+        parameters->process.pid = (uint32_t)read_number(&value, 4);
+    } else if (field == FIELD_ADDRESS && value.left <= ADDRESS_BYTES_MAX) {
+        handshake->address_length = value.left;
+        read_bytes(&value, handshake->address, value.left);
+    } else if (field == FIELD_REQUIRES) {
+        /* This version has no optional feature, so it knows none that can be required. */
+        refusal->reason = REFUSAL_FEATURE;
+        copy_printable(refusal->text, sizeof refusal->text, value.at, value.left);
     }
 }
 
-/* An enum value from a later release is refused like an unknown feature. */
-static struct refusal refuse_unknown(const char *what, uint64_t number)
+static struct refusal read_parameters(struct handshake *handshake, struct reader reader)
 {
-    struct refusal refusal = {REFUSAL_FEATURE};
-    snprintf(refusal.text, sizeof refusal.text, "%s %u", what, (unsigned)number);
-    return refusal;
-}
-
-static struct refusal read_hello(struct handshake *handshake, enum handshake_frame kind,
-                                 const uint8_t *head, size_t length, struct guid *receiver)
-{
+    struct parameters *const parameters = &handshake->parameters;
     struct refusal refusal = {REFUSAL_NONE};
-    struct reader reader = frame_body(head, length);
-    if (frame_kind(head) != kind || !read_opening(&reader, &refusal))
-        return (struct refusal){REFUSAL_GARBLED};
-    if (refusal.oldest > WIRE_VERSION || refusal.newest < WIRE_VERSION) {
-        refusal.reason = REFUSAL_VERSION;
-        return refusal;
+    *parameters = (struct parameters){.epoch = (uint32_t)read_number(&reader, 4)};
+    parameters->resume = (uint32_t)read_number(&reader, 4);
+    parameters->session = read_number(&reader, 8);
+    parameters->purpose = (enum purpose)read_number(&reader, 1);
+    const uint64_t flags = read_number(&reader, 1);
+    parameters->probe_mtu = flags & FLAG_PROBE_MTU;
+    parameters->plain = flags & FLAG_PLAIN;
+    while (reader.left > 0) {
+        const uint64_t field = read_number(&reader, 2);
+        read_field(handshake, field, read_part(&reader, read_number(&reader, 2)), &refusal);
     }
-    const uint64_t admission = read_number(&reader, 1);
-    handshake->by_key = admission == ADMIT_BY_KEY;
-    read_bytes(&reader, handshake->public_key, KEY_SIZE);
-    read_bytes(&reader, receiver->bytes, GUID_SIZE);
-    read_part(&reader, NONCE_SIZE);
-    handshake->parameters = (struct parameters){.epoch = (uint32_t)read_number(&reader, 4)};
-    handshake->parameters.resume = (uint32_t)read_number(&reader, 4);
-    handshake->parameters.session = read_number(&reader, 8);
-    handshake->parameters.purpose = (enum purpose)read_number(&reader, 1);
-    handshake->parameters.probe_mtu = read_number(&reader, 1) & 1;
-    read_fields(&reader, &handshake->parameters, &refusal);
-    read_part(&reader, TAG_SIZE);
     if (reader.overrun)
-        return (struct refusal){REFUSAL_GARBLED};
-    if (refusal.reason != REFUSAL_NONE)
-        return refusal;
-    if (admission > ADMIT_BY_KEY)
-        return refuse_unknown("admission", admission);
-    if (handshake->parameters.purpose > PURPOSE_REQUEST)
-        return refuse_unknown("purpose", handshake->parameters.purpose);
+        return garbled;
+    if (refusal.reason == REFUSAL_NONE && parameters->purpose > PURPOSE_REQUEST)
+        return refuse_unknown("purpose", parameters->purpose);
     return refusal;
 }
 
-/* Adds a frame, less its tag, to the transcript, and computes that tag. The hello's tag is keyed by
- * the secret. Later tags are keyed by the shared key too, so they prove the sender's identity. */
-static void make_tag(struct handshake *handshake, const uint8_t *head, size_t length,
-                     uint8_t tag[TAG_SIZE])
+/* ---- Proofs ---- */
+
+struct statement {
+    uint8_t role, binding[TLS_BINDING_SIZE];
+};
+
+static struct statement statement_of(const struct handshake *handshake, enum role role)
 {
-    uint8_t key[SECRET_SIZE + KEY_SIZE], input[1 + KEY_SIZE] = {frame_kind(head)};
-    crypto_generichash(input + 1, KEY_SIZE, head, length, handshake->transcript, KEY_SIZE);
-    memcpy(handshake->transcript, input + 1, KEY_SIZE);
-    memcpy(key, handshake->secret, SECRET_SIZE);
-    memcpy(key + SECRET_SIZE, handshake->shared_key, KEY_SIZE);
-    crypto_generichash(tag, TAG_SIZE, input, sizeof input, key,
-                       frame_kind(head) == FRAME_HELLO ? SECRET_SIZE : sizeof key);
-    sodium_memzero(key, sizeof key);
+    struct statement statement = {role};
+    memcpy(statement.binding, handshake->binding, TLS_BINDING_SIZE);
+    return statement;
 }
 
-/* Ends a frame with its tag. */
-static void seal(struct handshake *handshake, struct writer *out)
+static void write_proof(const struct handshake *handshake, enum role role, struct writer *out)
 {
-    uint8_t tag[TAG_SIZE];
-    frame_end(out, TAG_SIZE);
-    make_tag(handshake, out->bytes, out->length, tag);
-    write_bytes(out, tag, sizeof tag);
+    const struct statement statement = statement_of(handshake, role);
+    uint8_t signature[crypto_sign_BYTES];
+    crypto_sign_detached(signature, NULL, &statement.role, sizeof statement,
+                         handshake->self->private_key);
+    write_bytes(out, handshake->self->public_key, PUBLIC_KEY_SIZE);
+    write_bytes(out, signature, sizeof signature);
 }
 
-/* The frame must be long enough to have a tag. */
-static bool verify_tag(struct handshake *handshake, const uint8_t *head, size_t length)
+/* Returns the GUID that has been proved, or a blank one. */
+static struct guid read_proof(const struct handshake *handshake, enum role role,
+                              struct reader *reader)
 {
-    uint8_t expected[TAG_SIZE];
-    make_tag(handshake, head, length - TAG_SIZE, expected);
-    return sodium_memcmp(expected, head + length - TAG_SIZE, TAG_SIZE) == 0;
+    const struct statement statement = statement_of(handshake, role);
+    const struct reader proof = read_part(reader, PROOF_SIZE);
+    return !proof.overrun &&
+                   crypto_sign_verify_detached(proof.at + PUBLIC_KEY_SIZE, &statement.role,
+                                               sizeof statement, proof.at) == 0
+               ? guid_of(proof.at)
+               : (struct guid){{0}};
 }
 
-void hello_write(struct handshake *handshake, const struct identity *self,
-                 const struct parameters *parameters, struct writer *out)
+/* ---- Hello-ack and finished: a flight of TLS with its length, and then the first record ---- */
+
+static enum tls_result answer_flight(struct handshake *handshake, struct reader flight,
+                                     enum handshake_frame kind, struct writer *out)
 {
-    write_hello(handshake, FRAME_HELLO, self, parameters, out);
-    seal(handshake, out);
+    uint8_t bytes[TLS_FLIGHT_MAX];
+    struct writer answer = {bytes, sizeof bytes, 0, false};
+    const enum tls_result result = tls_step(&handshake->tls, handshake->sealer, flight, &answer);
+    *out = frame_begin(out->bytes, out->capacity, kind);
+    write_number(out, answer.length, 2);
+    write_bytes(out, bytes, answer.length);
+    return result != TLS_OK || tls_binding(&handshake->tls, handshake->binding) ? result
+                                                                                : TLS_FAILED;
 }
 
-struct refusal hello_read(struct handshake *handshake, const struct identity *self,
-                          const uint8_t *head, size_t length)
+static struct reader read_flight(struct reader *body)
 {
-    struct guid receiver;
-    struct refusal refusal = read_hello(handshake, FRAME_HELLO, head, length, &receiver);
-    if (refusal.reason != REFUSAL_NONE)
-        return refusal;
-    const struct guid sender = guid_of(handshake->public_key);
-    const bool by_key = handshake->by_key;
-    memcpy(handshake->secret, by_key ? self->key_secret : self->secret, SECRET_SIZE);
-    if (guid_compare(&sender, &self->guid) == 0 ||
-        (!(by_key && guid_is_blank(&receiver)) && guid_compare(&receiver, &self->guid) != 0))
-        refusal.reason = REFUSAL_WRONG_PEER;
-    else if ((by_key && !self->has_key) || !verify_tag(handshake, head, length))
-        refusal.reason = REFUSAL_KEY;
-    else
-        handshake->guid = sender;
-    return refusal;
+    return read_part(body, read_number(body, 2));
 }
 
-bool hello_ack_write(struct handshake *handshake, const struct identity *self,
-                     const struct parameters *parameters, struct writer *out)
+static bool end_with_record(struct handshake *handshake, const struct writer *plaintext,
+                            struct writer *out)
 {
-    if (!identity_agree(self, handshake->public_key, handshake->shared_key))
+    const bool fits = !plaintext->overrun && !out->overrun &&
+                      out->length + plaintext->length + TLS_OVERHEAD_MAX <= out->capacity;
+    const size_t length =
+        fits ? tls_seal(handshake->sealer, &handshake->tls.sending, TLS_DATA, plaintext->bytes,
+                        plaintext->length, out->bytes + out->length)
+             : 0;
+    out->length += length;
+    frame_end(out, 0);
+    return length > 0;
+}
+
+/* The result is empty unless the record is authentic. */
+static struct reader open_record(struct handshake *handshake, struct reader record,
+                                 uint8_t plaintext[HANDSHAKE_HEAD_MAX])
+{
+    struct traffic_keys *const keys = &handshake->tls.receiving;
+    const bool authentic = record.left >= TLS_HEADER && record.left <= HANDSHAKE_HEAD_MAX &&
+                           tls_record_length(keys, record.at) == record.left &&
+                           tls_open(handshake->sealer, keys, record.at, record.left, plaintext);
+    return (struct reader){plaintext, authentic ? record.left - tls_overhead(keys) : 0, false};
+}
+
+/* ---- The initiator ---- */
+
+/* The hello's clear part goes into the key, so that nobody can alter it. */
+static void set_psk(struct handshake *handshake, const uint8_t *secret, const uint8_t *hello)
+{
+    uint8_t bytes[TLS_PSK_SIZE + CLIENT_HELLO_AT];
+    struct writer input = {bytes, sizeof bytes, 0, false};
+    write_bytes(&input, hello + FRAME_PREFIX, CLIENT_HELLO_AT - FRAME_PREFIX);
+    write_bytes(&input, secret ? secret : handshake->self->key_psk,
+                secret ? SECRET_SIZE : TLS_PSK_SIZE);
+    tls_derive_psk("weft link handshake", bytes, input.length, handshake->tls.psk);
+    sodium_memzero(bytes, sizeof bytes);
+}
+
+/* Without it, a hello that was damaged on the way would look like one with the wrong key. */
+static uint64_t checksum(const uint8_t *head, size_t length)
+{
+    uint8_t sum[CHECKSUM_SIZE];
+    crypto_shorthash(sum, head, length, (const uint8_t[crypto_shorthash_KEYBYTES]){0});
+    return load64(sum);
+}
+
+bool hello_write(struct handshake *handshake, const uint8_t *secret, struct writer *out)
+{
+    write_opening(out, FRAME_HELLO);
+    write_number(out, secret ? ADMIT_BY_ADDRESS : ADMIT_BY_KEY, 1);
+    write_bytes(out, handshake->guid.bytes, GUID_SIZE);
+    write_bytes(out, handshake->self->guid.bytes, GUID_SIZE);
+    set_psk(handshake, secret, out->bytes);
+    if (!tls_begin(&handshake->tls, true) ||
+        tls_step(&handshake->tls, handshake->sealer, (struct reader){NULL, 0, false}, out) !=
+            TLS_OK)
         return false;
-    write_hello(handshake, FRAME_HELLO_ACK, self, parameters, out);
-    seal(handshake, out);
+    frame_end(out, CHECKSUM_SIZE);
+    write_number(out, checksum(out->bytes, out->length), CHECKSUM_SIZE);
     return true;
 }
 
-struct refusal hello_ack_read(struct handshake *handshake, const struct identity *self,
-                              const uint8_t *head, size_t length)
+/* Nothing proves who has sent a refusal in place of the hello-ack. So only the reasons that cannot
+ * wait for the encryption are believed. */
+static struct refusal read_clear_refusal(const uint8_t *head, size_t length)
 {
-    struct guid receiver;
-    struct refusal refusal = read_hello(handshake, FRAME_HELLO_ACK, head, length, &receiver);
-    if (refusal.reason != REFUSAL_NONE)
-        return refusal;
-    const struct guid sender = guid_of(handshake->public_key);
+    const struct refusal refusal = refusal_read(head, length);
+    return refusal.reason <= REFUSAL_KEY ? refusal : garbled;
+}
+
+struct refusal hello_ack_read(struct handshake *handshake, const uint8_t *head, size_t length,
+                              struct writer *out)
+{
+    uint8_t plaintext[HANDSHAKE_HEAD_MAX];
+    struct reader body = frame_body(head, length);
+    if (frame_kind(head) == FRAME_REFUSAL)
+        return read_clear_refusal(head, length);
+    if (frame_kind(head) != FRAME_HELLO_ACK ||
+        answer_flight(handshake, read_flight(&body), FRAME_FINISHED, out) != TLS_OK)
+        return garbled;
+    tls_end(&handshake->tls);
+    struct reader proof = open_record(handshake, body, plaintext);
+    const struct guid sender = read_proof(handshake, ROLE_ACCEPTOR, &proof);
+    if (guid_is_blank(&sender))
+        return garbled;
     if (!guid_is_blank(&handshake->guid) && guid_compare(&sender, &handshake->guid) != 0)
-        refusal.reason = REFUSAL_WRONG_PEER;
-    else if (!identity_agree(self, handshake->public_key, handshake->shared_key) ||
-             !verify_tag(handshake, head, length))
-        refusal.reason = REFUSAL_KEY;
-    else
-        handshake->guid = sender;
-    return refusal;
+        return (struct refusal){REFUSAL_WRONG_PEER};
+    handshake->guid = sender;
+    return (struct refusal){REFUSAL_NONE};
 }
 
-/* An address holds a secret, so it must not travel in the clear. A second call decrypts it. */
-static void encrypt_address(struct handshake *handshake)
+bool finished_write(struct handshake *handshake, const struct parameters *parameters,
+                    const struct address *own, struct writer *out)
 {
-    _Static_assert(KEY_SIZE >= crypto_stream_NONCEBYTES, "the transcript serves as the nonce");
-    crypto_stream_xor(handshake->address, handshake->address, handshake->address_length,
-                      handshake->transcript, handshake->shared_key);
+    uint8_t bytes[HANDSHAKE_HEAD_MAX], address[ADDRESS_BYTES_MAX];
+    struct writer plaintext = {bytes, sizeof bytes, 0, false};
+    write_proof(handshake, ROLE_INITIATOR, &plaintext);
+    write_parameters(handshake->self, parameters, &plaintext);
+    write_field(&plaintext, FIELD_ADDRESS, address, address_encode(own, address, sizeof address));
+    return end_with_record(handshake, &plaintext, out);
 }
 
-void finished_write(struct handshake *handshake, struct writer *out)
+struct refusal welcome_read(struct handshake *handshake, const uint8_t *head, size_t length)
 {
-    *out = frame_begin(out->bytes, out->capacity, FRAME_FINISHED);
-    encrypt_address(handshake);
-    write_bytes(out, handshake->address, handshake->address_length);
-    handshake->address_length = 0;
-    seal(handshake, out);
+    if (frame_kind(head) == FRAME_REFUSAL)
+        return refusal_read(head, length);
+    return frame_kind(head) == FRAME_WELCOME ? read_parameters(handshake, frame_body(head, length))
+                                             : garbled;
 }
 
-bool finished_read(struct handshake *handshake, const uint8_t *head, size_t length)
+/* ---- The acceptor ---- */
+
+struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size_t length)
 {
-    const size_t around = FRAME_PREFIX + TAG_SIZE;
-    if (frame_kind(head) != FRAME_FINISHED || length < around ||
-        length > around + ADDRESS_BYTES_MAX)
-        return false;
-    handshake->address_length = length - around;
-    memcpy(handshake->address, head + FRAME_PREFIX, handshake->address_length);
-    encrypt_address(handshake);
-    return verify_tag(handshake, head, length);
+    const struct identity *const self = handshake->self;
+    struct reader body = frame_body(head, length);
+    struct refusal version = {REFUSAL_VERSION};
+    struct guid receiver, sender;
+    if (frame_kind(head) != FRAME_HELLO || !read_opening(&body, &version))
+        return garbled;
+    if (!speaks_ours(&version))
+        return version;
+    const uint64_t admission = read_number(&body, 1);
+    const bool by_key = admission == ADMIT_BY_KEY;
+    read_bytes(&body, receiver.bytes, GUID_SIZE);
+    read_bytes(&body, sender.bytes, GUID_SIZE);
+    if (body.left < CHECKSUM_SIZE || body.left - CHECKSUM_SIZE > TLS_FLIGHT_MAX ||
+        load64(head + length - CHECKSUM_SIZE) != checksum(head, length - CHECKSUM_SIZE))
+        return garbled;
+    if (admission > ADMIT_BY_KEY)
+        return refuse_unknown("admission", admission);
+    if (guid_compare(&sender, &self->guid) == 0 ||
+        (!(by_key && guid_is_blank(&receiver)) && guid_compare(&receiver, &self->guid) != 0))
+        return (struct refusal){REFUSAL_WRONG_PEER};
+    if (by_key && !self->has_key)
+        return (struct refusal){REFUSAL_KEY};
+    handshake->claimed = sender;
+    handshake->client_hello_length = body.left - CHECKSUM_SIZE;
+    read_bytes(&body, handshake->client_hello, handshake->client_hello_length);
+    set_psk(handshake, by_key ? NULL : self->secret, head);
+    return (struct refusal){REFUSAL_NONE};
 }
 
-void refusal_write(const struct refusal *refusal, struct writer *out)
+struct refusal hello_answer(struct handshake *handshake, struct writer *out)
 {
-    write_opening(out, FRAME_REFUSAL);
-    write_number(out, refusal->reason, 1);
-    write_bytes(out, refusal->text, strlen(refusal->text));
+    uint8_t bytes[PROOF_SIZE];
+    struct writer proof = {bytes, sizeof bytes, 0, false};
+    const struct reader flight = {handshake->client_hello, handshake->client_hello_length, false};
+    const enum tls_result result = tls_begin(&handshake->tls, false)
+                                       ? answer_flight(handshake, flight, FRAME_HELLO_ACK, out)
+                                       : TLS_FAILED;
+    if (result != TLS_OK) {
+        tls_end(&handshake->tls);
+        return result == TLS_WRONG_KEY ? (struct refusal){REFUSAL_KEY} : garbled;
+    }
+    write_proof(handshake, ROLE_ACCEPTOR, &proof);
+    return end_with_record(handshake, &proof, out) ? (struct refusal){REFUSAL_NONE} : garbled;
+}
+
+struct refusal finished_read(struct handshake *handshake, const uint8_t *head, size_t length)
+{
+    uint8_t plaintext[HANDSHAKE_HEAD_MAX];
+    struct reader body = frame_body(head, length);
+    struct writer nothing = {plaintext, 0, 0, false};
+    if (frame_kind(head) != FRAME_FINISHED ||
+        tls_step(&handshake->tls, handshake->sealer, read_flight(&body), &nothing) != TLS_OK)
+        return garbled;
+    tls_end(&handshake->tls);
+    struct reader inside = open_record(handshake, body, plaintext);
+    const struct guid sender = read_proof(handshake, ROLE_INITIATOR, &inside);
+    if (guid_is_blank(&sender) || guid_compare(&sender, &handshake->claimed) != 0)
+        return garbled;
+    handshake->guid = sender;
+    return read_parameters(handshake, inside);
+}
+
+void welcome_write(const struct handshake *handshake, const struct parameters *parameters,
+                   struct writer *out)
+{
+    *out = frame_begin(out->bytes, out->capacity, FRAME_WELCOME);
+    write_parameters(handshake->self, parameters, out);
     frame_end(out, 0);
-}
-
-struct refusal refusal_read(const uint8_t *head, size_t length)
-{
-    struct refusal refusal = {REFUSAL_GARBLED};
-    struct reader reader = frame_body(head, length);
-    const bool ours = read_opening(&reader, &refusal);
-    const uint64_t reason = read_number(&reader, 1);
-    if (ours && reason > REFUSAL_GARBLED)
-        refusal.reason = reason <= REFUSAL_GONE ? (enum refusal_reason)reason : REFUSAL_FEATURE;
-    copy_sentence(refusal.text, sizeof refusal.text, reader.at, reader.left);
-    return refusal;
 }

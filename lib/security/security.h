@@ -1,13 +1,14 @@
-/* An endpoint's identity, and the handshake that proves it: hello, hello-ack and finished, or else
- * a refusal. Bytes go in and bytes come out; nothing here does I/O. */
+/* An endpoint's identity, and the handshake that proves it inside TLS. Bytes go in and bytes come
+ * out; nothing here does I/O. */
 #pragma once
 
 #include "net/net.h"
+#include "security/tls.h"
 
 enum {
-    WIRE_VERSION = 1,
-    KEY_SIZE = 32,
-    TAG_SIZE = 16,
+    WIRE_VERSION = 2,
+    PUBLIC_KEY_SIZE = 32,
+    PRIVATE_KEY_SIZE = 64,
     HANDSHAKE_HEAD_MAX = 2048,
     REFUSAL_TEXT_SIZE = 400,
     PROVIDER_NAMES_SIZE = 128,
@@ -18,24 +19,22 @@ enum handshake_frame {
     FRAME_HELLO_ACK = 2,
     FRAME_FINISHED = 3,
     FRAME_REFUSAL = 4,
+    FRAME_WELCOME = 15,
 };
 
 /* The GUID is the hash of a fresh public key, so nobody else can claim it. */
 struct identity {
     struct guid guid;
-    uint8_t public_key[KEY_SIZE], private_key[KEY_SIZE];
-    uint8_t secret[SECRET_SIZE];     /* admits whoever holds the address */
-    uint8_t key_secret[SECRET_SIZE]; /* admits whoever has the `key` setting */
+    uint8_t public_key[PUBLIC_KEY_SIZE], private_key[PRIVATE_KEY_SIZE]; /* Ed25519 */
+    uint8_t secret[SECRET_SIZE];   /* admits whoever holds the address */
+    uint8_t key_psk[TLS_PSK_SIZE]; /* admits whoever has the `key` setting */
     bool has_key;
     char host[HOST_NAME_SIZE];
     struct display_rank rank;
 };
 
 int identity_create(struct identity *identity, const char *key);
-/* Computes the key that only this endpoint and the owner of `public_key` know, unless it is set. */
-bool identity_agree(const struct identity *identity, const uint8_t public_key[KEY_SIZE],
-                    uint8_t shared_key[KEY_SIZE]);
-struct guid guid_of(const uint8_t public_key[KEY_SIZE]);
+struct guid guid_of(const uint8_t public_key[PUBLIC_KEY_SIZE]);
 
 /* Why the initiator opens a link. */
 enum purpose {
@@ -55,6 +54,7 @@ struct parameters {
     uint32_t eager_limit; /* which also sets each channel's first credit */
     enum purpose purpose;
     bool probe_mtu; /* the last link went silent, so this one must first pass a large packet */
+    bool plain;     /* encryption=off */
     char host[HOST_NAME_SIZE];
     struct display_rank rank;
     struct process_id process;
@@ -79,31 +79,40 @@ struct refusal {
     char text[REFUSAL_TEXT_SIZE]; /* the feature's name, or why no provider will do */
 };
 
-/* The fields describe the other side. */
+/* Zero it first, set `self` and `sealer`, and do not move it before tls_end(). */
 struct handshake {
-    struct guid guid; /* blank until a server that is named by host:port answers */
-    bool by_key;
+    const struct identity *self;
+    struct sealer *sealer;
+    struct tls tls;
+    uint8_t binding[TLS_BINDING_SIZE];
+
+    /* Of the other side. */
+    struct guid guid;    /* blank at an acceptor and at a server's client, until it is proved */
+    struct guid claimed; /* in a hello, which may be a replay */
+    size_t client_hello_length;
+    uint8_t client_hello[TLS_FLIGHT_MAX];
     struct parameters parameters;
-    uint8_t public_key[KEY_SIZE];
-    uint8_t secret[SECRET_SIZE];
-    uint8_t shared_key[KEY_SIZE]; /* all zero until agreed, maybe by an earlier handshake */
-    uint8_t transcript[KEY_SIZE]; /* a hash of all frames so far */
-    size_t address_length;        /* the initiator's address, so that the acceptor can reconnect */
+    size_t address_length; /* the initiator's address, so that the acceptor can reconnect */
     uint8_t address[ADDRESS_BYTES_MAX];
 };
 
-/* The initiator. It sets `guid` and `secret` first, and `address` before finished_write(). */
-void hello_write(struct handshake *handshake, const struct identity *self,
-                 const struct parameters *parameters, struct writer *out);
-struct refusal hello_ack_read(struct handshake *handshake, const struct identity *self,
-                              const uint8_t *head, size_t length);
-void finished_write(struct handshake *handshake, struct writer *out);
+/* The initiator sets `guid` first. `secret` is from the acceptor's address, or NULL to use the
+ * setting `key`. The first is false without memory. */
+bool hello_write(struct handshake *handshake, const uint8_t *secret, struct writer *out);
+/* If the acceptor has proved its GUID, this starts the finished frame in `out`. */
+struct refusal hello_ack_read(struct handshake *handshake, const uint8_t *head, size_t length,
+                              struct writer *out);
+/* Completes it. From here on, the link is encrypted. */
+bool finished_write(struct handshake *handshake, const struct parameters *parameters,
+                    const struct address *own, struct writer *out);
+struct refusal welcome_read(struct handshake *handshake, const uint8_t *head, size_t length);
 struct refusal refusal_read(const uint8_t *head, size_t length);
 
 /* The acceptor. It does no key agreement for a sender that does not know the secret. */
-struct refusal hello_read(struct handshake *handshake, const struct identity *self,
-                          const uint8_t *head, size_t length);
-bool hello_ack_write(struct handshake *handshake, const struct identity *self,
-                     const struct parameters *parameters, struct writer *out);
-bool finished_read(struct handshake *handshake, const uint8_t *head, size_t length);
+struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size_t length);
+struct refusal hello_answer(struct handshake *handshake, struct writer *out);
+/* Unless this is REFUSAL_GARBLED, the initiator has proved its GUID and the link is encrypted. */
+struct refusal finished_read(struct handshake *handshake, const uint8_t *head, size_t length);
+void welcome_write(const struct handshake *handshake, const struct parameters *parameters,
+                   struct writer *out);
 void refusal_write(const struct refusal *refusal, struct writer *out);

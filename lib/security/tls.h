@@ -17,7 +17,7 @@ struct tls {
     struct traffic_keys sending, receiving;
 };
 
-/* Derives the pre-shared key from a secret. Each use of a secret has its own `purpose`. */
+/* Derives the pre-shared key from a secret. Each use has its own `purpose`, of up to 64 bytes. */
 void tls_derive_psk(const char *purpose, const void *secret, size_t length,
                     uint8_t psk[TLS_PSK_SIZE]);
 /* Set `psk` first. False without memory. */

@@ -56,6 +56,7 @@ struct transfer {
     bool allows_copy;   /* the sink's last CTS did */
     bool immutable;     /* nobody writes the source, so it may use zero-copy sends */
     bool zero_copy;     /* it did, so the sink trusts the data only after the source's FIN */
+    bool visible;       /* the sink is a region, which the program may read at any time */
     bool pushed;        /* the source sends its data without waiting for a CTS */
 };
 

@@ -104,6 +104,13 @@ static void on_writable(struct link *link)
     session_mark_dirty(session_of(link));
 }
 
+static bool on_awaits(struct link *link)
+{
+    const struct session *const session = session_of(link);
+    return !list_empty(&session->log) || !list_empty(&session->transfers) ||
+           session->all->up->busy(peer_of(session));
+}
+
 static void on_copied(struct link *link, uint64_t token, int error)
 {
     session_of(link)->all->up->copied(peer_of(session_of(link)), token, error);
@@ -130,6 +137,7 @@ int sessions_open(struct base *base, const struct session_events *up, void *owne
                  .place = sink_place,
                  .landed = sink_landed,
                  .writable = on_writable,
+                 .awaits = on_awaits,
                  .copied = on_copied},
     };
     struct sessions *const all = *opened = pool_allocate(&base->pool, sizeof *all);

@@ -78,7 +78,7 @@ bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length)
     struct transfer *const sink = find_sink(session, id);
     /* An unknown id might come to name a new operation before the payload has passed. */
     const uint64_t offset = load64(head + CHUNK_OFFSET_AT);
-    link_expect_payload(link, sink ? id : 0, offset);
+    link_expect_payload(link, sink ? id : 0, offset, sink && sink->visible);
     if (!sink)
         return true;
     quantum_count_chunk(session->all, frame_payload_length(head));

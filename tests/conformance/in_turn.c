@@ -384,6 +384,10 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         if (argc > 1 && strcmp(argv[1], rows[i].call) != 0)
             continue;
+        /* The zero-copy sends of this job's sizes are a plain link's. */
+        const bool plain =
+            strstr("sendmsg pipe2 vmsplice", rows[i].call) && strcmp(rows[i].call, "send") != 0;
+        setenv("WEFT_ENCRYPTION", plain ? "off" : "on", 1);
         sabotage.more = rows[i].more;
         fail_each(rows[i].call, rows[i].error);
         tests++;

@@ -11,15 +11,21 @@ preload = shared_module('preload', 'preload.c',
 )
 
 faulty = {'LD_PRELOAD': preload.full_path()}
+plain = {'WEFT_ENCRYPTION': 'off'}
 variants = {
   'tcp': [[], {}],
+  'tcp-plain': [[], plain],
   'tcp-sleeping': [[], {'WEFT_SPIN': '0', 'WEFT_BATCH': 'off', 'WEFT_TCP_LEND': 'off'}],
   'tcp-short-counts': [['--faults'], faulty + {'TEST_FAULTS': 'short'}],
-  'tcp-no-vmsplice': [['--faults', '*faults*', '*size*'], faulty + {'TEST_FAULTS': 'no-vmsplice'}],
-  'tcp-no-splice': [['--faults', '*faults*', '*size*'], faulty + {'TEST_FAULTS': 'no-splice'}],
+  'tcp-plain-short-counts': [['--faults'], faulty + plain + {'TEST_FAULTS': 'short'}],
+  'tcp-no-vmsplice': [['--faults', '*faults*', '*size*'],
+    faulty + plain + {'TEST_FAULTS': 'no-vmsplice'}],
+  'tcp-no-splice': [['--faults', '*faults*', '*size*'],
+    faulty + plain + {'TEST_FAULTS': 'no-splice'}],
 }
 suites = {
   'tcp': ['quick', 'threads', 'lto'],
+  'tcp-plain': ['unsanitized'],
   'tcp-sleeping': ['unsanitized'],
   'module': ['unsanitized'],
 }

@@ -15,6 +15,7 @@ enum step { STEP_CONNECT, STEP_FRAME, STEP_DOWN, STEP_POLL, STEPS };
 struct wire {
     struct weft_link link;
     bool open;
+    struct traffic_keys keys; /* of what the peer sends */
     size_t length;
     uint8_t last[HANDSHAKE_HEAD_MAX]; /* that the endpoint sent */
 };
@@ -22,13 +23,46 @@ struct wire {
 static struct identity identities[2];
 static struct wire wires[LINKS_MAX];
 
+static struct handshake handshake_of(const struct identity *self, const struct identity *other)
+{
+    static struct sealer *sealer;
+    sealer = sealer ? sealer : sealer_create();
+    return (struct handshake){self, sealer, .guid = other ? other->guid : (struct guid){{0}}};
+}
+
+static bool is_answered(struct handshake *acceptor, const uint8_t *hello, size_t length)
+{
+    uint8_t head[HANDSHAKE_HEAD_MAX];
+    struct writer out = {head, sizeof head, 0, false};
+    return hello_read(acceptor, hello, length).reason == REFUSAL_NONE &&
+           hello_answer(acceptor, &out).reason == REFUSAL_NONE;
+}
+
+/* Takes the input as the frame that is due at each step. In a hello it also replaces only the
+ * ClientHello, since no fuzzer would find the checksum. */
 static void without_the_secret(const uint8_t *data, size_t size)
 {
+    enum { CLIENT_HELLO_AT = FRAME_PREFIX + 7 + 2 * GUID_SIZE, SUM = crypto_shorthash_BYTES };
+    uint8_t hello[HANDSHAKE_HEAD_MAX + CLIENT_HELLO_AT + SUM], head[HANDSHAKE_HEAD_MAX];
+    struct writer said = {hello, sizeof hello, 0, false}, out = {head, sizeof head, 0, false};
     if (size < FRAME_PREFIX || size > HANDSHAKE_HEAD_MAX)
         return;
-    REQUIRE(hello_read(&(struct handshake){0}, identities, data, size).reason != REFUSAL_NONE);
-    REQUIRE(hello_ack_read(&(struct handshake){0}, identities, data, size).reason != REFUSAL_NONE);
-    REQUIRE(!finished_read(&(struct handshake){0}, data, size));
+    struct handshake initiator = handshake_of(&identities[1], identities);
+    struct handshake acceptor = handshake_of(identities, NULL);
+    REQUIRE(!is_answered(&acceptor, data, size));
+    REQUIRE(hello_write(&initiator, identities->secret, &said));
+    REQUIRE(hello_ack_read(&initiator, data, size, &out).reason != REFUSAL_NONE);
+    REQUIRE(is_answered(&acceptor, hello, said.length));
+    REQUIRE(finished_read(&acceptor, data, size).reason == REFUSAL_GARBLED);
+    welcome_read(&initiator, data, size);
+    tls_end(&initiator.tls);
+    tls_end(&acceptor.tls);
+
+    acceptor = handshake_of(identities, NULL);
+    memcpy(hello + CLIENT_HELLO_AT, data, size);
+    crypto_shorthash(hello + CLIENT_HELLO_AT + size, hello, CLIENT_HELLO_AT + size,
+                     (const uint8_t[crypto_shorthash_KEYBYTES]){0});
+    REQUIRE(!is_answered(&acceptor, hello, CLIENT_HELLO_AT + size + SUM));
     const struct refusal refusal = refusal_read(data, size);
     REQUIRE(refusal.reason != REFUSAL_NONE && !strchr(refusal.text, '\n'));
 }
@@ -77,18 +111,20 @@ static struct parameters read_parameters(struct reader *script, const struct con
     return parameters;
 }
 
-/* Its own GUID, any items, and a right checksum. */
-static void read_address(struct reader *script, const struct identity *self, struct handshake *into)
+/* Its own GUID and any items, if those can be read. */
+static struct address read_address(struct reader *script, const struct identity *self)
 {
     enum { FIXED = 1 + GUID_SIZE + SECRET_SIZE, CHECK = 3 };
-    uint8_t hash[crypto_generichash_BYTES_MIN];
+    uint8_t bytes[ADDRESS_BYTES_MAX] = {1}, hash[crypto_generichash_BYTES_MIN];
+    struct address address;
     const size_t items = read_number(script, 1);
-    into->address[0] = 1;
-    memcpy(into->address + 1, self->guid.bytes, GUID_SIZE);
-    read_bytes(script, into->address + FIXED, items);
-    crypto_generichash(hash, sizeof hash, into->address, FIXED + items, NULL, 0);
-    memcpy(into->address + FIXED + items, hash, CHECK);
-    into->address_length = FIXED + items + CHECK;
+    memcpy(bytes + 1, self->guid.bytes, GUID_SIZE);
+    read_bytes(script, bytes + FIXED, items);
+    crypto_generichash(hash, sizeof hash, bytes, FIXED + items, NULL, 0);
+    memcpy(bytes + FIXED + items, hash, CHECK);
+    return address_decode(bytes, FIXED + items + CHECK, &address) == WEFT_OK
+               ? address
+               : (struct address){.guid = self->guid};
 }
 
 static void connect_to(struct connector *connector, const struct identity *self, struct wire *wire,
@@ -97,30 +133,35 @@ static void connect_to(struct connector *connector, const struct identity *self,
     const struct weft_core *const core = &connector->ip->core;
     const struct parameters parameters =
         read_parameters(script, connection_find(connector, &self->guid));
-    struct handshake handshake = {.guid = connector->identity.guid};
+    struct handshake handshake = handshake_of(self, &connector->identity);
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
     *wire = (struct wire){.open = true};
     REQUIRE(core->link_accepted(core, &wire->link, &(struct weft_route){0}));
-    memcpy(handshake.secret, connector->identity.secret, SECRET_SIZE);
-    hello_write(&handshake, self, &parameters, &out);
+    REQUIRE(hello_write(&handshake, connector->identity.secret, &out));
     core->received(&wire->link, head, out.length);
-    if (wire->length == 0 || wire->last[FRAME_KIND_AT] != FRAME_HELLO_ACK)
-        return;
-    REQUIRE(hello_ack_read(&handshake, self, wire->last, wire->length).reason == REFUSAL_NONE);
-    read_address(script, self, &handshake);
-    finished_write(&handshake, &out);
+    REQUIRE(hello_ack_read(&handshake, wire->last, wire->length, &out).reason == REFUSAL_NONE);
+    const struct address address = read_address(script, self);
+    REQUIRE(finished_write(&handshake, &parameters, &address, &out));
     core->received(&wire->link, head, out.length);
+    wire->keys = handshake.tls.sending;
 }
 
-static void send_frame(const struct weft_core *core, struct wire *wire, struct reader *script)
+/* From kind 128 on, the body is a control record's. */
+static void send_frame(const struct connector *connector, struct wire *wire, struct reader *script)
 {
-    uint8_t head[HANDSHAKE_HEAD_MAX];
-    struct writer out = frame_begin(head, sizeof head, (uint8_t)read_number(script, 1));
+    uint8_t head[HANDSHAKE_HEAD_MAX], record[HANDSHAKE_HEAD_MAX];
+    const uint8_t kind = (uint8_t)read_number(script, 1);
+    struct writer out = frame_begin(head, sizeof head, kind);
     const struct reader body = read_part(script, read_number(script, 1));
+    struct sealer *const sealer = providers_sealer(connector->providers);
     write_bytes(&out, body.at, body.left);
     frame_end(&out, 0);
-    core->received(&wire->link, head, out.length);
+    const size_t length =
+        kind < 128
+            ? tls_seal(sealer, &wire->keys, TLS_DATA, head, out.length, record)
+            : tls_seal(sealer, &wire->keys, TLS_CONTROL, head + FRAME_PREFIX, body.left, record);
+    connector->ip->core.received(&wire->link, record, length);
 }
 
 /* The first byte says whose GUID is the lower. Each step's names what to do, and on which link. */
@@ -143,7 +184,7 @@ static void as_a_peer(struct reader script)
         if (byte % STEPS == STEP_CONNECT && !wire->open)
             connect_to(connector, &identities[1 - side], wire, &script);
         else if (byte % STEPS == STEP_FRAME && wire->open)
-            send_frame(&connector->ip->core, wire, &script);
+            send_frame(connector, wire, &script);
         else if (byte % STEPS == STEP_DOWN && wire->open)
             connector->ip->core.link_down(&wire->link, (int)read_number(&script, 1));
         else

@@ -137,9 +137,9 @@ TEST(an_ability_of_a_later_release_is_ignored)
     stand_in_end();
 }
 
-/* ---- A peer that speaks only later versions, on loopback ---- */
+/* ---- A peer that speaks only other versions, on loopback ---- */
 
-static const char both_versions[] = "speaks wire versions 2 to 3, and this weft speaks version 1";
+static const char both_versions[] = "speaks wire versions 1 to 1, and this weft speaks version 2";
 
 static void await_input(int descriptor)
 {
@@ -171,7 +171,7 @@ TEST(a_connect_that_is_refused_for_its_version_names_both)
     await_input(listener);
     const int link = accept(listener, NULL, NULL);
     await_input(link);
-    say(link, "too_new.refusal");
+    say(link, "version_1.refusal");
     assert_int_equal(weft_poll(endpoint, &event, 1, 10000), 1);
     assert_fails(event.status, WEFT_ERR_REFUSED, both_versions);
     OK(weft_close(endpoint));
@@ -191,7 +191,7 @@ TEST(a_hello_of_another_version_is_told_ours_and_both_are_logged)
     OK(weft_address(endpoint, text));
     OK(address_parse(text, &own));
     assert_int_equal(connect(link, &own.candidates[0].any, sizeof own.candidates[0].v4), 0);
-    say(link, "too_new.hello");
+    say(link, "version_1.hello");
     await_input(link);
     const ssize_t length = recv(link, text, sizeof text, 0);
     OK(weft_close(endpoint));

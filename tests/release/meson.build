@@ -7,7 +7,7 @@ release_support = static_library('release', 'stand_in.c', 'stored.c',
   dependencies: [core_dep.partial_dependency(includes: true, compile_args: true), cmocka],
 )
 
-foreach name : ['addresses', 'frames', 'gateway', 'growth', 'handshakes', 'limits', 'settings']
+foreach name : ['addresses', 'frames', 'gateway', 'growth', 'limits', 'settings']
   test('release_' + name,
     executable(name, name + '.c',
       link_with: release_support,

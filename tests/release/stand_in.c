@@ -13,11 +13,14 @@
     for (const uint64_t late = clock_now() + 10 * SECOND; !(condition); poll_once())               \
     assert_true(clock_now() < late)
 
+enum { TURNS_PLAIN = 2 };
+
 struct wire {
     struct weft_link link;
     bool knocking, open;
     struct iovec input; /* for the next progress */
-    size_t length;
+    struct traffic_keys receiving;
+    size_t length, opened;
     uint8_t output[4 * STORED_MAX];
 };
 
@@ -28,6 +31,7 @@ static struct {
     const struct weft_core *core;
     struct options options;
     struct identity identity;
+    struct sealer *sealer;
     struct address address; /* the endpoint's */
     struct wire wires[2];
     struct weft_copy copy; /* under way, unless its length is 0 */
@@ -59,6 +63,25 @@ static void on_disconnect(void *self, struct weft_link *link, bool abrupt)
     ((struct wire *)link)->open = false;
 }
 
+/* The records of the handshake, until the endpoint turns the link plain, become their plaintext. */
+static void open_records(struct wire *wire)
+{
+    while (wire->receiving.cipher && wire->opened < wire->length) {
+        uint8_t *const record = wire->output + wire->opened, plaintext[STORED_MAX];
+        const size_t length = tls_record_length(&wire->receiving, record);
+        const bool is_data = record[0] == TLS_DATA;
+        assert_true(length > 0 && length <= wire->length - wire->opened);
+        assert_true(tls_open(stage.sealer, &wire->receiving, record, length, plaintext));
+        const size_t kept = is_data ? length - tls_overhead(&wire->receiving) : 0;
+        memcpy(record, plaintext, kept);
+        memmove(record + kept, record + length, wire->length - wire->opened - length);
+        wire->length -= length - kept;
+        wire->opened += kept;
+        if (!is_data && plaintext[0] == TURNS_PLAIN)
+            wire->receiving.cipher = CIPHER_NONE;
+    }
+}
+
 static size_t on_send(void *self, struct weft_link *link, const struct iovec *parts, size_t count,
                       uint32_t flags)
 {
@@ -69,7 +92,9 @@ static size_t on_send(void *self, struct weft_link *link, const struct iovec *pa
         write_bytes(&out, parts[i].iov_base, parts[i].iov_len);
     assert_false(out.overrun);
     const size_t taken = out.length - wire->length;
+    wire->opened = wire->length;
     wire->length = out.length;
+    open_records(wire);
     return taken;
 }
 
@@ -342,26 +367,31 @@ void *end_copy(bool write, uint64_t offset, size_t length, int error)
 
 /* ---- Connecting ---- */
 
+/* The stand-in has no secrets to send, so its own direction turns plain at once. */
 static void shake_hands(struct wire *wire, struct parameters parameters)
 {
-    struct handshake handshake = {.guid = stage.address.guid};
+    struct handshake handshake = {&stage.identity, stage.sealer, .guid = stage.address.guid};
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
-    memcpy(handshake.secret, stage.address.secret, SECRET_SIZE);
     parameters.eager_limit = 16;
     snprintf(parameters.providers, sizeof parameters.providers, "%sdialled",
              stage.options.offers ? "offered," : "");
     wire->link = (struct weft_link){.abilities = stage.options.abilities};
     wire->knocking = true;
-    hello_write(&handshake, &stage.identity, &parameters, &out);
+    assert_true(hello_write(&handshake, stage.address.secret, &out));
     play(wire, head, out.length);
     POLL_UNTIL(wire->length > 0);
-    assert_int_equal(
-        hello_ack_read(&handshake, &stage.identity, wire->output, first_length(wire)).reason,
-        REFUSAL_NONE);
+    assert_int_equal(hello_ack_read(&handshake, wire->output, first_length(wire), &out).reason,
+                     REFUSAL_NONE);
     drop_first(wire);
-    finished_write(&handshake, &out);
+    assert_true(finished_write(&handshake, &parameters, &(struct address){.count = 0}, &out));
+    out.length += tls_seal(stage.sealer, &handshake.tls.sending, TLS_CONTROL,
+                           &(uint8_t){TURNS_PLAIN}, 1, head + out.length);
+    wire->receiving = handshake.tls.receiving;
     play(wire, head, out.length);
+    assert_int_equal(welcome_read(&handshake, wire->output, first_length(wire)).reason,
+                     REFUSAL_NONE);
+    drop_first(wire);
 }
 
 static void open_endpoint(void)
@@ -383,6 +413,7 @@ void stand_in_knock(void)
 {
     stand_in_end();
     open_endpoint();
+    stage.sealer = sealer_create();
     stage.wires[0].knocking = true;
 }
 
@@ -416,5 +447,6 @@ void stand_in_end(void)
 {
     weft_close(ep);
     ep = NULL;
+    sealer_destroy(stage.sealer);
     memset(&stage, 0, sizeof stage);
 }

@@ -1,4 +1,4 @@
-/* A peer of version 1 that speaks stored frames to a real endpoint, through providers of the test's
+/* A peer that speaks stored frames to a real endpoint, through providers of the test's
  * own. One script serves both sides: a frame is played if it is the stand-in's, and expected if it
  * is the endpoint's. */
 #pragma once

@@ -42,6 +42,7 @@ bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint6
 
 void endpoint_tally(const weft_endpoint *endpoint)
 {
+    tally->bad_records += providers_bad_records(endpoint->providers);
     tally->evicted_links += endpoint->connector->counters.evictions;
     for (weft_peer i = 0; i < sessions_count(endpoint->sessions); i++) {
         const struct peer *const peer = sessions_find(endpoint->sessions, i);
@@ -133,20 +134,6 @@ uint32_t randombytes_random(void)
 uint32_t randombytes_uniform(const uint32_t upper_bound)
 {
     return (uint32_t)below(upper_bound);
-}
-
-int crypto_box_keypair(unsigned char *pk, unsigned char *sk)
-{
-    randombytes_buf(sk, KEY_SIZE);
-    memcpy(pk, sk, KEY_SIZE);
-    return 0;
-}
-
-int crypto_scalarmult(unsigned char *q, const unsigned char *n, const unsigned char *p)
-{
-    for (size_t i = 0; i < KEY_SIZE; i++)
-        q[i] = n[i] ^ p[i];
-    return 0;
 }
 
 static uint64_t stir(uint64_t state, const unsigned char *bytes, size_t length)

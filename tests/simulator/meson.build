@@ -1,7 +1,7 @@
 # The core, with the simulator in place of its clock and interfaces. The providers that a program
 # here defines are not taken from the archive.
 simulator = executable('simulator',
-  'basics.c', 'copies.c', 'inside.c', 'main.c', 'model.c', 'network.c', 'provider.c', 'world.c',
+  'basics.c', 'copies.c', 'inside.c', 'tls.c', 'main.c', 'model.c', 'network.c', 'provider.c', 'world.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=dlopen,--wrap=dlsym,--wrap=dlclose'],
   dependencies: core_dep,
 )
@@ -13,7 +13,7 @@ test('simulator', simulator,
   timeout: 300,
 )
 
-multitude = executable('multitude', 'multitude.c', 'basics.c', 'inside.c', 'stage.c',
+multitude = executable('multitude', 'multitude.c', 'basics.c', 'inside.c', 'tls.c', 'stage.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
   dependencies: core_dep,
 )
@@ -25,7 +25,7 @@ test('multitude', multitude,
   timeout: 300,
 )
 
-hosts = executable('hosts', 'hosts.c', 'basics.c', 'inside.c', 'stage.c',
+hosts = executable('hosts', 'hosts.c', 'basics.c', 'inside.c', 'tls.c', 'stage.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
   dependencies: core_dep,
 )
@@ -34,7 +34,7 @@ test('simulated-hosts', hosts, protocol: 'tap', suite: ['simulator', 'quick'], t
 
 # The sanitizers do not follow its coroutines.
 if get_option('b_sanitize') == 'none'
-  ranks = executable('ranks', 'ranks.c', 'basics.c', 'inside.c', 'stage.c',
+  ranks = executable('ranks', 'ranks.c', 'basics.c', 'inside.c', 'tls.c', 'stage.c',
     link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64,--wrap=ppoll,--wrap=__ppoll_chk',
       '-Wl,--wrap=eventfd,--wrap=stat64,--wrap=address_decode'],
     dependencies: core_dep,

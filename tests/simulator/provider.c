@@ -159,6 +159,30 @@ static void append(struct end *end, const void *bytes, size_t length)
     end->tail += length;
 }
 
+/* Somebody on the path alters the last `length` bytes that are on their way to this end. */
+static void tamper(struct end *end, size_t length)
+{
+    const size_t count = one_in(2) ? length : 1 + below(length), kind = below(3);
+    const size_t at = end->tail - length + below(length - count + 1);
+    trace("%zu of the last %zu bytes to end %u are altered, in way %zu", count, length, end->number,
+          kind);
+    if (kind == 0) {
+        tally->flipped_bits++;
+        end->bytes[at + below(one_in(2) ? count : MIN(count, 8))] ^= (uint8_t)(1 << below(8));
+    } else if (kind == 1) {
+        tally->dropped_bytes++;
+        memmove(end->bytes + at, end->bytes + at + count, end->tail - at - count);
+        end->tail -= count;
+    } else {
+        uint8_t *const again = malloc(count);
+        if (!again)
+            fail("out of memory");
+        tally->replayed_bytes++;
+        append(end, memcpy(again, end->bytes + at, count), count);
+        free(again);
+    }
+}
+
 static size_t send_parts(void *self, struct weft_link *link, const struct iovec *parts,
                          size_t count, uint32_t flags)
 {
@@ -177,6 +201,9 @@ static size_t send_parts(void *self, struct weft_link *link, const struct iovec 
         append(other, parts[i].iov_base, length);
         left -= length;
     }
+    if (world.encrypts && end->port->reach == WEFT_BY_IP && taken > 0 && !end->cut &&
+        fault_strikes(world.fault_odds))
+        tamper(other, taken);
     if (end->resets && end->error == 0 && one_in(2))
         end->error = EPIPE;
     if (end->resets)

@@ -16,6 +16,10 @@ enum { TRANSFER_MAX = 12000 }; /* enough for a copy that both sides share */
     X(silences)                                                                                    \
     X(cuts_that_lost_bytes)                                                                        \
     X(cuts_while_closing)                                                                          \
+    X(flipped_bits)                                                                                \
+    X(dropped_bytes)                                                                               \
+    X(replayed_bytes)                                                                              \
+    X(bad_records)                                                                                 \
     X(stalls)                                                                                      \
     X(outages)                                                                                     \
     X(lost_networks)                                                                               \
@@ -64,7 +68,7 @@ struct world {
     size_t eager_limit;
     unsigned faults; /* that are left */
     uint64_t faults_until;
-    bool mostly_puts, evicts, renews, removes;
+    bool mostly_puts, evicts, renews, removes, encrypts;
     bool scarce;         /* eager_memory is 0 */
     unsigned firewalled; /* the host that answers no connect, if there is such a host */
     unsigned fault_odds, short_odds, copy_odds;

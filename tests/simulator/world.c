@@ -137,6 +137,7 @@ static void choose(void)
     world.mostly_puts = one_in(world.abilities & WEFT_ONE_SIDED ? 2 : 8);
     world.renews = one_in(4);
     world.removes = one_in(4);
+    world.encrypts = !one_in(3);
     world.scarce = one_in(4);
     world.fault_odds = 4 + (unsigned)any_scale(6);
     world.short_odds = one_in(2) ? 0 : (unsigned)any_scale(3);
@@ -151,10 +152,10 @@ static void open_hosts(void)
     const bool batches = one_in(2);
     snprintf(
         settings, sizeof settings,
-        "keeper=off spin=0 close_timeout=120s log=%s providers=%s eager_limit=%zu batch=%s%s%s",
+        "keeper=off spin=0 close_timeout=120s log=%s providers=%s eager_limit=%zu batch=%s%s%s%s",
         world.verbose ? "debug" : "off", providers[world.fabric], world.eager_limit,
         batches ? "on" : "off", world.evicts ? " max_links=2" : "",
-        world.scarce ? " eager_memory=0" : "");
+        world.scarce ? " eager_memory=0" : "", world.encrypts ? "" : " encryption=off");
     trace("%u hosts, %u networks, abilities %#x, %s", world.host_count, world.networks,
           world.abilities, settings);
     for (world.current = 0; world.current < world.host_count; world.current++) {

@@ -16,7 +16,7 @@ EDGES: dict[str, list[str]] = {
     "base": [],
     "net": ["base"],
     "security": ["base", "net"],
-    "link": ["base", "net"],
+    "link": ["base", "net", "security"],
     "connect": ["base", "net", "security", "link"],
     "session": ["base", "net", "link", "connect"],
     "message": ["base", "session"],
@@ -32,6 +32,8 @@ PLUMBING = [
     f"lib/base/{name}.h" for name in "bytes clock descriptor frame hints list secret span".split()
 ] + ["lib/base/running_clock.h"]
 SHARED = {
+    # The relay and the gateway compile its TLS, and have only the plumbing.
+    "lib/security": ["lib/base/bytes.h"],
     # The gateway is the other end of the relay's protocol, and of its TCP connections.
     "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/options.h"],
     "providers/relay": ["providers/tcp/tcp.h"],
@@ -46,7 +48,7 @@ def may_include(file):
     top, part = PurePosixPath(file).parts[:2]
     own = f"{top}/{part}"
     if top == "lib" and part in EDGES:
-        return ["include", own] + [EXPORTED[folder] for folder in EDGES[part]]
+        return ["include", own] + [EXPORTED[folder] for folder in EDGES[part]] + SHARED.get(own, [])
     if top == "providers":
         return ["include/weft/provider.h", own] + PLUMBING + SHARED.get(own, [])
     return {

@@ -1,0 +1,20 @@
+# The handshake and the records by themselves, and then two endpoints with somebody between them.
+
+foreach name : ['handshakes', 'records']
+  test(name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
+    env: test_env,
+    protocol: 'tap',
+    suite: ['security', 'quick'],
+    timeout: 120,
+  )
+endforeach
+
+test('on_the_path',
+  executable('on_the_path', 'on_the_path.c', 'proxy.c',
+    dependencies: [harness_dep, libsodium],
+  ),
+  env: test_env,
+  protocol: 'tap',
+  suite: ['security', 'quick'],
+  timeout: 300,
+)
