@@ -86,7 +86,7 @@ static struct words read_words(int argc, char **argv)
         else if (option == 'w')
             words.window = optarg;
         else if (optind < argc && words.name)
-            usage_error(command, "unexpected argument \"%s\"", argv[optind]);
+            refuse_argument(command, argv[optind]);
         else if (optind < argc)
             words.name = argv[optind++];
     }
@@ -104,18 +104,18 @@ static const struct benchmark *find_benchmark(const char *name)
     }
     if (!name)
         usage_error(command, "name one of %s", known);
-    usage_error(command, "unknown benchmark \"%s\"; there are %s", name, known);
+    usage_error(command, "unknown benchmark \"%s\"; there are %s", shown_word(name).text, known);
 }
 
 static void list_sizes(const char *list, struct bench_options *options)
 {
     char copy[1024];
     if ((size_t)snprintf(copy, sizeof copy, "%s", list) >= sizeof copy)
-        usage_error(command, "--sizes is too long: \"%.40s...\"", list);
+        usage_error(command, "--sizes is too long: \"%.40s...\"", shown_name(list).text);
     for (char *rest = copy; rest;) {
         if (options->size_count == BENCH_SIZES_MAX)
             usage_error(command, "--sizes takes %d sizes at most, not \"%s\"", BENCH_SIZES_MAX,
-                        list);
+                        shown_name(list).text);
         options->sizes[options->size_count++] = parse_size(command, "--sizes", strsep(&rest, ","));
     }
 }

@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "base/running_clock.h"
+#include "base/secret.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -21,9 +22,14 @@ int command_gateway(int argc, char **argv);
 int command_keygen(int argc, char **argv);
 int command_mpi_env(int argc, char **argv);
 
-/* Explains a mistake, points to the help of `command` ("weft run") and exits with EXIT_USAGE. */
+/* Explains a mistake, points to the help of `command` ("weft run") and exits with EXIT_USAGE.
+ * Typed text goes through shown_word() or shown_name(), as in every message. */
 _Noreturn void usage_error(const char *command, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Exit with a usage error about an argument that `command` does not take. */
+_Noreturn void refuse_option(const char *command, const char *option);
+_Noreturn void refuse_argument(const char *command, const char *argument);
 
 /* getopt_long() that reports mistakes. `letters` must start with "+:", so that it stops at the
  * first word that is not an option. */

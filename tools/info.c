@@ -252,7 +252,7 @@ int command_info(int argc, char **argv)
         json |= option == 'j';
     }
     if (optind < argc)
-        usage_error(command, "unexpected argument \"%s\"", argv[optind]);
+        refuse_argument(command, argv[optind]);
     if (settings_only && json)
         usage_error(command, "give either --json or --settings");
     if (settings_only)

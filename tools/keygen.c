@@ -37,7 +37,7 @@ int command_keygen(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     if (optind < argc)
-        usage_error(COMMAND, "it takes no arguments");
+        refuse_argument(COMMAND, argv[optind]);
     if (!random_text(key, KEY_BYTES)) {
         perror(COMMAND ": cannot get random bytes");
         return EXIT_FAILURE;

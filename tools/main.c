@@ -65,12 +65,12 @@ static int dispatch(int argc, char **argv)
     else if (strcmp(word, "--version") == 0)
         printf("weft %s\n", weft_version());
     else if (word[0] == '-')
-        usage_error("weft", "unknown option \"%s\"", word);
+        refuse_option("weft", word);
     else
         usage_error("weft",
                     "unknown command \"%s\"; there are run, doctor, info, bench, gateway, keygen "
                     "and mpi-env",
-                    word);
+                    shown_word(word).text);
     return EXIT_SUCCESS;
 }
 

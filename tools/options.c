@@ -23,6 +23,20 @@ void usage_error(const char *command, const char *format, ...)
     exit(EXIT_USAGE);
 }
 
+void refuse_option(const char *command, const char *option)
+{
+    const size_t dashes = strspn(option, "-"), name = strcspn(option, "=");
+    if (name - dashes >= KEY_LENGTH_MIN)
+        usage_error(command, "unknown option \"%.*s" HIDDEN_TEXT "\"", (int)dashes, option);
+    usage_error(command, "unknown option \"%.*s%s\"", (int)name + (option[name] != 0), option,
+                option[name] ? shown_word(option + name + 1).text : "");
+}
+
+void refuse_argument(const char *command, const char *argument)
+{
+    usage_error(command, "unexpected argument \"%s\"", shown_word(argument).text);
+}
+
 /* getopt would take mpirun's -hostfile for -h, and abbreviations that a new option would break. */
 int next_option(const char *command, int argc, char **argv, const char *letters,
                 const struct option *options)
@@ -34,7 +48,7 @@ int next_option(const char *command, int argc, char **argv, const char *letters,
         usage_error(command, "\"%s\" needs a value", argv[at]);
     if (option == '?' || (option != -1 && optind == at) ||
         (found >= 0 && strcspn(argv[at], "=") != strlen("--") + strlen(options[found].name)))
-        usage_error(command, "unknown option \"%s\"", argv[at]);
+        refuse_option(command, argv[at]);
     return option;
 }
 
@@ -61,7 +75,7 @@ uint64_t parse_count(const char *command, const char *option, const char *text, 
     const char *rest = read_number(text, &count);
     if (!rest || *rest || count < 1 || count > max)
         usage_error(command, "%s needs a whole number from 1 to %" PRIu64 ", not \"%s\"", option,
-                    max, text);
+                    max, shown_word(text).text);
     return count;
 }
 
@@ -82,7 +96,7 @@ uint64_t parse_size(const char *command, const char *option, const char *text)
             return number << units[i].shift;
     }
     usage_error(command, "%s needs a size like 8, 64K or 1MiB, up to %dGiB, not \"%s\"", option,
-                SIZE_MAX_GIB, text);
+                SIZE_MAX_GIB, shown_word(text).text);
 }
 
 double parse_seconds(const char *command, const char *option, const char *text, double least,
@@ -94,6 +108,6 @@ double parse_seconds(const char *command, const char *option, const char *text, 
     if (rest == text || *skip_spaces(unit + (*unit == 's')) ||
         !(seconds >= least && seconds <= most))
         usage_error(command, "%s needs a number of seconds from %g to %.0f, not \"%s\"", option,
-                    least, most, text);
+                    least, most, shown_word(text).text);
     return seconds;
 }

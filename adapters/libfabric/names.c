@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "adapter.h"
+#include "base/secret.h"
 
 enum { LOOKUP_TRIES = 100, LOOKUP_PAUSE_US = 10000 };
 
@@ -62,8 +63,8 @@ bool name_resolve(uint32_t format, const char *node, const char *service, uint64
     struct addrinfo *found;
     const int error = getaddrinfo(node, service, &hints, &found);
     if (error != 0) {
-        WARN("cannot resolve node \"%s\" and service \"%s\": %s", node ? node : "",
-             service ? service : "", gai_strerror(error));
+        WARN("cannot resolve node \"%s\" and service \"%s\": %s", shown_text(node ? node : "").text,
+             shown_word(service ? service : "").text, gai_strerror(error));
         return false;
     }
     *name = (union name){{0}};

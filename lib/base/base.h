@@ -14,6 +14,7 @@
 #include "base/pool.h"
 #include "base/process.h"
 #include "base/running_clock.h"
+#include "base/secret.h"
 #include "base/settings.h"
 #include "base/slots.h"
 #include "base/span.h"

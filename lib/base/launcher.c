@@ -207,7 +207,7 @@ int launcher_apply(struct settings *settings)
             return FAIL(WEFT_ERR_SETTING,
                         "launcher=%s is unknown. Write weft, pmix, pmi, slurm, torchrun, "
                         "kubernetes or none, or leave it empty to have it found.",
-                        quoted(settings->launcher).text);
+                        quoted_word(settings->launcher).text);
     } else {
         launcher = settings_source(settings, "rank") == SOURCE_STRING ? own : find_innermost();
         if (!launcher && settings->size == UNSET && !*settings->rendezvous)

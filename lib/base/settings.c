@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/launcher.h"
+#include "base/secret.h"
 
 struct setting {
     const char *name;
@@ -123,16 +124,24 @@ static const struct setting *find(const char *name, size_t length)
     return NULL;
 }
 
+/* A misspelt name may be long, but has only letters and underscores. */
+static struct phrase quoted_setting(const char *name, size_t length)
+{
+    const struct phrase typed = phrase_of("%.*s", (int)MIN(length, sizeof typed), name);
+    return strspn(name, ASCII_LOWER ASCII_UPPER "_") >= length && strchr(typed.text, '_')
+               ? quoted(typed.text)
+               : quoted_word(typed.text);
+}
+
 static int fail_unknown(const char *name, size_t length, const char *where)
 {
     char names[1024];
-    const struct phrase typed = phrase_of("%.*s", (int)MIN(length, sizeof typed), name);
     struct text text = text_in(names, sizeof names);
     for (size_t i = 0; i < COUNT_OF(table); i++)
         text_add(&text, "%s%s", i ? ", " : "", table[i].name);
     return FAIL(WEFT_ERR_SETTING,
                 "unknown setting %s%s. Correct or remove it; the settings are %s.",
-                quoted(typed.text).text, where, names);
+                quoted_setting(name, length).text, where, names);
 }
 
 /* ---- Modules' own settings, which the table cannot know ---- */
@@ -248,7 +257,8 @@ static int convert(struct settings *settings, const struct setting *row)
     }
     if (row->type == VALUE_SECRET)
         return FAIL(WEFT_ERR_SETTING, "the %s%s %s.", row->name, variable, advice);
-    return FAIL(WEFT_ERR_SETTING, "%s=%s%s %s.", row->name, quoted(given).text, variable, advice);
+    return FAIL(WEFT_ERR_SETTING, "%s=%s%s %s.", row->name, quoted_word(given).text, variable,
+                advice);
 }
 
 static int convert_all(struct settings *settings)
@@ -317,13 +327,14 @@ static const char *end_of_value(const char *at)
     }
 }
 
-/* Quotes only one word, because the secret key may follow it. */
+/* Quotes only one word, because the key may follow it. That word may also begin a passphrase. */
 static int fail_unreadable(const char *at)
 {
-    const size_t length = MIN(1 + strcspn(at + 1, SPACES ",;:"), sizeof(struct phrase));
+    const size_t length = 1 + strcspn(at + 1, SPACES ",;:");
+    const bool safe = find(at, length) || end_of_value(at) - at < KEY_LENGTH_MIN;
     return FAIL(WEFT_ERR_SETTING,
                 "cannot read the settings at %s. Write NAME=VALUE, with spaces between them.",
-                quoted(phrase_of("%.*s", (int)length, at).text).text);
+                quoted(safe ? phrase_of("%.*s", (int)length, at).text : HIDDEN_TEXT).text);
 }
 
 /* Detects "log=info,key=...", which would lose the key, and show it in an error about `log`.
@@ -346,7 +357,8 @@ static bool runs_into_another(const char *value, const char *end, bool secret)
 /* Detects "key = q83vEjRWeJCrze8SNFZ4kA==", where base64's padding makes the key read as a name. */
 static bool is_padded_key(const char *name, size_t length)
 {
-    return length > 20 && name[length] == '=' && strchr(SPACES "=,;", name[length + 1]);
+    return length + 2 >= KEY_LENGTH_MIN && !memchr(name, '_', length) && name[length] == '=' &&
+           strchr(SPACES "=,;", name[length + 1]);
 }
 
 static int read_one(struct settings *settings, const char **cursor)
@@ -450,12 +462,15 @@ uint64_t settings_number(const struct settings *settings, const char *name)
     return number;
 }
 
+/* A key may have been given to the wrong setting, but not to `providers`, which have all opened. */
 static void describe_one(const char *name, const struct given *given, bool secret,
                          struct text *text)
 {
     static const char *const sources[] = {"default", "environment", "weft_open", "launcher"};
+    char shown[ERROR_TEXT_MAX];
+    copy_hiding_random(shown, sizeof shown, secret && *given->text ? HIDDEN_TEXT : given->text);
     text_add(text, "setting %s=", name);
-    for (const char *at = secret && *given->text ? "<hidden>" : given->text; *at; at++)
+    for (const char *at = strcmp(name, "providers") == 0 ? given->text : shown; *at; at++)
         text_add(text, "%c", iscntrl((unsigned char)*at) ? ' ' : *at);
     text_add(text, " (%s)\n", sources[given->source]);
 }

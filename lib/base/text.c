@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "base/secret.h"
+
 struct text text_in(char *buffer, size_t capacity)
 {
     if (capacity > 0)
@@ -38,10 +40,11 @@ struct phrase phrase_of(const char *format, ...)
 
 struct phrase quoted(const char *value)
 {
+    const struct shown shown = shown_text(value);
     struct phrase phrase;
     struct text text = text_in(phrase.text, sizeof phrase.text);
     text_add(&text, "\"");
-    for (; *value && text.length + sizeof "\\x00...\"" < text.capacity; value++) {
+    for (value = shown.text; *value && text.length + sizeof "\\x00...\"" < text.capacity; value++) {
         const unsigned char letter = (unsigned char)*value;
         if (letter < ' ' || letter == 0x7f)
             text_add(&text, "\\x%02x", letter);
@@ -50,6 +53,16 @@ struct phrase quoted(const char *value)
     }
     text_add(&text, "%s\"", *value ? "..." : "");
     return phrase;
+}
+
+struct phrase quoted_word(const char *value)
+{
+    return quoted(shown_word(value).text);
+}
+
+struct phrase quoted_name(const char *value)
+{
+    return quoted(shown_name(value).text);
 }
 
 struct phrase duration_phrase(uint64_t nanoseconds)

@@ -28,8 +28,11 @@ struct phrase {
 
 /* What does not fit is cut off. */
 PRINTF(1) struct phrase phrase_of(const char *format, ...);
-/* In quotes, shortened, and with control characters escaped, so that it cannot forge a log line. */
+/* In quotes, shortened, and with control characters escaped, so that it cannot forge a log line.
+ * They hide what shown_text(), shown_word() and shown_name() of secret.h do. */
 COLD struct phrase quoted(const char *value);
+COLD struct phrase quoted_word(const char *value);
+COLD struct phrase quoted_name(const char *value);
 struct phrase duration_phrase(uint64_t nanoseconds);
 struct phrase errno_phrase(int error);
 

@@ -2,7 +2,7 @@
 #include "connect/connector.h"
 
 #define REFUSE(item, format, ...)                                                                  \
-    FAIL(WEFT_ERR_SETTING, "advertise has %s, " format, quoted(item).text, ##__VA_ARGS__)
+    FAIL(WEFT_ERR_SETTING, "advertise has %s, " format, quoted_name(item).text, ##__VA_ARGS__)
 
 /* HOST keeps the port, and HOST:FIRST-LAST gives each of `ports` one of its own. `count` is how
  * many ports the item names. */
@@ -84,7 +84,7 @@ int advertise_shorten(struct address *address)
     lookup_now(&address->name, &resolved);
     if (resolved.count == 0)
         return REFUSE(
-            address->name.host,
+            shown_name(address->name.host).text,
             "which has more than the %d letters of a packed address, and does not resolve "
             "here: %s. Give its IP address.",
             PACKED_NAME_MAX, resolved.failure);

@@ -134,7 +134,7 @@ int connection_set_server(struct connection *connection, const struct server_nam
               key_of_server(name));
     connection->server = &server->name;
     connection->listens = true;
-    copy_printable(connection->host_name, HOST_NAME_SIZE, name->host, strlen(name->host));
+    copy_hiding_random(connection->host_name, HOST_NAME_SIZE, name->host);
     return WEFT_OK;
 }
 

@@ -35,7 +35,7 @@ int gateway_open(struct connector *connector)
     if (!server_name_parse(given, &gateway->name))
         return FAIL(WEFT_ERR_SETTING,
                     "gateway=%s is not a host and port. Write HOST:PORT or [IPV6]:PORT.",
-                    quoted(given).text);
+                    quoted_name(given).text);
     if (!connector->relay)
         return FAIL(WEFT_ERR_SETTING,
                     "gateway is set, but providers=%s leaves out relay. Add that, or remove one of "

@@ -49,7 +49,7 @@ static int add_server(weft_endpoint *endpoint, const char *text, weft_peer *peer
             WEFT_ERR_ADDRESS,
             "cannot read the address %s. Write HOST:PORT or [IPV6]:PORT, with a host of up to "
             "255 characters and a port from 1 to 65535.",
-            quoted_without_secret(text).text);
+            quoted_name(text).text);
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;

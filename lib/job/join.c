@@ -52,7 +52,7 @@ static int read_job(const struct settings *settings, struct bootstrap *bootstrap
     if (bootstrap->size > 1 && !server_name_parse(settings->rendezvous, &bootstrap->rendezvous))
         return FAIL(WEFT_ERR_SETTING,
                     "rendezvous=%s is not a host and port. Write HOST:PORT or [IPV6]:PORT.",
-                    quoted(settings->rendezvous).text);
+                    quoted_name(settings->rendezvous).text);
     return WEFT_OK;
 }
 

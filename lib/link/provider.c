@@ -39,13 +39,14 @@ static void provider_log(const struct weft_core *core, enum weft_log_level level
 PRINTF(3)
 static int provider_fail(const struct weft_core *core, int result, const char *format, ...)
 {
-    char why[PROVIDER_WHY_SIZE];
+    char why[PROVIDER_WHY_SIZE], shown[PROVIDER_WHY_SIZE];
     struct text text = text_in(why, sizeof why);
     va_list arguments;
     va_start(arguments, format);
     text_add_list(&text, format, arguments);
     va_end(arguments);
-    copy_sentence(provider_of(core)->why, sizeof why, why, strlen(why));
+    copy_hiding_random(shown, sizeof shown, why); /* a module may quote its settings */
+    copy_sentence(provider_of(core)->why, sizeof why, shown, strlen(shown));
     return result;
 }
 

@@ -115,7 +115,7 @@ static int open_module(struct providers *providers, struct provider *provider, c
     if (!module)
         text_add(&text,
                  "its module cannot be loaded: %s. Install it and the libraries that it needs.",
-                 dlerror());
+                 shown_text(dlerror()).text);
     else if (!is_complete(calls))
         text_add(&text,
                  "it exports no whole weft_provider table. That needs a name of at most %d "
@@ -197,10 +197,10 @@ static int add_demanded(struct providers *providers, const char *name)
         return FAIL(WEFT_ERR_SETTING,
                     "providers=%s has %s, which is not a provider. Write some of shm, verbs, ofi, "
                     "tcp and relay, or the path of a module.",
-                    quoted(list).text, quoted(name).text);
+                    quoted_name(list).text, quoted_word(name).text);
     if (providers->count > DEMANDED_MAX)
         return FAIL(WEFT_ERR_SETTING, "providers=%s has %s, which is one too many: the most is %d.",
-                    quoted(list).text, quoted(name).text, DEMANDED_MAX);
+                    quoted_name(list).text, quoted(name).text, DEMANDED_MAX);
     for (size_t i = 0; entry < end && i < providers->count; i++)
         if (strcmp(providers->list[i].calls.name, entry->name) == 0)
             return WEFT_OK;
@@ -211,7 +211,7 @@ static int add_demanded(struct providers *providers, const char *name)
     if (status == WEFT_ERR_SETTING)
         return FAIL(status, "%s", last_why(providers));
     return FAIL(status == WEFT_ERR_MEMORY || status == WEFT_ERR_SYSTEM ? status : WEFT_ERR_SETTING,
-                "providers=%s cannot be met, for want of %s: %s", quoted(list).text,
+                "providers=%s cannot be met, for want of %s: %s", quoted_name(list).text,
                 quoted(name).text, last_why(providers));
 }
 

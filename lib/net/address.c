@@ -22,7 +22,8 @@ enum item {
 };
 
 static const char prefix[] = "weft.";
-enum { SHOWN = sizeof prefix - 1 + (1 + GUID_SIZE) * 4 / 3 }; /* the letters before the secret */
+/* Enough of an address's start to tell it from others, and too little of a key to matter. */
+enum { SHOWN_LETTERS = sizeof prefix - 1 + 7, SHOWN_BYTES = 3 };
 static const uint8_t link_local_network[8] = {0xfe, 0x80};
 
 _Static_assert(sizeof prefix + (ADDRESS_BYTES_MAX * 4 + 2) / 3 <= WEFT_ADDRESS_MAX,
@@ -234,8 +235,8 @@ static int decode(const uint8_t *bytes, size_t length, const char *shown, struct
 
 int address_decode(const uint8_t *bytes, size_t length, struct address *address)
 {
-    char shown[2 * GUID_SIZE + sizeof "..."];
-    const size_t start = MIN(length, GUID_SIZE);
+    char shown[2 * SHOWN_BYTES + sizeof "..."];
+    const size_t start = MIN(length, SHOWN_BYTES);
     sodium_bin2hex(shown, sizeof shown, bytes, start);
     memcpy(shown + 2 * start, "...", sizeof "...");
     return decode(bytes, length, shown, address);
@@ -255,27 +256,19 @@ int address_parse(const char *word, struct address *address)
     uint8_t bytes[ADDRESS_BYTES_MAX];
     size_t letters = strnlen(word, 2 * (size_t)WEFT_ADDRESS_MAX), length = 0;
     trim_spaces(&word, &letters);
-    const struct phrase shown =
-        phrase_of("%.*s%s", (int)MIN(letters, SHOWN), word, letters > SHOWN ? "..." : "");
+    const bool prefixed = strncmp(word, prefix, strlen(prefix)) == 0;
+    const struct phrase shown = prefixed && letters > SHOWN_LETTERS
+                                    ? phrase_of("%.*s...", SHOWN_LETTERS, word)
+                                    : phrase_of("%.*s", (int)letters, shown_name(word).text);
     if (letters >= WEFT_ADDRESS_MAX)
         return FAIL(WEFT_ERR_ADDRESS,
                     "the address %s is longer than %u characters, so it is not weft's. Pass on "
                     "exactly what weft_address gave the peer.",
                     quoted(shown.text).text, WEFT_ADDRESS_MAX - 1);
-    if (strncmp(word, prefix, strlen(prefix)) != 0 ||
-        sodium_base642bin(bytes, sizeof bytes, word + strlen(prefix), letters - strlen(prefix),
-                          NULL, &length, NULL, BASE64) != 0)
+    if (!prefixed || sodium_base642bin(bytes, sizeof bytes, word + strlen(prefix),
+                                       letters - strlen(prefix), NULL, &length, NULL, BASE64) != 0)
         length = 0;
     return decode(bytes, length, shown.text, address);
-}
-
-struct phrase quoted_without_secret(const char *text)
-{
-    const char *const word = strstr(text, prefix);
-    if (!word || strnlen(word, SHOWN + 1) <= SHOWN)
-        return quoted(text);
-    const size_t shown = MIN((size_t)(word - text) + SHOWN, sizeof(struct phrase));
-    return quoted(phrase_of("%.*s...", (int)shown, text).text);
 }
 
 bool server_name_parse(const char *text, struct server_name *name)

@@ -131,7 +131,7 @@ static int apply(struct interfaces *interfaces, const char *setting, const char 
         if (!read_pattern(interfaces, item, &pattern))
             return FAIL(WEFT_ERR_SETTING,
                         "%s has %s, which is not a network. Write it like 10.0.0.0/16 or fd00::/8.",
-                        setting, quoted(item).text);
+                        setting, quoted_name(item).text);
         for (size_t i = 0; i < interfaces->count; i++)
             if (matches(&pattern, &interfaces->all[i]))
                 interfaces->all[i].selected = select && !interfaces->all[i].unusable;
@@ -145,9 +145,9 @@ static int fail_none_selected(const struct interfaces *interfaces, const char *i
     char buffer[ERROR_TEXT_MAX];
     struct text text = text_in(buffer, sizeof buffer);
     if (*include)
-        text_add(&text, "if_include=%s %s", quoted(include).text, *exclude ? "with " : "");
+        text_add(&text, "if_include=%s %s", quoted_name(include).text, *exclude ? "with " : "");
     if (*exclude)
-        text_add(&text, "if_exclude=%s ", quoted(exclude).text);
+        text_add(&text, "if_exclude=%s ", quoted_name(exclude).text);
     text_add(&text, "%s no usable interface. This host has:",
              interfaces->filtered ? "selects" : "there is");
     for (size_t i = 0; i < MIN(interfaces->count, LISTED_MAX); i++) {

@@ -155,8 +155,6 @@ const uint8_t *address_secret(const uint8_t *encoded);
 void address_pack(const struct address *address, uint8_t packed[WEFT_PACKED_ADDRESS_SIZE]);
 void address_format(const struct address *address, char word[WEFT_ADDRESS_MAX]);
 int address_parse(const char *word, struct address *address);
-/* For text that may hold an address among other things. */
-struct phrase quoted_without_secret(const char *text);
 bool server_name_parse(const char *text, struct server_name *name);
 
 enum fetch_result { FETCH_PENDING, FETCH_DONE, FETCH_FAILED };

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/secret.h"
 #include "ofi.h"
 
 enum { AMAZON = 0x1d0f, EFA_DEVICES = 0xefa0, EFA_GENERATIONS = 0xf };
@@ -63,8 +64,9 @@ int explain_no_route(const struct ofi *ofi, const char *provider, bool filtered)
                           "libfabric's \"%.64s\" has nothing that matches ofi_fabric=\"%.64s\" and "
                           "ofi_device=\"%.128s\". `fi_info -t FI_EP_RDM` lists the fabrics and "
                           "domains.",
-                          provider, core->setting_text(core, "ofi_fabric"),
-                          core->setting_text(core, "ofi_device"));
+                          shown_name(provider).text,
+                          shown_name(core->setting_text(core, "ofi_fabric")).text,
+                          shown_name(core->setting_text(core, "ofi_device")).text);
     if (present)
         return core->fail(core, WEFT_ERR_SYSTEM,
                           "this host has an EFA card (PCI %s), but libfabric does not find it. "
@@ -78,7 +80,7 @@ int explain_no_route(const struct ofi *ofi, const char *provider, bool filtered)
     return core->fail(core, WEFT_ERR_UNSUPPORTED,
                       "libfabric's \"%.64s\" has no reliable datagram endpoint here that weft can "
                       "use. Set ofi_provider to one that `fi_info -t FI_EP_RDM` lists.",
-                      provider);
+                      shown_name(provider).text);
 }
 
 static int explain_step(const struct weft_core *core, const struct route *route, const char *step,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/secret.h"
 #include "ofi.h"
 
 /* OFI_GETINFO_HIDDEN, which libfabric keeps out of its headers. */
@@ -144,7 +145,7 @@ int routes_find(struct ofi *ofi)
         return core->fail(core, WEFT_ERR_SETTING,
                           "ofi_provider=\"%.64s\" would run weft over itself. Name another of the "
                           "providers that `fi_info -l` lists.",
-                          provider);
+                          shown_name(provider).text);
     const enum family family = family_of(provider);
     const int result = family == FAMILY_VERBS ? ask_for_verbs(provider, fabric, &ofi->infos)
                        : family == FAMILY_EFA ? ask_for_hardware(provider, fabric, &ofi->infos)

@@ -12,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/secret.h"
 #include "shm.h"
 
 #define PREFIX "weft-"
@@ -62,12 +63,12 @@ int directory_check(const struct shm *shm)
             shm->core, WEFT_ERR_SETTING,
             "shm_directory=\"%.200s\" cannot be part of a socket's name. Write an "
             "absolute path of at most %d characters.",
-            directory, DIRECTORY_MAX);
+            shown_name(directory).text, DIRECTORY_MAX);
     if (eaccess(name_in(directory, ".").local.sun_path, W_OK | X_OK) < 0)
         return shm->core->fail(shm->core, WEFT_ERR_SETTING,
                                "shm_directory=\"%s\" cannot hold a socket: %m. Name a directory "
                                "that this user can write to.",
-                               directory);
+                               shown_name(directory).text);
     return WEFT_OK;
 }
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/secret.h"
 #include "tcp.h"
 
 enum {
@@ -40,9 +41,9 @@ static int check_congestion(const struct tcp *tcp)
     if (descriptor != -ENOENT && descriptor != -EPERM)
         return WEFT_OK;
     return tcp->core->fail(tcp->core, WEFT_ERR_SETTING,
-                           "tcp_congestion=\"%.32s\" is not available. Choose one that the sysctl "
+                           "tcp_congestion=\"%s\" is not available. Choose one that the sysctl "
                            "net.ipv4.tcp_allowed_congestion_control lists.",
-                           tcp->congestion);
+                           shown_word(tcp->congestion).text);
 }
 
 static int tcp_open(const struct weft_core *core, void **self)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/secret.h"
 #include "verbs.h"
 
 enum { BUFFER_MEMORY_MAX = 15 << 20 }; /* of all devices together */
@@ -140,7 +141,8 @@ static int open_listed(struct verbs *verbs)
         return FAIL(verbs, WEFT_ERR_SYSTEM, "%s", why);
     if (any)
         return FAIL(verbs, WEFT_ERR_UNSUPPORTED,
-                    "verbs_device=%.64s matches no device. `ibv_devices` lists them.", wanted);
+                    "verbs_device=%.64s matches no device. `ibv_devices` lists them.",
+                    shown_name(wanted).text);
     if (kernel_has_adapter())
         return FAIL(verbs, WEFT_ERR_SYSTEM,
                     "this host has an RDMA device that libibverbs cannot see. Install its driver "

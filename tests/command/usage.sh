@@ -104,16 +104,53 @@ test_what_is_missing_is_named() {
 
 test_bad_counts_are_quoted() {
     local count
-    for count in 0 -1 two 2x 1.5 '' 100000001 18446744073709551617; do
+    for count in 0 -1 two 2x 1.5 '' 100000001; do
         refused "\"$count\"" run -n "$count" true
         refused "\"$count\"" bench rate --iterations "$count"
         refused "\"$count\"" bench memory --peers "$count"
     done
 }
 
+test_a_number_that_would_wrap_is_refused() {
+    refused 'needs a whole number' run -n 18446744073709551617 true
+    refused 'needs a size' bench put --max 18014398509481984K
+}
+
+# conceals SECRET ARGUMENT...: weft fails, and prints no eight characters of the secret.
+conceals() {
+    local at
+    ! timeout 20 weft "${@:2}" >out 2>&1 || fail "no error from: ${*:2}"
+    for ((at = 0; at + 8 <= ${#1}; at++)); do echo "${1:at:8}"; done >pieces
+    ! grep -iFf pieces out || fail "shown by: ${*:2}"
+    expect_text out '<hidden>'
+}
+
+test_no_mistake_shows_a_key_or_an_address() {
+    local secret name option
+    export WEFT_KEY=a-key-for-this-test
+    for secret in "$(weft keygen)" qT3vXk9Zb/0mR7cYw+HdN5s/f8GaPe1U correct-horse-battery-staple \
+        weft.AQ3kZ1r-b7Yw0cT9xLm2_PqHs8VdN4uJe6AiK5oGfRzBXy1EAmgxASBOAn8AAAGq3w; do
+        conceals "$secret" "$secret"
+        conceals "$secret" "--key=$secret"
+        for name in doctor bench info gateway keygen mpi-env; do
+            conceals "$secret" "$name" "$secret"
+            conceals "$secret" "$name" "--key=$secret"
+            conceals "$secret" "$name" "-k$secret"
+        done
+        for option in 'run -n' 'run -x' 'run -n 1' 'run --hostfile' 'run --host-timeout' 'bench rate' \
+            'bench rate --sizes' 'bench put --max' 'doctor --timeout' 'gateway --listen' 'gateway --memory'; do
+            # shellcheck disable=SC2086 # several words
+            conceals "$secret" $option "$secret"
+        done
+        conceals "$secret" run -n 1 "WEFT_KEY=$secret" true
+        conceals "$secret" run --hosts "localhost $secret" true
+        [[ $secret == correct* ]] || conceals "$secret" run --ssh false --hosts "$secret" true
+    done
+}
+
 test_bad_sizes_are_quoted() {
     local size
-    for size in -8 8Q 1.5M 1KBB '' 65G 18014398509481984K; do
+    for size in -8 8Q 1.5M 1KBB '' 65G 17179869184G; do
         refused "\"$size\"" bench latency --sizes "8,$size"
         refused "\"$size\"" bench put --max "$size"
     done

@@ -46,7 +46,7 @@ test_host_files_are_read_as_launchers_write_and_people_type_them() {
   expect_placed '[fd00::1]:2\nfd00::2 slots=1\n' fd00::1 fd00::1 fd00::2
   options=(-n 5 --oversubscribe)
   expect_placed 'a slots=1 max_slots=2\nb\n' a a b b b
-  for line in 'b slots=two' 'b:' 'b:-1' 'b c' 'b:2 slots=2' '-oProxyCommand=x' 'b;id' 'b:2:3' 4 'b slots=3 max_slots=2'; do
+  for line in 'b slots=two' 'b:' 'b:-1' 'b c' 'b:2 slots=2' '-oProxyJump=x' 'b;id' 'b:2:3' 4 'b slots=3 max_slots=2'; do
     printf 'a\r\n\r\n%s\r\n' "$line" >"$TMPDIR/file"
     ends_with 2 weft run --hostfile "$TMPDIR/file" true
     expect_said "file, line 3: \"$line\" "

@@ -138,7 +138,7 @@ static void check_damaged(weft_endpoint *endpoint, const char *address)
 {
     char start[9]; /* the rest may be left out: it holds the secret */
     weft_peer peer;
-    (void)snprintf(start, sizeof start, "%.8s", address);
+    (void)snprintf(start, sizeof start, "%.*s", strncmp(address, "weft.", 5) ? 0 : 8, address);
     CHECK_ERROR(weft_peer_add(endpoint, address, &peer), WEFT_ERR_ADDRESS, start);
 }
 

@@ -34,7 +34,7 @@ static void a_bad_value_is_quoted_with_its_setting(void)
         {"keeper", "perhaps"},
         {"eager_limit", "12parsecs"},
         {"eager_memory", "-1"},
-        {"eager_memory", "99999999999999999999"},
+        {"eager_memory", "99999999999999G"},
         {"connect_timeout", "soon"},
         {"max_handshakes", "0"},
         {"log", "loud"},

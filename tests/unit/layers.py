@@ -39,7 +39,7 @@ SHARED = {
     "providers/relay": ["providers/tcp/tcp.h"],
     "providers/verbs": ["providers/rdma"],
     "providers/ofi": ["providers/rdma"],
-    "adapters/libfabric": ["lib/base/descriptor.h"],
+    "adapters/libfabric": ["lib/base/descriptor.h", "lib/base/secret.h"],
 }
 
 

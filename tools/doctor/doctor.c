@@ -180,6 +180,6 @@ int command_doctor(int argc, char **argv)
         }
     }
     if (optind < argc)
-        usage_error(command, "unexpected argument \"%s\"", argv[optind]);
+        refuse_argument(command, argv[optind]);
     return examine(&visit);
 }

@@ -12,7 +12,6 @@
 #include <string.h>
 
 #include "../command.h"
-#include "base/secret.h"
 #include "gateway.h"
 
 #define COMMAND "weft gateway"
@@ -76,12 +75,13 @@ static struct addrinfo *resolve(const char *given)
     if (digits == 0 || colon == given || colon[1 + digits] ||
         strtoul(colon + 1, NULL, 10) > UINT16_MAX)
         usage_error(COMMAND, "--listen needs ADDRESS:PORT, such as 0.0.0.0:7100, not \"%s\"",
-                    given);
+                    shown_name(given).text);
     const int brackets = given[0] == '[' && colon[-1] == ']';
     snprintf(host, sizeof host, "%.*s", (int)(colon - given) - 2 * brackets, given + brackets);
     const int error = getaddrinfo(host, colon + 1, &hints, &found);
     if (error)
-        usage_error(COMMAND, "cannot listen at \"%s\": %s", given, gai_strerror(error));
+        usage_error(COMMAND, "cannot listen at \"%s\": %s", shown_text(given).text,
+                    gai_strerror(error));
     return found;
 }
 
@@ -98,7 +98,7 @@ static bool listen_at(struct gateway *gateway, const char *given, struct listene
         fprintf(stderr,
                 COMMAND ": cannot listen at \"%s\": %m. Choose a free port, and an address "
                         "of this host.\n",
-                given);
+                shown_text(given).text);
     freeaddrinfo(found);
     if (!listener)
         return false;
@@ -170,7 +170,7 @@ static size_t read_options(int argc, char **argv, struct gateway *gateway,
         gateway->verbose |= option == 'v';
     }
     if (optind < argc)
-        usage_error(COMMAND, "unexpected \"%s\"", argv[optind]);
+        refuse_argument(COMMAND, argv[optind]);
     if (count == 0)
         usage_error(COMMAND, "say where to listen, as in --listen 0.0.0.0:7100");
     return count;

@@ -105,7 +105,7 @@ int command_mpi_env(int argc, char **argv)
         unset = true;
     }
     if (optind < argc)
-        usage_error(name, "unexpected argument \"%s\"", argv[optind]);
+        refuse_argument(name, argv[optind]);
 
     variables_restore();
     if (!unset)

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/secret.h"
 #include "mpi_env.h"
 
 #define SET_PREFIX "WEFTMPI_SET_"
@@ -133,7 +134,7 @@ void variable_set(const char *name, const char *value)
     const char *const given = getenv(name);
     if (given && *given && strcmp(given, value) != 0)
         fprintf(stderr, "weft mpi-env: %s was \"%s\", and is now \"%s\"; --unset restores it.\n",
-                name, given, value);
+                name, shown_name(given).text, value);
     change(name, value);
 }
 

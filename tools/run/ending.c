@@ -1,5 +1,6 @@
 /* How a rank ended, which of several failures is the cause, and the words for it. */
 #include "ending.h"
+#include "base/secret.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -32,8 +33,8 @@ int report_ending(const struct ending *cause, const char *program, const char *h
     if (status < 0) {
         const bool is_here =
             status == -ENOENT && !strchr(program, '/') && access(program, X_OK) == 0;
-        fprintf(stderr, "weft run: cannot start \"%s\"%s%s: %s%s\n", program, on, host,
-                strerror(-status),
+        fprintf(stderr, "weft run: cannot start \"%s\"%s%s: %s%s\n", shown_name(program).text, on,
+                host, strerror(-status),
                 is_here ? "; put ./ before the name of a program in this directory" : "");
         return status == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
     }

@@ -37,9 +37,11 @@ struct entry {
 
 static _Noreturn void refuse(const struct entry *entry, const char *why)
 {
+    const struct shown line =
+        shown_text(reads_as_names(entry->text, BLANKS) ? entry->text : HIDDEN_TEXT);
     char shown[4 * SHOWN_MAX + 1] = "", *end = shown;
-    for (size_t i = 0; entry->text[i] && i < SHOWN_MAX; i++) {
-        const unsigned char letter = entry->text[i] == '\t' ? ' ' : entry->text[i];
+    for (size_t i = 0; line.text[i] && i < SHOWN_MAX; i++) {
+        const unsigned char letter = line.text[i] == '\t' ? ' ' : line.text[i];
         end += sprintf(end, isprint(letter) ? "%c" : "\\x%02x", letter);
     }
     usage_error(command, "%s, %s %u: \"%s\" %s. Write HOST, HOST:N or HOST slots=N.", entry->source,
@@ -99,6 +101,10 @@ static void check_name(const struct entry *entry, const char *name, size_t lengt
         valid &= isalnum((unsigned char)name[i]) || strchr("._-@:%", name[i]);
     if (!valid || strspn(name, DIGITS) >= length || name[length - 1] == '@')
         refuse(entry, "has a name that is not a host's or a user's");
+    /* ssh would show it, and ask DNS for it. A real name may have a shorter random part. */
+    if (random_length(name, name) >= 2 * (size_t)KEY_LENGTH_MIN ||
+        (strncmp(name, "weft.", 5) == 0 && random_length(name, name + 5) > 0))
+        refuse(entry, "looks like a key or an address");
 }
 
 static void take_user(struct entry *entry, size_t length)
@@ -230,7 +236,8 @@ void hosts_read_file(struct hosts *hosts, const char *file)
     FILE *const stream = fopen(file, "re");
     const size_t length = stream ? fread(bytes, 1, sizeof bytes, stream) : 0;
     if (!stream || ferror(stream))
-        usage_error(command, "cannot read the host file \"%s\": %s", file, strerror(errno));
+        usage_error(command, "cannot read the host file \"%s\": %s", shown_name(file).text,
+                    strerror(errno));
     fclose(stream);
     if (length > FILE_BYTES_MAX || memchr(bytes, '\0', length))
         usage_error(command, "the host file \"%s\" is not UTF-8 text of up to 1 MiB", file);

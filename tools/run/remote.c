@@ -1,6 +1,7 @@
 /* One host of a job as `weft run` sees it. Only the agent's own name passes through the remote
  * shell: the program, its arguments and the key go over the channel. */
 #include "remote.h"
+#include "base/secret.h"
 #include "ending.h"
 #include "variables.h"
 
@@ -260,7 +261,7 @@ bool remote_finish(struct remote *remote, uint64_t deadline)
     }
     if (!*remote->trouble)
         return false;
-    fprintf(stderr, "weft run: %s", remote->trouble);
+    fprintf(stderr, "weft run: %s", shown_text(remote->trouble).text);
     if (remote->explains && WIFSIGNALED(status))
         fprintf(stderr, " by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
     else if (remote->explains && remote->pid)

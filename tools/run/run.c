@@ -83,7 +83,9 @@ static void add_export(struct request *request, char *variable)
 {
     const char **end = request->exports;
     if (*variable == '=' || (!strchr(variable, '=') && !getenv(variable)))
-        usage_error(command, "-x needs NAME=VALUE or a variable that is set, not \"%s\"", variable);
+        usage_error(command, "-x needs NAME=VALUE or a variable that is set, not \"%s\"",
+                    variable[strspn(variable, ASCII_UPPER "_")] ? shown_word(variable).text
+                                                                : variable);
     while (*end)
         end++;
     if (!is_setting(variable))
@@ -166,7 +168,8 @@ int command_run(int argc, char **argv)
         take_option(&request, option);
     }
     if (needs_hosts && !request.names_hosts)
-        usage_error(command, "\"%s\" needs --hostfile or --hosts", needs_hosts);
+        usage_error(command, "\"%.*s\" needs --hostfile or --hosts", (int)strcspn(needs_hosts, "="),
+                    needs_hosts);
     if (request.size == 0 && !request.names_hosts)
         usage_error(command, "say how many ranks to start, as in `weft run -n 2 PROGRAM`");
     if (optind == argc)
