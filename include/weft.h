@@ -317,8 +317,9 @@ typedef struct weft_memory {
         sizeof(weft_memory), WEFT_MEMORY_HOST, 0, 0                                                \
     }
 
-/* Opens memory to every peer that has the key. It must stay mapped until weft_deregister() or
- * weft_close(). `access` holds weft_access bits; WEFT_ACCESS_STEADY excludes puts and atomics.
+/* Opens memory to every peer that has the key, which is random unless one is requested. It must
+ * stay mapped until weft_deregister() or weft_close(). `access` holds weft_access bits;
+ * WEFT_ACCESS_STEADY excludes puts and atomics.
  * Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind; WEFT_ERR_KEY, if the requested key is in use.
  */
 WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,

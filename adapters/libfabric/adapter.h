@@ -84,7 +84,6 @@ struct domain {
     uint32_t format; /* FI_FORMAT_UNSPEC, FI_SOCKADDR_IN or FI_SOCKADDR_IN6 */
     LIST_HEAD(, endpoint) endpoints;
     LIST_HEAD(, region) regions; /* those with remote access, each registered with every endpoint */
-    weft_key next_key;
 };
 
 union socket_address {

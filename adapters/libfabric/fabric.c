@@ -1,7 +1,6 @@
 /* The entry point, the fabric and its domains. */
 #include <errno.h>
 #include <rdma/providers/fi_prov.h>
-#include <sys/random.h>
 
 #include "adapter.h"
 
@@ -35,11 +34,6 @@ static int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
                                        .query_collective = UNSUPPORTED};
     if (!info || !hints_are_met(info))
         return -FI_EINVAL;
-    /* Keys count up from a random one, so that a key of one domain is stale in another. The top
-     * bits keep them apart from OWN_ADDRESS_KEY and FI_KEY_NOTAVAIL. */
-    weft_key key;
-    if (getentropy(&key, sizeof key) != 0)
-        return -errno;
     struct domain *const domain = calloc(1, sizeof *domain);
     if (!domain)
         return -FI_ENOMEM;
@@ -47,7 +41,6 @@ static int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
     domain->fabric = container_of(fabric, struct fabric, fid);
     domain->fabric->references++;
     domain->format = info_format(info);
-    domain->next_key = key >> 2 | UINT64_C(1) << 62;
     pthread_mutex_init(&domain->lock, NULL);
     *opened = &domain->fid;
     return 0;

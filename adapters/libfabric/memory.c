@@ -1,5 +1,7 @@
 /* Memory regions. One with remote access is registered with each endpoint of its domain, under
  * one key. Local buffers need no registration. */
+#include <sys/random.h>
+
 #include "adapter.h"
 
 #define ACCESS_FLAGS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -43,7 +45,11 @@ static void deregister(const struct region *region, const struct endpoint *end)
 static int register_everywhere(struct region *region)
 {
     struct domain *const domain = region->domain;
-    region->fid.key = domain->next_key++;
+    weft_key random;
+    if (getentropy(&random, sizeof random) != 0)
+        return -errno;
+    /* The top bits keep it apart from OWN_ADDRESS_KEY and FI_KEY_NOTAVAIL. */
+    region->fid.key = random >> 2 | UINT64_C(1) << 62;
     if (region->access == 0)
         return 0;
     for (struct endpoint *at = LIST_FIRST(&domain->endpoints); at; at = LIST_NEXT(at, list_node)) {

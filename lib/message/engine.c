@@ -126,9 +126,8 @@ int engine_open(struct base *base, struct engine **opened)
         !index_init(&engine->rkeys, &engine->base->pool) || !pool_reserve(&engine->base->pool))
         return FAIL_MEMORY();
     const int status = sessions_open(base, &peer_events, engine, &engine->sessions);
-    /* Keys start at random, so that one endpoint's key is invalid at another. */
     if (status == WEFT_OK)
-        randombytes_buf(&engine->next_key, sizeof engine->next_key);
+        randombytes_buf(engine->key_seed, sizeof engine->key_seed);
     return status;
 }
 

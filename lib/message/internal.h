@@ -195,7 +195,8 @@ struct engine {
 
     struct slots ops, claims;
     struct index regions, rkeys;
-    weft_key next_key;
+    uint8_t key_seed[16]; /* a region's key is a keyed hash of `keys_made` */
+    uint64_t keys_made;
     struct list events;
     struct list quiet_sends; /* completed, and freed at the next progress */
     struct list busy_peers, unreported;

@@ -1,8 +1,19 @@
 /* Regions, and serving the puts, gets and atomics that peers make on them. */
 #include <inttypes.h>
+#include <sodium.h>
 #include <stdatomic.h>
 
 #include "message/internal.h"
+
+/* No key tells anything about another. SipHash spares each registration a call for random bytes. */
+static weft_key make_key(struct engine *engine)
+{
+    _Static_assert(sizeof engine->key_seed == crypto_shorthash_KEYBYTES, "SipHash's key");
+    uint8_t count[sizeof engine->keys_made], hash[crypto_shorthash_BYTES];
+    store64(count, engine->keys_made++);
+    crypto_shorthash(hash, count, sizeof count, engine->key_seed);
+    return load64(hash);
+}
 
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     weft_key requested, weft_key *key)
@@ -18,7 +29,7 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
         return FAIL_MEMORY();
     *key = requested;
     while (*key == 0 || region_find(engine, *key))
-        *key = engine->next_key++;
+        *key = make_key(engine);
     *region = (struct region){.base = base, .length = length, .access = access};
     list_init(&region->rkeys);
     index_add(&engine->regions, pool, &region->by_key, (struct index_key){*key, 0});

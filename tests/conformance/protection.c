@@ -38,6 +38,20 @@ static void a_wrong_key_is_refused(void)
     check_untouched_and_end(&region);
 }
 
+/* Keys that count up by any step would repeat a difference. */
+static void one_key_does_not_reveal_another(void)
+{
+    struct region regions[3];
+    for (size_t i = 0; i < COUNT(regions); i++)
+        regions[i] = region_share(LARGE, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        check_key_is_refused(regions[1].key - 1);
+        check_key_is_refused(regions[1].key + (regions[1].key - regions[0].key));
+    }
+    for (size_t i = 0; i < COUNT(regions); i++)
+        check_untouched_and_end(&regions[i]);
+}
+
 static void a_stale_key_is_refused_when_the_memory_is_registered_again(void)
 {
     struct region region = region_share(LARGE, WEFT_ACCESS_ALL);
@@ -252,6 +266,7 @@ static void deregistering_stops_a_get_halfway_through_steady_memory(void)
 
 const struct test_case protection_cases[] = {
     CASE(a_wrong_key_is_refused, 2),
+    CASE(one_key_does_not_reveal_another, 2),
     CASE(a_stale_key_is_refused_when_the_memory_is_registered_again, 2),
     CASE(a_requested_key_names_one_region_at_a_time, 2),
     CASE(operations_outside_the_region_are_refused, 2),

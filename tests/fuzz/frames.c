@@ -43,6 +43,8 @@ static void feed(weft_endpoint *endpoint, const uint8_t *data, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     weft_endpoint *ep;
+    const weft_memory memory = {sizeof memory, .requested_key = UINT64_C(1)
+                                                                << 32}; /* as in the corpus */
     weft_key key;
     uint8_t *buffers[OPERATIONS];
     unsigned completions[OPERATIONS] = {0};
@@ -51,11 +53,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(weft_open("if_include=lo providers=tcp listen=off keeper=off log=off eager_limit=1K "
                       "close_timeout=1ms spin=0",
                       &ep) == WEFT_OK);
-    ep->engine->next_key = UINT64_C(1) << 32; /* as in the corpus */
     for (size_t i = 0; i < OPERATIONS; i++)
         REQUIRE(buffers[i] = calloc(1, SIZE));
     REQUIRE(weft_join(ep, &(weft_job)WEFT_JOB_INIT) == WEFT_OK);
-    REQUIRE(weft_register(ep, buffers[0], SIZE, WEFT_ACCESS_ALL, NULL, &key) == WEFT_OK);
+    REQUIRE(weft_register(ep, buffers[0], SIZE, WEFT_ACCESS_ALL, &memory, &key) == WEFT_OK);
     REQUIRE(weft_set_handler(ep, 0, on_active, NULL) == WEFT_OK);
     REQUIRE(weft_irecv(ep, 0, 0, 0, buffers[1], SIZE, NULL, &completions[1]) == WEFT_OK);
     REQUIRE(weft_isend(ep, 0, 1, 0, buffers[2], SIZE, NULL, &completions[2]) == WEFT_OK);

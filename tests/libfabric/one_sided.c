@@ -26,6 +26,16 @@ TEST(a_write_is_visible_when_it_completes)
     OK(fi_close(&region->fid));
 }
 
+TEST(one_key_does_not_reveal_another)
+{
+    uint64_t keys[3];
+    for (size_t i = 0; i < 3; i++) {
+        keys[i] = expose(sink, 8, FI_REMOTE_READ);
+        OK(fi_close(&region->fid));
+    }
+    assert_int_not_equal(keys[2] - keys[1], keys[1] - keys[0]);
+}
+
 TEST(a_write_with_data_notifies_the_target)
 {
     const uint64_t key = expose(sink, LARGE, FI_REMOTE_WRITE);
