@@ -1,6 +1,7 @@
 /* What every file needs: the provider's identity, its parameters and its error codes. */
 #include <rdma/providers/fi_prov.h>
 #include <stdio.h>
+#include <sys/auxv.h>
 
 #include "adapter.h"
 
@@ -16,7 +17,8 @@ struct fi_provider provider = {
 bool parameter_is_on(const char *name)
 {
     int wanted = 0;
-    fi_param_get_bool(&provider, name, &wanted);
+    if (!getauxval(AT_SECURE))
+        fi_param_get_bool(&provider, name, &wanted);
     return wanted;
 }
 

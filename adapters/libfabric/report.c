@@ -7,7 +7,8 @@
 
 uint32_t own_rank(void)
 {
-    const char *const text = getenv("PMI_RANK") ? getenv("PMI_RANK") : getenv("PMIX_RANK");
+    const char *const text =
+        secure_getenv("PMI_RANK") ? secure_getenv("PMI_RANK") : secure_getenv("PMIX_RANK");
     char *end = NULL;
     const unsigned long rank = text ? strtoul(text, &end, 10) : 0;
     return text && *text && !*end && rank < RANKS_MAX ? (uint32_t)rank : WEFT_NO_RANK;
@@ -32,7 +33,7 @@ static struct label own_name(void)
 
 static void print(const char *verb, const char *text)
 {
-    const char *const level = getenv("WEFT_LOG");
+    const char *const level = secure_getenv("WEFT_LOG");
     char host[sizeof((weft_peer_report){0}).host + 1] = "";
     gethostname(host, sizeof host - 1);
     if (!level || strcasecmp(level, "off") != 0)

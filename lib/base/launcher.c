@@ -24,7 +24,7 @@ struct launcher {
 
 static const char *variable(const char *name)
 {
-    const char *const value = getenv(name);
+    const char *const value = secure_getenv(name);
     return value ? value : "";
 }
 

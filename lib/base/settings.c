@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
@@ -401,7 +402,8 @@ int settings_read(struct settings *settings, const char *string)
     int status = WEFT_OK;
     for (size_t i = 0; i < COUNT_OF(table) && status == WEFT_OK; i++)
         status = assign(settings, &table[i], "", 0, SOURCE_DEFAULT);
-    if (status == WEFT_OK)
+    /* A set-user-ID program's environment is its caller's. This is what secure_getenv() tests. */
+    if (status == WEFT_OK && !getauxval(AT_SECURE))
         status = read_environment(settings);
     while (status == WEFT_OK && string && *(string = skip_spaces(string)))
         status = read_one(settings, &string);

@@ -173,10 +173,10 @@ static int connect_by_port(const struct bootstrap *bootstrap, const char *port)
 
 static int open_connection(const struct bootstrap *bootstrap)
 {
-    const char *const descriptor = getenv("PMI_FD"), *const port = getenv("PMI_PORT");
+    const char *const descriptor = secure_getenv("PMI_FD"), *const port = secure_getenv("PMI_PORT");
     server.rank = (uint32_t)bootstrap->settings->rank;
     server.size = (uint32_t)bootstrap->settings->size;
-    if (port && (!descriptor || getenv("PMI_ID")))
+    if (port && (!descriptor || secure_getenv("PMI_ID")))
         return connect_by_port(bootstrap, port);
     if (!descriptor)
         return fail_broken("neither PMI_FD nor PMI_PORT is set");

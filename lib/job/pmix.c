@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <sodium.h>
+#include <sys/auxv.h>
 
 #include "job/job.h"
 #include "job/pmix_client.h"
@@ -13,6 +14,11 @@ static const struct pmix_client *load_client(void)
 {
     char file[PATH_MAX];
     struct text text = text_in(file, sizeof file);
+    if (getauxval(AT_SECURE)) {
+        error_set("this program is set-user-ID, and PMIx loads code that the environment names. "
+                  "Give weft_open() the settings rank, size, key and rendezvous instead.");
+        return NULL;
+    }
     endpoint_locate_module("pmix", &text);
     void *const module = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const struct pmix_client *const client = module ? dlsym(module, "weft_pmix_client") : NULL;

@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/auxv.h>
+#include <unistd.h>
 
 #include "link/private.h"
 
@@ -107,6 +109,12 @@ static int open_module(struct providers *providers, struct provider *provider, c
 {
     char file[PATH_MAX];
     struct text text = text_in(file, sizeof file);
+    if (getauxval(AT_SECURE) && strcmp(name, "ofi") == 0) {
+        snprintf(
+            provider->why, sizeof provider->why,
+            "this program is set-user-ID, and libfabric loads code that the environment names");
+        return WEFT_ERR_UNSUPPORTED;
+    }
     module_locate(name, &text);
     void *const module = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     const struct weft_provider *const calls = module ? dlsym(module, "weft_provider") : NULL;
@@ -115,7 +123,8 @@ static int open_module(struct providers *providers, struct provider *provider, c
     if (!module)
         text_add(&text,
                  "its module cannot be loaded: %s. Install it and the libraries that it needs.",
-                 shown_text(dlerror()).text);
+                 reads_as_names(name, "") || access(file, F_OK) == 0 ? shown_text(dlerror()).text
+                                                                     : "no such file");
     else if (!is_complete(calls))
         text_add(&text,
                  "it exports no whole weft_provider table. That needs a name of at most %d "
@@ -212,7 +221,7 @@ static int add_demanded(struct providers *providers, const char *name)
         return FAIL(status, "%s", last_why(providers));
     return FAIL(status == WEFT_ERR_MEMORY || status == WEFT_ERR_SYSTEM ? status : WEFT_ERR_SETTING,
                 "providers=%s cannot be met, for want of %s: %s", quoted_name(list).text,
-                quoted(name).text, last_why(providers));
+                quoted_name(name).text, last_why(providers));
 }
 
 static int add_all(struct providers *providers)

@@ -88,7 +88,7 @@ static int ask_for_verbs(const char *provider, const char *fabric, struct fi_inf
     enum { COUNT = sizeof variables / sizeof *variables };
     bool ours[COUNT];
     for (size_t i = 0; i < COUNT; i++)
-        ours[i] = variables[i][1] && !getenv(variables[i][0]) &&
+        ours[i] = variables[i][1] && !secure_getenv(variables[i][0]) &&
                   setenv(variables[i][0], variables[i][1], 0) == 0;
     const int result = ask_for_hardware(provider, fabric, infos);
     for (size_t i = 0; i < COUNT; i++)

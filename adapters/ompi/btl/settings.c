@@ -2,6 +2,7 @@
 #include "btl.h"
 
 #include <opal/mca/base/mca_base_var.h>
+#include <sys/auxv.h>
 
 enum { PARAMETERS_MAX = 256, PORT_MAX = 65535, TCP_PORT_MIN = 1024 };
 
@@ -51,13 +52,14 @@ int settings_register(void)
     return index < 0 ? index : OPAL_SUCCESS;
 }
 
-/* Returns where its value is, or NULL if nobody has set the parameter. */
+/* Returns where its value is, or NULL if nobody has set the parameter. Parameters come from the
+ * environment, which a set-user-ID program cannot trust. */
 static const void *given(int index)
 {
     const void *value = NULL;
     mca_base_var_source_t source;
     const bool known = mca_base_var_get_value(index, &value, &source, NULL) == OPAL_SUCCESS;
-    return known && source != MCA_BASE_VAR_SOURCE_DEFAULT ? value : NULL;
+    return known && !getauxval(AT_SECURE) && source != MCA_BASE_VAR_SOURCE_DEFAULT ? value : NULL;
 }
 
 /* Returns the text of btl_tcp_NAME, for the caller to free, or NULL. Unless the TCP BTL is loaded
@@ -85,7 +87,7 @@ static char *tcp_parameter(const char *name, mca_base_var_type_t type)
 
 static bool is_set(const char *variable)
 {
-    const char *const value = getenv(variable);
+    const char *const value = secure_getenv(variable);
     return value && *value;
 }
 
