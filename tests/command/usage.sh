@@ -143,7 +143,7 @@ test_no_mistake_shows_a_key_or_an_address() {
             conceals "$secret" $option "$secret"
         done
         conceals "$secret" run -n 1 "WEFT_KEY=$secret" true
-        conceals "$secret" run --hosts "localhost $secret" true
+        conceals "$secret" run --ssh false --hosts "localhost slots=$secret" true
         [[ $secret == correct* ]] || conceals "$secret" run --ssh false --hosts "$secret" true
     done
 }
