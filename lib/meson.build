@@ -5,7 +5,8 @@ core_sources = job_sources + tls_sources + files(
   'base/launcher.c', 'base/process.c',
   'base/text.c', 'base/timers.c', 'base/values.c', 'base/yama.c',
 
-  'net/address.c', 'net/interfaces.c', 'net/ip.c', 'net/lookup.c', 'net/netlink.c',
+  'net/address.c', 'net/fingerprint.c', 'net/interfaces.c',
+  'net/ip.c', 'net/lookup.c', 'net/netlink.c',
   'net/no_netlink.c',
 
   'security/handshake.c', 'security/identity.c',
@@ -16,7 +17,8 @@ core_sources = job_sources + tls_sources + files(
   'connect/connector.c', 'connect/directory.c', 'connect/ended.c',
   'connect/eviction.c', 'connect/failover.c',
   'connect/failure.c', 'connect/gateway.c', 'connect/host.c', 'connect/listen.c', 'connect/offer.c',
-  'connect/race.c', 'connect/rails.c', 'connect/report.c', 'connect/routes.c',
+  'connect/race.c', 'connect/rails.c', 'connect/renumber.c', 'connect/report.c',
+  'connect/routes.c',
   'connect/selection.c', 'connect/state.c', 'connect/waves.c', 'connect/wireup.c',
 
   'session/copy.c', 'session/credit.c', 'session/direct.c', 'session/flow.c', 'session/flush.c',

@@ -211,7 +211,8 @@ struct weft_provider {
     /* ---- By IP, GUID or gateway. From here on, calls fail with a negative errno. ---- */
 
     /* Listens at `port`, or at any free one if that is 0. It binds all of `addresses` or fails, but
-     * skips those of a family that the kernel lacks. Returns the port, or 0 if it uses none. */
+     * skips those of a family that the kernel lacks. Returns the port, or 0 if it uses none. A
+     * later call adds an address that the host has gained. */
     int (*listen)(void *self, const union weft_socket_address *addresses, size_t count,
                   uint16_t port);
     /* Starts to connect, and reports the outcome by `link_up` or `link_down`. ECONNREFUSED means

@@ -9,11 +9,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
+
 struct process_id process_self(void)
 {
     uint64_t boot[4], scope = 0;
     struct stat pids, network;
-    const int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    const int file = NEW_DESCRIPTOR(open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
     if (file < 0)
         return (struct process_id){0, 0};
     if (read(file, boot, sizeof boot) == sizeof boot && stat("/proc/self/ns/pid", &pids) == 0 &&
@@ -29,7 +31,8 @@ bool process_has_ended(uint32_t pid)
 {
     if (pid == 0 || pid > INT32_MAX)
         return false;
-    struct pollfd process = {(int)syscall(SYS_pidfd_open, (pid_t)pid, 0), POLLIN, 0};
+    struct pollfd process = {NEW_DESCRIPTOR((int)syscall(SYS_pidfd_open, (pid_t)pid, 0)), POLLIN,
+                             0};
     if (process.fd < 0)
         return kill((pid_t)pid, 0) < 0 && errno == ESRCH;
     const bool ended = poll(&process, 1, 0) > 0;

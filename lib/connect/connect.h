@@ -36,7 +36,8 @@ struct connect_events {
                      uint32_t eager_limit);
     /* All its links are closed after this call. */
     void (*detaching)(void *session);
-    /* It has no link, and none is being sought unless the session asks. */
+    /* It has no link, and none is being sought unless the session asks. `closed_by_peer` is
+     * false where a proxy might have closed it. */
     void (*detached)(void *session, bool closed_by_peer);
     /* There will be no more links. */
     void (*unreachable)(void *session, int status, const char *why);
@@ -70,6 +71,9 @@ int connector_listen_as(struct connector *connector, const struct server_name *n
 void connector_prefer(struct connector *connector, const ip_address *local);
 /* advertise.c. Resolves a name that is too long for a packed address, which may block. */
 int advertise_shorten(struct address *address);
+
+/* renumber.c. Reads this host's addresses again, unless that has just been done. */
+void connector_check_addresses(struct connector *connector);
 
 /* ---- directory.c ---- */
 

@@ -186,6 +186,25 @@ static void on_test_timer(struct timer *timer, uint64_t now)
         set_timer(connector, timer, now + MAX(2 * RETRY_INTERVAL, (now - all->since) / 2));
 }
 
+/* Ranks without a link know only the old address. Their requests reach this rank through the
+ * broker, but nobody would pass one on to the broker itself. */
+void connect_back_on_lost_address(struct connector *connector)
+{
+    struct connect_back *const all = &connector->connect_back;
+    if (!all->broker)
+        return;
+    if (!connection_is_self(all->broker)) {
+        all->reachability = REACH_BLOCKED;
+        set_timer(connector, &all->test_timer, 0);
+        return;
+    }
+    for (uint32_t rank = 1; rank < all->ranks; rank++) {
+        struct connection *const connection = connector->up->by_rank(connector->sessions, rank);
+        if (connection && connection->state == CONNECTION_IDLE && !connection->race)
+            race_start(connection, PURPOSE_CONNECT_BACK);
+    }
+}
+
 void connect_back_on_incoming(struct connector *connector, const struct connection *from)
 {
     if (from && from == connector->connect_back.broker)
@@ -209,7 +228,9 @@ void connector_use_broker(struct connector *connector, struct connection *broker
 {
     struct connect_back *const all = &connector->connect_back;
     all->broker = broker;
+    all->ranks = ranks;
     all->since = clock_now();
+    renumber_watch(connector);
     /* The tests are spread out, so that the broker gets about one in a millisecond. */
     if (!connection_is_self(broker))
         set_timer(connector, &all->test_timer,

@@ -88,17 +88,27 @@ bool connection_is_self(const struct connection *connection)
 
 /* ---- Its address ---- */
 
-int connection_set_address(struct connection *connection, const struct address *address)
+int connection_store_address(struct connection *connection, const struct address *address)
 {
     uint8_t bytes[ADDRESS_BYTES_MAX];
+    const size_t size = address_encode(address, bytes, sizeof bytes);
+    uint8_t *const copy = pool_allocate(pool_of(connection), size);
+    if (!copy)
+        return FAIL_MEMORY();
+    if (connection->address)
+        sodium_memzero(connection->address, connection->address_size);
+    pool_release(pool_of(connection), connection->address, connection->address_size);
+    connection->address = memcpy(copy, bytes, size);
+    connection->address_size = (uint16_t)size;
+    return WEFT_OK;
+}
+
+int connection_set_address(struct connection *connection, const struct address *address)
+{
     if (connection->address || connection->state == CONNECTION_CLOSED)
         return WEFT_OK;
-    const size_t size = address_encode(address, bytes, sizeof bytes);
-    connection->address = pool_allocate(pool_of(connection), size);
-    if (!connection->address)
-        return FAIL_MEMORY();
-    memcpy(connection->address, bytes, size);
-    connection->address_size = (uint16_t)size;
+    if (connection_store_address(connection, address) != WEFT_OK)
+        return WEFT_ERR_MEMORY;
     connection->listens = address->count > 0 || address->name.port || ip_port(&address->gateway);
     if (address->host[0])
         memcpy(connection->host_name, address->host, sizeof connection->host_name);

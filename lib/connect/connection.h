@@ -46,7 +46,8 @@ struct connection {
     struct server_name *server;
     char host_name[HOST_NAME_SIZE];
     uint64_t session_id;
-    uint32_t local_pid; /* if the peer runs on this host; or 0 */
+    uint32_t local_pid;    /* if the peer runs on this host; or 0 */
+    uint32_t told_changes; /* of our own addresses, that the peer knows of */
 
     struct host *host; /* NULL until it is needed */
     struct race *race;
@@ -92,10 +93,17 @@ static inline bool was_closed_by_peer(const struct connection *connection)
     return connection->error == 0 && !connection_is_evicted(connection);
 }
 
+static inline bool was_closed_locally(const struct connection *connection)
+{
+    return was_closed_by_peer(connection) && is_local(connection);
+}
+
 /* ---- connection.c ---- */
 
 /* Does nothing if it has one already. */
 void connection_set_guid(struct connection *connection, const struct guid *guid);
+/* Replaces the one that it has, if any. */
+int connection_store_address(struct connection *connection, const struct address *address);
 void connection_forget_address(struct connection *connection);
 struct byte_counts connection_bytes(const struct connection *connection);
 /* Closes one of its links that has carried data, and keeps its count of bytes. */
@@ -167,6 +175,7 @@ struct host {
     struct host_route *routes; /* to its addresses, as the kernel gave them; may be NULL */
     uint32_t route_count, address_count;
     uint64_t routes_expire;
+    uint32_t routes_changes; /* of our own addresses, when they were looked up */
 
     enum host_reach reach;
     ip_address winner; /* of the last race */
@@ -199,6 +208,17 @@ void failover_record(struct connection *connection, const struct attachment *att
 void failover_plan_return(struct connection *connection);
 void failover_on_timer(struct timer *timer, uint64_t now);
 
+/* ---- renumber.c ---- */
+
+void renumber_init(struct connector *connector);
+/* From now on this host's addresses are checked regularly. */
+void renumber_watch(struct connector *connector);
+void renumber_on_attach(struct connection *connection);
+/* Whether the peer has yet to hear of a change. */
+bool renumber_must_tell(const struct connection *connection);
+/* False if it is garbled. */
+COLD bool renumber_on_frame(struct connection *connection, struct reader body);
+
 /* ---- connect_back.c ---- */
 
 void connect_back_init(struct connector *connector);
@@ -209,6 +229,8 @@ COLD void connect_back_on_frame(struct connector *connector, struct reader body)
 void connect_back_on_incoming(struct connector *connector, const struct connection *from);
 /* Sends the requests that wait for this connection, on a link that was opened for them. */
 void connect_back_deliver(struct connection *connection, struct link *link);
+/* This host has lost an address. */
+void connect_back_on_lost_address(struct connector *connector);
 void connect_back_forget(const struct connection *connection);
 /* Whether requests can reach this endpoint only by this connection. */
 bool connect_back_depends_on(const struct connection *connection);

@@ -19,6 +19,7 @@ int connector_open(struct base *base, const struct connect_events *up, void *ses
     wireups_init(connector);
     eviction_init(connector);
     connect_back_init(connector);
+    renumber_init(connector);
     if (!index_init(&connector->connections, &base->pool) ||
         !index_init(&connector->servers, &base->pool) ||
         !index_init(&connector->hosts, &base->pool))

@@ -27,6 +27,7 @@ enum control_frame {
     FRAME_ANSWER = 9,
     FRAME_RAIL = 10,
     FRAME_CONNECT_BACK = 11,
+    FRAME_ADDRESS = 12,
 };
 
 struct advertised {
@@ -47,6 +48,7 @@ enum reachability { REACH_UNKNOWN, REACH_TESTING, REACH_OPEN, REACH_BLOCKED };
 
 struct connect_back {
     struct connection *broker; /* a peer that all are likely to reach; may be NULL */
+    uint32_t ranks;            /* of its job */
     enum reachability reachability;
     uint64_t since;       /* when it got the broker */
     struct list requests; /* that wait for a link */
@@ -65,6 +67,13 @@ struct eviction {
 struct ended_sessions {
     uint64_t *ids;
     size_t capacity, reserved;
+};
+
+struct renumbering {
+    uint64_t fingerprint, next_check;
+    uint32_t changes; /* of this host's addresses, so far */
+    bool lost_one;    /* since the timer last ran */
+    struct timer timer;
 };
 
 struct connector {
@@ -87,6 +96,7 @@ struct connector {
     struct gateway gateway;
     struct connect_back connect_back;
     struct eviction eviction;
+    struct renumbering renumbering;
 
     struct list starved_races; /* that wait for a descriptor */
     struct list incoming;      /* wireups of accepted links, the oldest first */
@@ -119,6 +129,8 @@ static inline struct phrase describe_link(const struct connector *connector,
 
 /* listen.c */
 int connector_listen(struct connector *connector);
+/* Also listens at the selected addresses that `before` did not have. */
+void connector_listen_at_new(struct connector *connector, const struct interfaces *before);
 void listeners_describe(const struct connector *connector, struct text *text);
 
 /* advertise.c */

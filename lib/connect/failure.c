@@ -299,17 +299,27 @@ static uint64_t time_to_wait(const struct race *race)
     return MAX(refusal_timeout, asked ? REPLY_TIMEOUT : 0);
 }
 
+/* A port that was closed may have fallen silent since, as a try that is under way will show. */
+static bool may_change_finding(const struct attempt *attempt)
+{
+    const struct race *const race = attempt->race;
+    if (live_stage(attempt) == STAGE_AUTHENTICATED)
+        return race_resumes(race);
+    return race->finding->wait == WAIT_REFUSAL_TIMEOUT && attempt->wireup &&
+           found_port_closed(attempt) && (!race_resumes(race) || takes_last_route(attempt));
+}
+
 uint64_t race_give_up_time(const struct race *race)
 {
     if (race->phase == RACE_FINISHED || (race->phase == RACE_NEW && race->lookup_failure))
         return 0;
     if (!race->started)
         return race->deadline;
-    if (race->purpose == PURPOSE_PRIMARY) {
-        const bool answers = race_resumes(race) && race_count_tries(race, STAGE_AUTHENTICATED) > 0;
-        return race->finding && !answers ? MIN(race->deadline, race->found_at + time_to_wait(race))
-                                         : race->deadline;
-    }
+    if (race->purpose == PURPOSE_PRIMARY)
+        return !race->finding || may_change_finding(&race->local) ||
+                       any_attempt(race, may_change_finding)
+                   ? race->deadline
+                   : MIN(race->deadline, race->found_at + time_to_wait(race));
     bool all_final = !race->name.port || (race->resolved && race->count > 0);
     for (size_t i = 0; i < race->count; i++)
         all_final &= attempt_is_final(&race->attempts[i]);

@@ -98,6 +98,19 @@ int connector_listen(struct connector *connector)
     return WEFT_OK;
 }
 
+/* If that fails, peers only find one more address that does not lead here. */
+void connector_listen_at_new(struct connector *connector, const struct interfaces *before)
+{
+    ip_address best[CANDIDATES_MAX];
+    if (!connector->interfaces.filtered || !connector->base->settings.listen)
+        return;
+    for (size_t i = 0, count = best_addresses(&connector->interfaces, best); i < count; i++) {
+        const struct interface *const known = interface_with_address(before, &best[i]);
+        if (!known || !known->selected)
+            provider_listen(connector->ip, &best[i], 1, connector->port);
+    }
+}
+
 static bool is_own(const struct connector *connector, const ip_address *address)
 {
     return ip_is_loopback(address) || interface_with_address(&connector->interfaces, address);

@@ -47,6 +47,7 @@ static bool plan(struct race *race, const struct lookup_result *resolved)
     if (race->name.port && !resolved && !takes_any_route(race))
         return true;
     end_attempts(race);
+    race->planned_changes = connection->connector->renumbering.changes;
     return routes_plan(race, &address, resolved);
 }
 
@@ -173,7 +174,7 @@ static void give_up(struct race *race, uint64_t now)
     if (status != WEFT_OK)
         up->unreachable(connection->session, status, why);
     else if (!connection->link)
-        up->detached(connection->session, was_closed_by_peer(connection));
+        up->detached(connection->session, was_closed_locally(connection));
 }
 
 /* Only time in which the peer could have been found counts. So the race's times move on by the time
@@ -190,6 +191,10 @@ static void pause_clock(struct race *race, uint64_t now)
 static uint64_t run(struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
+    connector_check_addresses(connection->connector);
+    if (race->started && race->planned_changes != connection->connector->renumbering.changes &&
+        takes_any_route(race) && race_count_tries(race, STAGE_HELLO_SENT) == 0)
+        plan(race, NULL);
     if (!race->started) {
         if (!plan(race, NULL))
             return now + ATTEMPT_DELAY;

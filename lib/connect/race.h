@@ -70,6 +70,7 @@ struct race {
     struct attempt local; /* by shared memory, which goes before all others */
     struct attempt *attempts;
     size_t count, launched;
+    uint32_t planned_changes; /* of our own addresses, when they were planned */
     size_t wave_size;
     uint64_t last_wave;
 

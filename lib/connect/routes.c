@@ -129,9 +129,10 @@ static void add_host(struct plan *plan, struct host *host, const struct address 
                      const struct lookup_result *resolved)
 {
     const uint64_t now = clock_now();
+    const uint32_t changes = host->connector->renumbering.changes;
     if (resolved || address->count != host->address_count) {
         ask_kernel(plan, address, resolved);
-    } else if (host->routes && now < host->routes_expire) {
+    } else if (host->routes && now < host->routes_expire && host->routes_changes == changes) {
         plan->count = host->route_count;
         memcpy(plan->routes, host->routes, plan->count * sizeof *plan->routes);
         for (struct host_route *route = plan->routes; route < plan->routes + plan->count; route++)
@@ -143,6 +144,7 @@ static void add_host(struct plan *plan, struct host *host, const struct address 
             pool_allocate(&host->connector->base->pool, plan->count * sizeof *host->routes);
         host->route_count = (uint32_t)plan->count;
         host->routes_expire = now + IDLE_INTERVAL;
+        host->routes_changes = changes;
         if (host->routes)
             memcpy(host->routes, plan->routes, plan->count * sizeof *host->routes);
     }

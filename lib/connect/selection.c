@@ -320,8 +320,10 @@ void selection_on_frame(struct link *link, const uint8_t *head, size_t length)
 /* The last frames of a failed offer may still be on their way when the TCP link has taken over. */
 bool connection_control_frame(struct link *link, const uint8_t *head, size_t length)
 {
-    const struct connection *const connection = link_owner(link);
+    struct connection *const connection = link_owner(link);
     const uint8_t kind = frame_kind(head);
+    if (kind == FRAME_ADDRESS)
+        return renumber_on_frame(connection, frame_body(head, length));
     if (kind == FRAME_CONNECT_BACK)
         connect_back_on_frame(connection->connector, frame_body(head, length));
     return kind == FRAME_CONNECT_BACK || kind == FRAME_ECHO || kind == FRAME_ANSWER;

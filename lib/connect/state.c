@@ -97,7 +97,7 @@ static void detach(struct connection *connection, bool abrupt)
     close_links(connection, abrupt);
     if (race && (race->purpose == PURPOSE_RAIL || !connection_is_authenticated(connection)))
         race_stop(connection);
-    connection->connector->up->detached(connection->session, was_closed_by_peer(connection));
+    connection->connector->up->detached(connection->session, was_closed_locally(connection));
 }
 
 /* The peer takes an orderly close for the end of this process, so a broken link is reset. */
@@ -138,11 +138,13 @@ static void plan_check(struct connection *connection)
     wait_for(connection, must_poll(connection) ? RETRY_INTERVAL : IDLE_INTERVAL);
 }
 
-/* Nothing shows that an evicted peer has died, so we reconnect to one that is waited for. */
+/* Nothing shows that an evicted peer has died, so we reconnect to one that is waited for.
+ * Nor could it reconnect by itself, if our addresses have changed. */
 static void check_evicted(struct connection *connection)
 {
     plan_check(connection);
-    if (!connection->race && (must_poll(connection) || status_of(connection).awaited))
+    if (!connection->race &&
+        (must_poll(connection) || status_of(connection).awaited || renumber_must_tell(connection)))
         race_start(connection, PURPOSE_PRIMARY);
 }
 
@@ -337,6 +339,7 @@ void connection_attach(struct connection *connection, const struct attachment *a
     connection->error = 0;
     enter(connection, CONNECTION_CONNECTED);
     failover_plan_return(connection);
+    renumber_on_attach(connection);
     if (!connection_is_self(connection))
         list_append(&connector->eviction.lru, &connection->lru_node);
     eviction_has_room(connector, 0);

@@ -132,7 +132,11 @@ uint64_t waves_step(struct race *race, uint64_t now)
     }
     while (next_wave_at(race, now) <= now)
         launch_wave(race, now);
+    /* On a first connect, a port that was closed is unlikely to beat a handshake that has begun. */
+    const bool skips_closed = !race_resumes(race) && furthest_stage(race) >= STAGE_HELLO_SENT;
     for (size_t i = 0; i < race->launched && !is_peer_busy(race, now); i++) {
+        if (skips_closed && race->attempts[i].error == ECONNREFUSED && !race->connection->server)
+            continue;
         const uint64_t retry_at = attempt_step(&race->attempts[i], now);
         due = MIN(due, retry_at);
     }

@@ -8,6 +8,7 @@ static int own_address(weft_endpoint *endpoint, const void *destination, struct 
         destination ? endpoint_enter(endpoint) : FAIL_NULL("the place for the address");
     if (status != WEFT_OK)
         return status;
+    connector_check_addresses(endpoint->connector);
     connector_address(endpoint->connector, address);
     return endpoint_leave(endpoint, WEFT_OK);
 }

@@ -64,6 +64,9 @@ struct interfaces {
 };
 
 int interfaces_discover(struct interfaces *interfaces, struct pool *pool);
+/* fingerprint.c. Changes when an address does, other than a link-local one of IPv6.
+ * 0 while descriptors are short. */
+uint64_t interfaces_fingerprint(void);
 void interfaces_rank(struct interfaces *interfaces);
 int interfaces_select(struct interfaces *interfaces, const char *include, const char *exclude);
 void interfaces_destroy(struct interfaces *interfaces, struct pool *pool);

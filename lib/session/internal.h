@@ -68,6 +68,7 @@ struct session {
     struct list pending_flows, source_flows;
     bool retry_pending;
     bool unlogged; /* since the last attach, the log has not kept all that is unacked */
+    bool closing, said_goodbye;
     struct list dirty_node;
     uint64_t burst_flush; /* the value of `flushes` when the last burst began */
     uint32_t burst;       /* its sends */
@@ -86,10 +87,9 @@ struct session {
     uint32_t unfenced_puts; /* under way on a link whose end would leave their outcome unknown */
     enum evict_step evict_step;
 
+    int status;
     struct timer close_timer;
     struct timeout close_timeout;
-    bool closing, said_goodbye;
-    int status;
     char *why; /* may be NULL */
 
     _Alignas(max_align_t) uint8_t peer[];

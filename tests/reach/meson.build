@@ -1,7 +1,7 @@
 # Peers that cannot simply be connected to: advertised addresses, connecting back and the gateway.
 caller = executable('caller', 'caller.c', link_with: network_rank, dependencies: weft_dep)
 
-foreach name : ['advertise', 'connect_back', 'relay', 'tunnels']
+foreach name : ['advertise', 'connect_back', 'relay', 'renumbering', 'tunnels']
   test(name, find_program(name + '.sh'),
     env: {'BUILD': meson.project_build_root()},
     depends: [caller, network_programs, weft_command],
@@ -25,7 +25,7 @@ test('gateway-command', find_program('command.sh'),
   suite: 'reach',
 )
 
-# Behind a gateway, a death shows only after peer_timeout.
+# A peer that dies before it has had a relayed link is lost only after a timeout.
 test('relay-conformance', find_program('with_gateway.sh'),
   args: [conformance, '--huge=no', '--provider=relay'],
   env: test_env + {'COMMAND': weft_command.full_path(), 'WEFT_PEER_TIMEOUT': '3s'},

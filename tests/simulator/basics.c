@@ -16,7 +16,8 @@ union weft_socket_address address_of(unsigned host, unsigned network)
     union weft_socket_address address;
     memset(&address, 0, sizeof address);
     address.v4.sin_family = AF_INET;
-    address.v4.sin_addr.s_addr = htonl(10U << 24 | network << 8 | (host + 1));
+    const unsigned moved = host < HOSTS_MAX && world.hosts[host].moved;
+    address.v4.sin_addr.s_addr = htonl(10U << 24 | moved << 16 | network << 8 | (host + 1));
     return address;
 }
 

@@ -28,8 +28,9 @@ struct side {
     struct list plugs;
     unsigned host;
     uint16_t port;
-    weft_peer peer;   /* as the hub knows it */
-    const char *ways; /* for each address: Leads there, Mute once connected, Silent or Refused */
+    weft_peer peer; /* as the hub knows it */
+    /* For each address: Leads there, Mute once connected, Silent, Refused, or to the Next side. */
+    const char *ways;
     weft_endpoint *endpoint;
     uint64_t sent, received;
 };
@@ -66,7 +67,7 @@ static struct plug *plug_into(struct side *side)
 
 static int side_connect(void *self, const struct weft_route *route, struct weft_link **link)
 {
-    struct side *const peer = &sides[ntohs(route->remote.v4.sin_port) - FIRST_PORT];
+    struct side *peer = &sides[ntohs(route->remote.v4.sin_port) - FIRST_PORT];
     const int way = peer->ways ? peer->ways[network_at(&route->remote)] : 'R';
     connects++;
     missed += way != 'L';
@@ -76,7 +77,8 @@ static int side_connect(void *self, const struct weft_route *route, struct weft_
     near->connected = way != 'S';
     near->network = network_at(&route->remote);
     *link = &near->link;
-    if (way == 'L') {
+    if (way == 'L' || way == 'N') {
+        peer += way == 'N';
         near->other = plug_into(peer);
         near->other->other = near;
         near->other->accepted = true;
@@ -160,13 +162,18 @@ const struct weft_provider weft_tcp_provider = {
 #define TIMEOUT (20 * SECOND)
 
 static unsigned failures;
+static bool may_lose;
+static char loss[2048]; /* the hub's error */
 
 static unsigned take_events(weft_endpoint *endpoint)
 {
     weft_event event;
     unsigned received = 0;
     while (weft_poll(endpoint, &event, 1, 0) == 1) {
-        CHECK(event.status == WEFT_OK || event.status == WEFT_ERR_UNREACHABLE);
+        CHECK(event.status == WEFT_OK || event.status == WEFT_ERR_UNREACHABLE ||
+              (may_lose && event.status == WEFT_ERR_PEER_LOST));
+        if (event.kind == WEFT_EVENT_PEER_LOST && endpoint == sides[0].endpoint)
+            snprintf(loss, sizeof loss, "%s", weft_last_error());
         failures += event.status != WEFT_OK && event.kind == WEFT_EVENT_SEND;
         received += event.kind == WEFT_EVENT_RECV;
     }
@@ -177,6 +184,8 @@ static unsigned take_events(weft_endpoint *endpoint)
 static void open_hub(const char *setting, const char *value)
 {
     connects = missed = failures = route_lookups = 0;
+    may_lose = false;
+    loss[0] = '\0';
     world.networks = 2;
     CHECK(setenv("WEFT_CONNECT_TIMEOUT", "20s", 1) == 0 && setenv(setting, value, 1) == 0);
     CHECK(setenv("WEFT_PEER_TIMEOUT", "10s", 1) == 0);
@@ -583,6 +592,131 @@ static void a_session_is_not_replayed_however_many_have_ended_since(void)
     CHECK(strstr(weft_last_error(), "removed it"));
 }
 
+/* ---- Failure detection ---- */
+
+#define REFUSAL_TIMEOUT (5 * SECOND)
+
+static struct side *connected_peer(void)
+{
+    open_hub("WEFT_LOG", "off");
+    struct side *const peer = add_peers(1, 1, "L");
+    deliver(peer, 1, TICK);
+    return peer;
+}
+
+/* Runs the hub and so many peers until the hub gives one up, which it must do in these words. */
+static void expect_loss(const struct side *first, unsigned count, uint64_t after, const char *words)
+{
+    const uint64_t start = world.now;
+    may_lose = true;
+    while (!loss[0] && world.now < start + after + SECOND)
+        run_tick(first, count, TICK);
+    CHECK(world.now >= start + after && strstr(loss, words));
+}
+
+static void refuse_briefly(struct side *peer)
+{
+    run_for(REFUSAL_TIMEOUT - SECOND, peer, 1);
+    CHECK(missed > 0 && peer->received != peer->sent);
+    peer->ways = "L";
+    deliver(peer, 1, TICK);
+}
+
+static void a_brief_refusal_is_waited_out_however_the_link_ended(void)
+{
+    static const int errors[] = {0, ECONNRESET, ETIMEDOUT, EBADMSG};
+    struct side *const peer = connected_peer();
+    for (size_t i = 0; i < COUNT_OF(errors); i++) {
+        missed = 0;
+        cut(peer, errors[i], "R");
+        refuse_briefly(peer);
+    }
+}
+
+static void a_brief_refusal_of_a_first_link_is_waited_out(void)
+{
+    open_hub("WEFT_LOG", "warn");
+    refuse_briefly(add_peers(1, 1, "R"));
+    add_peers(1, 2, "R");
+    expect_loss(NULL, 0, REFUSAL_TIMEOUT, "refused");
+}
+
+static void a_lasting_refusal_is_reported_as_no_more_than_that(void)
+{
+    cut(connected_peer(), ECONNRESET, "R");
+    expect_loss(NULL, 0, REFUSAL_TIMEOUT, "its address has refused connections for 5");
+    CHECK(!strstr(loss, ": its process has ended"));
+}
+
+static void a_refusal_that_turns_to_silence_is_a_partition(void)
+{
+    struct side *const peer = connected_peer();
+    cut(peer, ECONNRESET, "R");
+    run_for(REFUSAL_TIMEOUT - SECOND, NULL, 0);
+    peer->ways = "S";
+    expect_loss(NULL, 0, 6 * SECOND, "no path to its host has worked");
+}
+
+static void a_death_in_an_outage_is_reported_once_the_path_returns(void)
+{
+    struct side *const peer = connected_peer();
+    cut(peer, ETIMEDOUT, "S");
+    run_for(SECOND + 20 * TICK, NULL, 0);
+    peer->ways = "R";
+    expect_loss(NULL, 0, REFUSAL_TIMEOUT, "its address has refused connections");
+}
+
+static void another_process_at_its_address_is_proof(void)
+{
+    struct side *const peer = connected_peer(), *const heir = open_peer(1, "L");
+    cut(peer, ECONNRESET, "N");
+    expect_loss(heir, 1, 0, "its process has ended, and another answers");
+}
+
+static void a_peer_whose_old_address_another_has_taken_is_found_at_the_next(void)
+{
+    open_hub("WEFT_LOG", "off");
+    struct side *const peer = add_peers(1, 1, "LL");
+    deliver(peer, 1, TICK);
+    open_peer(1, "LL");
+    cut(peer, ECONNRESET, "NL");
+    run_for(SECOND, peer, 2);
+    CHECK(missed > 0 && peer->received == peer->sent && link_to(peer)->network == 1);
+}
+
+static void a_peer_that_does_not_listen_has_time_to_return(void)
+{
+    open_hub("WEFT_LOG", "off");
+    sides[0].ways = "LL";
+    CHECK(setenv("WEFT_LISTEN", "off", 1) == 0);
+    struct side *const peer = open_peer(1, "RR");
+    CHECK(unsetenv("WEFT_LISTEN") == 0);
+    CHECK(weft_isend(peer->endpoint, add(peer->endpoint, sides[0].endpoint), 1, 0, "", 0, NULL,
+                     NULL) == WEFT_OK);
+    run_for(SECOND, peer, 1);
+    sides[0].ways = "RR";
+    cut(peer, ECONNRESET, "RR");
+    run_for(REFUSAL_TIMEOUT - SECOND, peer, 1);
+    CHECK(missed > 0 && peer->received != peer->sent);
+    sides[0].ways = "LL";
+    deliver(peer, 1, TICK);
+    cut(peer, ECONNRESET, "RR");
+    expect_loss(NULL, 0, REFUSAL_TIMEOUT, "it does not listen, and has not reconnected for 5");
+}
+
+static void stops_count_for_no_part_of_a_timeout(void)
+{
+    struct side *const peer = connected_peer();
+    cut(peer, ECONNRESET, "R");
+    for (unsigned i = 0; i < 4; i++) {
+        run_for(10 * TICK, NULL, 0);
+        world.now += 2 * SECOND;
+    }
+    run_for(REFUSAL_TIMEOUT / 2, NULL, 0);
+    peer->ways = "L";
+    CHECK(deliver(peer, 1, TICK) > 0 && missed > 0);
+}
+
 #define TEST(name)                                                                                 \
     {                                                                                              \
 #name, name                                                                                \
@@ -615,6 +749,15 @@ int main(int argc, char **argv)
         TEST(a_connect_back_keeps_its_place_in_the_queue),
         TEST(a_sender_and_its_receiver_connect_once),
         TEST(two_senders_connect_once),
+        TEST(a_brief_refusal_is_waited_out_however_the_link_ended),
+        TEST(a_brief_refusal_of_a_first_link_is_waited_out),
+        TEST(a_lasting_refusal_is_reported_as_no_more_than_that),
+        TEST(a_refusal_that_turns_to_silence_is_a_partition),
+        TEST(a_death_in_an_outage_is_reported_once_the_path_returns),
+        TEST(another_process_at_its_address_is_proof),
+        TEST(a_peer_whose_old_address_another_has_taken_is_found_at_the_next),
+        TEST(a_peer_that_does_not_listen_has_time_to_return),
+        TEST(stops_count_for_no_part_of_a_timeout),
         TEST(a_session_is_not_replayed_however_many_have_ended_since),
     };
     CHECK(sodium_init() >= 0 && clearenv() == 0);

@@ -65,6 +65,11 @@ int interfaces_discover(struct interfaces *interfaces, struct pool *pool)
     return WEFT_OK;
 }
 
+uint64_t interfaces_fingerprint(void)
+{
+    return world.current < HOSTS_MAX && world.hosts[world.current].moved ? 2 : 1;
+}
+
 unsigned route_lookups;
 
 struct nl_sock *routes_open(void)

@@ -29,7 +29,8 @@ struct pair {
     struct slot slots[SLOTS];
     uint64_t additions;
     bool found[OPERATIONS_MAX];
-    bool joined, left; /* as `from` has been told of `to` */
+    unsigned awaited;  /* completions, notices and active messages */
+    bool joined, left; /* as `from` has been told of `to`; a lost peer counts as left */
     bool uncertain;    /* a put to it was, so its slots hold anything */
     weft_key key;
     struct {
@@ -54,7 +55,6 @@ struct operation {
 static struct pair pairs[HOSTS_MAX][HOSTS_MAX];
 static struct operation operations[OPERATIONS_MAX];
 static size_t operation_count;
-static unsigned awaited; /* completions, notices, active messages and goodbyes */
 static uint64_t salt;
 static uint8_t noise[NOISE + TRANSFER_MAX], scribbles[TRANSFER_MAX];
 
@@ -80,6 +80,11 @@ static weft_endpoint *endpoint_of(const struct pair *pair)
 static weft_peer peer_of(const struct pair *pair)
 {
     return world.hosts[pair->from].peers[pair->to];
+}
+
+static bool has_killed_host(const struct pair *pair)
+{
+    return world.hosts[pair->from].killed || world.hosts[pair->to].killed;
 }
 
 /* A message's tag follows from its place in its channel, and its length and bytes from that. */
@@ -114,7 +119,7 @@ static struct operation *create(enum weft_event_kind kind, struct pair *pair, ui
     trace("operation %zu starts: kind %d, host %u to %u, %zu bytes", operation_count - 1, kind,
           pair->from, pair->to, length);
     tally->operations++;
-    awaited++;
+    pair->awaited++;
     return operation;
 }
 
@@ -148,7 +153,7 @@ static struct operation *start_send(struct pair *pair, unsigned channel)
     const weft_options options = options_of(send, active ? 0 : sync | delivered);
     struct iovec parts[PARTS_MAX];
     const size_t count = split(send, parts);
-    awaited += active;
+    pair->awaited += active;
     must((active ? weft_send_active : weft_isendv)(endpoint_of(pair), peer_of(pair), channel, tag,
                                                    parts, count, &options, send));
     return send;
@@ -192,7 +197,7 @@ static void start_put_or_get(struct pair *pair, struct slot *slot, bool put)
     slot->busy = true;
     operation->slot = slot;
     operation->contents = slot->contents;
-    awaited += notify != 0;
+    pair->awaited += notify != 0;
     must(put ? weft_put(endpoint_of(pair), peer_of(pair), pair->key, offset, operation->buffer,
                         operation->length, &options, operation)
              : weft_get(endpoint_of(pair), peer_of(pair), pair->key, offset, operation->buffer,
@@ -269,7 +274,7 @@ void model_renew_region(void)
 void model_pair_up(void)
 {
     for (struct pair *pair = pairs[0]; pair < pairs[0] + HOSTS_MAX * HOSTS_MAX; pair++) {
-        for (unsigned channel = 0; channel < TAGGED_CHANNELS; channel++) {
+        for (unsigned channel = 0; channel < TAGGED_CHANNELS && !has_killed_host(pair); channel++) {
             while (pair->sent[channel] < pair->received[channel])
                 start_send(pair, channel);
             while (pair->received[channel] < pair->sent[channel])
@@ -277,13 +282,14 @@ void model_pair_up(void)
         }
     }
     for (size_t i = operation_count; i-- > 0;)
-        if (!operations[i].done && (operations[i].flags & WEFT_QUIET))
+        if (!operations[i].done && (operations[i].flags & WEFT_QUIET) &&
+            !world.hosts[operations[i].pair->from].killed)
             start_flush(operations[i].pair);
 }
 
 void model_last_words(unsigned host)
 {
-    for (unsigned to = host + 1; to < world.host_count; to++) {
+    for (unsigned to = host + 1; to < world.host_count && !world.hosts[to].killed; to++) {
         struct pair *const pair = &pairs[host][to], *const back = &pairs[to][host];
         if (world.removes && one_in(2)) {
             must(weft_peer_remove(endpoint_of(back), peer_of(back)));
@@ -294,7 +300,7 @@ void model_last_words(unsigned host)
         for (size_t count = below(3); count > 0; count--) {
             start_receive(pair, 0);
             start_send(pair, 0)->done = true;
-            awaited--;
+            pair->awaited--;
         }
     }
 }
@@ -324,7 +330,7 @@ static void complete(struct operation *operation)
         overwrite(pair, operation->slot);
     memset(operation->buffer, SCRIBBLE, operation->length);
     operation->done = true;
-    awaited--;
+    pair->awaited--;
 }
 
 static void check_delivered(const struct operation *send, uint32_t channel)
@@ -350,7 +356,7 @@ static void on_completion(const weft_event *event)
         tally->uncertain_puts++;
     } else if (event->status == WEFT_ERR_KEY &&
                (operation->stale || event->kind == WEFT_EVENT_FLUSH)) {
-        awaited -= (operation->flags & WEFT_NOTIFY) != 0;
+        operation->pair->awaited -= (operation->flags & WEFT_NOTIFY) != 0;
         check(!operation->noticed, operation, "it failed, but had a notice");
         operation->flags &= ~(uint32_t)WEFT_NOTIFY;
         operation->length = 0;
@@ -384,6 +390,19 @@ static void on_completion(const weft_event *event)
     }
 }
 
+static void fail_by_kill(struct operation *operation)
+{
+    check(!operation->done, operation, "it completed twice");
+    memset(operation->buffer, SCRIBBLE, operation->length);
+    operation->done = true;
+    operation->pair->uncertain = true;
+    tally->operations_failed_by_kills++;
+    for (struct operation *before = operations;
+         operation->kind == WEFT_EVENT_FLUSH && before < operation; before++)
+        if (before->pair == operation->pair && !before->done && (before->flags & WEFT_QUIET))
+            fail_by_kill(before);
+}
+
 static void on_active(weft_endpoint *endpoint, const weft_event *message, const void *data)
 {
     (void)endpoint;
@@ -392,7 +411,7 @@ static void on_active(weft_endpoint *endpoint, const weft_event *message, const 
     if (message->tag != tag || message->length != length_of(tag) ||
         memcmp(data, contents_of(tag), message->length) != 0)
         fail("host %u got the wrong active message from %u", pair->to, pair->from);
-    awaited--;
+    pair->awaited--;
 }
 
 static void on_event(unsigned host, const weft_event *event)
@@ -400,13 +419,19 @@ static void on_event(unsigned host, const weft_event *event)
     if (event->peer >= world.host_count)
         fail("host %u has an event of kind %d from an unknown peer", host, event->kind);
     struct pair *const pair = &pairs[host][event->peer];
-    if (event->context) {
+    const bool of_death = world.hosts[pair->to].killed && (event->status == WEFT_ERR_PEER_LOST ||
+                                                           event->status == WEFT_ERR_UNREACHABLE);
+    if (event->context && of_death) {
+        fail_by_kill(event->context);
+    } else if (event->kind == WEFT_EVENT_PEER_LOST && of_death && !pair->left) {
+        pair->left = true;
+    } else if (event->context) {
         on_completion(event);
     } else if (event->kind == WEFT_EVENT_NOTICE) {
         struct operation *const put = &operations[event->value % OPERATIONS_MAX];
         check((put->flags & WEFT_NOTIFY) && !put->noticed, put, "a notice too many");
         put->noticed = true;
-        awaited--;
+        put->pair->awaited--;
     } else if (event->kind == WEFT_EVENT_PEER_JOINED && !pair->joined) {
         pair->joined = true;
     } else if (event->kind == WEFT_EVENT_PEER_LEFT && !pair->left && pair->to < host) {
@@ -438,9 +463,28 @@ bool model_is_settled(void)
 {
     for (unsigned to = 0; to < world.host_count && !world.hosts[to].endpoint; to++)
         for (unsigned from = to + 1; from < world.host_count; from++)
-            if (world.hosts[from].endpoint && pairs[from][to].joined && !pairs[from][to].left)
+            if (world.hosts[from].endpoint && !world.hosts[from].killed && pairs[from][to].joined &&
+                !pairs[from][to].left)
                 return false;
-    return awaited == 0;
+    for (const struct pair *pair = pairs[0]; pair < pairs[0] + HOSTS_MAX * HOSTS_MAX; pair++) {
+        /* Nothing shows the death of an evicted peer that nobody waits for. */
+        const bool must_learn =
+            world.hosts[pair->to].killed && endpoint_of(pair) && pair->joined && !world.evicts;
+        if (must_learn ? !pair->left : pair->awaited > 0 && !has_killed_host(pair))
+            return false;
+    }
+    for (const struct operation *at = operations; at < operations + operation_count; at++)
+        if (!at->done && !(at->flags & WEFT_QUIET) && !world.hosts[at->pair->from].killed)
+            return false;
+    return true;
+}
+
+bool model_is_known_to_all(unsigned host)
+{
+    for (unsigned other = 0; other < world.host_count; other++)
+        if (other != host && !(pairs[host][other].joined && pairs[other][host].joined))
+            return false;
+    return true;
 }
 
 void model_describe_unsettled(void)
@@ -458,12 +502,13 @@ void model_begin(void)
             noise[i] = (uint8_t)(state >> 24);
     }
     salt = random_bits();
+    for (struct pair *pair = pairs[0]; pair < pairs[0] + HOSTS_MAX * HOSTS_MAX; pair++)
+        memset(pair, 0, offsetof(struct pair, region.slots));
     for (unsigned from = 0; from < world.host_count; from++) {
         struct host *const host = &world.hosts[from];
         must(weft_set_handler(host->endpoint, ACTIVE_CHANNEL, on_active, host));
         for (unsigned to = 0; to < world.host_count; to++) {
             struct pair *const pair = &pairs[from][to];
-            memset(pair, 0, offsetof(struct pair, region.slots));
             pair->from = from;
             pair->to = to;
             for (size_t i = 0; i < SLOTS; i++)
@@ -483,12 +528,14 @@ void model_end(void)
     for (; operation_count > 0; operation_count--) {
         const struct operation *const operation = &operations[operation_count - 1];
         const struct pair *const pair = operation->pair;
-        check(operation->kind == WEFT_EVENT_SEND ||
+        check(operation->kind == WEFT_EVENT_SEND || !operation->done ||
                   memcmp(operation->buffer, scribbles, operation->length) == 0,
               operation, "its buffer was written after it had completed");
-        check(!operation->slot || slot_is_intact(pair, operation->slot), operation,
-              "something has overwritten the last put");
-        check(pair->region.counter == pair->additions, operation, "the additions do not add up");
+        check(!operation->slot || has_killed_host(pair) || slot_is_intact(pair, operation->slot),
+              operation, "something has overwritten the last put");
+        check(pair->region.counter == pair->additions ||
+                  (has_killed_host(pair) && pair->region.counter < pair->additions),
+              operation, "the additions do not add up");
         free(operation->buffer);
     }
 }

@@ -124,14 +124,11 @@ void end_cut(struct end *end)
 }
 
 /* As with TCP, closing with unread input is a reset, and so is sending to an end that has gone. */
-void end_close(struct end *end, bool abrupt)
+static void tell_other_of_close(const struct end *end, bool abrupt)
 {
     struct end *const other = end->other;
     const bool resets = abrupt || (end->head < end->tail && end->port->reach == WEFT_BY_IP);
     trace("end %u is closed%s", end->number, resets ? " with a reset" : "");
-    end->state = END_GONE;
-    end->head = end->tail;
-    list_remove(&end->place);
     if (!other || end->cut)
         return;
     if (resets)
@@ -139,6 +136,14 @@ void end_close(struct end *end, bool abrupt)
     other->cut = true;
     other->resets = end->port->reach == WEFT_BY_IP;
     end_hears(other, resets ? ECONNRESET : 0, any_scale(20));
+}
+
+void end_close(struct end *end, bool abrupt)
+{
+    tell_other_of_close(end, abrupt);
+    end->state = END_GONE;
+    end->head = end->tail;
+    list_remove(&end->place);
 }
 
 static uint64_t any_pause(void)
@@ -156,6 +161,53 @@ static void begin_outage(unsigned network)
     for (unsigned i = 0; i < end_count; i++)
         if (ends[i]->network == network && ends[i]->state != END_GONE)
             cut_both(ends[i], true, true);
+}
+
+static void cut_host(unsigned host, bool silent)
+{
+    LIST_EACH (node, &ports[host][WEFT_BY_IP].ends)
+        cut_both(CONTAINER_OF(node, struct end, place), silent, silent);
+}
+
+void network_reject(unsigned host)
+{
+    trace("host %u rejects for a while", host);
+    world.hosts[host].rejects_until = world.now + any_pause();
+    cut_host(host, false);
+}
+
+void network_move(unsigned host)
+{
+    trace("host %u moves to other addresses", host);
+    tally->moved_hosts++;
+    world.hosts[host].moved = true;
+    cut_host(host, true);
+}
+
+/* The kernel closes its links. Its own ends stay, for the endpoint to be closed at last. */
+void network_kill(unsigned host)
+{
+    for (enum weft_reach reach = WEFT_BY_IP; reach <= WEFT_BY_OFFER; reach++) {
+        LIST_EACH (node, &ports[host][reach].ends) {
+            struct end *const end = CONTAINER_OF(node, struct end, place);
+            tell_other_of_close(end, end->state == END_UNACCEPTED);
+            end->cut = true;
+            end_hears(end, ECONNRESET, 0);
+        }
+    }
+}
+
+/* A proxy that ends closes both of its connections in good order, and drops what it holds. */
+static void restart_proxy(struct end *end)
+{
+    trace("the proxy between end %u and its other restarts", end->number);
+    tally->restarted_proxies++;
+    world.hosts[end->port->host].rejects_until = world.now + any_pause();
+    for (struct end *at = end; !at->cut; at = at->other) {
+        lose_some(at);
+        at->cut = true;
+        end_hears(at, 0, any_scale(20));
+    }
 }
 
 static struct end *any_end(void)
@@ -181,6 +233,8 @@ void network_strike(void)
         end->stalled_until = world.now + any_pause();
     } else if (kind <= 5) {
         end->fuse = any_scale(12);
+    } else if (kind == 6 && end->port->reach == WEFT_BY_IP && end->other) {
+        restart_proxy(end);
     } else {
         end_cut(end);
     }

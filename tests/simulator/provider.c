@@ -78,9 +78,14 @@ static int connect_by_ip(void *self, const struct weft_route *route, struct weft
     struct end *const end = end_create(self, network_at(&route->remote));
     *link = &end->link;
     tally->firewalled_connects += target->host == world.firewalled;
-    if (network_is_out(end->network) || target->host == world.firewalled)
+    if (network_is_out(end->network) || target->host == world.firewalled ||
+        route->remote.v4.sin_addr.s_addr !=
+            address_of(target->host, end->network).v4.sin_addr.s_addr)
         return 0;
-    if (target->core)
+    const bool rejected = world.now < world.hosts[target->host].rejects_until ||
+                          world.now < world.hosts[end->port->host].rejects_until;
+    tally->refused_connects += rejected;
+    if (target->core && !rejected && !world.hosts[target->host].killed)
         knock(end, target);
     else
         end_hears(end, ECONNREFUSED, any_scale(20));
@@ -91,7 +96,8 @@ static int connect_by_guid(void *self, const struct weft_route *route, struct we
 {
     for (unsigned host = 0; host < world.host_count; host++) {
         struct port *const target = port_of(host, WEFT_BY_GUID);
-        if (target->core && memcmp(target->core->guid, route->guid, WEFT_GUID_SIZE) == 0) {
+        if (target->core && !world.hosts[host].killed &&
+            memcmp(target->core->guid, route->guid, WEFT_GUID_SIZE) == 0) {
             struct end *const end = end_create(self, NETWORKS);
             knock(end, target);
             *link = &end->link;

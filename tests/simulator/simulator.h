@@ -24,6 +24,12 @@ enum { TRANSFER_MAX = 12000 }; /* enough for a copy that both sides share */
     X(outages)                                                                                     \
     X(lost_networks)                                                                               \
     X(firewalled_connects)                                                                         \
+    X(refused_connects)                                                                            \
+    X(restarted_proxies)                                                                           \
+    X(suspensions)                                                                                 \
+    X(moved_hosts)                                                                                 \
+    X(kills)                                                                                       \
+    X(operations_failed_by_kills)                                                                  \
     X(freezes)                                                                                     \
     X(short_counts)                                                                                \
     X(crossed_connects)                                                                            \
@@ -52,13 +58,16 @@ struct host {
     weft_endpoint *endpoint; /* NULL once it has closed */
     weft_peer peers[HOSTS_MAX];
     uint64_t frozen_until;
+    uint64_t rejects_until; /* its firewall answers everything with a reset */
+    bool moved;             /* to other addresses */
+    bool killed;            /* only the last host may be */
 };
 
 struct world {
     uint64_t random, now, steps;
     struct host hosts[HOSTS_MAX];
     unsigned host_count, networks;
-    unsigned current; /* the host that is being opened */
+    unsigned current; /* the host that is being opened or polled */
     struct host *closing;
     bool verbose;
 
@@ -68,7 +77,7 @@ struct world {
     size_t eager_limit;
     unsigned faults; /* that are left */
     uint64_t faults_until;
-    bool mostly_puts, evicts, renews, removes, encrypts;
+    bool mostly_puts, evicts, renews, removes, encrypts, kills, may_move;
     bool scarce;         /* eager_memory is 0 */
     unsigned firewalled; /* the host that answers no connect, if there is such a host */
     unsigned fault_odds, short_odds, copy_odds;
@@ -118,12 +127,17 @@ void model_poll(unsigned host);
 /* Whether a send with WEFT_DELIVERED, which needs no receive, is unfinished. */
 bool model_is_delivering(void);
 bool model_is_settled(void);
+/* Whether it and every other host have told of their session. */
+bool model_is_known_to_all(unsigned host);
 void model_describe_unsettled(void);
 void model_end(void);
 
 /* network.c */
 void network_begin(void);
 void network_strike(void);
+void network_reject(unsigned host);
+void network_move(unsigned host);
+void network_kill(unsigned host);
 uint64_t network_due(unsigned host);
 void network_end(void);
 

@@ -51,16 +51,51 @@ bool fault_strikes(unsigned odds)
     return strikes;
 }
 
-static void strike(void)
+static void freeze(unsigned host)
 {
-    const unsigned host = (unsigned)below(world.host_count);
-    if (!one_in(8)) {
-        network_strike();
-        return;
-    }
     trace("host %u freezes", host);
     tally->freezes++;
     world.hosts[host].frozen_until = world.now + any_scale(12) * MILLISECOND;
+}
+
+/* For longer than any timeout, and the hosts do not all go on at the same moment. */
+static void suspend(void)
+{
+    const uint64_t pause = (130 + below(1000)) * SECOND;
+    trace("the job is suspended");
+    tally->suspensions++;
+    world.now += pause;
+    world.faults_until += pause;
+    deadline += pause;
+    for (unsigned host = 0; host < world.host_count; host++)
+        world.hosts[host].frozen_until = world.now + below(500) * MILLISECOND;
+}
+
+static void strike(void)
+{
+    const unsigned host = (unsigned)below(world.host_count);
+    const size_t kind = below(32);
+    if (kind < 4) {
+        freeze(host);
+    } else if (kind == 4) {
+        suspend();
+    } else if (kind < 7) {
+        network_reject(host);
+    } else if (kind < 11 && world.may_move && model_is_known_to_all(host)) {
+        world.may_move = false;
+        network_move(host);
+    } else {
+        network_strike();
+    }
+}
+
+static void kill_last_host(void)
+{
+    const unsigned host = world.host_count - 1;
+    trace("host %u is killed", host);
+    tally->kills++;
+    world.hosts[host].killed = true;
+    network_kill(host);
 }
 
 /* One of those with work to do now. If there is none, the clock jumps, but not past `until`. */
@@ -70,7 +105,7 @@ static struct host *next_host(uint64_t until)
     unsigned ready = 0;
     for (unsigned i = 0; i < world.host_count; i++) {
         struct host *const host = &world.hosts[i];
-        if (!host->endpoint)
+        if (!host->endpoint || (host->killed && host != world.closing))
             continue;
         const uint64_t core = endpoint_due(host->endpoint);
         const uint64_t network = core <= world.now ? 0 : network_due(i);
@@ -95,8 +130,10 @@ static const struct host *step(uint64_t until)
         strike();
     copies_haunt();
     struct host *const host = next_host(until);
+    if (host)
+        world.current = (unsigned)(host - world.hosts);
     if (host && host != world.closing)
-        model_poll((unsigned)(host - world.hosts));
+        model_poll(world.current);
     return host;
 }
 
@@ -138,6 +175,8 @@ static void choose(void)
     world.renews = one_in(4);
     world.removes = one_in(4);
     world.encrypts = !one_in(3);
+    world.kills = one_in(6);
+    world.may_move = world.firewalled >= world.host_count;
     world.scarce = one_in(4);
     world.fault_odds = 4 + (unsigned)any_scale(6);
     world.short_odds = one_in(2) ? 0 : (unsigned)any_scale(3);
@@ -150,12 +189,12 @@ static void open_hosts(void)
         [WEFT_BY_IP] = "tcp", [WEFT_BY_GUID] = "shm,tcp", [WEFT_BY_OFFER] = "verbs,tcp"};
     char settings[256], addresses[HOSTS_MAX][WEFT_ADDRESS_MAX];
     const bool batches = one_in(2);
-    snprintf(
-        settings, sizeof settings,
-        "keeper=off spin=0 close_timeout=120s log=%s providers=%s eager_limit=%zu batch=%s%s%s%s",
-        world.verbose ? "debug" : "off", providers[world.fabric], world.eager_limit,
-        batches ? "on" : "off", world.evicts ? " max_links=2" : "",
-        world.scarce ? " eager_memory=0" : "", world.encrypts ? "" : " encryption=off");
+    snprintf(settings, sizeof settings,
+             "keeper=off spin=0 close_timeout=120s refusal_timeout=25s log=%s providers=%s "
+             "eager_limit=%zu batch=%s%s%s%s",
+             world.verbose ? "debug" : "off", providers[world.fabric], world.eager_limit,
+             batches ? "on" : "off", world.evicts ? " max_links=2" : "",
+             world.scarce ? " eager_memory=0" : "", world.encrypts ? "" : " encryption=off");
     trace("%u hosts, %u networks, abilities %#x, %s", world.host_count, world.networks,
           world.abilities, settings);
     for (world.current = 0; world.current < world.host_count; world.current++) {
@@ -182,7 +221,9 @@ static void work(void)
         for (size_t steps = below(pace + 1); steps > 0 || world.now<until; steps -= steps> 0)
             step(until);
     }
-    if (!world.scarce && one_in(2))
+    if (world.kills)
+        kill_last_host();
+    else if (!world.scarce && one_in(2))
         while (model_is_delivering())
             step(NEVER);
     model_pair_up();
@@ -193,12 +234,13 @@ static void close_host(unsigned number)
 {
     struct host *const host = world.closing = &world.hosts[number];
     trace("host %u closes", number);
+    world.current = number;
     world.faults += one_in(2);
     world.faults_until = world.now + SECOND;
-    deadline = world.now + PATIENCE;
+    deadline = world.now + (host->killed ? 3 : 1) * PATIENCE;
     endpoint_tally(host->endpoint);
     model_last_words(number);
-    if (weft_close(host->endpoint) != WEFT_OK)
+    if (weft_close(host->endpoint) != WEFT_OK && !host->killed)
         fail("host %u: %s", number, weft_last_error());
     host->endpoint = NULL;
     world.closing = NULL;
