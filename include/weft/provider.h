@@ -143,7 +143,7 @@ struct weft_core {
     /* A peer has connected. If this returns false, the provider frees the link. */
     bool (*link_accepted)(const struct weft_core *core, struct weft_link *link,
                           const struct weft_route *route);
-    /* A `connect` succeeded. */
+    /* A `connect` succeeded, or the link is ready again after `authenticated`. */
     void (*link_up)(struct weft_link *link);
     /* Nothing more will arrive, and the core will call `disconnect`. `error` is an errno: ETIMEDOUT
      * if the peer's host has stopped answering, and 0 if the peer closed the link in an orderly
@@ -265,6 +265,11 @@ struct weft_provider {
     /* Takes a message that `progress` would otherwise deliver, with no upcall. Unless it is pinned,
      * its data is valid until the next `peek` or `progress`. */
     enum weft_peeked (*peek)(void *self, struct weft_message *message);
+
+    /* The peer of a link that was connected or accepted has proved itself, and the core has sent
+     * all of its handshake. The provider may now give the peer what a stranger must not have. The
+     * core sends nothing more until `link_up`, which comes once more, before any further bytes. */
+    int (*authenticated)(void *self, struct weft_link *link);
 };
 
 /* What a module defines. */

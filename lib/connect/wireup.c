@@ -156,17 +156,23 @@ static struct parameters own_parameters(struct wireup *wireup)
     return parameters;
 }
 
+static void on_ready(struct link *link)
+{
+    selection_begin(link_owner(link));
+}
+
 static void authenticate(struct wireup *wireup)
 {
     static const struct link_handlers handlers = {
-        .head_max = HEAD_MAX, .down = on_down, .frame = selection_on_frame};
+        .head_max = HEAD_MAX, .up = on_ready, .down = on_down, .frame = selection_on_frame};
     const bool both_off = wireup->handshake.parameters.plain &&
                           wireup->connector->base->settings.encryption == ENCRYPTION_OFF;
     if (both_off || link_is_memory(wireup->link))
         link_allow_plain(wireup->link);
     wireup->state = WIREUP_AUTHENTICATED;
     link_set_owner(wireup->link, &handlers, wireup);
-    selection_begin(wireup);
+    if (link_authenticated(wireup->link))
+        selection_begin(wireup);
 }
 
 /* ---- The acceptor ---- */
@@ -392,6 +398,7 @@ static struct wireup *create(struct connector *connector, struct link *link,
     }
     *wireup = (struct wireup){connector, state, link};
     wireup->handshake.self = &connector->identity;
+    wireup->handshake.hands_over = link_awaits_proof(link);
     wireup->handshake.sealer = providers_sealer(connector->providers);
     list_init(&wireup->node);
     timer_init(&wireup->timer, on_timer);

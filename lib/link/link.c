@@ -67,6 +67,22 @@ int link_confirm(struct link *link, const struct weft_offer *answer)
     return -link->provider->calls.confirm(link->provider->self, link->handle, answer);
 }
 
+bool link_awaits_proof(const struct link *link)
+{
+    return link->provider->calls.authenticated != NULL;
+}
+
+bool link_authenticated(struct link *link)
+{
+    const struct provider *const provider = link->provider;
+    if (!link_awaits_proof(link))
+        return true;
+    const int error = -provider->calls.authenticated(provider->self, link->handle);
+    if (error)
+        link_fail(link, error);
+    return false;
+}
+
 void link_set_owner(struct link *link, const struct link_handlers *handlers, void *owner)
 {
     link->handlers = handlers;

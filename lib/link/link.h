@@ -106,6 +106,10 @@ struct link *link_answer(struct provider *provider, const struct weft_route *ip_
                          const struct weft_offer *offer, struct weft_offer *answer, int *error);
 /* Finishes an offered link. Returns 0 or an errno. */
 int link_confirm(struct link *link, const struct weft_offer *answer);
+bool link_awaits_proof(const struct link *link);
+/* Tells the provider that the peer has proved itself. If that takes it time, this returns false,
+ * and `up` or `down` follows. */
+bool link_authenticated(struct link *link);
 void link_set_owner(struct link *link, const struct link_handlers *handlers, void *owner);
 /* It will carry no data, so its provider need not be polled for it. */
 void link_set_idle(struct link *link);

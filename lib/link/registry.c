@@ -84,7 +84,8 @@ static bool is_complete(const struct weft_provider *calls)
         strlen(calls->name) > NAME_LENGTH_MAX || !calls->open || !calls->close ||
         !calls->disconnect || !calls->send || !calls->progress || !calls->descriptor)
         return false;
-    if (calls->struct_size >= sizeof *calls && calls->inject && calls->copy && !calls->cancel)
+    if (calls->struct_size >= offsetof(struct weft_provider, authenticated) && calls->inject &&
+        calls->copy && !calls->cancel)
         return false;
     if (calls->reach == WEFT_BY_OFFER)
         return calls->offer && calls->answer && calls->confirm;

@@ -9,7 +9,7 @@
 enum { CHECKSUM_SIZE = crypto_shorthash_BYTES, PROOF_SIZE = PUBLIC_KEY_SIZE + crypto_sign_BYTES };
 enum { CLIENT_HELLO_AT = FRAME_PREFIX + 7 + 2 * GUID_SIZE };
 enum admission { ADMIT_BY_ADDRESS = 0, ADMIT_BY_KEY = 1 };
-enum role { ROLE_INITIATOR = 1, ROLE_ACCEPTOR = 2 };
+enum role { ROLE_INITIATOR = 1, ROLE_ACCEPTOR = 2, ROLE_HANDS_OVER = 1 << 7 };
 enum flag { FLAG_PROBE_MTU = 1 << 0, FLAG_PLAIN = 1 << 1 };
 enum field {
     FIELD_REQUIRES = 1,
@@ -167,7 +167,7 @@ struct statement {
 
 static struct statement statement_of(const struct handshake *handshake, enum role role)
 {
-    struct statement statement = {role};
+    struct statement statement = {role | (handshake->hands_over ? ROLE_HANDS_OVER : 0)};
     memcpy(statement.binding, handshake->binding, TLS_BINDING_SIZE);
     return statement;
 }

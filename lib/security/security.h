@@ -85,6 +85,9 @@ struct handshake {
     struct sealer *sealer;
     struct tls tls;
     uint8_t binding[TLS_BINDING_SIZE];
+    /* The link will hand over memory. Both proofs say so, or a process could earn that memory by
+     * passing the handshake on to the peer's TCP port. */
+    bool hands_over;
 
     /* Of the other side. */
     struct guid guid;    /* blank at an acceptor and at a server's client, until it is proved */

@@ -1,27 +1,9 @@
-/* What arrives on a link's socket: the peer's hello, its doorbells, and the end of the link. */
+/* What arrives on a link's socket: its first packets, doorbells, and the end of the link. */
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
 #include "shm.h"
-
-static void on_hello(struct shm *shm, struct shm_link *link)
-{
-    const bool outgoing = link->state == LINK_CONNECTING;
-    int error = hello_receive(shm, link);
-    if (error == EAGAIN)
-        return;
-    if (!error && !outgoing)
-        error = shm_link_send_hello(shm, link);
-    if (error) {
-        shm_link_fail(shm, link, error);
-        return;
-    }
-    link->state = LINK_OPEN;
-    copies_enable(shm, link);
-    if (outgoing)
-        shm->core->link_up(&link->link);
-}
 
 static void on_end(struct shm *shm, struct shm_link *link)
 {
@@ -40,7 +22,7 @@ void shm_link_serve(struct shm *shm, struct shm_link *link)
 {
     char doorbell;
     if (link->state < LINK_OPEN) {
-        on_hello(shm, link);
+        shm_link_set_up(shm, link);
         return;
     }
     const ssize_t length = recv(link->socket, &doorbell, sizeof doorbell, 0);

@@ -1,13 +1,20 @@
-/* Single-copy transfers from and to a peer's memory. fence.c is the target's side. */
+/* Single-copy transfers from and to a peer's memory. fence.c is the target's side.
+ *
+ * The kernel copies by pid, and we may be stopped between any check and the copy while the peer
+ * dies and its pid is reused. So each copy first touches the peer's cookie page, in the same system
+ * call. In any other process that faults, and the kernel copies no more. */
 #include <errno.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
 
 #include "shm.h"
 
 enum { COPY_FROM = 32 << 10, STEP_MAX = 1 << 20 };
-/* How long a verified pid is trusted: too short for the peer to die and its pid to be reused,
- * unless we are stopped meanwhile. The kernel has no copy by pidfd, which would close that gap. */
-#define PID_TRUSTED_FOR MILLISECOND
+enum {
+    GUARD_SIZE = WEFT_GUID_SIZE,
+    COOKIE_PAGE = 2 * GUARD_SIZE
+}; /* writers touch the second half */
 
 struct copy {
     struct list node;
@@ -20,28 +27,69 @@ struct copy {
     bool write;
 };
 
-static ssize_t read_peer(const struct shm_link *link, void *local, uintptr_t remote, size_t length)
+/* Programs, heaps and libraries leave the second quarter of the address space empty. The kernel
+ * ignores a hint that is beyond it, so this tries each width that it may have. */
+static void *map_at_random(void)
 {
-    const struct iovec from = {(void *)remote, length};
-    const ssize_t done =
-        process_vm_readv(link->pid, &(struct iovec){local, length}, 1, &from, 1, 0);
-    return done < 0 ? -errno : done;
+    static const unsigned widths[] = {47, 39, 32};
+    uint64_t random;
+    void *page = MAP_FAILED;
+    for (size_t i = 0;
+         i < sizeof widths / sizeof *widths && getentropy(&random, sizeof random) == 0; i++) {
+        const uint64_t quarter = UINT64_C(1) << (widths[i] - 2);
+        void *const hint = (void *)(uintptr_t)((quarter + random % quarter) >> 16 << 16);
+        if (page != MAP_FAILED)
+            munmap(page, COOKIE_PAGE);
+        page = mmap(hint, COOKIE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (page == hint)
+            break;
+    }
+    return page;
 }
 
-/* Checks that the pid is still the peer's. It reads the clock, since a poll's time may be stale. */
-static int verify_pid(struct shm_link *link)
+void cookie_create(struct shm *shm)
 {
-    uint8_t found[sizeof link->cookie.bytes] = {0};
-    const uint64_t now = clock_now();
-    if (now < link->pid_trusted_until)
-        return 0;
-    const ssize_t done = read_peer(link, found, link->cookie.address, sizeof found);
-    if (done < 0 && done != -EFAULT)
-        return (int)-done;
-    if (memcmp(found, link->cookie.bytes, sizeof found) != 0)
-        return ESRCH;
-    link->pid_trusted_until = now + PID_TRUSTED_FOR;
-    return 0;
+    void *const page = map_at_random();
+    if (page == MAP_FAILED)
+        return;
+    madvise(page, COOKIE_PAGE, MADV_DONTFORK); /* a child must not pass for its parent */
+    memcpy(page, shm->core->guid, WEFT_GUID_SIZE);
+    memcpy(shm->cookie.bytes, page, WEFT_GUID_SIZE);
+    shm->cookie.address = (uintptr_t)page;
+}
+
+void cookie_destroy(const struct shm *shm)
+{
+    if (shm->cookie.address)
+        munmap((void *)(uintptr_t)shm->cookie.address, COOKIE_PAGE);
+}
+
+/* Turns a system call's result into the bytes that it moved behind the guard, or a negative errno.
+ */
+static ssize_t behind_guard(ssize_t done)
+{
+    if (done < GUARD_SIZE)
+        return done < 0 && errno != EFAULT ? -errno : -ESRCH;
+    return done == GUARD_SIZE ? -EFAULT : done - GUARD_SIZE;
+}
+
+static ssize_t read_peer(const struct shm_link *link, void *local, uintptr_t remote, size_t length)
+{
+    uint8_t found[GUARD_SIZE];
+    const struct iovec to[] = {{found, GUARD_SIZE}, {local, length}};
+    const struct iovec from[] = {{(void *)(uintptr_t)link->cookie.address, GUARD_SIZE},
+                                 {(void *)remote, length}};
+    const ssize_t done = process_vm_readv(link->pid, to, 2, from, 2, 0);
+    return done >= GUARD_SIZE && memcmp(found, link->cookie.bytes, GUARD_SIZE) != 0
+               ? -ESRCH
+               : behind_guard(done);
+}
+
+/* Returns 0 or an errno. With nothing behind the guard, EFAULT is success. */
+static int verify_pid(const struct shm_link *link)
+{
+    const ssize_t done = read_peer(link, NULL, 0, 0);
+    return done == -EFAULT ? 0 : (int)-done;
 }
 
 static void disable(const struct shm *shm, struct shm_link *link, int error)
@@ -113,16 +161,22 @@ static ssize_t read_step(const struct copy *copy, size_t length)
 static ssize_t write_step(const struct copy *copy, size_t length)
 {
     struct slot *const slot = copy->link->slot;
+    const struct iovec from[] = {{copy->link->cookie.bytes, GUARD_SIZE}, {copy->local, length}};
+    const uintptr_t guard = copy->link->cookie.address + GUARD_SIZE;
     ssize_t done = -ESTALE;
+    atomic_store_explicit(&slot->guard.base, guard, memory_order_relaxed);
+    atomic_store_explicit(&slot->guard.length, GUARD_SIZE, memory_order_relaxed);
     atomic_store_explicit(&slot->target.base, copy->remote, memory_order_relaxed);
     atomic_store_explicit(&slot->target.length, length, memory_order_relaxed);
     atomic_store(&slot->writing, copy->key.serial);
     if (atomic_load(serial_of(copy)) == copy->key.serial) {
-        done = process_vm_writev(copy->link->pid, &(struct iovec){copy->local, length}, 1,
-                                 (const struct iovec *)&slot->target, 1, 0);
-        done = done < 0 ? -errno : done;
-        if (atomic_load_explicit(&slot->target.base, memory_order_relaxed) != copy->remote)
+        done = behind_guard(
+            process_vm_writev(copy->link->pid, from, 2, (const struct iovec *)&slot->guard, 2, 0));
+        if (atomic_load_explicit(&slot->target.base, memory_order_relaxed) != copy->remote ||
+            atomic_load_explicit(&slot->guard.length, memory_order_relaxed) != GUARD_SIZE)
             done = -EPROTO;
+        else if (done < 0 && atomic_load(&slot->target.length) == 0)
+            done = -ESTALE; /* the target has canceled it */
     }
     atomic_store(&slot->writing, 0);
     return done;
@@ -132,11 +186,7 @@ static ssize_t write_step(const struct copy *copy, size_t length)
 static ssize_t step(const struct copy *copy)
 {
     const size_t length = copy->left < STEP_MAX ? copy->left : STEP_MAX;
-    const int error = verify_pid(copy->link);
-    if (error)
-        return -error;
-    const ssize_t done = copy->write ? write_step(copy, length) : read_step(copy, length);
-    return done == 0 ? -ESTALE : done;
+    return copy->write ? write_step(copy, length) : read_step(copy, length);
 }
 
 static void copy_free(struct shm *shm, struct copy *copy)

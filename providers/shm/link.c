@@ -17,6 +17,9 @@ static int attach(struct shm *shm, struct shm_link *link)
         index++;
     if (index == SLOTS)
         return ENOSPC;
+    const int error = shm->segment ? 0 : segment_create(shm);
+    if (error)
+        return error;
     if (epoll_ctl(shm->epoll, EPOLL_CTL_ADD, link->socket, &event) < 0)
         return errno;
     shm->links[index] = link;
@@ -34,7 +37,10 @@ int shm_link_create(struct shm *shm, int socket, pid_t pid, enum link_state stat
         close(socket);
         return ENOMEM;
     }
-    *link = (struct shm_link){.state = state, .socket = descriptor_move_high(socket), .pid = pid};
+    *link = (struct shm_link){.state = state,
+                              .socket = descriptor_move_high(socket),
+                              .outgoing = state == LINK_CONNECTING,
+                              .pid = pid};
     list_init(&link->blocked_node);
     const int error = attach(shm, link);
     if (error)
@@ -113,9 +119,49 @@ void retry_later(struct shm *shm)
 
 int shm_link_send_hello(struct shm *shm, struct shm_link *link)
 {
-    const int error = hello_send(shm, link);
+    const bool is_due = link->state == LINK_AUTHENTICATED && !link->hello_sent &&
+                        (link->segment || !link->outgoing);
+    const int error = is_due ? hello_send(shm, link) : 0;
     if (error != EAGAIN)
         return error;
     retry_later(shm);
     return 0;
+}
+
+/* A segment holds other peers' data, so only now may this one have it. */
+int shm_authenticated(void *self, struct weft_link *handle)
+{
+    struct shm_link *const link = (struct shm_link *)handle;
+    link->state = LINK_AUTHENTICATED;
+    return -shm_link_send_hello(self, link);
+}
+
+static int take_packet(struct shm *shm, struct shm_link *link, size_t length)
+{
+    if (link->state == LINK_HANDSHAKE) {
+        shm->core->received(&link->link, shm->staging, length);
+        return 0;
+    }
+    if (link->state == LINK_CONNECTING) {
+        link->state = LINK_HANDSHAKE;
+    } else if (!link->hello_sent) {
+        return shm_link_send_hello(shm, link);
+    } else if (link->outgoing || packet_send(link, NULL, 0)) {
+        link->state = LINK_OPEN;
+        copies_enable(shm, link);
+    } else {
+        return ECONNRESET;
+    }
+    shm->core->link_up(&link->link);
+    return 0;
+}
+
+void shm_link_set_up(struct shm *shm, struct shm_link *link)
+{
+    size_t length;
+    int error = packet_receive(shm, link, &length);
+    if (!error)
+        error = take_packet(shm, link, length);
+    if (error && error != EAGAIN)
+        shm_link_fail(shm, link, error);
 }

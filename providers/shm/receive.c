@@ -196,6 +196,8 @@ static bool read_cell(struct shm *shm, uint32_t index)
                                       atomic_load_explicit(&cell->length, memory_order_relaxed)};
     const uint32_t after = atomic_load_explicit(&cell->after, memory_order_relaxed);
     struct shm_link *const link = slot > 0 && slot <= SLOTS ? shm->links[slot - 1] : NULL;
+    if (link && link->state == LINK_AUTHENTICATED)
+        shm_link_set_up(shm, link); /* the cell has overtaken the last packet */
     if (!link || link->state > LINK_OPEN)
         return link != NULL;
     if (link->state != LINK_OPEN || fragment.length > CELL_BYTES || !catch_up(shm, link, after)) {

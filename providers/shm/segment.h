@@ -16,7 +16,7 @@
 #include "base/span.h"
 
 enum {
-    SEGMENT_VERSION = 2,
+    SEGMENT_VERSION = 3,
     LINE = 64,
     SLOTS = 1024,
     CELLS = 256,
@@ -52,7 +52,7 @@ struct slot {
     struct {
         _Atomic uintptr_t base;
         _Atomic size_t length;
-    } target; /* the iovec that the kernel reads for that write */
+    } guard, target; /* the iovecs that the kernel reads for that write */
 };
 
 /* A sender claims any free cell, fills it, and then pushes it on a stack in one step, so one that

@@ -95,6 +95,15 @@ NOINLINE static void block(struct shm *shm, struct shm_link *link)
         shm->core->progress_by(shm->core, 0);
 }
 
+NOINLINE static size_t send_packets(const struct shm_link *link, const struct iovec *parts,
+                                    size_t count)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < count && packet_send(link, parts[i].iov_base, parts[i].iov_len); i++)
+        total += parts[i].iov_len;
+    return total;
+}
+
 size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
                 uint32_t flags)
 {
@@ -104,6 +113,8 @@ size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts,
     bool whole = link->state == LINK_OPEN;
     if (whole)
         sender_update_ring(link);
+    else if (link->state == LINK_HANDSHAKE)
+        return send_packets(link, parts, count);
     for (size_t i = 0; i < count && whole; i++) {
         const size_t taken = write_part(link, parts[i]);
         total += taken;

@@ -1,6 +1,5 @@
 /* The shared-memory provider's table, and finding its work. */
 #include <stdio.h>
-#include <string.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -18,8 +17,6 @@ static void close_descriptors(void *self)
     for (size_t i = 0; i < sizeof descriptors / sizeof *descriptors; i++)
         if (descriptors[i] >= 0)
             close(descriptors[i]);
-    /* A forked child must not pass for its parent. */
-    memset(&shm->cookie, 0, sizeof shm->cookie);
 }
 
 static void shm_close(void *self)
@@ -30,6 +27,7 @@ static void shm_close(void *self)
         if (shm->links[i])
             shm_link_destroy(shm, shm->links[i]);
     segment_unmap(shm->segment);
+    cookie_destroy(shm);
     close_descriptors(shm);
     shm->core->release(shm->core, shm, sizeof *shm);
 }
@@ -44,9 +42,8 @@ static int shm_start(const struct weft_core *core, void **self)
     shm->directory = core->setting_text(core, "shm_directory");
     list_init(&shm->blocked);
     list_init(&shm->copies);
-    memcpy(shm->cookie.bytes, core->guid, WEFT_GUID_SIZE);
     if (core->setting_number(core, "shm_single_copy"))
-        shm->cookie.address = (uintptr_t)shm->cookie.bytes;
+        cookie_create(shm);
     shm->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));
     const int status = shm->epoll < 0
                            ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
@@ -144,4 +141,5 @@ const struct weft_provider weft_shm_provider = {
     .cancel = shm_cancel,
     .inject = shm_inject,
     .peek = shm_peek,
+    .authenticated = shm_authenticated,
 };

@@ -1,5 +1,5 @@
-/* The shared-memory provider. A link is a Unix socket, over which the two ends exchange their
- * segments. After that the socket only carries doorbells, and its closing reports a death. */
+/* The shared-memory provider. A link is a Unix socket. It carries the core's handshake, and then
+ * the two ends' segments. After that it only carries doorbells, and its closing reports a death. */
 #pragma once
 
 #include <sys/un.h>
@@ -12,14 +12,16 @@
 #include "segment.h"
 
 enum link_state {
-    LINK_CONNECTING, /* we connected, and wait for the peer's hello */
-    LINK_ACCEPTED,   /* the peer connected, and we wait for its hello before we send ours */
+    LINK_CONNECTING,    /* we connected, and wait for the peer's greeting */
+    LINK_HANDSHAKE,     /* the link's bytes go over the socket */
+    LINK_AUTHENTICATED, /* the hellos are on their way */
     LINK_OPEN,
     LINK_DOWN,
     LINK_LINGERING, /* disconnected, but the peer may still write to our segment */
 };
 
-/* Reading these bytes from a peer's memory shows that its pid is right and copies are permitted. */
+/* Reading these bytes from a peer's memory shows that its pid is right and copies are permitted.
+ * They start a page at a random address, which no other process has mapped. */
 struct cookie {
     uint64_t address; /* 0 if it allows no direct copies */
     uint8_t bytes[WEFT_GUID_SIZE];
@@ -38,6 +40,7 @@ struct shm_link {
     struct weft_link link;
     enum link_state state;
     int socket;
+    bool outgoing;
     bool hello_sent; /* the peer has been sent our segment */
     bool ended;      /* the peer will not touch our segment again */
 
@@ -57,7 +60,6 @@ struct shm_link {
     pid_t pid;    /* in our pid namespace; 0 if it is outside */
     bool visible; /* /proc shows the peer's threads */
     struct cookie cookie;
-    uint64_t pid_trusted_until;
 };
 
 struct shm {
@@ -106,15 +108,20 @@ int shm_expose(void *self, struct weft_link *handle, void *base, size_t length, 
 void shm_withdraw(void *self, struct weft_exposure *handle);
 
 /* copy.c */
+/* Without memory it leaves direct copies off. */
+void cookie_create(struct shm *shm);
+void cookie_destroy(const struct shm *shm);
 void copies_enable(struct shm *shm, struct shm_link *link);
 int shm_copy(void *self, struct weft_link *handle, const struct weft_copy *wanted);
 NOINLINE void copies_advance(struct shm *shm);
 void copies_drop(struct shm *shm, const struct shm_link *link);
 void shm_cancel(void *self, struct weft_link *handle, uint64_t token);
 
-/* hello.c. Both give EAGAIN if they should be tried again. */
+/* hello.c. EAGAIN means that the call should be tried again. */
+bool packet_send(const struct shm_link *link, const void *bytes, size_t length);
 int hello_send(struct shm *shm, struct shm_link *link);
-int hello_receive(const struct shm *shm, struct shm_link *link);
+/* A hello sets the link's `segment`. Any other packet leaves `length` bytes in `staging`. */
+int packet_receive(struct shm *shm, struct shm_link *link, size_t *length);
 
 /* link.c */
 /* Takes over the socket, even when it fails. */
@@ -125,7 +132,11 @@ void shm_link_fail(struct shm *shm, struct shm_link *link, int error);
 NOINLINE void shm_link_corrupt(struct shm *shm, struct shm_link *link);
 /* Makes the peer's descriptor readable, and has the peer check its slot. */
 NOINLINE bool send_doorbell(const struct shm_link *link);
+/* Does nothing unless it is this end's turn. */
 int shm_link_send_hello(struct shm *shm, struct shm_link *link);
+int shm_authenticated(void *self, struct weft_link *handle);
+/* Takes the next packet of a link that is not open yet. */
+NOINLINE void shm_link_set_up(struct shm *shm, struct shm_link *link);
 void retry_later(struct shm *shm);
 void shm_disconnect(void *self, struct weft_link *handle, bool abrupt);
 

@@ -127,7 +127,7 @@ static void listener_watch(struct shm *shm, bool watch)
     epoll_ctl(shm->epoll, EPOLL_CTL_MOD, shm->listener, &event);
 }
 
-/* A segment holds other peers' data, and is passed before the handshake. Every user from outside
+/* A segment holds other peers' data, so even a peer must be of our user. Every user from outside
  * our user namespace appears as `nobody`, so for that uid check that we may signal the process. */
 static bool is_same_user(int socket, pid_t *pid)
 {
@@ -161,13 +161,8 @@ int shm_connect(void *self, const struct weft_route *route, struct weft_link **h
         close(descriptor);
         return -error;
     }
-    int error = adopt(shm, descriptor, LINK_CONNECTING, &link);
-    if (error)
-        return -error;
-    error = shm_link_send_hello(shm, link);
-    if (error)
-        shm_link_destroy(shm, link);
-    else
+    const int error = adopt(shm, descriptor, LINK_CONNECTING, &link);
+    if (!error)
         *handle = &link->link;
     return -error;
 }
@@ -175,10 +170,10 @@ int shm_connect(void *self, const struct weft_route *route, struct weft_link **h
 static void adopt_accepted(struct shm *shm, int socket)
 {
     struct shm_link *link;
-    if (adopt(shm, socket, LINK_ACCEPTED, &link) != 0)
+    if (adopt(shm, socket, LINK_HANDSHAKE, &link) != 0)
         return;
     if (shm->core->link_accepted(shm->core, &link->link, &(struct weft_route){0}))
-        shm_link_serve(shm, link);
+        packet_send(link, NULL, 0);
     else
         shm_link_destroy(shm, link);
 }
@@ -214,10 +209,7 @@ void retry_if_due(struct shm *shm)
     listener_watch(shm, true);
     for (uint32_t i = 0; i < shm->slots_used; i++) {
         struct shm_link *const link = shm->links[i];
-        if (!link || link->hello_sent ||
-            (link->state != LINK_CONNECTING && link->state != LINK_OPEN))
-            continue;
-        const int error = shm_link_send_hello(shm, link);
+        const int error = link ? shm_link_send_hello(shm, link) : 0;
         if (error)
             shm_link_fail(shm, link, error);
     }

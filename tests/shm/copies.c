@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "cases.h"
 #include "copy_watch.h"
@@ -134,6 +135,55 @@ static void a_write_whose_address_is_corrupted_is_repeated(void)
     free(blank);
 }
 
+/* Rank 1's pid seems to pass to its child, which has the same buffers at the same addresses. */
+static void copy_by_a_reused_pid(bool put)
+{
+    int gate[2], status;
+    struct region region = region_share(LENGTH, WEFT_ACCESS_ALL);
+    exchange_with(other);
+    check_path("single copy");
+    if (me == 0) {
+        copy_watch.pid = (pid_t)hear_number(1);
+        if (put)
+            finish_put(start_put(1, region.key, 0, LENGTH, NULL));
+        else
+            finish_get(start_get(1, region.key, 0, LENGTH), LENGTH);
+        CHECK(copy_watch.copies > 0 && copy_watch.read + copy_watch.written == 0);
+        check_path("two copies");
+        region_end(&region);
+        return;
+    }
+    uint8_t *const blank = blank_new(LENGTH), *const pattern = pattern_new(LENGTH, LENGTH);
+    CHECK_EQ(pipe(gate), 0);
+    const pid_t child = fork();
+    if (child == 0) {
+        close(gate[1]);
+        _exit(read(gate[0], &status, 1) != 0 || memcmp(region.base, blank, LENGTH) != 0);
+    }
+    if (!put)
+        memcpy(region.base, pattern, LENGTH);
+    tell_number(0, (uint64_t)child);
+    meet_polling();
+    pattern_check(region.base, LENGTH, LENGTH);
+    close(gate[1]);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CHECK_OK(weft_deregister(ep, region.key));
+    close(gate[0]);
+    free(region.base);
+    free(pattern);
+    free(blank);
+}
+
+static void a_reused_pid_is_not_written_to(void)
+{
+    copy_by_a_reused_pid(true);
+}
+
+static void a_reused_pid_is_not_read_from(void)
+{
+    copy_by_a_reused_pid(false);
+}
+
 /* ---- Fences: rank 0 has checked its key, and is about to enter the kernel ---- */
 
 static void announce(void)
@@ -221,6 +271,8 @@ const struct test_case copy_cases[] = {
     CASE(copies_forbidden_mid_message_at_both, 2),
     CASE(a_peer_that_proc_hides_is_read_from_but_may_not_write, 2),
     CASE(a_write_whose_address_is_corrupted_is_repeated, 2, 0, STEPPED),
+    CASE(a_reused_pid_is_not_written_to, 2),
+    CASE(a_reused_pid_is_not_read_from, 2),
     CASE(deregistering_fences_a_slow_writer, 2, 0, STEPPED),
     CASE(deregistering_fences_a_stopped_writer_without_waiting, 2, 0, STEPPED),
     CASE(deregistering_does_not_wait_for_a_dead_writer, 2, 0, STEPPED),

@@ -9,7 +9,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { COOKIE_SIZE = 16 };
+enum { COOKIE_SIZE = 16 }; /* the first part of each copy, before the data */
 
 struct copy_watch copy_watch;
 
@@ -27,18 +27,24 @@ static bool is_allowed(size_t length)
         errno = EPERM;
         return false;
     }
-    copy_watch.copies += length > COOKIE_SIZE;
-    if (before && length > COOKIE_SIZE) {
+    copy_watch.copies += length > 0;
+    if (before && length > 0) {
         copy_watch.before = NULL;
         before();
     }
     return true;
 }
 
-static ssize_t counted(atomic_ulong *total, ssize_t done)
+static ssize_t copy(long call, atomic_ulong *total, pid_t pid, const struct iovec *local,
+                    unsigned long count, const struct iovec *remote)
 {
+    const size_t length = local[count - 1].iov_len;
+    if (!is_allowed(length))
+        return -1;
+    const ssize_t done = syscall(call, length > 0 && copy_watch.pid ? copy_watch.pid : pid, local,
+                                 count, remote, count, 0L);
     if (done > COOKIE_SIZE)
-        *total += (size_t)done;
+        *total += (size_t)done - COOKIE_SIZE;
     return done;
 }
 
@@ -46,19 +52,15 @@ static ssize_t counted(atomic_ulong *total, ssize_t done)
 ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long locals,
                          const struct iovec *remote, unsigned long remotes, unsigned long flags)
 {
-    if (!is_allowed(local->iov_len))
-        return -1;
-    return counted(&copy_watch.read,
-                   syscall(SYS_process_vm_readv, pid, local, locals, remote, remotes, flags));
+    (void)remotes, (void)flags;
+    return copy(SYS_process_vm_readv, &copy_watch.read, pid, local, locals, remote);
 }
 
 ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long locals,
                           const struct iovec *remote, unsigned long remotes, unsigned long flags)
 {
-    copy_watch.target = (struct iovec *)remote;
-    if (!is_allowed(local->iov_len))
-        return -1;
-    return counted(&copy_watch.written,
-                   syscall(SYS_process_vm_writev, pid, local, locals, remote, remotes, flags));
+    (void)flags;
+    copy_watch.target = (struct iovec *)&remote[remotes - 1];
+    return copy(SYS_process_vm_writev, &copy_watch.written, pid, local, locals, remote);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -9,6 +9,7 @@ struct copy_watch {
     atomic_ulong read, written; /* bytes of data, which a cookie is not */
     atomic_ulong copies, refusals;
     atomic_ulong allowed;
+    _Atomic pid_t pid;            /* if not 0, copies of data go to this process instead */
     void (*before)(void);         /* runs once, ahead of the next copy of data */
     struct iovec *_Atomic target; /* of the write that is about to begin */
 };

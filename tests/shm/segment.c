@@ -1,17 +1,21 @@
 /* A segment among many senders, and senders that stop, die or write nonsense. */
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 
 #include "harness.h"
 #include "own_segment.h"
 
 enum { BURST = 40 }; /* messages that earn a ring */
+enum { SEALS = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL };
 
 static bool uses_ring(weft_endpoint *endpoint, weft_peer peer)
 {
@@ -248,23 +252,32 @@ static void a_ring_consumed_beyond_its_end(void)
 
 /* ---- The socket ---- */
 
-static int connect_socket(weft_endpoint *endpoint, weft_peer peer)
+enum { NAME_SIZE = sizeof(sa_family_t) + 38 };
+
+static struct sockaddr_un name_of(weft_endpoint *endpoint, weft_peer peer)
 {
     struct sockaddr_un name = {AF_UNIX, "\0weft-"};
     const weft_peer_report self = report_of(endpoint, peer);
     for (size_t i = 0; i < sizeof self.guid; i++)
         (void)snprintf(name.sun_path + 6 + 2 * i, 3, "%02x", self.guid[i]);
+    return name;
+}
+
+static int connect_socket(weft_endpoint *endpoint, weft_peer peer)
+{
+    const struct sockaddr_un name = name_of(endpoint, peer);
     const int raw_socket = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    CHECK(connect(raw_socket, (struct sockaddr *)&name, sizeof name.sun_family + 38) == 0);
+    CHECK(connect(raw_socket, (const struct sockaddr *)&name, NAME_SIZE) == 0);
     return raw_socket;
 }
 
-/* Returns the length of the answer to a hello that is right but for these. */
-static ssize_t answer_to(uint16_t version, off_t size, int seals)
+/* Sends a hello with a good segment, but no handshake. The endpoint must hang up after its
+ * greeting. */
+static void send_hello_unproved(uint16_t version)
 {
-    struct {
-        uint16_t version, pointer_size;
-        uint32_t slot;
+    struct __attribute__((packed)) {
+        uint16_t version;
+        uint32_t pointer_size, slot;
         uint64_t cookie[3];
     } hello = {version, sizeof(void *), 1};
     union {
@@ -273,28 +286,100 @@ static ssize_t answer_to(uint16_t version, off_t size, int seals)
     } rights = {{0}};
     const int raw_socket = connect_socket(ep, me),
               memory = memfd_create("false", MFD_ALLOW_SEALING);
-    CHECK(ftruncate(memory, size) == 0 && fcntl(memory, F_ADD_SEALS, seals) == 0);
+    CHECK(ftruncate(memory, sizeof(struct segment)) == 0 && fcntl(memory, F_ADD_SEALS, SEALS) == 0);
     rights.header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     memcpy(rights.bytes + CMSG_LEN(0), &memory, sizeof memory);
-    const struct msghdr packet = {.msg_iov = &(struct iovec){&hello, sizeof hello},
-                                  .msg_iovlen = 1,
-                                  .msg_control = &rights,
-                                  .msg_controllen = sizeof rights};
+    struct msghdr packet = {.msg_iov = &(struct iovec){&hello, sizeof hello},
+                            .msg_iovlen = 1,
+                            .msg_control = &rights,
+                            .msg_controllen = sizeof rights};
     CHECK_EQ(sendmsg(raw_socket, &packet, 0), sizeof hello);
-    UNTIL(poll(&(struct pollfd){raw_socket, POLLIN, 0}, 1, 0) == 1, poll_events(1));
-    const ssize_t length = recv(raw_socket, &hello, sizeof hello, 0);
+    for (size_t i = 0; i < 2; i++) {
+        UNTIL(poll(&(struct pollfd){raw_socket, POLLIN, 0}, 1, 0) == 1, poll_events(1));
+        packet.msg_controllen = sizeof rights;
+        CHECK_EQ(recvmsg(raw_socket, &packet, 0), i == 0 ? sizeof hello.version : 0);
+        CHECK_EQ(packet.msg_controllen, 0);
+    }
     close(raw_socket);
     close(memory);
-    return length;
 }
 
+static void a_stranger_of_the_same_user_gets_no_memory(void)
+{
+    exchange_with(other);
+    send_hello_unproved(SEGMENT_VERSION);
+    exchange_with(other);
+}
+
+/* The peer has no shared memory, so the test can listen under its name. */
+static void a_handshake_that_is_passed_on_to_tcp_earns_no_memory(void)
+{
+    const unsigned port = reserve_ports(1);
+    weft_endpoint *const from = open_endpoint("providers=shm,tcp log=off"),
+                         *to = open_endpoint("providers=tcp log=off ports=%u", port);
+    const weft_peer peer = add_endpoint(from, to);
+    const struct sockaddr_un name = name_of(from, peer);
+    const struct sockaddr_in address = {AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
+    const int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0), far = socket(AF_INET, SOCK_STREAM, 0);
+    uint16_t packet[2048] = {SEGMENT_VERSION};
+    CHECK(bind(listener, (const struct sockaddr *)&name, NAME_SIZE) == 0 &&
+          listen(listener, 1) == 0);
+    CHECK(connect(far, (const struct sockaddr *)&address, sizeof address) == 0);
+    CHECK_OK(weft_isend(from, peer, 0, 1, "x", 1, NULL, NULL));
+    const int near = accept(listener, NULL, NULL);
+    close(listener);
+    CHECK_EQ(send(near, packet, 2, 0), 2);
+    ssize_t length = recv(near, packet, sizeof packet, 0);
+    CHECK(length > 2 && send(far, packet + 1, (size_t)length - 2, 0) == length - 2);
+    length = recv(far, packet + 1, sizeof packet - 2, 0);
+    CHECK(length > 100 && send(near, packet, (size_t)length + 2, 0) == length + 2); /* no refusal */
+    CHECK_EQ(recv(near, packet, sizeof packet, 0), 0);
+    close(near);
+    close(far);
+    CHECK_OK(weft_recv(to, WEFT_ANY_PEER, 0, 1, packet, 1, NULL));
+    CHECK_OK(weft_close(from));
+    CHECK_OK(weft_close(to));
+}
+
+static atomic_int until_unsealed, unsealed = -1;
+
+/* Stands in front of glibc's, so that one segment could shrink under its peer. */
+int fcntl64(int descriptor, int command, ...) /* NOLINT(readability-inconsistent-*) */
+{
+    va_list arguments;
+    va_start(arguments, command);
+    long argument = va_arg(arguments, long);
+    va_end(arguments);
+    if (command == F_ADD_SEALS && --until_unsealed == 0)
+        unsealed = descriptor;
+    if (command == F_ADD_SEALS && descriptor == unsealed)
+        return 0;
+    if (command == F_GET_SEALS && descriptor == unsealed)
+        return SEALS; /* its owner does not notice */
+    return (int)syscall(SYS_fcntl, descriptor, command, argument);
+}
+
+static void refuse_unsealed(int which)
+{
+    weft_endpoint *const from = open_endpoint("providers=shm,tcp log=off"),
+                         *to = open_endpoint("providers=shm,tcp log=off");
+    const weft_peer peer = add_endpoint(from, to);
+    unsealed = -1;
+    until_unsealed = which;
+    deliver_word(from, peer, to, 1);
+    const weft_peer_report report = report_of(from, peer);
+    CHECK_TEXT(report.provider, "tcp");
+    CHECK_EQ(report.epoch, 1);
+    CHECK_OK(weft_close(from));
+    CHECK_OK(weft_close(to));
+}
+
+/* The initiator's segment is made first. Had the other end opened its link, the epoch would rise.
+ */
 static void memory_that_could_fault_is_refused(void)
 {
-    const int sealed = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
-    CHECK_EQ(answer_to(SEGMENT_VERSION, sizeof(struct segment), 0), 0);
-    CHECK_EQ(answer_to(SEGMENT_VERSION, 4096, sealed), 0);
-    CHECK(answer_to(SEGMENT_VERSION, sizeof(struct segment), sealed) > 0);
-    exchange_with(other);
+    refuse_unsealed(1);
+    refuse_unsealed(2);
 }
 
 static void another_version_is_refused_with_both_named(void)
@@ -302,11 +387,9 @@ static void another_version_is_refused_with_both_named(void)
     char said[512] = "";
     const int saved = dup(STDERR_FILENO), capture = memfd_create("log", MFD_CLOEXEC);
     CHECK(dup2(capture, STDERR_FILENO) >= 0);
-    const ssize_t answer =
-        answer_to(7, sizeof(struct segment), F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+    send_hello_unproved(7);
     CHECK(dup2(saved, STDERR_FILENO) >= 0 && pread(capture, said, sizeof said - 1, 0) > 0);
-    CHECK_EQ(answer, 0);
-    CHECK_TEXT(said, "by version 7, and this weft by version 2");
+    CHECK_TEXT(said, "by version 7, and this weft by version 3");
     exchange_with(other);
 }
 
@@ -382,7 +465,9 @@ const struct test_case segment_cases[] = {
     CASE(a_cell_of_no_slot, 2, 0, STEPPED),
     CASE(a_fragment_that_is_too_long, 2, 0, STEPPED),
     CASE(a_ring_consumed_beyond_its_end, 2, 0, STEPPED),
-    CASE(memory_that_could_fault_is_refused, 2, 0, "log=off"),
+    CASE(a_stranger_of_the_same_user_gets_no_memory, 2, 0, "log=off"),
+    CASE(a_handshake_that_is_passed_on_to_tcp_earns_no_memory, 1, CASE_BARE),
+    CASE(memory_that_could_fault_is_refused, 1, CASE_BARE),
     CASE(another_version_is_refused_with_both_named, 2, 0, "log=warn"),
     CASE(an_endpoint_with_no_slot_left_uses_tcp, 1, CASE_BARE),
     CASE(links_leave_the_last_descriptors_of_select_to_the_program, 1, CASE_BARE),

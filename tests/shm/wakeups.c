@@ -123,6 +123,10 @@ static struct iovec place(struct weft_link *link)
 static void received(struct weft_link *link, const void *bytes, size_t length)
 {
     struct stream *const stream = link->core;
+    if (((struct shm_link *)link)->state == LINK_HANDSHAKE) { /* the sender's one byte of proof */
+        assert_int_equal(calls->authenticated(receiver->self, link), 0);
+        return;
+    }
     assert_int_equal(memcmp(bytes, pattern + stream->received % PERIOD, length), 0);
     stream->received += length;
 }
@@ -178,6 +182,10 @@ static void *send_bursts(void *argument)
     memcpy(route.guid, receiver->core.guid, WEFT_GUID_SIZE);
     assert_int_equal(calls->connect(node->self, &route, &stream->link), 0);
     stream->link->core = stream;
+    for (stream->blocked = true; stream->blocked;)
+        turn(node);
+    assert_int_equal(offer(node, stream, 0, 1), 1);
+    assert_int_equal(calls->authenticated(node->self, stream->link), 0);
     for (stream->blocked = true; stream->blocked;)
         turn(node);
     for (size_t sent = 0; stream->bursts < BURSTS; stream->bursts++) {
