@@ -5,7 +5,8 @@
  *          caller frees nothing that weft returns. But a call that "starts" an operation owns its
  *          data from when it returns WEFT_OK until weft_poll() reports it with its `context`,
  *          exactly once. A call that fails has started nothing. Options and gather lists are
- *          always copied.
+ *          always copied. An operation above eager_limit fails with WEFT_ERR_BUFFER if its memory,
+ *          or the peer's, cannot be read or written. Shorter ones may fault, as memcpy() would.
  * Threads. Any thread may call at any time, beside any other call; with keeper=off, calls on one
  *          endpoint must not overlap. A handler may make any call that does not "block". A signal
  *          handler may not call, and a thread must not be canceled inside a call.
@@ -73,6 +74,7 @@ typedef enum weft_status {
     WEFT_ERR_RANGE = -18,     /* outside the region, or a misaligned atomic */
     WEFT_ERR_ACCESS = -19,    /* the region was registered without that right */
     WEFT_ERR_UNCERTAIN = -20, /* a link broke under a put that may yet take effect */
+    WEFT_ERR_BUFFER = -21,    /* a large buffer cannot be read or written, here or at the peer */
 } weft_status;
 
 /* ---- Options and events ---- */

@@ -2,7 +2,7 @@ subdir('job')
 
 core_sources = job_sources + tls_sources + files(
   'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
-  'base/launcher.c', 'base/process.c',
+  'base/launcher.c', 'base/probe.c', 'base/process.c',
   'base/text.c', 'base/timers.c', 'base/values.c', 'base/yama.c',
 
   'net/address.c', 'net/fingerprint.c', 'net/interfaces.c',
@@ -23,7 +23,8 @@ core_sources = job_sources + tls_sources + files(
 
   'session/copy.c', 'session/credit.c', 'session/direct.c', 'session/flow.c', 'session/flush.c',
   'session/inbound.c', 'session/log.c',
-  'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/state.c',
+  'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/stall.c',
+  'session/state.c',
   'session/table.c', 'session/transfer.c',
 
   'message/active.c', 'message/buffered.c', 'message/channel.c', 'message/departure.c',

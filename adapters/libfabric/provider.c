@@ -50,6 +50,7 @@ int error_of(int status)
         [-WEFT_ERR_TRUNCATED] = FI_ETRUNC,      [-WEFT_ERR_CANCELED] = FI_ECANCELED,
         [-WEFT_ERR_NOT_FOUND] = FI_ENOMSG,      [-WEFT_ERR_KEY] = FI_EKEYREJECTED,
         [-WEFT_ERR_RANGE] = FI_EFAULT,          [-WEFT_ERR_ACCESS] = FI_EACCES,
+        [-WEFT_ERR_BUFFER] = FI_EFAULT,
     };
     if (status >= 0)
         return 0;

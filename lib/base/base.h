@@ -12,6 +12,7 @@
 #include "base/list.h"
 #include "base/lock.h"
 #include "base/pool.h"
+#include "base/probe.h"
 #include "base/process.h"
 #include "base/running_clock.h"
 #include "base/secret.h"
@@ -31,6 +32,7 @@ struct base {
     struct pool pool;
     struct timers timers;
     struct settings settings;
+    struct prober prober;
 };
 
 /* Lets the other ranks of this process's job copy from and to it, where Yama would refuse. */

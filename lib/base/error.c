@@ -38,6 +38,7 @@ const char *weft_strerror(int status)
         [-WEFT_ERR_RANGE] = "outside the region",
         [-WEFT_ERR_ACCESS] = "access not granted",
         [-WEFT_ERR_UNCERTAIN] = "outcome unknown",
+        [-WEFT_ERR_BUFFER] = "a buffer cannot be read or written",
     };
     return status <= 0 && status > -(int)COUNT_OF(words) ? words[-status] : "unknown status";
 }

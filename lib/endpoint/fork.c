@@ -9,6 +9,7 @@ static struct list registry = {&registry, &registry};
 void endpoint_close_descriptors(weft_endpoint *endpoint)
 {
     event_descriptor_close(&endpoint->event_descriptor);
+    prober_close(&endpoint->base.prober);
     if (endpoint->wakeup >= 0)
         close(endpoint->wakeup);
     if (endpoint->thread.timer >= 0)

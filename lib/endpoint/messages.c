@@ -15,7 +15,7 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct op
     if (args->flags & known_flags & WEFT_TRY)
         return send_try(args);
     if (args->flags & known_flags & WEFT_QUIET)
-        return send_quietly(endpoint->engine, args) ? WEFT_OK : FAIL_MEMORY();
+        return send_quietly(endpoint->engine, args);
     struct op *op;
     status = send_start(endpoint->engine, args, &op);
     return status == WEFT_OK && op && (args->flags & OP_AWAITED)

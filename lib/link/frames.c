@@ -88,6 +88,12 @@ NOINLINE static void copy_rest(struct link *link, const void *extra, size_t leng
 {
     const struct iovec parts[] = {link->out.rest[0], link->out.rest[1], {(void *)extra, length}};
     const size_t size = parts[0].iov_len + parts[1].iov_len + length;
+    /* The core has left it to the kernel to find a bad page in a zero-copy send. */
+    if ((link->out.flags & WEFT_SEND_LEND) &&
+        !probe_parts(&link->provider->all->base->prober, parts, size, PROBE_READ)) {
+        link_fail(link, EFAULT);
+        return;
+    }
     uint8_t *copy = pool_take(pool_of(link), size);
     if (!copy && link_is_direct(link) && pool_spend_reserve(pool_of(link)))
         copy = pool_take(pool_of(link), size);

@@ -5,6 +5,8 @@
 /* Large messages are received this far ahead of the handler, but always at least one. */
 enum { READ_AHEAD = 4 << 20 };
 
+NOINLINE static void advance(struct channel *channel);
+
 static void update_readiness(struct channel *channel)
 {
     struct engine *const engine = channel->peer->engine;
@@ -43,7 +45,7 @@ static void on_filled(struct engine *engine, struct op *sink)
     if (sink->peer->removed ||
         (message->incomplete && session_state(sink->peer->session) != SESSION_ENDED))
         drop(message, WEFT_ERR_PEER_LEFT);
-    update_readiness(channel);
+    advance(channel); /* a dropped message has made room */
     op_free(engine, sink);
 }
 

@@ -77,15 +77,29 @@ static void free_buffer(struct engine *engine, struct message *message)
     }
 }
 
+static void deliver(struct engine *engine, struct op *receive, const struct message *message)
+{
+    struct message delivered = *message;
+    message_match(receive, message);
+    if (message->data)
+        delivered.remote_id = 0;
+    if (message->failure)
+        op_fail_with_source(receive, message->failure);
+    else if (message->data && !probe_parts(&engine->base->prober, receive->parts,
+                                           receive->event.length, PROBE_WRITE))
+        op_fail(engine, receive, WEFT_ERR_BUFFER, "cannot receive from %s: %s",
+                session_name(receive->peer->session).text,
+                probe_phrase(receive->parts, PROBE_WRITE).text);
+    else
+        message_deliver(engine, receive, &delivered, message->data);
+}
+
 /* The message has all its data, or none. It is delivered first, unless `receive` is NULL. */
 static void consume(struct message *message, struct op *receive)
 {
     struct engine *const engine = message->channel->peer->engine;
-    struct message delivered = *message;
-    if (message->data)
-        delivered.remote_id = 0;
     if (receive)
-        message_deliver(engine, receive, &delivered, message->data);
+        deliver(engine, receive, message);
     if (message->data)
         free_buffer(engine, message);
     message_release(message);
@@ -95,13 +109,18 @@ static void consume(struct message *message, struct op *receive)
 static void on_filled(struct engine *engine, struct op *sink)
 {
     struct message *const message = sink->message;
+    struct op *const receive = message->receive;
     message->incomplete = sink->event.status != WEFT_OK;
     if (message->incomplete) {
-        message->flags &= (uint8_t)~RECORD_BUFFERED;
+        /* While the session lasts, only the sender fails it. A receive must not ask for it again.
+         */
+        if (peer_is_open(sink->peer))
+            message->failure = (int8_t)MAX(sink->event.status, INT8_MIN);
+        list_init(&message->room_node);
         free_buffer(engine, message);
     }
-    if (message->receive || sink->peer->removed)
-        consume(message, message->receive);
+    if (receive || sink->peer->removed)
+        consume(message, receive);
     op_free(engine, sink);
 }
 

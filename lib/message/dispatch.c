@@ -15,6 +15,7 @@ static bool keep(struct engine *engine, const struct message *arrived, const uin
     message->flags = arrived->flags & (uint8_t)~RECORD_PUSHED;
     message->incomplete = arrived->remote_id != 0;
     message->arrival = engine->arrivals++;
+    message->failure = WEFT_OK;
     message->data = NULL;
     if (!arrived->remote_id) {
         if (!message_allocate(engine, message)) {

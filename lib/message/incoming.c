@@ -39,8 +39,7 @@ bool message_allocate(struct engine *engine, struct message *message)
     return message->data != NULL;
 }
 
-void message_deliver(struct engine *engine, struct op *receive, const struct message *message,
-                     const uint8_t *data)
+void message_match(struct op *receive, const struct message *message)
 {
     weft_event *const event = &receive->event;
     receive->peer = message->channel->peer;
@@ -51,6 +50,13 @@ void message_deliver(struct engine *engine, struct op *receive, const struct mes
     event->length = MIN(message->length, receive->length);
     event->value = message->immediate;
     event->flags = message->flags & RECORD_IMMEDIATE ? WEFT_IMMEDIATE : 0;
+}
+
+void message_deliver(struct engine *engine, struct op *receive, const struct message *message,
+                     const uint8_t *data)
+{
+    const weft_event *const event = &receive->event;
+    message_match(receive, message);
     if (LIKELY(!message->remote_id)) {
         scatter(receive->parts, data, event->length);
         op_finish_receive(engine, receive);

@@ -91,6 +91,7 @@ struct message {
     uint8_t *data; /* `small`, or pooled */
     uint8_t flags; /* its record's */
     bool incomplete;
+    int8_t failure;            /* with RECORD_BUFFERED: why its sender has given it up, or 0 */
     bool hidden;               /* from wildcards */
     uint32_t arrival;          /* its number among all that were kept; it wraps */
     union {                    /* with RECORD_BUFFERED */
@@ -222,6 +223,13 @@ static inline struct op *op_at(const struct list *node)
     return CONTAINER_OF(node, struct op, pending.node);
 }
 
+/* Whether its data is in weft's memory, and not the program's. */
+static inline bool op_has_own_memory(const struct op *op)
+{
+    return op->role == OP_ACTIVE_SINK || op->role == OP_BUFFER_SINK ||
+           (op->role == OP_SEND && (op->flags & WEFT_QUIET));
+}
+
 static inline struct message *message_at(const struct list *peer_node)
 {
     return CONTAINER_OF(peer_node, struct message, peer_node);
@@ -290,6 +298,8 @@ void op_finish_receive(struct engine *engine, struct op *receive);
 PRINTF(4) void op_fail(struct engine *engine, struct op *op, int status, const char *format, ...);
 COLD void op_fail_memory(struct op *op);
 COLD void op_fail_with_peer(struct op *op);
+/* The other end of its transfer has failed with that status. */
+COLD void op_fail_with_source(struct op *sink, int status);
 /* Sets this thread's last error, if it failed, and returns its status. */
 int op_explain(const struct op *op);
 
@@ -322,6 +332,8 @@ void send_reply(struct peer *peer, uint64_t id, int status, uint64_t value, stru
 /* Receives the first `length` bytes of the peer's operation `remote_id`. */
 NOINLINE void rendezvous_start(struct op *sink, uint64_t length, uint64_t remote_id, bool pushed);
 void rendezvous_filled(struct peer *peer, struct transfer *transfer);
+COLD void rendezvous_failed(struct peer *peer, struct transfer *transfer, int status,
+                            const char *why);
 NOINLINE bool rendezvous_on_cts(struct peer *peer, struct record *record);
 NOINLINE bool rendezvous_on_reply(struct peer *peer, struct record *record);
 NOINLINE bool rendezvous_on_fin(struct peer *peer, struct record *record);
@@ -341,7 +353,9 @@ uint64_t message_held(const struct message *message);
 weft_event message_event(const struct message *message, uint16_t kind);
 /* Points `data` at memory for its length. */
 bool message_allocate(struct engine *engine, struct message *message);
-/* `data` is ignored for an RTS. */
+/* Describes the message in the receive's event. */
+void message_match(struct op *receive, const struct message *message);
+/* The same, and moves the data. `data` is ignored for an RTS. */
 void message_deliver(struct engine *engine, struct op *receive, const struct message *message,
                      const uint8_t *data);
 /* Returns its credit. It must have left its channel's queues. */

@@ -76,8 +76,8 @@ int op_collect(struct engine *engine, struct op *op, weft_event *event);
 int send_start(struct engine *engine, const struct op_args *args, struct op **started);
 /* Sends an active message eagerly, with no operation, or does nothing if it would have to wait. */
 bool send_try(const struct op_args *args);
-/* Sends a copy of an active message, with no event. Returns false without memory. */
-NOINLINE bool send_quietly(struct engine *engine, const struct op_args *args);
+/* Sends a copy of an active message, with no event. */
+NOINLINE int send_quietly(struct engine *engine, const struct op_args *args);
 
 struct op *receive_start(struct engine *engine, const struct op_args *args, uint64_t mask);
 NOINLINE int receive_claimed(struct engine *engine, struct op_args args, uint64_t claim);

@@ -97,6 +97,7 @@ void op_init_transfer(struct op *op, uint32_t end, uint64_t length, uint64_t rem
                                      .length = length,
                                      .visible = op->role == OP_PUT_SINK,
                                      .of_get = op->role == OP_GET || op->role == OP_GET_SOURCE};
+    op->transfer.own_memory = op_has_own_memory(op);
     list_init(&op->transfer.flow_node);
     list_init(&op->transfer.session_node);
 }
@@ -181,6 +182,14 @@ void op_fail_with_peer(struct op *op)
     const int status = session_status(op->peer->session);
     op_fail(op->peer->engine, op, status == WEFT_OK ? WEFT_ERR_CANCELED : status, "%s",
             session_why(op->peer->session));
+}
+
+void op_fail_with_source(struct op *sink, int status)
+{
+    op_fail(sink->peer->engine, sink, status,
+            "%s could not send its message: %s. Look at its output.",
+            session_name(sink->peer->session).text,
+            status == WEFT_ERR_BUFFER ? "its buffer cannot be read" : weft_strerror(status));
 }
 
 int op_explain(const struct op *op)

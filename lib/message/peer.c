@@ -128,6 +128,7 @@ const struct session_events peer_events = {
     .record = dispatch_record,
     .sink = on_sink,
     .filled = rendezvous_filled,
+    .failed = rendezvous_failed,
     .copied = on_copied,
 };
 

@@ -15,6 +15,14 @@ void send_reply(struct peer *peer, uint64_t id, int status, uint64_t value, stru
                     COUNT_OF(words), data);
 }
 
+void rendezvous_failed(struct peer *peer, struct transfer *transfer, int status, const char *why)
+{
+    struct op *const op = CONTAINER_OF(transfer, struct op, transfer);
+    send_reply(peer, transfer->remote_id, status, 0, NO_DATA);
+    op_fail(peer->engine, op, status, "cannot move %" PRIu64 " bytes %s %s: %s", transfer->length,
+            transfer->is_sink ? "from" : "to", session_name(peer->session).text, why);
+}
+
 /* ---- The sink ---- */
 
 static void finish_sink(struct op *sink)
@@ -130,6 +138,8 @@ bool rendezvous_on_reply(struct peer *peer, struct record *record)
         send_fin(peer, op);
     else if (op->role == OP_PUT || op->role == OP_GET || op->role == OP_ATOMIC)
         return rma_on_reply(op, status, value, record->body);
+    else if (status != WEFT_OK && (op->flags & OP_SINK))
+        op_fail_with_source(op, status);
     else if (op->role != OP_SEND && op->role != OP_GET_SOURCE)
         return false;
     else if (status == WEFT_OK)
@@ -137,6 +147,8 @@ bool rendezvous_on_reply(struct peer *peer, struct record *record)
     else
         op_fail(peer->engine, op, status, "%s did not take a message of %" PRIu64 " bytes: %s.",
                 session_name(peer->session).text, op->length,
-                status == WEFT_ERR_PEER_LEFT ? "it is leaving" : weft_strerror(status));
+                status == WEFT_ERR_PEER_LEFT ? "it is leaving"
+                : status == WEFT_ERR_BUFFER  ? "its buffer cannot be written"
+                                             : weft_strerror(status));
     return true;
 }

@@ -211,6 +211,11 @@ COLD static void fail_refused(struct op *op, int status, uint64_t region_length)
         text_add(&text, "the region was registered without that right. Add it to weft_register");
     else if (status == WEFT_ERR_PEER_LEFT)
         text_add(&text, "that peer is leaving");
+    else if (status == WEFT_ERR_BUFFER)
+        text_add(&text,
+                 "the region's memory cannot be %s. Check its protection there, and the size "
+                 "of any file behind it",
+                 op->role == OP_PUT ? "written" : "read");
     else if (status != WEFT_ERR_RANGE)
         text_add(&text, "%s", weft_strerror(status));
     else if (args->offset <= region_length && op->length <= region_length - args->offset)

@@ -178,16 +178,21 @@ bool send_try(const struct op_args *args)
 }
 
 /* The copy lies behind the gather list that names it, so that freeing the list frees both. */
-static bool submit_copy(struct engine *engine, const struct op_args *args)
+static int submit_copy(struct engine *engine, const struct op_args *args)
 {
     const struct buffers *const buffers = &args->buffers;
+    if (buffers->length > engine->base->settings.eager_limit &&
+        !probe_parts(&engine->base->prober, buffers->parts, buffers->length, PROBE_READ))
+        return FAIL(WEFT_ERR_BUFFER, "cannot send to %s: %s",
+                    session_name(args->peer->session).text,
+                    probe_phrase(buffers->parts, PROBE_READ).text);
     const size_t slots = 2 + buffers->length / sizeof(struct iovec);
     struct op *const op = op_create(engine, OP_SEND, WEFT_EVENT_SEND, args->peer);
     struct iovec *const list = op ? pool_take(&engine->base->pool, slots * sizeof *list) : NULL;
     if (!list) {
         if (op)
             op_free(engine, op);
-        return false;
+        return FAIL_MEMORY();
     }
     list[0] = (struct iovec){list + 1, buffers->length};
     if (buffers->length > 0)
@@ -197,20 +202,21 @@ static bool submit_copy(struct engine *engine, const struct op_args *args)
     op->part_count = slots;
     op->length = buffers->length;
     op_submit(op, args->channel, send_emit);
-    return true;
+    return WEFT_OK;
 }
 
-bool send_quietly(struct engine *engine, const struct op_args *args)
+int send_quietly(struct engine *engine, const struct op_args *args)
 {
     struct session *const session = args->peer->session;
     struct flow *const flow = eager_flow(args);
     if (inject(flow, args))
-        return true;
-    if (!(flow && write_eager(session_extend(session, eager_size(args)), flow, args)) &&
-        !submit_copy(engine, args))
-        return false;
-    session_end_call(session);
-    return true;
+        return WEFT_OK;
+    const int status = flow && write_eager(session_extend(session, eager_size(args)), flow, args)
+                           ? WEFT_OK
+                           : submit_copy(engine, args);
+    if (status == WEFT_OK)
+        session_end_call(session);
+    return status;
 }
 
 /* ---- Sends that were pending, that go as an RTS, or that need a reply ---- */
@@ -252,8 +258,10 @@ static bool wants_buffering(const struct op *op)
 NOINLINE static bool emit_rts(struct flow *flow, struct op *op)
 {
     struct session *const session = flow->session;
-    const bool pushed = !(op->flags & OP_ACTIVE) && op->parts == &op->part && op->peer->ids == 0 &&
-                        source_wants_push(session, op->length);
+    const bool pushed =
+        !(op->flags & OP_ACTIVE) && op->parts == &op->part && op->peer->ids == 0 &&
+        source_wants_push(session, op->length) &&
+        probe_parts(&op->peer->engine->base->prober, op->parts, op->length, PROBE_READ);
     struct record record = record_of(RECORD_RTS, op->flags, flow->channel, op->event.tag);
     record.flags |= (pushed ? RECORD_PUSHED : 0) | (op->flags & WEFT_SYNC ? RECORD_SYNC : 0) |
                     (wants_buffering(op) ? RECORD_BUFFERED : 0);

@@ -56,6 +56,7 @@ struct session {
     weft_peer number;
     enum session_state state;
     uint32_t eager_limit;
+    uint32_t chunk_epoch; /* of the last link that it sent a chunk on */
     struct credit_limits limits[CREDIT_TYPES];
 
     struct list log;      /* the replay log: frames that are not acked */
@@ -69,9 +70,13 @@ struct session {
     bool retry_pending;
     bool unlogged; /* since the last attach, the log has not kept all that is unacked */
     bool closing, said_goodbye;
+    uint8_t log_stalls; /* links in a row that broke before `stalled_frame` arrived */
+    uint32_t stalled_frame;
+    uint32_t stalled_since; /* in seconds */
     struct list dirty_node;
-    uint64_t burst_flush; /* the value of `flushes` when the last burst began */
-    uint32_t burst;       /* its sends */
+    uint64_t burst_flush;   /* the value of `flushes` when the last burst began */
+    uint32_t burst;         /* its sends */
+    uint32_t before_chunks; /* the frames before this went ahead of the link's first chunk */
 
     size_t ack_owed; /* bytes received since the last ack */
     struct list ack_node;
@@ -182,6 +187,14 @@ void copy_deregister(struct session *session, struct transfer *transfer);
 /* Returns 0 or an errno. */
 int copy_post(struct session *session, struct transfer *transfer, uint64_t offset, uint64_t length,
               struct iovec key);
+
+/* stall.c. A transfer that one of these returns false for has failed, and is gone. */
+/* Before the CPU touches the transfer's memory up to `end`. */
+bool transfer_probe(struct session *session, struct transfer *transfer, uint64_t end);
+/* Before the first chunk on a link. */
+bool source_take_lead(struct session *session, struct transfer *source);
+/* A new link starts from the frame `resume`. The session fails if its log is stuck. */
+void stalls_count(struct session *session, uint32_t resume);
 
 /* source.c */
 /* These two are for both ends. */

@@ -47,7 +47,8 @@ struct transfer {
     struct span span;
     uint64_t id, remote_id;
     uint64_t length, done;
-    uint64_t contiguous, furthest; /* a sink has all before the first, and none after the second */
+    uint64_t contiguous, furthest; /* the sink has all before the first, none after the second */
+    uint64_t probed;               /* the memory before this is known to be usable */
     struct weft_exposure *registration;
     uint64_t copy_offset, copy_length; /* of the provider's copy that this side has under way */
     bool is_sink;
@@ -58,6 +59,10 @@ struct transfer {
     bool zero_copy;     /* it did, so the sink trusts the data only after the source's FIN */
     bool visible;       /* the sink is a region, which the program may read at any time */
     bool pushed;        /* the source sends its data without waiting for a CTS */
+    bool own_memory;    /* weft's, so it needs no probe */
+    bool interrupted;   /* a link has broken under it */
+    bool leads;         /* the source sent the first chunk on the present link */
+    uint8_t stalls;     /* links in a row that it led, and that broke at the same byte */
 };
 
 struct cts {
@@ -95,6 +100,8 @@ struct session_events {
     /* NULL if the operation with this id has ended. */
     struct transfer *(*sink)(struct peer *peer, uint64_t id);
     void (*filled)(struct peer *peer, struct transfer *sink);
+    /* The transfer cannot go on, and must be stopped. `why` is the cause and the cure. */
+    void (*failed)(struct peer *peer, struct transfer *transfer, int status, const char *why);
     void (*copied)(struct peer *peer, uint64_t id, int error);
 };
 
@@ -244,7 +251,7 @@ void transfer_stop(struct session *session, struct transfer *transfer);
 void session_note_small_message(struct session *session);
 
 /* A push sends the data right behind the RTS, which saves a round trip if the receive is posted.
- * If it is not, the sink drops the data, and later asks for it with a CTS. */
+ * If it is not, the sink drops the data, and later asks for it with a CTS. The caller probes it. */
 bool source_wants_push(struct session *session, uint64_t length);
 void source_push(struct session *session, struct transfer *source);
 void source_push_missed(struct session *session, struct transfer *source);

@@ -55,6 +55,7 @@ static void on_attached(void *owner, struct link *link, uint32_t epoch, uint32_t
     session->all->up->attached(peer_of(session), first);
     log_acknowledge(session, resume);
     transfers_resume(session);
+    stalls_count(session, resume);
 }
 
 static void on_detaching(void *owner)

@@ -10,7 +10,7 @@ struct cts sink_prepare(struct session *session, struct transfer *sink, bool all
     transfer_begin(session, sink);
     copy_deregister(session, sink);
     sink->is_sink = true;
-    sink->done = sink->furthest = sink->contiguous;
+    sink->done = sink->furthest = sink->probed = sink->contiguous;
     sink->allows_copy = allows_copy;
     if (!allows_copy || !link || !copy_is_worthwhile(link, sink))
         return cts;
@@ -84,7 +84,10 @@ bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length)
     quantum_count_chunk(session->all, frame_payload_length(head));
     sink->remote_id = load64(head + CHUNK_SOURCE_AT);
     sink->zero_copy |= head[FRAME_FLAGS_AT] & CHUNK_ZERO_COPY;
-    return has_room(sink, offset, frame_payload_length(head));
+    if (!has_room(sink, offset, frame_payload_length(head)))
+        return false;
+    transfer_probe(session, sink, offset + frame_payload_length(head));
+    return true;
 }
 
 struct iovec sink_place(struct link *link, uint64_t id, uint64_t offset)

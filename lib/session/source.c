@@ -116,7 +116,9 @@ void source_start(struct flow *flow, struct transfer *source, const struct cts *
         return;
     source_halt(session, source);
     copy_deregister(session, source);
-    source->done = cts->offset;
+    if (cts->offset != source->contiguous)
+        source->stalls = 0;
+    source->done = source->contiguous = source->probed = cts->offset;
     if (!session->link || start_copy(session, source, cts))
         return;
     source->zero_copy = source->immutable && link_prefers_zero_copy(session->link, source->length);
@@ -162,7 +164,21 @@ static bool is_better_copied(const struct session *session, const struct transfe
                                    source->length / (exchange ? EXCHANGE_FACTOR : LONE_FACTOR));
 }
 
-/* `corked` bytes will go on this link in a row, so a shorter chunk is sent with WEFT_SEND_MORE. */
+/* Only the kernel reads a zero-copy chunk, and at a bad page it fails the link. So such memory is
+ * probed only after that has happened. */
+static bool may_send(struct session *session, struct transfer *source, uint64_t end)
+{
+    if (source->pushed)
+        return true;
+    if (UNLIKELY(session->chunk_epoch != session->epoch) && !source_take_lead(session, source))
+        return false;
+    if (source->zero_copy && !source->interrupted)
+        source->probed = end;
+    return transfer_probe(session, source, end);
+}
+
+/* `corked` bytes will go on this link in a row, so a shorter chunk is sent with WEFT_SEND_MORE.
+ * Returns the chunk's length, or 0 if the transfer has failed instead. */
 static size_t send_chunk(struct session *session, struct link *link, struct transfer *source,
                          size_t most, size_t corked)
 {
@@ -171,6 +187,8 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
     const size_t length = MIN(payload.iov_len, MIN(source->length - source->done, most));
     payload.iov_len = length;
     source->zero_copy = source->zero_copy && !is_better_copied(session, source);
+    if (!may_send(session, source, source->done + length))
+        return 0;
     const uint32_t flags =
         (source->zero_copy ? CHUNK_ZERO_COPY : 0) | (source->pushed ? CHUNK_PUSHED : 0);
     frame_stamp(session, head, FRAME_CHUNK | flags << 8, CHUNK_HEADER, length, session->sent);
@@ -226,10 +244,14 @@ bool sources_send(struct session *session)
         struct link *const link = links[session->next_rail++ % count];
         struct transfer *const source = link_is_blocked(link) ? NULL : next_source(session);
         blocked = source ? 0 : blocked + 1;
-        if (source)
-            sent += count == 1
-                        ? send_chunk(session, link, source, MIN(CHUNK_MAX, quantum), quantum - sent)
-                        : send_chunk(session, link, source, stripe_length(links, count), 0);
+        if (!source)
+            continue;
+        const size_t length =
+            count == 1 ? send_chunk(session, link, source, MIN(CHUNK_MAX, quantum), quantum - sent)
+                       : send_chunk(session, link, source, stripe_length(links, count), 0);
+        if (length == 0)
+            return true; /* the record that tells the sink */
+        sent += length;
     }
     session->bulk_bytes += sent;
     if (session->bulk_bytes >= RAILS_AFTER) {

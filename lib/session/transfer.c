@@ -28,6 +28,7 @@ void transfers_suspend(struct session *session)
         list_remove(&transfer->flow_node);
         copy_deregister(session, transfer);
         transfer->copy_length = 0;
+        transfer->interrupted = true;
     }
 }
 

@@ -30,6 +30,11 @@ test_a_lost_rank_ends_the_job_and_is_explained_once() {
   expect_one_explanation 'lost (rank [01] \(h1|rank [23] \(h2), '
 }
 
+test_an_unreadable_buffer_ends_the_job_and_is_explained() {
+  fails h1,h2 -- unreadable
+  expect_one_explanation 'cannot be read'
+}
+
 # The job would otherwise run on some other transport.
 test_a_missing_adapter_fails_the_job() {
   use_weft

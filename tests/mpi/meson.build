@@ -8,7 +8,8 @@ endif
 foreach name : ['buffering', 'busy_target', 'collectives', 'compute', 'datatypes', 'lifecycle_crash',
   'lifecycle_late', 'lifecycle_sessions', 'lifecycle_ulfm',
   'mpi_soak', 'mpi_yardstick', 'one_sided', 'probes',
-  'spawn', 'startup', 'strided', 'synchronous', 'threaded_windows', 'threads', 'window_corners']
+  'spawn', 'startup', 'strided', 'synchronous', 'threaded_windows', 'threads', 'unreadable',
+  'window_corners']
   mpi_programs += {name: executable(name, name + '.c', dependencies: [mpi, threads])}
 endforeach
 

@@ -10,7 +10,7 @@
 #include "stage.h"
 
 #define TICK (10 * MILLISECOND)
-enum { PEERS = 640, FIRST_PORT = 7000, WIRE_SIZE = 16384 };
+enum { PEERS = 640, FIRST_PORT = 7000, WIRE_SIZE = 24576 };
 
 struct plug {
     struct weft_link link;
@@ -18,9 +18,9 @@ struct plug {
     struct plug *other;
     unsigned network;
     ip_address from; /* of an accepted one */
-    bool accepted, connected;
+    bool accepted, connected, reset;
     uint8_t bytes[WIRE_SIZE];
-    size_t length;
+    size_t length, total;
 };
 
 struct side {
@@ -37,6 +37,8 @@ struct side {
 
 static struct side sides[1 + PEERS];
 static unsigned opened, connects, missed;
+static size_t link_life;  /* every link is reset after so many bytes, unless that is 0 */
+static size_t fatal_send; /* and a send of so many bytes resets it before any of them arrives */
 
 /* ---- The provider: as with TCP, the kernel accepts a connection while the peer does not run ----
  */
@@ -115,9 +117,13 @@ static size_t side_send(void *self, struct weft_link *link, const struct iovec *
     struct plug *const other = ((struct plug *)link)->other;
     const size_t length = parts[0].iov_len + (count > 1 ? parts[1].iov_len : 0);
     if (other) {
-        CHECK(other->length + length <= WIRE_SIZE);
-        gather(other->bytes + other->length, parts, length);
-        other->length += length;
+        if (fatal_send && length >= fatal_send)
+            other->total = link_life;
+        const size_t arriving = link_life ? MIN(length, link_life - other->total) : length;
+        CHECK(other->length + arriving <= WIRE_SIZE);
+        gather(other->bytes + other->length, parts, arriving);
+        other->length += arriving;
+        other->total += arriving;
     }
     return length;
 }
@@ -138,6 +144,10 @@ static bool side_progress(void *self, uint64_t now)
         plug->length = 0;
         if (length)
             side->core->received(&plug->link, plug->bytes, length);
+        if (link_life && plug->total == link_life && plug->other)
+            plug->other->reset = plug->reset = true;
+        if (plug->reset)
+            side->core->link_down(&plug->link, ECONNRESET);
     }
     return false;
 }
@@ -186,6 +196,7 @@ static void open_hub(const char *setting, const char *value)
     connects = missed = failures = route_lookups = 0;
     may_lose = false;
     loss[0] = '\0';
+    link_life = fatal_send = 0;
     world.networks = 2;
     CHECK(setenv("WEFT_CONNECT_TIMEOUT", "20s", 1) == 0 && setenv(setting, value, 1) == 0);
     CHECK(setenv("WEFT_PEER_TIMEOUT", "10s", 1) == 0);
@@ -717,6 +728,69 @@ static void stops_count_for_no_part_of_a_timeout(void)
     CHECK(deliver(peer, 1, TICK) > 0 && missed > 0);
 }
 
+/* ---- Links that break again and again ---- */
+
+/* Each part is encrypted by itself, so that some of them fit a brief link. */
+enum { PART = 8192, LONG_MESSAGE = WEFT_GATHER_MAX * PART };
+static uint8_t long_sent[LONG_MESSAGE], long_received[LONG_MESSAGE];
+
+/* Returns the status of the hub's send. */
+static int send_over_brief_links(struct side *peer, size_t length)
+{
+    weft_event events[2] = {{0}};
+    weft_endpoint *const ends[] = {sides[0].endpoint, peer->endpoint};
+    struct iovec parts[LONG_MESSAGE / PART];
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        parts[i] = (struct iovec){long_sent + i * PART, PART};
+    randombytes_buf(long_sent, length);
+    CHECK(weft_irecv(ends[1], WEFT_ANY_PEER, 1, 0, long_received, length, NULL, peer) == WEFT_OK);
+    CHECK(weft_isendv(ends[0], peer->peer, 1, 0, parts, length / PART,
+                      &(weft_options){sizeof(weft_options), WEFT_DELIVERED}, peer) == WEFT_OK);
+    for (const uint64_t end = world.now + 10 * TIMEOUT; !events[0].context; world.now += TICK) {
+        CHECK(world.now < end);
+        for (size_t i = COUNT_OF(ends); i-- > 0;)
+            CHECK(weft_poll(ends[i], &events[i], !events[i].context, 0) >= 0);
+    }
+    CHECK(events[0].status != WEFT_OK || memcmp(long_sent, long_received, length) == 0);
+    return events[0].status;
+}
+
+static struct side *connect_for_brief_links(void)
+{
+    open_hub("WEFT_LOG", "off");
+    struct side *const peer = add_peers(1, 1, "L");
+    link_life = WIRE_SIZE;
+    deliver(peer, 1, TICK);
+    return peer;
+}
+
+static void a_transfer_that_gains_on_each_link_goes_on(void)
+{
+    struct side *const peer = connect_for_brief_links();
+    CHECK(send_over_brief_links(peer, LONG_MESSAGE) == WEFT_OK && connects > 400);
+}
+
+static void a_transfer_that_always_breaks_its_link_at_one_byte_fails_alone(void)
+{
+    struct side *const peer = connect_for_brief_links();
+    fatal_send = PART;
+    CHECK(send_over_brief_links(peer, LONG_MESSAGE) == WEFT_ERR_SYSTEM);
+    CHECK(strstr(weft_last_error(), "broke at byte 0") && connects > 10 && connects < 1000);
+    start_send(peer);
+    for (const uint64_t end = world.now + SECOND; peer->received != peer->sent; world.now += TICK)
+        CHECK(world.now < end && weft_poll(sides[0].endpoint, NULL, 0, 0) == 0 &&
+              weft_poll(peer->endpoint, NULL, 0, 0) == 0);
+}
+
+static void a_short_message_that_always_breaks_its_link_costs_the_peer(void)
+{
+    struct side *const peer = connect_for_brief_links();
+    const uint64_t start = world.now;
+    fatal_send = PART;
+    CHECK(send_over_brief_links(peer, PART) == WEFT_ERR_PEER_LOST);
+    CHECK(strstr(weft_last_error(), "links in a row") && world.now - start >= TIMEOUT / 2);
+}
+
 #define TEST(name)                                                                                 \
     {                                                                                              \
 #name, name                                                                                \
@@ -759,6 +833,9 @@ int main(int argc, char **argv)
         TEST(a_peer_that_does_not_listen_has_time_to_return),
         TEST(stops_count_for_no_part_of_a_timeout),
         TEST(a_session_is_not_replayed_however_many_have_ended_since),
+        TEST(a_transfer_that_gains_on_each_link_goes_on),
+        TEST(a_transfer_that_always_breaks_its_link_at_one_byte_fails_alone),
+        TEST(a_short_message_that_always_breaks_its_link_costs_the_peer),
     };
     CHECK(sodium_init() >= 0 && clearenv() == 0);
     printf("1..%zu\n", COUNT_OF(tests));

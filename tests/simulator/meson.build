@@ -2,7 +2,8 @@
 # here defines are not taken from the archive.
 simulator = executable('simulator',
   'basics.c', 'copies.c', 'inside.c', 'tls.c', 'main.c', 'model.c', 'network.c', 'provider.c', 'world.c',
-  link_args: ['-Wl,--wrap=clock_gettime,--wrap=dlopen,--wrap=dlsym,--wrap=dlclose'],
+  link_args: ['-Wl,--wrap=clock_gettime,--wrap=dlopen,--wrap=dlsym,--wrap=dlclose',
+    '-Wl,--wrap=probe_span'],
   dependencies: core_dep,
 )
 

@@ -48,7 +48,8 @@ struct operation {
     uint8_t *buffer;
     const uint8_t *contents;
     size_t length;
-    bool done, noticed;
+    bool tagged; /* a send or receive that may have a bad buffer */
+    bool done, noticed, failed;
     bool stale; /* its region has been deregistered */
 };
 
@@ -105,6 +106,21 @@ static const uint8_t *contents_of(uint64_t tag)
     return noise + (tag >> 8) % NOISE;
 }
 
+/* Some tagged messages have a bad byte at one end, which only a probe notices. */
+static bool has_bad_buffer(const struct operation *operation, enum weft_event_kind end)
+{
+    return operation->tagged && (operation->tag >> 4) % 32 == end;
+}
+
+bool model_is_bad_memory(const void *start, size_t length)
+{
+    for (const struct operation *at = operations; at < operations + operation_count; at++)
+        if (!at->done && has_bad_buffer(at, at->kind) &&
+            (uintptr_t)(at->buffer + at->length / 2) - (uintptr_t)start < length)
+            return true;
+    return false;
+}
+
 static struct operation *create(enum weft_event_kind kind, struct pair *pair, uint64_t tag,
                                 size_t length)
 {
@@ -154,6 +170,7 @@ static struct operation *start_send(struct pair *pair, unsigned channel)
     struct iovec parts[PARTS_MAX];
     const size_t count = split(send, parts);
     pair->awaited += active;
+    send->tagged = !active && !world.closing;
     must((active ? weft_send_active : weft_isendv)(endpoint_of(pair), peer_of(pair), channel, tag,
                                                    parts, count, &options, send));
     return send;
@@ -167,6 +184,7 @@ static void start_receive(struct pair *pair, unsigned channel)
     struct operation *const receive = create(WEFT_EVENT_RECV, back, tag, MIN(length_of(tag), room));
     struct iovec parts[PARTS_MAX];
     const size_t count = split(receive, parts);
+    receive->tagged = !world.closing;
     must(weft_irecvv(endpoint_of(back), peer_of(back), channel, WEFT_ANY_TAG, parts, count, NULL,
                      receive));
 }
@@ -312,7 +330,7 @@ static void complete(struct operation *operation)
     struct pair *const pair = operation->pair;
     trace("operation %td completes", operation - operations);
     check(!operation->done, operation, "it completed twice");
-    if (operation->kind == WEFT_EVENT_RECV ||
+    if ((operation->kind == WEFT_EVENT_RECV && !operation->failed) ||
         (operation->kind == WEFT_EVENT_GET && !pair->uncertain))
         check(memcmp(operation->buffer, operation->contents, operation->length) == 0, operation,
               "it brought the wrong bytes");
@@ -361,6 +379,13 @@ static void on_completion(const weft_event *event)
         operation->flags &= ~(uint32_t)WEFT_NOTIFY;
         operation->length = 0;
         tally->stale_keys++;
+    } else if (event->status == WEFT_ERR_BUFFER) {
+        check(has_bad_buffer(operation, WEFT_EVENT_SEND) ||
+                  has_bad_buffer(operation, WEFT_EVENT_RECV),
+              operation, "another message's bad buffer has failed it");
+        operation->flags &= ~(uint32_t)WEFT_DELIVERED;
+        operation->failed = true;
+        tally->bad_buffers++;
     } else if (event->kind == WEFT_EVENT_RECV && operation->length < length_of(operation->tag)) {
         check(event->status == WEFT_ERR_TRUNCATED && event->length == operation->length, operation,
               "it was not cut to its buffer");
@@ -419,6 +444,9 @@ static void on_event(unsigned host, const weft_event *event)
     if (event->peer >= world.host_count)
         fail("host %u has an event of kind %d from an unknown peer", host, event->kind);
     struct pair *const pair = &pairs[host][event->peer];
+    if (event->kind == WEFT_EVENT_RECV && !world.hosts[pair->to].killed &&
+        (!pair->joined || pair->left))
+        fail("host %u has a message from %u before it joined, or after it left", host, pair->to);
     const bool of_death = world.hosts[pair->to].killed && (event->status == WEFT_ERR_PEER_LOST ||
                                                            event->status == WEFT_ERR_UNREACHABLE);
     if (event->context && of_death) {

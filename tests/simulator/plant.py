@@ -47,6 +47,8 @@ BUGS = {
         "message/target.c", "op->transfer.done == op->transfer.length", "false"),
     "a_delivered_send_ends_before_its_fin_arrives": Bug(
         "message/rendezvous.c", "source->flags & WEFT_DELIVERED", "false"),
+    "a_sink_is_not_told_that_its_source_failed": Bug(
+        "message/rendezvous.c", "send_reply(peer, transfer->remote_id, status, 0, NO_DATA);", ""),
     "an_unfenced_put_is_repeated": Bug("message/offload.c", "fenced || op->role == OP_GET", "true"),
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/probe.h"
 #include "network.h"
 
 enum { PORT_NUMBER = 7000 };
@@ -299,6 +300,22 @@ static bool arm(void *self)
     if (((const struct port *)self)->reach == WEFT_BY_IP)
         world_yield();
     return false;
+}
+
+/* In place of the kernel's answer, by the linker's --wrap. */
+bool __wrap_probe_span(struct prober *prober, struct span span, uint64_t from, uint64_t to,
+                       enum probe probe);
+bool __wrap_probe_span(struct prober *prober, struct span span, uint64_t from, uint64_t to,
+                       enum probe probe)
+{
+    (void)prober, (void)probe;
+    while (from < to) {
+        const struct iovec part = span_at(&span, from);
+        if (model_is_bad_memory(part.iov_base, MIN(part.iov_len, to - from)))
+            return false;
+        from += part.iov_len;
+    }
+    return true;
 }
 
 #define SHARED_CALLS                                                                               \

@@ -41,6 +41,7 @@ enum { TRANSFER_MAX = 12000 }; /* enough for a copy that both sides share */
     X(failed_copies)                                                                               \
     X(late_writes)                                                                                 \
     X(crossed_goodbyes)                                                                            \
+    X(bad_buffers)                                                                                 \
     X(truncations)                                                                                 \
     X(deliveries_without_a_receive)                                                                \
     X(stale_keys)                                                                                  \
@@ -124,6 +125,8 @@ void model_last_words(unsigned host);
 /* Deregisters a region that a put or get is under way to, and registers it anew. */
 void model_renew_region(void);
 void model_poll(unsigned host);
+/* Whether the range includes a byte that stands for a bad page. */
+bool model_is_bad_memory(const void *start, size_t length);
 /* Whether a send with WEFT_DELIVERED, which needs no receive, is unfinished. */
 bool model_is_delivering(void);
 bool model_is_settled(void);

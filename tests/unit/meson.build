@@ -22,7 +22,7 @@ test('polling',
   suite: ['unit', 'quick'],
 )
 
-foreach name : ['addresses', 'containers', 'credit', 'lock', 'match', 'secrets', 'settings']
+foreach name : ['addresses', 'containers', 'credit', 'lock', 'match', 'probe', 'secrets', 'settings']
   test(name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
     env: test_env,
     protocol: 'tap',
