@@ -97,24 +97,38 @@ static void send_control(struct link *link, const uint8_t *control, size_t lengt
         frames_block(link);
 }
 
+/* Each call of the provider ends in a short packet, so long batches cost the least. But the peer
+ * can open nothing before its batch is sent, so they shrink towards the end of the data. They are
+ * also short where the network is the limit, since what it does not take has to be kept. */
+static size_t batch_size(const struct link *link, size_t left, uint32_t flags)
+{
+    if (link->tls.congested)
+        return 2 * TLS_RECORD_MAX;
+    return flags & LINK_SEND_GOES_ON ? BATCH_MAX : MIN(MAX(left / 2, TLS_RECORD_MAX), BATCH_MAX);
+}
+
 /* Each part starts a record, so that the peer can open a payload's records where they belong. */
 size_t encryption_send(struct link *link, const struct iovec *parts, size_t count, uint32_t flags)
 {
     uint8_t *const records = shared_by(link)->sealed;
-    size_t taken = 0, length = 0;
+    const size_t total = parts[0].iov_len + (count > 1 ? parts[1].iov_len : 0);
+    size_t taken = 0, length = 0, batch = batch_size(link, total, flags);
     for (const struct iovec *part = parts; part < parts + count; part++) {
         for (size_t done = 0, step; done < part->iov_len; done += step, taken += step) {
             step = MIN(part->iov_len - done, TLS_PLAINTEXT_MAX);
-            if (UNLIKELY(length + step + TLS_OVERHEAD_MAX > SEALED_SIZE)) {
+            if (UNLIKELY(length + step > batch + BATCH_TAIL)) {
                 send_records(link, records, length, WEFT_SEND_MORE);
-                length = 0;
+                link->tls.congested |= encryption_is_blocked(link);
                 if (encryption_is_blocked(link))
                     return taken;
+                batch = batch_size(link, total - taken, flags);
+                length = 0;
             }
             length += seal(link, TLS_DATA, (char *)part->iov_base + done, step, records + length);
         }
     }
     send_records(link, records, length, flags & WEFT_SEND_MORE);
+    link->tls.congested = encryption_is_blocked(link);
     link->tls.sent = SENT_LATELY;
     watch(link);
     return taken;

@@ -43,10 +43,10 @@ static void send_parts(struct link *link, const struct iovec *parts, size_t coun
 {
     const struct provider *const provider = link->provider;
     const struct iovec first = parts[0], second = count > 1 ? parts[1] : (struct iovec){NULL, 0};
-    const size_t taken =
-        link->tls.sending.cipher
-            ? encryption_send(link, parts, count, flags)
-            : provider->calls.send(provider->self, link->handle, parts, count, flags);
+    const size_t taken = link->tls.sending.cipher
+                             ? encryption_send(link, parts, count, flags)
+                             : provider->calls.send(provider->self, link->handle, parts, count,
+                                                    flags & ~(uint32_t)LINK_SEND_GOES_ON);
     link->bytes.sent += taken;
     link->out.blocked = taken < first.iov_len + second.iov_len || encryption_is_blocked(link);
     if (!link->out.blocked)

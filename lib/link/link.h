@@ -138,6 +138,9 @@ struct byte_counts *link_bytes(struct link *link);
 
 /* ---- frames.c ---- */
 
+/* Beside the provider's flags: more bulk data will follow soon, if not at once. */
+enum { LINK_SEND_GOES_ON = 1 << 30 };
+
 /* Whether it has yet to take the rest of a frame, or is closed. */
 bool link_is_blocked(const struct link *link);
 /* Sends a frame on a link that is not blocked. If that blocks it, the link keeps pointing into

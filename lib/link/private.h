@@ -16,8 +16,12 @@ struct provider {
     char why[PROVIDER_WHY_SIZE]; /* what it last said by `fail` */
 };
 
-/* Several records go in one send, and that buffer stays in the cache. */
-enum { SEALED_SIZE = 2 * TLS_RECORD_MAX + 4096 };
+/* A batch is the records of one call of the provider. It may run over by a short last record. */
+enum {
+    BATCH_MAX = 1 << 20,
+    BATCH_TAIL = 4096,
+    SEALED_SIZE = BATCH_MAX + BATCH_TAIL + TLS_OVERHEAD_MAX,
+};
 
 /* What an endpoint's encrypted links share. */
 struct encryption {
@@ -49,7 +53,8 @@ struct link_tls {
     struct traffic_keys sending, receiving; /* each with CIPHER_NONE while that way is plain */
     enum cipher cipher;                     /* for its data, after the handshake */
     enum sent sent;
-    int error; /* of a send */
+    bool congested; /* the provider did not take all of the last send */
+    int error;      /* of a send */
     struct backlog backlog;
     struct partial_record partial;
     struct list watched_node;

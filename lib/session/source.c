@@ -199,7 +199,8 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
     quantum_count_chunk(session->all, length);
     if (source->done == source->length)
         list_remove(&source->flow_node);
-    const uint32_t more = length < corked && has_more(session) ? WEFT_SEND_MORE : 0;
+    const uint32_t more =
+        !has_more(session) ? 0 : LINK_SEND_GOES_ON | (length < corked ? WEFT_SEND_MORE : 0);
     link_send_payload(link, (struct iovec){head, sizeof head}, payload,
                       more | (source->zero_copy ? WEFT_SEND_LEND : 0), source);
     return length;
