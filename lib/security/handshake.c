@@ -202,7 +202,7 @@ static enum tls_result answer_flight(struct handshake *handshake, struct reader 
 {
     uint8_t bytes[TLS_FLIGHT_MAX];
     struct writer answer = {bytes, sizeof bytes, 0, false};
-    const enum tls_result result = tls_step(&handshake->tls, handshake->sealer, flight, &answer);
+    const enum tls_result result = tls_step(&handshake->tls, flight, &answer);
     *out = frame_begin(out->bytes, out->capacity, kind);
     write_number(out, answer.length, 2);
     write_bytes(out, bytes, answer.length);
@@ -270,8 +270,7 @@ bool hello_write(struct handshake *handshake, const uint8_t *secret, struct writ
     write_bytes(out, handshake->self->guid.bytes, GUID_SIZE);
     set_psk(handshake, secret, out->bytes);
     if (!tls_begin(&handshake->tls, true) ||
-        tls_step(&handshake->tls, handshake->sealer, (struct reader){NULL, 0, false}, out) !=
-            TLS_OK)
+        tls_step(&handshake->tls, (struct reader){NULL, 0, false}, out) != TLS_OK)
         return false;
     frame_end(out, CHECKSUM_SIZE);
     write_number(out, checksum(out->bytes, out->length), CHECKSUM_SIZE);
@@ -381,7 +380,7 @@ struct refusal finished_read(struct handshake *handshake, const uint8_t *head, s
     struct reader body = frame_body(head, length);
     struct writer nothing = {plaintext, 0, 0, false};
     if (frame_kind(head) != FRAME_FINISHED ||
-        tls_step(&handshake->tls, handshake->sealer, read_flight(&body), &nothing) != TLS_OK)
+        tls_step(&handshake->tls, read_flight(&body), &nothing) != TLS_OK)
         return garbled;
     tls_end(&handshake->tls);
     struct reader inside = open_record(handshake, body, plaintext);

@@ -77,7 +77,7 @@ static bool expand(struct sealer *sealer, struct traffic_keys *keys, const char 
                    size_t length)
 {
     const OSSL_PARAM input[] = {
-        OSSL_PARAM_octet_string(OSSL_KDF_PARAM_KEY, keys->secret, TLS_SECRET_SIZE),
+        OSSL_PARAM_octet_string(OSSL_KDF_PARAM_KEY, keys->material.secret, TLS_SECRET_SIZE),
         OSSL_PARAM_octet_string(OSSL_KDF_PARAM_LABEL, (char *)label, strlen(label)),
         OSSL_PARAM_END,
     };
@@ -92,18 +92,18 @@ static size_t nonce_size(const struct traffic_keys *keys)
 bool traffic_keys_derive(struct sealer *sealer, struct traffic_keys *keys)
 {
     keys->sequence = 0;
-    return expand(sealer, keys, "key", keys->key, KEY_SIZE) &&
-           expand(sealer, keys, "iv", keys->iv, nonce_size(keys));
+    return expand(sealer, keys, "key", keys->material.key, KEY_SIZE) &&
+           expand(sealer, keys, "iv", keys->material.iv, nonce_size(keys));
 }
 
 static bool next_nonce(struct sealer *sealer, struct traffic_keys *keys, uint8_t nonce[AEGIS_NONCE])
 {
     if (keys->sequence == TLS_RECORDS_PER_KEY &&
-        !(expand(sealer, keys, "traffic upd", keys->secret, TLS_SECRET_SIZE) &&
+        !(expand(sealer, keys, "traffic upd", keys->material.secret, TLS_SECRET_SIZE) &&
           traffic_keys_derive(sealer, keys)))
         return false;
     uint8_t *const last = nonce + nonce_size(keys) - 4;
-    memcpy(nonce, keys->iv, AEGIS_NONCE);
+    memcpy(nonce, keys->material.iv, AEGIS_NONCE);
     store32(last, load32(last) ^ __builtin_bswap32(keys->sequence++));
     return true;
 }
@@ -113,12 +113,13 @@ static bool next_nonce(struct sealer *sealer, struct traffic_keys *keys, uint8_t
 static bool gcm_run(struct gcm *gcm, const struct traffic_keys *keys, const uint8_t *nonce,
                     const uint8_t *header, const uint8_t *from, size_t length, uint8_t *to)
 {
-    const bool loaded = ((load64(gcm->key) ^ load64(keys->key)) |
-                         (load64(gcm->key + 8) ^ load64(keys->key + 8))) == 0;
+    const bool loaded = ((load64(gcm->key) ^ load64(keys->material.key)) |
+                         (load64(gcm->key + 8) ^ load64(keys->material.key + 8))) == 0;
     int written;
-    if (!EVP_CipherInit_ex2(gcm->context, NULL, loaded ? NULL : keys->key, nonce, -1, NULL))
+    if (!EVP_CipherInit_ex2(gcm->context, NULL, loaded ? NULL : keys->material.key, nonce, -1,
+                            NULL))
         return false;
-    memcpy(gcm->key, keys->key, KEY_SIZE);
+    memcpy(gcm->key, keys->material.key, KEY_SIZE);
     return EVP_CipherUpdate(gcm->context, NULL, &written, header, TLS_HEADER) &&
            EVP_CipherUpdate(gcm->context, to, &written, from, (int)length);
 }
@@ -176,7 +177,7 @@ size_t tls_seal(struct sealer *sealer, struct traffic_keys *keys, enum tls_type 
     const bool sealed = next_nonce(sealer, keys, nonce) &&
                         (keys->cipher == CIPHER_AEGIS_128L
                              ? AEGIS(encrypt, record + TLS_HEADER, NULL, plaintext, length, record,
-                                     TLS_HEADER, NULL, nonce, keys->key)
+                                     TLS_HEADER, NULL, nonce, keys->material.key)
                              : gcm_seal(&sealer->sealing, keys, nonce, plaintext, length, record));
     return sealed ? whole : 0;
 }
@@ -190,7 +191,7 @@ bool tls_open(struct sealer *sealer, struct traffic_keys *keys, const uint8_t *r
         next_nonce(sealer, keys, nonce) &&
         (keys->cipher == CIPHER_AEGIS_128L
              ? AEGIS(decrypt, plaintext, NULL, NULL, record + TLS_HEADER, length - TLS_HEADER,
-                     record, TLS_HEADER, nonce, keys->key)
+                     record, TLS_HEADER, nonce, keys->material.key)
              : gcm_open(&sealer->opening, keys, nonce, record, inside, plaintext));
     if (!authentic)
         memset(plaintext, 0, inside);

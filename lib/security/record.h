@@ -20,12 +20,16 @@ enum {
     TLS_RECORDS_PER_KEY = 1 << 20,
 };
 
+struct key_material {
+    uint8_t secret[TLS_SECRET_SIZE]; /* from which the next key comes */
+    uint8_t key[16], iv[16];
+};
+
 /* One direction of a connection. */
 struct traffic_keys {
     enum cipher cipher;
     uint32_t sequence;
-    uint8_t key[16], iv[16];
-    uint8_t secret[TLS_SECRET_SIZE];
+    struct key_material material;
 };
 
 /* OpenSSL's working state, which all connections of one thread or one lock share. */
@@ -39,7 +43,7 @@ const char *cipher_name(enum cipher cipher);
 /* Whether this build has AEGIS, and the CPU runs it fast. */
 bool cipher_has_aegis(void);
 
-/* Derives the rest from `cipher` and `secret`. */
+/* Derives the key and the IV from the secret. */
 bool traffic_keys_derive(struct sealer *sealer, struct traffic_keys *keys);
 
 /* By how much a record is longer than its plaintext. */

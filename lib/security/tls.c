@@ -66,20 +66,6 @@ static int use_psk(SSL *ssl, const EVP_MD *digest, const uint8_t **identity, siz
     return find_psk(ssl, *identity, *length, session);
 }
 
-/* libssl gives out its traffic secrets only as lines of a key log: "LABEL RANDOM SECRET". */
-static void take_secret(const SSL *ssl, const char *line)
-{
-    static const char client[] = "CLIENT_TRAFFIC_SECRET_0 ", server[] = "SERVER_TRAFFIC_SECRET_0 ";
-    struct tls *const tls = SSL_get_app_data(ssl);
-    const bool of_server = strncmp(line, server, strlen(server)) == 0;
-    if (!of_server && strncmp(line, client, strlen(client)) != 0)
-        return;
-    struct traffic_keys *const keys =
-        of_server == (bool)SSL_is_server(ssl) ? &tls->sending : &tls->receiving;
-    const char *const hex = strrchr(line, ' ') + 1;
-    sodium_hex2bin(keys->secret, TLS_SECRET_SIZE, hex, strlen(hex), NULL, NULL, NULL);
-}
-
 /* ---- The process's context ---- */
 
 static bool configure(SSL_CTX *context)
@@ -94,10 +80,11 @@ static bool configure(SSL_CTX *context)
     SSL_CTX_set_psk_find_session_callback(context, find_psk);
     SSL_CTX_set_psk_use_session_callback(context, use_psk);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
-    SSL_CTX_set_keylog_callback(context, take_secret);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_security_level(context, 2);
     return SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
            SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) &&
+           SSL_CTX_set_max_send_fragment(context, TLS_FLIGHT_MAX) &&
            SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") &&
            SSL_CTX_set_cipher_list(context, "ECDHE-ECDSA-AES128-GCM-SHA256") &&
            SSL_CTX_set1_groups_list(context, "X25519") &&
@@ -152,22 +139,35 @@ bool tls_begin(struct tls *tls, bool initiates)
     return false;
 }
 
-/* Derives the keys whose secret has come in this step. */
-static bool derive_new_keys(struct tls *tls, struct sealer *sealer, struct traffic_keys *keys)
+static bool export(const struct tls *tls, const char *label, void *to, size_t length)
 {
-    const uint8_t *protocol;
-    unsigned length;
-    if (keys->cipher != CIPHER_NONE || sodium_is_zero(keys->secret, TLS_SECRET_SIZE))
-        return true;
-    SSL_get0_alpn_selected(tls->ssl, &protocol, &length);
-    const char *const aegis = cipher_name(CIPHER_AEGIS_128L);
-    keys->cipher = length == strlen(aegis) && memcmp(protocol, aegis, length) == 0
-                       ? CIPHER_AEGIS_128L
-                       : CIPHER_AES_128_GCM;
-    return SSL_session_reused(tls->ssl) && traffic_keys_derive(sealer, keys);
+    return SSL_export_keying_material(tls->ssl, to, length, label, strlen(label), NULL, 0, 0) == 1;
 }
 
-static bool run(struct tls *tls, struct sealer *sealer, struct reader flight, struct writer *out)
+static enum cipher chosen_cipher(const struct tls *tls)
+{
+    const char *const aegis = cipher_name(CIPHER_AEGIS_128L);
+    const uint8_t *protocol;
+    unsigned length;
+    SSL_get0_alpn_selected(tls->ssl, &protocol, &length);
+    return length == strlen(aegis) && memcmp(protocol, aegis, length) == 0 ? CIPHER_AEGIS_128L
+                                                                           : CIPHER_AES_128_GCM;
+}
+
+/* As in DTLS-SRTP (RFC 5764), the records' keys come from the exporter. */
+static bool export_keys(struct tls *tls)
+{
+    struct key_material both[2]; /* the initiator's first */
+    const bool accepts = SSL_is_server(tls->ssl);
+    if (!SSL_session_reused(tls->ssl) || !export(tls, "EXPERIMENTAL weft", both, sizeof both))
+        return false;
+    tls->sending = (struct traffic_keys){chosen_cipher(tls), 0, both[accepts]};
+    tls->receiving = (struct traffic_keys){chosen_cipher(tls), 0, both[!accepts]};
+    sodium_memzero(both, sizeof both);
+    return true;
+}
+
+static bool run(struct tls *tls, struct reader flight, struct writer *out)
 {
     SSL *const ssl = tls->ssl;
     const bool first = SSL_in_before(ssl);
@@ -181,16 +181,12 @@ static bool run(struct tls *tls, struct sealer *sealer, struct reader flight, st
     const long length = BIO_get_mem_data(SSL_get_wbio(ssl), &written);
     write_bytes(out, written, (size_t)length);
     BIO_reset(SSL_get_wbio(ssl));
-    return !out->overrun && derive_new_keys(tls, sealer, &tls->sending) &&
-           derive_new_keys(tls, sealer, &tls->receiving) &&
-           (tls->sending.cipher != CIPHER_NONE || (first && !SSL_is_server(ssl))) &&
-           (tls->receiving.cipher != CIPHER_NONE || first);
+    return !out->overrun && (first != SSL_is_server(ssl) || export_keys(tls));
 }
 
-enum tls_result tls_step(struct tls *tls, struct sealer *sealer, struct reader flight,
-                         struct writer *out)
+enum tls_result tls_step(struct tls *tls, struct reader flight, struct writer *out)
 {
-    if (run(tls, sealer, flight, out))
+    if (run(tls, flight, out))
         return TLS_OK;
     const bool wrong_key = ERR_GET_REASON(ERR_peek_error()) == SSL_R_BINDER_DOES_NOT_VERIFY;
     ERR_clear_error(); /* the thread's queue of errors is also the program's */
@@ -199,9 +195,7 @@ enum tls_result tls_step(struct tls *tls, struct sealer *sealer, struct reader f
 
 bool tls_binding(const struct tls *tls, uint8_t binding[TLS_BINDING_SIZE])
 {
-    static const char label[] = "EXPORTER-Channel-Binding";
-    return SSL_export_keying_material(tls->ssl, binding, TLS_BINDING_SIZE, label, strlen(label),
-                                      NULL, 0, 0) == 1;
+    return export(tls, "EXPORTER-Channel-Binding", binding, TLS_BINDING_SIZE);
 }
 
 void tls_end(struct tls *tls)

@@ -13,7 +13,8 @@ enum tls_result { TLS_OK = 0, TLS_WRONG_KEY = 1, TLS_FAILED = 2 };
 struct tls {
     struct ssl_st *ssl;
     uint8_t psk[TLS_PSK_SIZE];
-    /* Both are ready after the last step, and the acceptor's `sending` after its first. */
+    /* Ready after the step that takes the other's first flight. The acceptor may send from then on,
+     * but it must receive nothing before its second step. */
     struct traffic_keys sending, receiving;
 };
 
@@ -24,9 +25,8 @@ void tls_derive_psk(const char *purpose, const void *secret, size_t length,
 bool tls_begin(struct tls *tls, bool initiates);
 /* Takes the other side's next flight, whole, and appends this side's to `out`. Each side has two
  * steps: the initiator's first takes nothing, and the acceptor's second writes nothing. */
-enum tls_result tls_step(struct tls *tls, struct sealer *sealer, struct reader flight,
-                         struct writer *out);
-/* The channel binding of RFC 9266, from when `sending` is ready. */
+enum tls_result tls_step(struct tls *tls, struct reader flight, struct writer *out);
+/* The channel binding of RFC 9266, from when the keys are ready. */
 bool tls_binding(const struct tls *tls, uint8_t binding[TLS_BINDING_SIZE]);
 /* Frees libssl's state, if there is any. The traffic keys stay. */
 void tls_end(struct tls *tls);

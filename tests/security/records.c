@@ -11,6 +11,21 @@ static struct sealer *sealer;
 static struct tls client, server;
 static uint8_t text[TLS_RECORD_MAX], record[TLS_RECORD_MAX], opened[TLS_RECORD_MAX];
 
+/* Those of libssl's own records, which weft does not use. */
+static struct traffic_keys libssl_client, libssl_server;
+
+static void take_secret(const SSL *ssl, const char *line)
+{
+    (void)ssl;
+    const char *const hex = strrchr(line, ' ') + 1;
+    struct traffic_keys *const keys = *line == 'C' ? &libssl_client : &libssl_server;
+    if (!strstr(line, "_TRAFFIC_SECRET_0 "))
+        return;
+    keys->cipher = CIPHER_AES_128_GCM;
+    sodium_hex2bin(keys->material.secret, TLS_SECRET_SIZE, hex, strlen(hex), NULL, NULL, NULL);
+    assert_true(traffic_keys_derive(sealer, keys));
+}
+
 static int shake_hands(void **state)
 {
     (void)state;
@@ -19,9 +34,11 @@ static int shake_hands(void **state)
     client = server = (struct tls){.psk = "the same"};
     sealer = sealer_create();
     assert_true(sealer && tls_begin(&client, true) && tls_begin(&server, false));
+    SSL_CTX_set_keylog_callback(SSL_get_SSL_CTX(client.ssl), take_secret);
+    SSL_set_max_send_fragment(server.ssl, LIBSSL_MAX);
     for (int step = 0; step < 4; step++) {
         struct writer out = {bytes, sizeof bytes, 0, false};
-        assert_int_equal(tls_step(step % 2 ? &server : &client, sealer, flight, &out), TLS_OK);
+        assert_int_equal(tls_step(step % 2 ? &server : &client, flight, &out), TLS_OK);
         flight = (struct reader){memcpy(record, bytes, out.length), out.length, false};
     }
     randombytes_buf_deterministic(text, sizeof text, (uint8_t[randombytes_SEEDBYTES]){0});
@@ -35,13 +52,6 @@ static int end(void **state)
     tls_end(&server);
     sealer_destroy(sealer);
     return 0;
-}
-
-static struct traffic_keys with_cipher(struct traffic_keys keys, enum cipher cipher)
-{
-    keys.cipher = cipher;
-    assert_true(traffic_keys_derive(sealer, &keys));
-    return keys;
 }
 
 /* TLS has its type after the plaintext, where weft has none, so the test adds it. */
@@ -65,7 +75,7 @@ static void libssl_reads(struct traffic_keys *keys, size_t length)
 TEST(libssl_reads_our_records_across_a_change_of_keys)
 {
     static const uint8_t key_update[] = {24, 0, 0, 1, 0};
-    struct traffic_keys keys = with_cipher(client.sending, CIPHER_AES_128_GCM);
+    struct traffic_keys keys = libssl_client;
     for (int i = 0; i < 300; i++)
         libssl_reads(&keys, i ? 1 + random_below(LIBSSL_MAX) : LIBSSL_MAX);
     give_to_libssl(&keys, key_update, sizeof key_update, HANDSHAKE_TYPE);
@@ -77,7 +87,7 @@ TEST(libssl_reads_our_records_across_a_change_of_keys)
 
 TEST(we_read_the_records_of_libssl)
 {
-    struct traffic_keys keys = with_cipher(client.receiving, CIPHER_AES_128_GCM);
+    struct traffic_keys keys = libssl_server;
     for (int i = 0; i < 300; i++) {
         const int length = 1 + (int)random_below(LIBSSL_MAX);
         assert_int_equal(SSL_write(server.ssl, text, length), length);
@@ -95,7 +105,8 @@ TEST(both_ends_take_the_best_cipher_and_each_way_has_its_own_key)
     assert_true(client.sending.cipher == best && server.sending.cipher == best);
     assert_memory_equal(&client.sending, &server.receiving, sizeof client.sending);
     assert_memory_equal(&client.receiving, &server.sending, sizeof client.sending);
-    assert_memory_not_equal(client.sending.key, client.receiving.key, sizeof client.sending.key);
+    assert_memory_not_equal(client.sending.material.key, client.receiving.material.key,
+                            sizeof client.sending.material.key);
     assert_int_equal(SSL_get_negotiated_group(client.ssl), NID_X25519);
 }
 
@@ -135,8 +146,10 @@ TEST(both_ends_change_keys_at_the_same_record)
         assert_true(tls_open(sealer, &server.receiving, record, sealed, opened));
         assert_memory_equal(opened, text, length);
     }
-    assert_memory_not_equal(first.key, client.sending.key, sizeof first.key);
-    assert_memory_not_equal(first.iv, client.sending.iv, sizeof first.iv);
+    assert_memory_not_equal(first.material.key, client.sending.material.key,
+                            sizeof first.material.key);
+    assert_memory_not_equal(first.material.iv, client.sending.material.iv,
+                            sizeof first.material.iv);
 }
 
 #define SHAKEN(name) cmocka_unit_test_setup_teardown(name, shake_hands, end)

@@ -33,15 +33,14 @@ static void absorb(struct tls *tls, const uint8_t nonce[NONCE])
     crypto_generichash(tls->psk, TLS_PSK_SIZE, nonce, NONCE, tls->psk, TLS_PSK_SIZE);
 }
 
-static void derive(struct tls *tls, struct sealer *sealer, struct traffic_keys *keys, uint8_t side)
+static void derive(const struct tls *tls, struct traffic_keys *keys, uint8_t side)
 {
     keys->cipher = CIPHER_AES_128_GCM;
-    crypto_generichash(keys->secret, TLS_SECRET_SIZE, &side, 1, tls->psk, TLS_PSK_SIZE);
-    traffic_keys_derive(sealer, keys);
+    crypto_generichash((uint8_t *)&keys->material, sizeof keys->material, &side, 1, tls->psk,
+                       TLS_PSK_SIZE);
 }
 
-enum tls_result tls_step(struct tls *tls, struct sealer *sealer, struct reader flight,
-                         struct writer *out)
+enum tls_result tls_step(struct tls *tls, struct reader flight, struct writer *out)
 {
     const bool initiates = tls->ssl, first = initiates ? !flight.at : !tls->sending.cipher;
     uint8_t nonce[NONCE];
@@ -61,8 +60,8 @@ enum tls_result tls_step(struct tls *tls, struct sealer *sealer, struct reader f
     }
     write_bytes(out, tls->psk, TAG);
     if (flight.at) {
-        derive(tls, sealer, &tls->sending, initiates);
-        derive(tls, sealer, &tls->receiving, !initiates);
+        derive(tls, &tls->sending, initiates);
+        derive(tls, &tls->receiving, !initiates);
     }
     return TLS_OK;
 }
