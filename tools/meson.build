@@ -11,11 +11,12 @@ libevent = dependency('libevent_core', include_type: 'system')
 subdir('doctor')
 subdir('mpi_env')
 subdir('run')
+gateway_sources = files('gateway/client.c', 'gateway/output.c', 'gateway/streams.c')
 weft_command = executable('weft',
   'bench.c', 'info.c', 'keygen.c', 'main.c', 'options.c',
   doctor_sources, mpi_env_sources, run_sources,
-  'gateway/client.c', 'gateway/main.c', 'gateway/output.c', 'gateway/streams.c', relay_protocol,
-  dependencies: [weft_dep, base_headers, bench_dep, libevent, libsodium, threads,
+  'gateway/main.c', gateway_sources, relay_protocol, tls_sources,
+  dependencies: [weft_dep, base_headers, bench_dep, libevent, libsodium, openssl, threads,
     cc.find_library('dl', required: false)],
   install: true,
   install_rpath: '$ORIGIN' / library_from_command,

@@ -1,2 +1,3 @@
-relay_protocol = files('protocol.c')
-builtin_sources += relay_protocol + files('mux.c', 'relay.c', 'stream.c', 'upcalls.c')
+relay_protocol = files('handshake.c', 'protocol.c')
+relay_sources = relay_protocol + files('mux.c', 'relay.c', 'stream.c', 'upcalls.c')
+builtin_sources += relay_sources

@@ -18,7 +18,8 @@ struct mux *mux_open(struct relay *relay, const union weft_socket_address *addre
     struct mux *const mux = core->allocate(core, sizeof *mux);
     if (!mux)
         return NULL;
-    *mux = (struct mux){.relay = relay, .address = *address};
+    *mux = (struct mux){
+        .relay = relay, .address = *address, .wire = {&relay->keyring, relay->handlers, mux}};
     list_init(&mux->streams);
     list_init(&mux->waiting);
     list_append(&relay->muxes, &mux->node);
@@ -38,6 +39,7 @@ void mux_close(struct mux *mux)
     if (mux->socket)
         weft_tcp_provider.disconnect(relay->tcp, mux->socket, mux->error != 0);
     relay->core->release(relay->core, mux->backlog.bytes, mux->backlog.capacity);
+    relay_wire_end(&mux->wire);
     list_remove(&mux->node);
     relay->core->release(relay->core, mux, sizeof *mux);
 }
@@ -90,11 +92,20 @@ size_t mux_write(struct mux *mux, const struct iovec *parts, size_t count)
     return taken;
 }
 
+static struct iovec seal(struct mux *mux, const struct relay_frame *frame,
+                         uint8_t record[RELAY_RECORD_MAX])
+{
+    const size_t length = relay_seal_head(&mux->wire, frame, record);
+    if (length == 0)
+        mux_fail(mux, ENOMEM);
+    return (struct iovec){record, length};
+}
+
 void mux_post(struct mux *mux, const struct relay_frame *frame)
 {
-    uint8_t head[RELAY_HEAD_MAX];
-    if (mux->parser.authenticated)
-        mux_write(mux, &(struct iovec){head, relay_write_head(frame, head)}, 1);
+    uint8_t record[RELAY_RECORD_MAX];
+    if (mux->wire.authenticated)
+        mux_write(mux, (struct iovec[]){seal(mux, frame, record)}, 1);
 }
 
 /* If the gateway sees the same port, no proxy or tunnel lies between. */
@@ -113,10 +124,10 @@ void mux_post_name(struct mux *mux, enum relay_kind kind)
 size_t mux_send(struct mux *mux, struct stream *stream, struct iovec *parts, size_t count,
                 size_t length)
 {
-    uint8_t head[RELAY_HEAD_MAX];
+    uint8_t record[RELAY_RECORD_MAX];
     const struct relay_frame frame = {stream->number, RELAY_DATA, (uint32_t)length};
-    parts[0] = (struct iovec){head, relay_write_head(&frame, head)};
-    mux->first_left = RELAY_HEADER + length - mux_write(mux, parts, count);
+    parts[0] = seal(mux, &frame, record);
+    mux->first_left = parts[0].iov_len + length - mux_write(mux, parts, count);
     mux->first = mux->first_left ? stream : NULL;
     stream->backlogged = (uint32_t)MIN(mux->first_left, length);
     return length - stream->backlogged;

@@ -1,11 +1,10 @@
-/* The gateway's protocol as bytes in and bytes out, for both of its ends. */
+/* The gateway's protocol as bytes in and bytes out, for both of its ends. Each frame's head is a
+ * TLS record. Its payload is not, since the link that it belongs to protects it from end to end. */
 #include "protocol.h"
 
+#include <errno.h>
 #include <netdb.h>
-#include <sodium.h>
 #include <stdio.h>
-
-static const uint8_t magic[8] = {'w', 'e', 'f', 't', 'g', 'a', 't', 'e'};
 
 static size_t head_size(uint8_t kind)
 {
@@ -13,117 +12,88 @@ static size_t head_size(uint8_t kind)
     return has_name ? RELAY_HEAD_MAX : RELAY_HEADER;
 }
 
-size_t relay_write_head(const struct relay_frame *frame, uint8_t head[RELAY_HEAD_MAX])
+size_t relay_seal_head(struct relay_wire *wire, const struct relay_frame *frame,
+                       uint8_t record[RELAY_RECORD_MAX])
 {
     const bool is_data = frame->kind == RELAY_DATA;
-    struct writer writer = frame_begin(head, RELAY_HEAD_MAX, (uint8_t)frame->kind);
+    uint8_t head[RELAY_HEAD_MAX];
+    struct writer writer = frame_begin(head, sizeof head, (uint8_t)frame->kind);
     write_number(&writer, frame->stream, 8);
     write_number(&writer, is_data ? 0 : frame->value, 4);
     write_bytes(&writer, frame->name, head_size(frame->kind) - RELAY_HEADER);
     frame_end_with_payload(&writer, is_data ? frame->value : 0);
-    return writer.length;
+    return tls_seal(wire->keyring->sealer, &wire->tls.sending, TLS_DATA, head, writer.length,
+                    record);
 }
 
-static bool has_valid_lengths(const uint8_t *head)
+static bool has_valid_lengths(const uint8_t *head, size_t length)
 {
-    const uint8_t kind = frame_kind(head);
-    return frame_head_length(head) == head_size(kind) &&
-           frame_payload_length(head) <= (kind == RELAY_DATA ? RELAY_PAYLOAD_MAX : 0);
+    return length >= RELAY_HEADER && length == head_size(frame_kind(head)) &&
+           frame_head_length(head) == length &&
+           frame_payload_length(head) <= (frame_kind(head) == RELAY_DATA ? RELAY_PAYLOAD_MAX : 0);
 }
 
-static bool take_head(struct relay_parser *parser, const struct relay_handlers *handlers,
-                      void *self)
+static int take_record(struct relay_wire *wire, size_t record_length)
 {
-    struct reader body = frame_body(parser->head, frame_head_length(parser->head));
-    struct relay_frame frame = {.kind = frame_kind(parser->head)};
+    const size_t length = record_length - tls_overhead(&wire->tls.receiving);
+    uint8_t head[RELAY_RECORD_MAX];
+    if (!tls_open(wire->keyring->sealer, &wire->tls.receiving, wire->gathered, record_length, head))
+        return EBADMSG;
+    if (!has_valid_lengths(head, length))
+        return EPROTO;
+    struct reader body = frame_body(head, length);
+    struct relay_frame frame = {.kind = frame_kind(head)};
     frame.stream = read_number(&body, 8);
     frame.value = (uint32_t)read_number(&body, 4);
     frame.name = body.at;
     if (frame.kind != RELAY_DATA)
-        return handlers->frame(self, &frame);
-    parser->stream = frame.stream;
-    parser->data_left = frame_payload_length(parser->head);
-    return true;
+        return wire->handlers->frame(wire->owner, &frame) ? 0 : EPROTO;
+    wire->stream = frame.stream;
+    wire->data_left = frame_payload_length(head);
+    return 0;
 }
 
-static size_t wanted(const struct relay_parser *parser)
+/* The length of the hello or record that is being gathered, as far as known, or 0 if it is none. */
+static size_t wanted(const struct relay_wire *wire)
 {
-    if (!parser->authenticated)
-        return sizeof(struct relay_hello);
-    return parser->have < RELAY_HEADER ? RELAY_HEADER : head_size(frame_kind(parser->head));
+    if (!wire->authenticated)
+        return relay_hello_length(wire->gathered, wire->have);
+    if (wire->have < TLS_HEADER)
+        return TLS_HEADER;
+    const size_t length = tls_record_length(&wire->tls.receiving, wire->gathered);
+    return length <= RELAY_RECORD_MAX ? length : 0;
 }
 
-static bool take_gathered(struct relay_parser *parser, const struct relay_handlers *handlers,
-                          void *self)
+static int take_gathered(struct relay_wire *wire)
 {
-    struct relay_hello hello;
-    if (!parser->authenticated && memcmp(parser->head, magic, MIN(parser->have, sizeof magic)) != 0)
-        return false;
-    if (parser->authenticated && parser->have >= FRAME_PREFIX && !has_valid_lengths(parser->head))
-        return false;
-    if (parser->have < wanted(parser))
-        return true;
-    parser->have = 0;
-    if (parser->authenticated)
-        return take_head(parser, handlers, self);
-    memcpy(&hello, parser->head, sizeof hello);
-    return handlers->hello(self, &hello);
+    const size_t length = wanted(wire);
+    if (length == 0)
+        return wire->authenticated ? EBADMSG : EPROTO;
+    if (wire->have < length)
+        return 0;
+    wire->have = 0;
+    return wire->authenticated ? take_record(wire, length)
+                               : relay_take_hello(wire, wire->gathered, length);
 }
 
-bool relay_parse(struct relay_parser *parser, const uint8_t *bytes, size_t length,
-                 const struct relay_handlers *handlers, void *self)
+int relay_parse(struct relay_wire *wire, const uint8_t *bytes, size_t length)
 {
-    bool good = true;
-    while (length > 0 && good) {
+    int error = 0;
+    while (length > 0 && !error) {
         const size_t step =
-            MIN(length, parser->data_left ? parser->data_left : wanted(parser) - parser->have);
-        if (parser->data_left) {
-            parser->data_left -= (uint32_t)step;
-            good = handlers->data(self, parser->stream, bytes, step);
+            MIN(length, wire->data_left ? wire->data_left : wanted(wire) - wire->have);
+        if (wire->data_left) {
+            wire->data_left -= (uint32_t)step;
+            error = wire->handlers->data(wire->owner, wire->stream, bytes, step) ? 0 : EPROTO;
         } else {
-            memcpy(parser->head + parser->have, bytes, step);
-            parser->have += (uint32_t)step;
-            good = take_gathered(parser, handlers, self);
+            memcpy(wire->gathered + wire->have, bytes, step);
+            wire->have += (uint32_t)step;
+            error = take_gathered(wire);
         }
         bytes += step;
         length -= step;
     }
-    return good;
-}
-
-void relay_derive_key(const char *setting, uint8_t key[RELAY_KEY_SIZE])
-{
-    static const uint8_t purpose[] = "weft gateway key";
-    crypto_generichash(key, RELAY_KEY_SIZE, (const uint8_t *)setting, strlen(setting), purpose,
-                       sizeof purpose - 1);
-}
-
-struct relay_hello relay_make_hello(void)
-{
-    struct relay_hello hello = {.version = RELAY_VERSION};
-    memcpy(hello.magic, magic, sizeof magic);
-    randombytes_buf(hello.nonce, sizeof hello.nonce);
-    return hello;
-}
-
-void relay_sign(struct relay_hello *own, const struct relay_hello *other, enum relay_role role,
-                const uint8_t key[RELAY_KEY_SIZE])
-{
-    enum { NONCES_AT = 3 };
-    uint8_t signed_bytes[NONCES_AT + 2 * RELAY_NONCE_SIZE] = {(uint8_t)role, own->version,
-                                                              other->version};
-    memcpy(signed_bytes + NONCES_AT, own->nonce, RELAY_NONCE_SIZE);
-    memcpy(signed_bytes + NONCES_AT + RELAY_NONCE_SIZE, other->nonce, RELAY_NONCE_SIZE);
-    crypto_generichash(own->tag, sizeof own->tag, signed_bytes, sizeof signed_bytes, key,
-                       RELAY_KEY_SIZE);
-}
-
-bool relay_verify(const struct relay_hello *other, const struct relay_hello *own,
-                  enum relay_role role, const uint8_t key[RELAY_KEY_SIZE])
-{
-    struct relay_hello expected = *other;
-    relay_sign(&expected, own, role, key);
-    return sodium_memcmp(expected.tag, other->tag, sizeof other->tag) == 0;
+    return error;
 }
 
 int relay_by_number(const void *left, const void *right)

@@ -4,32 +4,20 @@
 #include <sys/socket.h>
 
 #include "base/frame.h"
+#include "security/tls.h"
 
 enum {
     RELAY_VERSION = 2,
     RELAY_NAME_SIZE = 16,
     RELAY_NONCE_SIZE = 16,
-    RELAY_TAG_SIZE = 16,
-    RELAY_KEY_SIZE = 32,
+    RELAY_HELLO_SIZE = 41, /* in every version, so that both ends can name a mismatch */
     RELAY_HEADER = FRAME_PREFIX + 8 + 4, /* with a stream and a value */
     RELAY_HEAD_MAX = RELAY_HEADER + RELAY_NAME_SIZE,
+    RELAY_RECORD_MAX = RELAY_HEAD_MAX + TLS_OVERHEAD_MAX,
     RELAY_PAYLOAD_MAX = 256 << 10,
     RELAY_ADDRESS_TEXT_SIZE = 64,
     RELAY_BASE_WINDOW = 32 << 10, /* a stream's first and smallest window, each way */
 };
-
-/* The gateway sends a hello, the client answers with a signed one, and the gateway signs its own. A
- * hello is not a frame. Every version has this layout, so both ends can name a mismatch. */
-struct relay_hello {
-    uint8_t magic[8];
-    uint8_t version;
-    uint8_t nonce[RELAY_NONCE_SIZE];
-    uint8_t tag[RELAY_TAG_SIZE];
-};
-
-_Static_assert(sizeof(struct relay_hello) >= RELAY_HEAD_MAX, "the parser has room for a head");
-
-enum relay_role { RELAY_CLIENT = 1, RELAY_GATEWAY = 2 };
 
 enum relay_kind {
     RELAY_NAME = 1,   /* the client can be reached by this name; `value` is its own port */
@@ -59,35 +47,56 @@ struct relay_frame {
     const uint8_t *name;
 };
 
-struct relay_parser {
-    bool authenticated; /* the hellos are over */
-    uint8_t head[sizeof(struct relay_hello)];
+struct relay_handlers {
+    void (*write)(void *owner, const void *bytes, size_t length); /* a hello */
+    void (*authenticated)(void *owner);
+    /* These two return false to end the connection. */
+    bool (*frame)(void *owner, const struct relay_frame *frame);
+    bool (*data)(void *owner, uint64_t stream, const uint8_t *bytes, size_t length);
+};
+
+/* What all connections of one gateway or one client share. */
+struct relay_keyring {
+    uint8_t key[TLS_PSK_SIZE];
+    struct sealer *sealer;
+};
+
+/* One end of a connection. Set the first three, and zero the rest. */
+struct relay_wire {
+    const struct relay_keyring *keyring;
+    const struct relay_handlers *handlers;
+    void *owner;
+
+    bool is_gateway;
+    bool authenticated;              /* the hellos are over */
+    uint8_t version;                 /* the other end's */
+    uint8_t nonce[RELAY_NONCE_SIZE]; /* the gateway's */
+    struct tls tls;
+
+    uint8_t gathered[RELAY_HELLO_SIZE + TLS_FLIGHT_MAX]; /* a hello or a record */
     uint32_t have;
     uint32_t data_left;
     uint64_t stream; /* of that data */
 };
 
-/* Each returns false to end the connection. */
-struct relay_handlers {
-    bool (*hello)(void *self, const struct relay_hello *hello);
-    bool (*frame)(void *self, const struct relay_frame *frame);
-    bool (*data)(void *self, uint64_t stream, const uint8_t *bytes, size_t length);
-};
+/* handshake.c */
+/* False if OpenSSL cannot start. Close it even then. */
+bool relay_keyring_open(struct relay_keyring *keyring, const char *setting);
+void relay_keyring_close(struct relay_keyring *keyring);
+/* The gateway speaks first. */
+void relay_greet(struct relay_wire *wire);
+/* As far as its first bytes tell, or 0 if they are no hello. */
+size_t relay_hello_length(const uint8_t *hello, size_t have);
+int relay_take_hello(struct relay_wire *wire, const uint8_t *hello, size_t length);
+void relay_wire_end(struct relay_wire *wire);
 
-/* Passes data on as it comes, so the parser buffers only a head. */
-bool relay_parse(struct relay_parser *parser, const uint8_t *bytes, size_t length,
-                 const struct relay_handlers *handlers, void *self);
-/* Returns the length. */
-size_t relay_write_head(const struct relay_frame *frame, uint8_t head[RELAY_HEAD_MAX]);
-
-void relay_derive_key(const char *setting, uint8_t key[RELAY_KEY_SIZE]);
-/* With a fresh nonce and no tag. */
-struct relay_hello relay_make_hello(void);
-void relay_sign(struct relay_hello *own, const struct relay_hello *other, enum relay_role role,
-                const uint8_t key[RELAY_KEY_SIZE]);
-/* Whether `other` was signed in `role`, as an answer to `own`. */
-bool relay_verify(const struct relay_hello *other, const struct relay_hello *own,
-                  enum relay_role role, const uint8_t key[RELAY_KEY_SIZE]);
+/* protocol.c */
+/* Passes data on as it comes. Returns 0, or why the connection must end: EPROTONOSUPPORT for
+ * another version, EKEYREJECTED for another key, EBADMSG for altered bytes, EPROTO or ENOMEM. */
+int relay_parse(struct relay_wire *wire, const uint8_t *bytes, size_t length);
+/* Writes a head as the next record, which must be sent. Returns its length, or 0 on failure. */
+size_t relay_seal_head(struct relay_wire *wire, const struct relay_frame *frame,
+                       uint8_t record[RELAY_RECORD_MAX]);
 
 /* For tsearch(), over structs that begin with a stream's number. */
 int relay_by_number(const void *left, const void *right);

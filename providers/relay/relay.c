@@ -23,13 +23,17 @@ static int relay_open(const struct weft_core *core, void **self)
     list_init(&relay->muxes);
     relay->handshake_timeout = core->setting_number(core, "handshake_timeout");
     relay->beat_interval = MAX(core->setting_number(core, "peer_timeout") / 10, SECOND / 2);
-    relay_derive_key(core->setting_text(core, "key"), relay->key);
+    relay->handlers = &mux_handlers;
     relay->for_tcp = mux_core(core);
-    const int status = weft_tcp_provider.open(&relay->for_tcp, &relay->tcp);
-    if (status == WEFT_OK)
+    const int status = relay_keyring_open(&relay->keyring, core->setting_text(core, "key"))
+                           ? weft_tcp_provider.open(&relay->for_tcp, &relay->tcp)
+                           : core->fail(core, WEFT_ERR_SYSTEM, "cannot start OpenSSL");
+    if (status == WEFT_OK) {
         *self = relay;
-    else
-        core->release(core, relay, sizeof *relay);
+        return WEFT_OK;
+    }
+    relay_keyring_close(&relay->keyring);
+    core->release(core, relay, sizeof *relay);
     return status;
 }
 
@@ -39,7 +43,7 @@ static void relay_close(void *self)
     LIST_EACH (node, &relay->muxes)
         mux_close(CONTAINER_OF(node, struct mux, node));
     weft_tcp_provider.close(relay->tcp);
-    sodium_memzero(relay->key, sizeof relay->key);
+    relay_keyring_close(&relay->keyring);
     relay->core->release(relay->core, relay, sizeof *relay);
 }
 
@@ -75,7 +79,7 @@ static void warn_of_home(struct relay *relay, const struct mux *home)
     errno = home->error;
     if (home->error == EPROTONOSUPPORT)
         core->log(core, WEFT_LOG_WARN, "the gateway %s " VERSIONS ". Upgrade the older weft.",
-                  gateway, home->version, RELAY_VERSION);
+                  gateway, home->wire.version, RELAY_VERSION);
     else
         core->log(core, WEFT_LOG_WARN, "the gateway %s cannot be used: %m. %s", gateway,
                   denied ? "Give it and this process the same WEFT_KEY."
@@ -95,7 +99,7 @@ static void schedule_reconnect(struct relay *relay)
 static void check_mux(struct relay *relay, struct mux *mux)
 {
     const bool unused = mux != relay->home && mux != relay->monitor && list_empty(&mux->streams);
-    if (!mux->deadline && (unused || !mux->parser.authenticated))
+    if (!mux->deadline && (unused || !mux->wire.authenticated))
         mux->deadline = relay->now + relay->handshake_timeout;
     if (mux->deadline && mux->deadline <= relay->now && !mux->error)
         mux->error = ETIMEDOUT;
@@ -114,7 +118,8 @@ static void check_mux(struct relay *relay, struct mux *mux)
     }
     while (!list_empty(&mux->streams)) {
         if (mux->error == EPROTONOSUPPORT)
-            relay->core->fail(relay->core, 0, "the gateway " VERSIONS, mux->version, RELAY_VERSION);
+            relay->core->fail(relay->core, 0, "the gateway " VERSIONS, mux->wire.version,
+                              RELAY_VERSION);
         stream_down(CONTAINER_OF(mux->streams.next, struct stream, node), mux->error);
     }
     mux_close(mux);
@@ -147,7 +152,7 @@ static void run_heartbeat(struct relay *relay)
     LIST_EACH (node, &relay->muxes) {
         struct mux *const mux = CONTAINER_OF(node, struct mux, node);
         used |= !list_empty(&mux->streams);
-        if (due && !list_empty(&mux->streams) && mux->parser.authenticated)
+        if (due && !list_empty(&mux->streams) && mux->wire.authenticated)
             beat(mux);
     }
     if (due)
@@ -160,7 +165,7 @@ static void run_heartbeat(struct relay *relay)
 static void open_monitor(struct relay *relay)
 {
     if (relay->monitor || !relay->beat_at || relay->now < relay->next_monitor || !relay->home ||
-        !relay->home->parser.authenticated)
+        !relay->home->wire.authenticated)
         return;
     relay->monitor = mux_open(relay, &relay->home->address);
     relay->next_monitor = relay->now + relay->beat_interval;
@@ -201,7 +206,7 @@ static int relay_listen(void *self, const union weft_socket_address *addresses, 
     if (relay->home && renamed)
         mux_post_name(relay->home, RELAY_NAME);
     relay_schedule(relay, AT_ONCE);
-    return relay->home && relay->home->parser.authenticated ? 0 : -ENOTCONN;
+    return relay->home && relay->home->wire.authenticated ? 0 : -ENOTCONN;
 }
 
 static int relay_connect(void *self, const struct weft_route *route, struct weft_link **link)

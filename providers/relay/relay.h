@@ -38,9 +38,7 @@ struct mux {
     struct list node;
     struct weft_link *socket;
     union weft_socket_address address;
-    struct relay_parser parser;
-    struct relay_hello own;
-    uint8_t version;   /* the gateway's */
+    struct relay_wire wire;
     int error;         /* it has failed, and is closed at the end of a progress */
     uint64_t deadline; /* when it is closed, while unauthenticated or unused; or 0 */
     uint32_t quiet;    /* heartbeats since the gateway last sent anything */
@@ -58,7 +56,8 @@ struct relay {
     struct weft_core for_tcp;
     const struct weft_core *core;
     void *tcp;
-    uint8_t key[RELAY_KEY_SIZE];
+    struct relay_keyring keyring;
+    const struct relay_handlers *handlers; /* of its muxes */
     struct list muxes;
     uint64_t now, due; /* `due` is when the timers next run, or 0 */
     uint64_t yield_at; /* when idle streams next return credit, or 0 */
@@ -118,5 +117,6 @@ size_t relay_send(void *self, struct weft_link *link, const struct iovec *parts,
 void relay_disconnect(void *self, struct weft_link *link, bool abrupt);
 
 /* upcalls.c */
+extern const struct relay_handlers mux_handlers;
 /* A copy of `core` for the TCP provider, with the calls about links replaced by the relay's. */
 struct weft_core mux_core(const struct weft_core *core);

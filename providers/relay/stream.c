@@ -22,7 +22,7 @@ struct stream *stream_create(struct mux *mux, uint64_t number)
     }
     list_append(&mux->streams, &stream->node);
     list_init(&stream->waiting_node);
-    if (mux->parser.authenticated)
+    if (mux->wire.authenticated)
         mux->deadline = 0;
     if (!mux->relay->beat_at)
         relay_schedule(mux->relay, AT_ONCE);

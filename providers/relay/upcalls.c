@@ -4,10 +4,10 @@
 
 #include "relay.h"
 
-static void on_authenticated(struct mux *mux)
+static void on_authenticated(void *self)
 {
+    struct mux *const mux = self;
     struct relay *const relay = mux->relay;
-    mux->parser.authenticated = true;
     mux->deadline = 0;
     if (mux == relay->home) {
         relay->core->log(relay->core, WEFT_LOG_INFO, "the gateway has admitted this endpoint");
@@ -22,22 +22,9 @@ static void on_authenticated(struct mux *mux)
     relay_schedule(relay, AT_ONCE);
 }
 
-static bool on_hello(void *self, const struct relay_hello *hello)
+static void write_hello(void *mux, const void *bytes, size_t length)
 {
-    struct mux *const mux = self;
-    mux->version = hello->version;
-    if (mux->own.version == 0) {
-        mux->own = relay_make_hello();
-        relay_sign(&mux->own, hello, RELAY_CLIENT, mux->relay->key);
-        mux_write(mux, &(struct iovec){&mux->own, sizeof mux->own}, 1);
-    } else if (hello->version != RELAY_VERSION) {
-        mux_fail(mux, EPROTONOSUPPORT);
-    } else if (!relay_verify(hello, &mux->own, RELAY_GATEWAY, mux->relay->key)) {
-        mux_fail(mux, EKEYREJECTED);
-    } else {
-        on_authenticated(mux);
-    }
-    return !mux->error;
+    mux_write(mux, &(struct iovec){(void *)bytes, length}, 1);
 }
 
 static bool on_data(void *self, uint64_t number, const uint8_t *bytes, size_t length)
@@ -51,20 +38,23 @@ static bool on_data(void *self, uint64_t number, const uint8_t *bytes, size_t le
     return true;
 }
 
+const struct relay_handlers mux_handlers = {write_hello, on_authenticated, stream_on_frame,
+                                            on_data};
+
 static void on_received(struct weft_link *socket, const void *bytes, size_t length)
 {
-    static const struct relay_handlers handlers = {on_hello, stream_on_frame, on_data};
     struct mux *const mux = socket->core;
     mux->quiet = 0;
-    if (!mux->error && !relay_parse(&mux->parser, bytes, length, &handlers, mux))
-        mux_fail(mux, EPROTO);
+    const int error = mux->error ? 0 : relay_parse(&mux->wire, bytes, length);
+    if (error)
+        mux_fail(mux, error);
 }
 
 static struct iovec on_place(struct weft_link *socket)
 {
     const struct mux *const mux = socket->core;
-    const size_t left = mux->error ? 0 : mux->parser.data_left;
-    struct stream *const stream = left ? stream_find(mux, mux->parser.stream) : NULL;
+    const size_t left = mux->error ? 0 : mux->wire.data_left;
+    struct stream *const stream = left ? stream_find(mux, mux->wire.stream) : NULL;
     const struct iovec place = stream ? mux->relay->core->place(&stream->link) : (struct iovec){0};
     return (struct iovec){place.iov_base, MIN(place.iov_len, left)};
 }
@@ -72,9 +62,9 @@ static struct iovec on_place(struct weft_link *socket)
 static void on_landed(struct weft_link *socket, size_t length)
 {
     struct mux *const mux = socket->core;
-    struct stream *const stream = stream_find(mux, mux->parser.stream);
+    struct stream *const stream = stream_find(mux, mux->wire.stream);
     mux->quiet = 0;
-    mux->parser.data_left -= (uint32_t)length;
+    mux->wire.data_left -= (uint32_t)length;
     mux->relay->core->landed(&stream->link, length);
     stream_credit(stream, length);
 }

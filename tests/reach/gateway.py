@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Talks to a gateway of its own on loopback as docs/wire-format.md says, and as it forbids."""
+"""Talks to a gateway of its own on loopback as docs/wire-format.md says, and as it forbids.
+
+gateway.py WEFT TLS_CLIENT
+"""
+import ctypes
 import hashlib
 import os
 import resource
@@ -13,32 +17,58 @@ import traceback
 
 KEY = b"a-key-for-this-test"
 VERSION = 2
+HELLO = struct.Struct("<8sB16sHB5x8s")  # version, nonce, the flight's length, refusal, checksum
 HEAD = struct.Struct("<IIBQI")  # its length, the payload's length, kind, stream, value
 NAME, OPEN, OPENED, DATA, CREDIT, YIELD, CLOSE, PING, MONITOR = range(1, 10)
 ORDERLY, ABRUPT, NOBODY, FULL, ENDED = range(5)
 BASE, PAYLOAD_MAX, MEMORY = 32 << 10, 256 << 10, 1 << 20
+TLS = ctypes.CDLL(sys.argv[2])
+TLS.client_begin.restype = ctypes.c_void_p
 
 
-def tag(key, role, own, other, versions=(VERSION, VERSION)):
-    derived = hashlib.blake2b(key, key=b"weft gateway key", digest_size=32).digest()
-    said = bytes([role, *versions]) + own + other
-    return hashlib.blake2b(said, key=derived, digest_size=16).digest()
+def call(function, tls, given):
+    """What one of tls_client.c's functions makes of the bytes."""
+    made = ctypes.create_string_buffer(1024)
+    length = function(tls, given, len(given), made)
+    assert length > 0
+    return made.raw[:length]
+
+
+def hello(nonce, flight, version=VERSION):
+    checksum = call(TLS.client_checksum, nonce, flight)
+    return HELLO.pack(b"weftgate", version, nonce, len(flight), 0, checksum) + flight
 
 
 class Client:
-    def __init__(self, port, key=KEY, versions=(VERSION, VERSION), named=True):
+    """`versions` are its own, and the one that it takes the gateway to have."""
+
+    def __init__(self, port, key=KEY, versions=(VERSION, VERSION), named=True, finishes=True):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.file = self.socket.makefile("rb")
-        self.name = nonce = os.urandom(16)
-        theirs = self.file.read(41)[9:25]
+        self.name = os.urandom(16)
+        self.nonce = HELLO.unpack(self.file.read(HELLO.size))[2]
         if key is None:
             return
-        hello = b"weftgate" + bytes(versions[:1]) + nonce
-        self.socket.sendall(hello + tag(key, 1, nonce, theirs, versions))
-        self.answer = self.file.read(41)[25:]
-        if named and self.answer == tag(key, 2, theirs, nonce):
-            self.take_name(self.name)
+        root = hashlib.blake2b(key, key=b"weft gateway key", digest_size=32).digest()
+        said = root + bytes(versions[1:]) + self.nonce
+        psk = hashlib.blake2b(said, key=b"weft gateway handshake", digest_size=32).digest()
+        self.tls = ctypes.c_void_p(TLS.client_begin(psk))
+        self.flight = call(TLS.client_step, self.tls, b"")
+        self.socket.sendall(hello(self.nonce, self.flight, versions[0]))
+        answer = self.read_answer()
+        if answer and finishes:
+            self.socket.sendall(hello(self.nonce, call(TLS.client_step, self.tls, answer)))
+            if named:
+                self.take_name(self.name)
+
+    def read_answer(self):
+        length, self.refused = HELLO.unpack(self.file.read(HELLO.size))[3:5]
+        assert (length == 0) == self.refused
+        return self.file.read(length)
+
+    def seal(self, head):
+        return call(TLS.client_seal, self.tls, head)
 
     def take_name(self, name):
         self.send(0, NAME, 0, name)
@@ -47,13 +77,17 @@ class Client:
 
     def send(self, stream, kind, value=0, more=b""):
         if kind == DATA:
-            self.socket.sendall(HEAD.pack(HEAD.size, value, kind, stream, 0) + more)
+            self.socket.sendall(self.seal(HEAD.pack(HEAD.size, value, kind, stream, 0)) + more)
         else:
-            self.socket.sendall(HEAD.pack(HEAD.size + len(more), 0, kind, stream, value) + more)
+            head = HEAD.pack(HEAD.size + len(more), 0, kind, stream, value) + more
+            self.socket.sendall(self.seal(head))
 
     def read(self):
-        head, payload, kind, stream, value = HEAD.unpack(self.file.read(HEAD.size))
-        return stream, kind, value, self.file.read(head - HEAD.size + payload)
+        record = self.file.read(5)
+        record += self.file.read(int.from_bytes(record[3:], "big"))
+        head = call(TLS.client_open, self.tls, record)
+        _, payload, kind, stream, value = HEAD.unpack_from(head)
+        return stream, kind, value, head[HEAD.size :] + self.file.read(payload)
 
     def read_data(self, stream, length):
         data = b""
@@ -105,20 +139,52 @@ def said_by(gateway):
     return gateway.communicate(timeout=30)[1].decode()
 
 
-def test_wrong_key_gets_no_tag_and_no_service(port, gateway):
+def test_wrong_key_gets_no_flight_and_no_service(port, gateway):
     client = Client(port, b"another")
-    assert client.answer == bytes(16) and client.is_dropped()
+    assert client.refused and client.is_dropped()
+    assert "has another key" in said_by(gateway)
+
+
+def test_replayed_hello_is_dropped(port, gateway):
+    first, verbatim, adapted = Client(port), Client(port, None), Client(port, None)
+    verbatim.socket.sendall(hello(first.nonce, first.flight))
+    assert verbatim.file.read() == b""
+    adapted.socket.sendall(hello(adapted.nonce, first.flight))
+    assert adapted.read_answer() == b"" and adapted.is_dropped()
+
+
+def test_damaged_hello_is_not_taken_for_a_wrong_key(port, gateway):
+    first, second = Client(port), Client(port, None)
+    second.socket.sendall(hello(second.nonce, first.flight)[:-1] + bytes([first.flight[-1] ^ 1]))
+    assert second.file.read() == b"" and "another key" not in said_by(gateway)
+
+
+def test_altered_dropped_or_replayed_head_drops_its_client(port, gateway):
+    ping = HEAD.pack(HEAD.size, 0, PING, 0, 0)
+    for spoil, answers in [
+        (lambda one, two: ping + one, 0),
+        (lambda one, two: one[:9] + bytes([one[9] ^ 1]) + one[10:], 0),
+        (lambda one, two: two, 0),
+        (lambda one, two: one, 1),
+    ]:
+        client = Client(port)
+        one, two = client.seal(ping), client.seal(ping)
+        if answers:
+            client.socket.sendall(one)
+            assert client.read()[1] == PING
+        client.socket.sendall(spoil(one, two))
+        assert client.file.read() == b""
 
 
 def test_client_that_was_shown_another_version_is_refused(port, gateway):
     client = Client(port, versions=(VERSION, 0))
-    assert client.answer == bytes(16) and client.is_dropped()
+    assert client.refused and client.is_dropped()
 
 
 def test_client_of_another_version_is_refused_and_named_once(port, gateway):
     for _ in range(2):
         client = Client(port, versions=(1, VERSION))
-        assert client.answer == bytes(16) and client.is_dropped()
+        assert client.refused and client.is_dropped()
     still_relays(port)
     assert said_by(gateway).count(f"speaks version 1, and this gateway version {VERSION}.") == 1
 
@@ -152,9 +218,10 @@ def test_unauthenticated_connections_keep_nobody_out(port, gateway):
     probe = Client(port, None)
     probe.socket.sendall(b"GET / HTTP/1.0\r\n\r\n")
     assert probe.is_dropped()
+    halfway = Client(port, finishes=False)
     silent = [Client(port, None) for _ in range(1030)]
     still_relays(port)
-    assert silent[0].is_dropped()
+    assert halfway.is_dropped() and silent[0].is_dropped()
 
 
 def test_name_is_never_taken_for_an_address(port, gateway):
@@ -199,7 +266,7 @@ def test_frame_with_wrong_lengths_drops_its_client(port, gateway):
         (HEAD.size, 1, CLOSE),
     ]:
         client = Client(port)
-        client.socket.sendall(HEAD.pack(head, payload, kind, 5, 0))
+        client.socket.sendall(client.seal(HEAD.pack(head, payload, kind, 5, 0)))
         assert client.is_dropped()
     still_relays(port)
 

@@ -11,8 +11,12 @@ foreach name : ['advertise', 'connect_back', 'relay', 'renumbering', 'tunnels']
   )
 endforeach
 
+tls_client = shared_module('tls_client', 'tls_client.c', tls_sources,
+  dependencies: [base_headers, libsodium, openssl],
+  override_options: ['b_sanitize=none'],
+)
 test('gateway', find_program('gateway.py'),
-  args: weft_command,
+  args: [weft_command, tls_client],
   protocol: 'tap',
   suite: 'reach',
   timeout: 120,

@@ -1,46 +1,50 @@
 /* The gateway's stored hellos and frames are read and reproduced. */
+#include <errno.h>
+
 #include "../../providers/relay/protocol.h"
 #include "stored.h"
 
-enum { GATEWAY_NONCE = 0x80, CLIENT_NONCE = 0xa0, FRAMES = 7 };
+enum { GATEWAY_NONCE = 0x80, FRAMES = 7 };
 
-static struct relay_hello hello(const char *name)
+static struct relay_keyring keyring;
+
+static void on_write(void *out, const void *bytes, size_t length)
 {
-    const struct stored entry = stored("gateway", name);
-    struct relay_hello result;
-    assert_int_equal(entry.length, sizeof result);
-    memcpy(&result, entry.bytes, sizeof result);
-    return result;
+    write_bytes(out, bytes, length);
 }
 
-TEST(the_hellos_are_read_and_reproduced)
+TEST(the_greeting_and_the_refusal_of_version_1_are_reproduced)
 {
-    const struct relay_hello challenge = hello("challenge"), answer = hello("answer");
-    const struct relay_hello admission = hello("admission");
-    uint8_t key[RELAY_KEY_SIZE];
-    relay_derive_key("the key", key);
-    assert_true(relay_verify(&answer, &challenge, RELAY_CLIENT, key));
-    assert_true(relay_verify(&admission, &answer, RELAY_GATEWAY, key));
-
+    const struct stored old = stored("gateway", "hello_of_version_1");
+    uint8_t bytes[RELAY_HELLO_SIZE];
+    struct writer out = {bytes, sizeof bytes, 0, false};
+    struct relay_wire wire = {&keyring, &(struct relay_handlers){on_write}, &out};
     fix_random_bytes(GATEWAY_NONCE);
-    struct relay_hello own = relay_make_hello();
-    assert_stored("gateway", "challenge", &own, sizeof own);
-    relay_sign(&own, &answer, RELAY_GATEWAY, key);
-    assert_stored("gateway", "admission", &own, sizeof own);
-    fix_random_bytes(CLIENT_NONCE);
-    own = relay_make_hello();
-    relay_sign(&own, &challenge, RELAY_CLIENT, key);
-    assert_stored("gateway", "answer", &own, sizeof own);
+    relay_greet(&wire);
+    assert_stored("gateway", "greeting", bytes, out.length);
+    out.length = 0;
+    assert_int_equal(relay_parse(&wire, old.bytes, old.length), EPROTONOSUPPORT);
+    assert_int_equal(wire.version, 1);
+    assert_stored("gateway", "refusal", bytes, out.length);
+    relay_wire_end(&wire);
 }
 
-TEST(a_later_gateway_notices_if_its_version_was_lowered_on_the_way)
+static void check_refusal(const char *first, const char *second, int error)
 {
-    struct relay_hello sent = hello("challenge");
-    const struct relay_hello answer = hello("answer");
-    uint8_t key[RELAY_KEY_SIZE];
-    relay_derive_key("the key", key);
-    sent.version++;
-    assert_false(relay_verify(&answer, &sent, RELAY_CLIENT, key));
+    uint8_t bytes[RELAY_HELLO_SIZE + TLS_FLIGHT_MAX];
+    struct writer out = {bytes, sizeof bytes, 0, false};
+    struct relay_wire wire = {&keyring, &(struct relay_handlers){on_write}, &out};
+    const struct stored greeting = stored("gateway", first), refusal = stored("gateway", second);
+    assert_int_equal(relay_parse(&wire, greeting.bytes, greeting.length), 0);
+    assert_memory_equal(bytes, "weftgate\2", 9);
+    assert_int_equal(relay_parse(&wire, refusal.bytes, refusal.length), error);
+    relay_wire_end(&wire);
+}
+
+TEST(a_client_answers_any_greeting_and_reads_why_it_is_refused)
+{
+    check_refusal("greeting", "refusal", EKEYREJECTED);
+    check_refusal("hello_of_version_1", "hello_of_version_1", EPROTONOSUPPORT);
 }
 
 static const struct relay_frame frames[FRAMES] = {
@@ -53,14 +57,15 @@ static const struct relay_frame frames[FRAMES] = {
     {0x0807060504030201, RELAY_CLOSE, RELAY_NOBODY},
 };
 static size_t seen;
+static struct relay_wire framed;
 
 static bool on_frame(void *again, const struct relay_frame *frame)
 {
-    uint8_t head[RELAY_HEAD_MAX];
+    uint8_t record[RELAY_RECORD_MAX];
     assert_true(seen < FRAMES && frame->stream == frames[seen].stream &&
                 frame->kind == frames[seen].kind && frame->value == frames[seen].value);
     seen++;
-    write_bytes(again, head, relay_write_head(frame, head));
+    write_bytes(again, record, relay_seal_head(&framed, frame, record));
     return true;
 }
 
@@ -75,19 +80,27 @@ TEST(the_frames_are_read_and_reproduced)
 {
     const struct stored entry = stored("gateway", "frames");
     const struct relay_handlers handlers = {.frame = on_frame, .data = on_data};
-    uint8_t bytes[256];
+    uint8_t bytes[512];
     struct writer again = {bytes, sizeof bytes, 0, false};
-    struct relay_parser parser = {.authenticated = true};
-    assert_true(relay_parse(&parser, entry.bytes, entry.length, &handlers, &again));
+    framed = (struct relay_wire){&keyring, &handlers, &again, .authenticated = true};
+    framed.tls.sending.cipher = CIPHER_AES_128_GCM;
+    assert_true(traffic_keys_derive(keyring.sealer, &framed.tls.sending));
+    framed.tls.receiving = framed.tls.sending;
+    assert_int_equal(relay_parse(&framed, entry.bytes, entry.length), 0);
+    assert_int_equal(seen, FRAMES);
     assert_stored("gateway", "frames", bytes, again.length);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_hellos_are_read_and_reproduced),
-        cmocka_unit_test(a_later_gateway_notices_if_its_version_was_lowered_on_the_way),
+        cmocka_unit_test(the_greeting_and_the_refusal_of_version_1_are_reproduced),
+        cmocka_unit_test(a_client_answers_any_greeting_and_reads_why_it_is_refused),
         cmocka_unit_test(the_frames_are_read_and_reproduced),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const int failures = relay_keyring_open(&keyring, "a-key-for-this-test")
+                             ? cmocka_run_group_tests(tests, NULL, NULL)
+                             : 1;
+    relay_keyring_close(&keyring);
+    return failures;
 }

@@ -36,7 +36,7 @@ SHARED = {
     "lib/security": ["lib/base/bytes.h"],
     # The gateway is the other end of the relay's protocol, and of its TCP connections.
     "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/options.h"],
-    "providers/relay": ["providers/tcp/tcp.h"],
+    "providers/relay": ["providers/tcp/tcp.h", "lib/security/tls.h"],
     "providers/verbs": ["providers/rdma"],
     "providers/ofi": ["providers/rdma"],
     "adapters/libfabric": ["lib/base/descriptor.h", "lib/base/secret.h"],

@@ -24,14 +24,15 @@ static void destroy(struct client *client)
     streams_forget(client);
     list_remove(&client->node);
     list_remove(&client->dirty_node);
-    gateway->unauthenticated_count -= !client->parser.authenticated;
-    gateway->refused += !client->parser.authenticated;
+    gateway->unauthenticated_count -= !client->wire.authenticated;
+    gateway->refused += !client->wire.authenticated;
     if (client->readable)
         event_free(client->readable);
     if (client->writable)
         event_free(client->writable);
     if (client->queue)
         evbuffer_free(client->queue);
+    relay_wire_end(&client->wire);
     close(client->socket);
     free(client);
 }
@@ -68,22 +69,17 @@ static void warn_of_refusal(const struct client *client, uint8_t version)
                 client->address, version, RELAY_VERSION);
 }
 
-static bool on_hello(void *self, const struct relay_hello *hello)
+/* At once, since a refusal is followed by the end. */
+static void write_hello(void *client, const void *bytes, size_t length)
+{
+    client_enqueue(client, bytes, length);
+    client_flush(client);
+}
+
+static void on_authenticated(void *self)
 {
     struct client *const client = self;
     struct gateway *const gateway = client->gateway;
-    const bool admitted = hello->version == RELAY_VERSION &&
-                          relay_verify(hello, &client->challenge, RELAY_CLIENT, gateway->key);
-    /* A refusal has no tag, so it gives nothing to test guesses of the key against. */
-    if (admitted)
-        relay_sign(&client->challenge, hello, RELAY_GATEWAY, gateway->key);
-    else
-        warn_of_refusal(client, hello->version);
-    client_enqueue(client, &client->challenge, sizeof client->challenge);
-    client_flush(client);
-    if (!admitted)
-        return false;
-    client->parser.authenticated = true;
     list_remove(&client->node);
     list_append(&gateway->authenticated, &client->node);
     gateway->unauthenticated_count--;
@@ -91,7 +87,17 @@ static bool on_hello(void *self, const struct relay_hello *hello)
     event_add(client->readable, &(struct timeval){CHECK_SECONDS, 0});
     if (gateway->verbose)
         fprintf(stderr, "weft gateway: %s is admitted\n", client->address);
-    return true;
+}
+
+static void take(struct client *client, const uint8_t *bytes, size_t length)
+{
+    const int error = relay_parse(&client->wire, bytes, length);
+    if (error == EKEYREJECTED || error == EPROTONOSUPPORT)
+        warn_of_refusal(client, client->wire.version);
+    if (error)
+        client_fail(client, error == EBADMSG             ? "its bytes were altered on the way"
+                            : client->wire.authenticated ? "it broke the protocol"
+                                                         : "it was refused");
 }
 
 /* The kernel retransmits for a quarter of an hour. Without this check, the peers of a dead host
@@ -105,18 +111,16 @@ static bool has_gone_silent(evutil_socket_t socket)
 
 static void on_readable(evutil_socket_t socket, short what, void *self)
 {
-    static const struct relay_handlers handlers = {on_hello, streams_on_frame, streams_on_data};
     static uint8_t bytes[READ_SIZE];
     struct client *const client = self;
     const ssize_t length = read(socket, bytes, sizeof bytes);
     if (length == 0)
         streams_on_close(client);
-    if (length > 0 && !relay_parse(&client->parser, bytes, (size_t)length, &handlers, client))
-        client_fail(client,
-                    client->parser.authenticated ? "it broke the protocol" : "it was refused");
-    else if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
+    if (length > 0)
+        take(client, bytes, (size_t)length);
+    else if (length == 0 || (errno != EAGAIN && errno != EINTR))
         client_fail(client, length == 0 ? "it closed the connection" : strerror(errno));
-    else if ((what & EV_TIMEOUT) && !client->parser.authenticated)
+    else if ((what & EV_TIMEOUT) && !client->wire.authenticated)
         client_fail(client, "it sent no hello in time");
     else if ((what & EV_TIMEOUT) && has_gone_silent(socket))
         client_fail(client, "its host does not answer");
@@ -133,6 +137,8 @@ static void on_writable(evutil_socket_t socket, short what, void *self)
 
 void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct sockaddr *from)
 {
+    static const struct relay_handlers handlers = {write_hello, on_authenticated, streams_on_frame,
+                                                   streams_on_data};
     struct client *const client = calloc(1, sizeof *client);
     if (!client) {
         close(socket);
@@ -144,7 +150,7 @@ void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct
         .port = ntohs(((const struct sockaddr_in *)from)->sin_port),
         .readable = event_new(gateway->loop, socket, EV_READ | EV_PERSIST, on_readable, client),
         .writable = event_new(gateway->loop, socket, EV_WRITE, on_writable, client),
-        .challenge = relay_make_hello(),
+        .wire = {&gateway->keyring, &handlers, client},
         .queue = evbuffer_new(),
     };
     list_init(&client->dirty_node);
@@ -158,7 +164,7 @@ void client_accept(struct gateway *gateway, evutil_socket_t socket, const struct
     list_append(&gateway->unauthenticated, &client->node);
     if (client->readable && client->writable && client->queue &&
         event_add(client->readable, &(struct timeval){HELLO_SECONDS, 0}) == 0)
-        client_enqueue(client, &client->challenge, sizeof client->challenge);
+        relay_greet(&client->wire);
     else
         client_fail(client, "there is no memory for it");
     finish_event(gateway);

@@ -28,8 +28,7 @@ struct client {
     evutil_socket_t socket;
     char address[RELAY_ADDRESS_TEXT_SIZE];
     struct event *readable, *writable;
-    struct relay_parser parser;
-    struct relay_hello challenge;
+    struct relay_wire wire;
     struct evbuffer *queue;
 
     struct list ends;
@@ -42,7 +41,7 @@ enum { ENDED_NAMES = 1024 };
 
 struct gateway {
     struct event_base *loop;
-    uint8_t key[RELAY_KEY_SIZE];
+    struct relay_keyring keyring;
     bool verbose, warned_of_key, warned_of_version;
     struct list unauthenticated, authenticated; /* the oldest first */
     uint32_t unauthenticated_count;

@@ -6,7 +6,6 @@
 #include <malloc.h>
 #include <netdb.h>
 #include <signal.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -187,11 +186,10 @@ int command_gateway(int argc, char **argv)
                              "of the processes that may use it");
     if (strlen(key) < KEY_LENGTH_MIN)
         usage_error(COMMAND, "WEFT_KEY " KEY_TOO_SHORT);
-    if (sodium_init() < 0 || !(gateway.loop = event_base_new())) {
-        fputs(COMMAND ": cannot start libsodium or libevent\n", stderr);
+    if (!relay_keyring_open(&gateway.keyring, key) || !(gateway.loop = event_base_new())) {
+        fputs(COMMAND ": cannot start OpenSSL or libevent\n", stderr);
         return EXIT_FAILURE;
     }
-    relay_derive_key(key, gateway.key);
     list_init(&gateway.unauthenticated);
     list_init(&gateway.authenticated);
     list_init(&gateway.dirty);
@@ -203,5 +201,6 @@ int command_gateway(int argc, char **argv)
     for (size_t i = 0; i < listeners.count; i++)
         evconnlistener_free(listeners.all[i]);
     event_base_free(gateway.loop);
+    relay_keyring_close(&gateway.keyring);
     return listening ? EXIT_SUCCESS : EXIT_FAILURE;
 }

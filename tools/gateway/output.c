@@ -33,8 +33,11 @@ void client_enqueue(struct client *client, const void *bytes, size_t length)
 void client_send(struct client *client, const struct relay_frame *frame, const uint8_t *bytes,
                  size_t length)
 {
-    uint8_t head[RELAY_HEAD_MAX];
-    const struct iovec parts[] = {{head, relay_write_head(frame, head)}, {(void *)bytes, length}};
+    uint8_t record[RELAY_RECORD_MAX];
+    const struct iovec parts[] = {{record, relay_seal_head(&client->wire, frame, record)},
+                                  {(void *)bytes, length}};
+    if (parts[0].iov_len == 0)
+        client_fail(client, "OpenSSL cannot encrypt for it");
     if (client->failed)
         return;
     /* A large payload bypasses the queue, which saves a copy. */
