@@ -93,6 +93,8 @@ int weft_close(weft_endpoint *endpoint)
     int status = endpoint_leave(endpoint, endpoint_may_block(endpoint));
     if (status != WEFT_OK)
         return status;
+    if (endpoint->on_close)
+        endpoint->on_close(endpoint->close_context);
     progress_thread_stop(endpoint);
     endpoint_lock(endpoint);
     status = endpoint_leave(endpoint, say_goodbye(endpoint));

@@ -80,6 +80,8 @@ struct weft_endpoint {
 
     struct progress_thread thread;
     struct event_descriptor event_descriptor;
+    void (*on_close)(void *context); /* or NULL */
+    void *close_context;
     struct list node; /* among the process's endpoints */
 };
 

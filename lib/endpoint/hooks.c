@@ -50,6 +50,12 @@ void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job)
     endpoint_unlock(endpoint);
 }
 
+void endpoint_on_close(weft_endpoint *endpoint, void (*call)(void *context), void *context)
+{
+    endpoint->on_close = call;
+    endpoint->close_context = context;
+}
+
 static int list_ranks(weft_endpoint *endpoint, struct rank_directory *directory)
 {
     struct address own;
@@ -79,7 +85,9 @@ int control_listen(weft_endpoint *control, const struct server_name *name, weft_
     struct lookup_result resolved;
     lookup_now(name, &resolved);
     endpoint_lock(endpoint);
+    endpoint_lock(control);
     const int error = connector_listen_as(control->connector, name, &resolved, endpoint->connector);
+    endpoint_unlock(control);
     if (resolved.count > 0)
         connector_prefer(endpoint->connector, &resolved.addresses[0]);
     return endpoint_leave(endpoint, error);

@@ -16,10 +16,13 @@ void endpoint_locate_module(const char *name, struct text *file);
 int endpoint_begin_join(weft_endpoint *endpoint, const weft_job *job);
 /* `job` is NULL after a failure. */
 void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job);
+/* weft_close will call this first, while the endpoint still works. */
+void endpoint_on_close(weft_endpoint *endpoint, void (*call)(void *context), void *context);
 /* Makes rank N peer N. The endpoint takes over the directory, even when it fails. */
 int endpoint_set_directory(weft_endpoint *endpoint, struct rank_directory *directory);
 
-/* ---- On the control endpoint of a rendezvous, which has no progress thread ---- */
+/* ---- On the control endpoint of a rendezvous, with no progress thread unless it only listens ----
+ */
 
 /* Listens at `name`, on the interfaces that `endpoint` may use. Returns 0 or an errno. */
 int control_listen(weft_endpoint *control, const struct server_name *name, weft_endpoint *endpoint);

@@ -4,17 +4,32 @@
 
 #include "job/job.h"
 
+static _Thread_local struct running_clock join_clock;
+
+uint64_t join_time(void)
+{
+    return running_clock_read(&join_clock);
+}
+
+int milliseconds_until(uint64_t deadline)
+{
+    return running_clock_sleep_ms(&join_clock, deadline);
+}
+
 /* The user named the rendezvous, so the interface filters do not apply to it. With the default
  * eager_limit, no blocking send of the bootstrap waits for a receive. Its links are not logged at
  * level info, where they would be mistaken for the job's. */
-int bootstrap_open_control(struct bootstrap *bootstrap)
+int bootstrap_open_control(const struct bootstrap *bootstrap, bool unattended,
+                           weft_endpoint **control)
 {
     const struct settings *const model = bootstrap->settings;
+    const char *const log = model->log == WEFT_LOG_INFO ? "warn" : settings_text(model, "log");
     const char *const changes[][2] = {
         {"if_include", ""},
         {"if_exclude", ""},
         {"listen", "off"},
-        {"keeper", "off"},
+        {"keeper", unattended ? "on" : "off"},
+        {"linger", "off"},
         {"providers", *model->gateway ? "tcp,relay" : "tcp"},
         {"connect_timeout", settings_text(model, "join_timeout")},
         {"encryption", "on"}, /* its messages hold the ranks' secrets */
@@ -22,14 +37,14 @@ int bootstrap_open_control(struct bootstrap *bootstrap)
         {"close_timeout", "5s"},
         {"eager_limit", ""},
         {"advertise", ""},
-        {"log", model->log == WEFT_LOG_INFO ? "warn" : settings_text(model, "log")},
+        {"log", unattended ? "off" : log},
     };
     struct settings settings;
     int status = settings_copy(&settings, model);
     for (size_t i = 0; i < COUNT_OF(changes) && status == WEFT_OK; i++)
         status = settings_set(&settings, changes[i][0], changes[i][1]);
     if (status == WEFT_OK)
-        return endpoint_open(&settings, &bootstrap->control);
+        return endpoint_open(&settings, control);
     settings_destroy(&settings);
     return status;
 }
@@ -40,6 +55,15 @@ void bootstrap_close_control(const struct bootstrap *bootstrap)
     memcpy(why, weft_last_error(), sizeof why);
     weft_close(bootstrap->control);
     error_set("%s", why);
+}
+
+void bootstrap_send_active(weft_endpoint *control, weft_peer peer, uint64_t tag, void *bytes,
+                           size_t length)
+{
+    weft_options options = WEFT_OPTIONS_INIT;
+    options.flags = WEFT_QUIET;
+    weft_send_active(control, peer, CHANNEL_QUESTIONS, tag, &(struct iovec){bytes, length}, 1,
+                     &options, NULL);
 }
 
 int bootstrap_check_exits(const struct bootstrap *bootstrap)

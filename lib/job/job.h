@@ -71,11 +71,21 @@ enum bootstrap_tag {
     TAG_LOCATION,
     TAG_FETCH
 };
-enum { RECORD_MESSAGE_MAX = 8 + sizeof(struct address_record) };
+enum {
+    PROCESS_ID_SIZE = 12,
+    RECORD_MESSAGE_MAX = 8 + sizeof(struct address_record) + PROCESS_ID_SIZE
+};
 
-/* The ways to join. The first two close the control endpoint. The others set the rank and size. */
-int join_as_root(const struct bootstrap *bootstrap);
-int join_as_non_root(const struct bootstrap *bootstrap);
+/* Beside its record a rank sends an active message, with its rank as the tag, to ask whether the
+ * join is still open. Such a message needs no thread of the program to answer it once the join is
+ * over. */
+enum { CHANNEL_QUESTIONS = 1, JOIN_OVER_SIZE = 1 + PROCESS_ID_SIZE };
+enum join_state { JOIN_UNKNOWN, JOIN_OPEN, JOIN_OVER };
+
+/* The ways to join. The first two open and close the control endpoint. The others set the rank and
+ * size. */
+int join_as_root(struct bootstrap *bootstrap);
+int join_as_non_root(struct bootstrap *bootstrap);
 int join_by_pmi(struct bootstrap *bootstrap);
 int join_by_pmix(struct bootstrap *bootstrap);
 
@@ -93,6 +103,8 @@ void address_record_write(const struct address_record *record, struct writer *ou
 bool address_record_read(struct address_record *record, struct reader *in);
 /* Explains why the record of `rank` could not be read. */
 int address_record_fail(const struct address_record *record, uint32_t rank);
+void process_id_write(struct process_id process, struct writer *out);
+struct process_id process_id_read(struct reader *in);
 
 /* rank_table.c */
 /* From every rank's record, by rank. */
@@ -112,7 +124,11 @@ void table_share_close(const struct table_share *share);
 bool rank_table_map(struct rank_table *table, struct reader location);
 
 /* bootstrap.c */
-int bootstrap_open_control(struct bootstrap *bootstrap);
+/* One that is `unattended` has a progress thread, and no log. */
+int bootstrap_open_control(const struct bootstrap *bootstrap, bool unattended,
+                           weft_endpoint **control);
+void bootstrap_send_active(weft_endpoint *control, weft_peer peer, uint64_t tag, void *bytes,
+                           size_t length);
 /* Keeps this thread's last error. */
 void bootstrap_close_control(const struct bootstrap *bootstrap);
 /* Fails if `weft run` reports that a rank has exited. */
@@ -120,9 +136,15 @@ int bootstrap_check_exits(const struct bootstrap *bootstrap);
 /* The name of `what` in the launcher's key-value store, unique to this join. */
 struct phrase bootstrap_key(const struct bootstrap *bootstrap, const char *what);
 int bootstrap_fail_timeout(const struct bootstrap *bootstrap);
+/* Deadlines are by this clock, which leaves out the time during which the process was stopped. */
+uint64_t join_time(void);
+/* How long to sleep, which may be less than is left. It is 0 only once the deadline has passed. */
+int milliseconds_until(uint64_t deadline);
 
-static inline int milliseconds_until(uint64_t deadline)
-{
-    const uint64_t now = clock_now();
-    return now < deadline ? (int)MIN((deadline - now) / MILLISECOND + 1, INT32_MAX) : 0;
-}
+/* latecomers.c */
+/* Stays at the rendezvous until the endpoint is closed, if it can. `processes` is by rank. */
+void latecomers_answer(const struct bootstrap *bootstrap, const struct process_id *processes);
+/* Frees the rendezvous for this process's next join. */
+void latecomers_dismiss(const struct server_name *rendezvous);
+/* Whether a rank that got this JOIN_OVER should wait for rank 0's next join. */
+bool latecomer_may_be_early(const struct bootstrap *bootstrap, struct reader answer);

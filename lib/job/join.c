@@ -72,18 +72,16 @@ static int join(struct bootstrap *bootstrap)
 {
     static atomic_uint serial;
     const struct settings *const settings = bootstrap->settings;
-    bootstrap->deadline = clock_now() + settings->join_timeout;
+    bootstrap->deadline = join_time() + settings->join_timeout;
     if (is_under(settings, "pmix") || is_under(settings, "pmi")) {
         bootstrap->serial = atomic_fetch_add(&serial, 1);
         return is_under(settings, "pmix") ? join_by_pmix(bootstrap) : join_by_pmi(bootstrap);
     }
-    int status = *settings->launcher && !is_under(settings, "none") ? read_job(settings, bootstrap)
-                                                                    : WEFT_OK;
+    const int status = *settings->launcher && !is_under(settings, "none")
+                           ? read_job(settings, bootstrap)
+                           : WEFT_OK;
     if (status != WEFT_OK || bootstrap->size == 1)
         return status == WEFT_OK ? join_alone(bootstrap) : status;
-    status = bootstrap_open_control(bootstrap);
-    if (status != WEFT_OK)
-        return status;
     return bootstrap->rank == 0 ? join_as_root(bootstrap) : join_as_non_root(bootstrap);
 }
 

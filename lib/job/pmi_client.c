@@ -37,10 +37,10 @@ static ino_t inode_of(int descriptor)
 static int await(short events, uint64_t deadline)
 {
     struct pollfd watched = {connection.socket, events, 0};
-    int ready;
+    int ready, timeout_ms;
     do
-        ready = poll(&watched, 1, milliseconds_until(deadline));
-    while (ready < 0 && errno == EINTR);
+        ready = poll(&watched, 1, timeout_ms = milliseconds_until(deadline));
+    while (ready < 0 ? errno == EINTR : ready == 0 && timeout_ms > 0);
     return ready > 0 ? 0 : ready < 0 ? errno : ETIMEDOUT;
 }
 
@@ -194,7 +194,7 @@ static void note_exit(int status, void *unused)
  * connection. A process that fails does not finalize, so that the launcher sees the failure. */
 __attribute__((destructor)) static void finalize(void)
 {
-    const uint64_t deadline = clock_now() + BOOTSTRAP_GRACE;
+    const uint64_t deadline = join_time() + BOOTSTRAP_GRACE;
     if (connection.succeeded && connection.usable && connection.owner == getpid() &&
         inode_of(connection.socket) == connection.inode &&
         write_line("cmd=finalize\n", deadline) == 0)

@@ -38,12 +38,16 @@ static int fail_to(const struct bootstrap *bootstrap, const char *verb, const ch
 
 static int await(const struct bootstrap *bootstrap, struct pmix_request *request, const char *verb)
 {
-    const struct timespec deadline = timespec_of(bootstrap->deadline);
     if (!request)
         return FAIL_MEMORY();
-    while (sem_clockwait(&request->done, CLOCK_MONOTONIC, &deadline) != 0)
-        if (errno != EINTR)
+    for (;;) {
+        const int timeout_ms = milliseconds_until(bootstrap->deadline);
+        const struct timespec until = timespec_of(clock_now() + (uint64_t)timeout_ms * MILLISECOND);
+        if (sem_clockwait(&request->done, CLOCK_MONOTONIC, &until) == 0)
+            break;
+        if (timeout_ms == 0)
             return bootstrap_fail_timeout(bootstrap);
+    }
     return request->failure ? fail_to(bootstrap, verb, request->failure) : WEFT_OK;
 }
 
@@ -79,7 +83,7 @@ static int get_secret(const struct bootstrap *bootstrap, const struct pmix_clien
     static const char verb[] = "hear from rank 0";
     struct pmix_request *const request =
         client->get(0, bootstrap_key(bootstrap, "secret").text,
-                    milliseconds_until(bootstrap->deadline) / 1000 + 1);
+                    (int)(bootstrap->settings->join_timeout / SECOND) + 1);
     int status = await(bootstrap, request, verb);
     if (status == WEFT_OK && request->length != JOB_SECRET_SIZE)
         status = fail_to(bootstrap, verb, "it runs another release of weft");

@@ -66,3 +66,15 @@ int address_record_fail(const struct address_record *record, uint32_t rank)
                 "rank %u joins by version %u, and this weft by version %d. Upgrade the older weft.",
                 rank, record->version, ADDRESS_RECORD_VERSION);
 }
+
+void process_id_write(struct process_id process, struct writer *out)
+{
+    write_number(out, process.scope, 8);
+    write_number(out, process.pid, 4);
+}
+
+struct process_id process_id_read(struct reader *in)
+{
+    const uint64_t scope = read_number(in, 8);
+    return (struct process_id){scope, (uint32_t)read_number(in, 4)};
+}

@@ -18,7 +18,8 @@ struct member {
 struct root {
     const struct bootstrap *bootstrap;
     struct member *members;
-    uint32_t *ranks; /* by peer; 0 if it has sent no record */
+    struct process_id *processes; /* by rank */
+    uint32_t *ranks;              /* by peer; 0 if it has sent no record */
     size_t rank_capacity;
     uint32_t arrived, ready;
     struct rank_table table; /* once all have arrived; the endpoint owns it */
@@ -26,12 +27,19 @@ struct root {
     uint8_t buffer[RECORD_MESSAGE_MAX];
 };
 
+static void on_question(weft_endpoint *control, const weft_event *message, const void *data)
+{
+    (void)data;
+    bootstrap_send_active(control, message->peer, JOIN_OPEN, NULL, 0);
+}
+
 static int listen_at_rendezvous(const struct bootstrap *bootstrap)
 {
+    latecomers_dismiss(&bootstrap->rendezvous);
     const int error =
         control_listen(bootstrap->control, &bootstrap->rendezvous, bootstrap->endpoint);
     if (error == 0)
-        return WEFT_OK;
+        return weft_set_handler(bootstrap->control, CHANNEL_QUESTIONS, on_question, NULL);
     return FAIL(
         error == EADDRINUSE || error == EACCES ? WEFT_ERR_PORTS : WEFT_ERR_SYSTEM,
         "rank 0 cannot listen at the rendezvous %s: %s. Choose another port, and check that "
@@ -149,6 +157,7 @@ static int on_record(struct root *root, weft_peer peer, struct reader in)
     if (!member->record)
         return FAIL_MEMORY();
     *member->record = record;
+    root->processes[rank] = process_id_read(&in);
     root->arrived++;
     return WEFT_OK;
 }
@@ -289,8 +298,8 @@ static int send_table(struct root *root)
 static void await_departures(const struct root *root)
 {
     const struct bootstrap *const bootstrap = root->bootstrap;
-    const uint64_t deadline = MAX(bootstrap->deadline, clock_now()) + BOOTSTRAP_GRACE;
-    for (uint32_t gone = 1; gone < bootstrap->size && clock_now() < deadline;) {
+    const uint64_t deadline = MAX(bootstrap->deadline, join_time()) + BOOTSTRAP_GRACE;
+    for (uint32_t gone = 1; gone < bootstrap->size && join_time() < deadline;) {
         weft_event event;
         gone += weft_poll(bootstrap->control, &event, 1, milliseconds_until(deadline)) > 0 &&
                 (event.kind == WEFT_EVENT_PEER_LEFT || event.kind == WEFT_EVENT_PEER_LOST) &&
@@ -328,16 +337,17 @@ static void broadcast_failure(const struct bootstrap *bootstrap, int status)
     const char *const why = memcpy(message + 1, weft_last_error(), length);
     weft_peer_report report = WEFT_PEER_REPORT_INIT;
     bool warned = false;
+    uint64_t last_event = join_time();
     for (weft_peer told = 0;;) {
         weft_event event;
         for (; weft_peer_info(bootstrap->control, told, &report) == WEFT_OK; told++)
             weft_send(bootstrap->control, told, 0, TAG_FAILURE, message, 1 + length);
-        if (told >= bootstrap->size - 1 || clock_now() >= bootstrap->deadline ||
+        if (told >= bootstrap->size - 1 || join_time() >= bootstrap->deadline ||
             bootstrap_check_exits(bootstrap) != WEFT_OK)
             break;
-        const int events = weft_poll(bootstrap->control, &event, 1,
-                                     MIN(milliseconds_until(bootstrap->deadline), 1000));
-        if (events == 0 && !warned && clock_now() < bootstrap->deadline) {
+        if (weft_poll(bootstrap->control, &event, 1, milliseconds_until(bootstrap->deadline)) > 0)
+            last_event = join_time();
+        if (!warned && join_time() >= last_event + SECOND && join_time() < bootstrap->deadline) {
             warned = true;
             log_line(bootstrap->settings->log, WEFT_LOG_WARN,
                      "%s Rank 0 stays until join_timeout, to tell the ranks that have yet to come.",
@@ -347,14 +357,18 @@ static void broadcast_failure(const struct bootstrap *bootstrap, int status)
     error_set("%s", why);
 }
 
-int join_as_root(const struct bootstrap *bootstrap)
+int join_as_root(struct bootstrap *bootstrap)
 {
     struct address_record own;
-    int status = listen_at_rendezvous(bootstrap);
+    int status = bootstrap_open_control(bootstrap, false, &bootstrap->control);
+    if (status != WEFT_OK)
+        return status;
+    status = listen_at_rendezvous(bootstrap);
     const bool listens = status == WEFT_OK;
-    struct root root = {bootstrap, calloc(bootstrap->size, sizeof(struct member)), .arrived = 1,
+    struct root root = {bootstrap, calloc(bootstrap->size, sizeof(struct member)),
+                        calloc(bootstrap->size, sizeof(struct process_id)), .arrived = 1,
                         .ready = 1};
-    if (status == WEFT_OK && !root.members)
+    if (status == WEFT_OK && (!root.members || !root.processes))
         status = FAIL_MEMORY();
     if (status == WEFT_OK) {
         address_record_make(bootstrap, &own, sizeof own.address);
@@ -366,9 +380,12 @@ int join_as_root(const struct bootstrap *bootstrap)
         broadcast_failure(bootstrap, status);
     /* Close first: unfinished operations still point to the members and the buffer. */
     bootstrap_close_control(bootstrap);
+    if (status == WEFT_OK)
+        latecomers_answer(bootstrap, root.processes);
     for (uint32_t rank = 1; root.members && rank < bootstrap->size; rank++)
         free(root.members[rank].record);
     free(root.members);
+    free(root.processes);
     free(root.ranks);
     return status;
 }

@@ -1,5 +1,5 @@
 # weft doctor, against healthy and faulty labs.
-doctor_targets = [weft_command, modules, shared_module('odd-host', 'odd_host.c',
+doctor_targets = [weft_command, modules, member, shared_module('odd-host', 'odd_host.c',
   include_directories: public_include,
   dependencies: cc.find_library('dl', required: false),
   override_options: ['b_sanitize=none'],

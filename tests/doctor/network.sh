@@ -143,6 +143,17 @@ test_a_host_that_stops_is_left_out() {
   expect_paths_where '.from != "h3" and .to != "h3" and .bytes_per_s > 0' 2
 }
 
+test_when_rank_0_stops_or_leaves_the_others_end_and_say_so() {
+  local run=(weft run --ssh netlab-ssh --hosts 'h1,h2' bash -c)
+  preload h1 "$BUILD/tests/doctor/libodd-host.so SIGNAL=$(kill -l STOP)"
+  ends_with 1 "${run[@]}" '[[ $HOSTNAME != h1 ]] || source "$0"; exec "$@"' "$TMPDIR/setup-h1" \
+    weft doctor --timeout "${TIMEOUT:-2}"
+  expect_text "$(<"$TMPDIR/errors")" 'on h2: rank 0 has not finished.*stopped answering'
+  ends_with 1 "${run[@]}" '[[ $HOSTNAME != h1 ]] || exec "$0" join hear close; exec weft doctor' \
+    "$BUILD/tests/launch/member"
+  expect_text "$(<"$TMPDIR/errors")" 'on h2: rank 0 has not finished.*(left|closed)'
+}
+
 test_ranks_without_a_port_or_with_a_bad_setting_still_make_one_report() {
   examine 1 "h1 h2 h2 h2 h2 h3" WEFT_PORTS=20000-20001
   expect_findings "ports h2"

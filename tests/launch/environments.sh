@@ -55,6 +55,39 @@ test_ranks_join_one_job_after_another() {
   expect_lines 80 '^rank [0-7] of 8, '
 }
 
+# Rank 2 of three stays away, so that the join goes on.
+start_unfinished_join() {
+  export WEFT_SIZE=3 WEFT_KEY=the-key-of-this-job WEFT_RENDEZVOUS=10.77.0.254:7000
+  WEFT_RANK=0 in_background 0 "$member" join close
+  WEFT_RANK=1 in_background 1 "$@" "$member" join close
+  await is_at_rendezvous
+  sleep 0.3 # lets rank 1 hear that the join is open
+}
+is_at_rendezvous() { [[ $(ss -Htn state established '( sport = 7000 )') ]]; }
+
+test_when_rank_0_stops_or_dies_in_a_join_the_others_say_so() {
+  local fault
+  for fault in 'STOP/rank 0, at .* stopped answering' 'KILL/rank 0 went away'; do
+    start_unfinished_join env WEFT_JOIN_TIMEOUT=2s
+    kill "-${fault%/*}" "${started[0]}"
+    wait "${started[1]}" || true
+    kill -KILL "${started[0]}" 2>/dev/null || true
+    fails gather
+    expect_said "${fault#*/}"
+  done
+}
+
+test_a_join_that_is_suspended_for_longer_than_its_timeout_goes_on() {
+  export WEFT_JOIN_TIMEOUT=3s
+  start_unfinished_join
+  kill -STOP "${started[@]}"
+  sleep 3.2
+  kill -CONT "${started[@]}"
+  WEFT_RANK=2 in_background 2 "$member" join close
+  succeeds gather
+  expect_joined weft "0 of 3" "1 of 3" "2 of 3"
+}
+
 test_flux_serves_pmi_even_with_short_values() {
   local i
   need python3 && need_ipv6

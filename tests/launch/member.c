@@ -5,6 +5,7 @@
  *   call      rank 2 sends to rank 1, which waits for any peer and then sends to rank 0
  *   all       exchanges a large message with every rank: "rank 1 reached 3 by tcp"
  *   re-add    adds the next rank again by its address, which comes by way of rank 0
+ *   hear      waits until any message on channel 0 has come
  *   close     closes the endpoint
  *   mpi-init, mpi-sum, mpi-finalize      if built with -DWITH_MPI */
 #include <stdio.h>
@@ -129,6 +130,12 @@ static void re_add(void)
     require(peer == (job.rank + 1) % job.size, "a rank's address made a new peer");
 }
 
+static void hear(void)
+{
+    weft_event found;
+    must(weft_probe(endpoint, WEFT_ANY_PEER, 0, WEFT_ANY_TAG, NULL, WEFT_FOREVER, &found));
+}
+
 static void close_endpoint(void)
 {
     must(weft_close(endpoint));
@@ -167,7 +174,7 @@ int main(int argc, char **argv)
 #ifdef WITH_MPI
         {"mpi-init", mpi_init}, {"mpi-sum", mpi_sum}, {"mpi-finalize", mpi_finalize},
 #endif
-        {NULL, NULL},
+        {"hear", hear},         {NULL, NULL},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (int i = 1; i < argc; i++) {

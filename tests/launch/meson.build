@@ -1,7 +1,7 @@
 # Joining under each launcher, and `weft run` across the hosts of a lab.
 
-launch_targets = modules + examples + [weft_command,
-  executable('member', 'member.c', dependencies: weft_dep)]
+member = executable('member', 'member.c', dependencies: weft_dep)
+launch_targets = modules + examples + [weft_command, member]
 if mpi_programs.keys().length() > 0
   launch_targets += executable('member_with_mpi', 'member.c',
     c_args: '-DWITH_MPI',

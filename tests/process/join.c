@@ -217,6 +217,86 @@ static void a_rank_that_comes_after_a_failure_is_told_of_it(void)
     CHECK_OK(weft_close(endpoint));
 }
 
+static int join_as(uint32_t rank, unsigned port, const char *more, weft_endpoint **endpoint)
+{
+    *endpoint = open_rank(rank, 2, port, more);
+    return weft_join(*endpoint, &(weft_job)WEFT_JOB_INIT);
+}
+
+/* The harness would look for a third peer. */
+static void close_job_of_two(void)
+{
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    CHECK_OK(weft_peer_info(ep, 1 - me, &report));
+    CHECK_TEXT(report.provider, "tcp");
+    CHECK_OK(weft_close(ep));
+    ep = NULL;
+}
+
+/* Processes 0 and 1 are the job. Process 2 is a second rank 1, while the first lives. */
+static void a_rank_that_comes_after_the_join_is_told_that_it_is_over(void)
+{
+    const unsigned port = share_ports(1);
+    if (me < 2)
+        CHECK_OK(join_as(me, port, "", &ep));
+    meet();
+    if (me == 2) {
+        weft_endpoint *late;
+        CHECK_ERROR(join_as(1, port, "join_timeout=1h", &late), WEFT_ERR_REFUSED, "is over");
+        CHECK_OK(weft_close(late));
+    }
+    meet();
+    if (me == 2)
+        return;
+    exchange_with(1 - me);
+    close_job_of_two();
+}
+
+static void a_rank_that_is_restarted_after_the_join_is_told_that_it_is_over(void)
+{
+    const unsigned port = share_ports(1);
+    if (me == 2) {
+        weft_endpoint *late;
+        hear(0);
+        CHECK_ERROR(join_as(1, port, "join_timeout=1h", &late), WEFT_ERR_REFUSED, "is over");
+        CHECK_OK(weft_close(late));
+        tell(0, "refused");
+        return;
+    }
+    CHECK_OK(join_as(me, port, "", &ep));
+    exchange_with(1 - me);
+    if (me == 1) {
+        hear(0);
+        die();
+    }
+    tell(1, "die");
+    CHECK_STATUS(weft_recv(ep, 1, 0, 1, NULL, 0, NULL), WEFT_ERR_PEER_LOST);
+    await_death(1);
+    tell(2, "restart");
+    hear(2);
+    close_job_of_two();
+}
+
+/* Rank 0 keeps its first endpoint, and for longer than a rank that is late would wait. */
+static void a_rank_that_is_early_for_the_next_join_waits_for_it(void)
+{
+    const unsigned port = share_ports(1);
+    weft_endpoint *first, *impatient;
+    CHECK_OK(join_as(me, port, "", &first));
+    meet();
+    if (me == 1) {
+        CHECK_ERROR(join_as(1, port, "join_timeout=2500ms", &impatient), WEFT_ERR_TIMEOUT,
+                    "is over, and rank 0 began no other");
+        CHECK_OK(weft_close(impatient));
+    }
+    meet();
+    if (me == 0)
+        sleep_ms(100); /* lets rank 1 be told that the first is over */
+    ep = open_rank(me, ranks, port, "");
+    join_and_exchange();
+    CHECK_OK(weft_close(first));
+}
+
 /* Rank 0 is played by hand: it announces a table too long to come unasked, and stops. */
 static void a_table_that_never_arrives_meets_the_deadline(void)
 {
@@ -299,6 +379,10 @@ const struct test_case join_cases[] = {
     CASE(a_rank_with_another_size_is_named, 2, CASE_BARE),
     CASE(a_rank_given_twice_is_named, 3, CASE_BARE),
     CASE(a_rank_that_comes_after_a_failure_is_told_of_it, 3, CASE_BARE),
+    CASE(a_rank_that_comes_after_the_join_is_told_that_it_is_over, 3, CASE_BARE),
+    CASE(a_rank_that_is_restarted_after_the_join_is_told_that_it_is_over, 3,
+         CASE_BARE | CASE_MORTAL, "log=off"),
+    CASE(a_rank_that_is_early_for_the_next_join_waits_for_it, 2, CASE_BARE),
     CASE(a_table_that_never_arrives_meets_the_deadline, 2, CASE_BARE),
     CASE(a_damaged_table_is_refused, 2, CASE_BARE),
     CASE(a_record_of_another_version_is_refused_with_both_named, 2, CASE_BARE),

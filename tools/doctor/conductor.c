@@ -68,7 +68,7 @@ static uint32_t hear_ranks(const struct control *control, struct rank_entry *ent
         return settled;
     json_t *survey;
     const char *why = NULL;
-    control_receive(control, rank, 0, &survey, &why);
+    control_receive(control, rank, &survey, &why);
     if (rank >= control->job.size || entries[rank].survey) {
         json_decref(survey);
         return settled;
@@ -111,7 +111,7 @@ static void collect_surveys(struct examination *exam, const struct worker *worke
     struct rank_entry *const entries = allocate(size, sizeof *entries);
     entries[0].survey = json_deep_copy(worker->survey);
     for (uint32_t rank = 1; rank < size; rank++)
-        control_call(control, rank);
+        control_call(control, rank, (weft_key)number_at(worker->survey, "pulse"));
     double last_heard = now();
     for (uint32_t settled = 1; settled < size && now() < last_heard + 3 * control->timeout;) {
         const uint32_t more = hear_ranks(control, entries);
@@ -128,8 +128,10 @@ static void collect_surveys(struct examination *exam, const struct worker *worke
     report_missing(exam, control, entries);
     /* The other ranks of each host may go, which frees their ports and cores. */
     for (uint32_t rank = 0; rank < size; rank++) {
-        if (!json_object_get(entries[rank].survey, "name"))
+        if (!json_object_get(entries[rank].survey, "name")) {
+            control_dismiss(control, rank);
             weft_peer_remove(control->endpoint, rank);
+        }
         json_decref(entries[rank].survey);
     }
     free(entries);

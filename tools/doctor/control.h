@@ -15,8 +15,8 @@ struct control {
 /* These return a weft_status, and on failure leave the words in `why`. */
 int control_send(const struct control *control, weft_peer to, const json_t *message,
                  const char **why);
-/* `timeout_ms` is for the message to begin, and may be WEFT_FOREVER. */
-int control_receive(const struct control *control, weft_peer from, int timeout_ms, json_t **message,
+/* From rank 0 it waits for as long as that has a pulse. Any other's message must have begun. */
+int control_receive(const struct control *control, weft_peer from, json_t **message,
                     const char **why);
 
 /* A rank's progress thread serves a get however long an order takes, unless the process is stopped.
@@ -29,7 +29,10 @@ int control_await_reply(const struct control *control, weft_peer from, weft_key 
                         json_t **message, const char **why);
 
 /* Connects to a rank that may be unable to connect to us. A failure comes as an event. */
-void control_call(const struct control *control, weft_peer to);
+void control_call(const struct control *control, weft_peer to, weft_key pulse);
+/* Tells a rank that the goodbye which follows is in order. */
+void control_dismiss(const struct control *control, weft_peer rank);
+bool control_was_dismissed(const struct control *control);
 /* Waits briefly for anyone's message to begin, and says whose it is. */
 bool control_sender(const struct control *control, weft_peer *from);
 

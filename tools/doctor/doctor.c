@@ -84,12 +84,12 @@ static const char *join_settings(const json_t *survey, double timeout)
 static int open_control(struct control *control, const json_t *survey, const char *more)
 {
     const double patience = 2 * control->timeout;
-    return weft_open(
-        phrase("%s providers=tcp%s connect_timeout=%f peer_timeout=%f close_timeout=%f %s %s",
-               common_settings(), *setting_of(survey, "gateway") ? ",relay" : "", patience,
-               MAX(patience, 1), control->timeout / 2, join_settings(survey, control->timeout),
-               more),
-        &control->endpoint);
+    return weft_open(phrase("%s providers=tcp%s linger=off connect_timeout=%f peer_timeout=%f "
+                            "close_timeout=%f %s %s",
+                            common_settings(), *setting_of(survey, "gateway") ? ",relay" : "",
+                            patience, MAX(patience, 1), control->timeout / 2,
+                            join_settings(survey, control->timeout), more),
+                     &control->endpoint);
 }
 
 static int take_part(struct visit *visit, json_t *survey)
@@ -124,12 +124,17 @@ static int take_part(struct visit *visit, json_t *survey)
         judge_speed(&visit->exam);
         status = report(visit);
         /* The goodbye sends the others home, and meanwhile their targets still answer. */
+        for (size_t i = 1; i < visit->exam.host_count; i++)
+            control_dismiss(control, visit->exam.hosts[i].rank);
         weft_close(control->endpoint);
         control->endpoint = NULL;
     } else {
         /* Even one that is cut off succeeds, or its launcher would end rank 0 before the report. */
-        const char *const why = worker_attend(&worker);
-        if (why && control->job.local_rank == 0)
+        const char *why = NULL;
+        status = worker_attend(&worker, &why) ? EXIT_SUCCESS : EXIT_FAILURE;
+        /* One rank speaks for each host, which on rank 0's is usually rank 1. */
+        if (why &&
+            (status != EXIT_SUCCESS || control->job.local_rank == 0 || control->job.rank == 1))
             fprintf(stderr, "%s: on %s: %s\n", command, phrase("%s", text_at(survey, "name")), why);
     }
     worker_close(&worker);

@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
-#include "base/clock.h"
+#include "../command.h"
 
 static json_t *phrases;
 
@@ -87,11 +88,11 @@ bool starts_with(const char *text, const char *start)
 
 double now(void)
 {
-    return (double)clock_now() / SECOND;
+    return (double)running_time() / SECOND;
 }
 
 int milliseconds_until(double deadline)
 {
     const double left = deadline - now();
-    return left > 0 ? (int)(left * 1000) + 1 : 0;
+    return left > 0 ? (int)MIN(left * 1000 + 1, (double)RUNNING_TICK / MILLISECOND) : 0;
 }

@@ -27,8 +27,9 @@ bool is_set(const json_t *object, const char *name);
 bool same(const char *a, const char *b);
 bool starts_with(const char *text, const char *start);
 
-/* In seconds. */
+/* In seconds, without the time during which this process was stopped. Main thread only. */
 double now(void);
+/* How long to sleep, which may be less than is left. It is 0 only once the deadline has passed. */
 int milliseconds_until(double deadline);
 
 #endif

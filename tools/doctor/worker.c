@@ -46,23 +46,26 @@ static json_t *troubles(const json_t *survey)
                      is_set(survey, "portless"), "failure", json_object_get(survey, "failure"));
 }
 
-const char *worker_attend(struct worker *worker)
+bool worker_attend(struct worker *worker, const char **why)
 {
     const struct control *const control = worker->control;
-    const char *why = NULL;
     json_t *order = NULL;
     json_t *reply =
         control->job.local_rank == 0 ? json_deep_copy(worker->survey) : troubles(worker->survey);
-    int status = control_send(control, 0, reply, &why);
-    while (status == WEFT_OK &&
-           (status = control_receive(control, 0, WEFT_FOREVER, &order, &why)) == WEFT_OK) {
+    int status = control_send(control, 0, reply, why);
+    while (status == WEFT_OK && (status = control_receive(control, 0, &order, why)) == WEFT_OK) {
         json_decref(reply);
         reply = worker_obey(worker, order);
         json_decref(order);
-        status = control_send(control, 0, reply, &why);
+        status = control_send(control, 0, reply, why);
     }
     json_decref(reply);
-    return status == WEFT_ERR_PEER_LEFT ? NULL : why;
+    if (control_was_dismissed(control)) {
+        *why = NULL;
+        return true;
+    }
+    *why = phrase("rank 0 has not finished the examination. %s", *why);
+    return status != WEFT_ERR_PEER_LEFT && status != WEFT_ERR_TIMEOUT;
 }
 
 void worker_close(const struct worker *worker)

@@ -17,8 +17,9 @@ struct worker {
  * Returns the reply. */
 json_t *worker_obey(struct worker *worker, const json_t *order);
 
-/* Reports to rank 0, and obeys until that says goodbye. Returns NULL, or why it was cut off. */
-const char *worker_attend(struct worker *worker);
+/* Reports to rank 0, and obeys until that says goodbye. `why` is NULL if it was dismissed.
+ * Returns false if rank 0 has left or is stopped, so that no report will come. */
+bool worker_attend(struct worker *worker, const char **why);
 
 void worker_close(const struct worker *worker);
 
