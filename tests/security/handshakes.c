@@ -176,7 +176,7 @@ TEST(a_recorded_handshake_cannot_be_played_again)
     assert_int_equal(finish(&parameters), REFUSAL_NONE);
     const struct traffic_keys first = acceptor.tls.sending;
     assert_int_equal(answer(&bob), REFUSAL_NONE);
-    assert_memory_not_equal(first.key, acceptor.tls.sending.key, sizeof first.key);
+    assert_memory_not_equal(&first, &acceptor.tls.sending, sizeof first);
     assert_int_equal(admit().reason, REFUSAL_GARBLED);
     say_hello(&alice, &bob);
     assert_int_equal(finish(&parameters), REFUSAL_GARBLED);

@@ -35,7 +35,6 @@ static int shake_hands(void **state)
     sealer = sealer_create();
     assert_true(sealer && tls_begin(&client, true) && tls_begin(&server, false));
     SSL_CTX_set_keylog_callback(SSL_get_SSL_CTX(client.ssl), take_secret);
-    SSL_set_max_send_fragment(server.ssl, LIBSSL_MAX);
     for (int step = 0; step < 4; step++) {
         struct writer out = {bytes, sizeof bytes, 0, false};
         assert_int_equal(tls_step(step % 2 ? &server : &client, flight, &out), TLS_OK);
@@ -89,7 +88,7 @@ TEST(we_read_the_records_of_libssl)
 {
     struct traffic_keys keys = libssl_server;
     for (int i = 0; i < 300; i++) {
-        const int length = 1 + (int)random_below(LIBSSL_MAX);
+        const int length = 1 + (int)random_below(TLS_FLIGHT_MAX);
         assert_int_equal(SSL_write(server.ssl, text, length), length);
         const int sealed = BIO_read(SSL_get_wbio(server.ssl), record, sizeof record);
         assert_int_equal(tls_record_length(&keys, record), sealed);
