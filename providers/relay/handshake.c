@@ -82,7 +82,7 @@ static int step(struct relay_wire *wire, struct reader flight, bool last)
 {
     uint8_t hello[RELAY_HELLO_SIZE + TLS_FLIGHT_MAX];
     struct writer out = {hello + RELAY_HELLO_SIZE, TLS_FLIGHT_MAX, 0, false};
-    const enum tls_result result = tls_step(&wire->tls, wire->keyring->sealer, flight, &out);
+    const enum tls_result result = tls_step(&wire->tls, flight, &out);
     if (result != TLS_OK)
         return result == TLS_WRONG_KEY ? EKEYREJECTED : EBADMSG;
     if (out.length > 0)

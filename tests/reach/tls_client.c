@@ -29,7 +29,7 @@ int client_step(struct tls *tls, const uint8_t *flight, int length, uint8_t *mad
 {
     struct writer out = {made, TLS_FLIGHT_MAX, 0, false};
     const struct reader in = {flight, (size_t)length, false};
-    return tls_step(tls, sealer, in, &out) == TLS_OK ? (int)out.length : 0;
+    return tls_step(tls, in, &out) == TLS_OK ? (int)out.length : 0;
 }
 
 int client_seal(struct tls *tls, const uint8_t *head, int length, uint8_t *made)
