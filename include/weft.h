@@ -148,7 +148,8 @@ WEFT_API int weft_open(const char *settings, weft_endpoint **endpoint);
  * region is the caller's again, and unpolled events are dropped. Errors: WEFT_ERR_TIMEOUT, or that
  * of a send or put that fails meanwhile; the endpoint is freed even so, except inside a handler.
  * With linger=on, what is unfinished has no time limit, and peers buffer unreceived messages as if
- * they had WEFT_DELIVERED. That holds for weft_peer_remove() too. */
+ * they had WEFT_DELIVERED. That holds for weft_peer_remove() too.
+ * Without this call, exit() waits up to close_timeout for the sends that have completed. */
 WEFT_API int weft_close(weft_endpoint *endpoint);
 
 /* Writes the endpoint's address, one printable word. Whoever holds it may connect. */

@@ -21,20 +21,22 @@ core_sources = job_sources + tls_sources + files(
   'connect/routes.c',
   'connect/selection.c', 'connect/state.c', 'connect/waves.c', 'connect/wireup.c',
 
-  'session/copy.c', 'session/credit.c', 'session/direct.c', 'session/flow.c', 'session/flush.c',
+  'session/copy.c', 'session/credit.c', 'session/direct.c', 'session/drain.c',
+  'session/flow.c', 'session/flush.c',
   'session/inbound.c', 'session/log.c',
   'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/stall.c',
   'session/state.c',
   'session/table.c', 'session/transfer.c',
 
   'message/active.c', 'message/buffered.c', 'message/channel.c', 'message/departure.c',
-  'message/describe.c',
+  'message/describe.c', 'message/drain.c',
   'message/dispatch.c', 'message/engine.c', 'message/incoming.c', 'message/match.c',
   'message/offload.c', 'message/op.c', 'message/peer.c', 'message/receive.c',
   'message/rendezvous.c', 'message/rma.c', 'message/send.c', 'message/target.c',
 
   'endpoint/arguments.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
-  'endpoint/event_descriptor.c', 'endpoint/fork.c', 'endpoint/hooks.c', 'endpoint/messages.c',
+  'endpoint/event_descriptor.c', 'endpoint/exit.c',
+  'endpoint/fork.c', 'endpoint/hooks.c', 'endpoint/messages.c',
   'endpoint/one_sided.c', 'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/progress.c',
   'endpoint/progress_thread.c', 'endpoint/wait.c', 'endpoint/wakeup.c',
 )

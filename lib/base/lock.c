@@ -49,3 +49,15 @@ void lock_take_contended(struct lock *lock)
     }
     atomic_fetch_sub(&lock->waiters, 1);
 }
+
+bool lock_take_while(struct lock *lock, bool (*wait)(void))
+{
+    bool taken;
+    atomic_fetch_add(&lock->waiters, 1);
+    atomic_fetch_add(&lock->starving, 1);
+    while (!(taken = try_if_free(lock)) && wait())
+        continue;
+    atomic_fetch_sub(&lock->starving, 1);
+    atomic_fetch_sub(&lock->waiters, 1);
+    return taken;
+}

@@ -17,6 +17,16 @@ struct lock {
 
 NOINLINE void lock_take_contended(struct lock *lock);
 
+/* Takes it ahead of all others, unless `wait` returns false between two tries. */
+bool lock_take_while(struct lock *lock, bool (*wait)(void));
+
+/* Takes it with no atomic operation, for the only thread that uses it. */
+static inline void lock_mark(struct lock *lock)
+{
+    atomic_store_explicit(&lock->taken, true, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
 /* A holder that spins should release the lock when this is true. */
 static inline bool lock_is_wanted(const struct lock *lock)
 {

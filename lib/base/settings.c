@@ -66,7 +66,7 @@ static const struct setting table[] = {
     {NAME(refusal_timeout), VALUE_DURATION, "5s", MILLISECOND, SECOND * 86400,
      "How long a peer's address may refuse connections before the peer is given up."},
     {NAME(close_timeout), VALUE_DURATION, "10s", TIMEOUT_RANGE,
-     "How long closing, or removing a peer, waits for unfinished sends and the goodbye."},
+     "How long closing, exiting or removing a peer waits for unfinished sends and the goodbye."},
     {NAME(linger), VALUE_SWITCH, "off", 0, 1,
      "On: closing has peers buffer unreceived messages, and waits for that while they live."},
     {NAME(keeper), VALUE_SWITCH, "on", 0, 1,

@@ -50,6 +50,7 @@ int endpoint_open(struct settings *settings, weft_endpoint **opened)
         destroy(endpoint);
         return status;
     }
+    endpoint_drain_at_exit(endpoint);
     endpoint_set_registered(endpoint, true);
     *opened = endpoint;
     return WEFT_OK;

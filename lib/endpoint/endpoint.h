@@ -82,14 +82,24 @@ struct weft_endpoint {
     struct event_descriptor event_descriptor;
     void (*on_close)(void *context); /* or NULL */
     void *close_context;
+    struct {
+        pid_t process; /* that opened it. Not every fork runs the handlers that set `forked`. */
+        bool seized, gave_up;
+    } exit;
     struct list node; /* among the process's endpoints */
 };
 
 /* fork.c */
 void endpoint_set_registered(weft_endpoint *endpoint, bool registered);
+/* The list of endpoints, or NULL if its lock is taken. */
+const struct list *registry_try_lock(void);
+void registry_unlock(void);
 void endpoint_close_descriptors(weft_endpoint *endpoint);
 /* Explains that the endpoint is NULL, or the parent process's. */
 COLD void endpoint_refuse(const weft_endpoint *endpoint);
+
+/* exit.c */
+void endpoint_drain_at_exit(weft_endpoint *endpoint);
 
 /* wakeup.c: wakes the sleepers that the lock's holder has given something to do. */
 NOINLINE void endpoint_notify(weft_endpoint *endpoint);
@@ -98,6 +108,8 @@ static inline void endpoint_lock(weft_endpoint *endpoint)
 {
     if (LIKELY(endpoint->locking))
         lock_take(&endpoint->lock);
+    else
+        lock_mark(&endpoint->lock); /* for exit.c */
 }
 
 static inline bool progress_thread_needs_notice(const weft_endpoint *endpoint)
@@ -117,8 +129,7 @@ static inline void endpoint_unlock(weft_endpoint *endpoint)
     const bool locking = endpoint->locking;
     if (UNLIKELY(endpoint->sleepers || (locking && progress_thread_needs_notice(endpoint))))
         endpoint_notify(endpoint);
-    if (LIKELY(locking))
-        lock_release(&endpoint->lock);
+    lock_release(&endpoint->lock);
 }
 
 /* A public call begins with endpoint_enter() and, if that succeeds, ends with endpoint_leave(). */

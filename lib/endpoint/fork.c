@@ -16,6 +16,16 @@ void endpoint_close_descriptors(weft_endpoint *endpoint)
         close(endpoint->thread.timer);
 }
 
+const struct list *registry_try_lock(void)
+{
+    return pthread_mutex_trylock(&registry_lock) == 0 ? &registry : NULL;
+}
+
+void registry_unlock(void)
+{
+    pthread_mutex_unlock(&registry_lock);
+}
+
 static void before_fork(void)
 {
     pthread_mutex_lock(&registry_lock);

@@ -167,7 +167,8 @@ void engine_close(struct engine *engine)
     free_quiet_sends(engine);
     LIST_EACH (node, &engine->events)
         op_free(engine, op_at(node));
-    regions_destroy(engine);
+    regions_deregister_all(engine);
+    index_destroy(&engine->regions, pool);
     sessions_close(engine->sessions);
     slots_destroy(&engine->ops, pool);
     slots_destroy(&engine->claims, pool);

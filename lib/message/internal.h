@@ -133,6 +133,7 @@ struct peer {
 
 struct region {
     struct index_entry by_key;
+    weft_key key;
     uint8_t *base;
     uint64_t length;
     uint32_t access;
@@ -209,6 +210,7 @@ struct engine {
     uint64_t buffered_bytes;   /* in the buffers of buffered.c */
     struct list awaiting_room; /* messages that would be buffered, the oldest first */
 
+    bool exiting;
     bool shutting_down;
     int shutdown_status; /* how the first send or put failed since then */
     char *shutdown_why;
@@ -339,7 +341,7 @@ NOINLINE bool rendezvous_on_reply(struct peer *peer, struct record *record);
 NOINLINE bool rendezvous_on_fin(struct peer *peer, struct record *record);
 
 /* target.c */
-void regions_destroy(struct engine *engine);
+void regions_deregister_all(struct engine *engine);
 NOINLINE bool target_on_record(struct peer *peer, struct record *record);
 /* Returns the credit of a put that notified. */
 NOINLINE void target_notice_polled(struct engine *engine, const struct op *notice);
@@ -382,6 +384,7 @@ NOINLINE void buffered_receive(struct op *receive, struct message *message);
 NOINLINE void buffered_discard(struct message *message);
 
 /* receive.c */
+void receive_unpost(struct engine *engine, struct op *receive);
 /* Fails the receives that name `peer`, or with NULL all. */
 void receives_fail(struct engine *engine, const struct peer *peer, int status, const char *why);
 /* Discards the peer's unexpected and claimed messages. */

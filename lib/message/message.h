@@ -39,6 +39,14 @@ bool engine_review_departures(struct engine *engine);
 /* Grows whenever something happens that a waiting call may care about. */
 uint64_t engine_changes(const struct engine *engine);
 
+/* Before the process exits. Whether regions or unfinished operations refer to its memory. */
+bool engine_borrows_memory(const struct engine *engine);
+/* Ends those, with no events. Only blocking calls go on. */
+void engine_abandon(struct engine *engine);
+/* Exchanges acks, and says whether the peers have all that has completed. If not, it names one that
+ * needs more progress. It touches none of the program's memory. */
+bool engine_drain(struct engine *engine, struct phrase *awaited);
+
 /* For weft_describe(). */
 size_t engine_count_events(const struct engine *engine);
 void engine_describe_waits(const struct engine *engine, struct text *text);

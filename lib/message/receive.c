@@ -107,11 +107,16 @@ int receive_probe(struct engine *engine, const struct op_args *args, uint64_t ma
     return 1;
 }
 
-static void withdraw(struct engine *engine, struct op *receive, int status, const char *why)
+void receive_unpost(struct engine *engine, struct op *receive)
 {
     matcher_unpost(&engine->matcher, receive);
     if (receive->peer)
         receive->peer->posted--;
+}
+
+static void withdraw(struct engine *engine, struct op *receive, int status, const char *why)
+{
+    receive_unpost(engine, receive);
     op_fail(engine, receive, status, "%s", why);
 }
 

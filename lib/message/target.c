@@ -30,23 +30,10 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
     *key = requested;
     while (*key == 0 || region_find(engine, *key))
         *key = make_key(engine);
-    *region = (struct region){.base = base, .length = length, .access = access};
+    *region = (struct region){.key = *key, .base = base, .length = length, .access = access};
     list_init(&region->rkeys);
     index_add(&engine->regions, pool, &region->by_key, (struct index_key){*key, 0});
     return WEFT_OK;
-}
-
-void regions_destroy(struct engine *engine)
-{
-    struct index *const regions = &engine->regions;
-    for (size_t i = 0; regions->keys > 0; i++) {
-        while (regions->buckets[i]) {
-            struct region *const region = CONTAINER_OF(regions->buckets[i], struct region, by_key);
-            index_remove(regions, &region->by_key);
-            pool_release(&engine->base->pool, region, sizeof *region);
-        }
-    }
-    index_destroy(regions, &engine->base->pool);
 }
 
 static void leave_region(struct op *op)
@@ -63,9 +50,21 @@ static void abort_access(struct engine *engine, struct op *op)
         leave_region(op);
         return;
     }
-    send_reply(op->peer, op->transfer.remote_id, WEFT_ERR_KEY, 0, NO_DATA);
-    op->event.status = WEFT_ERR_KEY;
+    op->event.status = engine->exiting ? WEFT_ERR_PEER_LEFT : WEFT_ERR_KEY;
+    send_reply(op->peer, op->transfer.remote_id, op->event.status, 0, NO_DATA);
     op_finish(engine, op);
+}
+
+static void deregister(struct engine *engine, struct region *region)
+{
+    for (uint32_t i = 0; i < engine->ops.count && region->users > 0; i++) {
+        struct op *const op = engine->ops.slots[i].object;
+        if (op && (op->role == OP_PUT_SINK || op->role == OP_GET_SOURCE) && op->region == region)
+            abort_access(engine, op);
+    }
+    rkeys_revoke(region->key, region);
+    index_remove(&engine->regions, &region->by_key);
+    pool_release(&engine->base->pool, region, sizeof *region);
 }
 
 int region_deregister(struct engine *engine, weft_key key)
@@ -76,15 +75,16 @@ int region_deregister(struct engine *engine, weft_key key)
                     "no region here has the key 0x%" PRIx64 ". Deregister each key once, on the "
                     "endpoint that made it.",
                     key);
-    for (uint32_t i = 0; i < engine->ops.count && region->users > 0; i++) {
-        struct op *const op = engine->ops.slots[i].object;
-        if (op && (op->role == OP_PUT_SINK || op->role == OP_GET_SOURCE) && op->region == region)
-            abort_access(engine, op);
-    }
-    rkeys_revoke(key, region);
-    index_remove(&engine->regions, &region->by_key);
-    pool_release(&engine->base->pool, region, sizeof *region);
+    deregister(engine, region);
     return WEFT_OK;
+}
+
+void regions_deregister_all(struct engine *engine)
+{
+    const struct index *const regions = &engine->regions;
+    for (size_t i = 0; regions->keys > 0; i++)
+        while (regions->buckets[i])
+            deregister(engine, CONTAINER_OF(regions->buckets[i], struct region, by_key));
 }
 
 /* A peer's request. check() fills in the memory that it refers to. */
@@ -103,7 +103,7 @@ static bool check(struct engine *engine, struct request *request, uint32_t acces
 {
     struct region *const region = region_find(engine, request->key);
     int status = WEFT_OK;
-    if (request->peer->removed)
+    if (request->peer->removed || engine->exiting)
         status = WEFT_ERR_PEER_LEFT;
     else if (!region)
         status = WEFT_ERR_KEY;

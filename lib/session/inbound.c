@@ -88,6 +88,8 @@ NOINLINE static bool on_other_frame(struct session *session, struct link *link, 
         session_evict(session, EVICT_AGREE);
     else if (frame_kind(head) == FRAME_EVICT_AGREED)
         connection_evict(session->connection);
+    else if (frame_kind(head) == FRAME_ACK && (head[FRAME_FLAGS_AT] & ACK_WANTED))
+        owe_ack(session, ACK_THRESHOLD);
     else
         return frame_kind(head) == FRAME_ACK;
     return true;

@@ -19,6 +19,7 @@ enum {
     FRAME_NUMBER_AT = 16,
     FRAME_ACK_AT = 20,
     FRAME_HEADER = 24,
+    ACK_WANTED = 1 << 0,
 
     CHUNK_SINK_AT = 24,
     CHUNK_SOURCE_AT = 32,
@@ -70,7 +71,8 @@ struct session {
     bool retry_pending;
     bool unlogged; /* since the last attach, the log has not kept all that is unacked */
     bool closing, said_goodbye;
-    uint8_t log_stalls; /* links in a row that broke before `stalled_frame` arrived */
+    uint8_t log_stalls;     /* links in a row that broke before `stalled_frame` arrived */
+    uint16_t ack_requested; /* see session_request_ack() */
     uint32_t stalled_frame;
     uint32_t stalled_since; /* in seconds */
     struct list dirty_node;
@@ -161,7 +163,7 @@ void direct_on_message(struct link *link, const struct weft_message *message);
 void frame_stamp(struct session *session, uint8_t *head, uint32_t kind_and_flags,
                  size_t head_length, size_t payload_length, uint32_t number);
 /* Sends a frame that is only a header. */
-void frame_post(struct session *session, enum session_frame kind);
+void frame_post(struct session *session, uint32_t kind_and_flags);
 void log_send_next(struct session *session, struct link *link, bool more);
 void log_send_reserved(struct session *session, uint8_t *record);
 /* Calls `written` for the frames that the link has taken whole. */

@@ -138,11 +138,11 @@ void frame_stamp(struct session *session, uint8_t *head, uint32_t kind_and_flags
     session->ack_owed = 0;
 }
 
-void frame_post(struct session *session, enum session_frame kind)
+void frame_post(struct session *session, uint32_t kind_and_flags)
 {
     uint8_t head[FRAME_HEADER];
     session->direct = NULL;
-    frame_stamp(session, head, kind, FRAME_HEADER, 0, session->sent);
+    frame_stamp(session, head, kind_and_flags, FRAME_HEADER, 0, session->sent);
     link_post(session->link, head, sizeof head);
 }
 

@@ -216,6 +216,16 @@ uint8_t *session_reserve(struct session *session, size_t size);
 /* Returns whether the link took the whole frame. */
 bool session_commit(struct session *session, uint8_t *record, bool blocking);
 
+/* ---- Before the process exits. None of these flushes. ---- */
+
+/* Whether the peer has every record that completes an operation. */
+bool session_is_drained(const struct session *session);
+/* Has the peer ack at once what has been sent so far. */
+void session_request_ack(struct session *session);
+void session_send_ack(struct session *session);
+/* Stops what only the end of its link can: offloaded copies, and a chunk that is half sent. */
+void session_abandon_link(struct session *session, bool only_if_blocked);
+
 /* ---- Flow control ---- */
 
 void flow_init(struct flow *flow, struct session *session, uint32_t channel);

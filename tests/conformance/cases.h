@@ -11,7 +11,8 @@
 
 extern const struct test_case message_cases[], matching_cases[], active_cases[], channel_cases[],
     memory_cases[], protection_cases[], progress_cases[], thread_cases[], peer_cases[],
-    death_cases[], delivery_cases[], huge_cases[], fault_cases[], order_cases[], buffer_cases[];
+    death_cases[], delivery_cases[], huge_cases[], fault_cases[], order_cases[], buffer_cases[],
+    exit_cases[];
 
 /* Rank 1 registers blank memory and tells rank 0 the key; `base` is NULL on rank 0. */
 struct region {

@@ -1,8 +1,8 @@
 # One suite for every provider. A new provider adds a line to `variants`.
 conformance = executable('conformance',
-  'active.c', 'buffers.c', 'channels.c', 'death.c', 'delivery.c', 'faults.c', 'huge.c', 'main.c',
-  'matching.c', 'memory.c', 'messages.c', 'order.c', 'peers.c', 'progress.c', 'protection.c',
-  'region.c', 'threads.c',
+  'active.c', 'buffers.c', 'channels.c', 'death.c', 'delivery.c', 'exit.c', 'faults.c', 'huge.c',
+  'main.c', 'matching.c', 'memory.c', 'messages.c', 'order.c', 'peers.c', 'progress.c',
+  'protection.c', 'region.c', 'threads.c',
   dependencies: harness_dep,
 )
 preload = shared_module('preload', 'preload.c',

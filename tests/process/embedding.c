@@ -298,7 +298,29 @@ static void endpoints_in_one_process_leave_each_other_alone(void)
     }
 }
 
+static void exit_at_once(int signal)
+{
+    (void)signal;
+    exit(0); /* NOLINT(bugprone-signal-handler,cert-sig30-c): as programs do all the same */
+}
+
+/* A short message is copied under the endpoint's lock, so a bad buffer raises its signal there. */
+static void an_exit_from_a_signal_handler_inside_a_call_does_not_hang(void)
+{
+    exchange_with(other);
+    if (me == 0) {
+        take_event(WEFT_EVENT_PEER_LOST, 1);
+        return;
+    }
+    void *const bad = mmap(NULL, 100, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(bad != MAP_FAILED && signal(SIGSEGV, exit_at_once) != SIG_ERR);
+    weft_send(ep, 0, 0, 1, bad, 100);
+    FAIL("no signal was raised");
+}
+
 const struct test_case embedding_cases[] = {
+    CASE(an_exit_from_a_signal_handler_inside_a_call_does_not_hang, 2, CASE_MORTAL,
+         "log=off close_timeout=1h refusal_timeout=100ms"),
     CASE(descriptors_0_to_1100_may_be_taken, 2, CASE_BARE),
     CASE(descriptors_close_on_exec_and_none_outlives_the_endpoint, 2, CASE_BARE),
     CASE(closed_standard_streams_stay_closed, 2, CASE_BARE),

@@ -40,6 +40,12 @@ bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint6
     return message && !message->incomplete;
 }
 
+bool endpoint_drain(weft_endpoint *endpoint)
+{
+    struct phrase awaited;
+    return engine_drain(endpoint->engine, &awaited);
+}
+
 void endpoint_tally(const weft_endpoint *endpoint)
 {
     tally->bad_records += providers_bad_records(endpoint->providers);

@@ -43,7 +43,7 @@ struct operation {
     struct pair *pair;
     struct slot *slot;
     enum weft_event_kind kind;
-    uint32_t flags;
+    uint32_t flags, channel;
     uint64_t tag, found;
     uint8_t *buffer;
     const uint8_t *contents;
@@ -170,6 +170,7 @@ static struct operation *start_send(struct pair *pair, unsigned channel)
     struct iovec parts[PARTS_MAX];
     const size_t count = split(send, parts);
     pair->awaited += active;
+    send->channel = channel;
     send->tagged = !active && !world.closing;
     must((active ? weft_send_active : weft_isendv)(endpoint_of(pair), peer_of(pair), channel, tag,
                                                    parts, count, &options, send));
@@ -351,16 +352,26 @@ static void complete(struct operation *operation)
     pair->awaited--;
 }
 
-static void check_delivered(const struct operation *send, uint32_t channel)
+static bool has_arrived(const struct operation *send)
 {
     const struct operation *receive = NULL;
     for (const struct operation *other = operations; other < operations + operation_count; other++)
         if (other->kind == WEFT_EVENT_RECV && other->tag == send->tag)
             receive = other;
-    tally->deliveries_without_a_receive += !receive;
-    check((receive && receive->done) ||
-              endpoint_has_message(world.hosts[send->pair->to].endpoint, channel, send->tag),
-          send, "it completed before the peer had it");
+    tally->deliveries_without_a_receive += !receive && (send->flags & WEFT_DELIVERED);
+    return (receive && receive->done) ||
+           endpoint_has_message(world.hosts[send->pair->to].endpoint, send->channel, send->tag);
+}
+
+void model_check_drained(unsigned host)
+{
+    for (const struct operation *at = operations; at < operations + operation_count; at++) {
+        if (at->kind != WEFT_EVENT_SEND || at->pair->from != host || !at->tagged || !at->done ||
+            at->failed)
+            continue;
+        check(has_arrived(at), at, "an exit would have lost it");
+        tally->drained_sends++;
+    }
 }
 
 static void on_completion(const weft_event *event)
@@ -399,7 +410,7 @@ static void on_completion(const weft_event *event)
         check(event->tag == operation->tag && event->full_length == length_of(operation->tag),
               operation, "it got another message than the next");
     if (operation->flags & WEFT_DELIVERED)
-        check_delivered(operation, event->channel);
+        check(has_arrived(operation), operation, "it completed before the peer had it");
     for (struct operation *before = operations;
          event->kind == WEFT_EVENT_FLUSH && before < operation; before++) {
         if (before->pair != operation->pair || before->done || before->kind < WEFT_EVENT_PUT)

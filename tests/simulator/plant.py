@@ -49,6 +49,7 @@ BUGS = {
         "message/rendezvous.c", "source->flags & WEFT_DELIVERED", "false"),
     "a_sink_is_not_told_that_its_source_failed": Bug(
         "message/rendezvous.c", "send_reply(peer, transfer->remote_id, status, 0, NO_DATA);", ""),
+    "an_exit_does_not_wait_for_a_fin": Bug("session/drain.c", "record.type == RECORD_FIN", "false"),
     "an_unfenced_put_is_repeated": Bug("message/offload.c", "fenced || op->role == OP_GET", "true"),
 }
 

@@ -42,6 +42,7 @@ enum { TRANSFER_MAX = 12000 }; /* enough for a copy that both sides share */
     X(late_writes)                                                                                 \
     X(crossed_goodbyes)                                                                            \
     X(bad_buffers)                                                                                 \
+    X(drained_sends)                                                                               \
     X(truncations)                                                                                 \
     X(deliveries_without_a_receive)                                                                \
     X(stale_keys)                                                                                  \
@@ -129,6 +130,8 @@ void model_poll(unsigned host);
 bool model_is_bad_memory(const void *start, size_t length);
 /* Whether a send with WEFT_DELIVERED, which needs no receive, is unfinished. */
 bool model_is_delivering(void);
+/* That host has drained as it would at exit, so its peers must have all its completed sends. */
+void model_check_drained(unsigned host);
 bool model_is_settled(void);
 /* Whether it and every other host have told of their session. */
 bool model_is_known_to_all(unsigned host);
@@ -152,4 +155,5 @@ uint64_t endpoint_due(const weft_endpoint *endpoint);
 void endpoint_want_rails(weft_endpoint *endpoint, weft_peer peer);
 /* Whether it has all of that message, either unmatched or in a receive whose event is queued. */
 bool endpoint_has_message(const weft_endpoint *endpoint, uint32_t channel, uint64_t tag);
+bool endpoint_drain(weft_endpoint *endpoint);
 void endpoint_tally(const weft_endpoint *endpoint);

@@ -208,6 +208,15 @@ static void open_hosts(void)
                 fail("%s", weft_last_error());
 }
 
+/* As a process does before it exits. This one then goes on. */
+static void drain(unsigned host)
+{
+    trace("host %u drains", host);
+    while (!endpoint_drain(world.hosts[host].endpoint))
+        step(NEVER);
+    model_check_drained(host);
+}
+
 static void work(void)
 {
     const unsigned pace = (unsigned)any_scale(4);
@@ -220,6 +229,8 @@ static void work(void)
             model_renew_region();
         for (size_t steps = below(pace + 1); steps > 0 || world.now<until; steps -= steps> 0)
             step(until);
+        if (one_in(32))
+            drain((unsigned)below(world.host_count));
     }
     if (world.kills)
         kill_last_host();
