@@ -47,7 +47,7 @@ uint64_t interfaces_fingerprint(void)
 {
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
     const unsigned held = stdio_hold();
-    const int any = NEW_DESCRIPTOR(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const int any = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     FILE *const ipv6 = fopen("/proc/self/net/if_inet6", "re");
     const bool is_short = !ipv6 && (errno == EMFILE || errno == ENFILE);
     stdio_release(held);
