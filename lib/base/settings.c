@@ -48,7 +48,7 @@ static const struct setting table[] = {
      "This process's rank, for weft_join. With launcher=none, what peers' errors call it."},
     {NAME(size), VALUE_COUNT, "", 1, JOB_SIZE_MAX, "The number of ranks, for weft_join."},
     {NAME(rendezvous), VALUE_TEXT, "", 0, 0,
-     "The host:port where rank 0 listens during weft_join."},
+     "The host:port where rank 0 listens for the ranks that join."},
     {NAME(join_timeout), VALUE_DURATION, "120s", TIMEOUT_RANGE,
      "How long weft_join waits for ranks."},
     {NAME(connect_timeout), VALUE_DURATION, "30s", TIMEOUT_RANGE,

@@ -46,6 +46,8 @@ test_run_refuses_what_is_past_its_limits() {
     printf '127.0.1.%d\n' {1..254} >hosts
     printf '127.0.2.%d\n' {1..3} >>hosts
     refuses 'limit of 256 hosts' run --ssh false --hostfile hosts true
+    printf '127.0.1.[1-200]:0\n%.0s' {1..328} >hosts
+    refuses 'limit of 65536 names' run --ssh false --hostfile hosts true
     yes '# a remark' | head -c 1048577 >hosts
     refuses '1 MiB' run --ssh false --hostfile hosts true
 }
