@@ -186,6 +186,11 @@ WEFT_API int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_pe
 WEFT_API int weft_peer_add_packed(weft_endpoint *endpoint,
                                   const uint8_t packed[WEFT_PACKED_ADDRESS_SIZE], weft_peer *peer);
 
+/* Gets through one-way firewalls without weft_join, which does this with rank 0. Each of a job's
+ * `size` endpoints names the same one, which then passes on their requests to connect back. That
+ * one must have added all the others, and names itself. It is trusted to introduce new peers. */
+WEFT_API int weft_set_broker(weft_endpoint *endpoint, weft_peer broker, uint32_t size);
+
 /* Forgets a peer, without waiting. Receives from it, blocking ones too, end with WEFT_ERR_CANCELED,
  * and its unreceived messages are dropped. What was started towards it gets close_timeout to
  * finish, and then it is told goodbye. Otherwise that ends with WEFT_ERR_TIMEOUT, blocking calls

@@ -206,6 +206,7 @@ struct endpoint {
     struct av *av;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
     size_t peer_count;
+    size_t introduced; /* at a job's broker: how many of the addresses are peers already */
     struct cq *tx_cq, *rx_cq;
     uint64_t tx_bind_flags, rx_bind_flags; /* FI_COMPLETION, unless the binding is selective */
     struct counter *counters[DIRECTIONS];

@@ -66,6 +66,25 @@ static fi_addr_t store(struct av *av, const union name *name)
     return av->first_free;
 }
 
+/* MPICH and Intel MPI insert every rank, with rank 0 first. That one passes on requests to connect
+ * back through a one-way firewall. Open MPI inserts only the ranks that it uses. */
+static void choose_broker(struct endpoint *endpoint)
+{
+    const struct av *const av = endpoint->av;
+    const char *const size = getenv("PMI_SIZE"), *const local = getenv("MPI_LOCALNRANKS");
+    weft_peer peer;
+    if (!size || (local && strcmp(size, local) == 0) || endpoint->serves_btl_ofi ||
+        av->domain->format != FI_FORMAT_UNSPEC || !holds(av, 0))
+        return;
+    const bool is_broker = memcmp(av->entries[0].name.packed, endpoint->packed, ADDRESS_SIZE) == 0;
+    for (; is_broker && endpoint->introduced < av->count; endpoint->introduced++)
+        if (holds(av, endpoint->introduced))
+            weft_peer_add_packed(endpoint->weft, av->entries[endpoint->introduced].name.packed,
+                                 &peer);
+    if (weft_peer_add_packed(endpoint->weft, av->entries[0].name.packed, &peer) == WEFT_OK)
+        weft_set_broker(endpoint->weft, peer, (uint32_t)strtoul(size, NULL, 10));
+}
+
 /* A packed address is checked at first use. */
 static int insert(struct fid_av *fid, const void *names, size_t count, fi_addr_t *inserted,
                   uint64_t flags, void *context)
@@ -90,6 +109,10 @@ static int insert(struct fid_av *fid, const void *names, size_t count, fi_addr_t
         if (flags & FI_SYNC_ERR)
             ((int *)context)[i] = valid ? 0 : FI_EADDRNOTAVAIL;
     }
+    struct endpoint *at = LIST_FIRST(&av->domain->endpoints);
+    for (; at; at = LIST_NEXT(at, list_node))
+        if (at->av == av)
+            choose_broker(at);
     return (int)unlock(av->domain, stored);
 }
 

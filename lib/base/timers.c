@@ -75,16 +75,3 @@ void timers_expire(struct timers *timers, uint64_t now)
         timer->run(timer, now);
     }
 }
-
-bool timeout_expired(struct timeout *timeout, uint64_t now)
-{
-    timeout->end += time_stopped(timeout->next_check, now);
-    timeout->next_check = MIN(timeout->end, now + STOP_CHECK_INTERVAL);
-    return now >= timeout->end;
-}
-
-struct timeout timeout_start(uint64_t duration)
-{
-    const uint64_t now = clock_now();
-    return (struct timeout){now + duration, now + MIN(duration, STOP_CHECK_INTERVAL)};
-}

@@ -26,14 +26,6 @@ static inline uint64_t time_stopped(uint64_t due, uint64_t now)
     return now > due && now - due > STOP_CHECK_INTERVAL / 2 ? now - due : 0;
 }
 
-struct timeout {
-    uint64_t end, next_check;
-};
-
-/* Call it again at `next_check`, unless it returns true. */
-bool timeout_expired(struct timeout *timeout, uint64_t now);
-struct timeout timeout_start(uint64_t duration);
-
 void timers_init(struct timers *timers);
 void timer_init(struct timer *timer, void (*run)(struct timer *, uint64_t));
 /* The timer will run once, at `due` or at an earlier time that is already set. */

@@ -25,6 +25,9 @@ struct connect_events {
     /* The open connection of a peer that was added, made now if it was unused. NULL if none. */
     struct connection *(*find)(void *sessions, const struct guid *guid);
     struct connection *(*by_rank)(void *sessions, uint32_t rank);
+    /* The same for a peer's number, which counts from 0 up to `count`. */
+    struct connection *(*by_number)(void *sessions, weft_peer number);
+    uint32_t (*count)(const void *sessions);
     /* The same as `find`, but an endpoint that was never added becomes a new peer. */
     struct connection *(*accept)(void *sessions, const struct guid *guid);
 

@@ -4,7 +4,8 @@
  * session. It may be lost, so it is repeated for as long as the requester's race lasts.
  *
  * A request cannot be passed on to a rank that nobody can connect to. So each rank has the job's
- * broker connect to it once, and keeps a link to the broker if that fails. */
+ * broker connect to it once, and keeps a link to the broker if that fails. A broker that no other
+ * host connects to opens a link to every rank. */
 #include <sodium.h>
 
 #include "connect/race.h"
@@ -41,7 +42,11 @@ static struct party own_party(const struct connector *connector)
                           connector->directory ? connector->directory->rank : WEFT_NO_RANK};
 }
 
-/* Only peers that the program has added are connected to, never an address that a request names. */
+static bool is_broker(const struct connector *connector)
+{
+    return connector->connect_back.broker && connection_is_self(connector->connect_back.broker);
+}
+
 static struct connection *find_party(const struct connector *connector, const struct party *party)
 {
     struct connection *connection = connector->up->find(connector->sessions, &party->guid);
@@ -101,11 +106,19 @@ static void send_request(struct connector *connector, struct pending_request *pe
                          struct link *link)
 {
     struct connect_back *const all = &connector->connect_back;
-    uint8_t head[FRAME_PREFIX + sizeof(struct request)];
+    uint8_t head[FRAME_PREFIX + sizeof(struct request) + ADDRESS_BYTES_MAX];
     struct writer out = frame_begin(head, sizeof head, FRAME_CONNECT_BACK);
     write_party(&out, &pending->request.target);
     write_party(&out, &pending->request.requester);
     write_number(&out, pending->request.forwarding, 1);
+    /* Without a directory, the target may not have added the requester. */
+    const struct connection *const requester =
+        is_broker(connector) && !connector->directory &&
+                guid_compare(&pending->to->guid, &pending->request.target.guid) == 0
+            ? find_party(connector, &pending->request.requester)
+            : NULL;
+    if (requester && requester->address)
+        write_bytes(&out, requester->address, requester->address_size);
     frame_end(&out, 0);
     if (pending->request.forwarding == FORWARD_BY_NEW_LINK && all->reachability == REACH_UNKNOWN) {
         all->reachability = REACH_TESTING;
@@ -169,14 +182,29 @@ static void keep_link_to(struct connection *broker)
         race_start(broker, PURPOSE_CONNECT_BACK);
 }
 
+static void open_links_to_all(struct connector *connector)
+{
+    for (weft_peer number = 0; number < connector->up->count(connector->sessions); number++) {
+        struct connection *const to = connector->up->by_number(connector->sessions, number);
+        if (to && to->state == CONNECTION_IDLE && !to->race && !connection_is_self(to))
+            race_start(to, PURPOSE_CONNECT_BACK);
+    }
+}
+
 /* The broker may be busy for long, or have ended, so it is tried ever less often. */
 static void on_test_timer(struct timer *timer, uint64_t now)
 {
     struct connector *const connector =
         CONTAINER_OF(timer, struct connector, connect_back.test_timer);
-    const struct connect_back *const all = &connector->connect_back;
-    if (!all->broker || status_of(all->broker).leaving || all->reachability == REACH_OPEN)
+    struct connect_back *const all = &connector->connect_back;
+    if (!all->broker || connector->closing || status_of(all->broker).leaving ||
+        all->reachability == REACH_OPEN)
         return;
+    if (is_broker(connector)) {
+        all->reachability = REACH_BLOCKED;
+        open_links_to_all(connector);
+        return;
+    }
     if (all->reachability == REACH_UNKNOWN)
         enqueue(all->broker, &(struct request){own_party(connector), nobody, FORWARD_BY_NEW_LINK},
                 false);
@@ -186,35 +214,41 @@ static void on_test_timer(struct timer *timer, uint64_t now)
         set_timer(connector, timer, now + MAX(2 * RETRY_INTERVAL, (now - all->since) / 2));
 }
 
-/* Ranks without a link know only the old address. Their requests reach this rank through the
- * broker, but nobody would pass one on to the broker itself. */
+/* Ranks without a link know only the old address. */
 void connect_back_on_lost_address(struct connector *connector)
 {
-    struct connect_back *const all = &connector->connect_back;
-    if (!all->broker)
-        return;
-    if (!connection_is_self(all->broker)) {
-        all->reachability = REACH_BLOCKED;
-        set_timer(connector, &all->test_timer, 0);
-        return;
-    }
-    for (uint32_t rank = 1; rank < all->ranks; rank++) {
-        struct connection *const connection = connector->up->by_rank(connector->sessions, rank);
-        if (connection && connection->state == CONNECTION_IDLE && !connection->race)
-            race_start(connection, PURPOSE_CONNECT_BACK);
-    }
+    connector->connect_back.reachability = REACH_BLOCKED;
+    set_timer(connector, &connector->connect_back.test_timer, 0);
 }
 
-void connect_back_on_incoming(struct connector *connector, const struct connection *from)
+static bool is_of_another_host(const struct connector *connector, const ip_address *source)
 {
-    if (from && from == connector->connect_back.broker)
+    return source->any.sa_family != AF_UNSPEC && !ip_is_loopback(source) &&
+           !interface_with_address(&connector->interfaces, source);
+}
+
+void connect_back_on_incoming(struct connector *connector, const struct connection *from,
+                              const ip_address *source)
+{
+    connector->connect_back.was_reached |= is_of_another_host(connector, source);
+    if (is_broker(connector) ? is_of_another_host(connector, source)
+                             : from && from == connector->connect_back.broker)
         connector->connect_back.reachability = REACH_OPEN;
+}
+
+bool connect_back_may_be_hidden(const struct connection *connection)
+{
+    const struct connector *const connector = connection->connector;
+    return !connector->connect_back.broker && !connector->relay &&
+           !connector->connect_back.was_reached && connection->route.initiated &&
+           is_of_another_host(connector, &connection->route.remote);
 }
 
 bool connect_back_depends_on(const struct connection *connection)
 {
     const struct connect_back *const all = &connection->connector->connect_back;
-    return all->broker == connection && all->reachability == REACH_BLOCKED;
+    return (all->broker == connection || is_broker(connection->connector)) &&
+           all->reachability == REACH_BLOCKED;
 }
 
 void connect_back_init(struct connector *connector)
@@ -227,14 +261,16 @@ void connect_back_init(struct connector *connector)
 void connector_use_broker(struct connector *connector, struct connection *broker, uint32_t ranks)
 {
     struct connect_back *const all = &connector->connect_back;
+    if (broker == all->broker || broker->state == CONNECTION_CLOSED)
+        return;
     all->broker = broker;
-    all->ranks = ranks;
+    all->reachability = REACH_UNKNOWN;
     all->since = clock_now();
     renumber_watch(connector);
     /* The tests are spread out, so that the broker gets about one in a millisecond. */
-    if (!connection_is_self(broker))
-        set_timer(connector, &all->test_timer,
-                  all->since + FALLBACK_DELAY + randombytes_uniform(ranks) * MILLISECOND);
+    const uint64_t delay = is_broker(connector) ? 2 * RETRY_INTERVAL + ranks * MILLISECOND
+                                                : randombytes_uniform(ranks) * MILLISECOND;
+    set_timer(connector, &all->test_timer, all->since + FALLBACK_DELAY + delay);
 }
 
 /* ---- Asking and answering ---- */
@@ -269,13 +305,31 @@ static void connect_back(struct connection *requester)
         race_start(requester, PURPOSE_CONNECT_BACK);
 }
 
-void connect_back_on_frame(struct connector *connector, struct reader body)
+/* Only the broker may name a peer that the program has not added. */
+static void meet_requester(struct connector *connector, const struct connection *from,
+                           const struct guid *guid, struct reader rest)
+{
+    struct address address;
+    if (!from || from != connector->connect_back.broker || connector->directory ||
+        !address_is_intact(rest.at, rest.left) ||
+        address_decode(rest.at, rest.left, &address) != WEFT_OK ||
+        guid_compare(&address.guid, guid) != 0 || connector->up->find(connector->sessions, guid))
+        return;
+    struct connection *const requester = connector->up->accept(connector->sessions, guid);
+    if (requester)
+        connection_set_address(requester, &address);
+}
+
+void connect_back_on_frame(struct connector *connector, const struct connection *from,
+                           struct reader body)
 {
     struct request request = {.forwarding = FORWARD_IF_LINKED};
     read_party(&body, &request.target);
     read_party(&body, &request.requester);
     const uint64_t forwarding = read_number(&body, 1);
     const bool for_us = guid_compare(&request.target.guid, &connector->identity.guid) == 0;
+    if (for_us && !body.overrun && !connector->closing)
+        meet_requester(connector, from, &request.requester.guid, body);
     struct connection *const connection =
         body.overrun || connector->closing
             ? NULL

@@ -224,9 +224,11 @@ COLD bool renumber_on_frame(struct connection *connection, struct reader body);
 void connect_back_init(struct connector *connector);
 /* Asks `target` to connect to us. False if nobody could pass that on. `round` counts from 0. */
 bool connect_back_ask(const struct connection *target, uint32_t round);
-COLD void connect_back_on_frame(struct connector *connector, struct reader body);
+COLD void connect_back_on_frame(struct connector *connector, const struct connection *from,
+                                struct reader body);
 /* A peer has connected to this endpoint's own port. */
-void connect_back_on_incoming(struct connector *connector, const struct connection *from);
+void connect_back_on_incoming(struct connector *connector, const struct connection *from,
+                              const ip_address *source);
 /* Sends the requests that wait for this connection, on a link that was opened for them. */
 void connect_back_deliver(struct connection *connection, struct link *link);
 /* This host has lost an address. */
@@ -234,3 +236,5 @@ void connect_back_on_lost_address(struct connector *connector);
 void connect_back_forget(const struct connection *connection);
 /* Whether requests can reach this endpoint only by this connection. */
 bool connect_back_depends_on(const struct connection *connection);
+/* Whether a firewall may keep the peer from connecting to us, with nobody to pass a request on. */
+bool connect_back_may_be_hidden(const struct connection *connection);

@@ -43,13 +43,13 @@ struct gateway {
     struct timer timer;
 };
 
-/* Whether the broker can connect to this endpoint. */
+/* Whether the broker can connect to this endpoint; at the broker, whether other hosts can. */
 enum reachability { REACH_UNKNOWN, REACH_TESTING, REACH_OPEN, REACH_BLOCKED };
 
 struct connect_back {
     struct connection *broker; /* a peer that all are likely to reach; may be NULL */
-    uint32_t ranks;            /* of its job */
     enum reachability reachability;
+    bool was_reached;     /* some other host has connected to this endpoint */
     uint64_t since;       /* when it got the broker */
     struct list requests; /* that wait for a link */
     struct timer request_timer, test_timer;

@@ -294,6 +294,10 @@ static uint64_t time_to_wait(const struct race *race)
     const uint64_t refusal_timeout = connection->connector->base->settings.refusal_timeout;
     if (race->finding->wait != WAIT_REFUSAL_TIMEOUT)
         return race->finding->wait == WAIT_NONE ? 0 : FALLBACK_DELAY;
+    /* An evicted peer whose firewall has always refused us returns by itself, but seldom. */
+    if (connection_is_evicted(connection) && !connection->route.initiated &&
+        connection->host->reach != HOST_DIRECT && !connection->connector->connect_back.broker)
+        return connection->connector->base->settings.peer_timeout;
     /* A peer that is asked to connect back may have to wait for room. */
     const bool asked = race->requested && connection->state != CONNECTION_RECONNECTING;
     return MAX(refusal_timeout, asked ? REPLY_TIMEOUT : 0);

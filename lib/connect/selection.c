@@ -88,7 +88,8 @@ void selection_begin(struct wireup *wireup)
     if (connector->directory && read_address(&wireup->handshake, &address))
         connector_recognize(connector, &address);
     if (!attempt && link_provider(wireup->link) != connector->relay)
-        connect_back_on_incoming(connector, connection_of(wireup));
+        connect_back_on_incoming(connector, connection_of(wireup),
+                                 &link_route(wireup->link)->remote);
     if (wireup->purpose == PURPOSE_REQUEST) {
         if (attempt) {
             attempt->race->phase = RACE_FINISHED;
@@ -312,7 +313,7 @@ void selection_on_frame(struct link *link, const uint8_t *head, size_t length)
     struct wireup *const wireup = link_owner(link);
     const bool usable = wireup->state == WIREUP_AUTHENTICATED && wireup->purpose != PURPOSE_REQUEST;
     if (frame_kind(head) == FRAME_CONNECT_BACK)
-        connect_back_on_frame(wireup->connector, frame_body(head, length));
+        connect_back_on_frame(wireup->connector, connection_of(wireup), frame_body(head, length));
     else if (!usable || !take_frame(wireup, link, head, length))
         link_fail(link, EPROTO);
 }
@@ -325,6 +326,6 @@ bool connection_control_frame(struct link *link, const uint8_t *head, size_t len
     if (kind == FRAME_ADDRESS)
         return renumber_on_frame(connection, frame_body(head, length));
     if (kind == FRAME_CONNECT_BACK)
-        connect_back_on_frame(connection->connector, frame_body(head, length));
+        connect_back_on_frame(connection->connector, connection, frame_body(head, length));
     return kind == FRAME_CONNECT_BACK || kind == FRAME_ECHO || kind == FRAME_ANSWER;
 }

@@ -133,9 +133,18 @@ static bool must_poll(const struct connection *connection)
     return (!connector->port && !connector->relay) || connect_back_depends_on(connection);
 }
 
+/* If that is only possible, we reconnect seldom, but before the peer would give us up. */
+static uint64_t slow_poll_interval(const struct connection *connection)
+{
+    const uint64_t peer_timeout = connection->connector->base->settings.peer_timeout;
+    return connect_back_may_be_hidden(connection) ? peer_timeout / 3 : NEVER;
+}
+
 static void plan_check(struct connection *connection)
 {
-    wait_for(connection, must_poll(connection) ? RETRY_INTERVAL : IDLE_INTERVAL);
+    wait_for(connection, must_poll(connection)
+                             ? RETRY_INTERVAL
+                             : MIN(IDLE_INTERVAL, slow_poll_interval(connection)));
 }
 
 /* Nothing shows that an evicted peer has died, so we reconnect to one that is waited for.
@@ -144,7 +153,8 @@ static void check_evicted(struct connection *connection)
 {
     plan_check(connection);
     if (!connection->race &&
-        (must_poll(connection) || status_of(connection).awaited || renumber_must_tell(connection)))
+        (must_poll(connection) || status_of(connection).awaited || renumber_must_tell(connection) ||
+         clock_now() - connection->route.since >= slow_poll_interval(connection)))
         race_start(connection, PURPOSE_PRIMARY);
 }
 

@@ -78,6 +78,19 @@ int weft_peer_add_packed(weft_endpoint *endpoint, const uint8_t packed[WEFT_PACK
     return status == WEFT_OK ? add(endpoint, &parsed, peer) : status;
 }
 
+int weft_set_broker(weft_endpoint *endpoint, weft_peer broker, uint32_t size)
+{
+    int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    status = check_peer(endpoint->sessions, broker);
+    struct connection *const connection =
+        status == WEFT_OK ? sessions_connection(endpoint->sessions, broker) : NULL;
+    if (connection)
+        connector_use_broker(endpoint->connector, connection, size);
+    return endpoint_leave(endpoint, connection || status != WEFT_OK ? status : FAIL_MEMORY());
+}
+
 int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer)
 {
     int status = endpoint_enter(endpoint);

@@ -96,7 +96,7 @@ struct session {
 
     int status;
     struct timer close_timer;
-    struct timeout close_timeout;
+    struct running_clock close_clock;
     char *why; /* may be NULL */
 
     _Alignas(max_align_t) uint8_t peer[];

@@ -22,6 +22,16 @@ static struct session_status on_status(const void *owner)
     };
 }
 
+static struct connection *on_by_number(void *sessions, weft_peer number)
+{
+    return sessions_connection(sessions, number);
+}
+
+static uint32_t on_count(const void *sessions)
+{
+    return sessions_count(sessions);
+}
+
 static void set_limits(struct session *session, uint32_t peer_eager_limit)
 {
     const uint64_t limit = MIN(session->all->base->settings.eager_limit, peer_eager_limit);
@@ -123,6 +133,8 @@ int sessions_open(struct base *base, const struct session_events *up, void *owne
     static const struct connect_events events = {
         .find = table_find,
         .by_rank = table_by_rank,
+        .by_number = on_by_number,
+        .count = on_count,
         .accept = table_accept,
         .name = on_name,
         .attached = on_attached,

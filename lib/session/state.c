@@ -110,8 +110,11 @@ void session_finish_closing(struct session *session)
 static void on_close_timeout(struct timer *timer, uint64_t now)
 {
     struct session *const session = CONTAINER_OF(timer, struct session, close_timer);
-    if (!timeout_expired(&session->close_timeout, now)) {
-        timer_by(&session->all->base->timers, timer, session->close_timeout.next_check);
+    struct base *const base = session->all->base;
+    const uint64_t waited = running_clock_read(&session->close_clock);
+    if (waited < base->settings.close_timeout) {
+        timer_by(&base->timers, timer,
+                 now + MIN(RUNNING_TICK, base->settings.close_timeout - waited));
         return;
     }
     /* What a direct link has taken arrives even after it is closed. A goodbye that still waits is
@@ -137,7 +140,8 @@ void session_close(struct session *session)
     session->closing = true;
     session_mark_dirty(session);
     timer_init(&session->close_timer, on_close_timeout);
-    session->close_timeout = timeout_start(base->settings.close_timeout);
+    session->close_clock = (struct running_clock){0, clock_now()};
     if (!(base->settings.linger && busy))
-        timer_by(&base->timers, &session->close_timer, session->close_timeout.next_check);
+        timer_by(&base->timers, &session->close_timer,
+                 clock_now() + MIN(RUNNING_TICK, base->settings.close_timeout));
 }

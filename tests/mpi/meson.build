@@ -5,8 +5,8 @@ if not mpi.found() or get_option('b_sanitize') == 'thread'
   subdir_done()
 endif
 
-foreach name : ['buffering', 'busy_target', 'collectives', 'compute', 'datatypes', 'lifecycle_crash',
-  'lifecycle_late', 'lifecycle_sessions', 'lifecycle_ulfm',
+foreach name : ['any_source', 'buffering', 'busy_target', 'collectives', 'compute', 'datatypes',
+  'lifecycle_crash', 'lifecycle_late', 'lifecycle_sessions', 'lifecycle_ulfm',
   'mpi_soak', 'mpi_yardstick', 'one_sided', 'probes',
   'spawn', 'startup', 'strided', 'synchronous', 'threaded_windows', 'threads', 'unreadable',
   'window_corners']

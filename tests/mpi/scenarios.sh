@@ -17,6 +17,18 @@ test_rewritten_source_addresses() { survives source-nat h1,h2,h3 1; }
 test_stray_connections() { survives stray-connections h1,h2,h3 3; }
 test_connection_resets() { survives connection-reset h1,h2,h3 8; }
 
+# With h2 first, the firewall hides rank 0.
+test_one_way_firewall() {
+  local hosts
+  [[ $mpi != ompi5 ]] || skip "through libfabric, Open MPI needs a gateway"
+  for hosts in h1:2,h2:2,h3:5 h2:4,h1:3,h3:2; do
+    under one-way-firewall
+    succeeds "$hosts" -- any_source
+    expect_carried 6 3 7 'tcp .* via eth0'
+    ip netns exec h2 nft delete table inet lab
+  done
+}
+
 test_rail_failure() {
   need_tun
   under rail-failure

@@ -86,6 +86,7 @@ static void values_out_of_range_are_quoted(void)
     CHECK_ERROR(weft_recv(ep, 778, 0, 1, &word, 8, NULL), WEFT_ERR_ARGUMENT, "778");
     CHECK_ERROR(weft_flush(ep, 779), WEFT_ERR_ARGUMENT, "779");
     CHECK_ERROR(weft_peer_remove(ep, 780), WEFT_ERR_ARGUMENT, "780");
+    CHECK_ERROR(weft_set_broker(ep, 781, 2), WEFT_ERR_ARGUMENT, "781");
     CHECK_ERROR(weft_send(ep, other, WEFT_CHANNELS, 1, &word, 8), WEFT_ERR_ARGUMENT, "256");
     CHECK_ERROR(weft_irecv(ep, other, 65536, 1, &word, 8, NULL, NULL), WEFT_ERR_ARGUMENT, "65536");
     CHECK_ERROR(weft_set_handler(ep, 300, NULL, NULL), WEFT_ERR_ARGUMENT, "300");

@@ -35,6 +35,14 @@ test_rank_zero_connects_to_a_rank_that_only_it_may_reach() {
   expect_path 2 1 'tcp 10.77.0.2:[0-9]+ via eth0'
 }
 
+test_rank_zero_that_nobody_can_reach_links_to_all() {
+  wall h1 drop 'tcp dport 7000'
+  start_caller "h1 h1 h3" 2 1
+  finish
+  expect_stopped h1
+  expect_path 2 1 'tcp 10.77.0.1:[0-9]+ via eth0'
+}
+
 test_rank_behind_nat_connects_back() {
   behind_nat 2
   start_caller "h1 w2 h3" 2 1 WEFT_RENDEZVOUS=10.77.0.1:7000

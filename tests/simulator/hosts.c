@@ -198,8 +198,8 @@ static void open_hub(const char *setting, const char *value)
     loss[0] = '\0';
     link_life = fatal_send = 0;
     world.networks = 2;
-    CHECK(setenv("WEFT_CONNECT_TIMEOUT", "20s", 1) == 0 && setenv(setting, value, 1) == 0);
-    CHECK(setenv("WEFT_PEER_TIMEOUT", "10s", 1) == 0);
+    CHECK(setenv("WEFT_CONNECT_TIMEOUT", "20s", 1) == 0);
+    CHECK(setenv("WEFT_PEER_TIMEOUT", "10s", 1) == 0 && setenv(setting, value, 1) == 0);
     sides[0].endpoint = open_endpoint(0);
     sides[0].ways = "SS";
     CHECK(unsetenv(setting) == 0);
@@ -456,13 +456,23 @@ static void a_process_that_is_stopped_for_most_of_connect_timeout_loses_no_peer(
     stop_while_connecting(TIMEOUT - 10 * TICK);
 }
 
+static void call_hub(struct side *caller)
+{
+    const weft_peer hub = add(caller->endpoint, sides[0].endpoint);
+    CHECK(weft_isend(caller->endpoint, hub, 1, 0, "", 0, NULL, NULL) == WEFT_OK);
+}
+
 /* The hub has a session with it, but no link, and room for two. */
 static struct side *evicted_peer(void)
 {
     open_hub("WEFT_MAX_LINKS", "2");
     struct side *const peer = add_peers(1, 1, "LL");
     deliver(peer, 1, TICK);
-    add_peers(4, 2, "L");
+    /* Once it has been reached, the hub leaves evicted peers alone. */
+    sides[0].ways = "LL";
+    call_hub(open_peer(2, "L"));
+    run_for(SECOND, peer, 2);
+    add_peers(3, 2, "L");
     run_for(TIMEOUT, peer, 5);
     LIST_EACH (node, &peer->plugs)
         CHECK(!CONTAINER_OF(node, struct plug, node)->other);
@@ -702,8 +712,7 @@ static void a_peer_that_does_not_listen_has_time_to_return(void)
     CHECK(setenv("WEFT_LISTEN", "off", 1) == 0);
     struct side *const peer = open_peer(1, "RR");
     CHECK(unsetenv("WEFT_LISTEN") == 0);
-    CHECK(weft_isend(peer->endpoint, add(peer->endpoint, sides[0].endpoint), 1, 0, "", 0, NULL,
-                     NULL) == WEFT_OK);
+    call_hub(peer);
     run_for(SECOND, peer, 1);
     sides[0].ways = "RR";
     cut(peer, ECONNRESET, "RR");
@@ -713,6 +722,25 @@ static void a_peer_that_does_not_listen_has_time_to_return(void)
     deliver(peer, 1, TICK);
     cut(peer, ECONNRESET, "RR");
     expect_loss(NULL, 0, REFUSAL_TIMEOUT, "it does not listen, and has not reconnected for 5");
+}
+
+/* The peer has no other link by which a request to connect back could reach it. */
+static void an_evicted_peer_behind_a_firewall_collects_its_messages(void)
+{
+    CHECK(setenv("WEFT_MAX_LINKS", "2", 1) == 0);
+    open_hub("WEFT_PEER_TIMEOUT", "60s");
+    CHECK(unsetenv("WEFT_MAX_LINKS") == 0);
+    sides[0].ways = "LL";
+    struct side *const peer = open_peer(1, "RR");
+    call_hub(peer);
+    run_for(SECOND, peer, 1);
+    add_peers(2, 2, "L");
+    run_for(SECOND, peer, 3);
+    start_send(peer);
+    run_for(REFUSAL_TIMEOUT + 3 * SECOND, peer, 3);
+    CHECK(missed > 0 && peer->received != peer->sent);
+    run_for(TIMEOUT, peer, 3);
+    CHECK(peer->received == peer->sent);
 }
 
 static void stops_count_for_no_part_of_a_timeout(void)
@@ -831,6 +859,7 @@ int main(int argc, char **argv)
         TEST(another_process_at_its_address_is_proof),
         TEST(a_peer_whose_old_address_another_has_taken_is_found_at_the_next),
         TEST(a_peer_that_does_not_listen_has_time_to_return),
+        TEST(an_evicted_peer_behind_a_firewall_collects_its_messages),
         TEST(stops_count_for_no_part_of_a_timeout),
         TEST(a_session_is_not_replayed_however_many_have_ended_since),
         TEST(a_transfer_that_gains_on_each_link_goes_on),

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <ompi/communicator/communicator.h>
+#include <ompi/runtime/mpiruntime.h>
 #include <opal/mca/btl/base/base.h>
 #include <pthread.h>
 
@@ -20,6 +21,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static opal_process_name_t *names; /* by peer; invalid if only the peer has connected */
 static size_t name_count;
 static mca_btl_base_module_error_cb_fn_t on_error;
+static bool has_broker;
 
 static unsigned generation; /* how often this process has closed the BTL before */
 
@@ -52,25 +54,47 @@ static opal_process_name_t name_of(weft_peer peer)
     return name;
 }
 
-static weft_peer peer_of(const opal_proc_t *process)
+static weft_peer peer_named(opal_process_name_t name)
 {
     char *address = NULL;
     size_t size = 0;
     int status;
     weft_peer peer = WEFT_ANY_PEER;
     pthread_mutex_lock(&lock);
-    char *const key =
-        address_key(process->proc_name.jobid == OPAL_PROC_MY_NAME.jobid ? generation : 0);
-    OPAL_MODEX_RECV_STRING(status, key, &process->proc_name, (void **)&address, &size);
+    char *const key = address_key(name.jobid == OPAL_PROC_MY_NAME.jobid ? generation : 0);
+    OPAL_MODEX_RECV_STRING(status, key, &name, (void **)&address, &size);
     free(key);
     if (status == OPAL_SUCCESS && address && size > 0) {
         address[size - 1] = '\0';
         must(weft_peer_add(btl.weft, address, &peer));
-        remember(peer, process->proc_name);
+        remember(peer, name);
     }
     pthread_mutex_unlock(&lock);
     free(address);
     return peer;
+}
+
+static weft_peer peer_of(const opal_proc_t *process)
+{
+    return peer_named(process->proc_name);
+}
+
+/* Rank 0 passes on requests to connect back through a one-way firewall. Only in MPI_Init, since
+ * under MPI sessions some ranks may never publish an address. */
+static void choose_broker(void)
+{
+    const uint32_t size = ompi_process_info.num_procs;
+    opal_process_name_t name = OPAL_PROC_MY_NAME;
+    if (has_broker || ompi_mpi_state != OMPI_MPI_STATE_INIT_STARTED ||
+        (uint32_t)opal_process_info.num_local_peers + 1 >= size)
+        return;
+    has_broker = true;
+    for (name.vpid = 1; OPAL_PROC_MY_NAME.vpid == 0 && name.vpid < size; name.vpid++)
+        peer_named(name);
+    name.vpid = 0;
+    const weft_peer broker = peer_named(name);
+    if (broker != WEFT_ANY_PEER)
+        must(weft_set_broker(btl.weft, broker, size));
 }
 
 /* Mostly called for one process, at its first use, and then without `reachable`. */
@@ -78,6 +102,7 @@ static int add_processes(mca_btl_base_module_t *module, size_t count, opal_proc_
                          struct mca_btl_base_endpoint_t **endpoints, opal_bitmap_t *reachable)
 {
     (void)module;
+    choose_broker();
     for (size_t i = 0; i < count; i++) {
         const weft_peer peer = peer_of(processes[i]);
         endpoints[i] = NULL;
