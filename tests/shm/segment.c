@@ -97,12 +97,23 @@ static void stall_then_die(int signal)
     die();
 }
 
+static bool lacks_pipes;
+
+/* In front of the C library's. Without a pipe weft cannot probe the buffer, and trusts it. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
+int pipe2(int ends[2], int flags)
+{
+    errno = EMFILE;
+    return lacks_pipes ? -1 : (int)syscall(SYS_pipe2, ends, flags);
+}
+
 static void send_from_a_torn_buffer(size_t length)
 {
     uint8_t *const buffer = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     const size_t page = (size_t)getpagesize();
     CHECK(buffer != MAP_FAILED && mprotect(buffer + page, page, PROT_NONE) == 0);
     CHECK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = stall_then_die}, NULL) == 0);
+    lacks_pipes = true;
     weft_send(ep, 0, 0, 1, buffer + page - 1500, length - page);
     FAIL("the send did not fault");
 }
