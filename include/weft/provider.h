@@ -270,6 +270,10 @@ struct weft_provider {
      * all of its handshake. The provider may now give the peer what a stranger must not have. The
      * core sends nothing more until `link_up`, which comes once more, before any further bytes. */
     int (*authenticated)(void *self, struct weft_link *link);
+
+    /* For a provider whose `withdraw` cannot stop a write that the peer has begun: whether one may
+     * yet land in this memory. The core asks until none may, before it hands the memory back. */
+    bool (*may_write)(void *self, const void *base, size_t length);
 };
 
 /* What a module defines. */

@@ -45,13 +45,29 @@ int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t a
                                                     whole.requested_key, key));
 }
 
+/* The writer may be frozen for long, so other peers and threads go on meanwhile. */
+static void await_writers(weft_endpoint *endpoint, struct iovec memory)
+{
+    while (providers_may_write(endpoint->providers, memory)) {
+        const bool worked = engine_progress(endpoint->engine, clock_now());
+        endpoint->must_rearm = true;
+        endpoint_unlock(endpoint);
+        if (!worked)
+            endpoint_sleep(endpoint, -1, false, clock_now() + FENCE_INTERVAL);
+        endpoint_lock(endpoint);
+    }
+}
+
 int weft_deregister(weft_endpoint *endpoint, weft_key key)
 {
+    struct iovec memory;
     int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    status = region_deregister(endpoint->engine, key);
+    status = region_deregister(endpoint->engine, key, &memory);
     engine_flush(endpoint->engine);
+    if (status == WEFT_OK)
+        await_writers(endpoint, memory);
     return endpoint_leave(endpoint, status);
 }
 

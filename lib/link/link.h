@@ -61,6 +61,8 @@ void providers_hurry(struct providers *providers, bool hurried);
 /* Prepares for sleep. False if there is work already. */
 bool providers_arm(struct providers *providers);
 size_t providers_descriptors(const struct providers *providers, int descriptors[PROVIDERS_MAX]);
+/* Whether a peer's write may yet land in memory that is no longer registered. */
+bool providers_may_write(struct providers *providers, struct iovec memory);
 void providers_forked(struct providers *providers);
 
 const char *provider_name(const struct provider *provider);

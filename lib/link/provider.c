@@ -283,6 +283,17 @@ size_t providers_descriptors(const struct providers *providers, int descriptors[
     return count;
 }
 
+bool providers_may_write(struct providers *providers, struct iovec memory)
+{
+    for (size_t i = 0; i < providers->count; i++) {
+        const struct provider *const provider = &providers->list[i];
+        if (provider->calls.may_write &&
+            provider->calls.may_write(provider->self, memory.iov_base, memory.iov_len))
+            return true;
+    }
+    return false;
+}
+
 void providers_forked(struct providers *providers)
 {
     for (size_t i = 0; i < providers->count; i++)

@@ -142,7 +142,8 @@ struct rma_args {
 
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     weft_key requested, weft_key *key);
-int region_deregister(struct engine *engine, weft_key key);
+/* A peer's write may yet land in `memory`: see providers_may_write(). */
+int region_deregister(struct engine *engine, weft_key key, struct iovec *memory);
 struct op *rma_start(struct engine *engine, const struct op_args *args, const struct rma_args *rma);
 struct op *rma_flush_start(struct engine *engine, const struct op_args *args);
 

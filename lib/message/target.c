@@ -67,7 +67,7 @@ static void deregister(struct engine *engine, struct region *region)
     pool_release(&engine->base->pool, region, sizeof *region);
 }
 
-int region_deregister(struct engine *engine, weft_key key)
+int region_deregister(struct engine *engine, weft_key key, struct iovec *memory)
 {
     struct region *const region = region_find(engine, key);
     if (!region)
@@ -75,6 +75,7 @@ int region_deregister(struct engine *engine, weft_key key)
                     "no region here has the key 0x%" PRIx64 ". Deregister each key once, on the "
                     "endpoint that made it.",
                     key);
+    *memory = (struct iovec){region->base, region->length};
     deregister(engine, region);
     return WEFT_OK;
 }

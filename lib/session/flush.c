@@ -29,10 +29,35 @@ COLD static void consider_reconnecting(struct session *session)
         connection_connect(session->connection);
 }
 
-/* Its links must be gone for good before any buffer is handed back. */
+static bool peer_may_write(const struct session *session)
+{
+    LIST_EACH (node, &session->transfers) {
+        const struct transfer *const transfer = CONTAINER_OF(node, struct transfer, session_node);
+        if (transfer->is_sink &&
+            providers_may_write(session->all->providers, transfer->span.parts[0]))
+            return true;
+    }
+    return false;
+}
+
+static void end_later(struct timer *timer, uint64_t now)
+{
+    (void)now;
+    session_mark_dirty(CONTAINER_OF(timer, struct session, close_timer));
+}
+
+/* Its links must be gone for good before any buffer is handed back, and so must any write that the
+ * peer had begun. */
 COLD static void end(struct session *session)
 {
+    struct timers *const timers = &session->all->base->timers;
     links_reap(session->all->providers);
+    timer_stop(timers, &session->close_timer);
+    if (peer_may_write(session)) {
+        timer_init(&session->close_timer, end_later);
+        timer_by(timers, &session->close_timer, clock_now() + FENCE_INTERVAL);
+        return;
+    }
     session->state = SESSION_ENDED;
     log_clear(session);
     list_remove(&session->ack_node);

@@ -23,6 +23,9 @@ enum { RMA_CHANNEL = WEFT_CHANNELS };
 /* With this many unacked bytes in the replay log, only control records are added. */
 enum { LOG_WINDOW = 2 << 20 };
 
+/* Between looks at a peer's write that could not be stopped. */
+#define FENCE_INTERVAL (2 * MILLISECOND)
+
 /* An operation that waits here: to be sent, or for its frame to be written. */
 struct pending {
     struct list node;

@@ -139,6 +139,8 @@ void session_close(struct session *session)
                       session->all->up->busy(peer_of(session));
     session->closing = true;
     session_mark_dirty(session);
+    if (session->state == SESSION_ENDING)
+        return;
     timer_init(&session->close_timer, on_close_timeout);
     session->close_clock = (struct running_clock){0, clock_now()};
     if (!(base->settings.linger && busy))

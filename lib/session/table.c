@@ -109,6 +109,7 @@ static struct session *create(struct sessions *all, weft_peer number, const stru
     session->connection = connection;
     session->all = all;
     session->number = number;
+    timer_init(&session->close_timer, NULL);
     struct list *const lists[] = {
         &session->log,          &session->unwritten,  &session->pending_flows, &session->transfers,
         &session->source_flows, &session->dirty_node, &session->ack_node};
@@ -274,8 +275,6 @@ void table_release(struct session *session)
     all->up->destroyed(peer_of(session));
     connection_destroy(session->connection);
     list_remove(&session->dirty_node);
-    if (session->closing)
-        timer_stop(&all->base->timers, &session->close_timer);
     free(session->why);
     pool_release(&all->base->pool, session, sizeof *session + all->up->peer_size);
 }

@@ -2,11 +2,10 @@
  *
  * A reader checks after its copy that the registration is still live. A writer announces the
  * registration in its slot, and then checks it. Whoever deregisters clears the registration, and
- * then waits while the slot still announces it. */
+ * keeps the memory from its program while the slot still announces it. Nothing here waits. */
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,25 +68,39 @@ int shm_expose(void *self, struct weft_link *handle, void *base, size_t length, 
     return 0;
 }
 
-static bool thread_is_halted(const char *stat_file)
+static void read_thread_file(const char *thread, const char *name, char *text, size_t capacity)
 {
-    char text[64] = "";
-    const int file = open(stat_file, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return false;
-    const char *const name_end = read(file, text, sizeof text - 1) > 0 ? strrchr(text, ')') : NULL;
-    close(file);
-    return name_end && name_end[1] && name_end[2] && strchr("TtZX", name_end[2]);
+    char path[96];
+    snprintf(path, sizeof path, "%s/%s", thread, name);
+    const int file = NEW_DESCRIPTOR(open(path, O_RDONLY | O_CLOEXEC));
+    const ssize_t length = file < 0 ? 0 : read(file, text, capacity - 1);
+    text[length < 0 ? 0 : length] = '\0';
+    if (file >= 0)
+        close(file);
 }
 
-/* A thread that is stopped or dead is not in the middle of a system call. */
+/* A thread that cgroup v2 has frozen looks asleep. But it sleeps where signals are delivered. */
+static bool thread_is_halted(const char *thread)
+{
+    char text[64];
+    read_thread_file(thread, "stat", text, sizeof text);
+    const char *const name_end = strrchr(text, ')');
+    if (!name_end || !name_end[1] || !name_end[2])
+        return false;
+    if (name_end[2] != 'S')
+        return strchr("TtZX", name_end[2]);
+    read_thread_file(thread, "wchan", text, sizeof text);
+    return strcmp(text, "get_signal") == 0 || strcmp(text, "do_freezer_trap") == 0;
+}
+
+/* A thread that is stopped, frozen or dead is not in the middle of a system call. */
 static bool is_halted(pid_t pid)
 {
     char text[64] = "";
     glob_t threads;
     if (kill(pid, 0) < 0 && errno == ESRCH)
         return true;
-    snprintf(text, sizeof text, "/proc/%d/task/*/stat", (int)pid);
+    snprintf(text, sizeof text, "/proc/%d/task/*", (int)pid);
     bool halted = glob(text, GLOB_NOSORT, NULL, &threads) == 0;
     for (size_t i = 0; halted && i < threads.gl_pathc; i++)
         halted = thread_is_halted(threads.gl_pathv[i]);
@@ -95,15 +108,16 @@ static bool is_halted(pid_t pid)
     return halted;
 }
 
-/* Zeroing the target's length cancels a write that has not entered the kernel yet. */
-static void await_writer(struct slot *slot, const struct shm_link *link, uint64_t serial)
+/* Zeroing the target's length cancels a write that has not entered the kernel yet. A peer makes one
+ * write at a time, so any earlier one that was unfenced has ended. */
+static void fence(struct shm *shm, struct shm_link *link, const struct key *key)
 {
-    struct pollfd hangup = {link->socket, POLLRDHUP, 0};
-    while (atomic_load(&slot->writing) == serial) {
-        atomic_store(&slot->target.length, 0);
-        if (is_halted(link->pid) || poll(&hangup, 1, 1) > 0)
-            return;
-    }
+    struct slot *const slot = local_slot(shm, link);
+    if (atomic_load(&slot->writing) != key->serial)
+        return;
+    atomic_store(&slot->target.length, 0);
+    link->unfenced = *key;
+    shm->any_unfenced = true;
 }
 
 void shm_withdraw(void *self, struct weft_exposure *handle)
@@ -113,7 +127,27 @@ void shm_withdraw(void *self, struct weft_exposure *handle)
     if (registration->key.serial)
         atomic_exchange(&shm->segment->registrations[registration->key.index], 0);
     if (registration->key.access & WEFT_ACCESS_PUT)
-        await_writer(local_slot(shm, registration->link), registration->link,
-                     registration->key.serial);
+        fence(shm, registration->link, &registration->key);
     shm->core->release(shm->core, registration, sizeof *registration);
+}
+
+bool shm_may_write(void *self, const void *base, size_t length)
+{
+    struct shm *const shm = self;
+    bool found = false, any = false;
+    for (uint32_t i = 0; shm->any_unfenced && i < shm->slots_used; i++) {
+        struct shm_link *const link = shm->links[i];
+        if (!link || !link->unfenced.serial)
+            continue;
+        struct key *const key = &link->unfenced;
+        const bool overlaps =
+            key->base < (uintptr_t)base + length && (uintptr_t)base < key->base + key->length;
+        if (link->ended || atomic_load(&local_slot(shm, link)->writing) != key->serial ||
+            (overlaps && is_halted(link->pid)))
+            key->serial = 0;
+        any |= key->serial != 0;
+        found |= key->serial != 0 && overlaps;
+    }
+    shm->any_unfenced = any;
+    return found;
 }

@@ -137,6 +137,7 @@ const struct weft_provider weft_shm_provider = {
     .describe = shm_describe,
     .expose = shm_expose,
     .withdraw = shm_withdraw,
+    .may_write = shm_may_write,
     .copy = shm_copy,
     .cancel = shm_cancel,
     .inject = shm_inject,

@@ -27,6 +27,12 @@ struct cookie {
     uint8_t bytes[WEFT_GUID_SIZE];
 };
 
+/* The remote key of a registration. */
+struct key {
+    uint64_t serial, base, length;
+    uint32_t index, access;
+};
+
 /* A ring of our segment, and the link that it is assigned to. */
 struct fastbox {
     struct ring_end reader;
@@ -60,6 +66,7 @@ struct shm_link {
     pid_t pid;    /* in our pid namespace; 0 if it is outside */
     bool visible; /* /proc shows the peer's threads */
     struct cookie cookie;
+    struct key unfenced; /* withdrawn under the peer's write; or with a serial of 0 */
 };
 
 struct shm {
@@ -69,6 +76,7 @@ struct shm {
     uint64_t generation;     /* counts the calls of `arm` */
     bool armed;
     bool caught_up;    /* the last `peek` found no fragment */
+    bool any_unfenced; /* some link may have an `unfenced` key */
     bool sockets_busy; /* they had events when last polled */
     struct fastbox *polled;
     struct list blocked, copies;
@@ -98,14 +106,11 @@ int segment_map(int memory, struct segment **segment);
 void segment_unmap(struct segment *segment);
 
 /* fence.c */
-struct key {
-    uint64_t serial, base, length;
-    uint32_t index, access;
-};
 bool threads_are_visible(pid_t pid);
 int shm_expose(void *self, struct weft_link *handle, void *base, size_t length, uint32_t access,
                struct weft_exposure **exposure);
 void shm_withdraw(void *self, struct weft_exposure *handle);
+bool shm_may_write(void *self, const void *base, size_t length);
 
 /* copy.c */
 /* Without memory it leaves direct copies off. */

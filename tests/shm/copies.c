@@ -2,9 +2,11 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stddef.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -260,6 +262,111 @@ static void a_read_that_overlaps_deregistering_fails(void)
     deregister_under(await_reuse, false);
 }
 
+/* ---- Rank 0 hangs in its write, and nothing shows whether it has entered the kernel ---- */
+
+static atomic_bool deregistered;
+
+static void *deregister(void *key)
+{
+    CHECK_OK(weft_deregister(ep, *(weft_key *)key));
+    deregistered = true;
+    return NULL;
+}
+
+/* Rank 1 does this with rank 2, over and over. */
+static void go_on_with_the_bystander(void)
+{
+    for (const int64_t end = now_ms() + 50; now_ms() < end;) {
+        tell(2, "exchange");
+        exchange_with(2);
+    }
+    tell(2, "stop");
+}
+
+static bool stood_by(void)
+{
+    while (me == 2 && strcmp(hear(1), "exchange") == 0)
+        exchange_with(1);
+    return me == 2;
+}
+
+static void deregistering_under_a_hung_writer_holds_up_no_other_peer(void)
+{
+    pthread_t thread;
+    if (stood_by())
+        return;
+    struct region region = region_share(LENGTH, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        copy_watch.before = await_reuse;
+        CHECK_EQ(await(start_put(1, region.key, 0, LENGTH, NULL))->status, WEFT_ERR_KEY);
+        return;
+    }
+    hear_polling(0);
+    CHECK(pthread_create(&thread, NULL, deregister, &region.key) == 0);
+    go_on_with_the_bystander();
+    CHECK(!deregistered);
+    tell(0, "go on");
+    CHECK(pthread_join(thread, NULL) == 0);
+    free(region.base);
+}
+
+static void a_session_that_ends_under_a_hung_writer_holds_up_no_other_peer(void)
+{
+    if (stood_by())
+        return;
+    if (me == 0) {
+        copy_watch.before = await_reuse;
+        CHECK(is_peer_error(await(start_send(1, 0, 1, LENGTH, NULL))->status));
+        tell(1, "ended");
+        return;
+    }
+    struct op *const receive = start_recv(0, 0, 1, LENGTH, NULL);
+    hear_polling(0);
+    CHECK_OK(weft_peer_remove(ep, 0));
+    go_on_with_the_bystander();
+    poll_events(0);
+    CHECK(!receive->done);
+    tell(0, "go on");
+    finish(receive, WEFT_EVENT_RECV, WEFT_ERR_TIMEOUT);
+    memset(receive->buffer, BLANK, LENGTH);
+    hear_polling(0);
+    blank_check(receive->buffer, LENGTH);
+}
+
+static void write_to(const char *group, const char *name, long number)
+{
+    char path[1024];
+    (void)snprintf(path, sizeof path, "%s/%s", group, name);
+    FILE *const file = fopen(path, "we");
+    CHECK(file && fprintf(file, "%ld", number) > 0 && fclose(file) == 0);
+}
+
+/* The writer gets a cgroup of its own, and thaws when it is moved back. */
+static void deregistering_fences_a_frozen_writer_without_waiting(void)
+{
+    char group[512];
+    struct region region = region_share(LENGTH, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        copy_watch.before = await_reuse;
+        CHECK_EQ(await(start_put(1, region.key, 0, LENGTH, NULL))->status, WEFT_ERR_KEY);
+        tell(1, "ended");
+        return;
+    }
+    const long writer = strtol(hear_polling(0), NULL, 10);
+    (void)snprintf(group, sizeof group, "%s/weft-test-%ld", own_cgroup(), writer);
+    CHECK(mkdir(group, 0700) == 0);
+    write_to(group, "cgroup.procs", writer);
+    write_to(group, "cgroup.freeze", 1);
+    CHECK_OK(weft_deregister(ep, region.key));
+    memset(region.base, BLANK, LENGTH);
+    write_to(own_cgroup(), "cgroup.procs", writer);
+    CHECK(rmdir(group) == 0);
+    tell(0, "reused");
+    CHECK_TEXT(hear_polling(0), "ended");
+    blank_check(region.base, LENGTH);
+    free(region.base);
+}
+
 #define STEPPED "log=off keeper=off"
 
 const struct test_case copy_cases[] = {
@@ -276,6 +383,10 @@ const struct test_case copy_cases[] = {
     CASE(deregistering_fences_a_slow_writer, 2, 0, STEPPED),
     CASE(deregistering_fences_a_stopped_writer_without_waiting, 2, 0, STEPPED),
     CASE(deregistering_does_not_wait_for_a_dead_writer, 2, 0, STEPPED),
+    CASE(deregistering_fences_a_frozen_writer_without_waiting, 2, CASE_CGROUP, STEPPED),
+    CASE(deregistering_under_a_hung_writer_holds_up_no_other_peer, 3, 0, "log=off", {"keeper=off"}),
+    CASE(a_session_that_ends_under_a_hung_writer_holds_up_no_other_peer, 3, 0, STEPPED,
+         {[1] = "close_timeout=1ms"}),
     CASE(a_read_that_overlaps_deregistering_fails, 2, 0, STEPPED),
     {0},
 };

@@ -115,6 +115,21 @@ static bool huge_fits(void)
            number_in("/sys/fs/cgroup/memory.max", "", UINT64_MAX) >= needed;
 }
 
+const char *own_cgroup(void)
+{
+    static char folder[320];
+    char line[256] = "";
+    FILE *const file = fopen("/proc/self/cgroup", "re");
+    while (file && strncmp(line, "0::", 3) != 0 && fgets(line, sizeof line, file))
+        continue;
+    if (file)
+        (void)fclose(file);
+    const bool beside_v1 = access("/sys/fs/cgroup/unified", F_OK) == 0;
+    (void)snprintf(folder, sizeof folder, "/sys/fs/cgroup%s%.*s", beside_v1 ? "/unified" : "",
+                   (int)strcspn(line + 3, "\n"), line + 3);
+    return strncmp(line, "0::", 3) == 0 && access(folder, W_OK) == 0 ? folder : NULL;
+}
+
 static bool matches(const char *name, const char *const *patterns, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -128,6 +143,7 @@ static bool wanted(const struct test_case *test)
     if (strcmp(choice.huge, test->flags & CASE_HUGE ? "no" : "only") == 0)
         return false;
     return (choice.faults || !(test->flags & CASE_FAULTS)) &&
+           (!(test->flags & CASE_CGROUP) || own_cgroup()) &&
            !matches(test->name, choice.skipped, choice.skipped_count);
 }
 

@@ -33,6 +33,7 @@ enum case_flag {
         1 << 1, /* rank 1 will die; rank 0 holds its port, so no other process answers there */
     CASE_HUGE = 1 << 2,   /* needs many GiB of memory */
     CASE_FAULTS = 1 << 3, /* needs the preloaded faults */
+    CASE_CGROUP = 1 << 4, /* needs own_cgroup() */
 };
 
 struct test_case {
@@ -47,6 +48,9 @@ struct test_case {
     {                                                                                              \
 #function, function, __VA_ARGS__                                                           \
     }
+
+/* The folder of this process's cgroup v2, or NULL unless groups can be made in it. */
+const char *own_cgroup(void);
 
 /* `groups` ends with NULL, and each group with a case that has no name. */
 int harness_main(int argc, char **argv, const struct test_case *const *groups);
