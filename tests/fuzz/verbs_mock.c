@@ -1,0 +1,117 @@
+/* Stands in for all that providers/verbs/offer.c calls, but for routes.c. */
+#include "verbs_mock.h"
+
+#include <stdio.h>
+
+#include "../../providers/verbs/verbs.h"
+#include "fuzz.h"
+
+static struct verbs mock;
+static struct device device = {&mock, .limits = {.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16}};
+static struct ibv_qp pair = {.qp_num = 17};
+static struct port ports[] = {
+    {&device,
+     "ib0",
+     1,
+     {IBV_PORT_ACTIVE, .active_mtu = IBV_MTU_4096, .max_msg_sz = 1 << 30, .lid = 3,
+      .link_layer = IBV_LINK_LAYER_INFINIBAND},
+     {{{{0xfe, 0x80, [15] = 3}}, GID_INFINIBAND}},
+     {0xffff}},
+    {&device,
+     "roce0",
+     1,
+     {IBV_PORT_ACTIVE, .active_mtu = IBV_MTU_1024, .max_msg_sz = 1 << 30,
+      .link_layer = IBV_LINK_LAYER_ETHERNET},
+     {{{{[10] = 0xff, 0xff, 10, 0, 0, 1}}, GID_V2_IPV4}},
+     {0xffff}},
+};
+static struct weft_link *newest;
+static size_t links;
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+    (void)qp, (void)attr_mask;
+    REQUIRE(attr->path_mtu >= IBV_MTU_256 && attr->path_mtu <= IBV_MTU_4096);
+    REQUIRE((attr->dest_qp_num | attr->rq_psn) >> 24 == 0);
+    REQUIRE(attr->max_rd_atomic <= device.limits.max_qp_init_rd_atom);
+    return attr->dest_qp_num == 0 ? EINVAL : 0;
+}
+
+void ports_refresh(struct verbs *verbs)
+{
+    (void)verbs;
+}
+
+int fail_ports(const struct verbs *verbs, const struct criteria *criteria, int result)
+{
+    (void)criteria;
+    return FAIL(verbs, result, "no port fits.");
+}
+
+int link_create(struct verbs *verbs, const struct route *route, struct verbs_link **created)
+{
+    (void)verbs;
+    REQUIRE(route->port == &ports[0] || route->port == &ports[1]);
+    REQUIRE(*created = malloc(sizeof **created));
+    **created = (struct verbs_link){.device = &device, .pair = &pair, .route = *route};
+    newest = &(*created)->link;
+    links++;
+    return 0;
+}
+
+void link_destroy(struct verbs_link *link)
+{
+    REQUIRE(link->state != LINK_OPEN || link->fragment_max >= BUFFER_SIZE);
+    newest = newest == &link->link ? NULL : newest;
+    links--;
+    free(link);
+}
+
+void verbs_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
+{
+    (void)self;
+    snprintf(text, capacity, "%s", gid_kind_name(((const struct verbs_link *)handle)->remote.kind));
+}
+
+static int offer(void *self, const struct weft_route *beside, uint32_t choice,
+                 struct weft_link **link, struct weft_offer *made)
+{
+    (void)self;
+    return verbs_offer(&mock, beside, choice, link, made);
+}
+
+static int answer(void *self, const struct weft_route *beside, const struct weft_offer *given,
+                  struct weft_link **link, struct weft_offer *made)
+{
+    (void)self;
+    return verbs_answer(&mock, beside, given, link, made);
+}
+
+static int confirm(void *self, struct weft_link *link, const struct weft_offer *given)
+{
+    (void)self;
+    return verbs_confirm(&mock, link, given);
+}
+
+void verbs_mock_install(const struct weft_core *core, struct weft_provider *calls)
+{
+    mock = (struct verbs){core, .ports = ports, .port_count = 2, .criteria = {UNSET, UNSET}};
+    calls->offer = offer;
+    calls->answer = answer;
+    calls->confirm = confirm;
+}
+
+void verbs_mock_disconnect(struct weft_link *link)
+{
+    link_destroy((struct verbs_link *)link);
+}
+
+struct weft_link *verbs_mock_newest(void)
+{
+    return newest;
+}
+
+size_t verbs_mock_links(void)
+{
+    return links;
+}
