@@ -18,12 +18,12 @@ static void on_end(struct shm *shm, struct shm_link *link)
         shm_link_fail(shm, link, aborted ? ECONNRESET : 0);
 }
 
-void shm_link_serve(struct shm *shm, struct shm_link *link)
+bool shm_link_serve(struct shm *shm, struct shm_link *link)
 {
     char doorbell;
     if (link->state < LINK_OPEN) {
         shm_link_set_up(shm, link);
-        return;
+        return false;
     }
     const ssize_t length = recv(link->socket, &doorbell, sizeof doorbell, 0);
     if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR)) {
@@ -32,4 +32,5 @@ void shm_link_serve(struct shm *shm, struct shm_link *link)
         sender_update_ring(link);
         fastbox_check_recall(shm, link);
     }
+    return length > 0;
 }

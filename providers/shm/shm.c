@@ -62,13 +62,15 @@ NOINLINE static bool serve_sockets(struct shm *shm)
         atomic_store_explicit(&shm->segment->asleep, 0, memory_order_relaxed);
     shm->armed = false;
     const int count = epoll_wait(shm->epoll, events, EVENTS_AT_ONCE, 0);
+    int doorbells = 0;
     for (int i = 0; i < count; i++) {
         if (events[i].data.ptr)
-            shm_link_serve(shm, events[i].data.ptr);
+            doorbells += shm_link_serve(shm, events[i].data.ptr);
         else
             shm_listener_accept(shm);
     }
-    shm->sockets_busy = count > 0;
+    /* What follows a doorbell comes through memory, and a system call would only delay it. */
+    shm->sockets_busy = count > doorbells || count == EVENTS_AT_ONCE;
     return count > 0;
 }
 

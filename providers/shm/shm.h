@@ -77,7 +77,7 @@ struct shm {
     bool armed;
     bool caught_up;    /* the last `peek` found no fragment */
     bool any_unfenced; /* some link may have an `unfenced` key */
-    bool sockets_busy; /* they had events when last polled */
+    bool sockets_busy; /* when last polled, they had more than doorbells */
     struct fastbox *polled;
     struct list blocked, copies;
     struct fastbox fastboxes[RINGS];
@@ -166,7 +166,8 @@ void fastbox_check_recall(struct shm *shm, struct shm_link *link);
 void segment_release_link(struct shm *shm, struct shm_link *link);
 
 /* control.c */
-void shm_link_serve(struct shm *shm, struct shm_link *link);
+/* Says whether all that came was a doorbell. */
+bool shm_link_serve(struct shm *shm, struct shm_link *link);
 
 /* socket.c */
 int directory_check(const struct shm *shm);
