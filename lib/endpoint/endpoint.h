@@ -68,7 +68,7 @@ struct weft_endpoint {
     uint32_t waiting_polls; /* while there are any, only they may clear `woken` */
 
     bool handling;
-    pthread_t handler_thread;
+    uintptr_t handler_thread;
     uint64_t handled;
 
     atomic_uint polls;            /* counts the program's rounds of progress */
@@ -88,6 +88,16 @@ struct weft_endpoint {
     } exit;
     struct list node; /* among the process's endpoints */
 };
+
+/* Tells the calling thread from the others, without a call where the compiler can. */
+static inline uintptr_t this_thread(void)
+{
+#if __GNUC__ >= 11 && (defined __x86_64__ || defined __aarch64__)
+    return (uintptr_t)__builtin_thread_pointer();
+#else
+    return (uintptr_t)pthread_self();
+#endif
+}
 
 /* fork.c */
 void endpoint_set_registered(weft_endpoint *endpoint, bool registered);

@@ -37,11 +37,10 @@ uint64_t endpoint_time(weft_endpoint *endpoint)
 static void run_handler(weft_endpoint *endpoint, const struct active_call *call)
 {
     endpoint->handling = true;
-    endpoint->handler_thread = pthread_self();
+    endpoint->handler_thread = this_thread();
     endpoint_unlock(endpoint);
     call->run(endpoint, &call->event, call->data);
     endpoint_lock(endpoint);
-    active_end(endpoint->engine, call);
     endpoint->handling = false;
     endpoint->handled++;
     /* The progress thread may have found a handler running, and gone to sleep. */
@@ -52,22 +51,36 @@ void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only)
 {
     struct engine *const engine = endpoint->engine;
     struct active_call call;
-    for (size_t i = 0; i < MESSAGES_AT_ONCE && active_begin(engine, async_only, &call); i++)
+    for (size_t i = 0; i < MESSAGES_AT_ONCE && active_begin(engine, async_only, &call); i++) {
         run_handler(endpoint, &call);
+        active_end(engine, &call);
+    }
     /* Do not hold the handlers' replies for a later poll. */
     engine_flush(engine);
 }
 
-static bool take_message(weft_endpoint *endpoint)
+/* A receiver that was waiting returns with its first message. Looking for a second would wait for
+ * another cache line, which the sender most likely holds. */
+static unsigned take_messages(weft_endpoint *endpoint)
 {
-    struct active_call call;
-    const bool may_handle = !endpoint->handling;
-    const enum taken taken = engine_take_message(endpoint->engine, may_handle ? &call : NULL);
-    if (may_handle && taken == TAKEN_CALL)
-        run_handler(endpoint, &call);
-    else if (taken == TAKEN_RECORD && !endpoint->leader && !engine_has_events(endpoint->engine))
-        endpoint->caught_up = false; /* this poll has nothing to return yet */
-    return taken != TAKEN_NOTHING;
+    struct providers *const providers = endpoint->providers;
+    struct weft_message message;
+    unsigned taken = 0;
+    for (struct link *link; (link = providers_peek(providers, &message));) {
+        struct active_call call;
+        if (engine_take_message(endpoint->engine, link, &message, !endpoint->handling, &call)) {
+            const void **const pin = providers_pin(providers);
+            *pin = call.data;
+            run_handler(endpoint, &call);
+            *pin = NULL;
+        } else if (!endpoint->leader && !engine_has_events(endpoint->engine)) {
+            endpoint->caught_up = false; /* this poll has nothing to return yet */
+        }
+        if (++taken == MESSAGES_AT_ONCE || endpoint->caught_up)
+            break;
+    }
+    endpoint->caught_up = taken == 0;
+    return taken;
 }
 
 FLATTEN NOINLINE static bool poll_engine(weft_endpoint *endpoint, uint64_t now)
@@ -79,18 +92,13 @@ FLATTEN NOINLINE static bool poll_engine(weft_endpoint *endpoint, uint64_t now)
     return true;
 }
 
-/* A receiver that was waiting returns with its first message. Looking for a second would wait for
- * another cache line, which the sender most likely holds. */
 bool endpoint_poll(weft_endpoint *endpoint, uint64_t now)
 {
     const uint32_t polls = atomic_load_explicit(&endpoint->polls, memory_order_relaxed);
     atomic_store_explicit(&endpoint->polls, polls + 1, memory_order_relaxed);
     endpoint->now = now;
     endpoint->must_rearm = true;
-    unsigned taken = 0;
-    while (take_message(endpoint) && ++taken < MESSAGES_AT_ONCE && !endpoint->caught_up) {
-    }
-    endpoint->caught_up = taken == 0;
+    const unsigned taken = take_messages(endpoint);
     if (taken < MESSAGES_AT_ONCE && engine_skip_progress(endpoint->engine, now))
         return taken > 0;
     return poll_engine(endpoint, now) || taken > 0;

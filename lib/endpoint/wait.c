@@ -10,7 +10,7 @@
 
 int endpoint_may_block(const weft_endpoint *endpoint)
 {
-    if (endpoint->handling && pthread_equal(endpoint->handler_thread, pthread_self()))
+    if (endpoint->handling && endpoint->handler_thread == this_thread())
         return FAIL(WEFT_ERR_STATE, "a handler may not block. Use the non-blocking calls.");
     return WEFT_OK;
 }

@@ -127,12 +127,13 @@ FLATTEN bool active_begin(struct engine *engine, bool async_only, struct active_
     return true;
 }
 
-bool active_begin_in_place(struct peer *peer, const struct record *record, struct active_call *call)
+bool active_begin_in_place(const struct engine *engine, struct peer *peer,
+                           const struct record *record, struct active_call *call)
 {
     const uint64_t length = record->body.left;
     if (UNLIKELY(record->channel >= WEFT_CHANNELS || peer->removed))
         return false;
-    const struct handler *const handler = &peer->engine->handlers[record->channel];
+    const struct handler *const handler = &engine->handlers[record->channel];
     struct channel *const channel = channel_find(peer, record->channel);
     if (UNLIKELY(!handler->run || !channel || !list_empty(&channel->active) ||
                  !list_empty(&channel->active_later) ||
@@ -148,18 +149,12 @@ bool active_begin_in_place(struct peer *peer, const struct record *record, struc
                                .kind = WEFT_EVENT_ACTIVE,
                                .channel = record->channel};
     call->data = record->body.at;
-    call->message = NULL;
-    call->pin = sessions_pin(peer->engine->sessions);
-    *call->pin = call->data;
     return true;
 }
 
 void active_end(struct engine *engine, const struct active_call *call)
 {
-    if (call->message)
-        message_free(engine, call->message);
-    else
-        *call->pin = NULL;
+    message_free(engine, call->message);
 }
 
 void active_set_handler(struct engine *engine, uint32_t number, struct handler handler)

@@ -58,19 +58,21 @@ bool engine_progress(struct engine *engine, uint64_t now)
     return worked || engine_needs_flush(engine);
 }
 
-enum taken engine_take_message(struct engine *engine, struct active_call *call)
+bool engine_take_message(struct engine *engine, struct link *link,
+                         const struct weft_message *message, bool may_handle,
+                         struct active_call *call)
 {
     struct record record;
-    struct peer *const peer = sessions_peek(engine->sessions, &record);
+    struct peer *const peer = session_receive(link, message, &record);
     if (!peer)
-        return TAKEN_NOTHING;
-    if (call && record.type == RECORD_EAGER && record.flags == RECORD_ACTIVE &&
-        LIKELY(active_begin_in_place(peer, &record, call)))
-        return TAKEN_CALL;
+        return false;
+    if (may_handle && record.type == RECORD_EAGER && record.flags == RECORD_ACTIVE &&
+        LIKELY(active_begin_in_place(engine, peer, &record, call)))
+        return true;
     if (!dispatch_expected(peer, &record) && !dispatch_record(peer, record))
         session_fail_protocol(peer->session);
     note_work(engine);
-    return TAKEN_RECORD;
+    return false;
 }
 
 bool engine_skip_progress(struct engine *engine, uint64_t now)

@@ -107,8 +107,7 @@ struct active_call {
     weft_handler *run;
     weft_event event;
     const void *data;
-    struct message *message; /* that holds the data, or else NULL */
-    const void **pin;        /* that then keeps the data in its link's memory */
+    struct message *message; /* that holds the data, if it is from active_begin() */
 };
 
 /* Sets the handler of the channel with that number. */
@@ -121,11 +120,14 @@ void active_end(struct engine *engine, const struct active_call *call);
 
 /* ---- The direct path ---- */
 
-enum taken { TAKEN_NOTHING, TAKEN_RECORD, TAKEN_CALL };
+struct link;
+struct weft_message;
 
-/* Takes one record from a direct link. An active message whose turn it is stays where it is, and
- * fills in `call` as active_begin() does. With a NULL `call` it is copied and queued. */
-enum taken engine_take_message(struct engine *engine, struct active_call *call);
+/* Takes a message of a direct link. Returns true if `may_handle` and it is an active message whose
+ * turn it is: that stays in the link's memory, and `call` is filled in. */
+bool engine_take_message(struct engine *engine, struct link *link,
+                         const struct weft_message *message, bool may_handle,
+                         struct active_call *call);
 /* After that: whether engine_progress() has nothing to do, and no active message is queued. */
 bool engine_skip_progress(struct engine *engine, uint64_t now);
 

@@ -20,35 +20,24 @@ bool session_inject(struct session *session, struct record record, const struct 
 }
 
 /* After our goodbye, only the peer's own matters. */
-static struct session *receive(struct link *link, const struct weft_message *message,
-                               struct record *record)
+struct peer *session_receive(struct link *link, const struct weft_message *message,
+                             struct record *record)
 {
     struct session *const session = session_of(link);
     *record = record_of_label(message->label, message->tag,
                               (struct reader){message->data, message->length, false});
     session->expected++;
-    return LIKELY(!session->said_goodbye) || record->type == RECORD_GOODBYE ? session : NULL;
+    return LIKELY(!session->said_goodbye) || record->type == RECORD_GOODBYE ? peer_of(session)
+                                                                            : NULL;
 }
 
 void direct_on_message(struct link *link, const struct weft_message *message)
 {
+    struct session *const session = session_of(link);
     struct record record;
-    struct session *const session = receive(link, message, &record);
-    if (session && !session->all->up->record(peer_of(session), record))
+    struct peer *const peer = session_receive(link, message, &record);
+    if (peer && !session->all->up->record(peer, record))
         session_fail_protocol(session);
-}
-
-struct peer *sessions_peek(struct sessions *all, struct record *record)
-{
-    struct weft_message message;
-    struct link *const link = providers_peek(all->providers, &message);
-    const struct session *const session = link ? receive(link, &message, record) : NULL;
-    return session ? peer_of(session) : NULL;
-}
-
-const void **sessions_pin(struct sessions *all)
-{
-    return providers_pin(all->providers);
 }
 
 bool sessions_skip_progress(struct sessions *all, uint64_t now)

@@ -123,10 +123,10 @@ bool sessions_need_flush(const struct sessions *all);
 /* For a caller that sends and then computes: the next bursts are not held for batching. */
 void sessions_pause_batching(struct sessions *all);
 
-/* Takes a direct link's next record, and returns its peer or else NULL. The record is in the link's
- * memory, and valid until the next peek or progress, or for as long as the pin points at it. */
-struct peer *sessions_peek(struct sessions *all, struct record *record);
-const void **sessions_pin(struct sessions *all);
+/* Counts a message of a direct link, and reads it as a record. Returns its peer, or NULL if the
+ * record is to be dropped. */
+struct peer *session_receive(struct link *link, const struct weft_message *message,
+                             struct record *record);
 /* After a peek: ends any burst, and says whether sessions_progress() would do nothing more. */
 bool sessions_skip_progress(struct sessions *all, uint64_t now);
 
