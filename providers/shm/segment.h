@@ -149,12 +149,7 @@ static inline bool ring_fits(const struct ring_end *writer, size_t length)
     return length <= FRAGMENT_MAX && writer->position + ring_footprint(length) <= writer->limit;
 }
 
-/* ThreadSanitizer ignores fences. The one here orders only the later load of `asleep`. */
-#if defined __SANITIZE_THREAD__ && __GNUC__ >= 11
-#pragma GCC diagnostic ignored "-Wtsan"
-#endif
-
-/* Adds a fragment that fits. */
+/* Adds a fragment that fits. The caller needs a fence before it looks at `asleep`. */
 static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t tag,
                             const struct iovec *parts, size_t length)
 {
@@ -171,7 +166,6 @@ static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t ta
     /* A locked store would be slower: the reader could take the cache line back before it. */
     atomic_store_explicit(header, (uint64_t)label << 32 | length << 16 | ring_stamp(position),
                           memory_order_release);
-    atomic_thread_fence(memory_order_seq_cst);
 }
 
 /* Whether there is a next fragment. If so, check it with ring_holds() before reading it. */

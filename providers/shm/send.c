@@ -63,6 +63,17 @@ static void wake(const struct shm_link *link)
         wake_sleeper(link, generation);
 }
 
+/* ThreadSanitizer ignores fences. This one orders only the load of `asleep`. */
+#if defined __SANITIZE_THREAD__ && __GNUC__ >= 11
+#pragma GCC diagnostic ignored "-Wtsan"
+#endif
+
+static void fence_and_wake(const struct shm_link *link)
+{
+    atomic_thread_fence(memory_order_seq_cst);
+    wake(link);
+}
+
 static bool has_room(struct shm_link *link)
 {
     if (link->state != LINK_OPEN)
@@ -121,7 +132,7 @@ size_t shm_send(void *self, struct weft_link *handle, const struct iovec *parts,
         whole = taken == parts[i].iov_len;
     }
     if (total > 0)
-        wake(link);
+        fence_and_wake(link);
     if (!whole)
         block(self, link);
     return total;
@@ -132,12 +143,12 @@ static bool inject_into_ring(struct shm_link *link, uint32_t label, uint64_t tag
 {
     ring_put(&link->writer, label, tag, parts, length);
     link->fragments_sent++;
-    /* The fence in ring_put() stalls until we own every line written, so prefetch the lines for the
-     * next message. Skip its first line: the reader polls that, and would take it back. */
+    /* The fence stalls until we own every line written, so fetch the next message's lines
+     * meanwhile. Skip its first line: the reader polls that, and would take it back. */
     const uint64_t size = ring_footprint(length < PREFETCH_MAX ? length : PREFETCH_MAX);
     for (uint64_t ahead = LINE; ahead <= size + LINE; ahead += LINE)
         ring_prepare(&link->writer, ahead);
-    wake(link);
+    fence_and_wake(link);
     return true;
 }
 
