@@ -2,9 +2,10 @@
  * is an ordered stream of bytes, which the provider may fragment as it likes. The core does
  * framing, the handshake, flow control, matching and recovery from a broken link.
  *
- * The core calls a provider from one thread at a time, and no call may block. The provider makes
- * upcalls about links only from inside `progress`. During an upcall the core may call anything in
- * the provider's table except `progress`, `disconnect` and `close`, so no link is freed meanwhile.
+ * The core calls a provider from one thread at a time (`is_idle` is the exception), and no call may
+ * block. The provider makes upcalls about links only from inside `progress`. During an upcall the
+ * core may call anything in the provider's table except `progress`, `disconnect` and `close`, so no
+ * link is freed meanwhile.
  *
  * Only the two tables of calls grow, at their ends; the other structs never change. A call added to
  * weft_provider is optional, and one added to weft_core is there only if `struct_size` covers it.
@@ -274,6 +275,15 @@ struct weft_provider {
     /* For a provider whose `withdraw` cannot stop a write that the peer has begun: whether one may
      * yet land in this memory. The core asks until none may, before it hands the memory back. */
     bool (*may_write)(void *self, const void *base, size_t length);
+
+    /* ---- Polling without the core's lock; both or neither ---- */
+
+    /* Follows a `peek` that found nothing, and notes what `is_idle` needs. False if it cannot. */
+    bool (*watch)(void *self);
+    /* Whether nothing has arrived since `watch`. Any thread may call this, even during another call
+     * other than `close`. The core then ignores the answer, provided that whatever this reads is
+     * stored with release order and loaded with acquire order. */
+    bool (*is_idle)(const void *self);
 };
 
 /* What a module defines. */

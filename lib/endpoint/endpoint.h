@@ -71,10 +71,14 @@ struct weft_endpoint {
     uintptr_t handler_thread;
     uint64_t handled;
 
-    atomic_uint polls;            /* counts the program's rounds of progress */
-    uint64_t now, tick;           /* as of the last clock read: see endpoint_time() */
-    uint32_t reuses, reuses_left; /* of `now` */
-    bool caught_up;               /* the last poll found no direct message */
+    atomic_uint polls;     /* counts the program's rounds of progress */
+    uint64_t now;          /* as of the last clock read: see endpoint_time() */
+    _Atomic uint64_t tick; /* the same */
+    uint32_t reuses;       /* of `now` */
+    atomic_uint reuses_left;
+    bool caught_up; /* the last poll found no direct message */
+    /* Set by endpoint_note_idle(), and cleared by whoever next takes the lock. */
+    _Atomic(const struct provider *) watched;
     int descriptors[PROVIDERS_MAX];
     size_t descriptor_count;
 
@@ -114,12 +118,26 @@ void endpoint_drain_at_exit(weft_endpoint *endpoint);
 /* wakeup.c: wakes the sleepers that the lock's holder has given something to do. */
 NOINLINE void endpoint_notify(weft_endpoint *endpoint);
 
+static inline void endpoint_watch(weft_endpoint *endpoint, const struct provider *provider)
+{
+    atomic_store_explicit(&endpoint->watched, provider, memory_order_release);
+}
+
 static inline void endpoint_lock(weft_endpoint *endpoint)
 {
     if (LIKELY(endpoint->locking))
         lock_take(&endpoint->lock);
     else
         lock_mark(&endpoint->lock); /* for exit.c */
+    endpoint_watch(endpoint, NULL);
+}
+
+static inline bool endpoint_try_lock(weft_endpoint *endpoint)
+{
+    if (!lock_try(&endpoint->lock))
+        return false;
+    endpoint_watch(endpoint, NULL);
+    return true;
 }
 
 static inline bool progress_thread_needs_notice(const weft_endpoint *endpoint)
@@ -163,8 +181,17 @@ static inline int endpoint_leave(weft_endpoint *endpoint, int result)
 enum { POLLS_PER_CLOCK_READ = 64 };
 /* The time to give to a poll. While all traffic is in shared memory, it may be slightly old. */
 uint64_t endpoint_time(weft_endpoint *endpoint);
-/* Moves data and runs handlers once, without waiting. Says whether there was any work. */
-bool endpoint_poll(weft_endpoint *endpoint, uint64_t now);
+/* After POLLED_IDLE, and last before unlocking: lets the next polls do without the lock. */
+void endpoint_note_idle(weft_endpoint *endpoint);
+/* Without the lock: whether a poll would find nothing to do. If so, it counts as one. */
+bool endpoint_is_idle(weft_endpoint *endpoint);
+enum polled {
+    POLLED_WORK,
+    POLLED_NOTHING,
+    POLLED_IDLE, /* nothing either, and only the direct links needed a look */
+};
+/* Moves data and runs handlers once, without waiting. */
+enum polled endpoint_poll(weft_endpoint *endpoint, uint64_t now);
 /* Runs a bounded number of handlers. None may be running already. */
 NOINLINE void endpoint_run_handlers(weft_endpoint *endpoint, bool async_only);
 

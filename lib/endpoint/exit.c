@@ -38,7 +38,10 @@ static bool seize(weft_endpoint *endpoint)
         endpoint->locking = true;
         pause_briefly();
     }
-    return lock_take_while(&endpoint->lock, may_try_again);
+    if (!lock_take_while(&endpoint->lock, may_try_again))
+        return false;
+    endpoint_watch(endpoint, NULL);
+    return true;
 }
 
 static weft_endpoint *seized_at(struct list *node)

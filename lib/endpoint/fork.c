@@ -51,6 +51,7 @@ static void after_fork_in_child(void)
         }
         endpoint->forked = true;
         endpoint->locking = false;
+        endpoint_watch(endpoint, NULL);
     }
     pthread_mutex_unlock(&registry_lock);
 }

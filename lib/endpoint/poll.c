@@ -30,9 +30,10 @@ static int poll_once(weft_endpoint *endpoint, weft_event *events, size_t capacit
     if (!cheap)
         engine_flush(endpoint->engine);
     const uint64_t now = endpoint_time(endpoint);
-    if (cheap || !engine_has_events(endpoint->engine) ||
-        providers_full_poll_is_due(endpoint->providers, now))
-        endpoint_poll(endpoint, now);
+    if ((cheap || !engine_has_events(endpoint->engine) ||
+         providers_full_poll_is_due(endpoint->providers, now)) &&
+        endpoint_poll(endpoint, now) == POLLED_IDLE)
+        endpoint_note_idle(endpoint);
     return take_events(endpoint, events, capacity, false);
 }
 
@@ -58,8 +59,11 @@ FLATTEN NOINLINE static int wait_for_result(weft_endpoint *endpoint, weft_event 
 
 FLATTEN int weft_poll(weft_endpoint *endpoint, weft_event *events, size_t capacity, int timeout_ms)
 {
-    const int status =
-        events || capacity == 0 ? endpoint_enter(endpoint) : FAIL_NULL("the array of events");
+    if (!events && capacity > 0)
+        return FAIL_NULL("the array of events");
+    if (endpoint && timeout_ms == 0 && endpoint_is_idle(endpoint))
+        return 0;
+    const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
     return endpoint_leave(endpoint, timeout_ms == 0

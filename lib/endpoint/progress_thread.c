@@ -43,7 +43,7 @@ static struct wait_plan stand_by(weft_endpoint *endpoint)
     const enum thread_mode before =
         atomic_exchange(&thread->mode, held ? THREAD_FLUSHING : THREAD_STANDBY);
     thread->flushed = false;
-    if (held && lock_try(&endpoint->lock)) {
+    if (held && endpoint_try_lock(endpoint)) {
         thread->flushed = engine_needs_flush(endpoint->engine);
         engine_flush(endpoint->engine);
         endpoint_unlock(endpoint);
@@ -59,8 +59,8 @@ static struct wait_plan take_over(weft_endpoint *endpoint)
     struct engine *const engine = endpoint->engine;
     /* A leader that holds the lock and does not poll has been preempted. Do not wait for it. */
     if (!atomic_load_explicit(&endpoint->has_leader, memory_order_relaxed))
-        lock_take(&endpoint->lock);
-    else if (!lock_try(&endpoint->lock))
+        endpoint_lock(endpoint);
+    else if (!endpoint_try_lock(endpoint))
         return stand_by(endpoint);
     atomic_store(&thread->batch_held, false);
     if (endpoint->asleep_until) {
@@ -78,7 +78,7 @@ static struct wait_plan take_over(weft_endpoint *endpoint)
         endpoint_run_handlers(endpoint, true);
     const bool idle = !worked && !handles && providers_arm(endpoint->providers);
     endpoint->must_rearm = !idle;
-    endpoint->reuses_left = 0; /* the next tick may be far off */
+    atomic_store(&endpoint->reuses_left, 0); /* the next tick may be far off */
     thread->due = endpoint->base.timers.due;
     /* With more to do the thread returns at once, so calls need not wake it. */
     atomic_store(&thread->mode, idle ? THREAD_WATCHING : THREAD_FLUSHING);

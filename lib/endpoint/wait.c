@@ -65,7 +65,7 @@ static bool spin(weft_endpoint *endpoint, uint64_t now, bool crowded)
         !crowded && providers_use_only_memory(endpoint->providers) ? POLLS_PER_CLOCK_READ : 1;
     bool worked = false;
     while (polls-- > 0 && !worked)
-        worked = endpoint_poll(endpoint, now);
+        worked = endpoint_poll(endpoint, now) == POLLED_WORK;
     return worked;
 }
 

@@ -54,6 +54,10 @@ bool providers_full_poll_is_due(const struct providers *providers, uint64_t now)
 struct link *providers_peek(struct providers *providers, struct weft_message *message);
 /* After a peek that found nothing: whether providers_progress() can be left out. */
 bool providers_are_idle(const struct providers *providers, uint64_t now);
+/* If so, and only direct links are in use: calls their provider's `watch`. Returns it, or NULL. */
+const struct provider *providers_watch(struct providers *providers);
+/* Calls that provider's `is_idle`, and needs no lock. */
+bool provider_is_idle(const struct provider *provider);
 /* The weft_core.pinned of the provider whose message was just taken. */
 const void **providers_pin(struct providers *providers);
 /* Sets weft_core.hurried. */

@@ -241,15 +241,28 @@ struct link *providers_peek(struct providers *providers, struct weft_message *me
         return NULL;
     if (UNLIKELY(providers->idle_until == 0))
         count_work(providers, direct);
-    if (LIKELY(found == WEFT_PEEK_MESSAGE))
-        return link_of_message(message);
-    providers->idle_until = 0;
-    return NULL;
+    struct link *const link = LIKELY(found == WEFT_PEEK_MESSAGE) ? link_of_message(message) : NULL;
+    if (UNLIKELY(!link))
+        providers->idle_until = 0;
+    return link;
 }
 
 bool providers_are_idle(const struct providers *providers, uint64_t now)
 {
     return now < providers->idle_until;
+}
+
+const struct provider *providers_watch(struct providers *providers)
+{
+    const struct provider *const direct = providers->direct;
+    return providers->only_memory && direct->calls.watch && direct->calls.watch(direct->self)
+               ? direct
+               : NULL;
+}
+
+bool provider_is_idle(const struct provider *provider)
+{
+    return provider->calls.is_idle(provider->self);
 }
 
 const void **providers_pin(struct providers *providers)

@@ -87,6 +87,8 @@ static bool is_complete(const struct weft_provider *calls)
     if (calls->struct_size >= offsetof(struct weft_provider, authenticated) && calls->inject &&
         calls->copy && !calls->cancel)
         return false;
+    if (calls->struct_size >= sizeof *calls && !calls->watch != !calls->is_idle)
+        return false;
     if (calls->reach == WEFT_BY_OFFER)
         return calls->offer && calls->answer && calls->confirm;
     return calls->reach >= WEFT_BY_IP && calls->reach <= WEFT_BY_GATEWAY && calls->listen &&

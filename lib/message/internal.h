@@ -369,8 +369,8 @@ void message_discard(struct message *message, int status);
 /* active.c */
 void active_arrived(struct message *message);
 /* Readies the call for a message that is still in its link's memory, unless it has to wait. */
-bool active_begin_in_place(const struct engine *engine, struct peer *peer, const struct record *record,
-                           struct active_call *call);
+bool active_begin_in_place(const struct engine *engine, struct peer *peer,
+                           const struct record *record, struct active_call *call);
 /* Drops the messages that can no longer be completed, or all. */
 void active_drop(struct channel *channel, bool all);
 

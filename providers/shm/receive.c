@@ -151,7 +151,7 @@ static void assign(struct shm *shm, struct fastbox *fastbox, struct shm_link *li
 {
     const uint32_t index = (uint32_t)(fastbox - shm->fastboxes);
     *fastbox = (struct fastbox){{.ring = &shm->segment->rings[index]}, link, shm->polled, shm->now};
-    memset(fastbox->reader.ring, 0, sizeof(struct ring));
+    ring_clear(fastbox->reader.ring);
     link->fastbox = fastbox;
     shm->polled = fastbox;
     atomic_store(&local_slot(shm, link)->ring, index + 1);
@@ -244,8 +244,7 @@ NOINLINE static void read_ring(struct shm *shm, struct fastbox *fastbox, uint32_
 
 static bool has_fragment(const struct fastbox *fastbox)
 {
-    struct fragment fragment;
-    return ring_peek(&fastbox->reader, &fragment);
+    return ring_has_fragment(fastbox->reader.ring, fastbox->reader.position);
 }
 
 /* Reads only a few fragments, so that the caller works on the start of a stream while the sender

@@ -8,6 +8,14 @@ static uint64_t left_in_lap(const struct ring_end *writer)
     return RING_SIZE - writer->position % RING_SIZE;
 }
 
+/* Not by memset(), since shm_is_idle() may be reading a header. */
+void ring_clear(struct ring *ring)
+{
+    atomic_store_explicit(&ring->consumed, 0, memory_order_relaxed);
+    for (uint64_t position = 0; position < RING_SIZE; position += LINE)
+        atomic_store_explicit(ring_header(ring, position), 0, memory_order_release);
+}
+
 uint64_t ring_room(struct ring_end *writer)
 {
     const uint64_t consumed = atomic_load(&writer->ring->consumed);

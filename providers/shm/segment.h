@@ -110,6 +110,7 @@ struct ring_end {
     uint64_t limit;    /* how far it may go without further checks, or 0 */
 };
 
+void ring_clear(struct ring *ring);
 /* Returns the free bytes, or more than RING_SIZE if the ring is corrupt. */
 uint64_t ring_room(struct ring_end *writer);
 /* Says whether a fragment of that length now fits, perhaps after one of padding. */
@@ -166,6 +167,11 @@ static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t ta
     /* A locked store would be slower: the reader could take the cache line back before it. */
     atomic_store_explicit(header, (uint64_t)label << 32 | length << 16 | ring_stamp(position),
                           memory_order_release);
+}
+
+static inline bool ring_has_fragment(const struct ring *ring, uint64_t position)
+{
+    return (uint16_t)atomic_load(ring_header(ring, position)) == ring_stamp(position);
 }
 
 /* Whether there is a next fragment. If so, check it with ring_holds() before reading it. */

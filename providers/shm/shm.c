@@ -145,4 +145,6 @@ const struct weft_provider weft_shm_provider = {
     .inject = shm_inject,
     .peek = shm_peek,
     .authenticated = shm_authenticated,
+    .watch = shm_watch,
+    .is_idle = shm_is_idle,
 };

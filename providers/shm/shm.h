@@ -69,6 +69,13 @@ struct shm_link {
     struct key unfenced; /* withdrawn under the peer's write; or with a serial of 0 */
 };
 
+/* Where the next messages will arrive. shm_is_idle() reads this copy, since it has no lock. */
+struct watch {
+    _Atomic(const struct segment *) segment;
+    /* For each polled ring, its reader's position plus its number, from 1. A 0 ends the list. */
+    _Atomic uint64_t marks[RINGS + 1];
+};
+
 struct shm {
     const struct weft_core *core;
     struct segment *segment; /* NULL until the first link */
@@ -81,6 +88,8 @@ struct shm {
     struct fastbox *polled;
     struct list blocked, copies;
     struct fastbox fastboxes[RINGS];
+
+    struct watch watch;
 
     int epoll, listener, memory;
     uint32_t slots_used;
@@ -164,6 +173,10 @@ bool segment_is_empty(const struct shm *shm);
 void fastbox_check_recall(struct shm *shm, struct shm_link *link);
 /* Delivers the last bytes of a link that has ended, and frees its cells and its fastbox. */
 void segment_release_link(struct shm *shm, struct shm_link *link);
+
+/* watch.c */
+bool shm_watch(void *self);
+bool shm_is_idle(const void *self);
 
 /* control.c */
 /* Says whether all that came was a doorbell. */

@@ -126,6 +126,39 @@ static void handlers_run_one_at_a_time_among_four_threads(void)
     run_threads(send_active_and_poll);
 }
 
+static void count_message(weft_endpoint *endpoint, const weft_event *message, const void *data)
+{
+    (void)endpoint;
+    CHECK_EQ(message->tag, handled);
+    pattern_check(data, size_of(message->tag), message->tag);
+    expect_carried(other, 0, message->length);
+    handled++;
+}
+
+static void *only_poll(void *number)
+{
+    (void)number;
+    UNTIL(handled == ROUNDS, poll_shared(0));
+    return NULL;
+}
+
+/* In the pauses the threads poll shared memory without the lock. */
+static void threads_that_never_wait_miss_no_message(void)
+{
+    if (me == 0) {
+        CHECK_OK(weft_set_handler(ep, 0, count_message, NULL));
+        run_threads(only_poll);
+    }
+    for (size_t round = 0; round < ROUNDS && me == 1; round++) {
+        uint8_t *const data = pattern_new(size_of(round), round);
+        CHECK_OK(weft_send_active(ep, 0, 0, round, &(struct iovec){data, size_of(round)}, 1,
+                                  OPTIONS(.flags = WEFT_QUIET), NULL));
+        free(data);
+        poll_events(1);
+    }
+    meet_polling();
+}
+
 static void wake_in_handler(int number)
 {
     (void)number;
@@ -179,6 +212,7 @@ const struct test_case thread_cases[] = {
     CASE(four_threads_block_on_one_endpoint, 2, .settings = "keeper=on"),
     CASE(four_polling_threads_see_each_event_once, 2, .settings = "keeper=on"),
     CASE(handlers_run_one_at_a_time_among_four_threads, 2, .settings = "keeper=on"),
+    CASE(threads_that_never_wait_miss_no_message, 2, .settings = "keeper=on"),
     CASE(a_thread_or_a_signal_handler_wakes_a_poll, 2, .only = {"keeper=on", "keeper=off"}),
     CASE(a_send_to_oneself_wakes_the_receiving_thread, 1, .settings = "keeper=on"),
     {0},

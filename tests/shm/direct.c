@@ -65,6 +65,50 @@ static void a_handler_reads_the_ring(void)
     tell(1, "handled");
 }
 
+/* Enough for the later polls to skip the lock. Their number varies, so that some round ends at each
+ * point between two readings of the clock. */
+static void poll_idly(uint64_t round)
+{
+    for (uint64_t i = 0; i < 500 + round; i++)
+        CHECK_EQ(poll_events(0), 0);
+}
+
+/* Rank 1 sends through a ring, and rank 2 through the FIFO, since it sends too little for one. */
+static void a_poll_after_many_idle_ones_misses_nothing(void)
+{
+    enum { ROUNDS = 100, FIFO_EVERY = 10 };
+    for (size_t i = 0; i < BURST && me < 2; i++)
+        exchange_with(other);
+    if (me != 1)
+        exchange_with(2 - me);
+    meet_polling();
+    while (poll_events(0) > 0) {
+    }
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+        const weft_peer sender = round % FIFO_EVERY ? 1 : 2;
+        if (me == sender) {
+            hear(0);
+            send_checked(0, 0, round, LENGTH);
+            tell(0, "sent");
+        } else if (me == 0) {
+            struct op *const receive = start_recv(sender, 0, round, LENGTH, NULL);
+            struct op *const canceled = start_recv(sender, 1, round, LENGTH, NULL);
+            poll_idly(round);
+            tell(sender, "send");
+            hear(sender);
+            CHECK_EQ(poll_events(0), 1);
+            finish_recv(receive, sender, round, LENGTH);
+            poll_idly(round);
+            CHECK_OK(weft_cancel(ep, canceled));
+            CHECK_EQ(poll_events(0), 1);
+            finish(canceled, WEFT_EVENT_RECV, WEFT_ERR_CANCELED);
+        }
+    }
+    if (me > 0)
+        CHECK(strstr(report_of(ep, 0).path, me == 1 ? "private ring" : "shared queue"));
+    meet();
+}
+
 /* The first message after an idle poll gives the caller nothing, and the second is waiting. */
 static void a_poll_or_probe_looks_past_other_messages(void)
 {
@@ -319,6 +363,7 @@ static void peers_that_ignore_evictions_hold_up_no_other(void)
 const struct test_case direct_cases[] = {
     CASE(a_handler_reads_the_ring, 2, 0, "keeper=off"),
     CASE(a_poll_or_probe_looks_past_other_messages, 2, 0, "keeper=off"),
+    CASE(a_poll_after_many_idle_ones_misses_nothing, 3, 0, "keeper=off"),
     CASE(credit_keeps_coming_from_a_small_pool, 2, 0, "keeper=off eager_memory=4KiB"),
     CASE(a_lingering_close_waits_for_room_for_its_goodbye, 2, 0, "keeper=off",
          {"", "linger=on close_timeout=50ms"}),

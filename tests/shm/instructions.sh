@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Counts libweft's instructions for a short message through shared memory, for sender and receiver
-# together. The limits are for the default build, with gcc on x86-64.
+# together, and for a poll that finds none. The limits are for the default build, with gcc on x86-64.
 #
 #   instructions.sh MESSAGES     MESSAGES is the program built from messages.c; needs valgrind
 set -euo pipefail
@@ -9,7 +9,7 @@ readonly COUNT=50000
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# check NUMBER KIND MOST
+# check NUMBER KIND MOST WHAT
 check() {
     local count
     valgrind -q --fair-sched=yes --tool=callgrind --toggle-collect=counted --compress-strings=no \
@@ -22,9 +22,10 @@ check() {
         END { printf "%d", cost / messages }' "$scratch/$2")
     echo "# $2: $count instructions"
     ((count > 0 && count <= $3)) || printf 'not '
-    echo "ok $1 - a_short_$2_message_takes_few_instructions"
+    echo "ok $1 - $4_takes_few_instructions"
 }
 
-echo 1..2
-check 1 active 700
-check 2 tagged 875
+echo 1..3
+check 1 active 700 a_short_active_message
+check 2 tagged 875 a_short_tagged_message
+check 3 none 125 an_idle_poll

@@ -1,6 +1,6 @@
 /* Passes short messages between two endpoints of one process, for instructions.sh to count.
  *
- *   messages active|tagged COUNT */
+ *   messages active|tagged|none COUNT */
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,6 +45,12 @@ static void pass_tagged(void)
     must(weft_poll(to, &event, 1, 0) == 1);
 }
 
+static void pass_none(void)
+{
+    must(weft_poll(to, &(weft_event){0}, 1, 0) == 0);
+    got = sent;
+}
+
 __attribute__((noinline, used)) void counted(void (*pass)(void), long count);
 void counted(void (*pass)(void), long count)
 {
@@ -68,7 +74,10 @@ int main(int argc, char **argv)
         must(weft_poll(from, NULL, 0, 0) == 0);
     }
     must(weft_poll(to, &(weft_event){0}, 1, 0) == 1); /* that the peer has joined */
-    counted(strcmp(argv[1], "active") == 0 ? pass_active : pass_tagged, strtol(argv[2], NULL, 10));
+    counted(strcmp(argv[1], "active") == 0   ? pass_active
+            : strcmp(argv[1], "tagged") == 0 ? pass_tagged
+                                             : pass_none,
+            strtol(argv[2], NULL, 10));
     must(weft_peer_info(from, peer, &report) == WEFT_OK && strcmp(report.provider, "shm") == 0);
     must(weft_close(from) == WEFT_OK && weft_close(to) == WEFT_OK);
     return 0;
