@@ -31,6 +31,7 @@ test_a_lost_rank_ends_the_job_and_is_explained_once() {
 }
 
 test_an_unreadable_buffer_ends_the_job_and_is_explained() {
+  [[ $mpi != ompi5 ]] || skip "btl/ofi copies the buffer itself, and gets the signal"
   fails h1,h2 -- unreadable
   expect_one_explanation 'cannot be read'
 }
