@@ -139,6 +139,8 @@ static void fill_window(struct host *host, uint64_t now)
 void host_on_pace_timer(struct timer *timer, uint64_t now)
 {
     struct host *const host = CONTAINER_OF(timer, struct host, pace_timer);
+    if (time_stopped(host->stalled_at, now))
+        host->stalled_at = now + 2 * RETRY_INTERVAL;
     if (now >= host->stalled_at && host->races >= host->window)
         host->window = 2 * host->races;
     fill_window(host, now);
@@ -184,6 +186,7 @@ static void pause_clock(struct race *race, uint64_t now)
     const uint64_t paused = race->paused_at ? now - race->paused_at : time_stopped(race->due, now);
     race->deadline += paused;
     race->found_at += paused;
+    race->half_time += paused;
     race->started += race->started ? paused : 0;
 }
 

@@ -151,8 +151,10 @@ void host_on_pace_timer(struct timer *timer, uint64_t now);
 
 /* waves.c. Starts the tries that are due, and returns when the next is. */
 uint64_t waves_step(struct race *race, uint64_t now);
-/* Whether its hello waits at the peer itself, as far as can be told. */
-bool race_has_reached_peer(const struct race *race, uint64_t now);
+/* Whether it waits for the answer to a hello on a promising route. */
+bool race_has_sent_hello(const struct race *race, uint64_t now);
+/* Whether it sends no hello for now, because the peer's has been answered. */
+bool race_defers_to_peer(const struct race *race, uint64_t now);
 
 /* ---- routes.c ---- */
 

@@ -25,10 +25,13 @@ static bool is_peer_busy(const struct race *race, uint64_t now)
     return false;
 }
 
-bool race_has_reached_peer(const struct race *race, uint64_t now)
+bool race_has_sent_hello(const struct race *race, uint64_t now)
 {
-    return race->purpose == PURPOSE_PRIMARY && waits_for_handshake(race, now) &&
-           (live_stage(&race->local) >= STAGE_HELLO_SENT || is_peer_busy(race, now));
+    bool sent = live_stage(&race->local) >= STAGE_HELLO_SENT;
+    for (size_t i = 0; i < race->launched; i++)
+        sent |= live_stage(&race->attempts[i]) >= STAGE_HELLO_SENT &&
+                race->attempts[i].priority < PRIORITY_SILENT;
+    return sent && race->purpose == PURPOSE_PRIMARY && waits_for_handshake(race, now);
 }
 
 static enum stage furthest_stage(const struct race *race)
@@ -108,11 +111,11 @@ static uint64_t ask_to_connect_back(struct race *race, uint64_t now)
 
 /* A peer that is connecting to us is left to finish, so that the pair connects only once. A hello
  * alone may be a replay, and counts only for a while. */
-static bool defers_to_peer(const struct race *race, uint64_t now)
+bool race_defers_to_peer(const struct race *race, uint64_t now)
 {
     const struct connection *const connection = race->connection;
     return race->purpose == PURPOSE_PRIMARY && waits_for_handshake(race, now) &&
-           race->launched == 0 && race->local.tries == 0 &&
+           race_count_tries(race, STAGE_HELLO_SENT) == 0 &&
            wireup_is_incoming_from(connection->connector, &connection->guid,
                                    now >= race->started + REPLY_TIMEOUT);
 }
@@ -122,7 +125,7 @@ uint64_t waves_step(struct race *race, uint64_t now)
     enum { LOCAL_TRIES = 4 };
     struct attempt *const local = &race->local;
     uint64_t due = NEVER;
-    if (defers_to_peer(race, now))
+    if (race_defers_to_peer(race, now))
         return race->half_time;
     /* Shared memory is worth waiting for, unless the peer keeps hanging up on it. */
     if (local->provider && !guid_is_blank(&race->connection->guid)) {

@@ -124,11 +124,16 @@ static void on_down(struct link *link, int error)
     wireup_fail(link_owner(link), error);
 }
 
+static void wait_for(struct wireup *wireup, uint64_t duration)
+{
+    wireup->timeout = timeout_start(duration);
+    stop_timer(wireup->connector, &wireup->timer);
+    set_timer(wireup->connector, &wireup->timer, wireup->timeout.next_check);
+}
+
 void wireup_extend(struct wireup *wireup)
 {
-    const struct connector *const connector = wireup->connector;
-    stop_timer(connector, &wireup->timer);
-    set_timer(connector, &wireup->timer, clock_now() + connector->base->settings.handshake_timeout);
+    wait_for(wireup, wireup->connector->base->settings.handshake_timeout);
 }
 
 /* ---- Both sides of the handshake ---- */
@@ -217,18 +222,21 @@ static void answer_hello(struct wireup *wireup)
 
 /* When hellos cross, the lower GUID's is answered first, so that the pair pays for one handshake.
  */
+static bool must_hold_hello(const struct wireup *wireup, uint64_t now)
+{
+    const struct connection *const connection = claimed_by(wireup);
+    return connection && connection->race && race_has_sent_hello(connection->race, now) &&
+           guid_compare(&wireup->connector->identity.guid, &connection->guid) < 0;
+}
+
 static void on_hello(struct wireup *wireup, const uint8_t *hello, size_t length)
 {
-    struct connector *const connector = wireup->connector;
     const struct refusal refusal = hello_read(&wireup->handshake, hello, length);
-    const struct connection *const connection = claimed_by(wireup);
-    const uint64_t now = clock_now();
     if (refusal.reason != REFUSAL_NONE) {
         wireup_refuse(wireup, &refusal);
-    } else if (connection && connection->race && race_has_reached_peer(connection->race, now) &&
-               guid_compare(&connector->identity.guid, &connection->guid) < 0) {
+    } else if (must_hold_hello(wireup, clock_now())) {
         wireup->state = WIREUP_HOLDS_HELLO;
-        set_timer(connector, &wireup->timer, now + REPLY_TIMEOUT);
+        wait_for(wireup, REPLY_TIMEOUT);
     } else {
         answer_hello(wireup);
     }
@@ -283,6 +291,10 @@ static void on_up(struct link *link)
     const struct connection *const connection = race->connection;
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
+    if (race_defers_to_peer(race, clock_now())) {
+        wireup_fail(wireup, EAGAIN);
+        return;
+    }
     wireup->handshake.guid = connection->guid;
     if (!hello_write(&wireup->handshake,
                      connection->address ? address_secret(connection->address) : NULL, &out)) {
@@ -377,9 +389,11 @@ static void on_frame(struct link *link, const uint8_t *head, size_t length)
 
 static void on_timer(struct timer *timer, uint64_t now)
 {
-    (void)now;
     struct wireup *const wireup = CONTAINER_OF(timer, struct wireup, timer);
-    if (wireup->state == WIREUP_HOLDS_HELLO)
+    const bool holds = wireup->state == WIREUP_HOLDS_HELLO;
+    if (!timeout_expired(&wireup->timeout, now) && (!holds || must_hold_hello(wireup, now)))
+        set_timer(wireup->connector, timer, wireup->timeout.next_check);
+    else if (holds)
         answer_hello(wireup);
     else
         wireup_fail(wireup, ETIMEDOUT);
