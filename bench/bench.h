@@ -71,7 +71,10 @@ void bench_start_receive(const struct bench *bench, weft_peer peer, uint64_t tag
 void bench_await(const struct bench *bench, size_t count, size_t length);
 
 /* What carried the data to and from `peer`; "" if nothing did. */
-void bench_provider(const struct bench *bench, weft_peer peer, char name[PROVIDER_NAME_SIZE]);
+struct link_kind {
+    char provider[PROVIDER_NAME_SIZE], cipher[PROVIDER_NAME_SIZE];
+};
+struct link_kind bench_link_kind(const struct bench *bench, weft_peer peer);
 const char *bench_version(void);
 
 /* ---- transport.c, over weft only ---- */

@@ -7,10 +7,11 @@
 
 /* Raised only if a field is removed or changes its meaning. */
 enum { JSON_FORMAT = 1 };
-enum { PROVIDERS_MAX = 8 };
+enum { LINK_KINDS_MAX = 12 };
 
-struct providers {
-    char names[PROVIDERS_MAX][PROVIDER_NAME_SIZE]; /* the unused ones are empty */
+/* The kinds of link that carried data. The unused ones are empty. */
+struct link_kinds {
+    struct link_kind all[LINK_KINDS_MAX];
 };
 
 void report_text(const struct bench *bench, const char *format, ...)
@@ -64,52 +65,66 @@ void report_result(const struct bench *bench, const char *format, ...)
 
 void report_begin(struct bench *bench)
 {
-    bench->report = json_pack("{si ss ss sI s[] s[]}", "format", JSON_FORMAT, "benchmark",
+    bench->report = json_pack("{si ss ss sI s[] s[] s[]}", "format", JSON_FORMAT, "benchmark",
                               bench->name, "weft_version", bench_version(), "ranks",
-                              (json_int_t)bench->size, "providers", "results");
+                              (json_int_t)bench->size, "providers", "ciphers", "results");
     if (!bench->report)
         bench_fail(bench, BENCH_EXIT_ERROR, "no memory for the report");
 }
 
-static void add_provider(struct providers *providers, const char name[PROVIDER_NAME_SIZE])
+static void add_kind(struct link_kinds *kinds, const struct link_kind *kind)
 {
-    for (size_t i = 0; i < PROVIDERS_MAX && name[0]; i++) {
-        if (!providers->names[i][0])
-            snprintf(providers->names[i], PROVIDER_NAME_SIZE, "%.*s", PROVIDER_NAME_SIZE - 1, name);
-        if (strcmp(providers->names[i], name) == 0)
+    for (size_t i = 0; i < LINK_KINDS_MAX && kind->provider[0]; i++) {
+        if (!kinds->all[i].provider[0])
+            kinds->all[i] = *kind;
+        if (memcmp(&kinds->all[i], kind, sizeof *kind) == 0)
             return;
     }
 }
 
-static void combine_providers(void *into, const void *other, size_t size)
+static void combine_kinds(void *into, const void *other, size_t size)
 {
     (void)size;
-    for (size_t i = 0; i < PROVIDERS_MAX; i++)
-        add_provider(into, ((const struct providers *)other)->names[i]);
+    for (size_t i = 0; i < LINK_KINDS_MAX; i++)
+        add_kind(into, &((const struct link_kinds *)other)->all[i]);
 }
 
 /* Those between the ranks; a rank's own counts only if it is alone. */
-static struct providers providers_used(const struct bench *bench)
+static struct link_kinds kinds_used(const struct bench *bench)
 {
-    struct providers providers = {0};
+    struct link_kinds kinds = {0};
     for (weft_peer peer = 0; peer < bench->size; peer++) {
-        char name[PROVIDER_NAME_SIZE];
-        bench_provider(bench, peer, name);
+        const struct link_kind kind = bench_link_kind(bench, peer);
         if (peer != bench->rank || bench->size == 1)
-            add_provider(&providers, name);
+            add_kind(&kinds, &kind);
     }
-    bench_reduce(bench, &providers, sizeof providers, combine_providers);
-    return providers;
+    bench_reduce(bench, &kinds, sizeof kinds, combine_kinds);
+    return kinds;
+}
+
+static bool repeats_provider(const struct link_kinds *kinds, const struct link_kind *kind)
+{
+    const struct link_kind *first = kinds->all;
+    while (strcmp(first->provider, kind->provider) != 0)
+        first++;
+    return first != kind;
 }
 
 void report_end(struct bench *bench, const struct benchmark *benchmark)
 {
     progress_erase();
-    const struct providers providers = providers_used(bench);
-    for (size_t i = 0; i < PROVIDERS_MAX && providers.names[i][0]; i++) {
-        append(bench, "providers", json_string(providers.names[i]));
+    const struct link_kinds kinds = kinds_used(bench);
+    for (size_t i = 0; i < LINK_KINDS_MAX && kinds.all[i].provider[0]; i++) {
+        const struct link_kind *const kind = &kinds.all[i];
+        const bool is_new = !repeats_provider(&kinds, kind);
+        if (is_new)
+            append(bench, "providers", json_string(kind->provider));
+        append(bench, "ciphers",
+               json_pack("{ss ss}", "provider", kind->provider, "cipher", kind->cipher));
+        if (is_new && !benchmark->is_bare)
+            report_text(bench, "provider %s\n", kind->provider);
         if (!benchmark->is_bare)
-            report_text(bench, "provider %s\n", providers.names[i]);
+            report_text(bench, "cipher %s on %s\n", kind->cipher, kind->provider);
     }
     if (bench->rank == 0 && bench->options->json) {
         json_dumpf(bench->report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));

@@ -86,11 +86,14 @@ void bench_rest(const struct bench *bench, double seconds)
     }
 }
 
-void bench_provider(const struct bench *bench, weft_peer peer, char name[PROVIDER_NAME_SIZE])
+struct link_kind bench_link_kind(const struct bench *bench, weft_peer peer)
 {
     weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    struct link_kind kind = {0};
     bench_check(bench, weft_peer_info(bench->endpoint, peer, &report));
-    memcpy(name, report.provider, PROVIDER_NAME_SIZE);
+    snprintf(kind.provider, sizeof kind.provider, "%s", report.provider);
+    snprintf(kind.cipher, sizeof kind.cipher, "%s", report.cipher);
+    return kind;
 }
 
 const char *bench_version(void)

@@ -14,7 +14,8 @@ from .applications import APPLICATIONS
 from .cases import CASES, SCOPES, Case, Scope
 from .contenders import TITLES, can_run, command, mpi_of
 from .measure import measure
-from .programs import CONDA_PACKAGES, ROOT, Programs, fetch_peer, install_weft, ompi5_options, run
+from .programs import (CONDA_PACKAGES, ROOT, Programs, fetch_peer, install_weft,
+                       install_weft_with_aegis, ompi5_options, run)
 from .publish import publish
 
 EXAMPLES = f"""cases: {', '.join(CASES)}
@@ -73,6 +74,8 @@ def prepare(weft: Path | None, contenders: set[str]) -> Programs:
         fetch_peer(mpi, peers / mpi)
     if not weft:
         weft = install_weft(work, ompi5_options(peers) if "weft-ompi5" in contenders else [])
+    if "weft-aegis" in contenders:
+        install_weft_with_aegis(work, peers)
     return Programs(work, peers, weft.resolve())
 
 

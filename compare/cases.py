@@ -29,6 +29,7 @@ CASES = {case.name: case for case in [
     Case("incast", "incast --sizes 8,64K,1M", STREAM, ranks=(1, 8), is_crowded=True),
     Case("ring", "ring", (), ranks=(4, 4), is_crowded=True),
     Case("threads", "threads", ("round_trip_us", "messages_per_s"), is_crowded=True),
-    Case("sweep", "sweep", ("latency_us", "bytes_per_s", "latency_step", "bandwidth_step")),
-    *(Case(name, "", (), DEBIAN_MPI) for name in APPLICATIONS),
+    Case("sweep", "sweep", ("latency_us", "bytes_per_s", "latency_step", "bandwidth_step"),
+         ("weft", "weft-off", "ompi5")),
+    *(Case(name, "", (), (*DEBIAN_MPI, "weft-ompi4-off")) for name in APPLICATIONS),
 ]}

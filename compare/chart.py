@@ -2,7 +2,7 @@
 from collections.abc import Iterator
 from html import escape
 
-from .contenders import TITLES, is_rival
+from .contenders import TITLES
 from .results import Part, digits, method, unit_of
 
 COLUMNS = {
@@ -11,7 +11,7 @@ COLUMNS = {
     "bandwidth_1MiB_bytes_per_s": "Bandwidth, 1 MiB",
 }
 HEADINGS = {"tcp": "Two hosts, TCP", "shm": "One host, shared memory"}
-MARGIN, NAMES, COLUMN, BAR, ROW, HEADING = 20, 215, 215, 155, 21, 30
+MARGIN, NAMES, COLUMN, BAR, ROW, HEADING = 20, 255, 215, 155, 21, 30
 WIDTH = 2 * MARGIN + NAMES + len(COLUMNS) * COLUMN
 
 # It has its own background, since a page's theme need not be the browser's.
@@ -34,8 +34,9 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 
 def bar_style(name: str) -> str:
-    return {"weft": "weft", "bare-socket": "limit"}.get(
-        name, "rival" if is_rival(name) else "on-weft")
+    if name.startswith("weft"):
+        return "weft" if name in ("weft", "weft-aegis", "weft-off") else "on-weft"
+    return "limit" if name.startswith("bare-socket") else "rival"
 
 
 def draw_scope(part: Part, top: int) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Who is compared, and the command that runs a case for each in a lab of two hosts."""
 import re
+import secrets
 from pathlib import Path
 
 from .applications import APPLICATIONS
@@ -8,7 +9,10 @@ from .programs import ROOT, Programs, run
 
 TITLES = {
     "weft": "weft",
+    "weft-aegis": "weft with AEGIS",
+    "weft-off": "weft, encryption=off",
     "weft-ompi4": "Open MPI 4 on weft",
+    "weft-ompi4-off": "Open MPI 4 on weft, encryption=off",
     "weft-ompi5": "Open MPI 5 on weft",
     "weft-ompi5-ofi": "Open MPI 5 on weft by libfabric",
     "weft-mpich": "MPICH on weft",
@@ -20,6 +24,8 @@ TITLES = {
     "mpich": "MPICH",
     "impi": "Intel MPI",
     "zeromq": "ZeroMQ",
+    "zeromq-curve": "ZeroMQ with CURVE",
+    "bare-socket-gcm": "bare socket with AES-128-GCM",
     "bare-socket": "bare socket",
 }
 Command = list[str | Path]
@@ -27,21 +33,23 @@ Command = list[str | Path]
 PIN = 'exec taskset -c "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$WEFT_RANK}}" "$@"'
 ADAPTERS = {"weft-ompi4": "openmpi/mca_btl_weft.so", "weft-ompi5": "openmpi5/mca_btl_weft.so"}
 ON_WEFT = 'PATH=$0:$PATH && eval "$("$1" mpi-env)" && shift && exec "$@"'
-BARE_SOCKET = ('netlab-on h2 taskset -c 1 "$0" serve 10.77.0.2 7000 & '
-               'netlab-on h1 taskset -c 0 "$0" drive 10.77.0.2 7000')
+BARE_SOCKET = ('netlab-on h2 taskset -c 1 "$0" serve 10.77.0.2 7000 "$@" & '
+               'netlab-on h1 taskset -c 0 "$0" drive 10.77.0.2 7000 "$@"')
 
 
 def is_rival(name: str) -> bool:
-    """The bare socket is a limit, not a library."""
-    return not name.startswith("weft") and name != "bare-socket"
+    """A bare socket is a limit, not a library, and CURVE stands among MPIs only as a reference."""
+    return not name.startswith(("weft", "bare-socket", "zeromq-curve"))
 
 
 def can_run(name: str, scope: Scope, case: Case) -> bool:
+    if name.endswith(("-off", "-aegis")):
+        return scope == "tcp" and can_run(name.rsplit("-", 1)[0], scope, case)
     if case.name in APPLICATIONS:
         return name in DEBIAN_MPI
     if name == "zeromq":
         return case.arguments.startswith("rate")
-    if name == "bare-socket":
+    if name.startswith(("bare-socket", "zeromq-curve")):
         return scope == "tcp" and case.name == "yardstick"
     return scope == "tcp" or name not in ("ompi5-ofi", "weft-mpich", "weft-impi")
 
@@ -109,13 +117,19 @@ def mpi_launcher(name: str, scope: Scope, case: Case, programs: Programs) -> Com
 def command(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
     place, arguments = placement(scope, case), [*case.arguments.split(), "--json"]
     hosts = " ".join(host for host, count in slots(scope, case).items() for _ in range(count))
-    if name == "bare-socket":
-        return ["sh", "-c", BARE_SOCKET, programs.tcp_limit()]
-    if name == "weft":
-        return ["netlab-job", hosts, *place, programs.weft / "bin/weft", "bench", *arguments]
-    if name == "zeromq":
+    if name.endswith("-off"):
+        return ["env", "WEFT_ENCRYPTION=off",
+                *command(name.removesuffix("-off"), scope, case, programs)]
+    if name.startswith("bare-socket"):
+        sealed = ["sealed"] if name.endswith("-gcm") else []
+        return ["sh", "-c", BARE_SOCKET, programs.tcp_limit(), *sealed]
+    if name in ("weft", "weft-aegis"):
+        prefix = programs.weft if name == "weft" else programs.work / name
+        return ["netlab-job", hosts, *place, prefix / "bin/weft", "bench", *arguments]
+    if name.startswith("zeromq"):
         address = "tcp://10.77.0.1:7000" if scope == "tcp" else "ipc://@compare"
-        return ["env", f"ZMQ_ADDRESS={address}", "netlab-job", hosts, *place,
+        curve = [f"ZMQ_CURVE_SECRET={secrets.token_hex(20)}"] if name.endswith("-curve") else []
+        return ["env", f"ZMQ_ADDRESS={address}", *curve, "netlab-job", hosts, *place,
                 programs.zeromq_bench(), *arguments]
     launcher = mpi_launcher(name, scope, case, programs)
     if application := APPLICATIONS.get(case.name):
@@ -128,11 +142,12 @@ def command(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
 
 def versions(name: str, programs: Programs) -> list[str]:
     """Of the libraries that a contender is made of, like "UCX 1.19.0"."""
-    if name == "bare-socket":
+    if name.startswith("bare-socket") or name.endswith(("-off", "-aegis")):
         return []
     if name == "weft":
-        asked = {"weft": run(programs.weft / "bin/weft", "--version")}
-    elif name == "zeromq":
+        asked = {"weft": run(programs.weft / "bin/weft", "--version"),
+                 "OpenSSL": run("pkg-config", "--modversion", "libssl")}
+    elif name.startswith("zeromq"):
         asked = {"ZeroMQ": run("pkg-config", "--modversion", "libzmq")}
     elif mpi_of(name) == "ompi4":
         asked = {"Open MPI": run("pkg-config", "--modversion", "ompi-c")}

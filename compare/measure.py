@@ -15,6 +15,8 @@ from .programs import ROOT, Programs
 from .results import Part
 
 PATIENCE_S = 60
+CIPHERS = {"weft": ("aes-128-gcm", "aegis-128l"), "weft-aegis": ("aegis-128l",),
+           "weft-off": ("none",)}
 ROW_FIELDS = ("size_bytes", "pattern", "threads")
 TEXT_UNITS = {"us": ("us", 1.0), "Mmsg/s": ("messages_per_s", 1e6), "GB/s": ("bytes_per_s", 1e9)}
 Runner = Callable[[Command, str], dict[str, float]]  # from a contender's command and name
@@ -39,8 +41,10 @@ def read_text(output: str) -> dict[str, float]:
 
 def read_json(output: str, name: str, scope: Scope, case: Case) -> dict[str, float]:
     report, _ = json.JSONDecoder().raw_decode(output, output.index("{\n"))  # MPIs print warnings
-    if name == "weft" and report["providers"] != [scope]:
+    if name in CIPHERS and report["providers"] != [scope]:
         raise RunFailed(f"the data went over {report['providers']}")
+    if name in CIPHERS and scope == "tcp" and report["ciphers"][0]["cipher"] not in CIPHERS[name]:
+        raise RunFailed(f"its cipher was {report['ciphers'][0]['cipher']}")
     return {"".join(f"{row[key]} " for key in ROW_FIELDS if key in row) + field: row[field]
             for field in case.fields or report["results"][0] for row in report["results"]}
 

@@ -79,10 +79,10 @@ void bench_await(const struct bench *bench, size_t count, size_t length)
     started = 0;
 }
 
-void bench_provider(const struct bench *bench, weft_peer peer, char name[PROVIDER_NAME_SIZE])
+struct link_kind bench_link_kind(const struct bench *bench, weft_peer peer)
 {
     (void)bench, (void)peer;
-    snprintf(name, PROVIDER_NAME_SIZE, "mpi");
+    return (struct link_kind){"mpi", "none"};
 }
 
 const char *bench_version(void)

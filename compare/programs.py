@@ -35,13 +35,17 @@ def fetch_peer(name: str, prefix: Path) -> None:
     run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *CONDA_PACKAGES[name])
 
 
-def install_weft(work: Path, options: Sequence[str]) -> Path:
-    build, prefix = work / "weft-build", work / "weft"
+def install_weft(work: Path, options: Sequence[str], name: str = "weft") -> Path:
+    build, prefix = work / f"{name}-build", work / name
     print(f"compare: building weft in {build}", file=sys.stderr)
     again = ["--reconfigure"] if (build / "build.ninja").exists() else []
     run("meson", "setup", *again, build, ROOT, "-Dtests=disabled", f"--prefix={prefix}", *options)
     run("meson", "install", "-C", build)
     return prefix
+
+
+def install_weft_with_aegis(work: Path, peers: Path) -> None:
+    install_weft(work, run(ROOT / "tests/security/aegis-options", peers).splitlines(), "weft-aegis")
 
 
 def ompi5_options(peers: Path) -> list[str]:
@@ -99,4 +103,4 @@ class Programs:
         return self.bench_over("zeromq", "compare/zmq_transport.c", flags)
 
     def tcp_limit(self) -> Path:
-        return self.compile("tcp_limit", ["compare/tcp_limit.c"])
+        return self.compile("tcp_limit", ["compare/tcp_limit.c"], ["-lcrypto"])

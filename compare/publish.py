@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from . import chart
-from .cases import SCOPES
+from .cases import SCOPES, Scope
 from .contenders import TITLES
 from .results import Part, Results, digits, method, size_name, unit_of
 
@@ -21,6 +21,13 @@ YARDSTICK = {
     "bandwidth_64KiB_bytes_per_s": "bandwidth, 64 KiB",
     BANDWIDTH: "bandwidth, 1 MiB",
 }
+
+HEADLINE: list[tuple[Scope, str, list[str]]] = [
+    ("tcp", "", ["weft", "weft-aegis", "weft-off", "zeromq-curve", "weft-ompi4", "weft-ompi4-off"]),
+    ("shm", ", on one host", ["weft", "weft-ompi4"]),
+]
+LIMITS = (("weft", "bare-socket-gcm"), ("weft-ompi4", "bare-socket-gcm"),
+          ("weft-off", "bare-socket"))
 
 Row = tuple[str, str, str]  # case, figure, title
 RATES: list[Row] = [
@@ -91,10 +98,10 @@ def yardstick(part: Part) -> str:
     rows = [[TITLES[name], *(cell(name, figure) for figure in YARDSTICK)]
             for name in part.contenders()]
     note = footnote([part])
+    rows += [[f"{TITLES[name]} ÷ {TITLES[limit]}",
+              *(ratio(part.value(name, figure), part.value(limit, figure)) for figure in YARDSTICK)]
+             for name, limit in LIMITS if limit in part.samples]
     if "bare-socket" in part.samples:
-        rows.append(["weft ÷ bare socket", *(
-            ratio(part.value("weft", figure), part.value("bare-socket", figure))
-            for figure in YARDSTICK)])
         epoll, copied, spliced = (number(part.value("bare-socket", figure)) for figure in (
             "latency_8B_epoll_us", "bandwidth_1MiB_copied_bytes_per_s",
             "bandwidth_1MiB_spliced_bytes_per_s"))
@@ -107,10 +114,15 @@ def yardstick(part: Part) -> str:
 def side_by_side(results: Results, rival: str, rows: Sequence[Row], weft: str = "weft") -> str:
     def cells(part: Part, figure: str) -> list[str]:
         ours, theirs = part.value(weft, figure), part.value(rival, figure)
-        return [number(ours), number(theirs), ratio(ours, theirs)]
+        plain = [ratio(part.value(f"{weft}-off", figure), theirs)] * has_plain(part)
+        return [number(ours), number(theirs), ratio(ours, theirs), *plain]
+
+    def has_plain(part: Part) -> bool:
+        return f"{weft}-off" in part.samples
 
     heads = [head for scope in SCOPES
-             for head in (f"{SCOPE_TITLES[scope]}: {TITLES[weft]}", TITLES[rival], "ratio")]
+             for head in (f"{SCOPE_TITLES[scope]}: {TITLES[weft]}", TITLES[rival], "ratio",
+                          *["with `off`"] * has_plain(results[scope, rows[0][0]]))]
     return table(["", *heads], [
         [f"{title} ({unit_of(figure).name})",
          *(cell for scope in SCOPES for cell in cells(results[scope, case], figure))]
@@ -133,11 +145,11 @@ def setup(results: Results) -> str:
 
 
 def headline(results: Results) -> str:
-    parts = {"over TCP": results["tcp", "yardstick"], "on one host": results["shm", "yardstick"]}
-    rows = [[f"{TITLES[name]}, {where}",
+    rows = [[TITLES[name] + where,
              *(ratio(part.value(name, figure), part.best_rival(figure))
                for figure in chart.COLUMNS)]
-            for name in ("weft", "weft-ompi4") for where, part in parts.items()]
+            for scope, where, names in HEADLINE for part in [results[scope, "yardstick"]]
+            for name in names]
     return table(["as a multiple of the best MPI's", "latency, 8 B (less is better)",
                   "message rate, 8 B", "bandwidth, 1 MiB"], rows)
 

@@ -1,5 +1,5 @@
-/* `weft bench rate` over ZeroMQ, in place of bench/transport.c. It has two ranks and no tags, which
- * is enough where messages are received in the order that they were sent. */
+/* `weft bench rate` and `yardstick` over ZeroMQ, in place of bench/transport.c. It has two ranks
+ * and no tags, which is enough where messages are received in the order that they were sent. */
 #include "../bench/bench.h"
 #include "../tools/command.h"
 
@@ -20,11 +20,26 @@ static void check(const struct bench *bench, bool succeeded)
         bench_fail(bench, BENCH_EXIT_ERROR, "%s", zmq_strerror(zmq_errno()));
 }
 
+/* Both ends use the key pair that this secret gives. */
+static void use_curve(const struct bench *bench, const char *secret)
+{
+    enum { KEY_TEXT = 41 };
+    char public_key[KEY_TEXT];
+    check(bench, strlen(secret) == KEY_TEXT - 1 && zmq_curve_public(public_key, secret) == 0 &&
+                     zmq_setsockopt(pair, ZMQ_CURVE_SECRETKEY, secret, KEY_TEXT) == 0 &&
+                     zmq_setsockopt(pair, ZMQ_CURVE_PUBLICKEY, public_key, KEY_TEXT) == 0);
+    check(bench, (bench->rank == 0
+                      ? zmq_setsockopt(pair, ZMQ_CURVE_SERVER, &(int){1}, sizeof(int))
+                      : zmq_setsockopt(pair, ZMQ_CURVE_SERVERKEY, public_key, KEY_TEXT)) == 0);
+}
+
 void bench_join(struct bench *bench, const struct benchmark *benchmark)
 {
     const char *rank = getenv("WEFT_RANK"), *address = getenv("ZMQ_ADDRESS");
-    if (!rank || !address || benchmark->measure != measure_stream)
-        bench_fail(bench, BENCH_EXIT_USAGE, "set WEFT_RANK and ZMQ_ADDRESS, and run `rate`");
+    if (!rank || !address ||
+        (benchmark->measure != measure_stream && benchmark->measure != measure_yardstick))
+        bench_fail(bench, BENCH_EXIT_USAGE,
+                   "set WEFT_RANK and ZMQ_ADDRESS, and run `rate` or `yardstick`");
     bench->rank = strcmp(rank, "0") != 0;
     bench->size = 2;
 
@@ -33,6 +48,9 @@ void bench_join(struct bench *bench, const struct benchmark *benchmark)
     pair = zmq_socket(context, ZMQ_PAIR);
     check(bench, pair && zmq_setsockopt(pair, ZMQ_SNDHWM, &unlimited, sizeof unlimited) == 0 &&
                      zmq_setsockopt(pair, ZMQ_RCVHWM, &unlimited, sizeof unlimited) == 0);
+    const char *const secret = getenv("ZMQ_CURVE_SECRET");
+    if (secret)
+        use_curve(bench, secret);
     check(bench, (bench->rank == 0 ? zmq_bind : zmq_connect)(pair, address) == 0);
 }
 
@@ -85,10 +103,13 @@ void bench_await(const struct bench *bench, size_t count, size_t length)
     started = 0;
 }
 
-void bench_provider(const struct bench *bench, weft_peer peer, char name[PROVIDER_NAME_SIZE])
+struct link_kind bench_link_kind(const struct bench *bench, weft_peer peer)
 {
-    (void)bench, (void)peer;
-    snprintf(name, PROVIDER_NAME_SIZE, "zeromq");
+    (void)peer;
+    int mechanism;
+    check(bench, zmq_getsockopt(pair, ZMQ_MECHANISM, &mechanism, &(size_t){sizeof mechanism}) == 0);
+    return mechanism == ZMQ_CURVE ? (struct link_kind){"zeromq", "curve"}
+                                  : (struct link_kind){"zeromq", "none"};
 }
 
 const char *bench_version(void)

@@ -215,7 +215,7 @@ void selection_finish(struct wireup *wireup)
     frame_end(&out, 0);
     /* Attaching only queues the session's frames, so this one still goes first. */
     attach(wireup, chosen, connection, &parameters);
-    link_post(chosen, head, out.length);
+    link_post_more(chosen, head, out.length);
 }
 
 static void on_attach(struct wireup *wireup, struct link *chosen, struct reader body)

@@ -275,7 +275,9 @@ static void on_finished(struct wireup *wireup, const uint8_t *finished, size_t l
     /* Our own race has waited for this link, in vain if it is for another purpose. */
     if (connection_of(wireup) && connection_of(wireup)->race)
         race_wake(connection_of(wireup)->race);
-    link_post(wireup->link, head, out.length);
+    const bool attaches = wireup->purpose == PURPOSE_PRIMARY && may_choose(wireup) &&
+                          !link_awaits_proof(wireup->link);
+    (attaches ? link_post_more : link_post)(wireup->link, head, out.length);
     if (wireup->state != WIREUP_ENDED)
         authenticate(wireup);
 }

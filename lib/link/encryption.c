@@ -8,7 +8,13 @@
 #define STALL_INTERVAL SECOND
 
 /* The first byte of a TLS_CONTROL record. */
-enum control { CONTROL_PADDING = 0, CONTROL_SEND_PADDING = 1, CONTROL_PLAIN = 2 };
+enum control {
+    CONTROL_PADDING = 0,
+    CONTROL_SEND_PADDING = 1,
+    CONTROL_PLAIN = 2,
+    CONTROL_PING = 3,
+    CONTROL_PONG = 4,
+};
 
 static struct pool *pool_of(const struct link *link)
 {
@@ -92,6 +98,7 @@ static size_t seal(struct link *link, enum tls_type type, const void *plaintext,
 static void send_control(struct link *link, const uint8_t *control, size_t length)
 {
     uint8_t *const record = shared_by(link)->sealed;
+    link->tls.padded = control[0] == CONTROL_PADDING;
     send_records(link, record, seal(link, TLS_CONTROL, control, length, record), 0);
     if (!link->out.blocked && encryption_is_blocked(link))
         frames_block(link);
@@ -129,7 +136,9 @@ size_t encryption_send(struct link *link, const struct iovec *parts, size_t coun
     }
     send_records(link, records, length, flags & WEFT_SEND_MORE);
     link->tls.congested = encryption_is_blocked(link);
-    link->tls.sent = SENT_LATELY;
+    link->tls.ping += link->tls.quiet > 0;
+    link->tls.quiet = 0;
+    link->tls.answered = link->tls.padded = false;
     watch(link);
     return taken;
 }
@@ -147,15 +156,17 @@ bool encryption_flush(struct link *link)
 
 /* ---- Receiving ---- */
 
-/* A blocked link has more to send anyway. Padding never follows padding, or a path that takes
- * longer than STALL_INTERVAL for a record would carry nothing else. */
-static void send_padding(struct link *link)
+/* Padding never follows padding, or a path that takes longer than STALL_INTERVAL for a record would
+ * carry nothing else. A blocked link has more to send anyway. */
+static void answer(struct link *link, enum control request, uint8_t ping)
 {
     static uint8_t padding[TLS_PLAINTEXT_MAX];
-    if (link->out.blocked || link->tls.sent == SENT_PADDING || !link->tls.sending.cipher)
+    if (link->out.blocked || !link->tls.sending.cipher)
         return;
-    send_control(link, padding, sizeof padding);
-    link->tls.sent = SENT_PADDING;
+    if (request == CONTROL_PING)
+        send_control(link, (uint8_t[]){CONTROL_PONG, ping}, 2);
+    else if (!link->tls.padded)
+        send_control(link, padding, sizeof padding);
 }
 
 COLD static void reject(struct link *link)
@@ -167,8 +178,11 @@ COLD static void reject(struct link *link)
 COLD static void on_control(struct link *link, struct reader body)
 {
     const uint64_t control = read_number(&body, 1);
-    if (control == CONTROL_SEND_PADDING)
-        send_padding(link);
+    const uint8_t ping = (uint8_t)read_number(&body, 1);
+    if (control == CONTROL_SEND_PADDING || control == CONTROL_PING)
+        answer(link, (enum control)control, ping);
+    else if (control == CONTROL_PONG)
+        link->tls.answered |= ping == link->tls.ping;
     else if (control == CONTROL_PLAIN && link->tls.cipher == CIPHER_NONE)
         sodium_memzero(&link->tls.receiving, sizeof link->tls.receiving);
     else if (control != CONTROL_PADDING)
@@ -253,23 +267,34 @@ size_t encryption_receive(struct link *link, const uint8_t *bytes, size_t length
 
 /* ---- Stalls ---- */
 
-/* A record that was dropped on the way shows only by the next one, and one that was cut or made
- * longer only once enough bytes have followed. A link that stalls must therefore carry some.
- * Returns whether it needs another look. */
+/* A record that was dropped on the way shows only when the next one comes. So a link that waits for
+ * its peer pings it, ever less often. Returns whether it still waits. */
+static bool check_sent(struct link *link)
+{
+    const uint32_t quiet = ++link->tls.quiet;
+    if (link->tls.answered || !link->handlers->awaits || !link->handlers->awaits(link))
+        return false;
+    if (quiet > 1 && (quiet & (quiet - 1)) == 0)
+        send_control(link, (uint8_t[]){CONTROL_PING, link->tls.ping}, 2);
+    return true;
+}
+
+/* One that was cut or made longer shows only once enough bytes have followed, so those are asked
+ * for. Returns whether it is too early for that. */
+static bool check_received(struct link *link)
+{
+    struct partial_record *const partial = &link->tls.partial;
+    const bool was_late = partial->is_late;
+    partial->is_late = partial->have > 0;
+    if (was_late)
+        send_control(link, &(uint8_t){CONTROL_SEND_PADDING}, 1);
+    return partial->is_late && !was_late;
+}
+
 static bool check_stall(struct link *link)
 {
-    struct link_tls *const tls = &link->tls;
-    const bool was_incomplete = tls->partial.is_late;
-    const enum sent sent = tls->sent;
-    tls->partial.is_late = tls->partial.have > 0;
-    tls->sent = sent == SENT_LATELY ? SENT_EARLIER : sent == SENT_EARLIER ? SENT_LONG_AGO : sent;
-    if (!tls->sending.cipher)
-        return false;
-    if (was_incomplete)
-        send_control(link, &(uint8_t){CONTROL_SEND_PADDING}, 1);
-    else if (sent == SENT_EARLIER && link->handlers->awaits && link->handlers->awaits(link))
-        send_control(link, &(uint8_t){CONTROL_PADDING}, 1);
-    return sent == SENT_LATELY || (tls->partial.is_late && !was_incomplete) || tls->error;
+    const bool sent = check_sent(link), received = check_received(link);
+    return sent || received;
 }
 
 static void on_timer(struct timer *timer, uint64_t now)
@@ -282,7 +307,7 @@ static void on_timer(struct timer *timer, uint64_t now)
             CONTAINER_OF(list_shift(&shared->watched), struct link, tls.watched_node);
         if (link->tls.error)
             link_fail(link, link->tls.error);
-        else if (link->handlers && check_stall(link))
+        else if (link->handlers && link->tls.sending.cipher && check_stall(link))
             watch_until(link, now + STALL_INTERVAL);
     }
     list_remove(&end);

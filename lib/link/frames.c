@@ -111,14 +111,24 @@ NOINLINE static void copy_rest(struct link *link, const void *extra, size_t leng
     link->out.copy_size = size;
 }
 
-void link_post(struct link *link, const void *frame, size_t length)
+static void post(struct link *link, const void *frame, size_t length, uint32_t flags)
 {
     if (!link->out.blocked) {
-        link_send(link, frame, length, 0, NULL);
+        link_send(link, frame, length, flags, NULL);
         length = 0;
     }
     if (link->out.blocked && link->handlers && length + link->out.rest[0].iov_len > 0)
         copy_rest(link, frame, length);
+}
+
+void link_post(struct link *link, const void *frame, size_t length)
+{
+    post(link, frame, length, 0);
+}
+
+void link_post_more(struct link *link, const void *frame, size_t length)
+{
+    post(link, frame, length, WEFT_SEND_MORE);
 }
 
 void link_disown(struct link *link, const void *owner)

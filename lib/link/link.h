@@ -158,6 +158,8 @@ void link_send_payload(struct link *link, struct iovec head, struct iovec payloa
                        const void *owner);
 /* Sends a copy of a frame, even if the link is blocked. */
 void link_post(struct link *link, const void *frame, size_t length);
+/* The same, where another frame follows before this endpoint next waits, so they share a packet. */
+void link_post_more(struct link *link, const void *frame, size_t length);
 /* Makes the link stop pointing into memory of `owner`. */
 void link_disown(struct link *link, const void *owner);
 /* From `frame`: what `place` and `landed` are told about this frame's payload. If the program

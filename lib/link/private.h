@@ -46,15 +46,15 @@ struct partial_record {
     bool is_late; /* it was incomplete at the last check for stalls */
 };
 
-/* What a link last sent, and for data when, counted in checks for stalls. */
-enum sent { SENT_LONG_AGO, SENT_EARLIER, SENT_LATELY, SENT_PADDING };
-
 struct link_tls {
     struct traffic_keys sending, receiving; /* each with CIPHER_NONE while that way is plain */
     enum cipher cipher;                     /* for its data, after the handshake */
-    enum sent sent;
-    bool congested; /* the provider did not take all of the last send */
-    int error;      /* of a send */
+    uint32_t quiet;                         /* checks for stalls since it last sent data */
+    uint8_t ping;                           /* names the pings that follow that data */
+    bool answered;                          /* one of those */
+    bool padded;                            /* the last record that it sent was padding */
+    bool congested;                         /* the provider did not take all of the last send */
+    int error;                              /* of a send */
     struct backlog backlog;
     struct partial_record partial;
     struct list watched_node;

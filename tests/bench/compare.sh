@@ -91,7 +91,7 @@ test_published_pages_have_the_medians_and_ratios_of_the_samples() {
     cp "$here/../../docs/benchmarks.md" docs
     expect_status 0 python3 "$here/publish_invented.py"
     expect_text docs/benchmarks.md "| weft | 70.0 (17.5) | 3.00 (1.50) |"
-    expect_text docs/benchmarks.md "| weft ÷ bare socket | 70.0 | 0.05 |"
+    expect_text docs/benchmarks.md "| weft ÷ bare socket with AES-128-GCM | 70.0 | 0.05 |"
     expect_text docs/benchmarks.md "| shm: weft | 1.90 from 32 KiB to 32,769 B |"
     expect_text docs/benchmarks.md "The median of 5 rounds. Failed runs of MPICH, which are left out: 1."
     expect_equal "$(grep -v '^|' docs/benchmarks.md | grep '^#')" "$(grep '^#' "$here/../../docs/benchmarks.md")"

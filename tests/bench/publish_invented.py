@@ -12,7 +12,7 @@ YARDSTICK: Samples = {
              "rate_8B_messages_per_s": [1e6, 30e6, 2e6, 99e6, 3e6]},
     "ompi4": {"latency_8B_us": [4] * 3, "rate_8B_messages_per_s": [1e6] * 3},
     "mpich": {"latency_8B_us": [8] * 2, "rate_8B_messages_per_s": [2e6] * 2},
-    "bare-socket": {"latency_8B_us": [1] * 3, "rate_8B_messages_per_s": [60e6] * 3},
+    "bare-socket-gcm": {"latency_8B_us": [1] * 3, "rate_8B_messages_per_s": [60e6] * 3},
 }
 STEPS = {16384: [1.0] * 3, 32768: [1, 7, 1.1], 32769: [1.8, 1.9, 2], 65536: [1.2] * 3}
 SWEEP = {"weft": {f"{size} {curve}_step": samples for size, samples in STEPS.items()

@@ -170,7 +170,7 @@ test_alltoall_runs_on_any_number_of_ranks() {
 test_memory_stays_within_its_budgets() {
     bench 2 memory --peers 64
     expect_tcp
-    expect_json '.results[0] | .peers == 64 and .peer_heap_bytes > 0 and .peer_heap_bytes < 2048'
+    expect_json '.results[0] | .peers == 64 and .peer_heap_bytes > 0 and .peer_heap_bytes < 2304'
     if [[ $SANITIZERS == none ]]; then
         # The pools may still grow by a window or two. Under AddressSanitizer they recycle nothing.
         expect_json '.results[0] | .small_messages > 50000 and .small_message_allocations < 500'

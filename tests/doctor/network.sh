@@ -11,8 +11,8 @@ test_a_healthy_lab_has_a_table_and_no_findings() {
   ip -n h1 route add 172.18.0.0/16 via 10.77.0.3
   ends_with 0 weft run --ssh netlab-ssh --hosts h1:2,h2:2,h3 weft doctor
   expect_text "$(report)" ': 5 ranks on 3 hosts$'
-  expect_text "$(report)" '^tcp +eth0 +10\.77\.0\.0/24 +6/6 +[0-6] +[0-9.]+ [um]s( +[0-9.]+ [MG]B/s){2}$'
-  expect_text "$(report)" '^tcp +eth1 +fd01::/64 +6/6 '
+  expect_text "$(report)" '^tcp +eth0 +10\.77\.0\.0/24 +ae[a-z0-9-]+ +6/6 +[0-6] +[0-9.]+ [um]s( +[0-9.]+ [MG]B/s){2}$'
+  expect_text "$(report)" '^tcp +eth1 +fd01::/64 +ae[a-z0-9-]+ +6/6 '
   expect_no_text "$(report)" 'routed'
   expect_text "$(report)" '^No findings\.$'
   [[ ! -s $TMPDIR/errors ]] || fail "on stderr: $(<"$TMPDIR/errors")"

@@ -1,7 +1,7 @@
 # Each target replays its corpus as a test. `./dev fuzz` runs them under libFuzzer.
 fuzzing = get_option('fuzzing')
 fuzzers = {
-  'address': {}, 'frames': {}, 'handshake': {}, 'settings': {},
+  'address': {}, 'frames': {}, 'handshake': {}, 'records': {}, 'settings': {},
   'relay': {
     'sources': [relay_sources, gateway_sources, tls_sources],
     'dependencies': [base_headers, libevent, libsodium, openssl],

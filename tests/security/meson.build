@@ -18,3 +18,19 @@ test('on_the_path',
   suite: ['security', 'quick'],
   timeout: 300,
 )
+
+test('encryption-setting', find_program('settings.sh'),
+  env: {'COMMAND': weft_command.full_path()},
+  depends: [weft_command, modules],
+  protocol: 'tap',
+  suite: ['security', 'quick'],
+  timeout: 120,
+)
+
+test('captures', find_program('captures.sh'),
+  env: {'BUILD': meson.project_build_root()},
+  depends: [weft_command, executable('talker', 'talker.c', dependencies: weft_dep)],
+  protocol: 'tap',
+  suite: ['security', 'unsanitized'],
+  timeout: 300,
+)

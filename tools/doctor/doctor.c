@@ -85,7 +85,8 @@ static int open_control(struct control *control, const json_t *survey, const cha
 {
     const double patience = 2 * control->timeout;
     return weft_open(phrase("%s providers=tcp%s linger=off connect_timeout=%f peer_timeout=%f "
-                            "close_timeout=%f %s %s",
+                            "close_timeout=%f "
+                            "encryption=on %s %s",
                             common_settings(), *setting_of(survey, "gateway") ? ",relay" : "",
                             patience, MAX(patience, 1), control->timeout / 2,
                             join_settings(survey, control->timeout), more),

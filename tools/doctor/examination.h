@@ -39,7 +39,7 @@ struct path {
     enum outcome outcome;
     bool refused;
     json_int_t passed; /* the longest echo */
-    const char *error, *route, *seen_from, *passed_over;
+    const char *error, *route, *seen_from, *passed_over, *cipher;
 
     bool used;   /* weft itself chooses this path */
     bool listed; /* it has a place in the table */

@@ -85,7 +85,7 @@ static struct path *add_path(struct examination *exam, size_t from, size_t to, e
     *path = (struct path){.from = from, .to = to, .type = type, .origin = origin};
     path->index = count - exam->pairs[from * exam->host_count];
     path->provider = path->interface = path->network = path->address = "";
-    path->error = path->route = path->seen_from = path->passed_over = "";
+    path->error = path->route = path->seen_from = path->passed_over = path->cipher = "";
     return path;
 }
 
@@ -214,6 +214,7 @@ void path_record(struct path *path, const json_t *result)
     path->error = phrase("%s", text_at(result, "error"));
     path->route = phrase("%s", text_at(result, "route"));
     path->passed_over = phrase("%s", text_at(result, "passed_over"));
+    path->cipher = phrase("%s", text_at(result, "cipher"));
     if (path->type == PATH_CHOSEN)
         path->provider = phrase("%s", text_at(result, "provider"));
     if (!same(path->provider, "tcp") || path->outcome == OUTCOME_FAILS)

@@ -35,8 +35,8 @@ void target_close(struct target *target);
 struct prober *prober_open(const char *settings, const json_t *paths, double timeout);
 /* Tries at once all paths with "rdma", or all without. */
 void prober_try(struct prober *prober, bool rdma);
-/* [{"passed", "reached", "works", "refused", "error", "provider", "route", "seen_as",
- * "passed_over"}], in the order of `paths`. */
+/* [{"passed", "reached", "works", "refused", "error", "provider", "route", "cipher",
+ * "seen_as", "passed_over"}], in the order of `paths`. */
 json_t *prober_results(const struct prober *prober);
 /* {"latency", "bandwidth"} in seconds and bytes a second, or {"error"}. */
 json_t *prober_measure(struct prober *prober, size_t index);

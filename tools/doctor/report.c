@@ -46,11 +46,11 @@ static void print_heading(const struct examination *exam)
     putchar('\n');
 }
 
-enum { COLUMNS = 8, TEXT_COLUMNS = 3 };
+enum { COLUMNS = 9, TEXT_COLUMNS = 4 };
 
 static json_t *make_row(const struct examination *exam, size_t row)
 {
-    const char *provider = "", *network = "", *interface = "";
+    const char *provider = "", *network = "", *interface = "", *cipher = "";
     size_t tried = 0, working = 0, used = 0;
     bool various = false;
     EACH_PATH (path, exam) {
@@ -60,18 +60,20 @@ static json_t *make_row(const struct examination *exam, size_t row)
         network = path->network;
         various |= *interface && *path->interface && !same(interface, path->interface);
         interface = *interface ? interface : path->interface;
+        if (!strstr(cipher, path->cipher))
+            cipher = phrase("%s%s%s", cipher, *cipher ? "," : "", path->cipher);
         tried++;
         working += path->outcome == OUTCOME_WORKS;
         used += path->used;
     }
     const struct figures figures = row_figures(exam, row, SIZE_MAX);
     const bool measured = figures.bandwidth > 0;
-    return json_pack("[ssssssss]", provider,
+    return json_pack("[sssssssss]", provider,
                      *interface ? phrase("%s%s", interface, various ? ",..." : "") : "-",
                      *network                ? network
                      : same(provider, "tcp") ? "other"
                                              : "-",
-                     phrase("%zu/%zu", working, tried), phrase("%zu", used),
+                     *cipher ? cipher : "-", phrase("%zu/%zu", working, tried), phrase("%zu", used),
                      measured ? latency_phrase(figures.latency) : "-",
                      measured ? bandwidth_phrase(figures.bandwidth) : "-",
                      measured ? bandwidth_phrase(figures.least_bandwidth) : "-");
@@ -79,8 +81,8 @@ static json_t *make_row(const struct examination *exam, size_t row)
 
 static void print_table(const struct examination *exam)
 {
-    json_t *const rows = json_pack("[[ssssssss]]", "PROVIDER", "INTERFACE", "NETWORK", "PATHS OK",
-                                   "USED", "LATENCY", "BANDWIDTH", "SLOWEST");
+    json_t *const rows = json_pack("[[sssssssss]]", "PROVIDER", "INTERFACE", "NETWORK", "CIPHER",
+                                   "PATHS OK", "USED", "LATENCY", "BANDWIDTH", "SLOWEST");
     const json_t *row;
     int widths[COLUMNS] = {0};
     for (size_t i = 0; i < exam->row_count; i++)
@@ -151,13 +153,14 @@ static json_t *path_json(const struct examination *exam, const struct path *path
 {
     static const char *const results[] = {
         [OUTCOME_FAILS] = "fails", [OUTCOME_SMALL_ONLY] = "small_only", [OUTCOME_WORKS] = "works"};
-    return json_pack("{s:s, s:s, s:s, s:o, s:o, s:o, s:s, s:b, s:o, s:o, s:o}", "from",
+    return json_pack("{s:s, s:s, s:s, s:o, s:o, s:o, s:s, s:b, s:o, s:o, s:o, s:o}", "from",
                      exam->hosts[path->from].name, "to", exam->hosts[path->to].name, "provider",
                      path->provider, "interface", text_or_null(path->interface), "network",
                      text_or_null(path->network), "address", text_or_null(path->address), "result",
                      results[path->outcome], "used", path->used, "latency_us",
                      figure_or_null(path->latency * 1e6), "bytes_per_s",
-                     figure_or_null(path->bandwidth), "error", text_or_null(path->error));
+                     figure_or_null(path->bandwidth), "error", text_or_null(path->error), "cipher",
+                     text_or_null(path->cipher));
 }
 
 void print_report_as_json(const struct examination *exam)
