@@ -124,11 +124,18 @@ static void on_down(struct link *link, int error)
     wireup_fail(link_owner(link), error);
 }
 
+static void plan_check(struct wireup *wireup, uint64_t now)
+{
+    wireup->due = MIN(wireup->deadline, now + STOP_CHECK_INTERVAL);
+    set_timer(wireup->connector, &wireup->timer, wireup->due);
+}
+
 static void wait_for(struct wireup *wireup, uint64_t duration)
 {
-    wireup->timeout = timeout_start(duration);
+    const uint64_t now = clock_now();
+    wireup->deadline = now + duration;
     stop_timer(wireup->connector, &wireup->timer);
-    set_timer(wireup->connector, &wireup->timer, wireup->timeout.next_check);
+    plan_check(wireup, now);
 }
 
 void wireup_extend(struct wireup *wireup)
@@ -393,8 +400,9 @@ static void on_timer(struct timer *timer, uint64_t now)
 {
     struct wireup *const wireup = CONTAINER_OF(timer, struct wireup, timer);
     const bool holds = wireup->state == WIREUP_HOLDS_HELLO;
-    if (!timeout_expired(&wireup->timeout, now) && (!holds || must_hold_hello(wireup, now)))
-        set_timer(wireup->connector, timer, wireup->timeout.next_check);
+    wireup->deadline += time_stopped(wireup->due, now);
+    if (now < wireup->deadline && (!holds || must_hold_hello(wireup, now)))
+        plan_check(wireup, now);
     else if (holds)
         answer_hello(wireup);
     else

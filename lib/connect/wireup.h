@@ -23,7 +23,7 @@ struct wireup {
     struct attempt *attempt; /* NULL on an accepted link */
     struct list node;        /* among the incoming or the ended */
     struct timer timer;
-    struct timeout timeout; /* zero while it connects, when the timer alone has the deadline */
+    uint64_t due, deadline; /* zero while it connects, when the timer alone has the deadline */
 
     struct handshake handshake;
     uint64_t answered_at; /* when it sent its hello-ack */
