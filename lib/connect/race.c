@@ -186,7 +186,7 @@ static void pause_clock(struct race *race, uint64_t now)
     const uint64_t paused = race->paused_at ? now - race->paused_at : time_stopped(race->due, now);
     race->deadline += paused;
     race->found_at += paused;
-    race->half_time += paused;
+    race->half_time += time_stopped(race->due, now);
     race->started += race->started ? paused : 0;
 }
 
