@@ -82,7 +82,7 @@ static const struct setting table[] = {
     {NAME(max_envelopes), VALUE_COUNT, "1000000", 0, UINT64_C(1) << 32,
      "The most unmatched large messages that an endpoint tracks. Past it, senders wait."},
     {NAME(tcp_lend), VALUE_SWITCH, "on", 0, 1,
-     "Send large buffers with zero copy: the kernel reads their pages in place."},
+     "On a plain link, send large buffers with zero copy: the kernel reads their pages in place."},
     {NAME(tcp_congestion), VALUE_TEXT, "", 0, 0,
      "The congestion control, such as cubic. Empty: the system's."},
     {NAME(shm_directory), VALUE_TEXT, "", 0, 0,

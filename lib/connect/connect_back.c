@@ -106,7 +106,7 @@ static void send_request(struct connector *connector, struct pending_request *pe
                          struct link *link)
 {
     struct connect_back *const all = &connector->connect_back;
-    uint8_t head[FRAME_PREFIX + sizeof(struct request) + ADDRESS_BYTES_MAX];
+    uint8_t head[FRAME_PREFIX + sizeof(struct request) + BOX_OVERHEAD + ADDRESS_BYTES_MAX];
     struct writer out = frame_begin(head, sizeof head, FRAME_CONNECT_BACK);
     write_party(&out, &pending->request.target);
     write_party(&out, &pending->request.requester);
@@ -117,8 +117,9 @@ static void send_request(struct connector *connector, struct pending_request *pe
                 guid_compare(&pending->to->guid, &pending->request.target.guid) == 0
             ? find_party(connector, &pending->request.requester)
             : NULL;
-    if (requester && requester->address)
-        write_bytes(&out, requester->address, requester->address_size);
+    if (requester && requester->address && pending->to->address)
+        address_box(address_secret(pending->to->address), requester->address,
+                    requester->address_size, &out);
     frame_end(&out, 0);
     if (pending->request.forwarding == FORWARD_BY_NEW_LINK && all->reachability == REACH_UNKNOWN) {
         all->reachability = REACH_TESTING;
@@ -310,9 +311,10 @@ static void meet_requester(struct connector *connector, const struct connection 
                            const struct guid *guid, struct reader rest)
 {
     struct address address;
-    if (!from || from != connector->connect_back.broker || connector->directory ||
-        !address_is_intact(rest.at, rest.left) ||
-        address_decode(rest.at, rest.left, &address) != WEFT_OK ||
+    uint8_t bytes[ADDRESS_BYTES_MAX];
+    const size_t length = address_unbox(&connector->identity, rest, bytes);
+    if (length == 0 || !from || from != connector->connect_back.broker || connector->directory ||
+        !address_is_intact(bytes, length) || address_decode(bytes, length, &address) != WEFT_OK ||
         guid_compare(&address.guid, guid) != 0 || connector->up->find(connector->sessions, guid))
         return;
     struct connection *const requester = connector->up->accept(connector->sessions, guid);

@@ -36,6 +36,15 @@ struct identity {
 int identity_create(struct identity *identity, const char *key);
 struct guid guid_of(const uint8_t public_key[PUBLIC_KEY_SIZE]);
 
+/* An address holds a secret, and a session's link may be plain. So another peer's address is passed
+ * on in a box that only opens with the receiver's own `secret`. The second returns its length or 0.
+ */
+enum { BOX_OVERHEAD = 40 };
+void address_box(const uint8_t secret[SECRET_SIZE], const uint8_t *address, size_t length,
+                 struct writer *out);
+size_t address_unbox(const struct identity *self, struct reader box,
+                     uint8_t address[ADDRESS_BYTES_MAX]);
+
 /* Why the initiator opens a link. */
 enum purpose {
     PURPOSE_PRIMARY = 0,         /* its session has no link */

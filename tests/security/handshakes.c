@@ -243,6 +243,17 @@ TEST(what_a_later_release_offers_is_skipped_and_what_it_requires_is_refused_by_n
     assert_string_equal(refusal.text, "teleport");
 }
 
+TEST(a_boxed_address_opens_only_for_its_receiver)
+{
+    uint8_t address[ADDRESS_BYTES_MAX] = "an address with its secret", opened[ADDRESS_BYTES_MAX];
+    address_box(bob.secret, address, sizeof address, into(&hello));
+    const struct reader box = {hello.bytes, hello.out.length, false};
+    assert_null(memmem(box.at, box.left, "its secret", 10));
+    assert_int_equal(address_unbox(&mallory, box, opened), 0);
+    assert_int_equal(address_unbox(&bob, box, opened), sizeof address);
+    assert_memory_equal(opened, address, sizeof address);
+}
+
 static int start(void **state)
 {
     (void)state;
@@ -269,6 +280,7 @@ int main(void)
         cmocka_unit_test(a_proof_from_another_channel_is_refused),
         cmocka_unit_test(an_initiator_must_prove_the_guid_that_it_claims),
         cmocka_unit_test(a_recorded_handshake_cannot_be_played_again),
+        cmocka_unit_test(a_boxed_address_opens_only_for_its_receiver),
         cmocka_unit_test(an_altered_hello_is_garbled),
         cmocka_unit_test(an_altered_hello_ack_or_finished_is_garbled),
         cmocka_unit_test(
