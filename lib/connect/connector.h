@@ -105,7 +105,7 @@ struct connector {
     struct ended_sessions ended_sessions;
 
     uint32_t warned_of_providers; /* provider bits */
-    bool warned_of_failover, warned_of_mtu;
+    bool warned_of_failover, warned_of_mtu, warned_of_stopped_peer;
     struct {
         uint64_t handshakes, connects, accepts, strays, wrong_keys, breaks, evictions;
     } counters;

@@ -63,6 +63,13 @@ static bool is_unroutable(const struct attempt *attempt)
             attempt->error == EADDRNOTAVAIL);
 }
 
+/* An address that this host has too most likely leads here, unless the peer has no other. */
+static bool may_lead_to_peer(const struct attempt *attempt)
+{
+    return attempt->priority != PRIORITY_OWN_ADDRESS ||
+           attempt->race->attempts[0].priority == PRIORITY_OWN_ADDRESS;
+}
+
 /* No firewall or proxy stands before the local socket, which is named after the GUID. */
 static bool is_absent_from_this_host(const struct race *race)
 {
@@ -121,8 +128,7 @@ static bool is_denied_everywhere(const struct race *race)
 }
 
 /* Whether no route is left that might yet answer. A missing route may come up, so it is waited for,
- * unless the peer's host has answered on another. An answer at an address that this host has too
- * may come from this host, so it counts only if the peer has no other address. */
+ * unless the peer's host has answered on another. */
 static bool all_routes_fail(const struct race *race)
 {
     const struct connection *const connection = race->connection;
@@ -141,8 +147,7 @@ static bool all_routes_fail(const struct race *race)
         const struct attempt *const attempt = &race->attempts[i];
         if (attempt_is_final(attempt) || (!of_server && found_port_closed(attempt)))
             answered |= attempt->tries > 0 && attempt->error != EAFNOSUPPORT &&
-                        (attempt->priority != PRIORITY_OWN_ADDRESS ||
-                         race->attempts[0].priority == PRIORITY_OWN_ADDRESS || was_denied(attempt));
+                        (may_lead_to_peer(attempt) || was_denied(attempt));
         else if (is_unroutable(attempt) || (of_server && !attempt->wireup && attempt->tries > 0))
             unroutable = true;
         else
@@ -235,18 +240,18 @@ static bool stays_away(const struct race *race)
 
 /* The first row that holds decides. If none does, the race has its whole timeout. */
 static const struct finding findings[] = {
-    {FIRST_LINK, all_routes_fail_for_good, WAIT_NONE},
-    {FIRST_LINK, gateway_saw_exit, WAIT_NONE},
-    {FIRST_LINK, all_routes_fail, WAIT_REFUSAL_TIMEOUT},
+    {all_routes_fail_for_good, FIRST_LINK, WAIT_NONE},
+    {gateway_saw_exit, FIRST_LINK, WAIT_NONE},
+    {all_routes_fail, FIRST_LINK, WAIT_REFUSAL_TIMEOUT},
 
-    {LATER_LINK, kernel_saw_exit, WAIT_NONE, "its process has ended"},
-    {LATER_LINK, gateway_saw_exit, WAIT_NONE, "its process has ended, as its gateway reports"},
-    {LATER_LINK, has_successor, WAIT_FOR_OTHER_ROUTES,
+    {kernel_saw_exit, LATER_LINK, WAIT_NONE, "its process has ended"},
+    {gateway_saw_exit, LATER_LINK, WAIT_NONE, "its process has ended, as its gateway reports"},
+    {has_successor, LATER_LINK, WAIT_FOR_OTHER_ROUTES,
      "its process has ended, and another answers at its address"},
-    {LATER_LINK, address_refuses, WAIT_REFUSAL_TIMEOUT, "its address has refused connections"},
-    {LATER_LINK, closed_without_goodbye, WAIT_REFUSAL_TIMEOUT,
+    {address_refuses, LATER_LINK, WAIT_REFUSAL_TIMEOUT, "its address has refused connections"},
+    {closed_without_goodbye, LATER_LINK, WAIT_REFUSAL_TIMEOUT,
      "its connection was closed, and no new one has come about"},
-    {LATER_LINK, stays_away, WAIT_REFUSAL_TIMEOUT, "it does not listen, and has not reconnected"},
+    {stays_away, LATER_LINK, WAIT_REFUSAL_TIMEOUT, "it does not listen, and has not reconnected"},
 };
 
 void race_assess(struct race *race, uint64_t now)
@@ -276,13 +281,39 @@ static bool waits_for_stopped_peer(const struct race *race)
     return waits && !address_refuses(race);
 }
 
-/* A first connect never pauses, so it ends within connect_timeout even if it stays queued. */
+/* Between two tries too, since each has only handshake_timeout. */
+static bool has_unanswered_hello(const struct attempt *attempt)
+{
+    return may_lead_to_peer(attempt) && attempt->stage == STAGE_HELLO_SENT &&
+           (attempt->wireup || attempt->error == ETIMEDOUT);
+}
+
+static bool speaks_against_peer(const struct attempt *attempt)
+{
+    return may_lead_to_peer(attempt) && (found_port_closed(attempt) || was_denied(attempt));
+}
+
+/* What takes a hello and stays mute has not yet proved to be the peer. So it is not waited for if
+ * another route refuses, if the address was typed by hand, or if the user has set a limit. */
+static bool waits_for_stopped_new_peer(const struct race *race)
+{
+    const struct connection *const connection = race->connection;
+    const bool waits =
+        (race->local.wireup && race->local.stage < STAGE_AUTHENTICATED) ||
+        (any_attempt(race, has_unanswered_hello) && !any_attempt(race, speaks_against_peer));
+    return waits && !connection->server && race->phase == RACE_RUNNING &&
+           settings_source(&connection->connector->base->settings, "connect_timeout") ==
+               SOURCE_DEFAULT;
+}
+
+/* A first connect does not pause in a queue, so that it ends within connect_timeout even there. */
 bool race_is_paused(const struct race *race)
 {
     const bool queued = race->phase == RACE_QUEUED || race->phase == RACE_STARVED;
-    if ((race->purpose == PURPOSE_PRIMARY && !race_resumes(race)) ||
-        (race->finding && race->finding->wait == WAIT_NONE))
+    if (race->finding && race->finding->wait == WAIT_NONE)
         return false;
+    if (race->purpose == PURPOSE_PRIMARY && !race_resumes(race))
+        return waits_for_stopped_new_peer(race);
     if (queued && (race->launched == 0 || any_attempt(race, attempt_was_hung_up)))
         return true;
     return race->purpose == PURPOSE_PRIMARY && waits_for_stopped_peer(race);

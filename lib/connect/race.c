@@ -163,6 +163,20 @@ static void warn_of_mtu(const struct race *race)
     }
 }
 
+static void warn_of_stopped_peer(const struct race *race, uint64_t now)
+{
+    struct connector *const connector = race->connection->connector;
+    if (connector->warned_of_stopped_peer || race->purpose != PURPOSE_PRIMARY ||
+        race_resumes(race) || now - race->created < time_allowed(race))
+        return;
+    connector->warned_of_stopped_peer = true;
+    LOG(connector->base, WARN,
+        "%s has not answered for %s, although its address takes connections. It is waited for. "
+        "Check whether it is stopped or computes with keeper=off, or set connect_timeout to give "
+        "up.",
+        name_of(race->connection).text, duration_phrase(now - race->created).text);
+}
+
 static void give_up(struct race *race, uint64_t now)
 {
     char why[ERROR_TEXT_MAX];
@@ -184,6 +198,7 @@ static void give_up(struct race *race, uint64_t now)
 static void pause_clock(struct race *race, uint64_t now)
 {
     const uint64_t paused = race->paused_at ? now - race->paused_at : time_stopped(race->due, now);
+    race->created += time_stopped(race->due, now);
     race->deadline += paused;
     race->found_at += paused;
     race->half_time += time_stopped(race->due, now);
@@ -239,6 +254,8 @@ static void step(struct race *race, uint64_t now)
                                                                                : NEVER;
     race_assess(race, now);
     race->paused_at = race_is_paused(race) ? now : 0;
+    if (race->paused_at)
+        warn_of_stopped_peer(race, now);
     race->give_up_at = race->paused_at ? NEVER : race_give_up_time(race);
     /* Even with nothing to do it steps regularly, so that a missed step shows a stopped process. */
     race->due = MIN(MIN(due, now + STOP_CHECK_INTERVAL), race->give_up_at);

@@ -47,8 +47,8 @@ enum race_phase {
 
 /* What a race may find out about its peer, and how much longer it then goes on. */
 struct finding {
-    enum { FIRST_LINK, LATER_LINK } when;
     bool (*holds)(const struct race *race);
+    enum { FIRST_LINK, LATER_LINK } when;
     enum { WAIT_NONE, WAIT_FOR_OTHER_ROUTES, WAIT_REFUSAL_TIMEOUT } wait; /* the last lacks proof */
     const char *words; /* for a later link's error */
 };

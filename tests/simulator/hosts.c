@@ -743,6 +743,39 @@ static void an_evicted_peer_behind_a_firewall_collects_its_messages(void)
     CHECK(peer->received == peer->sent);
 }
 
+static void open_hub_with_default_connect_timeout(void)
+{
+    open_hub("WEFT_LOG", "off");
+    weft_close(sides[--opened].endpoint);
+    CHECK(unsetenv("WEFT_CONNECT_TIMEOUT") == 0 && setenv("WEFT_LOG", "off", 1) == 0);
+    sides[0].endpoint = open_endpoint(0);
+    sides[0].ways = "SS";
+    CHECK(unsetenv("WEFT_LOG") == 0);
+}
+
+static void a_peer_that_is_stopped_before_its_first_link_is_waited_for(void)
+{
+    open_hub_with_default_connect_timeout();
+    struct side *const peer = add_peers(1, 1, "L");
+    run_for(20 * TIMEOUT, NULL, 0);
+    CHECK(connects > 1 && failures == 0);
+    deliver(peer, 1, TICK);
+}
+
+static void a_mute_address_does_not_stand_in_for_a_peer_that_refuses(void)
+{
+    open_hub_with_default_connect_timeout();
+    add_peers(1, 1, "RM");
+    expect_loss(NULL, 0, 30 * SECOND, "got no answer");
+}
+
+static void a_connect_timeout_that_is_set_holds_for_a_stopped_peer(void)
+{
+    open_hub("WEFT_LOG", "off");
+    add_peers(1, 1, "L");
+    expect_loss(NULL, 0, TIMEOUT, "got no answer");
+}
+
 static void stops_count_for_no_part_of_a_timeout(void)
 {
     struct side *const peer = connected_peer();
@@ -860,6 +893,9 @@ int main(int argc, char **argv)
         TEST(a_peer_whose_old_address_another_has_taken_is_found_at_the_next),
         TEST(a_peer_that_does_not_listen_has_time_to_return),
         TEST(an_evicted_peer_behind_a_firewall_collects_its_messages),
+        TEST(a_peer_that_is_stopped_before_its_first_link_is_waited_for),
+        TEST(a_mute_address_does_not_stand_in_for_a_peer_that_refuses),
+        TEST(a_connect_timeout_that_is_set_holds_for_a_stopped_peer),
         TEST(stops_count_for_no_part_of_a_timeout),
         TEST(a_session_is_not_replayed_however_many_have_ended_since),
         TEST(a_transfer_that_gains_on_each_link_goes_on),

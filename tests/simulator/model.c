@@ -462,8 +462,6 @@ static void on_event(unsigned host, const weft_event *event)
                                                            event->status == WEFT_ERR_UNREACHABLE);
     if (event->context && of_death) {
         fail_by_kill(event->context);
-    } else if (event->kind == WEFT_EVENT_PEER_LOST && of_death && !pair->left) {
-        pair->left = true;
     } else if (event->context) {
         on_completion(event);
     } else if (event->kind == WEFT_EVENT_NOTICE) {
@@ -473,7 +471,9 @@ static void on_event(unsigned host, const weft_event *event)
         put->pair->awaited--;
     } else if (event->kind == WEFT_EVENT_PEER_JOINED && !pair->joined) {
         pair->joined = true;
-    } else if (event->kind == WEFT_EVENT_PEER_LEFT && !pair->left && pair->to < host) {
+    } else if (!pair->left && (event->kind == WEFT_EVENT_PEER_LEFT
+                                   ? pair->to < host
+                                   : event->kind == WEFT_EVENT_PEER_LOST && of_death)) {
         pair->left = true;
     } else {
         fail("host %u has an event of kind %d from %u: %s", host, event->kind, pair->to,
