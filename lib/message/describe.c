@@ -138,7 +138,7 @@ static void list_rma(const struct listing *listing, const struct peer *peer)
 {
     LIST_EACH (node, &peer->rma_ops) {
         const struct op *const op = CONTAINER_OF(node, struct op, rma.node);
-        if (op->role != OP_FLUSH_MARK)
+        if (op->role != OP_FLUSH_MARK && !(op->flags & OP_UNREPORTED))
             list_op(listing, op,
                     op->id                  ? "the peer's answer"
                     : op->flags & OP_SOURCE ? write_obstacle(peer)
@@ -153,7 +153,7 @@ static void list_flushes(const struct listing *listing, const struct peer *peer)
         const struct op *const op = CONTAINER_OF(node, struct op, rma.node);
         const bool is_mark = op->role == OP_FLUSH_MARK;
         const bool blocks = is_mark && (op->rma.flush->flags & OP_AWAITED);
-        ahead += !is_mark;
+        ahead += !is_mark && !(op->flags & OP_UNREPORTED);
         if (is_mark && begin_entry(listing, peer->number, blocks)) {
             text_add(listing->text, "flush, behind %" PRIu64, ahead);
             end_line(listing->text, "one-sided operations to end", blocks);

@@ -39,16 +39,30 @@ static void finish_flush(struct engine *engine, struct op *flush)
     op_complete(engine, flush);
 }
 
+/* A flush reports one failure, so one quiet failure for each peer is all that is kept. */
+COLD static void keep_quiet_failure(struct engine *engine, struct peer *peer, struct op *op)
+{
+    if (peer->has_quiet_failure)
+        op_free(engine, op);
+    else
+        list_append(&engine->unreported, &op->rma.node);
+    peer->has_quiet_failure = true;
+}
+
 static void pass_marks(struct engine *engine, struct peer *peer)
 {
     while (!list_empty(&peer->rma_ops)) {
-        struct op *const mark = rma_at(peer->rma_ops.next);
-        if (mark->role != OP_FLUSH_MARK)
+        struct op *const first = rma_at(peer->rma_ops.next);
+        if (first->role != OP_FLUSH_MARK && !(first->flags & OP_UNREPORTED))
             return;
         list_shift(&peer->rma_ops);
-        if (--mark->rma.flush->marks == 0)
-            finish_flush(engine, mark->rma.flush);
-        op_free(engine, mark);
+        if (first->role != OP_FLUSH_MARK) {
+            keep_quiet_failure(engine, peer, first);
+            continue;
+        }
+        if (--first->rma.flush->marks == 0)
+            finish_flush(engine, first->rma.flush);
+        op_free(engine, first);
     }
     list_remove(&peer->busy_node);
 }
@@ -90,16 +104,17 @@ static void finish(struct engine *engine, struct op *op)
 {
     struct peer *const peer = op->peer;
     const bool quiet = op->flags & WEFT_QUIET;
-    list_remove(&op->rma.node);
-    /* A flush reports one failure, so one quiet failure for each peer is all that is kept. */
-    if (op->event.status != WEFT_OK && !(quiet && peer->has_quiet_failure)) {
+    const bool failed = op->event.status != WEFT_OK;
+    if (UNLIKELY(failed))
         op->flags |= OP_UNREPORTED;
+    /* A quiet failure keeps its place, or an earlier flush would take it from the one after it. */
+    if (!quiet || !failed)
+        list_remove(&op->rma.node);
+    if (!quiet && failed)
         list_append(&engine->unreported, &op->rma.node);
-        peer->has_quiet_failure |= quiet;
-    }
     if (!quiet)
         op_complete(engine, op);
-    else if (!(op->flags & OP_UNREPORTED))
+    else if (!failed)
         op_free(engine, op);
     pass_marks(engine, peer);
 }

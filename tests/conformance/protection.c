@@ -152,6 +152,22 @@ static void each_right_admits_only_its_own_operation(void)
     }
 }
 
+/* The refusal overtakes the large get. */
+static void an_earlier_flush_leaves_a_quiet_failure_to_the_next(void)
+{
+    struct region region = region_share(LARGE, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        struct op *get = start_get(1, region.key, 0, LARGE), *first = op_new(), *second = op_new();
+        CHECK_OK(weft_iflush(ep, 1, NULL, first));
+        CHECK_OK(weft_put(ep, 1, ~region.key, 0, "quiet", 5, OPTIONS(WEFT_QUIET), NULL));
+        CHECK_OK(weft_iflush(ep, 1, NULL, second));
+        finish(get, WEFT_EVENT_GET, WEFT_OK);
+        finish(first, WEFT_EVENT_FLUSH, WEFT_OK);
+        finish(second, WEFT_EVENT_FLUSH, WEFT_ERR_KEY);
+    }
+    check_untouched_and_end(&region);
+}
+
 static void a_flush_reports_a_quiet_failure_once(void)
 {
     struct region region = region_share(8, WEFT_ACCESS_ALL);
@@ -273,6 +289,7 @@ const struct test_case protection_cases[] = {
     CASE(misaligned_and_overhanging_atomics_are_refused, 2),
     CASE(each_right_admits_only_its_own_operation, 2),
     CASE(a_flush_reports_a_quiet_failure_once, 2),
+    CASE(an_earlier_flush_leaves_a_quiet_failure_to_the_next, 2),
     CASE(deregistering_stops_a_put_halfway, 2, .settings = "keeper=off"),
     CASE(a_put_that_succeeds_has_its_notice_despite_deregistering, 2, .settings = "keeper=off"),
     CASE(deregistering_stops_a_get_halfway, 2, .settings = "keeper=off"),
