@@ -51,6 +51,16 @@ static void end_forgotten_session(const struct connection *connection)
     connection->connector->up->unreachable(connection->session, WEFT_ERR_PEER_LOST, why);
 }
 
+/* An attach ends only the rivals that have shown their GUID. Another may arrive even after the
+ * session's link has gone, with parameters from before the session began. The peer tries again. */
+static bool may_be_stale(const struct wireup *wireup)
+{
+    const struct connection *const known =
+        connection_find(wireup->connector, &wireup->handshake.guid);
+    return wireup->predates_close && wireup->handshake.parameters.epoch == 0 && known &&
+           status_of(known).heard_epoch != 0;
+}
+
 /* Ends the wireup unless both sides mean the same session. A peer that missed our first attach
  * knows of none yet. */
 static bool check_session(struct wireup *wireup)
@@ -58,7 +68,7 @@ static bool check_session(struct wireup *wireup)
     const struct connection *const connection = connection_of(wireup);
     const struct parameters *const theirs = &wireup->handshake.parameters;
     const bool same = theirs->session == (connection ? connection->session_id : 0);
-    if (!selection_is_current(connection, wireup->purpose, theirs)) {
+    if (may_be_stale(wireup) || !selection_is_current(connection, wireup->purpose, theirs)) {
         wireup_fail(wireup, EALREADY);
     } else if (!same && theirs->session != 0) {
         refuse(wireup, &(struct refusal){REFUSAL_GONE});

@@ -4,7 +4,7 @@
  * millisecond, and makes one case of a reset, a dead rail, a failed fabric and an eviction. */
 #include <stdlib.h>
 
-#include "connect/race.h"
+#include "connect/wireup.h"
 
 static void wait_for(struct connection *connection, uint64_t delay)
 {
@@ -88,6 +88,8 @@ static void close_links(struct connection *connection, bool abrupt)
     connection->link = connection->monitor = NULL;
     list_remove(&connection->lru_node);
     list_remove(&connection->failback_node);
+    LIST_EACH (node, &connection->connector->incoming)
+        CONTAINER_OF(node, struct wireup, node)->predates_close = true;
 }
 
 /* A race with an authenticated link goes on: the peer may have closed the old link for that one. */

@@ -28,10 +28,11 @@ struct wireup {
     struct handshake handshake;
     uint64_t answered_at; /* when it sent its hello-ack */
     enum purpose purpose;
-    bool probe_mtu;  /* either side asks for it */
-    bool resumes;    /* this side named a session in the handshake */
-    bool probing;    /* it waits for an echo */
-    uint32_t common; /* providers_in_common() */
+    bool probe_mtu;      /* either side asks for it */
+    bool resumes;        /* this side named a session in the handshake */
+    bool predates_close; /* it was accepted before some session's link was closed */
+    bool probing;        /* it waits for an echo */
+    uint32_t common;     /* providers_in_common() */
 
     /* The RDMA link that is being tried. A route that has just gone silent gets a second pass. */
     struct link *offered;
