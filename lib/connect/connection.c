@@ -81,6 +81,12 @@ void connection_set_guid(struct connection *connection, const struct guid *guid)
               key_of(guid));
 }
 
+void connection_forget_guid(struct connection *connection)
+{
+    unindex(connection);
+    connection->guid = (struct guid){{0}};
+}
+
 bool connection_is_self(const struct connection *connection)
 {
     return guid_compare(&connection->guid, &connection->connector->identity.guid) == 0;

@@ -102,6 +102,7 @@ static inline bool was_closed_locally(const struct connection *connection)
 
 /* Does nothing if it has one already. */
 void connection_set_guid(struct connection *connection, const struct guid *guid);
+void connection_forget_guid(struct connection *connection);
 /* Replaces the one that it has, if any. */
 int connection_store_address(struct connection *connection, const struct address *address);
 void connection_forget_address(struct connection *connection);

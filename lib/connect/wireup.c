@@ -341,6 +341,17 @@ static void send_finished(struct wireup *wireup, struct writer *out)
         link_encrypt(wireup->link, &wireup->handshake.tls);
 }
 
+/* A server that showed its GUID, but never had a session with us, has been replaced by another. */
+static void forget_earlier_server(struct race *race)
+{
+    struct connection *const connection = race->connection;
+    if (!connection->server || connection->address || race_resumes(race) ||
+        race_count_tries(race, STAGE_HELLO_SENT) > 0 || race->local.wireup)
+        return;
+    connection_forget_guid(connection);
+    race->local = (struct attempt){race, race->local.provider};
+}
+
 static void on_hello_ack(struct wireup *wireup, const uint8_t *ack, size_t length)
 {
     struct connector *const connector = wireup->connector;
@@ -358,6 +369,8 @@ static void on_hello_ack(struct wireup *wireup, const uint8_t *ack, size_t lengt
         refusal.reason = REFUSAL_BUSY;
     if (refusal.reason != REFUSAL_NONE) {
         wireup_fail_refused(wireup, &refusal);
+        if (refusal.reason == REFUSAL_WRONG_PEER)
+            forget_earlier_server(wireup->attempt->race);
         return;
     }
     connection_set_guid(connection, &wireup->handshake.guid);

@@ -146,16 +146,6 @@ static int on_root_lost(const struct bootstrap *bootstrap, const struct inquiry 
     return inquiry->was_over ? fail_over(bootstrap, true) : fail_without_root(bootstrap, status);
 }
 
-/* The connection now insists on that root's GUID, which the next join's root will not have. */
-static bool handshake_broke_off(const struct bootstrap *bootstrap)
-{
-    weft_peer_report report = WEFT_PEER_REPORT_INIT;
-    struct guid guid;
-    weft_peer_info(bootstrap->control, ROOT, &report);
-    memcpy(guid.bytes, report.guid, GUID_SIZE);
-    return report.state == WEFT_PEER_CONNECTING && report.links == 0 && !guid_is_blank(&guid);
-}
-
 static int connect_to_root(const struct bootstrap *bootstrap, const struct inquiry *inquiry)
 {
     weft_event event = {.kind = 0};
@@ -167,11 +157,8 @@ static int connect_to_root(const struct bootstrap *bootstrap, const struct inqui
     while (status >= 0 && event.kind != WEFT_EVENT_PEER_JOINED) {
         if (bootstrap_check_exits(bootstrap) != WEFT_OK)
             return WEFT_ERR_PEER_LEFT;
-        const bool has_time = join_time() < bootstrap->deadline;
-        if (!has_time && inquiry->was_over)
+        if (join_time() >= bootstrap->deadline && inquiry->was_over)
             return fail_over(bootstrap, true);
-        if (has_time && handshake_broke_off(bootstrap))
-            return TRY_AGAIN;
         status = weft_poll(bootstrap->control, &event, 1, EXIT_CHECK_INTERVAL / MILLISECOND) > 0
                      ? event.status
                      : WEFT_OK;

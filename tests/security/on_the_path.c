@@ -154,6 +154,25 @@ static void an_altered_handshake_is_tried_again(void)
     }
 }
 
+/* The client has seen the first server's GUID, and then its finished frame is dropped. */
+static void a_server_that_is_replaced_during_the_handshake_is_not_insisted_on(void)
+{
+    enum { PAST_THE_HELLO = 300 };
+    char port[32];
+    (void)snprintf(port, sizeof port, "ports=%u", reserve_ports(1));
+    open_both("keeper=off", port);
+    proxy_alter(DROP_A_READ, PAST_THE_HELLO);
+    CHECK_OK(weft_isend(client, to_server, 0, 1, "hello", 6, NULL, NULL));
+    UNTIL(proxy_has_altered(), weft_poll(client, NULL, 0, 0));
+    CHECK_OK(weft_close(server));
+    server = open_endpoint(COMMON "%s", port);
+    await_event(client, WEFT_EVENT_SEND);
+    char heard[6];
+    CHECK_OK(weft_recv(server, WEFT_ANY_PEER, 0, 1, heard, sizeof heard, NULL));
+    CHECK(strcmp(heard, "hello") == 0 && strcmp(report_of(client, to_server).provider, "tcp") == 0);
+    close_both();
+}
+
 /* The program may read a region at any time. Only this thread moves the server's data. */
 static void a_region_never_holds_altered_bytes(void)
 {
@@ -209,6 +228,7 @@ int main(int argc, char **argv)
         CASE(a_dropped_last_record_is_sent_again, 1, CASE_BARE),
         CASE(a_lengthened_last_record_is_sent_again, 1, CASE_BARE),
         CASE(an_altered_handshake_is_tried_again, 1, CASE_BARE),
+        CASE(a_server_that_is_replaced_during_the_handshake_is_not_insisted_on, 1, CASE_BARE),
         CASE(a_region_never_holds_altered_bytes, 1, CASE_BARE),
         CASE(replayed_hellos_keep_no_peer_out, 1, CASE_BARE),
         {0},
