@@ -43,8 +43,11 @@ static void check_the_session_goes_on(uint32_t failures)
 static void for_each_flaw(void (*run)(size_t length, enum flaw flaw))
 {
     exchange_with(other);
+    /* The kernel may let an RDMA device read a protected page, and then nothing fails. */
+    const weft_peer_report report = report_of(ep, other);
+    const bool rdma = strcmp(report.provider, "verbs") == 0 || strcmp(report.provider, "ofi") == 0;
     for (size_t i = 0; i < COUNT(sizes); i++)
-        for (enum flaw flaw = 0; flaw < FLAWS; flaw++)
+        for (enum flaw flaw = 0; flaw < (rdma ? PROTECTED : FLAWS); flaw++)
             run(sizes[i], flaw);
     check_the_session_goes_on(COUNT(sizes) * FLAWS);
 }
