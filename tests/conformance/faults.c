@@ -4,6 +4,12 @@
 
 #include <dlfcn.h>
 
+/* Only then are the caller's pages spliced. */
+static bool is_plain(void)
+{
+    return strcmp(report_of(ep, other).cipher, "none") == 0;
+}
+
 static void the_preloaded_faults_hit(void)
 {
     const struct fault_counts *counts = dlsym(RTLD_DEFAULT, "fault_counts");
@@ -17,7 +23,7 @@ static void the_preloaded_faults_hit(void)
     }
     if (strcmp(mode, "short") == 0) {
         CHECK(counts->short_writes > 0 && counts->short_reads > 0);
-        CHECK(counts->short_splices > 0 && counts->interruptions > 0);
+        CHECK((counts->short_splices > 0) == is_plain() && counts->interruptions > 0);
     } else {
         CHECK(counts->refusals > 0);
     }
@@ -48,7 +54,7 @@ static void medium_transfers_use_zero_copy_only_in_a_stream(void)
         put_at_once(1, 256 * KIB);
     CHECK_EQ(counts->refusals + counts->short_splices, 0);
     put_at_once(STREAM, 256 * KIB);
-    CHECK(me == 1 || counts->refusals + counts->short_splices > 0);
+    CHECK(me == 1 || (counts->refusals + counts->short_splices > 0) == is_plain());
 }
 
 const struct test_case fault_cases[] = {
