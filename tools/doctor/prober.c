@@ -210,7 +210,7 @@ json_t *prober_results(const struct prober *prober)
             weft_peer_info(probe->origin->endpoint, probe->peer, &report);
         json_array_append_new(
             results,
-            json_pack("{s:i, s:b, s:b, s:b, s:s*, s:s, s:s, s:s*, s:s, s:s}", "passed",
+            json_pack("{s:i, s:b, s:b, s:b, s:s*, s:s, s:s, s:s, s:s*, s:s}", "passed",
                       probe->rung ? (int)ladder[probe->rung - 1] : 0, "reached", probe->reached,
                       "works", !probe->error, "refused", probe->refused, "error", probe->error,
                       "provider", phrase("%s", report.provider), "route", phrase("%s", report.path),
