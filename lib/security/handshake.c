@@ -48,12 +48,35 @@ static bool speaks_ours(const struct refusal *refusal)
     return refusal->oldest <= WIRE_VERSION && refusal->newest >= WIRE_VERSION;
 }
 
+/* Without a checksum, damage on the way would look like a wrong key, or like another process. */
+static uint64_t checksum(const uint8_t *head, size_t length)
+{
+    uint8_t sum[CHECKSUM_SIZE];
+    crypto_shorthash(sum, head, length, (const uint8_t[crypto_shorthash_KEYBYTES]){0});
+    return load64(sum);
+}
+
+static void end_with_checksum(struct writer *out)
+{
+    frame_end(out, CHECKSUM_SIZE);
+    write_number(out, checksum(out->bytes, out->length), CHECKSUM_SIZE);
+}
+
+/* Takes it off the end of `body`, which is the rest of that head. */
+static bool read_checksum(const uint8_t *head, size_t length, struct reader *body)
+{
+    if (body->left < CHECKSUM_SIZE)
+        return false;
+    body->left -= CHECKSUM_SIZE;
+    return load64(head + length - CHECKSUM_SIZE) == checksum(head, length - CHECKSUM_SIZE);
+}
+
 void refusal_write(const struct refusal *refusal, struct writer *out)
 {
     write_opening(out, FRAME_REFUSAL);
     write_number(out, refusal->reason, 1);
     write_bytes(out, refusal->text, strlen(refusal->text));
-    frame_end(out, 0);
+    end_with_checksum(out);
 }
 
 struct refusal refusal_read(const uint8_t *head, size_t length)
@@ -62,8 +85,13 @@ struct refusal refusal_read(const uint8_t *head, size_t length)
     struct reader reader = frame_body(head, length);
     const bool ours = read_opening(&reader, &refusal);
     const uint64_t reason = read_number(&reader, 1);
+    /* Version 1 has no checksum, and can refuse only our version. */
+    const bool intact = refusal.newest == 1 && reason == REFUSAL_VERSION
+                            ? reader.left == 0
+                            : read_checksum(head, length, &reader);
     /* One that speaks our version, and refuses it, has read an altered hello. */
-    if (ours && reason > REFUSAL_GARBLED && (reason != REFUSAL_VERSION || !speaks_ours(&refusal)))
+    if (ours && intact && reason > REFUSAL_GARBLED &&
+        (reason != REFUSAL_VERSION || !speaks_ours(&refusal)))
         refusal.reason = reason <= REFUSAL_GONE ? (enum refusal_reason)reason : REFUSAL_FEATURE;
     copy_sentence(refusal.text, sizeof refusal.text, reader.at, reader.left);
     return refusal;
@@ -254,14 +282,6 @@ static void set_psk(struct handshake *handshake, const uint8_t *secret, const ui
     sodium_memzero(bytes, sizeof bytes);
 }
 
-/* Without it, a hello that was damaged on the way would look like one with the wrong key. */
-static uint64_t checksum(const uint8_t *head, size_t length)
-{
-    uint8_t sum[CHECKSUM_SIZE];
-    crypto_shorthash(sum, head, length, (const uint8_t[crypto_shorthash_KEYBYTES]){0});
-    return load64(sum);
-}
-
 bool hello_write(struct handshake *handshake, const uint8_t *secret, struct writer *out)
 {
     write_opening(out, FRAME_HELLO);
@@ -272,8 +292,7 @@ bool hello_write(struct handshake *handshake, const uint8_t *secret, struct writ
     if (!tls_begin(&handshake->tls, true) ||
         tls_step(&handshake->tls, (struct reader){NULL, 0, false}, out) != TLS_OK)
         return false;
-    frame_end(out, CHECKSUM_SIZE);
-    write_number(out, checksum(out->bytes, out->length), CHECKSUM_SIZE);
+    end_with_checksum(out);
     return true;
 }
 
@@ -341,8 +360,7 @@ struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size
     const bool by_key = admission == ADMIT_BY_KEY;
     read_bytes(&body, receiver.bytes, GUID_SIZE);
     read_bytes(&body, sender.bytes, GUID_SIZE);
-    if (body.left < CHECKSUM_SIZE || body.left - CHECKSUM_SIZE > TLS_FLIGHT_MAX ||
-        load64(head + length - CHECKSUM_SIZE) != checksum(head, length - CHECKSUM_SIZE))
+    if (!read_checksum(head, length, &body) || body.left > TLS_FLIGHT_MAX)
         return garbled;
     if (admission > ADMIT_BY_KEY)
         return refuse_unknown("admission", admission);
@@ -352,7 +370,7 @@ struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size
     if (by_key && !self->has_key)
         return (struct refusal){REFUSAL_KEY};
     handshake->claimed = sender;
-    handshake->client_hello_length = body.left - CHECKSUM_SIZE;
+    handshake->client_hello_length = body.left;
     read_bytes(&body, handshake->client_hello, handshake->client_hello_length);
     set_psk(handshake, by_key ? NULL : self->secret, head);
     return (struct refusal){REFUSAL_NONE};

@@ -198,6 +198,17 @@ TEST(an_altered_hello_is_garbled)
     }
 }
 
+TEST(an_altered_refusal_is_garbled)
+{
+    refusal_write(&(struct refusal){REFUSAL_WRONG_PEER}, into(&ack));
+    assert_int_equal(refusal_read(ack.bytes, ack.out.length).reason, REFUSAL_WRONG_PEER);
+    for (size_t bit = 0; bit < 8 * ack.out.length; bit++) {
+        ack.bytes[bit / 8] ^= 1 << bit % 8;
+        assert_int_equal(refusal_read(ack.bytes, ack.out.length).reason, REFUSAL_GARBLED);
+        ack.bytes[bit / 8] ^= 1 << bit % 8;
+    }
+}
+
 /* TLS ignores the version in the header of its first record, which has no meaning. */
 TEST(an_altered_hello_ack_or_finished_is_garbled)
 {
@@ -282,6 +293,7 @@ int main(void)
         cmocka_unit_test(a_recorded_handshake_cannot_be_played_again),
         cmocka_unit_test(a_boxed_address_opens_only_for_its_receiver),
         cmocka_unit_test(an_altered_hello_is_garbled),
+        cmocka_unit_test(an_altered_refusal_is_garbled),
         cmocka_unit_test(an_altered_hello_ack_or_finished_is_garbled),
         cmocka_unit_test(
             what_a_later_release_offers_is_skipped_and_what_it_requires_is_refused_by_name),
