@@ -279,8 +279,8 @@ static bool check_sent(struct link *link)
     return true;
 }
 
-/* One that was cut or made longer shows only once enough bytes have followed, so those are asked
- * for. Returns whether it is too early for that. */
+/* A record that was cut or made longer shows only once enough bytes have followed. So one that is
+ * incomplete at two checks in a row asks for padding. Returns whether to check again. */
 static bool check_received(struct link *link)
 {
     struct partial_record *const partial = &link->tls.partial;

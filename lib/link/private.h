@@ -51,7 +51,7 @@ struct link_tls {
     enum cipher cipher;                     /* for its data, after the handshake */
     uint32_t quiet;                         /* checks for stalls since it last sent data */
     uint8_t ping;                           /* names the pings that follow that data */
-    bool answered;                          /* one of those */
+    bool answered;                          /* the peer has answered one of those pings */
     bool padded;                            /* the last record that it sent was padding */
     bool congested;                         /* the provider did not take all of the last send */
     int error;                              /* of a send */

@@ -37,11 +37,11 @@ int identity_create(struct identity *identity, const char *key);
 struct guid guid_of(const uint8_t public_key[PUBLIC_KEY_SIZE]);
 
 /* An address holds a secret, and a session's link may be plain. So another peer's address is passed
- * on in a box that only opens with the receiver's own `secret`. The second returns its length or 0.
- */
+ * on in a box that only opens with the receiver's own `secret`. */
 enum { BOX_OVERHEAD = 40 };
 void address_box(const uint8_t secret[SECRET_SIZE], const uint8_t *address, size_t length,
                  struct writer *out);
+/* Returns the address's length, or 0. */
 size_t address_unbox(const struct identity *self, struct reader box,
                      uint8_t address[ADDRESS_BYTES_MAX]);
 
@@ -109,12 +109,12 @@ struct handshake {
 };
 
 /* The initiator sets `guid` first. `secret` is from the acceptor's address, or NULL to use the
- * setting `key`. The first is false without memory. */
+ * setting `key`. False without memory. */
 bool hello_write(struct handshake *handshake, const uint8_t *secret, struct writer *out);
 /* If the acceptor has proved its GUID, this starts the finished frame in `out`. */
 struct refusal hello_ack_read(struct handshake *handshake, const uint8_t *head, size_t length,
                               struct writer *out);
-/* Completes it. From here on, the link is encrypted. */
+/* Completes that frame. From here on, the link is encrypted. */
 bool finished_write(struct handshake *handshake, const struct parameters *parameters,
                     const struct address *own, struct writer *out);
 struct refusal welcome_read(struct handshake *handshake, const uint8_t *head, size_t length);

@@ -68,12 +68,14 @@ static int use_psk(SSL *ssl, const EVP_MD *digest, const uint8_t **identity, siz
 
 /* ---- The process's context ---- */
 
+/* A new context starts with the `system_default` of openssl.cnf, so this overrides all of that. */
 static bool configure(SSL_CTX *context)
 {
     const struct reader protocols = own_protocols();
     SSL_CTX_clear_options(context, UINT64_MAX);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_NO_COMPRESSION);
     SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_verify(context, SSL_VERIFY_NONE, NULL);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     /* A server that lacks the key may send a certificate instead, which is refused unread. */
     SSL_CTX_set_max_cert_list(context, 0);
@@ -85,6 +87,7 @@ static bool configure(SSL_CTX *context)
     return SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
            SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) &&
            SSL_CTX_set_max_send_fragment(context, TLS_FLIGHT_MAX) &&
+           SSL_CTX_set_block_padding(context, 0) &&
            SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") &&
            SSL_CTX_set_cipher_list(context, "ECDHE-ECDSA-AES128-GCM-SHA256") &&
            SSL_CTX_set1_groups_list(context, "X25519") &&
@@ -92,8 +95,14 @@ static bool configure(SSL_CTX *context)
            SSL_CTX_set_alpn_protos(context, protocols.at, (unsigned)protocols.left) == 0;
 }
 
-/* Made once and never freed, since it takes milliseconds. OpenSSL must not clean up at exit
- * either, because endpoints still send then. */
+/* OpenSSL must not shut down at exit, because endpoints still connect then. Only its first user can
+ * say so, which in weft_open() may be too late. */
+__attribute__((constructor(101))) static void keep_openssl_at_exit(void)
+{
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+}
+
+/* Made once and never freed, since it takes milliseconds. */
 OSSL_LIB_CTX *openssl_library(void)
 {
     struct shared *known = atomic_load(&process);
@@ -102,7 +111,7 @@ OSSL_LIB_CTX *openssl_library(void)
     struct shared *const made = calloc(1, sizeof *made);
     if (!made)
         return NULL;
-    if (sodium_init() >= 0 && OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL))
+    if (sodium_init() >= 0)
         made->library = OSSL_LIB_CTX_new();
     if (made->library)
         made->context = SSL_CTX_new_ex(made->library, NULL, TLS_method());
@@ -181,7 +190,8 @@ static bool run(struct tls *tls, struct reader flight, struct writer *out)
     const long length = BIO_get_mem_data(SSL_get_wbio(ssl), &written);
     write_bytes(out, written, (size_t)length);
     BIO_reset(SSL_get_wbio(ssl));
-    return !out->overrun && (first != SSL_is_server(ssl) || export_keys(tls));
+    const bool makes_keys = SSL_is_server(ssl) ? first : !first;
+    return !out->overrun && (!makes_keys || export_keys(tls));
 }
 
 enum tls_result tls_step(struct tls *tls, struct reader flight, struct writer *out)

@@ -19,6 +19,14 @@ test('on_the_path',
   timeout: 300,
 )
 
+test('beside_openssl',
+  executable('beside_openssl', 'beside_openssl.c', dependencies: [harness_dep, openssl]),
+  env: test_env,
+  protocol: 'tap',
+  suite: ['security', 'quick'],
+  timeout: 120,
+)
+
 test('encryption-setting', find_program('settings.sh'),
   env: {'COMMAND': weft_command.full_path()},
   depends: [weft_command, modules],
