@@ -41,11 +41,22 @@ static bool on_data(void *self, uint64_t number, const uint8_t *bytes, size_t le
 const struct relay_handlers mux_handlers = {write_hello, on_authenticated, stream_on_frame,
                                             on_data};
 
+/* Not a warning, since anybody on the path could cause it. */
+static void log_altered_bytes(const struct mux *mux)
+{
+    const struct weft_core *const core = mux->relay->core;
+    char gateway[RELAY_ADDRESS_TEXT_SIZE];
+    relay_format_address(&mux->address.any, gateway);
+    core->log(core, WEFT_LOG_INFO, "bytes from the gateway %s were altered on the way", gateway);
+}
+
 static void on_received(struct weft_link *socket, const void *bytes, size_t length)
 {
     struct mux *const mux = socket->core;
     mux->quiet = 0;
     const int error = mux->error ? 0 : relay_parse(&mux->wire, bytes, length);
+    if (error == EBADMSG)
+        log_altered_bytes(mux);
     if (error)
         mux_fail(mux, error);
 }

@@ -3,6 +3,7 @@
 
 gateway.py WEFT TLS_CLIENT
 """
+import contextlib
 import ctypes
 import hashlib
 import os
@@ -12,6 +13,8 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 import traceback
 
@@ -174,6 +177,41 @@ def test_altered_dropped_or_replayed_head_drops_its_client(port, gateway):
             assert client.read()[1] == PING
         client.socket.sendall(spoil(one, two))
         assert client.file.read() == b""
+
+
+def pass_on(source, sink, alters=None):
+    """Alters the first record after the gateway's two hellos, if `alters` then says so."""
+    with contextlib.suppress(OSError), source.makefile("rb") as file:
+        for _ in range(2 if alters else 0):
+            greeting = file.read(HELLO.size)
+            sink.sendall(greeting + file.read(int.from_bytes(greeting[25:27], "little")))
+        if alters and (record := file.read(6)):
+            sink.sendall(record[:-1] + bytes([record[-1] ^ alters()]))
+        while data := file.read1():
+            sink.sendall(data)
+    with contextlib.suppress(OSError):
+        sink.shutdown(socket.SHUT_RDWR)
+
+
+def test_endpoint_logs_an_altered_head_and_goes_on(port, gateway):
+    def said():
+        return os.pread(output.fileno(), 1 << 20, 0).decode()
+
+    def is_unlogged():
+        return f"bytes from the gateway {address} were altered on the way" not in said()
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy, tempfile.TemporaryFile() as output:
+        address = f"127.0.0.1:{proxy.getsockname()[1]}"
+        environment = dict(os.environ, WEFT_KEY=KEY.decode(), WEFT_GATEWAY=address, WEFT_LOG="info")
+        environment.update(WEFT_PROVIDERS="relay", WEFT_IF_INCLUDE="lo")
+        soak = [sys.argv[1], "run", "-n", "2", sys.argv[1], "bench", "soak", "--seconds", "0"]
+        job = subprocess.Popen(soak, stdout=output, stderr=output, env=environment)
+        while job.poll() is None:
+            if select.select([proxy], [], [], 0.05)[0]:
+                near, far = proxy.accept()[0], socket.create_connection(("127.0.0.1", port))
+                for ends in (near, far), (far, near, is_unlogged):
+                    threading.Thread(target=pass_on, args=ends, daemon=True).start()
+        assert job.returncode == 0 and "provider relay" in said() and not is_unlogged(), said()
 
 
 def test_client_that_was_shown_another_version_is_refused(port, gateway):
