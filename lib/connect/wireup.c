@@ -236,11 +236,23 @@ static bool must_hold_hello(const struct wireup *wireup, uint64_t now)
            guid_compare(&wireup->connector->identity.guid, &connection->guid) < 0;
 }
 
+static bool repeats_pending_hello(const struct wireup *wireup)
+{
+    const struct handshake *const own = &wireup->handshake;
+    LIST_EACH (node, &wireup->connector->incoming)
+        if (wireup_at(node) != wireup && claims(wireup_at(node), &own->claimed) &&
+            memcmp(wireup_at(node)->handshake.client_hello, own->client_hello, TLS_FLIGHT_MAX) == 0)
+            return true;
+    return false;
+}
+
 static void on_hello(struct wireup *wireup, const uint8_t *hello, size_t length)
 {
     const struct refusal refusal = hello_read(&wireup->handshake, hello, length);
     if (refusal.reason != REFUSAL_NONE) {
         wireup_refuse(wireup, &refusal);
+    } else if (repeats_pending_hello(wireup)) {
+        wireup_fail(wireup, EPROTO);
     } else if (must_hold_hello(wireup, clock_now())) {
         wireup->state = WIREUP_HOLDS_HELLO;
         wait_for(wireup, REPLY_TIMEOUT);

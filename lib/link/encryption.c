@@ -135,7 +135,8 @@ size_t encryption_send(struct link *link, const struct iovec *parts, size_t coun
         }
     }
     send_records(link, records, length, flags & WEFT_SEND_MORE);
-    link->tls.congested = encryption_is_blocked(link);
+    link->tls.congested =
+        encryption_is_blocked(link) || (link->tls.congested && total < TLS_RECORD_MAX);
     link->tls.ping += link->tls.quiet > 0;
     link->tls.quiet = 0;
     link->tls.answered = link->tls.padded = false;
@@ -355,6 +356,7 @@ void link_encrypt(struct link *link, const struct tls *tls)
     link->tls.sending = tls->sending;
     link->tls.receiving = tls->receiving;
     link->tls.cipher = tls->sending.cipher;
+    link->tls.congested = true;
 }
 
 void link_allow_plain(struct link *link)

@@ -53,8 +53,8 @@ struct link_tls {
     uint8_t ping;                           /* names the pings that follow that data */
     bool answered;                          /* the peer has answered one of those pings */
     bool padded;                            /* the last record that it sent was padding */
-    bool congested;                         /* the provider did not take all of the last send */
-    int error;                              /* of a send */
+    bool congested; /* the provider has not taken a long send whole since it last blocked */
+    int error;      /* of a send */
     struct backlog backlog;
     struct partial_record partial;
     struct list watched_node;

@@ -195,27 +195,57 @@ static void a_region_never_holds_altered_bytes(void)
     free(region);
 }
 
+/* Has a client say hello to a listener, and passes just that on. Returns the answered connection.
+ */
+static int record_hello(const struct sockaddr_in *to)
+{
+    weft_endpoint *const from = open_endpoint(COMMON "listen=off close_timeout=1ms");
+    struct sockaddr_in own = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof own;
+    char bytes[2048];
+    weft_peer peer;
+    const int listener = socket(AF_INET, SOCK_STREAM, 0), replay = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(bind(listener, (struct sockaddr *)&own, size) == 0 && listen(listener, 1) == 0 &&
+          getsockname(listener, (struct sockaddr *)&own, &size) == 0);
+    (void)snprintf(bytes, sizeof bytes, "127.0.0.1:%u", ntohs(own.sin_port));
+    CHECK_OK(weft_peer_add(from, bytes, &peer));
+    CHECK_OK(weft_isend(from, peer, 0, 0, NULL, 0, NULL, NULL));
+    const int original = accept(listener, NULL, NULL);
+    const ssize_t length = recv(original, bytes, sizeof bytes, 0);
+    CHECK(length > 0 && connect(replay, (const struct sockaddr *)to, sizeof *to) == 0);
+    CHECK_EQ(send(replay, bytes, (size_t)length, 0), length);
+    CHECK_LE(1, recv(replay, bytes, sizeof bytes, 0));
+    weft_close(from);
+    close(original);
+    close(listener);
+    return replay;
+}
+
 static void replayed_hellos_keep_no_peer_out(void)
 {
-    enum { PLACES = 4 };
+    enum { REPLAYS = 4 };
     uint8_t hello[2048], answer[2048];
-    int replays[PLACES];
-    open_both("", "max_handshakes=4 handshake_timeout=1h");
+    int replays[REPLAYS];
+    open_both("", "max_handshakes=2 handshake_timeout=1h");
     send_message(SMALL, 0);
     const size_t length = proxy_first_read(hello, sizeof hello);
     const struct sockaddr_in address = {AF_INET, htons(port_of(server)), {htonl(INADDR_LOOPBACK)}};
-    for (size_t i = 0; i < PLACES; i++) {
+    for (size_t i = 0; i < REPLAYS; i++) {
         replays[i] = socket(AF_INET, SOCK_STREAM, 0);
         CHECK_EQ(connect(replays[i], (const struct sockaddr *)&address, sizeof address), 0);
         CHECK_EQ(send(replays[i], hello, length, 0), length);
-        CHECK_LE(100, recv(replays[i], answer, sizeof answer, 0));
+        CHECK_EQ(recv(replays[i], answer, sizeof answer, 0) > 0, i == 0);
     }
-    CHECK_EQ(counter(server, "handshakes"), PLACES);
+    CHECK_EQ(counter(server, "handshakes"), 1);
+    /* Another recorded hello takes the last place. */
+    const int second = record_hello(&address);
+    CHECK_EQ(counter(server, "handshakes"), 2);
     weft_endpoint *const late = open_endpoint("log=off");
     deliver(late, add_endpoint(late, server), server);
-    CHECK_LE(1, counter(server, "strays"));
+    CHECK_LE(REPLAYS, counter(server, "strays"));
+    close(second);
     CHECK_OK(weft_close(late));
-    for (size_t i = 0; i < PLACES; i++)
+    for (size_t i = 0; i < REPLAYS; i++)
         close(replays[i]);
     close_both();
 }
