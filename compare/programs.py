@@ -82,8 +82,8 @@ class Programs:
 
     def bench_over(self, name: str, transport: str, flags: Sequence[str]) -> Path:
         return self.compile(f"bench-{name}", [*PORTABLE, transport], [
-            "-flto", "-DBENCH_OVER_PEER", f"-I{ROOT}/include", f"-I{ROOT}/bench", "-pthread",
-            "-ljansson", *flags])
+            "-flto", "-DBENCH_OVER_PEER", f"-I{ROOT}/include", f"-I{ROOT}/bench", f"-I{ROOT}/lib",
+            "-pthread", "-ljansson", *flags])
 
     def mpi_flags(self, mpi: str) -> list[str]:
         if mpi == "ompi4":

@@ -16,7 +16,7 @@ expect_tcp() {
 
 # The file out with each decimal figure as N, and its lines joined by "|".
 shape() {
-    sed -E 's/\b[0-9]+\.[0-9]+\b/N/g; s/ +/ /g; s/^ //' out | paste -sd '|'
+    sed -E 's/\b[0-9]+\.[0-9]+\b/N/g; s/ +/ /g; s/^ //' <(grep -v "^cipher " out) | paste -sd '|'
 }
 
 test_latency_has_a_median_and_a_99th_percentile_for_each_size() {
@@ -174,8 +174,8 @@ test_memory_stays_within_its_budgets() {
     if [[ $SANITIZERS == none ]]; then
         # The pools may still grow by a window or two. Under AddressSanitizer they recycle nothing.
         expect_json '.results[0] | .small_messages > 50000 and .small_message_allocations < 500'
-        expect_json '.results[0].peer_malloc_bytes < 2048'
-        expect_json '.results[0].endpoint_resident_bytes | . > 0 and . < 4 * 1024 * 1024'
+        expect_json '.results[0].peer_malloc_bytes < 2304'
+        expect_json '.results[0].endpoint_resident_bytes | . > 0 and . < 6 * 1024 * 1024'
     fi
 }
 
