@@ -47,7 +47,7 @@ test_the_example_batch_script_runs_hello() {
   start_slurm
   succeeds sbatch -o "$TMPDIR/batch" "$here/../../docs/examples/slurm-job.sh" "$BUILD/docs/examples/hello"
   await all_ranks_printed
-  expect_text "$(<"$TMPDIR/batch")" '^tcp +eth0 +10.77.0.0/24 +2/2 '
+  expect_text "$(<"$TMPDIR/batch")" '^tcp +eth0 +10.77.0.0/24 +ae[a-z0-9-]+ +2/2 '
 }
 
 run_tests "$@"
