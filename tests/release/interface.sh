@@ -82,7 +82,7 @@ test_the_abi_allows_additions() {
     needs_abigail
     planted 0 "$new_field
         s/WEFT_TRY = 1 << 7,/& WEFT_LATER = 1 << 30,/
-        s/^    int \(\*copy\).*/& void (*later)(void);/
+        /^struct weft_provider \{/,/^\};/ s/^\};/void (*later)(void); &/
         s/^WEFT_API int weft_wake.*/&\nWEFT_API int weft_later(void);/"
 }
 
