@@ -71,7 +71,8 @@ static fi_addr_t store(struct av *av, const union name *name)
 static void choose_broker(struct endpoint *endpoint)
 {
     const struct av *const av = endpoint->av;
-    const char *const size = getenv("PMI_SIZE"), *const local = getenv("MPI_LOCALNRANKS");
+    const char *const size = secure_getenv("PMI_SIZE");
+    const char *const local = secure_getenv("MPI_LOCALNRANKS");
     weft_peer peer;
     if (!size || (local && strcmp(size, local) == 0) || endpoint->serves_btl_ofi ||
         av->domain->format != FI_FORMAT_UNSPEC || !holds(av, 0))
