@@ -154,6 +154,15 @@ test_when_rank_0_stops_or_leaves_the_others_end_and_say_so() {
   expect_text "$(<"$TMPDIR/errors")" 'on h2: rank 0 has not finished.*(left|closed)'
 }
 
+# Its shell hides the kill from the launcher, which would end the others before they could tell.
+test_when_rank_0_is_killed_the_others_end_and_say_so() {
+  preload h1 "$BUILD/tests/doctor/libodd-host.so SIGNAL=$(kill -l KILL)"
+  WEFT_REFUSAL_TIMEOUT=500ms ends_with 0 weft run --ssh netlab-ssh --hosts h1,h2 bash -c \
+    '[[ $HOSTNAME == h1 ]] || exec "$@"; source "$0"; ! "$@"' "$TMPDIR/setup-h1" \
+    weft doctor --timeout "${TIMEOUT:-2}"
+  expect_text "$(<"$TMPDIR/errors")" 'on h2: rank 0 has not finished.*lost rank 0'
+}
+
 test_ranks_without_a_port_or_with_a_bad_setting_still_make_one_report() {
   examine 1 "h1 h2 h2 h2 h2 h3" WEFT_PORTS=20000-20001
   expect_findings "ports h2"
