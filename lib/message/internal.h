@@ -61,9 +61,15 @@ struct op {
         struct {
             struct list node; /* among the peer's, and then among the unreported */
             struct rma_args args;
-            struct op *flush; /* of a mark */
+            union {
+                uint64_t flushes_before; /* that the endpoint had started */
+                struct op *flush;        /* of a mark */
+            };
         } rma;
-        uint32_t marks;          /* that a flush waits for */
+        struct {
+            uint64_t number; /* from 0, in the order started */
+            uint32_t marks;  /* that it waits for */
+        } flush;
         struct message *message; /* that an active or buffer sink fills */
         struct region *region;   /* that a put sink or get source touches */
         struct {
@@ -202,6 +208,7 @@ struct engine {
     struct list events;
     struct list quiet_sends; /* completed, and freed at the next progress */
     struct list busy_peers, unreported;
+    uint64_t flushes;           /* started so far */
     struct list ready_channels; /* whose first active message can be handled */
     struct list ready_async;    /* those of them that the progress thread may handle */
     struct handler handlers[WEFT_CHANNELS];

@@ -17,13 +17,26 @@ static void enqueue(struct op *op)
 
 /* ---- weft_flush() ---- */
 
-/* Takes the status of the first unreported failure in its scope, and forgets the others. */
+static bool covers(const struct op *flush, const struct op *op)
+{
+    return (flush->event.peer == WEFT_ANY_PEER || flush->event.peer == op->event.peer) &&
+           op->rma.flushes_before <= flush->flush.number;
+}
+
+/* Keeps the next quiet failure of this one's peer too. */
+static void allow_quiet_failure(const struct engine *engine, const struct op *failed)
+{
+    struct peer *const peer = sessions_find(engine->sessions, failed->event.peer);
+    if (peer)
+        peer->has_quiet_failure = false;
+}
+
+/* Takes the status of the first unreported failure that it covers, and forgets the others. */
 static void finish_flush(struct engine *engine, struct op *flush)
 {
     LIST_EACH (node, &engine->unreported) {
         struct op *const failed = rma_at(node);
-        struct peer *const peer = sessions_find(engine->sessions, failed->event.peer);
-        if (flush->event.peer != WEFT_ANY_PEER && flush->event.peer != failed->event.peer)
+        if (!covers(flush, failed))
             continue;
         if (flush->event.status == WEFT_OK) {
             flush->event.status = failed->event.status;
@@ -31,15 +44,14 @@ static void finish_flush(struct engine *engine, struct op *flush)
         }
         list_remove(node);
         failed->flags &= ~(uint32_t)OP_UNREPORTED;
-        if (peer)
-            peer->has_quiet_failure = false;
+        allow_quiet_failure(engine, failed);
         if (failed->flags & WEFT_QUIET)
             op_free(engine, failed);
     }
     op_complete(engine, flush);
 }
 
-/* A flush reports one failure, so one quiet failure for each peer is all that is kept. */
+/* A flush reports one failure, so a peer keeps only one quiet failure between two flushes. */
 COLD static void keep_quiet_failure(struct engine *engine, struct peer *peer, struct op *op)
 {
     if (peer->has_quiet_failure)
@@ -60,7 +72,8 @@ static void pass_marks(struct engine *engine, struct peer *peer)
             keep_quiet_failure(engine, peer, first);
             continue;
         }
-        if (--first->rma.flush->marks == 0)
+        peer->has_quiet_failure = false;
+        if (--first->rma.flush->flush.marks == 0)
             finish_flush(engine, first->rma.flush);
         op_free(engine, first);
     }
@@ -75,7 +88,7 @@ static void add_mark(struct engine *engine, struct op *flush, struct peer *peer)
         return;
     }
     mark->rma.flush = flush;
-    flush->marks++;
+    flush->flush.marks++;
     enqueue(mark);
 }
 
@@ -86,14 +99,17 @@ struct op *rma_flush_start(struct engine *engine, const struct op_args *args)
         return NULL;
     flush->flags = args->flags;
     flush->event.context = args->context;
-    flush->marks = 0;
+    flush->flush.marks = 0;
+    flush->flush.number = engine->flushes++;
     if (!args->peer) {
+        LIST_EACH (node, &engine->unreported)
+            allow_quiet_failure(engine, rma_at(node));
         LIST_EACH (node, &engine->busy_peers)
             add_mark(engine, flush, CONTAINER_OF(node, struct peer, busy_node));
     } else if (!list_empty(&args->peer->rma_ops)) {
         add_mark(engine, flush, args->peer);
     }
-    if (flush->marks == 0)
+    if (flush->flush.marks == 0)
         finish_flush(engine, flush);
     return flush;
 }
@@ -107,7 +123,7 @@ static void finish(struct engine *engine, struct op *op)
     const bool failed = op->event.status != WEFT_OK;
     if (UNLIKELY(failed))
         op->flags |= OP_UNREPORTED;
-    /* A quiet failure keeps its place, or an earlier flush would take it from the one after it. */
+    /* A quiet failure stays in the queue, so that pass_marks() sees which flushes it follows. */
     if (!quiet || !failed)
         list_remove(&op->rma.node);
     if (!quiet && failed)
@@ -133,6 +149,7 @@ struct op *rma_start(struct engine *engine, const struct op_args *args, const st
     op->event.context = args->context;
     op->event.length = op->event.full_length = op->length;
     op->rma.args = *rma;
+    op->rma.flushes_before = engine->flushes;
     if (args->flags & WEFT_NOTIFY)
         op->rma.args.operand = args->immediate;
     enqueue(op);

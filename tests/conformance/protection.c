@@ -168,6 +168,34 @@ static void an_earlier_flush_leaves_a_quiet_failure_to_the_next(void)
     check_untouched_and_end(&region);
 }
 
+static void fail_quietly_at_self(void)
+{
+    CHECK_OK(weft_put(ep, me, 1, 0, "quiet", 5, OPTIONS(WEFT_QUIET), NULL));
+    finish(start_put(me, 1, 0, 8, NULL), WEFT_EVENT_PUT, WEFT_ERR_KEY);
+}
+
+/* Rank 1 holds the flush up, while operations towards another peer fail before and after it. */
+static void a_flush_of_all_peers_leaves_a_later_failure_to_the_next(void)
+{
+    struct region region = region_share(8, WEFT_ACCESS_ALL);
+    if (me == 0) {
+        hear(1);
+        struct op *get = start_get(1, region.key, 0, 8), *flush = op_new();
+        fail_quietly_at_self();
+        CHECK_OK(weft_iflush(ep, WEFT_ANY_PEER, NULL, flush));
+        fail_quietly_at_self();
+        tell(1, "go on");
+        finish(get, WEFT_EVENT_GET, WEFT_OK);
+        finish(flush, WEFT_EVENT_FLUSH, WEFT_ERR_KEY);
+        CHECK_STATUS(weft_flush(ep, me), WEFT_ERR_KEY);
+        CHECK_OK(weft_flush(ep, WEFT_ANY_PEER));
+    } else {
+        tell(0, "stopped");
+        hear(0);
+    }
+    check_untouched_and_end(&region);
+}
+
 static void a_flush_reports_a_quiet_failure_once(void)
 {
     struct region region = region_share(8, WEFT_ACCESS_ALL);
@@ -290,6 +318,7 @@ const struct test_case protection_cases[] = {
     CASE(each_right_admits_only_its_own_operation, 2),
     CASE(a_flush_reports_a_quiet_failure_once, 2),
     CASE(an_earlier_flush_leaves_a_quiet_failure_to_the_next, 2),
+    CASE(a_flush_of_all_peers_leaves_a_later_failure_to_the_next, 2, .only = {[1] = "keeper=off"}),
     CASE(deregistering_stops_a_put_halfway, 2, .settings = "keeper=off"),
     CASE(a_put_that_succeeds_has_its_notice_despite_deregistering, 2, .settings = "keeper=off"),
     CASE(deregistering_stops_a_get_halfway, 2, .settings = "keeper=off"),
