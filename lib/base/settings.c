@@ -52,7 +52,8 @@ static const struct setting table[] = {
     {NAME(join_timeout), VALUE_DURATION, "120s", TIMEOUT_RANGE,
      "How long weft_join waits for ranks."},
     {NAME(connect_timeout), VALUE_DURATION, "30s", TIMEOUT_RANGE,
-     "How long weft tries to connect to a peer. Unless this is set, a stopped peer is waited for."},
+     "How long weft tries to connect to a peer. If unset, a stopped rank or local peer gets "
+     "longer."},
     {NAME(handshake_timeout), VALUE_DURATION, "10s", TIMEOUT_RANGE,
      "How long one connection has to authenticate."},
     {NAME(max_handshakes), VALUE_COUNT, "256", 1, 1 << 20,

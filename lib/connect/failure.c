@@ -293,15 +293,30 @@ static bool speaks_against_peer(const struct attempt *attempt)
     return may_lead_to_peer(attempt) && (found_port_closed(attempt) || was_denied(attempt));
 }
 
-/* What takes a hello and stays mute has not yet proved to be the peer. So it is not waited for if
- * another route refuses, if the address was typed by hand, or if the user has set a limit. */
+/* The local socket is named after the GUID, so only the peer takes connections there. */
+static bool local_peer_is_stopped(const struct race *race)
+{
+    const struct attempt *const local = &race->local;
+    return local->wireup ? local->stage < STAGE_AUTHENTICATED
+                         : local->error == EAGAIN || local->error == ETIMEDOUT;
+}
+
+/* A scheduler does not stop all of a job's hosts at once. But what stays mute over IP may also be a
+ * proxy with nothing behind it, so the deadline moves no further than join_timeout. */
+static bool rank_may_be_stopped(const struct race *race)
+{
+    const struct connection *const connection = race->connection;
+    return (connection->rank.known || status_of(connection).rank != WEFT_NO_RANK) &&
+           race->deadline < race->created + connection->connector->base->settings.join_timeout &&
+           any_attempt(race, has_unanswered_hello) && !any_attempt(race, speaks_against_peer);
+}
+
+/* A limit that the user has set always holds. */
 static bool waits_for_stopped_new_peer(const struct race *race)
 {
     const struct connection *const connection = race->connection;
-    const bool waits =
-        (race->local.wireup && race->local.stage < STAGE_AUTHENTICATED) ||
-        (any_attempt(race, has_unanswered_hello) && !any_attempt(race, speaks_against_peer));
-    return waits && !connection->server && race->phase == RACE_RUNNING &&
+    return (local_peer_is_stopped(race) || rank_may_be_stopped(race)) && !connection->server &&
+           race->phase == RACE_RUNNING &&
            settings_source(&connection->connector->base->settings, "connect_timeout") ==
                SOURCE_DEFAULT;
 }

@@ -15,8 +15,8 @@ foreach name, sources : {'stress': segment_sources, 'wakeups': shm_sources}
 endforeach
 
 test('shm-cases', executable('cases',
-    'copies.c', 'copy_watch.c', 'direct.c', 'main.c', 'own_segment.c', 'segment.c', 'shortcuts.c',
-    'stops.c',
+    'copies.c', 'copy_watch.c', 'defaults.c', 'direct.c', 'main.c', 'own_segment.c', 'segment.c',
+    'shortcuts.c', 'stops.c',
     '../conformance/region.c',
     include_directories: shm_include,
     dependencies: [base_headers, harness_dep],

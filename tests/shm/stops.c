@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "defaults.h"
 #include "harness.h"
 #include "own_segment.h"
 
@@ -128,11 +129,32 @@ static void a_stopped_peer_is_not_lost(void)
     CHECK_EQ(report_of(ep, 1).epoch, 1);
 }
 
+/* The stop outlasts connect_timeout, and several handshakes. */
+static void a_peer_that_is_stopped_before_its_first_link_is_waited_for(void)
+{
+    if (me == 1) {
+        tell_number(0, (uint64_t)getpid());
+        CHECK(raise(SIGSTOP) == 0);
+        recv_checked(0, 0, 1, MIB);
+        return;
+    }
+    const pid_t stopped = (pid_t)hear_number(1);
+    UNTIL(is_stopped(stopped), sleep_ms(1));
+    shorten_default_connect_timeout(ep, 200);
+    struct op *const send = start_send(1, 0, 1, MIB, NULL);
+    poll_for(1000);
+    CHECK(!send->done);
+    CHECK(kill(stopped, SIGCONT) == 0);
+    finish_send(send);
+}
+
 #define STEPPED "keeper=off spin=0 batch=off shm_single_copy=off"
 
 const struct test_case stop_cases[] = {
     CASE(a_sender_that_stops_before_waking_leaves_that_to_the_next, 3, 0, STEPPED),
     CASE(a_sender_that_fills_the_fifo_and_stops_does_so_too, 3, 0, STEPPED),
     CASE(a_stopped_peer_is_not_lost, 2, 0, "peer_timeout=1s"),
+    CASE(a_peer_that_is_stopped_before_its_first_link_is_waited_for, 2, 0, "log=off",
+         {"keeper=off handshake_timeout=200ms"}),
     {0},
 };

@@ -753,26 +753,49 @@ static void open_hub_with_default_connect_timeout(void)
     CHECK(unsetenv("WEFT_LOG") == 0);
 }
 
-static void a_peer_that_is_stopped_before_its_first_link_is_waited_for(void)
+/* It may be a proxy with nothing behind it. */
+static void an_address_that_stays_mute_is_given_up_by_default(void)
 {
     open_hub_with_default_connect_timeout();
-    struct side *const peer = add_peers(1, 1, "L");
-    run_for(20 * TIMEOUT, NULL, 0);
-    CHECK(connects > 1 && failures == 0);
-    deliver(peer, 1, TICK);
+    add_peers(1, 1, "M");
+    expect_loss(NULL, 0, 30 * SECOND, "got no answer");
 }
 
-static void a_mute_address_does_not_stand_in_for_a_peer_that_refuses(void)
+static struct side *add_rank(const char *ways)
+{
+    CHECK(setenv("WEFT_RANK", "1", 1) == 0 && setenv("WEFT_LAUNCHER", "none", 1) == 0);
+    struct side *const rank = add_peers(1, 1, ways);
+    CHECK(unsetenv("WEFT_RANK") == 0 && unsetenv("WEFT_LAUNCHER") == 0);
+    return rank;
+}
+
+static void a_rank_that_is_stopped_before_its_first_link_is_waited_for(void)
 {
     open_hub_with_default_connect_timeout();
-    add_peers(1, 1, "RM");
+    struct side *const rank = add_rank("L");
+    run_for(100 * SECOND, NULL, 0);
+    CHECK(connects > 1 && failures == 0);
+    deliver(rank, 1, TICK);
+}
+
+static void a_rank_that_stays_mute_is_given_up_after_join_timeout(void)
+{
+    open_hub_with_default_connect_timeout();
+    add_rank("M");
+    expect_loss(NULL, 0, 120 * SECOND, "got no answer");
+}
+
+static void a_mute_address_does_not_stand_in_for_a_rank_that_refuses(void)
+{
+    open_hub_with_default_connect_timeout();
+    add_rank("RM");
     expect_loss(NULL, 0, 30 * SECOND, "got no answer");
 }
 
 static void a_connect_timeout_that_is_set_holds_for_a_stopped_peer(void)
 {
     open_hub("WEFT_LOG", "off");
-    add_peers(1, 1, "L");
+    add_rank("L");
     expect_loss(NULL, 0, TIMEOUT, "got no answer");
 }
 
@@ -893,8 +916,10 @@ int main(int argc, char **argv)
         TEST(a_peer_whose_old_address_another_has_taken_is_found_at_the_next),
         TEST(a_peer_that_does_not_listen_has_time_to_return),
         TEST(an_evicted_peer_behind_a_firewall_collects_its_messages),
-        TEST(a_peer_that_is_stopped_before_its_first_link_is_waited_for),
-        TEST(a_mute_address_does_not_stand_in_for_a_peer_that_refuses),
+        TEST(an_address_that_stays_mute_is_given_up_by_default),
+        TEST(a_rank_that_is_stopped_before_its_first_link_is_waited_for),
+        TEST(a_rank_that_stays_mute_is_given_up_after_join_timeout),
+        TEST(a_mute_address_does_not_stand_in_for_a_rank_that_refuses),
         TEST(a_connect_timeout_that_is_set_holds_for_a_stopped_peer),
         TEST(stops_count_for_no_part_of_a_timeout),
         TEST(a_session_is_not_replayed_however_many_have_ended_since),
