@@ -118,8 +118,7 @@ def command(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
     place, arguments = placement(scope, case), [*case.arguments.split(), "--json"]
     hosts = " ".join(host for host, count in slots(scope, case).items() for _ in range(count))
     if name.endswith("-off"):
-        return ["env", "WEFT_ENCRYPTION=off",
-                *command(name.removesuffix("-off"), scope, case, programs)]
+        name, place = name.removesuffix("-off"), ["env", "WEFT_ENCRYPTION=off", *place]
     if name.startswith("bare-socket"):
         sealed = ["sealed"] if name.endswith("-gcm") else []
         return ["sh", "-c", BARE_SOCKET, programs.tcp_limit(), *sealed]

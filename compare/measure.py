@@ -16,7 +16,7 @@ from .results import Part
 
 PATIENCE_S = 60
 CIPHERS = {"weft": ("aes-128-gcm", "aegis-128l"), "weft-aegis": ("aegis-128l",),
-           "weft-off": ("none",)}
+           "weft-off": ("none",), "zeromq-curve": ("curve",)}
 ROW_FIELDS = ("size_bytes", "pattern", "threads")
 TEXT_UNITS = {"us": ("us", 1.0), "Mmsg/s": ("messages_per_s", 1e6), "GB/s": ("bytes_per_s", 1e9)}
 Runner = Callable[[Command, str], dict[str, float]]  # from a contender's command and name
@@ -41,7 +41,7 @@ def read_text(output: str) -> dict[str, float]:
 
 def read_json(output: str, name: str, scope: Scope, case: Case) -> dict[str, float]:
     report, _ = json.JSONDecoder().raw_decode(output, output.index("{\n"))  # MPIs print warnings
-    if name in CIPHERS and report["providers"] != [scope]:
+    if name.startswith("weft") and name in CIPHERS and report["providers"] != [scope]:
         raise RunFailed(f"the data went over {report['providers']}")
     if name in CIPHERS and scope == "tcp" and report["ciphers"][0]["cipher"] not in CIPHERS[name]:
         raise RunFailed(f"its cipher was {report['ciphers'][0]['cipher']}")

@@ -106,8 +106,8 @@ def load(path: Path) -> Results:
 
 def to_text(part: Part) -> str:
     names = part.contenders()
-    lines = [f"{f'{part.scope} {part.case}':36}" + "".join(f"{name:>15}" for name in names)
-             + f"{'weft/rival':>15}"]
+    lines = [f"{f'{part.scope} {part.case}':36}" + "".join(f"{name:>16}" for name in names)
+             + f"{'weft/rival':>16}"]
     for figure in part.figures():
         if figure.endswith("_step"):
             continue
@@ -117,7 +117,7 @@ def to_text(part: Part) -> str:
         values.append(weft / rival if weft and rival else None)
         title = figure.removesuffix("_us").removesuffix("_ms").removesuffix("_per_s")
         lines.append(f"{title:31}{unit_of(figure).name:5}"
-                     + "".join(f"{digits(value) if value else '-':>15}" for value in values))
+                     + "".join(f"{digits(value) if value else '-':>16}" for value in values))
     if part.case == "sweep":
         lines += [f"worst {step} of {name}: {part.worst_step(name, step)}"
                   for step in ("latency_step", "bandwidth_step") for name in names]
