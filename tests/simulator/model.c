@@ -460,10 +460,8 @@ static void on_event(unsigned host, const weft_event *event)
         fail("host %u has a message from %u before it joined, or after it left", host, pair->to);
     const bool of_death = world.hosts[pair->to].killed && (event->status == WEFT_ERR_PEER_LOST ||
                                                            event->status == WEFT_ERR_UNREACHABLE);
-    if (event->context && of_death) {
-        fail_by_kill(event->context);
-    } else if (event->context) {
-        on_completion(event);
+    if (event->context) {
+        of_death ? fail_by_kill(event->context) : on_completion(event);
     } else if (event->kind == WEFT_EVENT_NOTICE) {
         struct operation *const put = &operations[event->value % OPERATIONS_MAX];
         check((put->flags & WEFT_NOTIFY) && !put->noticed, put, "a notice too many");
