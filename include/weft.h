@@ -232,7 +232,8 @@ WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_r
 /* ---- Tagged messages: matched in the order sent, for each peer and channel ---- */
 
 /* Blocks until `data` is reusable and on its way. A message above eager_limit, or one that the
- * receiver has no room for, waits for its receive. Errors: peer errors. */
+ * receiver has no room for, waits for its receive. To the endpoint itself it acts as with
+ * WEFT_EARLY instead. Errors: peer errors. */
 WEFT_API int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        const void *data, size_t length);
 

@@ -250,8 +250,12 @@ static bool wants_buffering(const struct op *op)
     const struct engine *const engine = op->peer->engine;
     const bool lingers =
         op->peer->removed && engine->base->settings.linger && !(op->flags & OP_ACTIVE);
-    return op->flags & WEFT_SYNC ? lingers && engine->shutting_down
-                                 : lingers || (op->flags & (WEFT_EARLY | WEFT_DELIVERED));
+    /* A thread that blocks in a send to its own endpoint cannot post the receive. */
+    const bool blocks_itself =
+        (op->flags & (OP_AWAITED | OP_ACTIVE)) == OP_AWAITED && session_is_self(op->peer->session);
+    return op->flags & WEFT_SYNC
+               ? lingers && engine->shutting_down
+               : lingers || blocks_itself || (op->flags & (WEFT_EARLY | WEFT_DELIVERED));
 }
 
 /* Only a lone message is pushed. In a stream, the round trips overlap anyway. */

@@ -73,6 +73,8 @@ static void unexpected_messages_to_oneself_arrive(void)
     exchange_every_size(me, false);
     send_checked(me, 1, 7, 100);
     recv_checked(me, 1, 7, 100);
+    send_checked(me, 1, 8, 4 * MIB);
+    recv_checked(me, 1, 8, 4 * MIB);
 }
 
 /* Wherever a frame's head ends, some message here ends just before, at and after it. */
