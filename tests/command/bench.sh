@@ -168,6 +168,7 @@ test_alltoall_runs_on_any_number_of_ranks() {
 }
 
 test_memory_stays_within_its_budgets() {
+    unset MALLOC_PERTURB_ # meson's, which makes memory resident that weft never touches
     bench 2 memory --peers 64
     expect_tcp
     expect_json '.results[0] | .peers == 64 and .peer_heap_bytes > 0 and .peer_heap_bytes < 2304'
