@@ -248,6 +248,8 @@ static uint64_t prepare(struct race *race, uint64_t now)
 
 static void step(struct race *race, uint64_t now)
 {
+    /* A round of timers has read the clock once, perhaps before this race began. */
+    now = MAX(now, race->created);
     pause_clock(race, now);
     const uint64_t due = race->phase == RACE_NEW                               ? prepare(race, now)
                          : race->phase == RACE_RUNNING && now < race->deadline ? run(race, now)
@@ -258,7 +260,7 @@ static void step(struct race *race, uint64_t now)
         warn_of_stopped_peer(race, now);
     race->give_up_at = race->paused_at ? NEVER : race_give_up_time(race);
     /* Even with nothing to do it steps regularly, so that a missed step shows a stopped process. */
-    race->due = MIN(MIN(due, now + STOP_CHECK_INTERVAL), race->give_up_at);
+    race->due = MAX(MIN(MIN(due, now + STOP_CHECK_INTERVAL), race->give_up_at), now);
     if (now >= race->give_up_at)
         give_up(race, now);
     else
