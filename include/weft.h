@@ -14,7 +14,10 @@
  *          Any call may give WEFT_ERR_ARGUMENT, WEFT_ERR_MEMORY or WEFT_ERR_STATE, and its comment
  *          names all others. "Peer errors" are WEFT_ERR_UNREACHABLE, WEFT_ERR_REFUSED,
  *          WEFT_ERR_PEER_LEFT and WEFT_ERR_PEER_LOST. Once an operation has started, its errors
- *          come in its event. weft_peer_remove() names those that it causes in other calls.
+ *          come in its event. weft_peer_remove(), weft_peer_abort(), weft_cancel() and
+ *          weft_set_deadline() name those that they cause in other calls.
+ * Bounds.  With the setting max_queued, a call that starts a send, put, get or atomic gives
+ *          WEFT_ERR_FULL while that much waits for the peer, and WEFT_EVENT_ROOM follows later.
  * Growth.  Later releases may add statuses, flags, kinds, and fields to the structs that begin with
  *          `struct_size`. Start those from their _INIT macro, or from zeros and their size. A flag
  *          or field that the library does not know is WEFT_ERR_ARGUMENT if you set it, and is left
@@ -63,32 +66,36 @@ typedef enum weft_status {
     WEFT_ERR_PORTS = -7,   /* no free port in the range */
     WEFT_ERR_ADDRESS = -8, /* an address that is damaged, or of a later format */
     WEFT_ERR_UNREACHABLE = -9,
-    WEFT_ERR_REFUSED = -10, /* the peer answered, but has another key, version or provider */
+    WEFT_ERR_REFUSED = -10, /* the peer answered, but will not have this endpoint */
     WEFT_ERR_PEER_LEFT = -11,
     WEFT_ERR_PEER_LOST = -12,
     WEFT_ERR_TIMEOUT = -13,
     WEFT_ERR_TRUNCATED = -14,
     WEFT_ERR_CANCELED = -15,
     WEFT_ERR_NOT_FOUND = -16,
-    WEFT_ERR_KEY = -17,       /* no such region, or no longer */
-    WEFT_ERR_RANGE = -18,     /* outside the region, or a misaligned atomic */
-    WEFT_ERR_ACCESS = -19,    /* the region was registered without that right */
-    WEFT_ERR_UNCERTAIN = -20, /* a link broke under a put that may yet take effect */
-    WEFT_ERR_BUFFER = -21,    /* a large buffer cannot be read or written, here or at the peer */
+    WEFT_ERR_KEY = -17,         /* no such region, or no longer */
+    WEFT_ERR_RANGE = -18,       /* outside the region, or a misaligned atomic */
+    WEFT_ERR_ACCESS = -19,      /* the region was registered without that right */
+    WEFT_ERR_UNCERTAIN = -20,   /* it was given up, but may yet take effect */
+    WEFT_ERR_BUFFER = -21,      /* a large buffer cannot be read or written, here or at the peer */
+    WEFT_ERR_FULL = -22,        /* max_queued bytes wait for this peer already */
+    WEFT_ERR_TOO_LONG = -23,    /* an active message is above the peer's max_active */
+    WEFT_ERR_INTERRUPTED = -24, /* by weft_wake() or a signal: see weft_set_deadline() */
 } weft_status;
 
 /* ---- Options and events ---- */
 
 enum weft_flag {
-    WEFT_IMMEDIATE = 1 << 0, /* send, active send: carry options.immediate to the receiver */
-    WEFT_SYNC = 1 << 1,      /* send: complete only once a receive has matched it */
-    WEFT_MASKED = 1 << 2,    /* receive, probe: compare only the tag bits set in options.mask */
-    WEFT_CLAIM = 1 << 3,     /* probe: reserve the message for a receive with options.claim */
-    WEFT_NOTIFY = 1 << 4,    /* put: WEFT_EVENT_NOTICE at the target, with options.immediate */
-    WEFT_EARLY = 1 << 5,     /* put, send: complete as soon as the buffer is reusable */
-    WEFT_QUIET = 1 << 6,     /* put, get, atomic, active send: no event if it succeeds */
-    WEFT_TRY = 1 << 7,       /* active send: at once and with no event, or else not at all */
-    WEFT_DELIVERED = 1 << 8, /* send: complete only once the peer's endpoint has all of it */
+    WEFT_IMMEDIATE = 1 << 0,  /* send, active send: carry options.immediate to the receiver */
+    WEFT_SYNC = 1 << 1,       /* send: complete only once a receive has matched it */
+    WEFT_MASKED = 1 << 2,     /* receive, probe: compare only the tag bits set in options.mask */
+    WEFT_CLAIM = 1 << 3,      /* probe: reserve the message for a receive with options.claim */
+    WEFT_NOTIFY = 1 << 4,     /* put: WEFT_EVENT_NOTICE at the target, with options.immediate */
+    WEFT_EARLY = 1 << 5,      /* put, send: complete as soon as the buffer is reusable */
+    WEFT_QUIET = 1 << 6,      /* put, get, atomic, active send: no event if it succeeds */
+    WEFT_TRY = 1 << 7,        /* active send: at once and with no event, or else not at all */
+    WEFT_DELIVERED = 1 << 8,  /* send: complete only once the peer's endpoint has all of it */
+    WEFT_CANCELABLE = 1 << 9, /* send, active send, put, receive: see weft_cancel() */
 };
 
 /* NULL stands for WEFT_OPTIONS_INIT. A flag that the call does not know is WEFT_ERR_ARGUMENT. */
@@ -119,6 +126,8 @@ enum weft_event_kind {
     WEFT_EVENT_PEER_JOINED = 9, /* the first link to a peer other than oneself is up */
     WEFT_EVENT_PEER_LEFT = 10,  /* it said goodbye; `status` is WEFT_OK */
     WEFT_EVENT_PEER_LOST = 11,  /* it died or cannot be reached; `status` is the peer error */
+    WEFT_EVENT_ROOM = 12,       /* after WEFT_ERR_FULL: half of the peer's queue has drained */
+    WEFT_EVENT_CLOSED = 13,     /* after WEFT_SHUTDOWN_ALL: weft_close() will not block */
 };
 
 /* Used in arrays, so its size is fixed for good. */
@@ -133,8 +142,15 @@ typedef struct weft_event {
     int32_t status; /* a weft_status */
     uint16_t kind;  /* a weft_event_kind */
     uint16_t channel;
-    uint32_t flags;       /* WEFT_IMMEDIATE if the sender gave `value` */
-    uint64_t reserved[2]; /* 0 in this release */
+    uint32_t flags; /* WEFT_IMMEDIATE if the sender gave `value` */
+    __extension__ union {
+        uint64_t reserved[2];
+        __extension__ struct {
+            void *peer_context; /* from weft_peer_set_context(), or NULL */
+            /* NULL unless it has failed. It lasts until this thread's next failed event. */
+            const char *explanation;
+        };
+    };
 } weft_event;
 
 /* ---- Endpoints ---- */
@@ -151,6 +167,15 @@ WEFT_API int weft_open(const char *settings, weft_endpoint **endpoint);
  * they had WEFT_DELIVERED. That holds for weft_peer_remove() too.
  * Without this call, exit() waits up to close_timeout for the sends that have completed. */
 WEFT_API int weft_close(weft_endpoint *endpoint);
+
+typedef enum weft_shutdown_step {
+    WEFT_SHUTDOWN_ACCEPTING = 1, /* refuse endpoints that are not peers yet; all else goes on */
+    WEFT_SHUTDOWN_ALL = 2,       /* also remove every peer, and add no more */
+} weft_shutdown_step;
+
+/* Takes a step towards closing, without blocking. After WEFT_SHUTDOWN_ALL, poll until
+ * WEFT_EVENT_CLOSED, which is the last event and has the status that weft_close() will return. */
+WEFT_API int weft_shutdown(weft_endpoint *endpoint, weft_shutdown_step step);
 
 /* Writes the endpoint's address, one printable word. Whoever holds it may connect. */
 WEFT_API int weft_address(weft_endpoint *endpoint, char address[WEFT_ADDRESS_MAX]);
@@ -175,11 +200,18 @@ typedef struct weft_job {
  * WEFT_ERR_UNSUPPORTED, peer errors. */
 WEFT_API int weft_join(weft_endpoint *endpoint, weft_job *job);
 
+/* Blocks until every rank of the joined job has called it as often. It flushes nothing. After
+ * WEFT_ERR_TIMEOUT or WEFT_ERR_INTERRUPTED, the next call goes on with the same barrier. Only one
+ * thread may be in it. Errors: peer errors, at every rank, if a rank has ended before it came. */
+WEFT_API int weft_barrier(weft_endpoint *endpoint);
+
 /* ---- Peers ---- */
 
 /* Names a peer by its address, or by the "host:port" of an endpoint with the same `key` setting.
  * Nothing is connected until first use. An address that is known, one's own included, gives the
- * same peer again until that is removed. Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
+ * same peer again until that is removed. A host:port may turn out to be a peer that has a number
+ * already. Then every call takes either number, and events give the one that it had first.
+ * Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
 WEFT_API int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer);
 
 /* The same, by what weft_address_packed() wrote. Errors: WEFT_ERR_ADDRESS. */
@@ -197,6 +229,15 @@ WEFT_API int weft_set_broker(weft_endpoint *endpoint, weft_peer broker, uint32_t
  * too, and the peer sees this endpoint as lost. A call that names the peer from now on, or a probe
  * that still waits for it, gives WEFT_ERR_ARGUMENT. */
 WEFT_API int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer);
+
+/* The same, but nothing is finished and no goodbye is said. On return weft touches no buffer of an
+ * operation with this peer. Those end with WEFT_ERR_CANCELED, and the peer sees this endpoint as
+ * lost. It also takes a peer that has been removed and is still finishing. */
+WEFT_API int weft_peer_abort(weft_endpoint *endpoint, weft_peer peer);
+
+/* Sets `peer_context` for the peer's events that are polled from now on, and for its active
+ * messages. Once the peer is removed, its events have NULL there, so the context may be freed. */
+WEFT_API int weft_peer_set_context(weft_endpoint *endpoint, weft_peer peer, void *context);
 
 enum weft_peer_state {
     WEFT_PEER_IDLE = 0, /* not used yet */
@@ -228,6 +269,15 @@ typedef struct weft_peer_report {
 
 /* Fills in the report, also for a peer that has left or is lost. It opens no link. */
 WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);
+
+/* Decides on an endpoint that has connected and proved the key, but was not added here. Of its
+ * report, `guid`, `host`, `rank`, `provider` and `path` are set. Returns NULL to accept it, or a
+ * few words for its WEFT_ERR_REFUSED. It runs on any thread with the endpoint locked, so it must be
+ * quick and must not call weft. It may be asked about one endpoint more than once. */
+typedef const char *weft_acceptor(const weft_peer_report *newcomer, void *context);
+
+/* Sets it, or with NULL accepts all again. On return the former one is not running. */
+WEFT_API int weft_set_acceptor(weft_endpoint *endpoint, weft_acceptor *acceptor, void *context);
 
 /* ---- Tagged messages: matched in the order sent, for each peer and channel ---- */
 
@@ -268,8 +318,16 @@ WEFT_API int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t chann
 WEFT_API int weft_probe(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         const weft_options *options, int timeout_ms, weft_event *found);
 
-/* Cancels one unmatched receive with this context, which completes with WEFT_ERR_CANCELED.
- * Errors: WEFT_ERR_NOT_FOUND, if there is none; any other operation goes on. */
+/* Ends one unfinished receive, send, put, get, atomic or flush with this context, and waits for no
+ * peer. Its event is queued on return, and has one of these statuses:
+ *   WEFT_ERR_CANCELED   It has no effect, and a receive has taken no message.
+ *   WEFT_OK             It is too late: the message is on its way, whole.
+ *   WEFT_ERR_UNCERTAIN  The message arrives whole or not at all. A put may land in part.
+ * A receive that a canceled message has matched fails with WEFT_ERR_CANCELED too. A receive that
+ * has matched can be canceled only if it has WEFT_CANCELABLE, and its message then waits for the
+ * next. With encryption=off, the kernel may still read a large buffer afterwards, though no message
+ * is made of it. WEFT_CANCELABLE on the send or put prevents that, at the price of a copy.
+ * Errors: WEFT_ERR_NOT_FOUND, if there is no such operation. */
 WEFT_API int weft_cancel(weft_endpoint *endpoint, void *context);
 
 /* ---- Active messages: handled in the order sent, for each peer and channel ---- */
@@ -308,10 +366,11 @@ enum weft_access {
     WEFT_ACCESS_PUT = 1 << 1,
     WEFT_ACCESS_ATOMIC = 1 << 2,
     WEFT_ACCESS_ALL = WEFT_ACCESS_GET | WEFT_ACCESS_PUT | WEFT_ACCESS_ATOMIC,
-    WEFT_ACCESS_STEADY = 1 << 3, /* a promise that nobody writes it, which saves gets a copy */
+    WEFT_ACCESS_STEADY = 1 << 3,   /* a promise that nobody writes it, which saves gets a copy */
+    WEFT_ACCESS_ONE_PEER = 1 << 4, /* only for the peer in weft_memory; others get WEFT_ERR_KEY */
 };
 
-enum weft_memory_kind { WEFT_MEMORY_HOST = 0 };
+enum weft_memory_kind { WEFT_MEMORY_HOST = 0, WEFT_MEMORY_CUDA = 1 };
 
 /* Where memory lives, and how peers name it. NULL stands for WEFT_MEMORY_INIT. */
 typedef struct weft_memory {
@@ -320,10 +379,12 @@ typedef struct weft_memory {
     uint64_t device; /* ignored for WEFT_MEMORY_HOST */
     weft_key
         requested_key; /* the region's key, such as one that it has on another endpoint; or 0 */
+    weft_peer peer;    /* with WEFT_ACCESS_ONE_PEER */
+    uint32_t reserved; /* 0 */
 } weft_memory;
 #define WEFT_MEMORY_INIT                                                                           \
     {                                                                                              \
-        sizeof(weft_memory), WEFT_MEMORY_HOST, 0, 0                                                \
+        sizeof(weft_memory), WEFT_MEMORY_HOST, 0, 0, 0, 0                                          \
     }
 
 /* Opens memory to every peer that has the key, which is random unless one is requested. It must
@@ -394,7 +455,57 @@ WEFT_API int weft_descriptor(weft_endpoint *endpoint);
  * signal handler, and beside other calls even with keeper=off. */
 WEFT_API int weft_wake(weft_endpoint *endpoint);
 
+enum weft_interruption {
+    WEFT_BY_WAKE = 1 << 0,   /* weft_wake() ends the call that waits, or else the next to wait */
+    WEFT_BY_SIGNAL = 1 << 1, /* so does a signal whose handler runs on its thread while it waits */
+};
+
+/* Limits this thread's blocking calls on this endpoint, until it is called again. Once `timeout_ms`
+ * from now has passed, they stop waiting and give WEFT_ERR_TIMEOUT. With `interruptions`, they may
+ * give WEFT_ERR_INTERRUPTED. WEFT_FOREVER and 0 lift both.
+ * A send or receive that ends so is canceled, as with WEFT_CANCELABLE, and a send that may still
+ * arrive gives WEFT_ERR_UNCERTAIN instead. A flush leaves its operations running. weft_poll() and
+ * weft_probe() return 0 at the deadline. weft_close() aborts the peers that it waits for. */
+WEFT_API int weft_set_deadline(weft_endpoint *endpoint, int timeout_ms, uint32_t interruptions);
+
 /* ---- Support ---- */
+
+typedef struct weft_counts {
+    uint32_t struct_size;
+    uint32_t peers; /* that are added or accepted, and not gone yet; 1 for a peer */
+    /* These four only grow. An endpoint's include its former peers. */
+    uint64_t bytes_sent, bytes_received; /* by all providers, headers included */
+    uint64_t resumes;                    /* times that a new link has taken over a session */
+    uint64_t
+        blocked_ns; /* time in which operations lacked a link, credit or room; summed by peer */
+    uint64_t
+        queued_operations; /* unfinished sends, puts, gets and atomics that max_queued counts */
+    uint64_t queued_bytes; /* what it counts for them */
+    uint64_t unreceived;   /* messages that wait here for a receive or a handler */
+    /* The rest are the endpoint's, also in a peer's counts. */
+    uint64_t unpolled_events;
+    uint64_t waited_ns;     /* time that blocking calls have waited, summed over threads */
+    uint64_t memory;        /* bytes that it holds */
+    uint64_t bad_records;   /* links that ended because their bytes were altered on the way */
+    uint64_t registrations; /* times that memory was registered with an RDMA card */
+} weft_counts;
+#define WEFT_COUNTS_INIT                                                                           \
+    {                                                                                              \
+        sizeof(weft_counts), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0                                 \
+    }
+
+/* Fills in a peer's counts, or with WEFT_ANY_PEER the endpoint's. */
+WEFT_API int weft_counters(weft_endpoint *endpoint, weft_peer peer, weft_counts *counts);
+
+enum weft_log_level { WEFT_LOG_OFF = 0, WEFT_LOG_WARN = 1, WEFT_LOG_INFO = 2, WEFT_LOG_DEBUG = 3 };
+
+/* Takes one line, without prefix or newline. It runs on any thread, one call at a time, and maybe
+ * with an endpoint locked. So it must be quick and must not call weft. */
+typedef void weft_logger(enum weft_log_level level, const char *line, void *context);
+
+/* Sends the log lines of all this process's endpoints to `logger`, or with NULL to stderr again.
+ * The setting `log` still chooses the lines. On return the former logger is not running. */
+WEFT_API void weft_set_logger(weft_logger *logger, void *context);
 
 /* A few static words for a weft_status. */
 WEFT_API const char *weft_strerror(int status);

@@ -111,8 +111,6 @@ enum weft_peeked {
     WEFT_PEEK_OTHER = 2, /* no message, but work for `progress` */
 };
 
-enum weft_log_level { WEFT_LOG_OFF = 0, WEFT_LOG_WARN = 1, WEFT_LOG_INFO = 2, WEFT_LOG_DEBUG = 3 };
-
 /* The upcalls. A provider that wraps another may give that one a copy of this table, with the calls
  * about links replaced. */
 struct weft_core {
@@ -173,6 +171,9 @@ struct weft_core {
     /* NULL, or the data of a message from `peek` that a handler is still reading. It must stay
      * unchanged, and its link's later bytes and messages must still arrive. */
     const void *pinned;
+
+    /* The provider adds 1 whenever it registers the caller's memory with a card. */
+    uint64_t *registrations;
 };
 
 /* The provider's table. `self` is whatever `open` made. */
@@ -284,6 +285,16 @@ struct weft_provider {
      * other than `close`. The core then ignores the answer, provided that whatever this reads is
      * stored with release order and loaded with acquire order. */
     bool (*is_idle)(const void *self);
+
+    /* ---- GPU memory; optional ---- */
+
+    /* Like `expose`, for memory that the CPU cannot touch. It lies `offset` bytes into the dma-buf
+     * `descriptor`, which stays the core's, and `base` is its address on the device. The core names
+     * such memory in a `copy` only while it is exposed on that link, with any `access`. On a
+     * negative errno the core stages the data through host memory instead. */
+    int (*expose_dmabuf)(void *self, struct weft_link *link, void *base, size_t length,
+                         uint32_t access, int descriptor, uint64_t offset,
+                         struct weft_exposure **exposure);
 };
 
 /* What a module defines. */

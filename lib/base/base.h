@@ -33,6 +33,7 @@ struct base {
     struct timers timers;
     struct settings settings;
     struct prober prober;
+    uint64_t registrations; /* see weft_core.registrations */
 };
 
 /* Lets the other ranks of this process's job copy from and to it, where Yama would refuse. */

@@ -39,6 +39,9 @@ const char *weft_strerror(int status)
         [-WEFT_ERR_ACCESS] = "access not granted",
         [-WEFT_ERR_UNCERTAIN] = "outcome unknown",
         [-WEFT_ERR_BUFFER] = "a buffer cannot be read or written",
+        [-WEFT_ERR_FULL] = "the peer's queue is full",
+        [-WEFT_ERR_TOO_LONG] = "message too long",
+        [-WEFT_ERR_INTERRUPTED] = "interrupted",
     };
     return status <= 0 && status > -(int)COUNT_OF(words) ? words[-status] : "unknown status";
 }

@@ -24,11 +24,13 @@ struct settings {
     uint64_t close_timeout, spin;
     uint64_t max_handshakes, max_links, max_rails, max_envelopes, eager_limit, eager_memory;
     uint64_t listen, linger, keeper, batch, log, encryption;
+    uint64_t max_queued, max_active, detect_memory, pinned_memory, cuda_ipc;
 
     /* Providers ask for these by name. */
     const char *tcp_congestion, *shm_directory, *verbs_device;
     const char *ofi_provider, *ofi_fabric, *ofi_device;
     uint64_t tcp_lend, shm_single_copy, verbs_port, verbs_gid_index, verbs_pkey;
+    uint64_t verbs_traffic_class, verbs_service_level, registration_cache;
 
     struct given given[SETTINGS_MAX];   /* by row */
     struct module_setting *for_modules; /* those named module_*, which have no row */

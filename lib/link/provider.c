@@ -129,6 +129,7 @@ int provider_open(struct providers *providers, struct provider *provider,
         .progress_by = progress_by,
         .link_accepted = on_accepted,
         .out_of_descriptors = out_of_descriptors,
+        .registrations = &providers->base->registrations,
     };
     frames_set_calls(&provider->core);
     memcpy(provider->core.guid, providers->guid.bytes, GUID_SIZE);

@@ -128,6 +128,7 @@ struct side *side_open(const char *setting, const char *value)
     deadline = seconds_now() + PATIENCE_S;
     *side = (struct side){.setting = setting, .value = value};
     side->core = (struct weft_core){
+        .registrations = &side->registrations,
         .struct_size = sizeof side->core,
         .setting_text = setting_text,
         .setting_number = setting_number,

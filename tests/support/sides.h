@@ -5,6 +5,7 @@
 
 struct side {
     struct weft_core core;
+    uint64_t registrations;
     void *self;
     const char *setting, *value;
     bool stopped; /* it gets no progress */
