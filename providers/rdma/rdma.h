@@ -1,4 +1,4 @@
-/* What the verbs and ofi providers do alike. Each is a module of its own, so this is all inline. */
+/* Small things that the verbs and ofi providers do alike. */
 #pragma once
 
 #include <endian.h>

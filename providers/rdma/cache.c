@@ -1,0 +1,217 @@
+/* The cache of local registrations: what it keeps, and for how long. */
+#include "cache.h"
+
+#include <errno.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+enum { ENTRIES_MAX = 1024 }; /* a card has only so many keys for all the ranks of its host */
+
+/* Otherwise libibverbs keeps registered pages from a child, even those that malloc() has reused. */
+static const char *fork_hazard(void)
+{
+    struct utsname system;
+    if (uname(&system) != 0 || strverscmp(system.release, "5.13") < 0)
+        return "before Linux 5.13 a forked child would lack the cached pages";
+    if (secure_getenv("RDMAV_FORK_SAFE") || secure_getenv("IBV_FORK_SAFE"))
+        return "with RDMAV_FORK_SAFE or IBV_FORK_SAFE a forked child would lack the cached pages. "
+               "This kernel needs neither";
+    return NULL;
+}
+
+static uint64_t lockable_bytes(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct rights[_LINUX_CAPABILITY_U32S_3] = {0};
+    struct rlimit limit = {0};
+    syscall(SYS_capget, &header, rights);
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    return rights->effective & CAP_TO_MASK(CAP_IPC_LOCK) ? RLIM_INFINITY : limit.rlim_cur;
+}
+
+void cache_open(struct cache *cache, const struct weft_core *core, const struct cache_calls *calls)
+{
+    /* Half is left for buffers, queues, regions and other libraries. */
+    const uint64_t most =
+        MIN(core->setting_number(core, "registration_cache"), lockable_bytes() / 2);
+    *cache = (struct cache){core, calls};
+    list_init(&cache->entries);
+    if (most == 0)
+        return;
+    const char *why = fork_hazard();
+    if (why || (why = monitor_open()))
+        core->log(core, WEFT_LOG_INFO, "the registration cache is off: %s.", why);
+    else
+        cache->bytes_max = most;
+}
+
+void cache_close(struct cache *cache)
+{
+    if (cache->bytes_max == 0)
+        return;
+    cache_flush(cache);
+    monitor_close();
+    cache->bytes_max = 0;
+}
+
+int cache_descriptor(const struct cache *cache)
+{
+    return cache->bytes_max > 0 ? monitor_descriptor() : -1;
+}
+
+/* ---- Dropping entries ---- */
+
+static struct cache_entry *entry_at(struct list *node)
+{
+    return CONTAINER_OF(node, struct cache_entry, node);
+}
+
+void cache_retire(struct cache *cache, struct cache_entry *entry)
+{
+    if (!list_linked(&entry->node))
+        return;
+    list_remove(&entry->node);
+    watch_stop(&entry->watch);
+    cache->count--;
+    cache->bytes -= entry->watch.end - entry->watch.start;
+}
+
+void cache_release(struct cache *cache, struct cache_entry *entry)
+{
+    if (--entry->users > 0 || list_linked(&entry->node))
+        return;
+    cache->calls->deregister(entry->device, entry->handle);
+    cache->core->release(cache->core, entry, sizeof *entry);
+}
+
+static void drop(struct cache *cache, struct cache_entry *entry)
+{
+    entry->users++;
+    cache_retire(cache, entry);
+    cache_release(cache, entry);
+}
+
+bool cache_flush(struct cache *cache)
+{
+    const size_t before = cache->count;
+    LIST_EACH (node, &cache->entries)
+        if (entry_at(node)->users == 0)
+            drop(cache, entry_at(node));
+    return cache->count < before;
+}
+
+void cache_collect(struct cache *cache)
+{
+    const uint64_t changes = monitor_changes();
+    if (changes == cache->changes_seen)
+        return;
+    cache->changes_seen = changes;
+    LIST_EACH (node, &cache->entries)
+        if (entry_at(node)->watch.stale)
+            drop(cache, entry_at(node));
+}
+
+static bool has_room(const struct cache *cache, size_t length)
+{
+    return cache->count < ENTRIES_MAX && length <= cache->bytes_max - cache->bytes;
+}
+
+/* Drops what the new entry makes needless, and then the least recently used. */
+static bool make_room(struct cache *cache, const struct cache_entry *entry)
+{
+    const struct watch *const wanted = &entry->watch;
+    const size_t length = wanted->end - wanted->start;
+    LIST_EACH (node, &cache->entries) {
+        struct cache_entry *const at = entry_at(node);
+        if (at->device == entry->device && wanted->start <= at->watch.start &&
+            at->watch.end <= wanted->end)
+            drop(cache, at);
+    }
+    for (struct list *node = cache->entries.prev, *newer;
+         node != &cache->entries && !has_room(cache, length); node = newer) {
+        newer = node->prev;
+        if (entry_at(node)->users == 0)
+            drop(cache, entry_at(node));
+    }
+    return has_room(cache, length);
+}
+
+/* ---- Finding and making entries ---- */
+
+static struct cache_entry *find(struct cache *cache, const void *device, uintptr_t start,
+                                uintptr_t end)
+{
+    LIST_EACH (node, &cache->entries) {
+        struct cache_entry *const at = entry_at(node);
+        if (at->device == device && at->watch.start <= start && end <= at->watch.end &&
+            watch_holds(&at->watch))
+            return at;
+    }
+    return NULL;
+}
+
+static int register_memory(struct cache *cache, struct cache_entry *entry, void *base,
+                           size_t length, bool writable)
+{
+    int error;
+    do
+        error =
+            cache->calls->register_memory(entry->device, base, length, writable, &entry->handle);
+    while (error == ENOMEM && cache_flush(cache));
+    *cache->core->registrations += error == 0;
+    return error;
+}
+
+/* The watch comes first, so that no change after the pinning is missed. A kept registration is
+ * writable, and so serves both directions. */
+static bool register_to_keep(struct cache *cache, struct cache_entry *entry, uint8_t *base,
+                             size_t length)
+{
+    const size_t page = (size_t)getpagesize(), offset = (uintptr_t)base % page;
+    const size_t whole = roundup(offset + length, page);
+    const uintptr_t start = (uintptr_t)base - offset;
+    if (whole > cache->bytes_max || !watch_start(&entry->watch, start, start + whole))
+        return false;
+    if (!make_room(cache, entry) ||
+        register_memory(cache, entry, base - offset, whole, true) != 0) {
+        watch_stop(&entry->watch);
+        return false;
+    }
+    list_append(cache->entries.next, &entry->node);
+    cache->count++;
+    cache->bytes += whole;
+    return true;
+}
+
+int cache_acquire(struct cache *cache, void *device, void *base, size_t length, bool writable,
+                  struct cache_entry **entry)
+{
+    struct cache_entry *at = find(cache, device, (uintptr_t)base, (uintptr_t)base + length);
+    if (at) {
+        list_remove(&at->node);
+        list_append(cache->entries.next, &at->node);
+        at->users++;
+        *entry = at;
+        return 0;
+    }
+    cache_collect(cache);
+    if (!(at = cache->core->allocate(cache->core, sizeof *at)))
+        return ENOMEM;
+    at->device = device;
+    at->users = 1;
+    list_init(&at->node);
+    const int error = register_to_keep(cache, at, base, length)
+                          ? 0
+                          : register_memory(cache, at, base, length, writable);
+    if (error)
+        cache->core->release(cache->core, at, sizeof *at);
+    else
+        *entry = at;
+    return error;
+}

@@ -1,0 +1,2 @@
+# Compiled into each of the two modules.
+rdma_sources = files('cache.c', 'cards.c', 'monitor.c')
