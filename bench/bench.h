@@ -46,6 +46,7 @@ void measure_sweep(struct bench *bench);
 void measure_compute(struct bench *bench);
 void measure_duplex(struct bench *bench);
 void measure_incast(struct bench *bench);
+void measure_rpc(struct bench *bench);
 void measure_ring(struct bench *bench);
 void measure_threads(struct bench *bench);
 

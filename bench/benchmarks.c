@@ -29,6 +29,11 @@ const struct benchmark benchmarks[] = {
      .ranks = RANKS_TWO, .is_bare = true},
     {"alltoall", "8 bytes from every rank to every rank: the first time, and again",
      measure_alltoall},
+#if !defined(BENCH_OVER_PEER) || defined(BENCH_PEER_HAS_RPC)
+    {"rpc", "rank 0 answers the others' requests: round trips and rate, by size", measure_rpc,
+     BENCH_SIZES | BENCH_SECONDS | BENCH_WINDOW, RANKS_SEVERAL, .min_size = 8, .max_size = MIB,
+     .sizes = "64,4K", .seconds = 1},
+#endif
 #ifndef BENCH_OVER_PEER /* these call weft directly */
     {"mixed", "round trips of 8 bytes beside a stream of 1 MiB messages", measure_mixed,
      BENCH_SECONDS, RANKS_TWO, .seconds = 5},

@@ -2,8 +2,8 @@
 bench_library = static_library('bench',
   'alltoall.c', 'benchmarks.c', 'collective.c', 'compute.c', 'describe.c', 'duplex.c', 'idle.c',
   'incast.c', 'matching.c', 'memory.c', 'messages.c', 'mixed.c', 'one_sided.c', 'payload.c',
-  'progress.c', 'report.c', 'ring.c', 'soak.c', 'soak_operations.c', 'support.c', 'sweep.c',
-  'threads.c', 'transport.c', 'window.c', 'workload.c', 'yardstick.c',
+  'progress.c', 'report.c', 'ring.c', 'rpc.c', 'rpc_transport.c', 'soak.c', 'soak_operations.c',
+  'support.c', 'sweep.c', 'threads.c', 'transport.c', 'window.c', 'workload.c', 'yardstick.c',
   c_args: cc.has_function('mallinfo2', prefix: '#include <malloc.h>') ? ['-DHAVE_MALLINFO2'] : [],
   dependencies: [weft_dep, dependency('jansson'), threads],
 )

@@ -21,7 +21,7 @@ static const char options_help[] =
     "  --max SIZE       ... up to this one\n"
     "  --iterations N   how many to time in each row\n"
     "  --window N       how many messages or operations to keep in flight\n"
-    "  --seconds N      how long to run (soak: 10, idle and mixed: 5)\n"
+    "  --seconds N      how long to run (soak: 10, idle and mixed: 5, rpc: 1 a size)\n"
     "  --peers N        how many idle peers to connect (memory: 128)\n"
     "  -h, --help       show this help\n"
     "\n"
