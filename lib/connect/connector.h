@@ -90,7 +90,8 @@ struct connector {
 
     struct rank_directory *directory; /* may be NULL */
 
-    uint16_t port; /* 0 if not listening */
+    uint16_t port;      /* 0 if not listening */
+    bool only_loopback; /* where it listens, though it may connect anywhere */
     bool closing;
     struct advertised advertised;
     struct gateway gateway;

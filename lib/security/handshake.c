@@ -368,7 +368,7 @@ struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size
         (!(by_key && guid_is_blank(&receiver)) && guid_compare(&receiver, &self->guid) != 0))
         return (struct refusal){REFUSAL_WRONG_PEER};
     if (by_key && !self->has_key)
-        return (struct refusal){REFUSAL_KEY};
+        return (struct refusal){REFUSAL_KEY, .text = "no key"};
     handshake->claimed = sender;
     handshake->client_hello_length = body.left;
     read_bytes(&body, handshake->client_hello, handshake->client_hello_length);
