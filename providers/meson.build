@@ -7,7 +7,7 @@ builtin_sources = files(
 )
 provider_modules = {}
 
-foreach name : ['shm', 'relay', 'verbs', 'ofi']
+foreach name : ['shm', 'relay', 'rdma', 'verbs', 'ofi']
   subdir(name)
 endforeach
 

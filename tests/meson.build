@@ -19,7 +19,7 @@ endif
 test_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'WEFT_IF_INCLUDE': 'lo', 'WEFT_PROVIDERS': 'tcp'}
 
 foreach suite : ['support', 'unit', 'conformance', 'simulator', 'process', 'security',
-  'command', 'bench', 'network', 'shm', 'verbs', 'ofi', 'fuzz', 'mpi', 'ompi', 'libfabric', 'launch', 'reach',
+  'command', 'bench', 'network', 'shm', 'rdma', 'verbs', 'ofi', 'fuzz', 'mpi', 'ompi', 'libfabric', 'launch', 'reach',
   'doctor', 'release', 'package']
   subdir(suite)
 endforeach

@@ -37,6 +37,7 @@ SHARED = {
     # The gateway is the other end of the relay's protocol, and of its TCP connections.
     "tools/gateway": ["providers/relay/protocol.h", "providers/tcp/options.h"],
     "providers/relay": ["providers/tcp/tcp.h", "lib/security/tls.h"],
+    "providers/rdma": ["lib/base/thread.h"],
     "providers/verbs": ["providers/rdma"],
     "providers/ofi": ["providers/rdma"],
     "adapters/libfabric": ["lib/base/descriptor.h", "lib/base/secret.h"],
