@@ -82,7 +82,8 @@ static inline int check_args(struct op_args *args, const weft_options *options,
         const int status = check_options(options, known_flags);
         if (status != WEFT_OK)
             return status;
-        args->flags |= options->flags;
+        args->flags |= options->flags | (options->region ? OP_HAS_REGION : 0);
+        args->region = options->region;
         args->immediate = options->immediate;
     }
     const int64_t length = check_parts(buffers->parts, buffers->count);

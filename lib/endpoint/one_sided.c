@@ -83,7 +83,6 @@ static int start(weft_endpoint *endpoint, weft_peer peer, struct rma_args *rma, 
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    rma->local_region = options ? options->region : 0;
     if (atomic)
         args.buffers.length = local.iov_len;
     status = use_peer(endpoint->sessions, peer, &args.peer);
@@ -110,7 +109,7 @@ int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t 
                 weft_atomic_op op, uint64_t operand, uint64_t compare, uint64_t *found,
                 const weft_options *options, void *context)
 {
-    struct rma_args rma = {WEFT_EVENT_ATOMIC, key, offset, operand, compare, found, op, 0};
+    struct rma_args rma = {WEFT_EVENT_ATOMIC, key, offset, operand, compare, found, op};
     if (op < WEFT_ADD32 || op > WEFT_COMPARE_SWAP64)
         return FAIL(WEFT_ERR_ARGUMENT, "there is no atomic operation %d. Use a weft_atomic_op.",
                     op);

@@ -45,6 +45,7 @@ struct op {
     size_t part_count;
     struct iovec part;
     uint64_t length;
+    weft_key local_region; /* with OP_HAS_REGION: that is said to hold its buffers */
 
     union {
         struct {
@@ -255,6 +256,12 @@ static inline struct region *region_find(const struct engine *engine, weft_key k
     return entry ? CONTAINER_OF(entry, struct region, by_key) : NULL;
 }
 
+static inline bool region_holds(const struct region *region, struct iovec memory)
+{
+    const uintptr_t offset = (uintptr_t)memory.iov_base - (uintptr_t)region->base;
+    return offset <= region->length && memory.iov_len <= region->length - offset;
+}
+
 /* channel.c. Creates it on first use; NULL without memory. */
 struct channel *channel_find(struct peer *peer, uint32_t number);
 /* The same for a record that has arrived: without memory, the session fails. */
@@ -288,7 +295,7 @@ void op_init(struct op *op, enum op_role role, uint32_t flags, struct peer *peer
 struct op *op_create(struct engine *engine, enum op_role role, uint16_t kind, struct peer *peer);
 void op_free(struct engine *engine, struct op *op);
 /* Without memory, these two return false. */
-bool op_set_buffers(struct engine *engine, struct op *op, const struct buffers *buffers);
+bool op_set_buffers(struct engine *engine, struct op *op, const struct op_args *args);
 NOINLINE bool op_assign_id(struct op *op);
 void op_release_id(struct op *op);
 struct op *op_find(const struct peer *peer, uint64_t id);
@@ -325,6 +332,7 @@ bool send_emit(struct channel *channel, struct op *op);
 /* offload.c */
 /* Starts an operation that has an id as a copy by the provider, if it can be. */
 bool offload_start(struct op *op);
+void offload_register_region(struct peer *peer, struct transfer *transfer);
 bool offload_wants_rkey(const struct op *op);
 void offload_done(struct op *op, int error);
 void offload_detach(struct peer *peer, bool fenced);

@@ -55,8 +55,9 @@ void engine_describe_waits(const struct engine *engine, struct text *text);
 
 /* Beside the public flags. */
 enum {
-    OP_ACTIVE = 1 << 16,  /* an active message */
-    OP_AWAITED = 1 << 17, /* a blocking call collects it, so it has no event */
+    OP_ACTIVE = 1 << 16,     /* an active message */
+    OP_AWAITED = 1 << 17,    /* a blocking call collects it, so it has no event */
+    OP_HAS_REGION = 1 << 28, /* `region` is set */
 };
 
 struct buffers {
@@ -72,6 +73,7 @@ struct op_args {
     uint32_t flags;
     uint64_t tag, immediate;
     struct buffers buffers;
+    weft_key region; /* from the options */
     void *context;
 };
 
@@ -139,7 +141,6 @@ struct rma_args {
     uint64_t offset, operand, compare;
     uint64_t *found;
     weft_atomic_op atomic;
-    weft_key local_region;
 };
 
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,

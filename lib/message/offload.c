@@ -78,6 +78,21 @@ static const struct weft_exposure *register_once(struct peer *peer, weft_key key
                session_register(peer->session, region->base, region->length, access);
 }
 
+/* The provider then finds the buffer registered, in this copy and in later ones. */
+static void register_local(const struct op *op)
+{
+    struct region *const region =
+        op->flags & OP_HAS_REGION ? region_find(op->peer->engine, op->local_region) : NULL;
+    if (region && region_holds(region, op->parts[0]))
+        register_once(op->peer, region->key, region, 0);
+}
+
+void offload_register_region(struct peer *peer, struct transfer *transfer)
+{
+    (void)peer;
+    register_local(CONTAINER_OF(transfer, struct op, transfer));
+}
+
 /* ---- The target ---- */
 
 void rkey_send(struct peer *peer, weft_key key, struct region *region)
@@ -145,9 +160,7 @@ bool offload_start(struct op *op)
     if (!rkey || !(rkey->access & (put ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET)) ||
         args->offset > rkey->length || op->length > rkey->length - args->offset)
         return false;
-    struct region *const local = region_find(peer->engine, args->local_region);
-    if (local)
-        register_once(peer, args->local_region, local, 0);
+    register_local(op);
     const struct weft_copy copy = {op->part.iov_base,       op->length,   put,   rkey->native.key,
                                    rkey->native.key_length, args->offset, op->id};
     if (!session_offload(peer->session, &copy))

@@ -51,9 +51,12 @@ NOINLINE static bool copy_parts(struct engine *engine, struct op *op, const stru
     return true;
 }
 
-bool op_set_buffers(struct engine *engine, struct op *op, const struct buffers *buffers)
+bool op_set_buffers(struct engine *engine, struct op *op, const struct op_args *args)
 {
+    const struct buffers *const buffers = &args->buffers;
     op->length = buffers->length;
+    if (args->flags & OP_HAS_REGION)
+        op->local_region = args->region;
     if (buffers->count > 1)
         return copy_parts(engine, op, buffers->parts, buffers->count);
     op->part = (struct iovec){buffers->count ? buffers->parts->iov_base : NULL, buffers->length};

@@ -130,6 +130,7 @@ const struct session_events peer_events = {
     .filled = rendezvous_filled,
     .failed = rendezvous_failed,
     .copied = on_copied,
+    .register_region = offload_register_region,
 };
 
 static void stop_receiving(struct engine *engine, struct peer *peer)

@@ -8,7 +8,7 @@ static struct op *create(struct engine *engine, const struct op_args *args)
     struct op *const receive = op_create(engine, OP_RECEIVE, WEFT_EVENT_RECV, args->peer);
     if (!receive)
         return NULL;
-    if (!op_set_buffers(engine, receive, &args->buffers)) {
+    if (!op_set_buffers(engine, receive, args)) {
         op_free(engine, receive);
         return NULL;
     }

@@ -143,7 +143,7 @@ struct op *rma_start(struct engine *engine, const struct op_args *args, const st
     struct op *const op = op_create(engine, role, rma->kind, args->peer);
     if (!op)
         return NULL;
-    op_set_buffers(engine, op, &args->buffers);
+    op_set_buffers(engine, op, args);
     op->flags = args->flags;
     op->finish = finish;
     op->event.context = args->context;

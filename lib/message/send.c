@@ -105,7 +105,7 @@ static void end_call(struct session *session, uint32_t flags)
 NOINLINE static int submit(struct engine *engine, struct op *op, const struct op_args *args)
 {
     init_send(op, args);
-    if (!op_set_buffers(engine, op, &args->buffers)) {
+    if (!op_set_buffers(engine, op, args)) {
         op_free(engine, op);
         return FAIL_MEMORY();
     }
@@ -198,6 +198,7 @@ static int submit_copy(struct engine *engine, const struct op_args *args)
     if (buffers->length > 0)
         gather(list[0].iov_base, buffers->parts, buffers->length);
     init_send(op, args);
+    op->flags &= ~(uint32_t)OP_HAS_REGION;
     op->parts = list;
     op->part_count = slots;
     op->length = buffers->length;

@@ -45,6 +45,7 @@ int copy_post(struct session *session, struct transfer *transfer, uint64_t offse
                                    .key_length = (uint32_t)key.iov_len,
                                    .offset = offset,
                                    .token = transfer->id};
+    session->all->up->register_region(peer_of(session), transfer);
     transfer->copy_offset = offset;
     transfer->copy_length = length;
     return link_copy(session->link, &copy);

@@ -106,6 +106,8 @@ struct session_events {
     /* The transfer cannot go on, and must be stopped. `why` is the cause and the cure. */
     void (*failed)(struct peer *peer, struct transfer *transfer, int status, const char *why);
     void (*copied)(struct peer *peer, uint64_t id, int error);
+    /* Before a copy by the provider: registers the region that holds the memory, once a link. */
+    void (*register_region)(struct peer *peer, struct transfer *transfer);
 };
 
 /* ---- All of an endpoint's sessions ---- */
