@@ -57,7 +57,7 @@ void engine_describe_waits(const struct engine *engine, struct text *text);
 enum {
     OP_ACTIVE = 1 << 16,     /* an active message */
     OP_AWAITED = 1 << 17,    /* a blocking call collects it, so it has no event */
-    OP_HAS_REGION = 1 << 28, /* `region` is set */
+    OP_HAS_REGION = 1 << 24, /* `region` is set */
 };
 
 struct buffers {
