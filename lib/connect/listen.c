@@ -1,6 +1,8 @@
 /* Choosing the one port on which an endpoint listens, and the address that tells peers of it. */
 #include <sodium.h>
+#include <stdlib.h>
 
+#include "base/launcher.h"
 #include "connect/connector.h"
 
 enum { ANY_PORT_TRIES = 16, LINK_LOCAL_MAX = 8 };
@@ -17,12 +19,14 @@ static bool contains(const ip_address *addresses, size_t count, const ip_address
 
 /* The selected addresses that go into the endpoint's address. Few are link-local, since each of
  * those costs a peer one try for each of its own interfaces. */
-static size_t best_addresses(const struct interfaces *interfaces, ip_address best[CANDIDATES_MAX])
+static size_t best_addresses(const struct connector *connector, ip_address best[CANDIDATES_MAX])
 {
+    const struct interfaces *const interfaces = &connector->interfaces;
     size_t count = 0, scoped = 0;
     for (size_t i = 0; i < interfaces->count && count < CANDIDATES_MAX; i++) {
         const struct interface *const interface = &interfaces->all[i];
         if (interface->selected && !contains(best, count, &interface->address) &&
+            (!connector->only_loopback || interface->kind == INTERFACE_LOOPBACK) &&
             (!ip_needs_scope(&interface->address) || scoped++ < LINK_LOCAL_MAX))
             best[count++] = interface->address;
     }
@@ -32,11 +36,18 @@ static size_t best_addresses(const struct interfaces *interfaces, ip_address bes
 static size_t listening_addresses(const struct connector *connector,
                                   ip_address addresses[CANDIDATES_MAX])
 {
-    if (connector->interfaces.filtered)
-        return best_addresses(&connector->interfaces, addresses);
+    if (connector->interfaces.filtered || connector->only_loopback)
+        return best_addresses(connector, addresses);
     addresses[0] = ip_from_bytes(&in6addr_any, 4);
     addresses[1] = ip_from_bytes(&in6addr_any, 16);
     return 2;
+}
+
+/* Rank 0 will want the rendezvous port, perhaps after this host's other ranks have opened. */
+static uint16_t reserved_port(const struct settings *settings)
+{
+    struct server_name rendezvous;
+    return server_name_parse(settings->rendezvous, &rendezvous) ? rendezvous.port : 0;
 }
 
 static int fail_full(const struct connector *connector)
@@ -47,18 +58,31 @@ static int fail_full(const struct connector *connector)
         return FAIL(WEFT_ERR_PORTS,
                     "no ephemeral port is free. Set ports to a range outside of them, such as "
                     "20000-20999, with a port for each rank on this host.");
+    if (ports == 1 && settings->ports.first == reserved_port(settings))
+        return FAIL(WEFT_ERR_PORTS,
+                    "ports=%u has only the port of the rendezvous, which is rank 0's. Give each "
+                    "endpoint on a host one more port.",
+                    settings->ports.first);
+    if (ports == 1)
+        return FAIL(WEFT_ERR_PORTS,
+                    "port %u is in use on %s. Stop what listens there, which `ss -ltnp 'sport = "
+                    "%u'` shows, or set ports to another.",
+                    settings->ports.first, connector->identity.host, settings->ports.first);
     return FAIL(WEFT_ERR_PORTS,
-                "ports=%s is full: %s%u port%s taken on %s. Each endpoint on a host needs one "
+                "ports=%s is full: all %u ports are taken on %s. Each endpoint on a host needs one "
                 "port, so at least %u are needed. Widen the range, or end a job that uses it.",
-                quoted(settings_text(settings, "ports")).text, ports > 1 ? "all " : "its ", ports,
-                ports > 1 ? "s are" : " is", connector->identity.host, ports + 1);
+                quoted(settings_text(settings, "ports")).text, ports, connector->identity.host,
+                ports + 1);
 }
 
-/* Rank 0 will want the rendezvous port, perhaps after this host's other ranks have opened. */
-static uint16_t reserved_port(const struct settings *settings)
+/* A job that `weft run` keeps on one host needs no port that the network can reach. An endpoint for
+ * which the program has chosen a port or a key is a server, and not just the job's. */
+static bool needs_only_loopback(const struct connector *connector)
 {
-    struct server_name rendezvous;
-    return server_name_parse(settings->rendezvous, &rendezvous) ? rendezvous.port : 0;
+    const struct settings *const settings = &connector->base->settings;
+    return *launcher_exit_notice(settings) && secure_getenv("WEFTRUN_ONE_HOST") &&
+           !connector->interfaces.filtered && settings_source(settings, "ports") != SOURCE_STRING &&
+           settings_source(settings, "key") != SOURCE_STRING;
 }
 
 int connector_listen(struct connector *connector)
@@ -67,6 +91,7 @@ int connector_listen(struct connector *connector)
     struct provider *const provider = connector->ip;
     const uint16_t reserved = reserved_port(&connector->base->settings);
     ip_address addresses[CANDIDATES_MAX];
+    connector->only_loopback = needs_only_loopback(connector);
     const size_t count = listening_addresses(connector, addresses);
 
     /* Ranks that start together begin at different ports, and so rarely collide. */
@@ -104,7 +129,7 @@ void connector_listen_at_new(struct connector *connector, const struct interface
     ip_address best[CANDIDATES_MAX];
     if (!connector->interfaces.filtered || !connector->base->settings.listen)
         return;
-    for (size_t i = 0, count = best_addresses(&connector->interfaces, best); i < count; i++) {
+    for (size_t i = 0, count = best_addresses(connector, best); i < count; i++) {
         const struct interface *const known = interface_with_address(before, &best[i]);
         if (!known || !known->selected)
             provider_listen(connector->ip, &best[i], 1, connector->port);
@@ -149,8 +174,7 @@ void connector_address(const struct connector *connector, struct address *addres
     memcpy(address->host, connector->identity.host, HOST_NAME_SIZE);
     if (connector->directory)
         memcpy(address->rank_mac, connector->directory->rank_mac, RANK_MAC_SIZE);
-    address->count =
-        connector->port ? best_addresses(&connector->interfaces, address->candidates) : 0;
+    address->count = connector->port ? best_addresses(connector, address->candidates) : 0;
     for (size_t i = 0; i < address->count; i++)
         ip_set_port(&address->candidates[i], connector->port);
     address_put_first(address, connector->advertised.addresses, connector->advertised.count);
@@ -160,7 +184,7 @@ void connector_prefer(struct connector *connector, const ip_address *local)
 {
     struct interface *const interface = interface_with_address(&connector->interfaces, local);
     ip_address best[CANDIDATES_MAX];
-    const size_t count = best_addresses(&connector->interfaces, best);
+    const size_t count = best_addresses(connector, best);
     /* Move it up only if a shortened address would omit it, so a faster network stays first. */
     if (!interface || connector->interfaces.filtered || ip_is_loopback(local) ||
         contains(best, MIN(count, CANDIDATES_MAX / 8), &interface->address))

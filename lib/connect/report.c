@@ -1,4 +1,5 @@
 /* The words for a race that failed: what was tried, what happened, and what to do. */
+#include "base/launcher.h"
 #include "connect/race.h"
 
 enum { LINES_MAX = 16 };
@@ -20,6 +21,8 @@ enum cure {
     CURE_PROVIDERS,
     CURE_UPGRADE,
     CURE_SAME_KEY,
+    CURE_OWN_KEY,
+    CURE_SET_KEY,
 };
 
 static const char *const cures[] = {
@@ -31,7 +34,9 @@ static const char *const cures[] = {
     [CURE_CHECK_ALIVE] = "Check that the peer is still running, and has not been restarted.",
     [CURE_CHECK_LOOPBACK] =
         "Check that the peer is still running, and has not been restarted. If it is on another "
-        "host, its if_include and if_exclude must leave it more than loopback.",
+        "host, it must listen on more than loopback: give it a WEFT_IF_INCLUDE that names a "
+        "network. "
+        "A job that `weft run` starts on one host needs that too.",
     [CURE_CHECK_REJECTED] =
         "Check that the peer is still running, and has not been restarted. If a firewall or NAT "
         "rejects connections, set WEFT_ADVERTISE on the peer to an address that leads to it, or "
@@ -52,7 +57,26 @@ static const char *const cures[] = {
     [CURE_UPGRADE] = "Upgrade the older weft.",
     [CURE_SAME_KEY] = "Give both sides the same WEFT_KEY, and check that the port does not belong "
                       "to another job.",
+    [CURE_OWN_KEY] = "Give both sides the same key. `weft run` replaces WEFT_KEY in its ranks, so "
+                     "pass the server's to weft_open, as key=.",
+    [CURE_SET_KEY] = "Start the server with the same WEFT_KEY as its clients, or add it by its "
+                     "address instead of host:port.",
 };
+
+static enum cure explain_key(const struct attempt *attempt, struct text *text)
+{
+    const struct settings *const settings = &connector_of(attempt)->base->settings;
+    if (*attempt->refusal.text) {
+        text_add(text, "it answered, but has no key, so it admits nobody by host:port");
+        return CURE_SET_KEY;
+    }
+    text_add(text, "wrong key: it answered, but does not accept ours");
+    /* weft_join sets `listen` on its endpoint for the rendezvous, which does need that key. */
+    const bool has_jobs_key = *launcher_exit_notice(settings) && !*settings->gateway &&
+                              settings_source(settings, "key") == SOURCE_ENVIRONMENT &&
+                              settings_source(settings, "listen") != SOURCE_LAUNCHER;
+    return attempt->race->connection->server && has_jobs_key ? CURE_OWN_KEY : CURE_SAME_KEY;
+}
 
 static enum cure explain_refusal(const struct attempt *attempt, struct text *text)
 {
@@ -61,8 +85,7 @@ static enum cure explain_refusal(const struct attempt *attempt, struct text *tex
         interface_with_address(&connector_of(attempt)->interfaces, &attempt->route.remote);
     switch (refusal->reason) {
     case REFUSAL_KEY:
-        text_add(text, "wrong key: it answered, but does not accept ours");
-        return CURE_SAME_KEY;
+        return explain_key(attempt, text);
     case REFUSAL_VERSION:
         text_add(text, "it speaks wire versions %u to %u, and this weft speaks version %u",
                  refusal->oldest, refusal->newest, WIRE_VERSION);

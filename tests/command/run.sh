@@ -95,19 +95,12 @@ test_without_ipv4_the_job_meets_on_ipv6() {
     expect_text out "provider tcp"
 }
 
-test_ranks_stay_on_loopback_unless_the_user_chose_interfaces() {
-    local show=(weft run -n 1 sh -c 'echo "${WEFT_IF_INCLUDE-unset}"')
-    expect_equal "$(env -u WEFT_IF_INCLUDE "${show[@]}")" lo
-    expect_equal "$(env WEFT_IF_INCLUDE=eth7 "${show[@]}")" eth7
-    expect_equal "$(env -u WEFT_IF_INCLUDE WEFT_IF_EXCLUDE=eth7 "${show[@]}")" unset
-}
-
 test_a_setting_given_by_x_counts_like_one_in_the_environment() {
     local way
     for way in --ranks=1 --hosts=localhost; do
-        expect_status 0 env -u WEFT_IF_INCLUDE weft run "$way" -x WEFT_IF_EXCLUDE=eth7 -x WEFT_SIZE=9 \
-            sh -c 'echo "${WEFT_IF_INCLUDE-unset} $WEFT_IF_EXCLUDE $WEFT_SIZE"'
-        expect_equal "$(cat out)" "unset eth7 1"
+        expect_status 0 weft run "$way" -x WEFT_IF_EXCLUDE=eth7 -x WEFT_SIZE=9 \
+            sh -c 'echo "$WEFT_IF_EXCLUDE $WEFT_SIZE"'
+        expect_equal "$(cat out)" "eth7 1"
     done
 }
 

@@ -133,7 +133,7 @@ static int run_here(const struct request *request)
         if (strchr(*variable, '='))
             putenv((char *)*variable);
     add_own_folder_to_path();
-    return export_job(request->size, true) && reserve_rendezvous(true) && export_exit_notice()
+    return export_job(request->size) && reserve_rendezvous(true) && export_exit_notice()
                ? supervise(request->size, request->program, request->grace)
                : EXIT_FAILURE;
 }
@@ -148,7 +148,7 @@ static int run(struct request *request)
     } else {
         return run_here(request);
     }
-    return export_job(request->size, request->hosts.count == 1) ? be_head(request) : EXIT_FAILURE;
+    return export_job(request->size) ? be_head(request) : EXIT_FAILURE;
 }
 
 int command_run(int argc, char **argv)

@@ -36,18 +36,17 @@ static bool check(bool done)
     return done;
 }
 
-bool export_job(uint32_t size, bool one_host)
+bool export_job(uint32_t size)
 {
-    const bool stays = one_host && !is_set("WEFT_IF_INCLUDE") && !is_set("WEFT_IF_EXCLUDE");
     const bool keeps_key = is_set("WEFT_GATEWAY") && is_set("WEFT_KEY"); /* the gateway's */
     char key[2 * KEY_BYTES + 1], number[16];
     snprintf(number, sizeof number, "%u", size);
     unsetenv("WEFT_RANK");
     unsetenv("WEFT_RENDEZVOUS");
     unsetenv("WEFTRUN_EXIT_NOTICE");
+    unsetenv("WEFTRUN_ONE_HOST");
     return check(random_text(key, KEY_BYTES) && setenv("WEFT_KEY", key, !keeps_key) == 0 &&
-                 setenv("WEFT_SIZE", number, 1) == 0 &&
-                 (!stays || setenv("WEFT_IF_INCLUDE", "lo", 1) == 0));
+                 setenv("WEFT_SIZE", number, 1) == 0);
 }
 
 void add_own_folder_to_path(void)
@@ -95,7 +94,10 @@ static uint16_t reserve_on_loopback(void)
                 "weft run: cannot bind a port on 127.0.0.1 or ::1: %s\n"
                 "If loopback is down, bring it up with `ip link set lo up`.\n",
                 strerror(errno));
-    return port && check(setenv("WEFT_RENDEZVOUS", rendezvous, 1) == 0) ? port : 0;
+    return port && check(setenv("WEFT_RENDEZVOUS", rendezvous, 1) == 0 &&
+                         setenv("WEFTRUN_ONE_HOST", "1", 1) == 0)
+               ? port
+               : 0;
 }
 
 /* The one on which an endpoint would listen, so that it is free and within WEFT_PORTS. */

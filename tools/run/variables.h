@@ -9,15 +9,14 @@
 /* Whether a name, or NAME=VALUE, starts with WEFT_. */
 bool is_setting(const char *variable);
 
-/* Sets the size and a new key, and forgets an outer job. Ranks that are all on `one_host` stay on
- * loopback, unless the user has chosen interfaces. */
-bool export_job(uint32_t size, bool one_host);
+/* Sets the size and a new key, and forgets an outer job. */
+bool export_job(uint32_t size);
 
 /* At its end, so that a rank finds `weft bench` wherever this weft is. */
 void add_own_folder_to_path(void);
 
-/* Keeps a port for rank 0 until this process ends: on loopback, where it also sets the rendezvous,
- * or else on every address. Returns it, or 0. */
+/* Keeps a port for rank 0 until this process ends: on loopback, where it also sets the rendezvous
+ * and has the ranks listen, or else on every address. Returns it, or 0. */
 uint16_t reserve_rendezvous(bool on_loopback);
 
 /* Names a file by which this host's ranks learn, while joining, that a rank has ended. */
