@@ -92,13 +92,6 @@ def plan(options: argparse.Namespace) -> list[tuple[Scope, Case, list[str]]]:
     return steps
 
 
-def publish_kept(kept: results.Results) -> None:
-    missing = [f"{scope} {case}" for case in CASES for scope in SCOPES if (scope, case) not in kept]
-    if missing:
-        sys.exit(f"compare: the docs stay as they are until these have run: {', '.join(missing)}")
-    publish(kept, ROOT)
-
-
 def main() -> None:
     options = parse_options()
     steps = plan(options)
@@ -123,8 +116,9 @@ def main() -> None:
             print(results.to_text(part), flush=True)
     if options.json:
         print(results.to_json(parts))
-    if options.publish:
-        publish_kept(kept)
+    if options.publish and (stale := publish(kept, ROOT)):
+        print(f"compare: these tables stay until all their cases have run: {', '.join(stale)}",
+              file=sys.stderr)
     if failures := sorted({name for part in parts for name in part.failures}):
         sys.exit(f"compare: some runs failed, of {', '.join(failures)}")
 

@@ -20,10 +20,14 @@ class Case:
 
 DEBIAN_MPI = ("weft-ompi4", "ompi4")  # for which Debian builds its programs
 STREAM = ("messages_per_s", "bytes_per_s")
+RPC = ("weft", "weft-off", "zeromq", "zeromq-curve")
 CASES = {case.name: case for case in [
     Case("yardstick", "yardstick", (), contenders=()),
     Case("rate", "rate --sizes 8,1K", ("messages_per_s",), ("weft", "zeromq")),
     Case("deep-rate", "rate --sizes 8,1K --window 4096", ("messages_per_s",), ("weft", "zeromq")),
+    Case("rpc", "rpc --sizes 64,4K --seconds 0.25", ("median_us", "p99_us"), RPC),
+    Case("rpc-64", "rpc --sizes 64 --seconds 0.5", ("requests_per_s", "p99_us"), RPC,
+         ranks=(1, 64)),
     Case("compute", "compute --iterations 40", ("median_us",)),
     Case("duplex", "duplex --sizes 8,64K,1M", ("exchange_us", *STREAM)),
     Case("incast", "incast --sizes 8,64K,1M", STREAM, ranks=(1, 8), is_crowded=True),

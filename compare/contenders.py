@@ -30,7 +30,8 @@ TITLES = {
 }
 Command = list[str | Path]
 
-PIN = 'exec taskset -c "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$WEFT_RANK}}" "$@"'
+# Rank 0 has core 0, and all others core 1.
+PIN = 'exec taskset -c $((${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$WEFT_RANK}} > 0)) "$@"'
 ADAPTERS = {"weft-ompi4": "openmpi/mca_btl_weft.so", "weft-ompi5": "openmpi5/mca_btl_weft.so"}
 ON_WEFT = 'PATH=$0:$PATH && eval "$("$1" mpi-env)" && shift && exec "$@"'
 BARE_SOCKET = ('netlab-on h2 taskset -c 1 "$0" serve 10.77.0.2 7000 "$@" & '
@@ -47,6 +48,8 @@ def can_run(name: str, scope: Scope, case: Case) -> bool:
         return scope == "tcp" and can_run(name.rsplit("-", 1)[0], scope, case)
     if case.name in APPLICATIONS:
         return name in DEBIAN_MPI
+    if case.arguments.startswith("rpc"):
+        return name in ("weft", "zeromq") or (name, scope) == ("zeromq-curve", "tcp")
     if name == "zeromq":
         return case.arguments.startswith("rate")
     if name.startswith(("bare-socket", "zeromq-curve")):
@@ -64,10 +67,12 @@ def slots(scope: Scope, case: Case) -> dict[str, int]:
 
 def placement(scope: Scope, case: Case) -> Command:
     """What stands before the program, in each rank."""
+    # Ranks that share a host must still use TCP.
+    has_neighbours = scope == "tcp" and (case.is_crowded or max(case.ranks) > 1)
+    only_tcp = ["WEFT_PROVIDERS=tcp", "MPIR_CVAR_NOLOCAL=1"] if has_neighbours else []
     if not case.is_crowded:
-        return ["sh", "-c", PIN, "pin"]
-    # Open MPI yields only if it knows of the crowd. Ranks that share a host must still use TCP.
-    only_tcp = ["WEFT_PROVIDERS=tcp", "MPIR_CVAR_NOLOCAL=1"] if scope == "tcp" else []
+        return ["env", *only_tcp, "sh", "-c", PIN, "pin"]
+    # Open MPI yields only if it knows of the crowd.
     return ["env", "OMPI_MCA_mpi_yield_when_idle=1", *only_tcp, "taskset", "-c", "0,1"]
 
 

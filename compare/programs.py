@@ -80,8 +80,8 @@ class Programs:
             run("cc", "-O2", "-w", "-D_GNU_SOURCE", *paths, *flags, "-o", program)
         return program
 
-    def bench_over(self, name: str, transport: str, flags: Sequence[str]) -> Path:
-        return self.compile(f"bench-{name}", [*PORTABLE, transport], [
+    def bench_over(self, name: str, sources: Sequence[str], flags: Sequence[str]) -> Path:
+        return self.compile(f"bench-{name}", [*PORTABLE, *sources], [
             "-flto", "-DBENCH_OVER_PEER", f"-I{ROOT}/include", f"-I{ROOT}/bench", f"-I{ROOT}/lib",
             "-pthread", "-ljansson", *flags])
 
@@ -96,11 +96,12 @@ class Programs:
         return self.compile(f"yardstick-{mpi}", ["tests/mpi/mpi_yardstick.c"], self.mpi_flags(mpi))
 
     def mpi_bench(self, mpi: str) -> Path:
-        return self.bench_over(mpi, "compare/mpi_transport.c", self.mpi_flags(mpi))
+        return self.bench_over(mpi, ["compare/mpi_transport.c"], self.mpi_flags(mpi))
 
     def zeromq_bench(self) -> Path:
         flags = run("pkg-config", "--cflags", "--libs", "libzmq").split()
-        return self.bench_over("zeromq", "compare/zmq_transport.c", flags)
+        return self.bench_over("zeromq", ["compare/zmq_transport.c", "bench/rpc.c"],
+                               ["-DBENCH_PEER_HAS_RPC", *flags])
 
     def tcp_limit(self) -> Path:
         return self.compile("tcp_limit", ["compare/tcp_limit.c"], ["-lcrypto"])

@@ -33,6 +33,19 @@ Row = tuple[str, str, str]  # case, figure, title
 RATES: list[Row] = [
     (case, f"{size} messages_per_s", f"{size_name(size)}, {window} in flight")
     for case, window in (("rate", "64"), ("deep-rate", "4,096")) for size in (8, 1024)]
+REQUESTS: list[Row] = [
+    ("rpc", "64 median_us", "one client, 64 B: round trip"),
+    ("rpc", "64 p99_us", "its 99th percentile"),
+    ("rpc", "4096 median_us", "one client, 4 KiB: round trip"),
+    ("rpc-64", "64 requests_per_s", "64 clients, 64 B: requests"),
+    ("rpc-64", "64 p99_us", "their round trip, 99th percentile"),
+]
+# Like against like: the scope, weft's contender, ZeroMQ's, and a title.
+REQUEST_PAIRS: list[tuple[Scope, str, str, str]] = [
+    ("tcp", "weft", "zeromq-curve", "encrypted"),
+    ("tcp", "weft-off", "zeromq", "plain"),
+    ("shm", "weft", "zeromq", "one host"),
+]
 HARD_CASES: list[Row] = [
     ("compute", "single median_us", "one send, then computation"),
     ("compute", "single_after_burst median_us", "the same after a burst"),
@@ -64,6 +77,10 @@ PROGRAMS: list[Row] = [
     ("lammps", "steps_ms", "LAMMPS"),
     ("gromacs", "steps_ms", "GROMACS"),
 ]
+
+
+def cases_of(rows: Iterable[Row]) -> set[str]:
+    return {row[0] for row in rows}
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -127,7 +144,20 @@ def side_by_side(results: Results, rival: str, rows: Sequence[Row], weft: str = 
         [f"{title} ({unit_of(figure).name})",
          *(cell for scope in SCOPES for cell in cells(results[scope, case], figure))]
         for case, figure, title in rows
-    ]) + footnote([results[scope, case] for scope in SCOPES for case in {row[0] for row in rows}])
+    ]) + footnote([results[scope, case] for scope in SCOPES for case in cases_of(rows)])
+
+
+def requests(results: Results) -> str:
+    def cells(case: str, figure: str) -> Iterable[str]:
+        for scope, weft, zeromq, _ in REQUEST_PAIRS:
+            ours, theirs = (results[scope, case].value(name, figure) for name in (weft, zeromq))
+            yield from (number(ours), number(theirs), ratio(ours, theirs))
+
+    heads = [head for *_, title in REQUEST_PAIRS for head in (f"{title}: weft", "ZeroMQ", "ratio")]
+    return table(["", *heads], [
+        [f"{title} ({unit_of(figure).name})", *cells(case, figure)]
+        for case, figure, title in REQUESTS
+    ]) + footnote([results[scope, case] for scope in SCOPES for case in cases_of(REQUESTS)])
 
 
 def steps(results: Results) -> str:
@@ -154,23 +184,36 @@ def headline(results: Results) -> str:
                   "message rate, 8 B", "bandwidth, 1 MiB"], rows)
 
 
-BLOCKS: dict[str, Callable[[Results], str]] = {
-    "headline": headline,
-    "setup": setup,
-    "tcp": lambda results: yardstick(results["tcp", "yardstick"]),
-    "shm": lambda results: yardstick(results["shm", "yardstick"]),
-    "zeromq": lambda results: side_by_side(results, "zeromq", RATES),
-    "hard-cases": lambda results: side_by_side(results, "ompi5", HARD_CASES),
-    "sizes": lambda results: side_by_side(results, "ompi5", SIZES),
-    "programs": lambda results: side_by_side(results, "ompi4", PROGRAMS, "weft-ompi4"),
-    "steps": steps,
+# The cases that each block is made of, in both scopes, and what writes it.
+BLOCKS: dict[str, tuple[set[str], Callable[[Results], str]]] = {
+    "headline": ({"yardstick"}, headline),
+    "setup": ({"yardstick", "rate"}, setup),
+    "tcp": ({"yardstick"}, lambda results: yardstick(results["tcp", "yardstick"])),
+    "shm": ({"yardstick"}, lambda results: yardstick(results["shm", "yardstick"])),
+    "zeromq": (cases_of(RATES), lambda results: side_by_side(results, "zeromq", RATES)),
+    "rpc": (cases_of(REQUESTS), requests),
+    "hard-cases": (cases_of(HARD_CASES),
+                   lambda results: side_by_side(results, "ompi5", HARD_CASES)),
+    "sizes": (cases_of(SIZES), lambda results: side_by_side(results, "ompi5", SIZES)),
+    "programs": (cases_of(PROGRAMS),
+                 lambda results: side_by_side(results, "ompi4", PROGRAMS, "weft-ompi4")),
+    "steps": ({"sweep"}, steps),
 }
 
 
-def publish(results: Results, root: Path) -> None:
-    """`results` has every case in both scopes."""
+def publish(results: Results, root: Path) -> list[str]:
+    """Returns the blocks that stay as they are, because `results` lacks a part of them."""
+    stale = [name for name, (cases, _) in BLOCKS.items()
+             if any((scope, case) not in results for scope in SCOPES for case in cases)]
+
+    def rewrite(block: re.Match[str]) -> str:
+        if block[2] in stale:
+            return block[0]
+        return f"{block[1]}{BLOCKS[block[2]][1](results)}\n{block[3]}"
+
     for page in (root / name for name in PAGES):
-        page.write_text(BLOCK.sub(
-            lambda block: f"{block[1]}{BLOCKS[block[2]](results)}\n{block[3]}", page.read_text()))
-    (root / "docs/speed.svg").write_text(
-        chart.draw([results[scope, "yardstick"] for scope in SCOPES]))
+        page.write_text(BLOCK.sub(rewrite, page.read_text()))
+    if "headline" not in stale:
+        (root / "docs/speed.svg").write_text(
+            chart.draw([results[scope, "yardstick"] for scope in SCOPES]))
+    return stale

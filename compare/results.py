@@ -24,6 +24,7 @@ UNITS = {
     "_us": Unit("µs", 1, True),
     "_ms": Unit("ms", 1, True),
     "messages_per_s": Unit("M/s", 1e-6, False),
+    "requests_per_s": Unit("k/s", 1e-3, False),
     "bytes_per_s": Unit("GB/s", 1e-9, False),
 }
 

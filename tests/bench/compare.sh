@@ -33,6 +33,14 @@ test_zeromq_stands_beside_weft_in_a_table() {
         "shm deep-rate weft zeromq weft/rival 8 messages M/s N N N 1024 messages M/s N N N"
 }
 
+test_requests_go_over_weft_and_zeromq_both_encrypted() {
+    need_lab
+    pkg-config --exists libzmq || skip "needs ZeroMQ"
+    compare 0 --scope tcp --cases rpc --only weft,zeromq-curve --rounds 1 --json
+    expect_json '.parts[0].samples | keys == ["weft", "zeromq-curve"] and
+        all(.[]; length == 4 and all(.[]; .[0] > 0))'
+}
+
 test_a_run_over_the_wrong_provider_is_a_failure_and_gives_no_figure() {
     need_lab
     mkdir -p prefix/bin
@@ -93,6 +101,7 @@ test_published_pages_have_the_medians_and_ratios_of_the_samples() {
     expect_text docs/benchmarks.md "| weft | 70.0 (17.5) | 3.00 (1.50) |"
     expect_text docs/benchmarks.md "| weft ÷ bare socket with AES-128-GCM | 70.0 | 0.05 |"
     expect_text docs/benchmarks.md "| shm: weft | 1.90 from 32 KiB to 32,769 B |"
+    expect_text docs/benchmarks.md "(k/s) | 60.0 | 20.0 | 3.00 | 80.0 | 40.0 | 2.00 | 60.0 | 40.0 | 1.50 |"
     expect_text docs/benchmarks.md "The median of 5 rounds. Failed runs of MPICH, which are left out: 1."
     expect_equal "$(grep -v '^|' docs/benchmarks.md | grep '^#')" "$(grep '^#' "$here/../../docs/benchmarks.md")"
     expect_equal "$(cat out)" "weft 155.0 rival 8.9 rival 17.7 limit 2.2"

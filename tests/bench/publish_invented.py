@@ -17,10 +17,14 @@ YARDSTICK: Samples = {
 STEPS = {16384: [1.0] * 3, 32768: [1, 7, 1.1], 32769: [1.8, 1.9, 2], 65536: [1.2] * 3}
 SWEEP = {"weft": {f"{size} {curve}_step": samples for size, samples in STEPS.items()
                   for curve in ("latency", "bandwidth")}}
+RPC: Samples = {name: {"64 requests_per_s": [rate]} for name, rate in
+                (("weft", 6e4), ("weft-off", 8e4), ("zeromq", 4e4), ("zeromq-curve", 2e4))}
+SAMPLES = {"yardstick": YARDSTICK, "sweep": SWEEP, "rpc-64": RPC}
 
-results = {(scope, case): Part(scope, case, "a <machine>", [], 5,
-                               {"yardstick": YARDSTICK, "sweep": SWEEP}.get(case, {}), ["mpich"])
+results = {(scope, case): Part(scope, case, "a <machine>", [], 5, SAMPLES.get(case, {}), ["mpich"])
            for scope in SCOPES for case in CASES}
-publish(results, Path())
+assert publish(results, Path()) == []
+# With only some cases, the other tables stay.
+assert "tcp" in publish({key: part for key, part in results.items() if "rpc" in key[1]}, Path())
 bars = ElementTree.parse("docs/speed.svg").findall("{*}rect")[1:5]
 print(*(f"{bar.get('class')} {bar.get('width')}" for bar in bars))

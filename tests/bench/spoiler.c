@@ -29,3 +29,14 @@ int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64
     return real(endpoint, peer, channel, tag, spoiled(channel, data, length), length, options,
                 context);
 }
+
+/* The benchmarks' active messages have one part. */
+int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                     const struct iovec *parts, size_t count, const weft_options *options,
+                     void *context)
+{
+    __typeof__(weft_send_active) *const real = dlsym(RTLD_NEXT, "weft_send_active");
+    const struct iovec part = {(void *)spoiled(channel, parts->iov_base, parts->iov_len),
+                               parts->iov_len};
+    return real(endpoint, peer, channel, tag, count == 1 ? &part : parts, count, options, context);
+}

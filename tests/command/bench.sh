@@ -66,6 +66,14 @@ test_get_times_each_size() {
     check_one_sided get
 }
 
+test_rpc_counts_and_times_the_requests_of_all_clients() {
+    bench 4 rpc --sizes 0,64,100K --window 3 --seconds 0.01
+    expect_tcp
+    expect_json '[.results[].size_bytes] == [0, 64, 102400]'
+    expect_json 'all(.results[]; .clients == 3 and .window == 3 and .requests > 0 and .median_us > 0 and
+        .p99_us >= .median_us and .requests / .requests_per_s >= 0.00999)'
+}
+
 test_yardstick_prints_five_lines_and_no_more() {
     expect_status 0 weft run -n 2 weft bench yardstick
     local small="latency_8B N us|rate_8B N Mmsg/s|rate_1KiB N Mmsg/s"
