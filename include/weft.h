@@ -17,7 +17,7 @@
  *          come in its event. weft_peer_remove(), weft_peer_abort(), weft_cancel() and
  *          weft_set_deadline() name those that they cause in other calls.
  * Bounds.  With the setting max_queued, a call that starts a send, put, get or atomic gives
- *          WEFT_ERR_FULL while that much waits for the peer, and WEFT_EVENT_ROOM follows later.
+ *          WEFT_ERR_FULL if it would queue behind that much. WEFT_EVENT_ROOM follows later.
  * Growth.  Later releases may add statuses, flags, kinds, and fields to the structs that begin with
  *          `struct_size`. Start those from their _INIT macro, or from zeros and their size. A flag
  *          or field that the library does not know is WEFT_ERR_ARGUMENT if you set it, and is left
@@ -121,13 +121,14 @@ enum weft_event_kind {
     WEFT_EVENT_GET = 4,
     WEFT_EVENT_ATOMIC = 5,
     WEFT_EVENT_FLUSH = 6,
-    WEFT_EVENT_NOTICE = 7,      /* a peer's put has landed; `tag` is the region's key */
-    WEFT_EVENT_ACTIVE = 8,      /* seen only by handlers */
-    WEFT_EVENT_PEER_JOINED = 9, /* the first link to a peer other than oneself is up */
-    WEFT_EVENT_PEER_LEFT = 10,  /* it said goodbye; `status` is WEFT_OK */
-    WEFT_EVENT_PEER_LOST = 11,  /* it died or cannot be reached; `status` is the peer error */
-    WEFT_EVENT_ROOM = 12,       /* after WEFT_ERR_FULL: half of the peer's queue has drained */
-    WEFT_EVENT_CLOSED = 13,     /* after WEFT_SHUTDOWN_ALL: weft_close() will not block */
+    WEFT_EVENT_NOTICE = 7,       /* a peer's put has landed; `tag` is the region's key */
+    WEFT_EVENT_ACTIVE = 8,       /* seen only by handlers */
+    WEFT_EVENT_PEER_JOINED = 9,  /* the first link to a peer other than oneself is up */
+    WEFT_EVENT_PEER_LEFT = 10,   /* it said goodbye; `status` is WEFT_OK */
+    WEFT_EVENT_PEER_LOST = 11,   /* it died or cannot be reached; `status` is the peer error */
+    WEFT_EVENT_ROOM = 12,        /* after WEFT_ERR_FULL: half of the peer's queue has drained */
+    WEFT_EVENT_CLOSED = 13,      /* after WEFT_SHUTDOWN_ALL: weft_close() will not block */
+    WEFT_EVENT_PEER_MERGED = 14, /* the peer `value`, added by host:port, has turned out to be it */
 };
 
 /* Used in arrays, so its size is fixed for good. */
@@ -210,7 +211,8 @@ WEFT_API int weft_barrier(weft_endpoint *endpoint);
 /* Names a peer by its address, or by the "host:port" of an endpoint with the same `key` setting.
  * Nothing is connected until first use. An address that is known, one's own included, gives the
  * same peer again until that is removed. A host:port may turn out to be a peer that has a number
- * already. Then every call takes either number, and events give the one that it had first.
+ * already. Then WEFT_EVENT_PEER_MERGED says so, every call takes either number, and events give
+ * the one that it had first. Its sends keep their order across both numbers from then on.
  * Errors: WEFT_ERR_ADDRESS, WEFT_ERR_SETTING. */
 WEFT_API int weft_peer_add(weft_endpoint *endpoint, const char *address, weft_peer *peer);
 
@@ -293,10 +295,11 @@ WEFT_API int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
 WEFT_API int weft_recv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                        void *buffer, size_t capacity, weft_event *event);
 
-/* These two start a send. Flags: WEFT_IMMEDIATE, WEFT_SYNC, WEFT_EARLY, WEFT_DELIVERED. In the
- * event: peer errors. Once a send with WEFT_DELIVERED has succeeded, the message can be received
- * even if the sender dies. With that or WEFT_EARLY it needs no receive, unless the peer has no
- * room: the peer buffers such messages up to its eager_memory, or a single one of any size. */
+/* These two start a send. Flags: WEFT_IMMEDIATE, WEFT_SYNC, WEFT_EARLY, WEFT_DELIVERED,
+ * WEFT_CANCELABLE. In the event: peer errors. Once a send with WEFT_DELIVERED has succeeded, the
+ * message can be received even if the sender dies. With that or WEFT_EARLY it needs no receive,
+ * unless the peer has no room: the peer buffers such messages up to its eager_memory, or a single
+ * one of any size. */
 WEFT_API int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         const void *data, size_t length, const weft_options *options,
                         void *context);
@@ -304,8 +307,8 @@ WEFT_API int weft_isendv(weft_endpoint *endpoint, weft_peer peer, uint32_t chann
                          const struct iovec *parts, size_t count, const weft_options *options,
                          void *context);
 
-/* These two start a receive. Flags: WEFT_MASKED. In the event: the errors of weft_recv(), and
- * WEFT_ERR_CANCELED. */
+/* These two start a receive. Flags: WEFT_MASKED, WEFT_CANCELABLE. In the event: the errors of
+ * weft_recv(), and WEFT_ERR_CANCELED. */
 WEFT_API int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                         void *buffer, size_t capacity, const weft_options *options, void *context);
 WEFT_API int weft_irecvv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
@@ -327,6 +330,7 @@ WEFT_API int weft_probe(weft_endpoint *endpoint, weft_peer peer, uint32_t channe
  * has matched can be canceled only if it has WEFT_CANCELABLE, and its message then waits for the
  * next. With encryption=off, the kernel may still read a large buffer afterwards, though no message
  * is made of it. WEFT_CANCELABLE on the send or put prevents that, at the price of a copy.
+ * Of several with one context, receives go first. Those with WEFT_QUIET cannot be canceled.
  * Errors: WEFT_ERR_NOT_FOUND, if there is no such operation. */
 WEFT_API int weft_cancel(weft_endpoint *endpoint, void *context);
 
@@ -348,13 +352,13 @@ WEFT_API int weft_set_handler(weft_endpoint *endpoint, uint32_t channel, weft_ha
 WEFT_API int weft_set_async_handler(weft_endpoint *endpoint, uint32_t channel,
                                     weft_handler *handler, void *context);
 
-/* Starts a send to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY, WEFT_QUIET.
- * In the event: peer errors, or WEFT_ERR_MEMORY if the peer cannot hold it.
+/* Starts a send to the peer's handler for `channel`. Flags: WEFT_IMMEDIATE, WEFT_TRY, WEFT_QUIET,
+ * WEFT_CANCELABLE. In the event: peer errors, WEFT_ERR_TOO_LONG, or the peer's WEFT_ERR_MEMORY.
  * With WEFT_QUIET weft copies the data, so the buffers are reusable on return, and there is an
- * event only if the send fails. Nothing bounds the copies that wait for a slow peer. With WEFT_TRY
- * it returns 1 if the message is on its way and the buffers are reusable. It returns 0, having
- * started nothing, if there is no link or it would have to wait for credit or a batch. Then send
- * without the flag: only that connects to a peer, or tells that it is lost. */
+ * event only if the send fails. max_queued bounds the copies that wait for a slow peer. With
+ * WEFT_TRY it returns 1 if the message is on its way and the buffers are reusable. It returns 0,
+ * having started nothing, if there is no link or it would have to wait for credit or a batch. Then
+ * send without the flag: only that connects to a peer, or tells that it is lost. */
 WEFT_API int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
                               uint64_t tag, const struct iovec *parts, size_t count,
                               const weft_options *options, void *context);
@@ -404,8 +408,8 @@ WEFT_API int weft_deregister(weft_endpoint *endpoint, weft_key key);
  * and the buffer is the caller's again after a flush. */
 
 /* Completes once the data is visible at the target, or with WEFT_EARLY maybe before. Other flags:
- * WEFT_NOTIFY, WEFT_QUIET. In the event also: WEFT_ERR_UNCERTAIN. After any error the range's bytes
- * are undefined. */
+ * WEFT_NOTIFY, WEFT_QUIET, WEFT_CANCELABLE. In the event also: WEFT_ERR_UNCERTAIN. After any error
+ * the range's bytes are undefined. */
 WEFT_API int weft_put(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t offset,
                       const void *data, size_t length, const weft_options *options, void *context);
 
@@ -465,7 +469,8 @@ enum weft_interruption {
  * give WEFT_ERR_INTERRUPTED. WEFT_FOREVER and 0 lift both.
  * A send or receive that ends so is canceled, as with WEFT_CANCELABLE, and a send that may still
  * arrive gives WEFT_ERR_UNCERTAIN instead. A flush leaves its operations running. weft_poll() and
- * weft_probe() return 0 at the deadline. weft_close() aborts the peers that it waits for. */
+ * weft_probe() return 0 at the deadline. weft_close() aborts the peers that it waits for.
+ * weft_join() keeps the deadline, but is not interrupted. */
 WEFT_API int weft_set_deadline(weft_endpoint *endpoint, int timeout_ms, uint32_t interruptions);
 
 /* ---- Support ---- */

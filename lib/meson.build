@@ -2,7 +2,7 @@ subdir('job')
 
 core_sources = job_sources + tls_sources + files(
   'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
-  'base/launcher.c', 'base/probe.c', 'base/process.c',
+  'base/launcher.c', 'base/log.c', 'base/probe.c', 'base/process.c',
   'base/text.c', 'base/timers.c', 'base/values.c', 'base/yama.c',
 
   'net/address.c', 'net/fingerprint.c', 'net/interfaces.c',
@@ -13,6 +13,7 @@ core_sources = job_sources + tls_sources + files(
 
   'link/encryption.c', 'link/frames.c', 'link/link.c', 'link/provider.c', 'link/registry.c',
 
+  'connect/admission.c',
   'connect/advertise.c', 'connect/attempt.c', 'connect/connect_back.c', 'connect/connection.c',
   'connect/connector.c', 'connect/directory.c', 'connect/ended.c',
   'connect/eviction.c', 'connect/failover.c',
@@ -28,13 +29,16 @@ core_sources = job_sources + tls_sources + files(
   'session/state.c',
   'session/table.c', 'session/transfer.c',
 
-  'message/active.c', 'message/buffered.c', 'message/channel.c', 'message/departure.c',
+  'message/active.c', 'message/barrier.c', 'message/buffered.c', 'message/cancel.c',
+  'message/channel.c', 'message/counts.c', 'message/merge.c', 'message/queue.c',
+  'message/departure.c',
   'message/describe.c', 'message/drain.c',
   'message/dispatch.c', 'message/engine.c', 'message/incoming.c', 'message/match.c',
   'message/offload.c', 'message/op.c', 'message/peer.c', 'message/receive.c',
   'message/rendezvous.c', 'message/rma.c', 'message/send.c', 'message/target.c',
 
-  'endpoint/arguments.c', 'endpoint/describe.c', 'endpoint/endpoint.c',
+  'endpoint/arguments.c', 'endpoint/barrier.c', 'endpoint/deadline.c', 'endpoint/describe.c',
+  'endpoint/endpoint.c',
   'endpoint/event_descriptor.c', 'endpoint/exit.c',
   'endpoint/fork.c', 'endpoint/hooks.c', 'endpoint/messages.c',
   'endpoint/one_sided.c', 'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/progress.c',

@@ -18,7 +18,7 @@ endif
 # A dictionary, so that a test can add to it: env: test_env + {'WEFT_SPIN': '0'}
 test_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'WEFT_IF_INCLUDE': 'lo', 'WEFT_PROVIDERS': 'tcp'}
 
-foreach suite : ['support', 'unit', 'conformance', 'simulator', 'process', 'security',
+foreach suite : ['support', 'unit', 'conformance', 'control', 'simulator', 'process', 'security',
   'command', 'bench', 'network', 'shm', 'rdma', 'verbs', 'ofi', 'fuzz', 'mpi', 'ompi', 'libfabric', 'launch', 'reach',
   'doctor', 'release', 'package']
   subdir(suite)

@@ -239,6 +239,7 @@ static bool write_settings(char *text, size_t capacity, const struct fi_info *in
     /* A program need not poll after an inject, so the progress thread has to send it. An inject
      * counts as sent, so closing must not drop it. */
     fputs("launcher=none keeper=on linger=on", settings);
+    fputs(" max_queued= max_active=", settings); /* a service's bounds may be in the environment */
     if (own_rank() != WEFT_NO_RANK)
         fprintf(settings, " rank=%u", own_rank());
     const struct socket_text source = source_of(info);

@@ -1,13 +1,12 @@
-/* Error messages, and the log. */
+/* Error messages. */
 #include "base/error.h"
 
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/bytes.h"
 
-static _Thread_local char last_error[ERROR_TEXT_MAX];
+static _Thread_local char last_error[ERROR_TEXT_MAX], explanation[ERROR_TEXT_MAX];
 
 const char *weft_last_error(void)
 {
@@ -56,26 +55,13 @@ void error_set(const char *format, ...)
     memcpy(last_error, scratch, strlen(scratch) + 1);
 }
 
+const char *error_keep(void)
+{
+    return memcpy(explanation, last_error, strlen(last_error) + 1);
+}
+
 int fail_system(const char *verb, int error)
 {
     return FAIL(WEFT_ERR_SYSTEM, "cannot %s: %s%s", verb, errno_phrase(error).text,
                 error == EMFILE ? ". Raise the limit with `ulimit -n`." : "");
-}
-
-void log_list(uint64_t wanted, enum weft_log_level level, const char *format, va_list arguments)
-{
-    if (level > wanted)
-        return;
-    char line[ERROR_TEXT_MAX];
-    vsnprintf(line, sizeof line, format, arguments);
-    (void)fprintf(stderr, "weft[%d]: %s%s\n", getpid(), level == WEFT_LOG_WARN ? "warning: " : "",
-                  line);
-}
-
-void log_line(uint64_t wanted, enum weft_log_level level, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    log_list(wanted, level, format, arguments);
-    va_end(arguments);
 }

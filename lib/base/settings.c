@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
@@ -84,8 +85,8 @@ static const struct setting table[] = {
      "The most unmatched large messages that an endpoint tracks. Past it, senders wait."},
     {NAME(max_queued), VALUE_BYTES, "", 1, UINT64_C(1) << 40,
      "The most that may wait to be sent to one peer. Past it, new sends fail. Empty: no bound."},
-    {NAME(max_active), VALUE_BYTES, "4GiB", EAGER_LIMIT_MAX, UINT64_C(1) << 40,
-     "The longest active message that this endpoint takes."},
+    {NAME(max_active), VALUE_BYTES, "4GiB", 0, UINT64_C(1) << 40,
+     "The longest active message that this endpoint takes. It also caps eager_limit."},
     {NAME(detect_memory), VALUE_SWITCH, "off", 0, 1,
      "On: ask the GPU's driver about every buffer, so that none needs options.region."},
     {NAME(pinned_memory), VALUE_BYTES, "8MiB", 64 << 10, UINT64_C(1) << 32,
@@ -118,7 +119,7 @@ static const struct setting table[] = {
      "The libfabric fabric, such as efa or efa-direct. Empty: the best."},
     {NAME(ofi_device), VALUE_TEXT, "", 0, 0,
      "Use only these libfabric domains: names and globs, separated by commas."},
-    {NAME(log), VALUE_LEVEL, "warn", 0, 3, "What goes to stderr: off, warn, info or debug."},
+    {NAME(log), VALUE_LEVEL, "warn", 0, 3, "What is logged: off, warn, info or debug."},
 };
 _Static_assert(COUNT_OF(table) <= SETTINGS_MAX, "settings.given has a place for each row");
 
@@ -426,6 +427,8 @@ int settings_read(struct settings *settings, const char *string)
         status = read_one(settings, &string);
     if (status == WEFT_OK)
         status = convert_all(settings);
+    /* An eager message is not announced, so it could not be refused. */
+    settings->eager_limit = MIN(settings->eager_limit, settings->max_active);
     return status == WEFT_OK ? launcher_apply(settings) : status;
 }
 

@@ -30,6 +30,9 @@ struct connect_events {
     uint32_t (*count)(const void *sessions);
     /* The same as `find`, but an endpoint that was never added becomes a new peer. */
     struct connection *(*accept)(void *sessions, const struct guid *guid);
+    /* A server that was named by host:port has turned out to be the peer of `known`. This closes
+     * its connection, unless it returns false to have that try again later. */
+    bool (*merge)(void *session, struct connection *known);
 
     /* "rank 5 (worker-1, 3f9a..c2)" */
     struct phrase (*name)(const void *session);
@@ -57,11 +60,17 @@ struct connect_events {
 int connector_open(struct base *base, const struct connect_events *up, void *sessions,
                    struct connector **opened);
 void connector_close(struct connector *connector);
-/* From now on, endpoints that were never added are turned away. */
-void connector_stop_accepting(struct connector *connector);
 struct providers *connector_providers(const struct connector *connector);
 bool connector_saw_wrong_key(const struct connector *connector);
 void connector_describe(const struct connector *connector, struct text *text);
+
+/* ---- admission.c: endpoints that connect, but were never added ---- */
+
+/* From now on they are told to try again later. */
+void connector_stop_accepting(struct connector *connector);
+/* From now on they are refused for good. */
+void connector_shut_down(struct connector *connector);
+void connector_set_acceptor(struct connector *connector, weft_acceptor *acceptor, void *context);
 
 /* ---- listen.c ---- */
 
@@ -108,6 +117,12 @@ int connection_set_server(struct connection *connection, const struct server_nam
 /* The newest that was named by this host:port and is not closed, or NULL. */
 struct connection *connection_find_server(const struct connector *connector,
                                           const struct server_name *name);
+/* Its host:port as a key, which ignores case. */
+struct index_key server_key(const struct server_name *name);
+/* NULL unless it was named by host:port. */
+const struct server_name *connection_server(const struct connection *connection);
+/* By all providers. */
+struct byte_counts connection_total_bytes(const struct connection *connection);
 bool connection_is_self(const struct connection *connection);
 /* The address of the interface that its primary link uses. False if there is none. */
 bool connection_local_address(const struct connection *connection, ip_address *local);

@@ -130,7 +130,7 @@ struct server {
     struct connection *connection;
 };
 
-static struct index_key key_of_server(const struct server_name *name)
+struct index_key server_key(const struct server_name *name)
 {
     uint8_t bytes[SERVER_NAME_SIZE + sizeof(uint64_t)] = {0}, hash[sizeof(struct index_key)];
     for (size_t i = 0; name->host[i]; i++)
@@ -147,17 +147,22 @@ int connection_set_server(struct connection *connection, const struct server_nam
         return FAIL_MEMORY();
     *server = (struct server){.name = *name, .connection = connection};
     index_add(&connection->connector->servers, pool_of(connection), &server->by_name,
-              key_of_server(name));
+              server_key(name));
     connection->server = &server->name;
     connection->listens = true;
     copy_hiding_random(connection->host_name, HOST_NAME_SIZE, name->host);
     return WEFT_OK;
 }
 
+const struct server_name *connection_server(const struct connection *connection)
+{
+    return connection->server;
+}
+
 struct connection *connection_find_server(const struct connector *connector,
                                           const struct server_name *name)
 {
-    const struct index_entry *const oldest = index_first(&connector->servers, key_of_server(name));
+    const struct index_entry *const oldest = index_first(&connector->servers, server_key(name));
     return oldest ? CONTAINER_OF(oldest->queue.prev, struct server, by_name.queue)->connection
                   : NULL;
 }
@@ -190,7 +195,7 @@ void connection_close_link(struct connection *connection, struct link *link, boo
     link_close(link, abrupt);
 }
 
-struct byte_counts connection_bytes(const struct connection *connection)
+struct byte_counts connection_total_bytes(const struct connection *connection)
 {
     struct byte_counts sum = connection->route.closed_bytes;
     if (connection->link)
@@ -198,6 +203,13 @@ struct byte_counts connection_bytes(const struct connection *connection)
     for (size_t i = 0; rails_at(connection, i); i++)
         add_bytes(&sum, rails_at(connection, i));
     return sum;
+}
+
+struct byte_counts connection_bytes(const struct connection *connection)
+{
+    const struct byte_counts all = connection_total_bytes(connection);
+    const struct byte_counts before = connection->route.bytes_before;
+    return (struct byte_counts){all.sent - before.sent, all.received - before.received};
 }
 
 bool connection_local_address(const struct connection *connection, ip_address *local)

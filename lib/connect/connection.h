@@ -26,7 +26,8 @@ struct active_route {
     bool initiated;                  /* by this side */
     ip_address remote;               /* of the handshake's link */
     uint64_t since;                  /* when it was attached */
-    struct byte_counts closed_bytes; /* of this provider's earlier links */
+    struct byte_counts closed_bytes; /* of all earlier links */
+    struct byte_counts bytes_before; /* those of them that were not this provider's */
     char *phrase;                    /* once the link is closed; may be NULL */
 };
 
@@ -106,6 +107,7 @@ void connection_forget_guid(struct connection *connection);
 /* Replaces the one that it has, if any. */
 int connection_store_address(struct connection *connection, const struct address *address);
 void connection_forget_address(struct connection *connection);
+/* By its present provider. */
 struct byte_counts connection_bytes(const struct connection *connection);
 /* Closes one of its links that has carried data, and keeps its count of bytes. */
 void connection_close_link(struct connection *connection, struct link *link, bool abrupt);

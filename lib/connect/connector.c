@@ -68,11 +68,6 @@ void connector_close(struct connector *connector)
     pool_release(pool, connector, sizeof *connector);
 }
 
-void connector_stop_accepting(struct connector *connector)
-{
-    connector->closing = true;
-}
-
 struct providers *connector_providers(const struct connector *connector)
 {
     return connector->providers;

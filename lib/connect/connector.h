@@ -92,7 +92,9 @@ struct connector {
 
     uint16_t port;      /* 0 if not listening */
     bool only_loopback; /* where it listens, though it may connect anywhere */
-    bool closing;
+    bool closing, shut_down;
+    weft_acceptor *acceptor; /* may be NULL */
+    void *acceptor_context;
     struct advertised advertised;
     struct gateway gateway;
     struct connect_back connect_back;

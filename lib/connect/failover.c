@@ -141,7 +141,7 @@ void failover_record(struct connection *connection, const struct attachment *att
              "%s is reached by %s %s", name_of(connection).text, provider_name(provider),
              link.text);
     if (route->provider != provider)
-        route->closed_bytes = (struct byte_counts){0, 0};
+        route->bytes_before = route->closed_bytes;
     route->provider = provider;
     route->handshake_by = link_provider(first);
     route->choice = attachment->choice;

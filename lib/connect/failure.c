@@ -10,7 +10,7 @@ static bool was_denied(const struct attempt *attempt)
 {
     const enum refusal_reason reason = attempt->refusal.reason;
     return reason == REFUSAL_KEY || reason == REFUSAL_VERSION || reason == REFUSAL_FEATURE ||
-           reason == REFUSAL_PROVIDER;
+           reason == REFUSAL_PROVIDER || reason == REFUSAL_DECLINED;
 }
 
 static bool was_denied_by_gateway(const struct attempt *attempt)

@@ -16,7 +16,8 @@ enum cure {
     CURE_CHECK_PEERS_GATEWAY,
     CURE_CHECK_STOPPED,
     CURE_MTU,
-    CURE_ADD_ONCE,
+    CURE_TRY_AGAIN,
+    CURE_ASK_OPERATOR,
     CURE_MORE_DESCRIPTORS,
     CURE_PROVIDERS,
     CURE_UPGRADE,
@@ -50,7 +51,8 @@ static const char *const cures[] = {
                                  "leads to the same gateway or to one that this host can reach.",
     [CURE_CHECK_STOPPED] = "Check whether the peer is stopped or overloaded, or computes with "
                            "keeper=off; raise connect_timeout to wait longer.",
-    [CURE_ADD_ONCE] = "Add each peer in one way only, and check that it is not closing.",
+    [CURE_TRY_AGAIN] = "Check that it is not closing, and try again.",
+    [CURE_ASK_OPERATOR] = "Try again later, or ask whoever runs it.",
     [CURE_MORE_DESCRIPTORS] = "Raise the limit on descriptors with `ulimit -n`.",
     [CURE_MTU] = "Give both ends and all between them the same MTU, or let ICMP through.",
     [CURE_PROVIDERS] = "Mend that provider, or widen the setting providers on both sides.",
@@ -97,10 +99,13 @@ static enum cure explain_refusal(const struct attempt *attempt, struct text *tex
     case REFUSAL_PROVIDER:
         text_add(text, "no provider serves both: %s", refusal->text);
         return CURE_PROVIDERS;
+    case REFUSAL_DECLINED:
+        text_add(text, "it does not accept this endpoint: %s", refusal->text);
+        return CURE_ASK_OPERATOR;
     case REFUSAL_GONE:
     case REFUSAL_BUSY:
         text_add(text, "it is closing, or has a session with this endpoint already");
-        return CURE_ADD_ONCE;
+        return CURE_TRY_AGAIN;
     case REFUSAL_WRONG_PEER:
         text_add(text, "another process answered");
         if (own && !ip_is_loopback(&own->address))

@@ -89,14 +89,18 @@ static bool read_address(const struct handshake *from, struct address *address)
            guid_compare(&address->guid, &from->guid) == 0;
 }
 
+void selection_recognize(const struct wireup *wireup)
+{
+    struct address address;
+    if (wireup->connector->directory && read_address(&wireup->handshake, &address))
+        connector_recognize(wireup->connector, &address);
+}
+
 void selection_begin(struct wireup *wireup)
 {
     struct connector *const connector = wireup->connector;
     const struct settings *const settings = &connector->base->settings;
     struct attempt *const attempt = wireup->attempt;
-    struct address address;
-    if (connector->directory && read_address(&wireup->handshake, &address))
-        connector_recognize(connector, &address);
     if (!attempt && link_provider(wireup->link) != connector->relay)
         connect_back_on_incoming(connector, connection_of(wireup),
                                  &link_route(wireup->link)->remote);
@@ -134,7 +138,7 @@ static struct connection *take_connection(struct wireup *wireup)
         wireup_fail(wireup, ENOMEM);
         return NULL;
     }
-    if (!connection && !connector->closing)
+    if (!connection && admission_holds(wireup))
         connection = connector->up->accept(connector->sessions, &wireup->handshake.guid);
     if (!connection) {
         wireup_fail(wireup, EALREADY);

@@ -261,21 +261,20 @@ static void on_hello(struct wireup *wireup, const uint8_t *hello, size_t length)
     }
 }
 
-static enum refusal_reason write_welcome(struct wireup *wireup, struct writer *out)
+static struct refusal write_welcome(struct wireup *wireup, struct writer *out)
 {
-    struct connector *const connector = wireup->connector;
     const struct parameters *const theirs = &wireup->handshake.parameters;
-    const struct connection *const connection = connection_of(wireup);
     wireup->purpose = theirs->purpose;
+    selection_recognize(wireup);
+    if (!selection_is_current(connection_of(wireup), wireup->purpose, theirs))
+        return (struct refusal){REFUSAL_BUSY};
+    const struct refusal refusal = admission_decide(wireup);
     struct parameters ours = own_parameters(wireup);
     /* An epoch with no session tells the initiator that its session has ended here. */
-    if (ours.session == 0 && session_has_ended(connector, theirs->session))
+    if (ours.session == 0 && session_has_ended(wireup->connector, theirs->session))
         ours.epoch = 1;
-    if (!selection_is_current(connection, ours.purpose, theirs) ||
-        (!connection && connector->closing))
-        return REFUSAL_BUSY;
     welcome_write(&wireup->handshake, &ours, out);
-    return REFUSAL_NONE;
+    return refusal;
 }
 
 static void on_finished(struct wireup *wireup, const uint8_t *finished, size_t length)
@@ -286,7 +285,7 @@ static void on_finished(struct wireup *wireup, const uint8_t *finished, size_t l
     if (refusal.reason != REFUSAL_GARBLED)
         link_encrypt(wireup->link, &wireup->handshake.tls);
     if (refusal.reason == REFUSAL_NONE)
-        refusal.reason = write_welcome(wireup, &out);
+        refusal = write_welcome(wireup, &out);
     if (refusal.reason != REFUSAL_NONE) {
         wireup_refuse(wireup, &refusal);
         return;
@@ -364,6 +363,29 @@ static void forget_earlier_server(struct race *race)
     race->local = (struct attempt){race, race->local.provider};
 }
 
+/* A name with other addresses too means another host, which shares one with us, as on a bridge. */
+static bool names_only_this_host(const struct race *race)
+{
+    for (size_t i = 0; i < race->count; i++) {
+        const ip_address *const remote = &race->attempts[i].route.remote;
+        if (race->attempts[i].priority < PRIORITY_NO_ROUTE && !ip_is_loopback(remote) &&
+            !interface_with_address(&race->connection->connector->interfaces, remote))
+            return false;
+    }
+    return true;
+}
+
+/* The peer that a server has turned out to be, or NULL. This endpoint is made one if need be. */
+static struct connection *find_server(const struct wireup *wireup, bool is_self)
+{
+    const struct connector *const connector = wireup->connector;
+    const struct guid *const guid = &wireup->handshake.guid;
+    struct connection *known = connector->up->find(connector->sessions, guid);
+    if (!known && is_self && (known = connector->up->accept(connector->sessions, guid)))
+        connection_set_guid(known, guid);
+    return known;
+}
+
 static void on_hello_ack(struct wireup *wireup, const uint8_t *ack, size_t length)
 {
     struct connector *const connector = wireup->connector;
@@ -375,9 +397,14 @@ static void on_hello_ack(struct wireup *wireup, const uint8_t *ack, size_t lengt
     /* Another try of this race may have found the server's GUID meanwhile. */
     wireup->handshake.guid = connection->guid;
     struct refusal refusal = hello_ack_read(&wireup->handshake, ack, length, &out);
-    /* A server that is named by host:port may turn out to be a peer that was added by address. */
-    if (of_server && refusal.reason == REFUSAL_NONE &&
-        connector->up->find(connector->sessions, &wireup->handshake.guid))
+    const bool is_self = guid_compare(&wireup->handshake.guid, &connector->identity.guid) == 0;
+    if (refusal.reason == REFUSAL_NONE && is_self && !names_only_this_host(wireup->attempt->race))
+        refusal.reason = REFUSAL_WRONG_PEER;
+    struct connection *const known =
+        of_server && refusal.reason == REFUSAL_NONE ? find_server(wireup, is_self) : NULL;
+    if (known && connector->up->merge(connection->session, known))
+        return;
+    if (refusal.reason == REFUSAL_NONE && (known || is_self))
         refusal.reason = REFUSAL_BUSY;
     if (refusal.reason != REFUSAL_NONE) {
         wireup_fail_refused(wireup, &refusal);

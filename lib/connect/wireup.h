@@ -32,6 +32,7 @@ struct wireup {
     bool resumes;        /* this side named a session in the handshake */
     bool predates_close; /* it was accepted before some session's link was closed */
     bool probing;        /* it waits for an echo */
+    bool admitted;       /* as a new peer */
     uint32_t common;     /* providers_in_common() */
 
     /* The RDMA link that is being tried. A route that has just gone silent gets a second pass. */
@@ -81,7 +82,17 @@ bool wireup_is_incoming_from(const struct connector *connector, const struct gui
 /* Ends every accepted one with that GUID, or with NULL all. */
 void wireups_end_incoming(struct connector *connector, const struct guid *guid);
 
+/* ---- admission.c ---- */
+
+/* At the acceptor, once the initiator has proved its GUID. */
+struct refusal admission_decide(struct wireup *wireup);
+/* Whether a wireup that has no connection may still become a new peer. */
+bool admission_holds(const struct wireup *wireup);
+
 /* ---- selection.c ---- */
+
+/* If the address that an initiator has sent proves a rank, gives it to that rank's connection. */
+void selection_recognize(const struct wireup *wireup);
 
 /* Whether a link with these parameters could still replace the connection's, or join it. */
 bool selection_is_current(const struct connection *connection, enum purpose purpose,

@@ -13,6 +13,8 @@ static void destroy(weft_endpoint *endpoint)
     engine_close(endpoint->engine);
     settings_destroy(&endpoint->base.settings);
     endpoint_close_descriptors(endpoint);
+    if (endpoint->has_deadlines)
+        pthread_key_delete(endpoint->deadlines);
     free(endpoint);
 }
 
@@ -75,14 +77,37 @@ static bool all_have_left(const weft_endpoint *endpoint, const struct waiter *wa
     return sessions_live(endpoint->sessions) == 0;
 }
 
-/* The wait needs no deadline: each session ends by close_timeout, unless `linger` is on. */
+/* Without a deadline, each session still ends by close_timeout, unless `linger` is on. */
 static int say_goodbye(weft_endpoint *endpoint)
 {
     struct waiter waiter = {.ready = all_have_left};
     connector_stop_accepting(endpoint->connector);
-    engine_shutdown(endpoint->engine);
-    endpoint_wait(endpoint, &waiter, NEVER);
-    return engine_shutdown_status(endpoint->engine);
+    engine_shutdown(endpoint->engine, false);
+    const int status = endpoint_wait(endpoint, &waiter, NEVER);
+    if (status == WEFT_OK || all_have_left(endpoint, &waiter))
+        return engine_shutdown_status(endpoint->engine);
+    const uint32_t left = sessions_live(endpoint->sessions);
+    for (weft_peer number = 0; number < sessions_count(endpoint->sessions); number++)
+        peer_abort(endpoint->engine, number);
+    endpoint_wait_until(endpoint, &waiter, NEVER);
+    return FAIL(status, "closing has aborted %u of its peers, since it %s.", left,
+                status == WEFT_ERR_TIMEOUT ? "had reached its deadline" : "was interrupted");
+}
+
+int weft_shutdown(weft_endpoint *endpoint, weft_shutdown_step step)
+{
+    if (step != WEFT_SHUTDOWN_ACCEPTING && step != WEFT_SHUTDOWN_ALL)
+        return FAIL(WEFT_ERR_ARGUMENT, "there is no step %d. Use a weft_shutdown_step.", step);
+    int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    connector_shut_down(endpoint->connector);
+    if (step == WEFT_SHUTDOWN_ALL) {
+        connector_stop_accepting(endpoint->connector);
+        status = engine_shutdown(endpoint->engine, true);
+        engine_flush(endpoint->engine);
+    }
+    return endpoint_leave(endpoint, status);
 }
 
 int weft_close(weft_endpoint *endpoint)

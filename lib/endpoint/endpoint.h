@@ -2,6 +2,7 @@
 #pragma once
 
 #include <semaphore.h>
+#include <signal.h>
 
 #include "base/base.h"
 #include "connect/connect.h"
@@ -45,6 +46,8 @@ struct waiter {
     struct list node;
     sem_t wakeup;
     bool posted;
+    const sigset_t *signals; /* if not NULL, it sleeps with this mask, and notes a handler's run */
+    atomic_bool signalled;
 };
 
 struct weft_endpoint {
@@ -54,7 +57,7 @@ struct weft_endpoint {
     struct connector *connector;
     struct providers *providers;
     struct lock lock;
-    bool locking, forked, joining;
+    bool locking, forked, joining, in_barrier;
     bool oversubscribed; /* this host has more of the job's ranks than CPUs for them */
 
     struct waiter *leader;
@@ -66,6 +69,10 @@ struct weft_endpoint {
     bool must_rearm;        /* the providers were polled since the sleepers were last notified */
     atomic_bool woken;      /* by weft_wake() */
     uint32_t waiting_polls; /* while there are any, only they may clear `woken` */
+
+    uint64_t waited;    /* by all blocking calls */
+    bool has_deadlines; /* some thread has set one, and so the key exists */
+    pthread_key_t deadlines;
 
     bool handling;
     uintptr_t handler_thread;
@@ -201,9 +208,27 @@ int endpoint_may_block(const weft_endpoint *endpoint);
 /* Sleeps without the lock, on `wakeup` and maybe the providers. True if `wakeup` is readable. */
 bool endpoint_sleep(const weft_endpoint *endpoint, int wakeup, bool providers, uint64_t until);
 /* Makes progress until the waiter is ready or the deadline has passed. */
-NOINLINE void endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
+NOINLINE void endpoint_wait_until(weft_endpoint *endpoint, struct waiter *waiter,
+                                  uint64_t deadline);
+/* The same, but it fails if weft_set_deadline() has it end sooner. */
+int endpoint_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
+/* The same, until something happens in the engine. */
+int endpoint_await_change(weft_endpoint *endpoint, uint64_t deadline);
+/* One round of waiting for a write that a peer has begun, and that could not be stopped. */
+void endpoint_await_writers(weft_endpoint *endpoint);
+/* Ends an operation with OP_AWAITED, and returns once its buffer is free. */
+void endpoint_cancel(weft_endpoint *endpoint, struct op *op);
+/* Flushes, and waits for any write to this memory that a peer has begun. */
+void endpoint_reclaim(weft_endpoint *endpoint, struct iovec memory);
 /* Waits for an operation that was started with OP_AWAITED, frees it, and returns its status. */
 int endpoint_await(weft_endpoint *endpoint, struct op *op, weft_event *event);
+
+/* deadline.c. endpoint_wait() on an endpoint that has deadlines. */
+NOINLINE int deadline_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
+/* Fails if this thread's deadline has passed, or it has been woken or `signalled`. */
+int deadline_check(weft_endpoint *endpoint, bool signalled);
+/* This thread's, or NEVER. */
+uint64_t deadline_of_thread(const weft_endpoint *endpoint);
 
 static inline uint64_t deadline_after(int timeout_ms)
 {

@@ -41,13 +41,23 @@ void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job)
 {
     endpoint_lock(endpoint);
     endpoint->joining = false;
-    if (job)
+    if (job) {
         endpoint->oversubscribed = launcher_oversubscribes(job->local_size);
+        barrier_set_rank(endpoint->engine, job->rank);
+    }
     struct connection *const broker =
         job && job->local_size < job->size ? sessions_connection(endpoint->sessions, 0) : NULL;
     if (broker)
         connector_use_broker(endpoint->connector, broker, job->size);
     endpoint_unlock(endpoint);
+}
+
+uint64_t endpoint_time_left(weft_endpoint *endpoint, uint64_t most)
+{
+    endpoint_lock(endpoint);
+    const uint64_t deadline = deadline_of_thread(endpoint), now = clock_now();
+    endpoint_unlock(endpoint);
+    return MIN(most, MAX(deadline, now) - now);
 }
 
 void endpoint_on_close(weft_endpoint *endpoint, void (*call)(void *context), void *context)

@@ -16,6 +16,8 @@ void endpoint_locate_module(const char *name, struct text *file);
 int endpoint_begin_join(weft_endpoint *endpoint, const weft_job *job);
 /* `job` is NULL after a failure. */
 void endpoint_end_join(weft_endpoint *endpoint, const weft_job *job);
+/* Until this thread's deadline, but no more than `most`. */
+uint64_t endpoint_time_left(weft_endpoint *endpoint, uint64_t most);
 /* weft_close will call this first, while the endpoint still works. */
 void endpoint_on_close(weft_endpoint *endpoint, void (*call)(void *context), void *context);
 /* Makes rank N peer N. The endpoint takes over the directory, even when it fails. */

@@ -2,7 +2,9 @@
 #include "endpoint/arguments.h"
 #include "endpoint/endpoint.h"
 
-enum { TAGGED_SEND_FLAGS = WEFT_IMMEDIATE | WEFT_SYNC | WEFT_EARLY | WEFT_DELIVERED };
+enum {
+    TAGGED_SEND_FLAGS = WEFT_IMMEDIATE | WEFT_SYNC | WEFT_EARLY | WEFT_DELIVERED | WEFT_CANCELABLE
+};
 
 static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                               uint32_t known_flags)
@@ -82,7 +84,8 @@ FLATTEN NOINLINE static int send_active(weft_endpoint *endpoint, weft_peer peer,
                            .tag = tag,
                            .buffers = {parts, count},
                            .context = context};
-    return send_parts(endpoint, peer, &args, options, WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET);
+    return send_parts(endpoint, peer, &args, options,
+                      WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET | WEFT_CANCELABLE);
 }
 
 int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
@@ -133,7 +136,7 @@ static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct op_arg
     const bool claimed = options && options->struct_size >= sizeof *options && options->claim;
     if (claimed)
         args->channel = 0;
-    int status = check_args(args, options, WEFT_MASKED);
+    int status = check_args(args, options, WEFT_MASKED | WEFT_CANCELABLE);
     if (status == WEFT_OK && claimed)
         return receive_claimed(endpoint->engine, *args, options->claim);
     if (status == WEFT_OK)
@@ -193,15 +196,15 @@ int weft_cancel(weft_endpoint *endpoint, void *context)
     const int status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, receive_cancel(endpoint->engine, context));
+    struct op *const op = op_seize(endpoint->engine, context);
+    if (!op)
+        return endpoint_leave(endpoint, WEFT_ERR_NOT_FOUND);
+    endpoint_cancel(endpoint, op);
+    op_report(endpoint->engine, op);
+    return endpoint_leave(endpoint, WEFT_OK);
 }
 
 /* ---- Probing ---- */
-
-static bool has_changed(const weft_endpoint *endpoint, const struct waiter *waiter)
-{
-    return engine_changes(endpoint->engine) != waiter->since;
-}
 
 static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                         uint64_t mask, int timeout_ms, weft_event *found)
@@ -214,14 +217,15 @@ static int probe_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args 
             result = receive_probe(endpoint->engine, args, mask, found);
         if (result != 0 || last)
             return result;
-        struct waiter waiter = {.ready = has_changed, .since = engine_changes(endpoint->engine)};
         if (timeout_ms == 0) {
             endpoint->caught_up = false; /* its message may not be the first */
             endpoint_poll(endpoint, endpoint_time(endpoint));
         } else {
-            endpoint_wait(endpoint, &waiter, deadline);
+            result = endpoint_await_change(endpoint, deadline);
         }
-        last = timeout_ms == 0 || clock_now() >= deadline;
+        if (result == WEFT_ERR_INTERRUPTED)
+            return result;
+        last = timeout_ms == 0 || result == WEFT_ERR_TIMEOUT || clock_now() >= deadline;
     }
 }
 

@@ -9,8 +9,8 @@ static int read_memory(const weft_memory *given, weft_memory *memory)
         return WEFT_OK;
     if (check_size("weft_memory", given->struct_size, offsetof(weft_memory, requested_key)) !=
             WEFT_OK ||
-        (given->struct_size > sizeof *memory &&
-         check_input("weft_memory", given, sizeof *memory) != WEFT_OK))
+        (given->struct_size > offsetof(weft_memory, reserved) &&
+         check_input("weft_memory", given, offsetof(weft_memory, reserved)) != WEFT_OK))
         return WEFT_ERR_ARGUMENT;
     memcpy(memory, given, MIN(given->struct_size, sizeof *memory));
     if (memory->kind != WEFT_MEMORY_HOST)
@@ -21,7 +21,7 @@ static int read_memory(const weft_memory *given, weft_memory *memory)
 
 static int check_region(void *base, size_t length, uint32_t access)
 {
-    if (access & ~(uint32_t)(WEFT_ACCESS_ALL | WEFT_ACCESS_STEADY))
+    if (access & ~(uint32_t)(WEFT_ACCESS_ALL | WEFT_ACCESS_STEADY | WEFT_ACCESS_ONE_PEER))
         return FAIL(WEFT_ERR_ARGUMENT, "the access rights 0x%x are unknown. Use WEFT_ACCESS_*.",
                     access);
     if ((access & WEFT_ACCESS_STEADY) && (access & (WEFT_ACCESS_PUT | WEFT_ACCESS_ATOMIC)))
@@ -37,25 +37,21 @@ int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t a
     int status = key ? read_memory(memory, &whole) : FAIL_NULL("the place for the key");
     if (status == WEFT_OK)
         status = check_region(base, length, access);
+    /* Taking it for "all peers", or a missing one for peer 0, would open the memory too widely. */
+    if (status == WEFT_OK &&
+        (access & WEFT_ACCESS_ONE_PEER ? !memory || memory->struct_size < sizeof *memory
+                                       : whole.peer != 0))
+        status = FAIL(WEFT_ERR_ARGUMENT, "a region for one peer needs both WEFT_ACCESS_ONE_PEER "
+                                         "and the peer in its weft_memory.");
     if (status == WEFT_OK)
         status = endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
-    return endpoint_leave(endpoint, region_register(endpoint->engine, base, length, access,
-                                                    whole.requested_key, key));
-}
-
-/* The writer may be frozen for long, so other peers and threads go on meanwhile. */
-static void await_writers(weft_endpoint *endpoint, struct iovec memory)
-{
-    while (providers_may_write(endpoint->providers, memory)) {
-        const bool worked = engine_progress(endpoint->engine, clock_now());
-        endpoint->must_rearm = true;
-        endpoint_unlock(endpoint);
-        if (!worked)
-            endpoint_sleep(endpoint, -1, false, clock_now() + FENCE_INTERVAL);
-        endpoint_lock(endpoint);
-    }
+    if (access & WEFT_ACCESS_ONE_PEER)
+        status = check_peer(endpoint->sessions, whole.peer);
+    if (status == WEFT_OK)
+        status = region_register(endpoint->engine, base, length, access, &whole, key);
+    return endpoint_leave(endpoint, status);
 }
 
 int weft_deregister(weft_endpoint *endpoint, weft_key key)
@@ -65,9 +61,8 @@ int weft_deregister(weft_endpoint *endpoint, weft_key key)
     if (status != WEFT_OK)
         return status;
     status = region_deregister(endpoint->engine, key, &memory);
-    engine_flush(endpoint->engine);
     if (status == WEFT_OK)
-        await_writers(endpoint, memory);
+        endpoint_reclaim(endpoint, memory);
     return endpoint_leave(endpoint, status);
 }
 
@@ -75,7 +70,7 @@ static int start(weft_endpoint *endpoint, weft_peer peer, struct rma_args *rma, 
                  const weft_options *options, void *context)
 {
     const uint32_t known =
-        WEFT_QUIET | (rma->kind == WEFT_EVENT_PUT ? WEFT_NOTIFY | WEFT_EARLY : 0);
+        WEFT_QUIET | (rma->kind == WEFT_EVENT_PUT ? WEFT_NOTIFY | WEFT_EARLY | WEFT_CANCELABLE : 0);
     const bool atomic = rma->kind == WEFT_EVENT_ATOMIC;
     struct op_args args = {.buffers = {&local, !atomic}, .context = context};
     int status = check_args(&args, options, known);
@@ -86,8 +81,8 @@ static int start(weft_endpoint *endpoint, weft_peer peer, struct rma_args *rma, 
     if (atomic)
         args.buffers.length = local.iov_len;
     status = use_peer(endpoint->sessions, peer, &args.peer);
-    if (status == WEFT_OK && !rma_start(endpoint->engine, &args, rma))
-        status = FAIL_MEMORY();
+    if (status == WEFT_OK)
+        status = rma_start(endpoint->engine, &args, rma);
     return endpoint_leave(endpoint, status);
 }
 

@@ -33,9 +33,18 @@ int weft_address_packed(weft_endpoint *endpoint, uint8_t packed[WEFT_PACKED_ADDR
     return status;
 }
 
-static int add(weft_endpoint *endpoint, const struct address *address, weft_peer *peer)
+static int enter_to_add(weft_endpoint *endpoint)
 {
     const int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK || !engine_is_shutting_down(endpoint->engine))
+        return status;
+    return endpoint_leave(
+        endpoint, FAIL(WEFT_ERR_STATE, "the endpoint is shutting down, and adds no peers."));
+}
+
+static int add(weft_endpoint *endpoint, const struct address *address, weft_peer *peer)
+{
+    const int status = enter_to_add(endpoint);
     if (status != WEFT_OK)
         return status;
     connector_recognize(endpoint->connector, address);
@@ -51,7 +60,7 @@ static int add_server(weft_endpoint *endpoint, const char *text, weft_peer *peer
             "cannot read the address %s. Write HOST:PORT or [IPV6]:PORT, with a host of up to "
             "255 characters and a port from 1 to 65535.",
             quoted_name(text).text);
-    const int status = endpoint_enter(endpoint);
+    const int status = enter_to_add(endpoint);
     if (status != WEFT_OK)
         return status;
     return endpoint_leave(endpoint, sessions_add_server(endpoint->sessions, &name, peer));
@@ -102,6 +111,45 @@ int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer)
         engine_flush(endpoint->engine);
     }
     return endpoint_leave(endpoint, status);
+}
+
+/* A session ends only once no write of the peer can still land. */
+int weft_peer_abort(weft_endpoint *endpoint, weft_peer peer)
+{
+    int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    peer = sessions_resolve(endpoint->sessions, peer);
+    if (!sessions_find(endpoint->sessions, peer))
+        status = check_peer(endpoint->sessions, peer);
+    if (status != WEFT_OK)
+        return endpoint_leave(endpoint, status);
+    peer_abort(endpoint->engine, peer);
+    engine_flush(endpoint->engine);
+    while (sessions_find(endpoint->sessions, peer))
+        endpoint_await_writers(endpoint);
+    return endpoint_leave(endpoint, WEFT_OK);
+}
+
+int weft_peer_set_context(weft_endpoint *endpoint, weft_peer peer, void *context)
+{
+    struct peer *used;
+    int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    status = use_peer(endpoint->sessions, peer, &used);
+    if (status == WEFT_OK)
+        peer_set_context(used, context);
+    return endpoint_leave(endpoint, status);
+}
+
+int weft_set_acceptor(weft_endpoint *endpoint, weft_acceptor *acceptor, void *context)
+{
+    const int status = endpoint_enter(endpoint);
+    if (status != WEFT_OK)
+        return status;
+    connector_set_acceptor(endpoint->connector, acceptor, context);
+    return endpoint_leave(endpoint, WEFT_OK);
 }
 
 int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report)

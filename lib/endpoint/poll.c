@@ -49,12 +49,14 @@ FLATTEN NOINLINE static int wait_for_result(weft_endpoint *endpoint, weft_event 
         return poll_once(endpoint, events, capacity);
     const uint64_t deadline = deadline_after(timeout_ms);
     endpoint->waiting_polls++;
+    int status;
     do
-        endpoint_wait(endpoint, &waiter, deadline);
-    while (endpoint->handled == waiter.since && engine_review_departures(endpoint->engine) &&
-           !has_result(endpoint, &waiter));
+        status = endpoint_wait(endpoint, &waiter, deadline);
+    while (status == WEFT_OK && endpoint->handled == waiter.since &&
+           engine_review_departures(endpoint->engine) && !has_result(endpoint, &waiter));
     endpoint->waiting_polls--;
-    return take_events(endpoint, events, capacity, true);
+    const int count = take_events(endpoint, events, capacity, true);
+    return count == 0 && status == WEFT_ERR_INTERRUPTED ? status : count;
 }
 
 FLATTEN int weft_poll(weft_endpoint *endpoint, weft_event *events, size_t capacity, int timeout_ms)

@@ -36,6 +36,8 @@ int bootstrap_open_control(const struct bootstrap *bootstrap, bool unattended,
         {"spin", "0"},
         {"close_timeout", "5s"},
         {"eager_limit", ""},
+        {"max_queued", ""},
+        {"max_active", ""},
         {"advertise", ""},
         {"log", unattended ? "off" : log},
     };

@@ -72,7 +72,8 @@ static int join(struct bootstrap *bootstrap)
 {
     static atomic_uint serial;
     const struct settings *const settings = bootstrap->settings;
-    bootstrap->deadline = join_time() + settings->join_timeout;
+    bootstrap->deadline =
+        join_time() + endpoint_time_left(bootstrap->endpoint, settings->join_timeout);
     if (is_under(settings, "pmix") || is_under(settings, "pmi")) {
         bootstrap->serial = atomic_fetch_add(&serial, 1);
         return is_under(settings, "pmix") ? join_by_pmix(bootstrap) : join_by_pmi(bootstrap);

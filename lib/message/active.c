@@ -84,6 +84,13 @@ void active_arrived(struct message *message)
 {
     struct channel *const channel = message->channel;
     if (UNLIKELY(message->incomplete || !list_empty(&channel->active_later))) {
+        const uint64_t most = channel->peer->engine->base->settings.max_active;
+        if (message->incomplete && message->length > most) {
+            send_reply(channel->peer, message->remote_id, WEFT_ERR_TOO_LONG, most, NO_DATA);
+            message_release(message);
+            message_free(channel->peer->engine, message);
+            return;
+        }
         list_append(&channel->active_later, &message->peer_node);
         advance(channel);
         return;
@@ -91,6 +98,13 @@ void active_arrived(struct message *message)
     list_append(&channel->active, &message->peer_node);
     if (!list_linked(&channel->ready_node))
         update_readiness(channel);
+}
+
+void active_withdraw(struct message *message)
+{
+    struct channel *const channel = message->channel;
+    drop(message, WEFT_ERR_CANCELED);
+    advance(channel);
 }
 
 static struct channel *ready_channel(const struct engine *engine, bool async_only)
@@ -118,6 +132,7 @@ FLATTEN bool active_begin(struct engine *engine, bool async_only, struct active_
     *call = (struct active_call){handler->run, message_event(message, WEFT_EVENT_ACTIVE),
                                  message->data, message};
     call->event.context = handler->context;
+    call->event.peer_context = channel->peer->context;
     dequeue(message);
     message_release(message);
     if (list_empty(&channel->active_later))
@@ -147,7 +162,8 @@ bool active_begin_in_place(const struct engine *engine, struct peer *peer,
                                .full_length = length,
                                .peer = peer->number,
                                .kind = WEFT_EVENT_ACTIVE,
-                               .channel = record->channel};
+                               .channel = record->channel,
+                               .peer_context = peer->context};
     call->data = record->body.at;
     return true;
 }

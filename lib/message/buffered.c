@@ -128,10 +128,12 @@ void buffered_receive(struct op *receive, struct message *message)
 {
     if (!message->data)
         list_remove(&message->room_node);
-    if (message->data && message->incomplete)
-        message->receive = receive;
-    else
+    if (!message->data || !message->incomplete) {
         consume(message, receive);
+        return;
+    }
+    message->receive = receive;
+    message_await(receive, message, message);
 }
 
 void buffered_discard(struct message *message)

@@ -9,11 +9,6 @@
 
 #define REVIEW_INTERVAL (400 * MILLISECOND)
 
-static bool arrived_before(uint32_t a, uint32_t b)
-{
-    return (int32_t)(a - b) < 0;
-}
-
 static void ask_for_review(struct timer *timer, uint64_t now)
 {
     (void)now;

@@ -14,7 +14,7 @@ static bool keep(struct engine *engine, const struct message *arrived, const uin
     message->remote_id = arrived->remote_id;
     message->flags = arrived->flags & (uint8_t)~RECORD_PUSHED;
     message->incomplete = arrived->remote_id != 0;
-    message->arrival = engine->arrivals++;
+    message->arrival = arrived->arrival;
     message->failure = WEFT_OK;
     message->data = NULL;
     if (!arrived->remote_id) {
@@ -58,6 +58,7 @@ static bool on_message(struct engine *engine, struct peer *peer, struct record *
     struct message message;
     if (!read_message(peer, record, &message))
         return false;
+    message.arrival = engine->arrivals++;
     message.channel = channel_for_record(peer, record->channel);
     if (!message.channel)
         return true;
@@ -135,6 +136,10 @@ NOINLINE static bool on_other_record(struct peer *peer, struct record record)
     case RECORD_REPLY_REQUEST:
         send_reply(peer, record.word, peer->removed ? WEFT_ERR_PEER_LEFT : WEFT_OK, 0, NO_DATA);
         return true;
+    case RECORD_CANCEL:
+        return cancel_on_record(peer, &record);
+    case RECORD_BARRIER:
+        return barrier_on_record(peer, &record);
     case RECORD_PUT:
     case RECORD_GET:
     case RECORD_ATOMIC:

@@ -74,6 +74,7 @@ static void abandon_pending(struct peer *peer)
             if (gap && !(op_at(node)->flags & OP_AWAITED))
                 abandon(peer->engine, op_at(node));
         }
+        flow_settle(&channel->flow);
     }
 }
 

@@ -94,15 +94,17 @@ FLATTEN size_t engine_take_events(struct engine *engine, weft_event *events, siz
                 continue;
             }
             status = op_explain(op);
+            if (op->flags & OP_UNREPORTED)
+                list_remove(&op->rma.node);
         }
         list_shift(&engine->events);
         events[count++] = op->event;
-        if (UNLIKELY(op->flags & OP_UNREPORTED))
-            list_remove(&op->rma.node);
         if (UNLIKELY(op->event.kind == WEFT_EVENT_NOTICE))
             target_notice_polled(engine, op);
         op_free(engine, op);
     }
+    if (UNLIKELY(engine->has_contexts))
+        events_add_contexts(engine, events, count);
     if (count > 0)
         note_work(engine);
     return count;
@@ -121,10 +123,13 @@ int engine_open(struct base *base, struct engine **opened)
     list_init(&engine->ready_channels);
     list_init(&engine->ready_async);
     list_init(&engine->awaiting_room);
+    list_init(&engine->unindexed);
+    engine->barrier.rank = WEFT_NO_RANK;
     timer_init(&engine->trim_timer, trim);
     departures_init(&engine->departures);
     if (!matcher_init(&engine->matcher, &engine->base->pool) ||
         !index_init(&engine->regions, &engine->base->pool) ||
+        !index_init(&engine->by_context, &engine->base->pool) ||
         !index_init(&engine->rkeys, &engine->base->pool) || !pool_reserve(&engine->base->pool))
         return FAIL_MEMORY();
     const int status = sessions_open(base, &peer_events, engine, &engine->sessions);
@@ -138,12 +143,28 @@ struct sessions *engine_sessions(struct engine *engine)
     return engine->sessions;
 }
 
-void engine_shutdown(struct engine *engine)
+int engine_shutdown(struct engine *engine, bool announce)
 {
+    struct op *closed = NULL;
+    if (engine->shutting_down)
+        return WEFT_OK;
+    if (announce && !(closed = op_create(engine, OP_EVENT, WEFT_EVENT_CLOSED, NULL)))
+        return FAIL_MEMORY();
     engine->shutting_down = true;
     for (weft_peer number = 0; number < sessions_count(engine->sessions); number++)
         if (sessions_have(engine->sessions, number))
             peer_remove(engine, number);
+    if (closed)
+        receives_fail(engine, NULL, WEFT_ERR_CANCELED,
+                      "the receive was canceled: the endpoint is shutting down.");
+    engine->closed = closed;
+    engine_announce_closed(engine);
+    return WEFT_OK;
+}
+
+bool engine_is_shutting_down(const struct engine *engine)
+{
+    return engine->shutting_down;
 }
 
 int engine_shutdown_status(const struct engine *engine)
@@ -175,6 +196,7 @@ void engine_close(struct engine *engine)
     slots_destroy(&engine->ops, pool);
     slots_destroy(&engine->claims, pool);
     index_destroy(&engine->rkeys, pool);
+    index_destroy(&engine->by_context, pool);
     matcher_destroy(&engine->matcher, pool);
     free(engine->shutdown_why);
     pool_release(pool, engine, sizeof *engine);

@@ -52,6 +52,16 @@ void message_match(struct op *receive, const struct message *message)
     event->flags = message->flags & RECORD_IMMEDIATE ? WEFT_IMMEDIATE : 0;
 }
 
+void message_await(struct op *receive, const struct message *message, struct message *buffer)
+{
+    receive->flags |= OP_MATCHED;
+    receive->matched.buffer = buffer;
+    receive->matched.arrival = message->arrival;
+    receive->matched.flags = message->flags;
+    if (receive->flags & WEFT_CANCELABLE)
+        queue_list(message->channel->peer->engine, receive);
+}
+
 void message_deliver(struct engine *engine, struct op *receive, const struct message *message,
                      const uint8_t *data)
 {
@@ -61,6 +71,7 @@ void message_deliver(struct engine *engine, struct op *receive, const struct mes
         scatter(receive->parts, data, event->length);
         op_finish_receive(engine, receive);
     } else if (peer_is_open(receive->peer)) {
+        message_await(receive, message, NULL);
         rendezvous_start(receive, event->length, message->remote_id,
                          (message->flags & RECORD_PUSHED) && event->length == message->length);
     } else {

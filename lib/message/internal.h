@@ -30,6 +30,11 @@ enum {
     OP_UNREPORTED = 1 << 21, /* it has failed, and the next weft_flush() says so */
     OP_OFFLOADED = 1 << 22,  /* the provider is copying it, with no help from the target */
     OP_NO_OFFLOAD = 1 << 23, /* that failed, so it must go as a request */
+    OP_QUEUED = 1 << 27,     /* max_queued counts it */
+    OP_LISTED = 1 << 28,     /* `by_context` is in the engine's list */
+    OP_INDEXED = 1 << 29,    /* or in its index */
+    OP_MATCHED = 1 << 30,    /* a receive that waits for its message's data */
+    OP_TRACKED = OP_QUEUED | OP_LISTED | OP_INDEXED,
 };
 
 struct op {
@@ -40,6 +45,7 @@ struct op {
     char *why;
     uint64_t id; /* by which the peer refers to it, or 0 */
     weft_event event;
+    struct index_entry by_context; /* for weft_cancel(): see queue.c */
 
     struct iovec *parts; /* &part, or pooled */
     size_t part_count;
@@ -77,6 +83,11 @@ struct op {
             uint32_t unreceived; /* whole messages of its peer */
             uint32_t arrivals;   /* the engine's, as the peer ended */
         } departure;
+        struct {
+            struct message *buffer; /* that its data is arriving in, or NULL */
+            uint32_t arrival;
+            uint8_t flags; /* of the record */
+        } matched;
     };
 };
 
@@ -100,7 +111,7 @@ struct message {
     bool incomplete;
     int8_t failure;            /* with RECORD_BUFFERED: why its sender has given it up, or 0 */
     bool hidden;               /* from wildcards */
-    uint32_t arrival;          /* its number among all that were kept; it wraps */
+    uint32_t arrival;          /* its place in the order of arrival; it wraps */
     union {                    /* with RECORD_BUFFERED */
         struct list room_node; /* until it has `data` */
         struct op *receive;    /* that has matched it while its data arrives, or NULL */
@@ -126,9 +137,13 @@ struct peer {
     weft_peer number;
     bool removed;
     bool has_quiet_failure;
-    bool probed; /* since it last got a link */
+    bool probed;     /* since it last got a link */
+    bool wants_room; /* it has given WEFT_ERR_FULL, and WEFT_EVENT_ROOM has yet to follow */
+    void *context;
+    uint64_t queued_bytes;
     struct list rkeys;
     uint32_t rkey_count;
+    uint32_t queued;
     uint32_t ids;          /* operations that it can refer to */
     uint32_t served;       /* its puts and gets that are under way here */
     uint32_t posted;       /* receives that name it */
@@ -145,6 +160,7 @@ struct region {
     uint64_t length;
     uint32_t access;
     uint32_t users;
+    weft_peer only_peer; /* with WEFT_ACCESS_ONE_PEER */
     struct list rkeys;
 };
 
@@ -197,6 +213,15 @@ struct departures {
     struct op marker;
 };
 
+/* This rank's part in the job's barriers. */
+struct barrier {
+    uint32_t rank;    /* WEFT_NO_RANK until it has joined */
+    uint32_t arrived; /* a bit for each child that has come to the present barrier */
+    enum { BARRIER_OUTSIDE, BARRIER_GATHERING, BARRIER_REPORTED, BARRIER_RELEASED } step;
+    int status; /* of the failure that rules out all further barriers */
+    uint32_t failed_rank;
+};
+
 struct engine {
     struct base *base;
     struct sessions *sessions;
@@ -218,11 +243,17 @@ struct engine {
     uint64_t buffered_bytes;   /* in the buffers of buffered.c */
     struct list awaiting_room; /* messages that would be buffered, the oldest first */
 
+    struct index by_context; /* operations that weft_cancel() may ask for */
+    struct list unindexed;   /* more of them, in the order started */
+    bool has_contexts, has_deadlines;
+    struct barrier barrier;
+    struct op *closed; /* WEFT_EVENT_CLOSED, until it is due */
+
     bool exiting;
     bool shutting_down;
     int shutdown_status; /* how the first send or put failed since then */
     char *shutdown_why;
-    uint32_t arrivals; /* counts kept messages and held departures */
+    uint32_t arrivals; /* numbers messages and held departures */
     struct departures departures;
     struct timer trim_timer;
     bool worked; /* since that timer last ran */
@@ -240,9 +271,19 @@ static inline bool op_has_own_memory(const struct op *op)
            (op->role == OP_SEND && (op->flags & WEFT_QUIET));
 }
 
+static inline bool op_is_cancelable(const struct engine *engine, const struct op *op)
+{
+    return (op->flags & WEFT_CANCELABLE) || ((op->flags & OP_AWAITED) && engine->has_deadlines);
+}
+
 static inline struct message *message_at(const struct list *peer_node)
 {
     return CONTAINER_OF(peer_node, struct message, peer_node);
+}
+
+static inline bool arrived_before(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
 }
 
 static inline bool peer_is_open(const struct peer *peer)
@@ -280,8 +321,11 @@ struct op *matcher_oldest_if(const struct matcher *matcher, weft_peer peer, uint
 /* Unposts and returns the oldest receive that matches, or NULL. */
 struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft_peer peer,
                                 uint32_t channel, uint64_t tag);
-struct op *matcher_find_context(const struct matcher *matcher, const void *context);
+/* After the peer in some receive's event has changed. */
+void matcher_reindex_receives(struct matcher *matcher);
 NOINLINE void matcher_keep(struct matcher *matcher, struct message *message);
+/* Puts a message back among the others, by its arrival. */
+void matcher_restore(struct matcher *matcher, struct message *message);
 /* From now on only a receive that names its peer matches it. */
 void matcher_hide(struct matcher *matcher, struct message *message);
 void matcher_drop(struct matcher *matcher, struct message *message);
@@ -289,10 +333,26 @@ void matcher_drop(struct matcher *matcher, struct message *message);
 NOINLINE struct message *matcher_find_message(struct matcher *matcher, const struct channel *named,
                                               uint32_t channel, uint64_t tag, uint64_t mask);
 
+/* queue.c */
+/* Fails if max_queued allows no further operation to wait for this peer. */
+int queue_admit(struct peer *peer);
+/* Counts an operation that may have to wait, and lets weft_cancel() find it. */
+void queue_add(struct op *op);
+/* Does only the second. */
+void queue_list(struct engine *engine, struct op *op);
+/* Undoes both. */
+NOINLINE void queue_remove(struct engine *engine, struct op *op);
+/* Queues WEFT_EVENT_ROOM, if that is due. */
+void queue_announce_room(struct peer *peer);
+/* An operation with this context that weft_cancel() may end, or NULL. */
+struct op *queue_find(struct engine *engine, const void *context);
+
 /* op.c */
 /* Sets all but its event. */
 void op_init(struct op *op, enum op_role role, uint32_t flags, struct peer *peer);
 struct op *op_create(struct engine *engine, enum op_role role, uint16_t kind, struct peer *peer);
+/* An event about a peer, for which the memory reserve is spent if need be. */
+struct op *op_create_event(struct peer *peer, uint16_t kind);
 void op_free(struct engine *engine, struct op *op);
 /* Without memory, these two return false. */
 bool op_set_buffers(struct engine *engine, struct op *op, const struct op_args *args);
@@ -316,8 +376,10 @@ COLD void op_fail_memory(struct op *op);
 COLD void op_fail_with_peer(struct op *op);
 /* The other end of its transfer has failed with that status. */
 COLD void op_fail_with_source(struct op *sink, int status);
-/* Sets this thread's last error, if it failed, and returns its status. */
-int op_explain(const struct op *op);
+/* For one that has failed: sets this thread's last error and the event's explanation. */
+COLD int op_explain(struct op *op);
+/* Done as events are handed out, so that none refers to the context of a peer that is removed. */
+NOINLINE void events_add_contexts(const struct engine *engine, weft_event *events, size_t count);
 
 /* departure.c */
 void departures_init(struct departures *departures);
@@ -342,6 +404,10 @@ NOINLINE bool rkey_on_record(struct peer *peer, struct record *record);
 
 /* rma.c */
 NOINLINE bool rma_emit(struct channel *channel, struct op *op);
+/* Takes its marks back, and ends it. */
+void rma_cancel_flush(struct engine *engine, struct op *flush);
+/* Moves the unfinished ones of a peer that never had a link. */
+void rma_move_all(struct peer *from, struct peer *to);
 bool rma_on_reply(struct op *op, int status, uint64_t value, struct reader data);
 
 /* rendezvous.c */
@@ -375,6 +441,8 @@ void message_match(struct op *receive, const struct message *message);
 /* The same, and moves the data. `data` is ignored for an RTS. */
 void message_deliver(struct engine *engine, struct op *receive, const struct message *message,
                      const uint8_t *data);
+/* Notes that a receive has to wait for its data, which may be arriving in a `buffer`. */
+void message_await(struct op *receive, const struct message *message, struct message *buffer);
 /* Returns its credit. It must have left its channel's queues. */
 void message_release(struct message *message);
 void message_free(struct engine *engine, struct message *message);
@@ -386,6 +454,8 @@ void active_arrived(struct message *message);
 /* Readies the call for a message that is still in its link's memory, unless it has to wait. */
 bool active_begin_in_place(const struct engine *engine, struct peer *peer,
                            const struct record *record, struct active_call *call);
+/* Drops one whose data has not been asked for. */
+void active_withdraw(struct message *message);
 /* Drops the messages that can no longer be completed, or all. */
 void active_drop(struct channel *channel, bool all);
 
@@ -402,8 +472,24 @@ NOINLINE void buffered_discard(struct message *message);
 void receive_unpost(struct engine *engine, struct op *receive);
 /* Fails the receives that name `peer`, or with NULL all. */
 void receives_fail(struct engine *engine, const struct peer *peer, int status, const char *why);
+/* Has a posted receive take an unexpected message, if one matches. */
+void receive_retry(struct engine *engine, struct op *receive);
+/* Gives a message that a canceled receive had matched to the next receive. */
+void receive_hand_on(struct engine *engine, struct message *message);
+/* Discards one that is unexpected. */
+void receive_discard(struct engine *engine, struct message *message);
 /* Discards the peer's unexpected and claimed messages. */
 void receives_forget_peer(struct peer *peer);
+
+/* cancel.c */
+NOINLINE bool cancel_on_record(struct peer *peer, struct record *record);
+
+/* barrier.c */
+NOINLINE bool barrier_on_record(struct peer *peer, struct record *record);
+void barrier_on_attached(struct peer *peer);
+
+/* merge.c */
+COLD void peer_merge(struct peer *alias, struct peer *known);
 
 /* dispatch.c and peer.c: the session layer's calls. */
 /* The fast path: delivers an eager message that has no flags and matches the oldest receive.
@@ -412,4 +498,6 @@ bool dispatch_expected(struct peer *peer, const struct record *record);
 /* The record comes by value, so that the caller's can stay in registers. */
 NOINLINE bool dispatch_record(struct peer *peer, struct record record);
 bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length);
+/* Queues WEFT_EVENT_CLOSED, if it is wanted and the last peer has gone. */
+void engine_announce_closed(struct engine *engine);
 extern const struct session_events peer_events;

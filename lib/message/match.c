@@ -170,18 +170,16 @@ struct op *matcher_take_receive(struct matcher *matcher, struct pool *pool, weft
     return receive;
 }
 
-/* Searches from both ends, since programs cancel either their oldest receives or their newest. */
-struct op *matcher_find_context(const struct matcher *matcher, const void *context)
+void matcher_reindex_receives(struct matcher *matcher)
 {
-    const struct list *const head = &matcher->posted_order;
-    for (struct list *front = head->next, *back = head->prev; front != head;
-         front = front->next, back = back->prev) {
-        struct op *const ends[] = {op_at(front), op_at(back)};
-        for (size_t i = 0; i < COUNT_OF(ends); i++)
-            if (ends[i]->event.context == context && !(ends[i]->flags & OP_AWAITED))
-                return ends[i];
+    matcher->unindexed = matcher->posted_order.next;
+    LIST_EACH (node, &matcher->posted_order) {
+        if (op_at(node)->posted.mask_class == NO_CLASS)
+            return;
+        unindex(matcher, op_at(node));
+        op_at(node)->posted.mask_class = NO_CLASS;
+        matcher->unindexed_count++;
     }
-    return NULL;
 }
 
 /* ---- Messages that wait for receives ---- */
@@ -244,6 +242,35 @@ NOINLINE static void unindex_message(struct matcher *matcher, struct message *me
     message->indexed.message = NULL;
 }
 
+static void unindex_queue(struct matcher *matcher, const struct message_queue *queue)
+{
+    for (struct list *at = queue->messages.prev; at != &queue->messages; at = at->prev)
+        if (queued_at(at)->indexed.message)
+            unindex_message(matcher, queued_at(at));
+}
+
+/* Moves the message's node back from the end of a list, whose nodes `message_of` reads. */
+static void sort_in(struct list *list, struct list *node,
+                    struct message *(*message_of)(const struct list *))
+{
+    struct list *next = list->next;
+    while (arrived_before(message_of(next)->arrival, message_of(node)->arrival))
+        next = next->next;
+    if (next == node)
+        return;
+    list_remove(node);
+    list_append(next, node);
+}
+
+void matcher_restore(struct matcher *matcher, struct message *message)
+{
+    struct message_queue *const queue = queue_of(matcher, message);
+    unindex_queue(matcher, queue);
+    matcher_keep(matcher, message);
+    sort_in(&message->channel->unexpected, &message->peer_node, message_at);
+    sort_in(&queue->messages, &message->channel_node, queued_at);
+}
+
 void matcher_hide(struct matcher *matcher, struct message *message)
 {
     message->hidden = true;
@@ -283,9 +310,7 @@ static struct search_class *search_class_for(struct matcher *matcher, struct mes
     if (vacant) {
         *vacant = (struct search_class){mask, any_peer, &queue->messages};
     } else if (++queue->unindexed_searches % UNINDEXED_SEARCHES_MAX == 0) {
-        for (struct list *at = queue->messages.prev; at != &queue->messages; at = at->prev)
-            if (queued_at(at)->indexed.message)
-                unindex_message(matcher, queued_at(at));
+        unindex_queue(matcher, queue);
     }
     return vacant;
 }

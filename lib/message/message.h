@@ -18,8 +18,13 @@ int engine_open(struct base *base, struct engine **opened);
 struct sessions *engine_sessions(struct engine *engine);
 /* Cancels the receives that name it, and lets its other operations finish. */
 void peer_remove(struct engine *engine, weft_peer number);
-/* Removes every peer. Each session then ends by close_timeout at the latest, unless it lingers. */
-void engine_shutdown(struct engine *engine);
+/* The same, but they all end at the next flush. The peer may have been removed already. */
+void peer_abort(struct engine *engine, weft_peer number);
+void peer_set_context(struct peer *peer, void *context);
+/* Removes every peer. Each session then ends by close_timeout at the latest, unless it lingers.
+ * With `announce`, an event follows the last. Fails only without memory for that. */
+int engine_shutdown(struct engine *engine, bool announce);
+bool engine_is_shutting_down(const struct engine *engine);
 /* The first failure of a send or put since the shutdown began, with the last error set. */
 int engine_shutdown_status(const struct engine *engine);
 /* Only with no live peers. Takes NULL. */
@@ -50,6 +55,16 @@ bool engine_drain(struct engine *engine, struct phrase *awaited);
 /* For weft_describe(). */
 size_t engine_count_events(const struct engine *engine);
 void engine_describe_waits(const struct engine *engine, struct text *text);
+
+/* counts.c. Sets all that this layer and those below know, for one peer or WEFT_ANY_PEER. */
+void engine_tally(const struct engine *engine, weft_peer number, weft_counts *counts);
+
+/* ---- barrier.c ---- */
+
+void barrier_set_rank(struct engine *engine, uint32_t rank);
+/* Enters the next barrier, unless the last one is unfinished, and takes any step that is due.
+ * Returns 1 once all ranks have come, 0 until then, or an error. */
+int barrier_test(struct engine *engine);
 
 /* ---- Operations. A call that returns one gives NULL without memory. ---- */
 
@@ -94,7 +109,15 @@ NOINLINE int receive_claimed(struct engine *engine, struct op_args args, uint64_
 /* Returns 1 if a message matches, 0 if none does, or an error. */
 int receive_probe(struct engine *engine, const struct op_args *args, uint64_t mask,
                   weft_event *found);
-int receive_cancel(struct engine *engine, const void *context);
+
+/* cancel.c. Finds an operation and gives it OP_AWAITED, or sets the last error and returns NULL. */
+struct op *op_seize(struct engine *engine, const void *context);
+/* Ends one with OP_AWAITED. Returns the memory that a peer may have begun to write. */
+struct iovec op_cancel(struct engine *engine, struct op *op);
+/* Queues the event of one that was seized, and is done. */
+void op_report(struct engine *engine, struct op *op);
+/* From now on, blocking calls act as if they had WEFT_CANCELABLE. */
+void engine_allow_deadlines(struct engine *engine);
 
 /* ---- Active messages ---- */
 
@@ -144,10 +167,10 @@ struct rma_args {
 };
 
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
-                    weft_key requested, weft_key *key);
+                    const weft_memory *memory, weft_key *key);
 /* A peer's write may yet land in `memory`: see providers_may_write(). */
 int region_deregister(struct engine *engine, weft_key key, struct iovec *memory);
-struct op *rma_start(struct engine *engine, const struct op_args *args, const struct rma_args *rma);
+int rma_start(struct engine *engine, const struct op_args *args, const struct rma_args *rma);
 struct op *rma_flush_start(struct engine *engine, const struct op_args *args);
 
 static inline size_t atomic_width(weft_atomic_op op)

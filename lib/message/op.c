@@ -26,6 +26,14 @@ struct op *op_create(struct engine *engine, enum op_role role, uint16_t kind, st
     return op;
 }
 
+struct op *op_create_event(struct peer *peer, uint16_t kind)
+{
+    struct op *const op = op_create(peer->engine, OP_EVENT, kind, peer);
+    return op || !pool_spend_reserve(&peer->engine->base->pool)
+               ? op
+               : op_create(peer->engine, OP_EVENT, kind, peer);
+}
+
 NOINLINE static void free_extras(struct engine *engine, struct op *op)
 {
     free(op->why);
@@ -100,6 +108,7 @@ void op_init_transfer(struct op *op, uint32_t end, uint64_t length, uint64_t rem
                                      .length = length,
                                      .visible = op->role == OP_PUT_SINK,
                                      .of_get = op->role == OP_GET || op->role == OP_GET_SOURCE};
+    op->transfer.cancelable = op_is_cancelable(op->peer->engine, op);
     op->transfer.own_memory = op_has_own_memory(op);
     list_init(&op->transfer.flow_node);
     list_init(&op->transfer.session_node);
@@ -109,6 +118,7 @@ void op_submit(struct op *op, uint32_t number, bool (*emit)(struct channel *, st
 {
     struct session *const session = op->peer->session;
     struct channel *const channel = channel_find(op->peer, number);
+    queue_add(op);
     if (!peer_is_open(op->peer))
         session_connect(session, true);
     if (session_state(session) >= SESSION_ENDING)
@@ -122,21 +132,29 @@ void op_submit(struct op *op, uint32_t number, bool (*emit)(struct channel *, st
 
 /* ---- Ending ---- */
 
+NOINLINE static void complete_unusual(struct engine *engine, struct op *op)
+{
+    const bool silent = (op->flags & WEFT_QUIET) && op->event.status == WEFT_OK;
+    queue_remove(engine, op);
+    if (!(op->flags & OP_AWAITED))
+        list_append(silent ? &engine->quiet_sends : &engine->events, &op->pending.node);
+}
+
 void op_complete(struct engine *engine, struct op *op)
 {
+    if (LIKELY(!(op->flags & (OP_AWAITED | WEFT_QUIET | OP_TRACKED))))
+        list_append(&engine->events, &op->pending.node);
+    else if (UNLIKELY(op->flags & (WEFT_QUIET | OP_TRACKED)))
+        complete_unusual(engine, op);
     op->flags |= OP_DONE;
     op->peer = NULL;
-    if (!(op->flags & (OP_AWAITED | WEFT_QUIET)))
-        list_append(&engine->events, &op->pending.node);
-    else if (!(op->flags & OP_AWAITED))
-        list_append(op->event.status == WEFT_OK ? &engine->quiet_sends : &engine->events,
-                    &op->pending.node);
     engine->changes++;
 }
 
 void op_finish(struct engine *engine, struct op *op)
 {
     op_release_id(op);
+    queue_remove(engine, op);
     if (op->event.status != WEFT_OK && engine->shutting_down && !engine->shutdown_status &&
         (op->role == OP_SEND || op->role == OP_PUT)) {
         engine->shutdown_status = op->event.status;
@@ -189,17 +207,31 @@ void op_fail_with_peer(struct op *op)
 
 void op_fail_with_source(struct op *sink, int status)
 {
+    if (status == WEFT_ERR_CANCELED) {
+        op_fail(sink->peer->engine, sink, status, "%s has canceled its message.",
+                session_name(sink->peer->session).text);
+        return;
+    }
     op_fail(sink->peer->engine, sink, status,
             "%s could not send its message: %s. Look at its output.",
             session_name(sink->peer->session).text,
             status == WEFT_ERR_BUFFER ? "its buffer cannot be read" : weft_strerror(status));
 }
 
-int op_explain(const struct op *op)
+int op_explain(struct op *op)
 {
-    if (op->event.status != WEFT_OK)
-        error_set("%s", op->why ? op->why : weft_strerror(op->event.status));
+    error_set("%s", op->why ? op->why : weft_strerror(op->event.status));
+    op->event.explanation = error_keep();
     return op->event.status;
+}
+
+void events_add_contexts(const struct engine *engine, weft_event *events, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct peer *const peer =
+            sessions_find(engine->sessions, sessions_resolve(engine->sessions, events[i].peer));
+        events[i].peer_context = peer ? peer->context : NULL;
+    }
 }
 
 bool op_is_done(const struct op *op)
@@ -209,9 +241,12 @@ bool op_is_done(const struct op *op)
 
 int op_collect(struct engine *engine, struct op *op, weft_event *event)
 {
-    const int status = op_explain(op);
-    if (event)
+    const int status = LIKELY(op->event.status == WEFT_OK) ? WEFT_OK : op_explain(op);
+    if (event) {
         *event = op->event;
+        if (UNLIKELY(engine->has_contexts))
+            events_add_contexts(engine, event, 1);
+    }
     op_free(engine, op);
     return status;
 }

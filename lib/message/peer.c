@@ -14,9 +14,7 @@ static void announce(struct peer *peer, uint16_t kind)
     struct engine *const engine = peer->engine;
     if (peer->removed || session_is_self(peer->session))
         return;
-    struct op *op = op_create(engine, OP_EVENT, kind, peer);
-    if (!op && pool_spend_reserve(&engine->base->pool))
-        op = op_create(engine, OP_EVENT, kind, peer);
+    struct op *const op = op_create_event(peer, kind);
     if (!op)
         return;
     if (kind == WEFT_EVENT_PEER_LOST) {
@@ -34,8 +32,10 @@ static void on_attached(struct peer *peer, bool first)
 {
     peer->probed = false;
     peer->engine->changes++;
-    if (first)
-        announce(peer, WEFT_EVENT_PEER_JOINED);
+    if (!first)
+        return;
+    announce(peer, WEFT_EVENT_PEER_JOINED);
+    barrier_on_attached(peer);
 }
 
 static void fail_all(const struct list *pending)
@@ -71,6 +71,23 @@ static void on_ended(struct peer *peer)
     receives_fail(engine, peer, status, session_why(peer->session));
     announce(peer, status == WEFT_ERR_PEER_LEFT ? WEFT_EVENT_PEER_LEFT : WEFT_EVENT_PEER_LOST);
     engine->changes++;
+}
+
+void engine_announce_closed(struct engine *engine)
+{
+    struct op *const closed = engine->closed;
+    if (!closed || sessions_live(engine->sessions) > 0)
+        return;
+    engine->closed = NULL;
+    closed->event.status = engine->shutdown_status;
+    closed->why = engine->shutdown_why ? strdup(engine->shutdown_why) : NULL;
+    op_complete(engine, closed);
+}
+
+static void on_destroyed(struct peer *peer)
+{
+    channels_destroy(peer);
+    engine_announce_closed(peer->engine);
 }
 
 static bool on_awaited(const struct peer *peer)
@@ -116,10 +133,11 @@ static void on_copied(struct peer *peer, uint64_t id, int error)
 const struct session_events peer_events = {
     .peer_size = sizeof(struct peer),
     .created = on_created,
-    .destroyed = channels_destroy,
+    .destroyed = on_destroyed,
     .attached = on_attached,
     .detaching = offload_detach,
     .ended = on_ended,
+    .merged = peer_merge,
     .awaited = on_awaited,
     .busy = on_busy,
     .emit = on_emit,
@@ -139,15 +157,23 @@ static void stop_receiving(struct engine *engine, struct peer *peer)
     struct text text = text_in(why, sizeof why);
     text_add(&text, "the receive was canceled: %s was removed.", session_name(peer->session).text);
     peer->removed = true;
+    peer->context = NULL;
     receives_fail(engine, peer, WEFT_ERR_CANCELED, why);
     receives_forget_peer(peer);
     for (struct channel *channel = peer->channels; channel; channel = channel->next)
         active_drop(channel, true);
 }
 
+void peer_set_context(struct peer *peer, void *context)
+{
+    peer->context = context;
+    peer->engine->has_contexts = true;
+}
+
 void peer_remove(struct engine *engine, weft_peer number)
 {
-    struct peer *const peer = sessions_find(engine->sessions, number);
+    struct peer *const peer =
+        sessions_find(engine->sessions, sessions_resolve(engine->sessions, number));
     /* At shutdown synchronous sends are buffered too, since nobody will see them complete early. */
     const struct record request = {RECORD_BUFFER_REQUEST, engine->shutting_down ? RECORD_SYNC : 0};
     if (peer)
@@ -156,4 +182,14 @@ void peer_remove(struct engine *engine, weft_peer number)
         session_control(peer->session, request, NULL, 0, NO_DATA);
     engine->changes++;
     sessions_remove(engine->sessions, number);
+}
+
+void peer_abort(struct engine *engine, weft_peer number)
+{
+    const struct peer *const peer =
+        sessions_find(engine->sessions, sessions_resolve(engine->sessions, number));
+    if (peer)
+        session_abort(peer->session);
+    if (sessions_have(engine->sessions, number))
+        peer_remove(engine, number);
 }

@@ -19,9 +19,8 @@ static struct op *create(struct engine *engine, const struct op_args *args)
     return receive;
 }
 
-NOINLINE static void consume(struct engine *engine, struct op *receive, struct message *message)
+static void take(struct engine *engine, struct op *receive, struct message *message)
 {
-    struct session *const session = message->channel->flow.session;
     if (UNLIKELY(message_is_buffered(message))) {
         buffered_receive(receive, message);
     } else {
@@ -29,6 +28,12 @@ NOINLINE static void consume(struct engine *engine, struct op *receive, struct m
         message_release(message);
         message_free(engine, message);
     }
+}
+
+NOINLINE static void consume(struct engine *engine, struct op *receive, struct message *message)
+{
+    struct session *const session = message->channel->flow.session;
+    take(engine, receive, message);
     session_end_call(session);
 }
 
@@ -120,16 +125,19 @@ static void withdraw(struct engine *engine, struct op *receive, int status, cons
     op_fail(engine, receive, status, "%s", why);
 }
 
-int receive_cancel(struct engine *engine, const void *context)
+void receive_retry(struct engine *engine, struct op *receive)
 {
-    struct op *const receive = matcher_find_context(&engine->matcher, context);
-    if (!receive)
-        return FAIL(WEFT_ERR_NOT_FOUND,
-                    "no unmatched receive has the context %p. Anything else cannot be canceled; "
-                    "wait for its event.",
-                    context);
-    withdraw(engine, receive, WEFT_ERR_CANCELED, "the receive was canceled.");
-    return WEFT_OK;
+    const struct op_args args = {receive->peer, receive->event.channel, .tag = receive->event.tag};
+    struct message *const message = find_message(engine, &args, receive->posted.mask);
+    if (!message && may_still_send(receive->peer))
+        return;
+    receive_unpost(engine, receive);
+    if (!message) {
+        op_fail_with_peer(receive);
+        return;
+    }
+    matcher_drop(&engine->matcher, message);
+    take(engine, receive, message);
 }
 
 void receives_fail(struct engine *engine, const struct peer *peer, int status, const char *why)
@@ -151,14 +159,38 @@ static void discard(struct message *message)
         message_discard(message, WEFT_ERR_PEER_LEFT);
 }
 
+void receive_discard(struct engine *engine, struct message *message)
+{
+    matcher_drop(&engine->matcher, message);
+    discard(message);
+}
+
+void receive_hand_on(struct engine *engine, struct message *message)
+{
+    struct peer *const peer = message->channel->peer;
+    if (peer->removed) {
+        discard(message);
+        return;
+    }
+    struct op *const receive =
+        matcher_take_receive(&engine->matcher, &engine->base->pool, peer->number,
+                             message->channel->flow.channel, message->tag);
+    if (receive) {
+        peer->posted -= receive->peer != NULL;
+        take(engine, receive, message);
+        return;
+    }
+    matcher_restore(&engine->matcher, message);
+    if (message_is_buffered(message) && !message->data)
+        buffered_arrived(message, false);
+}
+
 void receives_forget_peer(struct peer *peer)
 {
     struct engine *const engine = peer->engine;
     for (struct channel *channel = peer->channels; channel; channel = channel->next) {
-        LIST_EACH (node, &channel->unexpected) {
-            matcher_drop(&engine->matcher, message_at(node));
-            discard(message_at(node));
-        }
+        LIST_EACH (node, &channel->unexpected)
+            receive_discard(engine, message_at(node));
     }
     for (uint32_t i = 0; i < engine->claims.count; i++) {
         struct message *const message = engine->claims.slots[i].object;

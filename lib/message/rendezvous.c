@@ -81,7 +81,7 @@ static bool may_be_source(const struct op *op)
                               : op->role == OP_SEND || op->role == OP_GET_SOURCE;
 }
 
-/* A source may get several, and one for a get may come after its region was deregistered. */
+/* A source may get several, also after it was canceled or its region deregistered. */
 bool rendezvous_on_cts(struct peer *peer, struct record *record)
 {
     struct reader *const body = &record->body;
@@ -90,16 +90,24 @@ bool rendezvous_on_cts(struct peer *peer, struct record *record)
     const struct cts cts = {offset, (uint32_t)epoch, record->flags & RECORD_MAY_FETCH,
                             record_rest(record)};
     struct op *const source = op_find(peer, record->word);
-    if (!source)
+    if (!source) {
+        send_reply(peer, sink_id, WEFT_ERR_CANCELED, 0, NO_DATA);
         return true;
+    }
     if (body->overrun || offset >= length || length > source->length || !may_be_source(source))
         return false;
     const bool missed = (source->flags & OP_SOURCE) && source->transfer.pushed;
     if (missed)
         source_push_missed(peer->session, &source->transfer);
-    if (missed || !(source->flags & OP_SOURCE)) {
+    /* The receive was canceled, and another has the message now. */
+    const bool moved = !missed && source->role == OP_SEND && (source->flags & OP_SOURCE) &&
+                       source->transfer.remote_id != sink_id;
+    if (moved)
+        transfer_stop(peer->session, &source->transfer);
+    if (missed || moved || !(source->flags & OP_SOURCE)) {
         op_init_transfer(source, OP_SOURCE, length, sink_id);
-        source->transfer.immutable = true;
+        source->transfer.immutable =
+            !source->transfer.cancelable && !(record->flags & RECORD_NO_ZERO_COPY);
     }
     if (length != source->transfer.length)
         return false;
@@ -117,8 +125,10 @@ static void send_fin(struct peer *peer, struct op *source)
                                source->transfer.remote_id};
     if (of_get)
         op_finish(peer->engine, source);
-    else if (!wants_reply)
+    else if (!wants_reply) {
         op_release_id(source);
+        queue_remove(peer->engine, source);
+    }
     session_control(peer->session, fin, NULL, 0, NO_DATA);
     if (!of_get && !wants_reply)
         session_await_write(peer->session, &source->pending);
@@ -144,6 +154,11 @@ bool rendezvous_on_reply(struct peer *peer, struct record *record)
         return false;
     else if (status == WEFT_OK)
         op_finish(peer->engine, op);
+    else if (status == WEFT_ERR_TOO_LONG)
+        op_fail(peer->engine, op, status,
+                "%s takes active messages of up to %" PRIu64 " bytes, not %" PRIu64
+                ". Use a put or a tagged message, or raise max_active there.",
+                session_name(peer->session).text, value, op->length);
     else
         op_fail(peer->engine, op, status, "%s did not take a message of %" PRIu64 " bytes: %s.",
                 session_name(peer->session).text, op->length,

@@ -9,10 +9,10 @@ static struct op *rma_at(const struct list *node)
     return CONTAINER_OF(node, struct op, rma.node);
 }
 
-static void enqueue(struct op *op)
+static void enqueue(struct peer *peer, struct op *op)
 {
-    list_append(&op->peer->rma_ops, &op->rma.node);
-    list_append_once(&op->peer->engine->busy_peers, &op->peer->busy_node);
+    list_append(&peer->rma_ops, &op->rma.node);
+    list_append_once(&peer->engine->busy_peers, &peer->busy_node);
 }
 
 /* ---- weft_flush() ---- */
@@ -89,7 +89,7 @@ static void add_mark(struct engine *engine, struct op *flush, struct peer *peer)
     }
     mark->rma.flush = flush;
     flush->flush.marks++;
-    enqueue(mark);
+    enqueue(peer, mark);
 }
 
 struct op *rma_flush_start(struct engine *engine, const struct op_args *args)
@@ -111,7 +111,47 @@ struct op *rma_flush_start(struct engine *engine, const struct op_args *args)
     }
     if (flush->flush.marks == 0)
         finish_flush(engine, flush);
+    else
+        queue_list(engine, flush);
     return flush;
+}
+
+static void remove_marks(struct peer *peer, struct op *flush)
+{
+    for (struct list *at = peer->rma_ops.prev, *next;
+         at != &peer->rma_ops && flush->flush.marks > 0; at = next) {
+        struct op *const op = rma_at(at);
+        next = at->prev;
+        if (op->role == OP_FLUSH_MARK && op->rma.flush == flush) {
+            flush->flush.marks--;
+            list_remove(at);
+            op_free(peer->engine, op);
+        }
+    }
+}
+
+void rma_cancel_flush(struct engine *engine, struct op *flush)
+{
+    if (flush->peer)
+        remove_marks(flush->peer, flush);
+    else
+        LIST_EACH (node, &engine->busy_peers)
+            remove_marks(CONTAINER_OF(node, struct peer, busy_node), flush);
+    flush->event.status = WEFT_ERR_CANCELED;
+    op_complete(engine, flush);
+}
+
+void rma_move_all(struct peer *from, struct peer *to)
+{
+    while (!list_empty(&from->rma_ops)) {
+        struct op *const op = rma_at(list_shift(&from->rma_ops));
+        if (op->role == OP_FLUSH_MARK && op->rma.flush->peer) {
+            op->rma.flush->peer = to;
+            op->rma.flush->event.peer = to->number;
+        }
+        enqueue(to, op);
+    }
+    list_remove(&from->busy_node);
 }
 
 /* ---- Starting and finishing ---- */
@@ -135,14 +175,16 @@ static void finish(struct engine *engine, struct op *op)
     pass_marks(engine, peer);
 }
 
-struct op *rma_start(struct engine *engine, const struct op_args *args, const struct rma_args *rma)
+int rma_start(struct engine *engine, const struct op_args *args, const struct rma_args *rma)
 {
     const enum op_role role = rma->kind == WEFT_EVENT_PUT   ? OP_PUT
                               : rma->kind == WEFT_EVENT_GET ? OP_GET
                                                             : OP_ATOMIC;
+    if (queue_admit(args->peer) != WEFT_OK)
+        return WEFT_ERR_FULL;
     struct op *const op = op_create(engine, role, rma->kind, args->peer);
     if (!op)
-        return NULL;
+        return FAIL_MEMORY();
     op_set_buffers(engine, op, args);
     op->flags = args->flags;
     op->finish = finish;
@@ -152,10 +194,10 @@ struct op *rma_start(struct engine *engine, const struct op_args *args, const st
     op->rma.flushes_before = engine->flushes;
     if (args->flags & WEFT_NOTIFY)
         op->rma.args.operand = args->immediate;
-    enqueue(op);
+    enqueue(op->peer, op);
     op_submit(op, RMA_CHANNEL, rma_emit);
     session_end_call(args->peer->session);
-    return op;
+    return WEFT_OK;
 }
 
 /* ---- Requests ---- */
@@ -178,7 +220,9 @@ static void complete_early(struct op *put)
     if (!early)
         return;
     early->event = put->event;
+    queue_remove(put->peer->engine, put);
     put->flags |= WEFT_QUIET;
+    queue_add(put);
     session_await_write(put->peer->session, &early->pending);
 }
 

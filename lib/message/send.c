@@ -105,9 +105,12 @@ static void end_call(struct session *session, uint32_t flags)
 NOINLINE static int submit(struct engine *engine, struct op *op, const struct op_args *args)
 {
     init_send(op, args);
-    if (!op_set_buffers(engine, op, args)) {
+    int status = args->flags & OP_AWAITED ? WEFT_OK : queue_admit(args->peer);
+    if (status == WEFT_OK && !op_set_buffers(engine, op, args))
+        status = FAIL_MEMORY();
+    if (status != WEFT_OK) {
         op_free(engine, op);
-        return FAIL_MEMORY();
+        return status;
     }
     op_submit(op, args->channel, send_emit);
     end_call(args->peer->session, args->flags);
@@ -181,6 +184,8 @@ bool send_try(const struct op_args *args)
 static int submit_copy(struct engine *engine, const struct op_args *args)
 {
     const struct buffers *const buffers = &args->buffers;
+    if (queue_admit(args->peer) != WEFT_OK)
+        return WEFT_ERR_FULL;
     if (buffers->length > engine->base->settings.eager_limit &&
         !probe_parts(&engine->base->prober, buffers->parts, buffers->length, PROBE_READ))
         return FAIL(WEFT_ERR_BUFFER, "cannot send to %s: %s",
@@ -238,10 +243,12 @@ static bool emit_eager(struct flow *flow, struct op *op)
     uint8_t *const at = session_extend(flow->session, size + (wants_reply ? RECORD_HEADER : 0));
     if (!write_eager(at, flow, &args))
         return false;
-    if (wants_reply)
+    if (wants_reply) {
         record_write(at + size, &(struct record){.type = RECORD_REPLY_REQUEST, .word = op->id}, 0);
-    else
+    } else {
+        queue_remove(op->peer->engine, op);
         session_await_write(flow->session, &op->pending);
+    }
     return true;
 }
 

@@ -16,8 +16,9 @@ static weft_key make_key(struct engine *engine)
 }
 
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
-                    weft_key requested, weft_key *key)
+                    const weft_memory *memory, weft_key *key)
 {
+    const weft_key requested = memory->requested_key;
     struct pool *const pool = &engine->base->pool;
     if (requested && region_find(engine, requested))
         return FAIL(WEFT_ERR_KEY,
@@ -31,6 +32,7 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
     while (*key == 0 || region_find(engine, *key))
         *key = make_key(engine);
     *region = (struct region){.key = *key, .base = base, .length = length, .access = access};
+    region->only_peer = memory->peer;
     list_init(&region->rkeys);
     index_add(&engine->regions, pool, &region->by_key, (struct index_key){*key, 0});
     return WEFT_OK;
@@ -99,10 +101,19 @@ struct request {
     bool wants_rkey;
 };
 
+static struct region *find_open_region(const struct peer *peer, weft_key key)
+{
+    struct region *const region = region_find(peer->engine, key);
+    return region && (!(region->access & WEFT_ACCESS_ONE_PEER) ||
+                      sessions_resolve(peer->engine->sessions, region->only_peer) == peer->number)
+               ? region
+               : NULL;
+}
+
 /* Replies with an error, unless the request is valid. */
 static bool check(struct engine *engine, struct request *request, uint32_t access, size_t alignment)
 {
-    struct region *const region = region_find(engine, request->key);
+    struct region *const region = find_open_region(request->peer, request->key);
     int status = WEFT_OK;
     if (request->peer->removed || engine->exiting)
         status = WEFT_ERR_PEER_LEFT;

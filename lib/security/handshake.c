@@ -92,7 +92,7 @@ struct refusal refusal_read(const uint8_t *head, size_t length)
     /* One that speaks our version, and refuses it, has read an altered hello. */
     if (ours && intact && reason > REFUSAL_GARBLED &&
         (reason != REFUSAL_VERSION || !speaks_ours(&refusal)))
-        refusal.reason = reason <= REFUSAL_GONE ? (enum refusal_reason)reason : REFUSAL_FEATURE;
+        refusal.reason = reason <= REFUSAL_DECLINED ? (enum refusal_reason)reason : REFUSAL_FEATURE;
     copy_sentence(refusal.text, sizeof refusal.text, reader.at, reader.left);
     return refusal;
 }
@@ -364,8 +364,9 @@ struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size
         return garbled;
     if (admission > ADMIT_BY_KEY)
         return refuse_unknown("admission", admission);
-    if (guid_compare(&sender, &self->guid) == 0 ||
-        (!(by_key && guid_is_blank(&receiver)) && guid_compare(&receiver, &self->guid) != 0))
+    /* Whoever answers at a host:port will do, even the initiator itself. */
+    if (!(by_key && guid_is_blank(&receiver)) &&
+        (guid_compare(&sender, &self->guid) == 0 || guid_compare(&receiver, &self->guid) != 0))
         return (struct refusal){REFUSAL_WRONG_PEER};
     if (by_key && !self->has_key)
         return (struct refusal){REFUSAL_KEY, .text = "no key"};

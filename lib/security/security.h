@@ -80,12 +80,13 @@ enum refusal_reason {
     REFUSAL_BUSY = 6,     /* it has a newer session with the initiator */
     REFUSAL_PROVIDER = 7, /* none may carry data for both; this and the next follow the handshake */
     REFUSAL_GONE = 8,     /* it has ended the session that the other wants to resume */
+    REFUSAL_DECLINED = 9, /* its program does not want the initiator as a peer */
 };
 
 struct refusal {
     enum refusal_reason reason;
     uint8_t oldest, newest;       /* the other side's wire versions */
-    char text[REFUSAL_TEXT_SIZE]; /* the feature's name, or why no provider will do */
+    char text[REFUSAL_TEXT_SIZE]; /* the feature's name, or else why */
 };
 
 /* Zero it first, set `self` and `sealer`, and do not move it before tls_end(). */

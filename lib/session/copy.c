@@ -87,6 +87,13 @@ bool session_offload(struct session *session, const struct weft_copy *copy)
     return true;
 }
 
+void session_offload_cancel(struct session *session, uint64_t token, bool write)
+{
+    link_cancel_copy(session->link, token);
+    if (session->link)
+        session_offload_done(session, write, 0);
+}
+
 void session_offload_done(struct session *session, bool write, uint64_t moved)
 {
     struct link *const link = session->link;

@@ -33,7 +33,7 @@ static bool top_up(struct rx_credit *rx, const struct credit_limits *limits,
         return !was_exhausted;
     if (!was_exhausted && available >= limits->unit && more < (limits->base + window) / 4)
         return false;
-    rx->window = window;
+    rx->window = (uint32_t)window;
     rx->granted += more;
     return true;
 }

@@ -12,9 +12,9 @@
 enum credit_type { CREDIT_BYTES, CREDIT_RTS, CREDIT_TYPES };
 
 struct credit_limits {
-    uint64_t unit; /* the most that one message costs */
     uint64_t base;
-    uint64_t max_window;
+    uint32_t unit; /* the most that one message costs */
+    uint32_t max_window;
 };
 
 struct credit_pool {
@@ -32,7 +32,7 @@ struct rx_credit {
     uint64_t low_at; /* it is not low while `spent` is at most this */
     uint64_t held;   /* by messages that wait */
     uint64_t borrowed;
-    uint64_t window; /* how much it keeps available, beyond the base */
+    uint32_t window; /* how much it keeps available, beyond the base */
     bool exhausted;
 };
 

@@ -15,7 +15,7 @@ static bool completes_something(const struct frame *frame)
     struct reader rest = {frame->bytes + FRAME_HEADER, frame->length - FRAME_HEADER, false};
     for (struct record record; record_read(&rest, &record);)
         if (record.type == RECORD_EAGER || record.type == RECORD_PUT || record.type == RECORD_FIN ||
-            record.type == RECORD_REPLY)
+            record.type == RECORD_REPLY || record.type == RECORD_BARRIER)
             return true;
     return false;
 }

@@ -10,9 +10,18 @@ void flow_init(struct flow *flow, struct session *session, uint32_t channel)
     list_init(&flow->sources_node);
 }
 
+void flow_settle(struct flow *flow)
+{
+    if (!list_empty(&flow->pending) || !list_linked(&flow->pending_node))
+        return;
+    list_remove(&flow->pending_node);
+    if (list_empty(&flow->session->pending_flows))
+        flow->session->blocked += clock_now();
+}
+
 void flow_close(struct flow *flow)
 {
-    list_remove(&flow->pending_node);
+    flow_settle(flow);
     for (enum credit_type type = 0; type < CREDIT_TYPES; type++)
         credit_close(&flow->rx[type], &flow->session->all->pools[type]);
 }
@@ -27,6 +36,8 @@ void flow_destroy(struct flow *flow)
 
 void flow_add_pending(struct flow *flow, struct pending *pending)
 {
+    if (list_empty(&flow->session->pending_flows))
+        flow->session->blocked -= clock_now();
     list_append(&flow->pending, &pending->node);
     list_append_once(&flow->session->pending_flows, &flow->pending_node);
 }
@@ -52,9 +63,9 @@ void flows_emit_pending(struct session *session)
             first_stuck = NULL;
         else if (!first_stuck)
             first_stuck = flow;
-        list_remove(&flow->pending_node);
-        if (!list_empty(&flow->pending))
-            list_append(flows, &flow->pending_node);
+        flow_settle(flow);
+        if (list_linked(&flow->pending_node))
+            list_append(flows, list_shift(flows));
     }
 }
 

@@ -61,9 +61,13 @@ COLD static void end(struct session *session)
     session->state = SESSION_ENDED;
     log_clear(session);
     list_remove(&session->ack_node);
+    struct peer *const successor = table_successor(session);
     if (session->status != WEFT_OK)
         LOG(session->all->base, INFO, "%s", session_why(session));
-    session->all->up->ended(peer_of(session));
+    if (successor)
+        session->all->up->merged(peer_of(session), successor);
+    else
+        session->all->up->ended(peer_of(session));
     table_release(session);
 }
 

@@ -28,7 +28,7 @@ void inbound_init(struct sessions *all)
 static void owe_ack(struct session *session, size_t length)
 {
     struct sessions *const all = session->all;
-    session->ack_owed += length + FRAME_OVERHEAD;
+    session->ack_owed = (uint32_t)MIN(session->ack_owed + length + FRAME_OVERHEAD, ACK_THRESHOLD);
     if (session->ack_owed >= ACK_THRESHOLD)
         session_mark_dirty(session);
     if (list_empty(&all->owing_acks))

@@ -80,13 +80,15 @@ struct session {
     uint32_t burst;         /* its sends */
     uint32_t before_chunks; /* the frames before this went ahead of the link's first chunk */
 
-    size_t ack_owed; /* bytes received since the last ack */
+    uint32_t ack_owed;   /* bytes received since the last ack */
+    uint32_t bulk_bytes; /* sent since rails were last considered */
+    /* How long operations have been pending. While any is, the time now must be added. */
+    uint64_t blocked;
     struct list ack_node;
 
     struct list transfers;
     uint32_t sinks;        /* among them */
     uint32_t next_rail;    /* counts chunks, to stripe them */
-    uint64_t bulk_bytes;   /* sent since rails were last considered */
     struct transfer *push; /* the source whose data follows the batch */
     uint64_t pushed_sink;  /* the id of the sink that waits for the peer's push */
     uint32_t push_pause;   /* so many more messages wait for a CTS, since a push was wasted */
@@ -111,7 +113,9 @@ struct sessions {
 
     struct table_entry *table; /* by peer number */
     uint32_t count, capacity, live, ranks;
-    struct index unused; /* peers with an address and no session, by GUID */
+    struct index unused;  /* peers with an address and no session, by GUID */
+    struct index aliases; /* see table.c */
+    weft_counts former;   /* of the sessions that are gone */
 
     struct credit_pool pools[CREDIT_TYPES];
     bool warned_of_rts;
@@ -227,6 +231,9 @@ void inbound_frame(struct link *link, const uint8_t *head, size_t length);
 struct connection *table_find(void *sessions, const struct guid *guid);
 struct connection *table_by_rank(void *sessions, uint32_t rank);
 struct connection *table_accept(void *sessions, const struct guid *guid);
+bool table_merge(void *session, struct connection *known);
+/* The peer that takes over a session that is ending, or NULL if it is not an alias. */
+struct peer *table_successor(const struct session *session);
 /* Destroys a session that has ended, if its peer has been removed. */
 void table_release(struct session *session);
 void table_destroy(struct sessions *all);

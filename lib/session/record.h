@@ -24,6 +24,8 @@ enum record_type {
     RECORD_REVOKE = 13,
     RECORD_REPLY_REQUEST = 14,
     RECORD_BUFFER_REQUEST = 15,
+    RECORD_CANCEL = 24,
+    RECORD_BARRIER = 25,
     RECORD_FIRST_OPTIONAL = 128, /* from here on an unknown type is skipped */
 };
 
@@ -36,8 +38,9 @@ enum record_flag {
     RECORD_WANTS_REPLY = 1 << 0, /* FIN */
     RECORD_NOTIFY = 1 << 0,      /* put */
     RECORD_INLINE = 1 << 1,
-    RECORD_WANTS_RKEY = 1 << 2, /* put, get */
-    RECORD_MAY_FETCH = 1 << 3,  /* CTS, get */
+    RECORD_WANTS_RKEY = 1 << 2,   /* put, get */
+    RECORD_MAY_FETCH = 1 << 3,    /* CTS, get */
+    RECORD_NO_ZERO_COPY = 1 << 4, /* CTS */
 };
 
 struct record {

@@ -60,12 +60,13 @@ struct transfer {
     bool allows_copy;   /* the sink's last CTS did */
     bool immutable;     /* nobody writes the source, so it may use zero-copy sends */
     bool zero_copy;     /* it did, so the sink trusts the data only after the source's FIN */
-    bool visible;       /* the sink is a region, which the program may read at any time */
-    bool pushed;        /* the source sends its data without waiting for a CTS */
-    bool own_memory;    /* weft's, so it needs no probe */
-    bool interrupted;   /* a link has broken under it */
-    bool leads;         /* the source sent the first chunk on the present link */
-    uint8_t stalls;     /* links in a row that it led, and that broke at the same byte */
+    bool cancelable; /* the sink may hand its message back, which a FIN on its way would rule out */
+    bool visible;    /* the sink is a region, which the program may read at any time */
+    bool pushed;     /* the source sends its data without waiting for a CTS */
+    bool own_memory; /* weft's, so it needs no probe */
+    bool interrupted; /* a link has broken under it */
+    bool leads;       /* the source sent the first chunk on the present link */
+    uint8_t stalls;   /* links in a row that it led, and that broke at the same byte */
 };
 
 struct cts {
@@ -87,6 +88,9 @@ struct session_events {
     void (*detaching)(struct peer *peer, bool fenced);
     /* Every pending entry and transfer must be taken back, and every flow closed. */
     void (*ended)(struct peer *peer);
+    /* It never had a link, and is the same process as `known`, which takes over its operations.
+     * Every flow must be closed. */
+    void (*merged)(struct peer *peer, struct peer *known);
     /* Whether anything would wait for ever if the peer had died. */
     bool (*awaited)(const struct peer *peer);
     /* Whether a closing session still has operations to finish. */
@@ -140,6 +144,7 @@ int sessions_add_server(struct sessions *all, const struct server_name *name, we
 int sessions_add_ranks(struct sessions *all, uint32_t ranks);
 /* The first so many peers are a job's ranks. */
 void sessions_set_ranks(struct sessions *all, uint32_t ranks);
+uint32_t sessions_ranks(const struct sessions *all);
 /* A session in use first finishes its operations and says goodbye, and then ends with WEFT_OK. */
 void sessions_remove(struct sessions *all, weft_peer number);
 /* How many numbers have been given out. */
@@ -148,12 +153,17 @@ uint32_t sessions_count(const struct sessions *all);
 uint32_t sessions_live(const struct sessions *all);
 /* Whether this peer has been added and not removed. */
 bool sessions_have(const struct sessions *all, weft_peer number);
+/* The number that a peer had first, if this is an alias: a host:port that turned out to be it.
+ * Otherwise the same number. Every call here follows aliases, except sessions_find(). */
+weft_peer sessions_resolve(const struct sessions *all, weft_peer number);
 /* The peer if it has a session, even one that is closing, or else NULL. */
 struct peer *sessions_find(const struct sessions *all, weft_peer number);
 /* These two create the session. NULL if the peer is unknown or removed, or without memory. */
 struct peer *sessions_use(struct sessions *all, weft_peer number);
 struct connection *sessions_connection(struct sessions *all, weft_peer number);
 void sessions_report(const struct sessions *all, weft_peer number, weft_peer_report *report);
+/* Sets the bytes, resumes and blocked time of one peer, or with WEFT_ANY_PEER of all. */
+void sessions_tally(const struct sessions *all, weft_peer number, weft_counts *counts);
 /* A line for each peer. */
 void sessions_describe(const struct sessions *all, struct text *text);
 
@@ -181,6 +191,8 @@ bool session_has_link(const struct session *session);
 size_t session_unacked_bytes(const struct session *session);
 /* Asks for the first link. Without anything `to_send`, the peer gets a moment to connect first. */
 COLD void session_connect(struct session *session, bool to_send);
+/* It ends at the next flush, with no goodbye. */
+COLD void session_abort(struct session *session);
 COLD void session_fail_memory(struct session *session);
 COLD void session_fail_protocol(struct session *session);
 NOINLINE bool session_on_record(struct session *session, struct record *record);
@@ -238,6 +250,8 @@ void flow_init(struct flow *flow, struct session *session, uint32_t channel);
 void flow_close(struct flow *flow);
 void flow_destroy(struct flow *flow);
 NOINLINE void flow_add_pending(struct flow *flow, struct pending *pending);
+/* After a pending entry has been taken back. */
+void flow_settle(struct flow *flow);
 bool flow_on_credit(struct flow *flow, struct record *record);
 
 bool flow_can_spend(const struct flow *flow, enum credit_type type, uint64_t cost);
@@ -259,6 +273,10 @@ void sink_send_cts(struct session *session, struct transfer *sink, bool allows_c
 void source_start(struct flow *flow, struct transfer *source, const struct cts *cts);
 void source_request_cts(struct session *session, const struct transfer *source);
 void transfer_copied(struct session *session, struct transfer *transfer, int error);
+/* The one whose other end has this id, or NULL. */
+struct transfer *transfer_find(const struct session *session, uint64_t remote_id);
+/* Whether the sink is sure to lack some of the data. */
+bool source_has_unsent(const struct transfer *source);
 /* After this and the next flush, the transfer's memory is not touched again. */
 void transfer_stop(struct session *session, struct transfer *transfer);
 
@@ -282,5 +300,7 @@ struct weft_exposure *session_register(struct session *session, void *base, size
 void session_deregister(struct session *session, struct weft_exposure *registration);
 /* If this returns true, `copied` will be called with the copy's token. */
 bool session_offload(struct session *session, const struct weft_copy *copy);
+/* Stops such a copy, which is then not reported. This may end the link. */
+void session_offload_cancel(struct session *session, uint64_t token, bool write);
 /* Called last by `copied`, with the bytes that were moved. */
 void session_offload_done(struct session *session, bool write, uint64_t moved);

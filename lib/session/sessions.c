@@ -34,11 +34,13 @@ static uint32_t on_count(const void *sessions)
 
 static void set_limits(struct session *session, uint32_t peer_eager_limit)
 {
-    const uint64_t limit = MIN(session->all->base->settings.eager_limit, peer_eager_limit);
-    const uint64_t unit = limit + MESSAGE_OVERHEAD;
-    session->eager_limit = (uint32_t)limit;
-    session->limits[CREDIT_BYTES] = (struct credit_limits){unit, 2 * unit, MAX_WINDOW_BYTES};
-    session->limits[CREDIT_RTS] = (struct credit_limits){1, BASE_RTS, MAX_WINDOW_RTS};
+    const uint32_t limit =
+        (uint32_t)MIN(session->all->base->settings.eager_limit, peer_eager_limit);
+    const uint32_t unit = limit + MESSAGE_OVERHEAD;
+    session->eager_limit = limit;
+    session->limits[CREDIT_BYTES] =
+        (struct credit_limits){UINT64_C(2) * unit, unit, MAX_WINDOW_BYTES};
+    session->limits[CREDIT_RTS] = (struct credit_limits){BASE_RTS, 1, MAX_WINDOW_RTS};
 }
 
 /* At least an ack goes at once, which shows the peer that this side uses the new link. */
@@ -136,6 +138,7 @@ int sessions_open(struct base *base, const struct session_events *up, void *owne
         .by_number = on_by_number,
         .count = on_count,
         .accept = table_accept,
+        .merge = table_merge,
         .name = on_name,
         .attached = on_attached,
         .detaching = on_detaching,
@@ -164,7 +167,7 @@ int sessions_open(struct base *base, const struct session_events *up, void *owne
     all->pools[CREDIT_RTS].size = base->settings.max_envelopes;
     list_init(&all->dirty);
     inbound_init(all);
-    if (!index_init(&all->unused, &base->pool))
+    if (!index_init(&all->unused, &base->pool) || !index_init(&all->aliases, &base->pool))
         return FAIL_MEMORY();
     const int status = connector_open(base, &events, all, &all->connector);
     all->providers = status == WEFT_OK ? connector_providers(all->connector) : NULL;

@@ -24,8 +24,9 @@ struct cts sink_prepare(struct session *session, struct transfer *sink, bool all
 void sink_send_cts(struct session *session, struct transfer *sink, bool allows_copy)
 {
     const struct cts cts = sink_prepare(session, sink, allows_copy);
-    const struct record record = {RECORD_CTS, cts.may_fetch ? RECORD_MAY_FETCH : 0, 0,
-                                  sink->remote_id};
+    const unsigned flags =
+        (cts.may_fetch ? RECORD_MAY_FETCH : 0) | (sink->cancelable ? RECORD_NO_ZERO_COPY : 0);
+    const struct record record = {RECORD_CTS, (uint8_t)flags, 0, sink->remote_id};
     const uint64_t words[] = {sink->id, sink->length, cts.offset, cts.epoch};
     if (session->link)
         session_control(session, record, words, COUNT_OF(words), cts.key);

@@ -108,6 +108,11 @@ void source_halt(struct session *session, struct transfer *source)
     connection_disown(session->connection, source);
 }
 
+bool source_has_unsent(const struct transfer *source)
+{
+    return list_linked(&source->flow_node);
+}
+
 void source_start(struct flow *flow, struct transfer *source, const struct cts *cts)
 {
     struct session *const session = flow->session;
@@ -254,7 +259,7 @@ bool sources_send(struct session *session)
             return true; /* the record that tells the sink */
         sent += length;
     }
-    session->bulk_bytes += sent;
+    session->bulk_bytes += (uint32_t)sent;
     if (session->bulk_bytes >= RAILS_AFTER) {
         session->bulk_bytes = 0;
         connection_open_rails(session->connection);

@@ -76,6 +76,11 @@ void session_fail(struct session *session, int status, const char *format, ...)
     session_mark_dirty(session);
 }
 
+void session_abort(struct session *session)
+{
+    session_fail(session, WEFT_ERR_CANCELED, "%s was aborted.", session_name(session).text);
+}
+
 void session_fail_memory(struct session *session)
 {
     session_fail(session, WEFT_ERR_PEER_LOST, "gave up %s: this process is out of memory.",

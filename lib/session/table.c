@@ -16,8 +16,15 @@ struct unused_peer {
     uint8_t address[];
 };
 
+/* The host:port that an alias was added by. It lasts as long as the peer that it stands for. */
+struct alias {
+    struct index_entry by_name, by_peer;
+    weft_peer number;
+};
+
 struct table_entry {
-    enum { ENTRY_UNUSED, ENTRY_GONE, ENTRY_IN_USE, ENTRY_REMOVED } state;
+    enum { ENTRY_UNUSED, ENTRY_GONE, ENTRY_ALIAS, ENTRY_IN_USE, ENTRY_REMOVED } state;
+    weft_peer same_as; /* of an alias, or of a session about to become one; else WEFT_ANY_PEER */
     union {
         struct unused_peer *unused; /* NULL for a rank */
         struct session *session;    /* in use, or removed and not yet ended */
@@ -78,10 +85,27 @@ uint32_t sessions_live(const struct sessions *all)
     return all->live;
 }
 
+uint32_t sessions_ranks(const struct sessions *all)
+{
+    return all->ranks;
+}
+
+weft_peer sessions_resolve(const struct sessions *all, weft_peer number)
+{
+    const bool is_alias = number < all->count && all->table[number].state == ENTRY_ALIAS;
+    return is_alias ? all->table[number].same_as : number;
+}
+
 bool sessions_have(const struct sessions *all, weft_peer number)
 {
+    number = sessions_resolve(all, number);
     return number < all->count &&
            (all->table[number].state == ENTRY_UNUSED || all->table[number].state == ENTRY_IN_USE);
+}
+
+static struct session *session_at(const struct sessions *all, weft_peer number)
+{
+    return all->table[sessions_resolve(all, number)].session;
 }
 
 struct peer *sessions_find(const struct sessions *all, weft_peer number)
@@ -115,7 +139,7 @@ static struct session *create(struct sessions *all, weft_peer number, const stru
         &session->source_flows, &session->dirty_node, &session->ack_node};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
-    all->table[number] = (struct table_entry){ENTRY_IN_USE, .session = session};
+    all->table[number] = (struct table_entry){ENTRY_IN_USE, WEFT_ANY_PEER, .session = session};
     all->up->created(peer_of(session), all->owner, session, number);
     return session;
 }
@@ -125,6 +149,8 @@ COLD static struct peer *use_first(struct sessions *all, weft_peer number)
     struct address address;
     if (!sessions_have(all, number))
         return NULL;
+    if (all->table[number].state == ENTRY_ALIAS)
+        return sessions_find(all, all->table[number].same_as);
     struct unused_peer *const unused = all->table[number].unused;
     struct session *const session =
         create(all, number, read_unused(all, number, &address) ? &address : NULL, NULL);
@@ -143,7 +169,7 @@ struct peer *sessions_use(struct sessions *all, weft_peer number)
 
 struct connection *sessions_connection(struct sessions *all, weft_peer number)
 {
-    return sessions_use(all, number) ? all->table[number].session->connection : NULL;
+    return sessions_use(all, number) ? session_at(all, number)->connection : NULL;
 }
 
 static weft_peer number_of(const struct connection *connection)
@@ -163,6 +189,83 @@ struct connection *table_by_rank(void *sessions, uint32_t rank)
 {
     struct sessions *const all = sessions;
     return rank < all->ranks ? sessions_connection(all, rank) : NULL;
+}
+
+/* ---- Aliases ---- */
+
+static struct index_key key_of_peer(weft_peer number)
+{
+    return (struct index_key){number, 0};
+}
+
+bool table_merge(void *owner, struct connection *known)
+{
+    struct session *const session = owner;
+    struct sessions *const all = session->all;
+    struct pool *const pool = &all->base->pool;
+    const weft_peer first = number_of(known);
+    /* A session that is closing takes no more operations. A new one can begin once it has ended. */
+    struct alias *const alias =
+        sessions_have(all, first) ? pool_allocate(pool, sizeof *alias) : NULL;
+    if (!alias)
+        return false;
+    alias->number = session->number;
+    index_add(&all->aliases, pool, &alias->by_name,
+              server_key(connection_server(session->connection)));
+    index_add(&all->aliases, pool, &alias->by_peer, key_of_peer(first));
+    all->table[session->number].same_as = first;
+    session_fail(session, WEFT_OK, "peer %u is peer %u.", session->number, first);
+    return true;
+}
+
+struct peer *table_successor(const struct session *session)
+{
+    return sessions_find(session->all, session->all->table[session->number].same_as);
+}
+
+/* WEFT_ANY_PEER unless the name stands for a peer that is still there. */
+static weft_peer find_alias(const struct sessions *all, const struct server_name *name)
+{
+    const struct index_entry *const oldest = index_first(&all->aliases, server_key(name));
+    const weft_peer number =
+        oldest ? CONTAINER_OF(oldest->queue.prev, struct alias, by_name.queue)->number
+               : WEFT_ANY_PEER;
+    return sessions_have(all, number) && session_at(all, number)->state < SESSION_ENDING
+               ? number
+               : WEFT_ANY_PEER;
+}
+
+static void forget_aliases(struct sessions *all, weft_peer number)
+{
+    for (struct index_entry *entry; (entry = index_first(&all->aliases, key_of_peer(number)));) {
+        struct alias *const alias = CONTAINER_OF(entry, struct alias, by_peer);
+        index_remove(&all->aliases, &alias->by_name);
+        index_remove(&all->aliases, &alias->by_peer);
+        pool_release(&all->base->pool, alias, sizeof *alias);
+    }
+}
+
+/* ---- Counts ---- */
+
+static void tally(const struct session *session, weft_counts *counts)
+{
+    const struct byte_counts bytes = connection_total_bytes(session->connection);
+    counts->bytes_sent += bytes.sent;
+    counts->bytes_received += bytes.received;
+    counts->resumes += MAX(session->epoch, 1) - 1;
+    counts->blocked_ns +=
+        session->blocked + (list_empty(&session->pending_flows) ? 0 : clock_now());
+}
+
+void sessions_tally(const struct sessions *all, weft_peer number, weft_counts *counts)
+{
+    *counts = number == WEFT_ANY_PEER ? all->former : (weft_counts){0};
+    counts->peers = number == WEFT_ANY_PEER ? all->live : 1;
+    if (sessions_find(all, sessions_resolve(all, number)))
+        tally(session_at(all, number), counts);
+    for (weft_peer i = 0; number == WEFT_ANY_PEER && i < all->count; i++)
+        if (sessions_find(all, i))
+            tally(all->table[i].session, counts);
 }
 
 /* ---- Adding and removing ---- */
@@ -234,6 +337,11 @@ int sessions_add_server(struct sessions *all, const struct server_name *name, we
         *number = number_of(known);
         return WEFT_OK;
     }
+    const weft_peer alias = find_alias(all, name);
+    if (alias != WEFT_ANY_PEER) {
+        *number = alias;
+        return WEFT_OK;
+    }
     if (reserve_entries(all, 1) != WEFT_OK)
         return WEFT_ERR_MEMORY;
     if (!create(all, all->count, NULL, name))
@@ -268,10 +376,13 @@ void sessions_set_ranks(struct sessions *all, uint32_t ranks)
 void table_release(struct session *session)
 {
     struct sessions *const all = session->all;
-    if (all->table[session->number].state != ENTRY_REMOVED)
+    struct table_entry *const entry = &all->table[session->number];
+    if (entry->state != ENTRY_REMOVED && !table_successor(session))
         return;
-    all->table[session->number].state = ENTRY_GONE;
+    entry->state = entry->state == ENTRY_REMOVED ? ENTRY_GONE : ENTRY_ALIAS;
     all->live--;
+    tally(session, &all->former);
+    forget_aliases(all, session->number);
     all->up->destroyed(peer_of(session));
     connection_destroy(session->connection);
     list_remove(&session->dirty_node);
@@ -281,7 +392,7 @@ void table_release(struct session *session)
 
 void sessions_remove(struct sessions *all, weft_peer number)
 {
-    struct table_entry *const entry = &all->table[number];
+    struct table_entry *const entry = &all->table[sessions_resolve(all, number)];
     if (entry->state == ENTRY_UNUSED) {
         free_unused(all, entry->unused);
         entry->state = ENTRY_GONE;
@@ -297,6 +408,7 @@ void sessions_remove(struct sessions *all, weft_peer number)
 
 void table_destroy(struct sessions *all)
 {
+    index_destroy(&all->aliases, &all->base->pool);
     index_destroy(&all->unused, &all->base->pool);
     pool_release(&all->base->pool, all->table, all->capacity * sizeof *all->table);
 }
@@ -315,7 +427,7 @@ static uint32_t public_state(const struct session *session)
 
 void sessions_report(const struct sessions *all, weft_peer number, weft_peer_report *report)
 {
-    const struct table_entry *const entry = &all->table[number];
+    const struct table_entry *const entry = &all->table[sessions_resolve(all, number)];
     if (entry->state != ENTRY_UNUSED) {
         *report = (weft_peer_report){.state = public_state(entry->session)};
         session_identify(entry->session, report);
@@ -343,6 +455,10 @@ void sessions_describe(const struct sessions *all, struct text *text)
         struct guid guid;
         if (!sessions_have(all, number))
             continue;
+        if (all->table[number].state == ENTRY_ALIAS) {
+            text_add(text, "peer %u is peer %u\n", number, all->table[number].same_as);
+            continue;
+        }
         sessions_report(all, number, &report);
         memcpy(guid.bytes, report.guid, sizeof guid.bytes);
         text_add(text, "peer %u %s %s %s", number, states[report.state],

@@ -7,6 +7,16 @@ void transfer_copied(struct session *session, struct transfer *transfer, int err
         (transfer->is_sink ? sink_copied : source_copied)(session, transfer, error);
 }
 
+struct transfer *transfer_find(const struct session *session, uint64_t remote_id)
+{
+    LIST_EACH (node, &session->transfers) {
+        struct transfer *const transfer = CONTAINER_OF(node, struct transfer, session_node);
+        if (transfer->remote_id == remote_id)
+            return transfer;
+    }
+    return NULL;
+}
+
 void transfer_stop(struct session *session, struct transfer *transfer)
 {
     session->sinks -= transfer->is_sink && list_linked(&transfer->session_node);

@@ -128,6 +128,8 @@ char *settings_gather(void)
     fprintf(settings, "launcher=none rank=%u ", OPAL_PROC_MY_NAME.vpid);
     /* MPI_Session_finalize does not wait for the other ranks, and must not drop a send. */
     fputs("linger=on ", settings);
+    /* A service's bounds may be in the environment, but MPI has no way to refuse a send. */
+    fputs("max_queued= max_active= ", settings);
     add_tcp_interfaces(settings, "if_include", "WEFT_IF_INCLUDE");
     add_tcp_interfaces(settings, "if_exclude", "WEFT_IF_EXCLUDE");
     add_tcp_ports(settings);

@@ -1,0 +1,166 @@
+/* Admitting peers, aborting them, and shutting down from an event loop. */
+#include <poll.h>
+#include <stdatomic.h>
+
+#include "control.h"
+
+static void aborting_a_frozen_peer_returns_every_buffer(void)
+{
+    struct region region = region_share(LARGE, WEFT_ACCESS_ALL);
+    exchange_with(other);
+    if (me == 0) {
+        struct op *const ops[] = {
+            start_send(1, 0, 1, LARGE, NULL), start_recv(1, 0, 1, LARGE, NULL),
+            start_put(1, region.key, 0, LARGE, NULL), start_get(1, region.key, 0, LARGE)};
+        check_carried();
+        CHECK_OK(weft_peer_remove(ep, 1));
+        CHECK_OK(weft_peer_abort(ep, 1));
+        CHECK_EQ(counts_of(ep, WEFT_ANY_PEER).peers, 1);
+        CHECK_ERROR(weft_peer_abort(ep, 1), WEFT_ERR_ARGUMENT, "removed");
+        for (size_t i = 0; i < COUNT(ops); i++) {
+            while (!ops[i]->done)
+                CHECK(poll_events(0) > 0);
+            CHECK_EQ(ops[i]->event.status, WEFT_ERR_CANCELED);
+            memset(ops[i]->buffer, 0, LARGE);
+        }
+        CHECK_TEXT(ops[0]->error, "was aborted");
+        tell(1, "aborted");
+        CHECK_TEXT(hear_polling(1), "lost");
+        CHECK(!memchr(ops[3]->buffer, BLANK, LARGE));
+        finish_send(start_send(0, 0, 0, 0, NULL)); /* the harness wants a peer that carried bytes */
+    } else {
+        CHECK_TEXT(hear(0), "aborted");
+        take_event(WEFT_EVENT_PEER_LOST, 0);
+        blank_check(region.base, LARGE);
+        tell(0, "lost");
+    }
+    region_end(&region);
+}
+
+static atomic_int asked;
+
+static const char *only_odd_ranks(const weft_peer_report *newcomer, void *context)
+{
+    CHECK(context == &asked && newcomer->host[0] && newcomer->path[0] && newcomer->provider[0]);
+    asked++;
+    return newcomer->rank % 2 ? NULL : "even ranks are not served";
+}
+
+static weft_endpoint *open_client(uint32_t rank, unsigned port)
+{
+    weft_endpoint *const client = open_endpoint(KEY " launcher=none rank=%u", rank);
+    CHECK_EQ(add_server(client, "127.0.0.1", port), 0);
+    return client;
+}
+
+static void an_acceptor_decides_before_the_first_message(void)
+{
+    const unsigned port = share_ports(1);
+    weft_endpoint *const server = open_endpoint(KEY " ports=%u", port);
+    weft_endpoint *const clients[] = {open_client(0, port), open_client(1, port),
+                                      open_client(2, port), open_client(4, port)};
+    CHECK_OK(weft_set_acceptor(server, only_odd_ranks, &asked));
+    CHECK_ERROR(weft_send(clients[0], 0, 0, 0, "x", 1), WEFT_ERR_REFUSED,
+                "even ranks are not served");
+    CHECK_EQ(counts_of(server, WEFT_ANY_PEER).peers, 0);
+    CHECK_EQ(deliver(clients[1], 0, server), 0);
+
+    const int before = asked;
+    CHECK_EQ(add_endpoint(server, clients[2]), 1);
+    CHECK_EQ(deliver(clients[2], 0, server), 1);
+    CHECK_OK(weft_set_acceptor(server, NULL, NULL));
+    CHECK_EQ(deliver(clients[3], 0, server), 2);
+    CHECK_EQ(asked, before);
+    for (size_t i = 0; i < COUNT(clients); i++)
+        CHECK_OK(weft_close(clients[i]));
+    CHECK_OK(weft_close(server));
+}
+
+static void a_draining_server_refuses_only_newcomers(void)
+{
+    const unsigned port = share_ports(1);
+    weft_endpoint *const server = open_endpoint(KEY " ports=%u", port);
+    weft_endpoint *const clients[] = {open_client(0, port), open_client(1, port),
+                                      open_client(2, port)};
+    CHECK_EQ(deliver(clients[0], 0, server), 0);
+    CHECK_EQ(add_endpoint(server, clients[1]), 1);
+    CHECK_OK(weft_shutdown(server, WEFT_SHUTDOWN_ACCEPTING));
+    CHECK_ERROR(weft_send(clients[2], 0, 0, 0, "x", 1), WEFT_ERR_REFUSED, "it is shutting down");
+    CHECK_EQ(deliver(clients[0], 0, server), 0);
+    CHECK_EQ(deliver(clients[1], 0, server), 1);
+    CHECK_STATUS(weft_shutdown(server, (weft_shutdown_step)3), WEFT_ERR_ARGUMENT);
+    for (size_t i = 0; i < COUNT(clients); i++)
+        CHECK_OK(weft_close(clients[i]));
+    CHECK_OK(weft_close(server));
+}
+
+/* Only by the descriptor, and by polls that do not block. */
+static int run_loop_until_closed(void)
+{
+    struct pollfd loop = {weft_descriptor(ep), POLLIN, 0};
+    for (;;) {
+        CHECK_EQ(poll(&loop, 1, patience_ms()), 1);
+        for (weft_event event; weft_poll(ep, &event, 1, 0) > 0; dispatch(&event)) {
+            if (event.kind == WEFT_EVENT_CLOSED) {
+                CHECK_EQ(weft_poll(ep, &(weft_event){0}, 1, 0), 0);
+                return event.status;
+            }
+        }
+    }
+}
+
+static void shut_down(int outcome)
+{
+    char address[WEFT_ADDRESS_MAX];
+    weft_peer peer;
+    struct op *const send = start_send(1, 0, 1, LARGE, NULL);
+    struct op *const receive = start_recv(WEFT_ANY_PEER, 0, 1, 1, NULL);
+    check_carried();
+    CHECK_OK(weft_shutdown(ep, WEFT_SHUTDOWN_ALL));
+    CHECK_OK(weft_shutdown(ep, WEFT_SHUTDOWN_ALL));
+    CHECK_OK(weft_address(ep, address));
+    CHECK_ERROR(weft_peer_add(ep, address, &peer), WEFT_ERR_STATE, "shutting down");
+    tell(1, "shutting down");
+    CHECK_EQ(run_loop_until_closed(), outcome);
+    CHECK(send->done && send->event.status == outcome);
+    CHECK(receive->done && receive->event.status == WEFT_ERR_CANCELED);
+    weft_endpoint *const closing = ep;
+    ep = NULL;
+    CHECK_STATUS(weft_close(closing), outcome);
+    tell(1, "closed");
+}
+
+static void an_event_loop_drives_closing(void)
+{
+    exchange_with(other);
+    if (me == 0) {
+        shut_down(WEFT_OK);
+        return;
+    }
+    CHECK_TEXT(hear(0), "shutting down");
+    recv_checked(0, 0, 1, LARGE);
+    take_event(WEFT_EVENT_PEER_LEFT, 0);
+    CHECK_TEXT(hear(0), "closed");
+}
+
+static void it_reports_what_a_frozen_peer_did_not_take(void)
+{
+    exchange_with(other);
+    if (me == 0) {
+        shut_down(WEFT_ERR_TIMEOUT);
+        return;
+    }
+    CHECK_TEXT(hear(0), "shutting down");
+    CHECK_TEXT(hear(0), "closed");
+    take_event(WEFT_EVENT_PEER_LOST, 0);
+}
+
+const struct test_case lifecycle_cases[] = {
+    CASE(aborting_a_frozen_peer_returns_every_buffer, 2, 0, FROZEN " close_timeout=1h"),
+    CASE(an_acceptor_decides_before_the_first_message, 1, CASE_BARE),
+    CASE(a_draining_server_refuses_only_newcomers, 1, CASE_BARE),
+    CASE(an_event_loop_drives_closing, 2, 0, FROZEN),
+    CASE(it_reports_what_a_frozen_peer_did_not_take, 2, 0,
+         FROZEN " close_timeout=30ms refusal_timeout=50ms"),
+    {0},
+};
