@@ -238,7 +238,8 @@ WEFT_API int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer);
 WEFT_API int weft_peer_abort(weft_endpoint *endpoint, weft_peer peer);
 
 /* Sets `peer_context` for the peer's events that are polled from now on, and for its active
- * messages. Once the peer is removed, its events have NULL there, so the context may be freed. */
+ * messages. Once the peer is removed, its events have NULL there, so the context may be freed.
+ * A handler may get a peer's first message before the poll returns WEFT_EVENT_PEER_JOINED. */
 WEFT_API int weft_peer_set_context(weft_endpoint *endpoint, weft_peer peer, void *context);
 
 enum weft_peer_state {
@@ -278,7 +279,9 @@ WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_r
  * quick and must not call weft. It may be asked about one endpoint more than once. */
 typedef const char *weft_acceptor(const weft_peer_report *newcomer, void *context);
 
-/* Sets it, or with NULL accepts all again. On return the former one is not running. */
+/* Sets it, or with NULL accepts all again. On return the former one is not running. An endpoint
+ * accepts from weft_open() on, so this also asks about peers whose WEFT_EVENT_PEER_JOINED has not
+ * been polled, and aborts those that are refused. */
 WEFT_API int weft_set_acceptor(weft_endpoint *endpoint, weft_acceptor *acceptor, void *context);
 
 /* ---- Tagged messages: matched in the order sent, for each peer and channel ---- */

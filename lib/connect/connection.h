@@ -151,6 +151,8 @@ struct attachment {
 };
 
 void connection_handle(struct connection *connection, enum connection_event event);
+/* The host:port that it is connecting to has turned out to be this endpoint's. */
+void connection_become_self(struct connection *connection);
 void connection_on_timer(struct timer *timer, uint64_t now);
 void connection_on_link_down(struct link *link, int error);
 void connection_attach(struct connection *connection, const struct attachment *attachment);

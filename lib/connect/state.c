@@ -49,6 +49,15 @@ static void start_connecting(struct connection *connection)
     connector->up->unreachable(connection->session, WEFT_ERR_PEER_LOST, why);
 }
 
+void connection_become_self(struct connection *connection)
+{
+    const struct identity *const self = &connection->connector->identity;
+    race_stop(connection);
+    connection_set_guid(connection, &self->guid);
+    connection->rank = self->rank;
+    start_connecting(connection);
+}
+
 static void reconnect(struct connection *connection)
 {
     if (!connection->race)

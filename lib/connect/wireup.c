@@ -375,20 +375,30 @@ static bool names_only_this_host(const struct race *race)
     return true;
 }
 
-/* The peer that a server has turned out to be, or NULL. This endpoint is made one if need be. */
-static struct connection *find_server(const struct wireup *wireup, bool is_self)
+/* A server may turn out to be a known peer, or this endpoint. Returns whether that has ended its
+ * race, and otherwise may set a refusal. */
+static bool recognize_server(struct wireup *wireup, struct refusal *refusal)
 {
-    const struct connector *const connector = wireup->connector;
-    const struct guid *const guid = &wireup->handshake.guid;
-    struct connection *known = connector->up->find(connector->sessions, guid);
-    if (!known && is_self && (known = connector->up->accept(connector->sessions, guid)))
-        connection_set_guid(known, guid);
-    return known;
+    struct connector *const connector = wireup->connector;
+    struct connection *const connection = connection_of(wireup);
+    const bool is_self = guid_compare(&wireup->handshake.guid, &connector->identity.guid) == 0;
+    if (is_self && !names_only_this_host(wireup->attempt->race)) {
+        refusal->reason = REFUSAL_WRONG_PEER;
+        return false;
+    }
+    struct connection *const known =
+        connector->up->find(connector->sessions, &wireup->handshake.guid);
+    if (known) {
+        refusal->reason = REFUSAL_BUSY;
+        return connector->up->merge(connection->session, known);
+    }
+    if (is_self)
+        connection_become_self(connection);
+    return is_self;
 }
 
 static void on_hello_ack(struct wireup *wireup, const uint8_t *ack, size_t length)
 {
-    struct connector *const connector = wireup->connector;
     struct attempt *const local = &wireup->attempt->race->local;
     struct connection *const connection = connection_of(wireup);
     const bool of_server = guid_is_blank(&connection->guid);
@@ -397,15 +407,8 @@ static void on_hello_ack(struct wireup *wireup, const uint8_t *ack, size_t lengt
     /* Another try of this race may have found the server's GUID meanwhile. */
     wireup->handshake.guid = connection->guid;
     struct refusal refusal = hello_ack_read(&wireup->handshake, ack, length, &out);
-    const bool is_self = guid_compare(&wireup->handshake.guid, &connector->identity.guid) == 0;
-    if (refusal.reason == REFUSAL_NONE && is_self && !names_only_this_host(wireup->attempt->race))
-        refusal.reason = REFUSAL_WRONG_PEER;
-    struct connection *const known =
-        of_server && refusal.reason == REFUSAL_NONE ? find_server(wireup, is_self) : NULL;
-    if (known && connector->up->merge(connection->session, known))
+    if (of_server && refusal.reason == REFUSAL_NONE && recognize_server(wireup, &refusal))
         return;
-    if (refusal.reason == REFUSAL_NONE && (known || is_self))
-        refusal.reason = REFUSAL_BUSY;
     if (refusal.reason != REFUSAL_NONE) {
         wireup_fail_refused(wireup, &refusal);
         if (refusal.reason == REFUSAL_WRONG_PEER)

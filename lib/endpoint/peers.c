@@ -149,6 +149,9 @@ int weft_set_acceptor(weft_endpoint *endpoint, weft_acceptor *acceptor, void *co
     if (status != WEFT_OK)
         return status;
     connector_set_acceptor(endpoint->connector, acceptor, context);
+    if (acceptor)
+        peers_screen(endpoint->engine, acceptor, context);
+    engine_flush(endpoint->engine);
     return endpoint_leave(endpoint, WEFT_OK);
 }
 

@@ -20,6 +20,9 @@ struct sessions *engine_sessions(struct engine *engine);
 void peer_remove(struct engine *engine, weft_peer number);
 /* The same, but they all end at the next flush. The peer may have been removed already. */
 void peer_abort(struct engine *engine, weft_peer number);
+/* Asks about the accepted peers whose WEFT_EVENT_PEER_JOINED is still queued. Those that it refuses
+ * are aborted, and that event is dropped. */
+void peers_screen(struct engine *engine, weft_acceptor *acceptor, void *context);
 void peer_set_context(struct peer *peer, void *context);
 /* Removes every peer. Each session then ends by close_timeout at the latest, unless it lingers.
  * With `announce`, an event follows the last. Fails only without memory for that. */

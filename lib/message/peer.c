@@ -193,3 +193,26 @@ void peer_abort(struct engine *engine, weft_peer number)
     if (sessions_have(engine->sessions, number))
         peer_remove(engine, number);
 }
+
+void peers_screen(struct engine *engine, weft_acceptor *acceptor, void *context)
+{
+    struct list refused;
+    list_init(&refused);
+    LIST_EACH (node, &engine->events) {
+        const weft_event *const event = &op_at(node)->event;
+        weft_peer_report report;
+        if (event->kind != WEFT_EVENT_PEER_JOINED ||
+            !sessions_accepted(engine->sessions, event->peer))
+            continue;
+        sessions_report(engine->sessions, event->peer, &report);
+        report.struct_size = sizeof report;
+        if (acceptor(&report, context)) {
+            list_remove(node);
+            list_append(&refused, node);
+        }
+    }
+    LIST_EACH (node, &refused) {
+        peer_abort(engine, op_at(node)->event.peer);
+        op_free(engine, op_at(node));
+    }
+}

@@ -91,7 +91,8 @@ bool rendezvous_on_cts(struct peer *peer, struct record *record)
                             record_rest(record)};
     struct op *const source = op_find(peer, record->word);
     if (!source) {
-        send_reply(peer, sink_id, WEFT_ERR_CANCELED, 0, NO_DATA);
+        send_reply(peer, sink_id, peer->engine->exiting ? WEFT_ERR_PEER_LEFT : WEFT_ERR_CANCELED, 0,
+                   NO_DATA);
         return true;
     }
     if (body->overrun || offset >= length || length > source->length || !may_be_source(source))

@@ -153,6 +153,8 @@ uint32_t sessions_count(const struct sessions *all);
 uint32_t sessions_live(const struct sessions *all);
 /* Whether this peer has been added and not removed. */
 bool sessions_have(const struct sessions *all, weft_peer number);
+/* Whether it is there only because it has connected. */
+bool sessions_accepted(const struct sessions *all, weft_peer number);
 /* The number that a peer had first, if this is an alias: a host:port that turned out to be it.
  * Otherwise the same number. Every call here follows aliases, except sessions_find(). */
 weft_peer sessions_resolve(const struct sessions *all, weft_peer number);

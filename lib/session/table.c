@@ -22,8 +22,11 @@ struct alias {
     weft_peer number;
 };
 
+enum entry_state { ENTRY_UNUSED, ENTRY_GONE, ENTRY_ALIAS, ENTRY_IN_USE, ENTRY_REMOVED };
+
 struct table_entry {
-    enum { ENTRY_UNUSED, ENTRY_GONE, ENTRY_ALIAS, ENTRY_IN_USE, ENTRY_REMOVED } state;
+    uint8_t state;     /* an entry_state */
+    bool accepted;     /* it has connected, and the program has not added it */
     weft_peer same_as; /* of an alias, or of a session about to become one; else WEFT_ANY_PEER */
     union {
         struct unused_peer *unused; /* NULL for a rank */
@@ -103,6 +106,11 @@ bool sessions_have(const struct sessions *all, weft_peer number)
            (all->table[number].state == ENTRY_UNUSED || all->table[number].state == ENTRY_IN_USE);
 }
 
+bool sessions_accepted(const struct sessions *all, weft_peer number)
+{
+    return sessions_have(all, number) && all->table[number].accepted;
+}
+
 static struct session *session_at(const struct sessions *all, weft_peer number)
 {
     return all->table[sessions_resolve(all, number)].session;
@@ -139,7 +147,8 @@ static struct session *create(struct sessions *all, weft_peer number, const stru
         &session->source_flows, &session->dirty_node, &session->ack_node};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
-    all->table[number] = (struct table_entry){ENTRY_IN_USE, WEFT_ANY_PEER, .session = session};
+    all->table[number] =
+        (struct table_entry){ENTRY_IN_USE, false, WEFT_ANY_PEER, .session = session};
     all->up->created(peer_of(session), all->owner, session, number);
     return session;
 }
@@ -214,6 +223,7 @@ bool table_merge(void *owner, struct connection *known)
               server_key(connection_server(session->connection)));
     index_add(&all->aliases, pool, &alias->by_peer, key_of_peer(first));
     all->table[session->number].same_as = first;
+    all->table[first].accepted = false;
     session_fail(session, WEFT_OK, "peer %u is peer %u.", session->number, first);
     return true;
 }
@@ -307,6 +317,7 @@ int sessions_add(struct sessions *all, const struct address *address, weft_peer 
         known = connection_successor(known);
     if (added != WEFT_ANY_PEER || known) {
         *number = added != WEFT_ANY_PEER ? added : number_of(known);
+        all->table[*number].accepted = false;
         return added != WEFT_ANY_PEER ? WEFT_OK : connection_set_address(known, address);
     }
     uint8_t bytes[ADDRESS_BYTES_MAX];
@@ -357,6 +368,7 @@ struct connection *table_accept(void *sessions, const struct guid *guid)
         return table_find(all, guid);
     if (reserve_entries(all, 1) != WEFT_OK || !create(all, all->count, NULL, NULL))
         return NULL;
+    all->table[all->count].accepted = true;
     return sessions_connection(all, commit_entry(all));
 }
 

@@ -124,23 +124,37 @@ static void kill_buffers(void)
     memset(dead, BLANK, DEAD_LENGTH);
 }
 
+enum { HELD_CHANNEL = 9, HELD_LENGTH = 5 << 20 };
+
+/* Rank 0 takes the second of these only once it has handled the first. */
+static void hold_the_drain(void)
+{
+    const struct iovec part = {pattern_new(HELD_LENGTH, 0), HELD_LENGTH};
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(weft_send_active(ep, 0, HELD_CHANNEL, 0, &part, 1, OPTIONS(WEFT_QUIET), NULL));
+    free(part.iov_base);
+}
+
+static void ignore_message(weft_endpoint *endpoint, const weft_event *message, const void *data)
+{
+    (void)endpoint, (void)message, (void)data;
+}
+
 /* Rank 0 aims at the dead memory in every way, once the drain has begun. */
 static void use_the_buffers_of_an_exiting_peer(void)
 {
     const weft_key key = hear_number(1);
     CHECK_TEXT(hear(1), "sent");
     CHECK_OK(weft_set_handler(ep, 0, on_message, NULL));
-    UNTIL(handled > MESSAGES / 4, poll_events(1));
-    CHECK_OK(weft_set_handler(ep, 0, NULL, NULL));
+    UNTIL(handled == MESSAGES, poll_events(1));
     struct op *const ops[] = {start_send(1, 4, 1, DEAD_LENGTH, NULL),
                               start_recv(1, 5, 1, DEAD_LENGTH, NULL),
                               start_put(1, key, 0, DEAD_LENGTH, NULL), start_get(1, key, 0, 8)};
     CHECK(await(ops[3])->status == WEFT_ERR_PEER_LEFT);
-    CHECK_OK(weft_set_handler(ep, 0, on_message, NULL));
+    CHECK_OK(weft_set_handler(ep, HELD_CHANNEL, ignore_message, NULL));
     for (size_t i = 0; i < COUNT(ops); i++)
         CHECK(is_peer_error(await(ops[i])->status));
     take_event(WEFT_EVENT_PEER_LOST, 1);
-    CHECK_EQ(handled, MESSAGES);
 }
 
 static void the_buffers_of_unfinished_operations_are_left_alone(void)
@@ -156,6 +170,7 @@ static void the_buffers_of_unfinished_operations_are_left_alone(void)
     CHECK_OK(weft_irecv(ep, 0, 4, 1, dead, DEAD_LENGTH, NULL, NULL));
     CHECK_OK(weft_isend(ep, 0, 5, 1, dead, DEAD_LENGTH, NULL, NULL));
     tell_number(0, key);
+    hold_the_drain();
     send_all();
     CHECK(atexit(kill_buffers) == 0);
     leave();

@@ -203,12 +203,10 @@ static void a_canceled_receive_leaves_the_message_to_the_next(void)
     }
 }
 
-static void sends_and_matched_receives_cannot_be_canceled(void)
+static void a_matched_receive_cannot_be_canceled(void)
 {
     if (me == 0) {
-        struct op *op = start_send(1, 0, 1, LARGE, NULL);
-        CHECK_STATUS(weft_cancel(ep, op), WEFT_ERR_NOT_FOUND);
-        finish_send(op);
+        send_checked(1, 0, 1, LARGE);
     } else {
         probe(0, 1, NULL);
         struct op *op = start_recv(0, 0, 1, LARGE, NULL);
@@ -229,6 +227,6 @@ const struct test_case matching_cases[] = {
     CASE(a_probe_waits_out_its_timeout, 2),
     CASE(a_claimed_message_goes_only_to_its_claim, 2),
     CASE(a_canceled_receive_leaves_the_message_to_the_next, 2),
-    CASE(sends_and_matched_receives_cannot_be_canceled, 2),
+    CASE(a_matched_receive_cannot_be_canceled, 2),
     {0},
 };

@@ -11,7 +11,8 @@ static void every_blocking_call_keeps_the_deadline(void)
     exchange_with(other);
     if (me == 1) {
         CHECK_TEXT(hear(0), "go");
-        finish_recv(start_recv(0, 0, WEFT_ANY_TAG, LARGE, NULL), 0, 2, LARGE);
+        recv_checked(0, 0, 2, LARGE);
+        CHECK_EQ(counts_of(ep, 0).unreceived, 0);
         region_end(&region);
         return;
     }

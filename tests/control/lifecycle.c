@@ -76,6 +76,26 @@ static void an_acceptor_decides_before_the_first_message(void)
     CHECK_OK(weft_close(server));
 }
 
+static void it_also_decides_on_those_that_came_before_it(void)
+{
+    const unsigned port = share_ports(1);
+    weft_event event;
+    weft_endpoint *const server = open_endpoint(KEY " ports=%u", port);
+    weft_endpoint *const clients[] = {open_client(0, port), open_client(1, port)};
+    for (size_t i = 0; i < COUNT(clients); i++)
+        CHECK_OK(weft_send(clients[i], 0, 1, i, NULL, 0));
+    UNTIL(counts_of(server, WEFT_ANY_PEER).unreceived == 2, sleep_ms(1));
+    CHECK_OK(weft_set_acceptor(server, only_odd_ranks, &asked));
+    CHECK_EQ(weft_poll(server, &event, 1, 0), 1);
+    CHECK(event.kind == WEFT_EVENT_PEER_JOINED && event.peer == 1);
+    CHECK_EQ(counts_of(server, WEFT_ANY_PEER).unreceived, 1);
+    CHECK_STATUS(weft_recv(clients[0], 0, 0, 0, NULL, 0, NULL), WEFT_ERR_PEER_LOST);
+    CHECK_EQ(deliver(clients[1], 0, server), 1);
+    for (size_t i = 0; i < COUNT(clients); i++)
+        CHECK_OK(weft_close(clients[i]));
+    CHECK_OK(weft_close(server));
+}
+
 static void a_draining_server_refuses_only_newcomers(void)
 {
     const unsigned port = share_ports(1);
@@ -158,6 +178,7 @@ static void it_reports_what_a_frozen_peer_did_not_take(void)
 const struct test_case lifecycle_cases[] = {
     CASE(aborting_a_frozen_peer_returns_every_buffer, 2, 0, FROZEN " close_timeout=1h"),
     CASE(an_acceptor_decides_before_the_first_message, 1, CASE_BARE),
+    CASE(it_also_decides_on_those_that_came_before_it, 1, CASE_BARE),
     CASE(a_draining_server_refuses_only_newcomers, 1, CASE_BARE),
     CASE(an_event_loop_drives_closing, 2, 0, FROZEN),
     CASE(it_reports_what_a_frozen_peer_did_not_take, 2, 0,

@@ -31,7 +31,7 @@ static void run_mesh(bool in_turn)
         CHECK_EQ(report_of(ep, first).rank, rank);
         CHECK_EQ(report_of(ep, named[rank]).rank, rank);
         CHECK_TEXT(report_of(ep, first).provider, rank == me ? "self" : getenv("WEFT_PROVIDERS"));
-        CHECK(!in_turn || (first != named[rank]) == (rank <= me));
+        CHECK(!in_turn || (first != named[rank]) == (rank < me));
         if (first != named[rank])
             CHECK_EQ(take_event(WEFT_EVENT_PEER_MERGED, first).value, named[rank]);
         for (uint64_t tag = 0; tag < MESSAGES; tag++) {
