@@ -1,6 +1,7 @@
+subdir('gpu')
 subdir('job')
 
-core_sources = job_sources + tls_sources + files(
+core_sources = gpu_sources + job_sources + tls_sources + files(
   'base/error.c', 'base/index.c', 'base/lock.c', 'base/pool.c', 'base/settings.c', 'base/slots.c',
   'base/launcher.c', 'base/log.c', 'base/probe.c', 'base/process.c',
   'base/text.c', 'base/timers.c', 'base/values.c', 'base/yama.c',
@@ -26,7 +27,7 @@ core_sources = job_sources + tls_sources + files(
   'session/flow.c', 'session/flush.c',
   'session/inbound.c', 'session/log.c',
   'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/stall.c',
-  'session/state.c',
+  'session/staged.c', 'session/state.c',
   'session/table.c', 'session/transfer.c',
 
   'message/active.c', 'message/barrier.c', 'message/buffered.c', 'message/cancel.c',
@@ -34,6 +35,7 @@ core_sources = job_sources + tls_sources + files(
   'message/departure.c',
   'message/describe.c', 'message/drain.c',
   'message/dispatch.c', 'message/engine.c', 'message/incoming.c', 'message/match.c',
+  'message/gpu.c',
   'message/offload.c', 'message/op.c', 'message/peer.c', 'message/receive.c',
   'message/rendezvous.c', 'message/rma.c', 'message/send.c', 'message/target.c',
 
@@ -43,6 +45,8 @@ core_sources = job_sources + tls_sources + files(
   'endpoint/fork.c', 'endpoint/hooks.c', 'endpoint/messages.c',
   'endpoint/one_sided.c', 'endpoint/peers.c', 'endpoint/poll.c', 'endpoint/progress.c',
   'endpoint/progress_thread.c', 'endpoint/wait.c', 'endpoint/wakeup.c',
+
+  'endpoint/gpu.c',
 )
 
 core_dependencies = [

@@ -21,6 +21,9 @@ static void destroy(weft_endpoint *endpoint)
 static int start(weft_endpoint *endpoint)
 {
     timers_init(&endpoint->base.timers);
+    endpoint->unusual = endpoint->base.settings.detect_memory;
+    if (endpoint->unusual && gpu_load("meet detect_memory=on") != WEFT_OK)
+        return WEFT_ERR_SETTING;
     const int status = WITH_STDIO_HELD(engine_open(&endpoint->base, &endpoint->engine));
     if (status != WEFT_OK)
         return status;

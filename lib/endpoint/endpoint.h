@@ -58,6 +58,7 @@ struct weft_endpoint {
     struct providers *providers;
     struct lock lock;
     bool locking, forked, joining, in_barrier;
+    bool unusual;        /* `forked`, or detect_memory: one test keeps both off the fast path */
     bool oversubscribed; /* this host has more of the job's ranks than CPUs for them */
 
     struct waiter *leader;
@@ -182,6 +183,19 @@ static inline int endpoint_leave(weft_endpoint *endpoint, int result)
 {
     endpoint_unlock(endpoint);
     return result;
+}
+
+/* gpu.c */
+/* Like endpoint_enter(), and sets OP_GPU if some of the checked buffers are in GPU memory. */
+int endpoint_enter_locating(weft_endpoint *endpoint, struct op_args *args,
+                            struct gpu_location *location);
+/* Unlocks the endpoint meanwhile. The caller frees `*copy`, even after an error. */
+int endpoint_gather_from_gpu(weft_endpoint *endpoint, const struct op_args *args, void **copy);
+
+/* If this is false, endpoint_lock() does for the call above. */
+static inline bool endpoint_must_locate(const weft_endpoint *endpoint, const struct op_args *args)
+{
+    return UNLIKELY(!endpoint || endpoint->unusual || (args->flags & OP_HAS_REGION));
 }
 
 /* progress.c */

@@ -49,7 +49,7 @@ static void after_fork_in_child(void)
             providers_forked(endpoint->providers);
             endpoint_close_descriptors(endpoint);
         }
-        endpoint->forked = true;
+        endpoint->forked = endpoint->unusual = true;
         endpoint->locking = false;
         endpoint_watch(endpoint, NULL);
     }

@@ -1,4 +1,6 @@
 /* The public calls for tagged and active messages. */
+#include <stdlib.h>
+
 #include "endpoint/arguments.h"
 #include "endpoint/endpoint.h"
 
@@ -25,14 +27,34 @@ static inline int send_locked(weft_endpoint *endpoint, weft_peer peer, struct op
                : status;
 }
 
+/* A quiet send's buffers are reusable on return, so it waits for the GPU's copy of them. */
+NOINLINE static int send_located(weft_endpoint *endpoint, weft_peer peer, struct op_args args)
+{
+    struct gpu_location location;
+    struct iovec copy = {NULL, args.buffers.length};
+    int status = endpoint_enter_locating(endpoint, &args, &location);
+    if (status != WEFT_OK)
+        return status;
+    if ((args.flags & (OP_GPU | WEFT_QUIET | WEFT_TRY)) == (OP_GPU | WEFT_QUIET)) {
+        status = endpoint_gather_from_gpu(endpoint, &args, &copy.iov_base);
+        args.flags &= ~(uint32_t)OP_GPU;
+        args.buffers = (struct buffers){&copy, 1, copy.iov_len};
+    }
+    if (status == WEFT_OK)
+        status = send_locked(endpoint, peer, &args, UINT32_MAX);
+    free(copy.iov_base);
+    return endpoint_leave(endpoint, status);
+}
+
 static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                       const weft_options *options, uint32_t known_flags)
 {
-    int status = check_args(args, options, known_flags);
-    if (status == WEFT_OK)
-        status = endpoint_enter(endpoint);
+    const int status = check_args(args, options, known_flags);
     if (status != WEFT_OK)
         return status;
+    if (endpoint_must_locate(endpoint, args))
+        return send_located(endpoint, peer, *args);
+    endpoint_lock(endpoint);
     return endpoint_leave(endpoint, send_locked(endpoint, peer, args, known_flags));
 }
 
@@ -92,7 +114,8 @@ int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, 
                      const struct iovec *parts, size_t count, const weft_options *options,
                      void *context)
 {
-    if (options && options->struct_size == sizeof *options && options->flags == WEFT_TRY)
+    if (options && options->struct_size == sizeof *options && options->flags == WEFT_TRY &&
+        !options->region)
         return try_active(endpoint, peer, channel, tag, parts, count);
     return send_active(endpoint, peer, channel, tag, parts, count, options, context);
 }
@@ -130,17 +153,17 @@ static uint64_t mask_of(const struct op_args *args, const weft_options *options)
     return args->tag == WEFT_ANY_TAG ? 0 : UINT64_MAX;
 }
 
+static bool is_claimed(const weft_options *options)
+{
+    return options && options->struct_size >= sizeof *options && options->claim;
+}
+
 static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                           const weft_options *options, weft_event *event)
 {
-    const bool claimed = options && options->struct_size >= sizeof *options && options->claim;
-    if (claimed)
-        args->channel = 0;
-    int status = check_args(args, options, WEFT_MASKED | WEFT_CANCELABLE);
-    if (status == WEFT_OK && claimed)
+    if (is_claimed(options))
         return receive_claimed(endpoint->engine, *args, options->claim);
-    if (status == WEFT_OK)
-        status = use_peer_or_any(endpoint->sessions, peer, &args->peer);
+    int status = use_peer_or_any(endpoint->sessions, peer, &args->peer);
     if (status == WEFT_OK && (args->flags & OP_AWAITED))
         status = endpoint_may_block(endpoint);
     if (status != WEFT_OK)
@@ -151,12 +174,27 @@ static int receive_locked(weft_endpoint *endpoint, weft_peer peer, struct op_arg
     return op ? WEFT_OK : FAIL_MEMORY();
 }
 
+NOINLINE static int receive_located(weft_endpoint *endpoint, weft_peer peer, struct op_args args,
+                                    const weft_options *options, weft_event *event)
+{
+    struct gpu_location location;
+    const int status = endpoint_enter_locating(endpoint, &args, &location);
+    if (status != WEFT_OK)
+        return status;
+    return endpoint_leave(endpoint, receive_locked(endpoint, peer, &args, options, event));
+}
+
 static int receive_parts(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                          const weft_options *options, weft_event *event)
 {
-    const int status = endpoint_enter(endpoint);
+    if (is_claimed(options))
+        args->channel = 0;
+    const int status = check_args(args, options, WEFT_MASKED | WEFT_CANCELABLE);
     if (status != WEFT_OK)
         return status;
+    if (endpoint_must_locate(endpoint, args))
+        return receive_located(endpoint, peer, *args, options, event);
+    endpoint_lock(endpoint);
     return endpoint_leave(endpoint, receive_locked(endpoint, peer, args, options, event));
 }
 

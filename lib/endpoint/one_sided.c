@@ -13,8 +13,9 @@ static int read_memory(const weft_memory *given, weft_memory *memory)
          check_input("weft_memory", given, offsetof(weft_memory, reserved)) != WEFT_OK))
         return WEFT_ERR_ARGUMENT;
     memcpy(memory, given, MIN(given->struct_size, sizeof *memory));
-    if (memory->kind != WEFT_MEMORY_HOST)
-        return FAIL(WEFT_ERR_UNSUPPORTED, "memory of kind %u is unknown. Use WEFT_MEMORY_HOST.",
+    if (memory->kind > WEFT_MEMORY_CUDA)
+        return FAIL(WEFT_ERR_UNSUPPORTED,
+                    "memory of kind %u is unknown. Use WEFT_MEMORY_HOST or WEFT_MEMORY_CUDA.",
                     memory->kind);
     return WEFT_OK;
 }
@@ -30,10 +31,24 @@ static int check_region(void *base, size_t length, uint32_t access)
     return check_parts(&(struct iovec){base, length}, 1) < 0 ? WEFT_ERR_ARGUMENT : WEFT_OK;
 }
 
+static int enter_with_gpu_region(weft_endpoint *endpoint, struct iovec memory, uint32_t kind,
+                                 struct gpu_region *gpu)
+{
+    if (!endpoint || endpoint->forked)
+        return endpoint_enter(endpoint);
+    const bool on_gpu = kind == WEFT_MEMORY_CUDA ||
+                        (endpoint->base.settings.detect_memory && gpu_holds(memory.iov_base));
+    const int status = on_gpu ? gpu_region_open(engine_gpu(endpoint->engine), memory,
+                                                providers_take_dmabuf(endpoint->providers), gpu)
+                              : WEFT_OK;
+    return status == WEFT_OK ? endpoint_enter(endpoint) : status;
+}
+
 int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
                   const weft_memory *memory, weft_key *key)
 {
     weft_memory whole = WEFT_MEMORY_INIT;
+    struct gpu_region gpu = {NULL};
     int status = key ? read_memory(memory, &whole) : FAIL_NULL("the place for the key");
     if (status == WEFT_OK)
         status = check_region(base, length, access);
@@ -44,13 +59,17 @@ int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t a
         status = FAIL(WEFT_ERR_ARGUMENT, "a region for one peer needs both WEFT_ACCESS_ONE_PEER "
                                          "and the peer in its weft_memory.");
     if (status == WEFT_OK)
-        status = endpoint_enter(endpoint);
+        status = enter_with_gpu_region(endpoint, (struct iovec){base, length}, whole.kind, &gpu);
     if (status != WEFT_OK)
         return status;
     if (access & WEFT_ACCESS_ONE_PEER)
         status = check_peer(endpoint->sessions, whole.peer);
     if (status == WEFT_OK)
         status = region_register(endpoint->engine, base, length, access, &whole, key);
+    if (status != WEFT_OK)
+        gpu_region_close(&gpu);
+    else if (gpu.device)
+        region_set_gpu(endpoint->engine, *key, &gpu);
     return endpoint_leave(endpoint, status);
 }
 
@@ -72,12 +91,19 @@ static int start(weft_endpoint *endpoint, weft_peer peer, struct rma_args *rma, 
     const uint32_t known =
         WEFT_QUIET | (rma->kind == WEFT_EVENT_PUT ? WEFT_NOTIFY | WEFT_EARLY | WEFT_CANCELABLE : 0);
     const bool atomic = rma->kind == WEFT_EVENT_ATOMIC;
-    struct op_args args = {.buffers = {&local, !atomic}, .context = context};
+    struct op_args args = {.buffers = {&local, !atomic || rma->found}, .context = context};
+    struct gpu_location location;
     int status = check_args(&args, options, known);
     if (status == WEFT_OK)
-        status = endpoint_enter(endpoint);
+        status = endpoint_must_locate(endpoint, &args)
+                     ? endpoint_enter_locating(endpoint, &args, &location)
+                     : endpoint_enter(endpoint);
     if (status != WEFT_OK)
         return status;
+    if (atomic && (args.flags & OP_GPU))
+        return endpoint_leave(endpoint, FAIL(WEFT_ERR_UNSUPPORTED,
+                                             "an atomic cannot store what it finds in GPU "
+                                             "memory. Give it a word in host memory."));
     if (atomic)
         args.buffers.length = local.iov_len;
     status = use_peer(endpoint->sessions, peer, &args.peer);
@@ -108,7 +134,7 @@ int weft_atomic(weft_endpoint *endpoint, weft_peer peer, weft_key key, uint64_t 
     if (op < WEFT_ADD32 || op > WEFT_COMPARE_SWAP64)
         return FAIL(WEFT_ERR_ARGUMENT, "there is no atomic operation %d. Use a weft_atomic_op.",
                     op);
-    return start(endpoint, peer, &rma, (struct iovec){NULL, atomic_width(op)}, options, context);
+    return start(endpoint, peer, &rma, (struct iovec){found, atomic_width(op)}, options, context);
 }
 
 static int flush(weft_endpoint *endpoint, weft_peer peer, struct op_args *args)

@@ -214,7 +214,8 @@ void endpoint_await_writers(weft_endpoint *endpoint)
 void endpoint_reclaim(weft_endpoint *endpoint, struct iovec memory)
 {
     engine_flush(endpoint->engine);
-    while (providers_may_write(endpoint->providers, memory))
+    while (providers_may_write(endpoint->providers, memory) ||
+           engine_gpu_may_touch(endpoint->engine, memory))
         endpoint_await_writers(endpoint);
 }
 

@@ -162,6 +162,11 @@ void link_expect_payload(struct link *link, uint64_t token, uint64_t offset, boo
     link->in.offset = offset;
 }
 
+size_t link_payload_left(const struct link *link)
+{
+    return link->in.payload_left;
+}
+
 static bool check_lengths(struct link *link, const uint8_t *prefix)
 {
     const struct link_handlers *const handlers = link->handlers;

@@ -211,6 +211,19 @@ struct weft_exposure *link_register(struct link *link, void *base, size_t length
     return result == 0 ? made : NULL;
 }
 
+struct weft_exposure *link_register_dmabuf(struct link *link, struct iovec memory, uint32_t access,
+                                           int dmabuf, uint64_t offset)
+{
+    struct provider *const provider = link->provider;
+    struct weft_exposure *made = NULL;
+    const bool exposed =
+        provider->calls.expose_dmabuf &&
+        provider->calls.expose_dmabuf(provider->self, link->handle, memory.iov_base, memory.iov_len,
+                                      access, dmabuf, offset, &made) == 0;
+    provider->why[0] = '\0';
+    return exposed ? made : NULL;
+}
+
 void link_deregister(struct link *link, struct weft_exposure *registration)
 {
     link->provider->calls.withdraw(link->provider->self, registration);

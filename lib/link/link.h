@@ -67,6 +67,7 @@ bool providers_arm(struct providers *providers);
 size_t providers_descriptors(const struct providers *providers, int descriptors[PROVIDERS_MAX]);
 /* Whether a peer's write may yet land in memory that is no longer registered. */
 bool providers_may_write(struct providers *providers, struct iovec memory);
+bool providers_take_dmabuf(const struct providers *providers);
 void providers_forked(struct providers *providers);
 
 const char *provider_name(const struct provider *provider);
@@ -165,6 +166,8 @@ void link_disown(struct link *link, const void *owner);
 /* From `frame`: what `place` and `landed` are told about this frame's payload. If the program
  * may read its place meanwhile, it is `visible`, and only authentic bytes are written there. */
 void link_expect_payload(struct link *link, uint64_t token, uint64_t offset, bool visible);
+/* From `place`: how much of the payload has yet to arrive. */
+size_t link_payload_left(const struct link *link);
 
 /* ---- encryption.c ---- */
 
@@ -197,6 +200,9 @@ bool link_prefers_copy(const struct link *link, uint64_t length);
 bool link_is_unfenced(const struct link *link);
 /* Opens memory to the peer's copies. NULL if the provider cannot. */
 struct weft_exposure *link_register(struct link *link, void *base, size_t length, uint32_t access);
+/* The same for GPU memory that lies `offset` bytes into a dma-buf. */
+struct weft_exposure *link_register_dmabuf(struct link *link, struct iovec memory, uint32_t access,
+                                           int dmabuf, uint64_t offset);
 void link_deregister(struct link *link, struct weft_exposure *registration);
 /* Starts an RDMA read or write, or a cross-process copy. Returns 0 or an errno. */
 int link_copy(struct link *link, const struct weft_copy *copy);

@@ -308,6 +308,14 @@ bool providers_may_write(struct providers *providers, struct iovec memory)
     return false;
 }
 
+bool providers_take_dmabuf(const struct providers *providers)
+{
+    for (size_t i = 0; i < providers->count; i++)
+        if (providers->list[i].calls.expose_dmabuf)
+            return true;
+    return false;
+}
+
 void providers_forked(struct providers *providers)
 {
     for (size_t i = 0; i < providers->count; i++)

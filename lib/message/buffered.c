@@ -85,8 +85,9 @@ static void deliver(struct engine *engine, struct op *receive, const struct mess
         delivered.remote_id = 0;
     if (message->failure)
         op_fail_with_source(receive, message->failure);
-    else if (message->data && !probe_parts(&engine->base->prober, receive->parts,
-                                           receive->event.length, PROBE_WRITE))
+    else if (message->data && !(receive->flags & OP_GPU) &&
+             !probe_parts(&engine->base->prober, receive->parts, receive->event.length,
+                          PROBE_WRITE))
         op_fail(engine, receive, WEFT_ERR_BUFFER, "cannot receive from %s: %s",
                 session_name(receive->peer->session).text,
                 probe_phrase(receive->parts, PROBE_WRITE).text);

@@ -107,6 +107,8 @@ static void cancel_outgoing(struct engine *engine, struct op *op)
 struct iovec op_cancel(struct engine *engine, struct op *op)
 {
     const struct iovec memory = op->flags & OP_SINK ? op->parts[0] : NO_DATA;
+    if (op->flags & OP_SETTLING)
+        return memory;
     if (op->role == OP_RECEIVE)
         cancel_receive(engine, op);
     else if (op->role == OP_FLUSH)

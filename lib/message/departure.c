@@ -69,7 +69,7 @@ static void release(struct engine *engine, struct op *event)
     struct departures *const departures = &engine->departures;
     event->peer->departure = NULL;
     list_remove(&event->pending.node);
-    op_complete(engine, event);
+    event_after_settling(engine, event);
     if (list_empty(&departures->held)) {
         list_remove(&departures->marker.pending.node);
         timer_stop(&engine->base->timers, &departures->timer);

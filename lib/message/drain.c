@@ -49,7 +49,8 @@ bool engine_borrows_memory(const struct engine *engine)
         if (peer && any_pending(peer, borrows))
             return true;
     }
-    return engine->regions.keys > 0 || any_listed(&engine->matcher.posted_order, borrows);
+    return engine->regions.keys > 0 || any_listed(&engine->settling, borrows) ||
+           any_listed(&engine->matcher.posted_order, borrows);
 }
 
 /* ---- Giving up ---- */
@@ -59,6 +60,9 @@ static void abandon(struct engine *engine, struct op *op)
 {
     const bool one_sided = op->role >= OP_PUT;
     op->flags |= one_sided ? WEFT_QUIET : OP_AWAITED;
+    op_release_id(op);
+    if (op->flags & OP_GPU)
+        op_leave_gpu(op);
     op_fail(engine, op, WEFT_ERR_CANCELED, "the process is exiting.");
     if (!one_sided)
         op_free(engine, op);
@@ -96,6 +100,9 @@ void engine_abandon(struct engine *engine)
             holder->message->receive = NULL;
         abandon(engine, op);
     }
+    LIST_EACH (node, &engine->settling)
+        if (borrows(op_at(node)))
+            abandon(engine, op_at(node));
     LIST_EACH (node, &engine->matcher.posted_order) {
         if (borrows(op_at(node))) {
             receive_unpost(engine, op_at(node));

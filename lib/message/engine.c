@@ -125,6 +125,7 @@ int engine_open(struct base *base, struct engine **opened)
     list_init(&engine->awaiting_room);
     list_init(&engine->unindexed);
     engine->barrier.rank = WEFT_NO_RANK;
+    list_init(&engine->settling);
     timer_init(&engine->trim_timer, trim);
     departures_init(&engine->departures);
     if (!matcher_init(&engine->matcher, &engine->base->pool) ||
@@ -132,10 +133,18 @@ int engine_open(struct base *base, struct engine **opened)
         !index_init(&engine->by_context, &engine->base->pool) ||
         !index_init(&engine->rkeys, &engine->base->pool) || !pool_reserve(&engine->base->pool))
         return FAIL_MEMORY();
+    engine->gpu = gpu_create(base, op_on_gpu_change, engine);
+    if (!engine->gpu)
+        return FAIL_MEMORY();
     const int status = sessions_open(base, &peer_events, engine, &engine->sessions);
     if (status == WEFT_OK)
         randombytes_buf(engine->key_seed, sizeof engine->key_seed);
     return status;
+}
+
+struct gpu *engine_gpu(struct engine *engine)
+{
+    return engine->gpu;
 }
 
 struct sessions *engine_sessions(struct engine *engine)
@@ -182,6 +191,7 @@ void engine_close(struct engine *engine)
         return;
     struct pool *const pool = &engine->base->pool;
     receives_fail(engine, NULL, WEFT_ERR_CANCELED, "");
+    gpu_drain(engine->gpu);
     LIST_EACH (node, &engine->unreported) {
         struct op *const op = CONTAINER_OF(node, struct op, rma.node);
         if (op->flags & WEFT_QUIET)
@@ -193,6 +203,7 @@ void engine_close(struct engine *engine)
     regions_deregister_all(engine);
     index_destroy(&engine->regions, pool);
     sessions_close(engine->sessions);
+    gpu_destroy(engine->gpu);
     slots_destroy(&engine->ops, pool);
     slots_destroy(&engine->claims, pool);
     index_destroy(&engine->rkeys, pool);

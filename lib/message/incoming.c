@@ -39,6 +39,23 @@ bool message_allocate(struct engine *engine, struct message *message)
     return message->data != NULL;
 }
 
+NOINLINE static void copy_in_unusually(struct engine *engine, struct op *receive,
+                                       const uint8_t *data)
+{
+    op_write(receive, data, receive->event.length);
+    op_finish_receive(engine, receive);
+}
+
+static void copy_in(struct engine *engine, struct op *receive, const uint8_t *data, uint64_t length)
+{
+    if (UNLIKELY(length > receive->length || (receive->flags & OP_GPU))) {
+        copy_in_unusually(engine, receive, data);
+        return;
+    }
+    scatter(receive->parts, data, length);
+    op_complete(engine, receive);
+}
+
 void message_match(struct op *receive, const struct message *message)
 {
     weft_event *const event = &receive->event;
@@ -68,8 +85,7 @@ void message_deliver(struct engine *engine, struct op *receive, const struct mes
     const weft_event *const event = &receive->event;
     message_match(receive, message);
     if (LIKELY(!message->remote_id)) {
-        scatter(receive->parts, data, event->length);
-        op_finish_receive(engine, receive);
+        copy_in(engine, receive, data, message->length);
     } else if (peer_is_open(receive->peer)) {
         message_await(receive, message, NULL);
         rendezvous_start(receive, event->length, message->remote_id,

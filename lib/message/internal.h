@@ -51,7 +51,8 @@ struct op {
     size_t part_count;
     struct iovec part;
     uint64_t length;
-    weft_key local_region; /* with OP_HAS_REGION: that is said to hold its buffers */
+    weft_key local_region;   /* with OP_HAS_REGION: that is said to hold its buffers */
+    struct gpu_buffers *gpu; /* with OP_GPU */
 
     union {
         struct {
@@ -162,6 +163,7 @@ struct region {
     uint32_t users;
     weft_peer only_peer; /* with WEFT_ACCESS_ONE_PEER */
     struct list rkeys;
+    struct gpu_region gpu;
 };
 
 /* Receives that ignore the same things. A message is looked up once for each class in use. */
@@ -227,6 +229,10 @@ struct engine {
     struct sessions *sessions;
     struct matcher matcher;
 
+    struct gpu *gpu;
+    struct list settling; /* operations, and events that must not overtake them */
+    bool has_gpu_regions; /* or has had */
+
     struct slots ops, claims;
     struct index regions, rkeys;
     uint8_t key_seed[16]; /* a region's key is a keyed hash of `keys_made` */
@@ -274,6 +280,21 @@ static inline bool op_has_own_memory(const struct op *op)
 static inline bool op_is_cancelable(const struct engine *engine, const struct op *op)
 {
     return (op->flags & WEFT_CANCELABLE) || ((op->flags & OP_AWAITED) && engine->has_deadlines);
+}
+
+/* Copies data to the start of its buffers. */
+static inline void op_write(struct op *op, const uint8_t *data, size_t length)
+{
+    if (op->flags & OP_GPU)
+        gpu_write(op->gpu, data, length);
+    else
+        scatter(op->parts, data, length);
+}
+
+/* Whether its data is short enough to go inside a record, and the CPU can copy it there. */
+static inline bool op_fits_record(const struct op *op)
+{
+    return op->length <= session_eager_limit(op->peer->session) && !(op->flags & OP_GPU);
 }
 
 static inline struct message *message_at(const struct list *peer_node)
@@ -369,7 +390,7 @@ void op_complete(struct engine *engine, struct op *op);
 /* Ends one that is in no queue, with the status that its event holds. */
 NOINLINE void op_finish(struct engine *engine, struct op *op);
 /* The same for a receive that has its data, which fails if the message was truncated. */
-void op_finish_receive(struct engine *engine, struct op *receive);
+NOINLINE void op_finish_receive(struct engine *engine, struct op *receive);
 /* These end an operation wherever it is queued. */
 PRINTF(4) void op_fail(struct engine *engine, struct op *op, int status, const char *format, ...);
 COLD void op_fail_memory(struct op *op);
@@ -380,6 +401,21 @@ COLD void op_fail_with_source(struct op *sink, int status);
 COLD int op_explain(struct op *op);
 /* Done as events are handed out, so that none refers to the context of a peer that is removed. */
 NOINLINE void events_add_contexts(const struct engine *engine, weft_event *events, size_t count);
+
+/* gpu.c, which also calls op.c and rendezvous.c */
+/* These two need its buffers set, and fail without memory. */
+bool op_set_location(struct op *op, const struct gpu_location *location);
+bool op_set_gpu_region(struct op *op, const struct region *region);
+/* For one that is ending. If this returns false, op_finish() is called for it again. */
+COLD bool op_has_settled(struct engine *engine, struct op *op);
+/* Forgets its copies, even those in flight. */
+void op_leave_gpu(struct op *op);
+void op_on_gpu_change(void *engine, void *user);
+/* Queues an event behind those of the operations that are settling. */
+void event_after_settling(struct engine *engine, struct op *event);
+bool peer_awaits_gpu(const struct peer *peer);
+void region_leave_gpu(struct engine *engine, const struct region *region);
+bool unmap_on_record(const struct peer *peer, const struct record *record);
 
 /* departure.c */
 void departures_init(struct departures *departures);
@@ -394,7 +430,7 @@ bool send_emit(struct channel *channel, struct op *op);
 /* offload.c */
 /* Starts an operation that has an id as a copy by the provider, if it can be. */
 bool offload_start(struct op *op);
-void offload_register_region(struct peer *peer, struct transfer *transfer);
+const struct gpu_region *offload_register_region(struct peer *peer, struct transfer *transfer);
 bool offload_wants_rkey(const struct op *op);
 void offload_done(struct op *op, int error);
 void offload_detach(struct peer *peer, bool fenced);

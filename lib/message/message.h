@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/base.h"
+#include "gpu/gpu.h"
 
 struct engine; /* one endpoint's message layer */
 struct op;     /* an operation, from its start until its event is polled */
@@ -16,6 +17,7 @@ struct sessions;
 int engine_open(struct base *base, struct engine **opened);
 /* The session layer has the table of peers. */
 struct sessions *engine_sessions(struct engine *engine);
+struct gpu *engine_gpu(struct engine *engine);
 /* Cancels the receives that name it, and lets its other operations finish. */
 void peer_remove(struct engine *engine, weft_peer number);
 /* The same, but they all end at the next flush. The peer may have been removed already. */
@@ -76,6 +78,8 @@ enum {
     OP_ACTIVE = 1 << 16,     /* an active message */
     OP_AWAITED = 1 << 17,    /* a blocking call collects it, so it has no event */
     OP_HAS_REGION = 1 << 24, /* `region` is set */
+    OP_GPU = 1 << 25,        /* so is `location`: some of its buffers are in GPU memory */
+    OP_SETTLING = 1 << 26,   /* it has ended, but the GPU has yet to finish a copy: see gpu.c */
 };
 
 struct buffers {
@@ -92,8 +96,13 @@ struct op_args {
     uint64_t tag, immediate;
     struct buffers buffers;
     weft_key region; /* from the options */
+    const struct gpu_location *location;
     void *context;
 };
+
+/* Finds the buffers that are in GPU memory, by their region. */
+int region_locate(const struct engine *engine, const struct op_args *args,
+                  struct gpu_location *location);
 
 /* For one with OP_AWAITED. */
 bool op_is_done(const struct op *op);
@@ -171,7 +180,11 @@ struct rma_args {
 
 int region_register(struct engine *engine, void *base, size_t length, uint32_t access,
                     const weft_memory *memory, weft_key *key);
-/* A peer's write may yet land in `memory`: see providers_may_write(). */
+/* For a new region in GPU memory, which then owns the dma-buf. */
+void region_set_gpu(struct engine *engine, weft_key key, const struct gpu_region *gpu);
+/* Whether a peer's put or get that has ended still has a copy by the GPU in this memory. */
+bool engine_gpu_may_touch(const struct engine *engine, struct iovec memory);
+/* A peer's write may yet land in `memory`: see providers_may_write(), and the call above. */
 int region_deregister(struct engine *engine, weft_key key, struct iovec *memory);
 int rma_start(struct engine *engine, const struct op_args *args, const struct rma_args *rma);
 struct op *rma_flush_start(struct engine *engine, const struct op_args *args);

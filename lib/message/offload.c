@@ -75,22 +75,28 @@ static const struct weft_exposure *register_once(struct peer *peer, weft_key key
         return NULL;
     list_append(&region->rkeys, &rkey->region_node);
     return rkey->registration =
-               session_register(peer->session, region->base, region->length, access);
+               session_register(peer->session, (struct iovec){region->base, region->length}, access,
+                                region->gpu.device ? &region->gpu : NULL);
 }
 
-/* The provider then finds the buffer registered, in this copy and in later ones. */
-static void register_local(const struct op *op)
+/* The provider then finds the buffer registered, in this copy and in later ones. Returns the region
+ * if it is GPU memory, which the provider cannot copy otherwise, and that has worked. */
+static const struct gpu_region *register_local(const struct op *op)
 {
     struct region *const region =
         op->flags & OP_HAS_REGION ? region_find(op->peer->engine, op->local_region) : NULL;
-    if (region && region_holds(region, op->parts[0]))
-        register_once(op->peer, region->key, region, 0);
+    if (!region || !region_holds(region, op->parts[0]))
+        return NULL;
+    register_once(op->peer, region->key, region, 0);
+    const struct rkey *const rkey =
+        region->gpu.device ? find(op->peer, region->key, RKEY_LOCAL) : NULL;
+    return rkey && rkey->registration ? &region->gpu : NULL;
 }
 
-void offload_register_region(struct peer *peer, struct transfer *transfer)
+const struct gpu_region *offload_register_region(struct peer *peer, struct transfer *transfer)
 {
     (void)peer;
-    register_local(CONTAINER_OF(transfer, struct op, transfer));
+    return register_local(CONTAINER_OF(transfer, struct op, transfer));
 }
 
 /* ---- The target ---- */
@@ -160,7 +166,8 @@ bool offload_start(struct op *op)
     if (!rkey || !(rkey->access & (put ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET)) ||
         args->offset > rkey->length || op->length > rkey->length - args->offset)
         return false;
-    register_local(op);
+    if (!register_local(op) && (op->flags & OP_GPU))
+        return false;
     const struct weft_copy copy = {op->part.iov_base,       op->length,   put,   rkey->native.key,
                                    rkey->native.key_length, args->offset, op->id};
     if (!session_offload(peer->session, &copy))

@@ -65,10 +65,12 @@ bool op_set_buffers(struct engine *engine, struct op *op, const struct op_args *
     op->length = buffers->length;
     if (args->flags & OP_HAS_REGION)
         op->local_region = args->region;
-    if (buffers->count > 1)
-        return copy_parts(engine, op, buffers->parts, buffers->count);
-    op->part = (struct iovec){buffers->count ? buffers->parts->iov_base : NULL, buffers->length};
-    return true;
+    if (buffers->count <= 1)
+        op->part =
+            (struct iovec){buffers->count ? buffers->parts->iov_base : NULL, buffers->length};
+    else if (!copy_parts(engine, op, buffers->parts, buffers->count))
+        return false;
+    return !(args->flags & OP_GPU) || op_set_location(op, args->location);
 }
 
 bool op_assign_id(struct op *op)
@@ -106,10 +108,11 @@ void op_init_transfer(struct op *op, uint32_t end, uint64_t length, uint64_t rem
                                      .id = op->id,
                                      .remote_id = remote_id,
                                      .length = length,
-                                     .visible = op->role == OP_PUT_SINK,
+                                     .gpu = op->flags & OP_GPU ? op->gpu : NULL,
+                                     .visible = op->role == OP_PUT_SINK && !(op->flags & OP_GPU),
                                      .of_get = op->role == OP_GET || op->role == OP_GET_SOURCE};
     op->transfer.cancelable = op_is_cancelable(op->peer->engine, op);
-    op->transfer.own_memory = op_has_own_memory(op);
+    op->transfer.own_memory = op_has_own_memory(op) || (op->flags & OP_GPU);
     list_init(&op->transfer.flow_node);
     list_init(&op->transfer.session_node);
 }
@@ -155,6 +158,8 @@ void op_finish(struct engine *engine, struct op *op)
 {
     op_release_id(op);
     queue_remove(engine, op);
+    if (UNLIKELY(op->flags & OP_GPU) && !op_has_settled(engine, op))
+        return;
     if (op->event.status != WEFT_OK && engine->shutting_down && !engine->shutdown_status &&
         (op->role == OP_SEND || op->role == OP_PUT)) {
         engine->shutdown_status = op->event.status;
@@ -172,10 +177,8 @@ void op_finish_receive(struct engine *engine, struct op *receive)
                 ", was cut to the buffer's %" PRIu64 ". Probe for the length first.",
                 event->full_length, session_name(receive->peer->session).text, event->tag,
                 event->length);
-    else if (UNLIKELY(receive->id))
-        op_finish(engine, receive);
     else
-        op_complete(engine, receive);
+        op_finish(engine, receive);
 }
 
 void op_fail(struct engine *engine, struct op *op, int status, const char *format, ...)

@@ -81,7 +81,7 @@ void engine_announce_closed(struct engine *engine)
     engine->closed = NULL;
     closed->event.status = engine->shutdown_status;
     closed->why = engine->shutdown_why ? strdup(engine->shutdown_why) : NULL;
-    op_complete(engine, closed);
+    event_after_settling(engine, closed);
 }
 
 static void on_destroyed(struct peer *peer)
@@ -109,7 +109,7 @@ static bool on_emit(struct flow *flow, struct pending *pending)
 FLATTEN static void on_written(struct peer *peer, struct pending *pending)
 {
     struct op *const op = op_at(&pending->node);
-    if (UNLIKELY(op->role == OP_PUT))
+    if (UNLIKELY(op->flags & OP_SOURCE))
         op_finish(peer->engine, op);
     else
         op_complete(peer->engine, op);
@@ -148,6 +148,7 @@ const struct session_events peer_events = {
     .filled = rendezvous_filled,
     .failed = rendezvous_failed,
     .copied = on_copied,
+    .awaits_gpu = peer_awaits_gpu,
     .register_region = offload_register_region,
 };
 

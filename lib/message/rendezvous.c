@@ -77,7 +77,7 @@ static bool may_be_source(const struct op *op)
 {
     if (op->flags & OP_OFFLOADED)
         return false;
-    return op->role == OP_PUT ? op->length > session_eager_limit(op->peer->session)
+    return op->role == OP_PUT ? !op_fits_record(op)
                               : op->role == OP_SEND || op->role == OP_GET_SOURCE;
 }
 
@@ -88,7 +88,7 @@ bool rendezvous_on_cts(struct peer *peer, struct record *record)
     const uint64_t sink_id = read_number(body, WORD), length = read_number(body, WORD);
     const uint64_t offset = read_number(body, WORD), epoch = read_number(body, WORD);
     const struct cts cts = {offset, (uint32_t)epoch, record->flags & RECORD_MAY_FETCH,
-                            record_rest(record)};
+                            record_rest(record), record->flags & RECORD_MAY_MAP};
     struct op *const source = op_find(peer, record->word);
     if (!source) {
         send_reply(peer, sink_id, peer->engine->exiting ? WEFT_ERR_PEER_LEFT : WEFT_ERR_CANCELED, 0,

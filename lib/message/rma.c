@@ -185,7 +185,10 @@ int rma_start(struct engine *engine, const struct op_args *args, const struct rm
     struct op *const op = op_create(engine, role, rma->kind, args->peer);
     if (!op)
         return FAIL_MEMORY();
-    op_set_buffers(engine, op, args);
+    if (!op_set_buffers(engine, op, args)) {
+        op_free(engine, op);
+        return FAIL_MEMORY();
+    }
     op->flags = args->flags;
     op->finish = finish;
     op->event.context = args->context;
@@ -228,7 +231,7 @@ static void complete_early(struct op *put)
 
 static bool write_put(struct flow *flow, struct op *put)
 {
-    const bool small = put->length <= session_eager_limit(flow->session);
+    const bool small = op_fits_record(put);
     const bool notify = put->flags & WEFT_NOTIFY;
     if (!write_request(put, RECORD_PUT, (small ? RECORD_INLINE : 0) | (notify ? RECORD_NOTIFY : 0),
                        put->length, put->rma.args.operand, small ? put->part : NO_DATA))
@@ -247,8 +250,7 @@ static bool write_get(struct op *get)
         op_init_transfer(get, OP_SINK, get->length, 0);
         cts = sink_prepare(get->peer->session, &get->transfer, true);
     }
-    return write_request(get, RECORD_GET, cts.may_fetch ? RECORD_MAY_FETCH : 0, get->length,
-                         cts.epoch, cts.key);
+    return write_request(get, RECORD_GET, cts_flags(&cts), get->length, cts.epoch, cts.key);
 }
 
 static bool issue(struct flow *flow, struct op *op)
@@ -287,6 +289,9 @@ COLD static void fail_refused(struct op *op, int status, uint64_t region_length)
         text_add(&text, "the region was registered without that right. Add it to weft_register");
     else if (status == WEFT_ERR_PEER_LEFT)
         text_add(&text, "that peer is leaving");
+    else if (status == WEFT_ERR_UNSUPPORTED && region_length > 0)
+        text_add(&text, "the region is GPU memory, which takes no atomics. Keep the word in "
+                        "host memory");
     else if (status == WEFT_ERR_BUFFER)
         text_add(&text,
                  "the region's memory cannot be %s. Check its protection there, and the size "
@@ -317,7 +322,7 @@ bool rma_on_reply(struct op *op, int status, uint64_t value, struct reader data)
     if (op->role == OP_GET) {
         if (data.left != op->length)
             return false;
-        scatter(op->parts, data.at, op->length);
+        op_write(op, data.at, op->length);
     } else if (op->role == OP_ATOMIC) {
         op->event.value = value;
         if (op->rma.args.found)

@@ -11,7 +11,7 @@ static struct record record_of(enum record_type type, uint32_t flags, uint32_t c
 
 static bool is_small(const struct session *session, uint32_t flags, uint64_t length)
 {
-    return length <= session_eager_limit(session) && !(flags & WEFT_SYNC);
+    return length <= session_eager_limit(session) && !(flags & (WEFT_SYNC | OP_GPU));
 }
 
 /* The flow on which the message can go eagerly just now, or NULL. */
@@ -261,9 +261,12 @@ static bool wants_buffering(const struct op *op)
     /* A thread that blocks in a send to its own endpoint cannot post the receive. */
     const bool blocks_itself =
         (op->flags & (OP_AWAITED | OP_ACTIVE)) == OP_AWAITED && session_is_self(op->peer->session);
-    return op->flags & WEFT_SYNC
-               ? lingers && engine->shutting_down
-               : lingers || blocks_itself || (op->flags & (WEFT_EARLY | WEFT_DELIVERED));
+    /* From the host's memory it would have gone eagerly, and not waited for its receive. */
+    const bool small_on_gpu = (op->flags & (OP_GPU | OP_ACTIVE)) == OP_GPU &&
+                              op->length <= session_eager_limit(op->peer->session);
+    return op->flags & WEFT_SYNC ? lingers && engine->shutting_down
+                                 : lingers || blocks_itself || small_on_gpu ||
+                                       (op->flags & (WEFT_EARLY | WEFT_DELIVERED));
 }
 
 /* Only a lone message is pushed. In a stream, the round trips overlap anyway. */
@@ -271,7 +274,7 @@ NOINLINE static bool emit_rts(struct flow *flow, struct op *op)
 {
     struct session *const session = flow->session;
     const bool pushed =
-        !(op->flags & OP_ACTIVE) && op->parts == &op->part && op->peer->ids == 0 &&
+        !(op->flags & (OP_ACTIVE | OP_GPU)) && op->parts == &op->part && op->peer->ids == 0 &&
         source_wants_push(session, op->length) &&
         probe_parts(&op->peer->engine->base->prober, op->parts, op->length, PROBE_READ);
     struct record record = record_of(RECORD_RTS, op->flags, flow->channel, op->event.tag);

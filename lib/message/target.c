@@ -38,6 +38,12 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
     return WEFT_OK;
 }
 
+void region_set_gpu(struct engine *engine, weft_key key, const struct gpu_region *gpu)
+{
+    region_find(engine, key)->gpu = *gpu;
+    engine->has_gpu_regions = true;
+}
+
 static void leave_region(struct op *op)
 {
     if (op->region)
@@ -45,10 +51,10 @@ static void leave_region(struct op *op)
     op->region = NULL;
 }
 
-/* A put whose data has all arrived has had its reply. Only its notice waits, for the FIN. */
+/* A put whose transfer has ended has had its reply. Only its notice waits, for the FIN. */
 static void abort_access(struct engine *engine, struct op *op)
 {
-    if (op->role == OP_PUT_SINK && op->transfer.done == op->transfer.length) {
+    if (op->role == OP_PUT_SINK && !list_linked(&op->transfer.session_node)) {
         leave_region(op);
         return;
     }
@@ -57,13 +63,23 @@ static void abort_access(struct engine *engine, struct op *op)
     op_finish(engine, op);
 }
 
+static bool touches(const struct op *op, const struct region *region)
+{
+    return (op->role == OP_PUT_SINK || op->role == OP_GET_SOURCE) && op->region == region;
+}
+
 static void deregister(struct engine *engine, struct region *region)
 {
     for (uint32_t i = 0; i < engine->ops.count && region->users > 0; i++) {
         struct op *const op = engine->ops.slots[i].object;
-        if (op && (op->role == OP_PUT_SINK || op->role == OP_GET_SOURCE) && op->region == region)
+        if (op && touches(op, region))
             abort_access(engine, op);
     }
+    LIST_EACH (node, &engine->settling)
+        if (touches(op_at(node), region))
+            leave_region(op_at(node));
+    if (region->gpu.device)
+        region_leave_gpu(engine, region);
     rkeys_revoke(region->key, region);
     index_remove(&engine->regions, &region->by_key);
     pool_release(&engine->base->pool, region, sizeof *region);
@@ -119,6 +135,8 @@ static bool check(struct engine *engine, struct request *request, uint32_t acces
         status = WEFT_ERR_PEER_LEFT;
     else if (!region)
         status = WEFT_ERR_KEY;
+    else if (region->gpu.device && access == WEFT_ACCESS_ATOMIC)
+        status = WEFT_ERR_UNSUPPORTED;
     else if (!(region->access & access))
         status = WEFT_ERR_ACCESS;
     else if (request->offset > region->length ||
@@ -163,10 +181,29 @@ static void finish(struct engine *engine, struct op *op)
     op_free(engine, op);
 }
 
+static bool is_on_gpu(const struct request *request)
+{
+    return request->region->gpu.device && request->length > 0;
+}
+
+/* Without memory it refuses the request, and ends the operation. */
+static bool set_up_transfer(struct op *op, uint32_t end, const struct request *request)
+{
+    if (!op_assign_id(op)) {
+        send_reply(request->peer, request->id, WEFT_ERR_MEMORY, 0, NO_DATA);
+        op_fail_memory(op);
+        return false;
+    }
+    op_init_transfer(op, end, request->length, request->id);
+    return true;
+}
+
 static struct op *serve(struct engine *engine, const struct request *request, enum op_role role)
 {
     struct op *const op = op_create(engine, role, WEFT_EVENT_NOTICE, request->peer);
-    if (!op) {
+    if (!op || (is_on_gpu(request) && !op_set_gpu_region(op, request->region))) {
+        if (op)
+            op_free(engine, op);
         send_reply(request->peer, request->id, WEFT_ERR_MEMORY, 0, NO_DATA);
         return NULL;
     }
@@ -195,9 +232,14 @@ static bool on_put(struct engine *engine, struct flow *flow, struct request *req
         flow_charge(flow, CREDIT_RTS, 1, sink != NULL);
     if (!sink)
         return true;
-    sink->flags = notify ? WEFT_NOTIFY : 0;
+    sink->flags |= notify ? WEFT_NOTIFY : 0;
     sink->event.value = immediate;
     sink->event.flags = WEFT_IMMEDIATE;
+    if (whole && is_on_gpu(request)) {
+        if (set_up_transfer(sink, OP_SINK, request))
+            sink_write(flow->session, &sink->transfer, record->body.at);
+        return true;
+    }
     if (whole)
         scatter(sink->parts, record->body.at, request->length);
     rendezvous_start(sink, whole ? 0 : request->length, request->id, false);
@@ -210,27 +252,28 @@ static bool on_get(struct engine *engine, struct flow *flow, struct request *req
 {
     request->length = read_number(&record->body, WORD);
     const uint32_t epoch = (uint32_t)read_number(&record->body, WORD);
-    const struct cts cts = {0, epoch, record->flags & RECORD_MAY_FETCH, record_rest(record)};
+    const struct cts cts = {0, epoch, record->flags & RECORD_MAY_FETCH, record_rest(record),
+                            record->flags & RECORD_MAY_MAP};
     if (record->body.overrun)
         return false;
     if (!check(engine, request, WEFT_ACCESS_GET, 1))
         return true;
-    if (request->length <= GET_INLINE_MAX) {
+    if (request->length <= GET_INLINE_MAX && !is_on_gpu(request)) {
         send_reply(request->peer, request->id, WEFT_OK, 0,
                    (struct iovec){request->at, request->length});
         return true;
     }
     struct op *const source = serve(engine, request, OP_GET_SOURCE);
-    if (source && op_assign_id(source)) {
-        op_init_transfer(source, OP_SOURCE, request->length, request->id);
-        source->transfer.immutable = request->region->access & WEFT_ACCESS_STEADY;
-        source_start(flow, &source->transfer, &cts);
-        if (epoch != session_epoch(flow->session))
-            source_request_cts(flow->session, &source->transfer);
-    } else if (source) {
-        send_reply(request->peer, request->id, WEFT_ERR_MEMORY, 0, NO_DATA);
-        op_fail_memory(source);
+    if (!source || !set_up_transfer(source, OP_SOURCE, request))
+        return true;
+    if (request->length <= GET_INLINE_MAX) {
+        gpu_read_ahead(source->gpu, 0, request->length, 1, true); /* op_on_gpu_change() replies */
+        return true;
     }
+    source->transfer.immutable = request->region->access & WEFT_ACCESS_STEADY;
+    source_start(flow, &source->transfer, &cts);
+    if (epoch != session_epoch(flow->session))
+        source_request_cts(flow->session, &source->transfer);
     return true;
 }
 

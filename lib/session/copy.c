@@ -2,10 +2,14 @@
  * transfers, and for offloaded puts and gets. Neither outlives its link. */
 #include "session/internal.h"
 
-struct weft_exposure *session_register(struct session *session, void *base, size_t length,
-                                       uint32_t access)
+struct weft_exposure *session_register(struct session *session, struct iovec memory,
+                                       uint32_t access, const struct gpu_region *gpu)
 {
-    return link_register(session->link, base, length, access);
+    if (!gpu)
+        return link_register(session->link, memory.iov_base, memory.iov_len, access);
+    return gpu->dmabuf < 0 ? NULL
+                           : link_register_dmabuf(session->link, memory, access, gpu->dmabuf,
+                                                  (uintptr_t)memory.iov_base - gpu->dmabuf_start);
 }
 
 void session_deregister(struct session *session, struct weft_exposure *registration)
@@ -15,16 +19,42 @@ void session_deregister(struct session *session, struct weft_exposure *registrat
 
 /* ---- For bulk transfers ---- */
 
-bool copy_is_worthwhile(const struct link *link, const struct transfer *transfer)
+static bool is_contiguous(const struct transfer *transfer)
 {
-    return transfer->span.parts[0].iov_len >= transfer->length &&
-           link_prefers_copy(link, transfer->length - transfer->done);
+    return transfer->span.parts[0].iov_len >= transfer->length;
+}
+
+static const struct gpu_region *register_region(struct session *session, struct transfer *transfer)
+{
+    return session->all->up->register_region(peer_of(session), transfer);
+}
+
+bool copy_is_worthwhile(struct session *session, struct transfer *transfer)
+{
+    return is_contiguous(transfer) &&
+           link_prefers_copy(session->link, transfer->length - transfer->done) &&
+           (!transfer->gpu || register_region(session, transfer));
+}
+
+/* Like a provider's copy, it would bypass the encryption. */
+bool session_may_map(const struct session *session)
+{
+    return session->all->base->settings.cuda_ipc && session->link &&
+           link_is_memory(session->link) && link_cipher(session->link) == CIPHER_NONE;
+}
+
+/* A short message would not repay the mapping. */
+bool copy_may_map(const struct session *session, const struct transfer *transfer)
+{
+    return transfer->gpu && session_may_map(session) && is_contiguous(transfer) &&
+           transfer->length > session->eager_limit;
 }
 
 struct iovec copy_register(struct session *session, struct transfer *transfer, uint32_t access)
 {
-    struct weft_exposure *const registration = transfer->registration =
-        session_register(session, transfer->span.parts[0].iov_base, transfer->length, access);
+    const struct iovec memory = {transfer->span.parts[0].iov_base, transfer->length};
+    struct weft_exposure *const registration = transfer->registration = session_register(
+        session, memory, access, transfer->gpu ? register_region(session, transfer) : NULL);
     return registration ? (struct iovec){registration->key, registration->key_length} : NO_DATA;
 }
 
@@ -45,7 +75,8 @@ int copy_post(struct session *session, struct transfer *transfer, uint64_t offse
                                    .key_length = (uint32_t)key.iov_len,
                                    .offset = offset,
                                    .token = transfer->id};
-    session->all->up->register_region(peer_of(session), transfer);
+    if (!register_region(session, transfer) && transfer->gpu)
+        return EFAULT;
     transfer->copy_offset = offset;
     transfer->copy_length = length;
     return link_copy(session->link, &copy);

@@ -47,13 +47,13 @@ static void end_later(struct timer *timer, uint64_t now)
 }
 
 /* Its links must be gone for good before any buffer is handed back, and so must any write that the
- * peer had begun. */
+ * peer had begun, and any copy by the GPU. */
 COLD static void end(struct session *session)
 {
     struct timers *const timers = &session->all->base->timers;
     links_reap(session->all->providers);
     timer_stop(timers, &session->close_timer);
-    if (peer_may_write(session)) {
+    if (peer_may_write(session) || session->all->up->awaits_gpu(peer_of(session))) {
         timer_init(&session->close_timer, end_later);
         timer_by(timers, &session->close_timer, clock_now() + FENCE_INTERVAL);
         return;

@@ -30,7 +30,7 @@ enum {
 };
 
 /* A copy record's flags. */
-enum copy_step { COPY_FETCH = 1, COPY_WRITTEN = 2, COPY_RESEND_CTS = 3 };
+enum copy_step { COPY_FETCH = 1, COPY_WRITTEN = 2, COPY_RESEND_CTS = 3, COPY_MAP = 4 };
 
 /* Once a receiver owes an ack for this many bytes, it sends one without waiting for a frame. */
 enum { ACK_THRESHOLD = 256 << 10 };
@@ -145,6 +145,11 @@ static inline void session_mark_dirty(struct session *session)
     list_append_once(&session->all->dirty, &session->dirty_node);
 }
 
+static inline struct transfer *first_source(const struct flow *flow)
+{
+    return CONTAINER_OF(flow->sources.next, struct transfer, flow_node);
+}
+
 /* Frame numbers wrap. */
 static inline bool number_before(uint32_t a, uint32_t b)
 {
@@ -186,7 +191,8 @@ NOINLINE void flows_emit_pending(struct session *session);
 /* copy.c */
 /* Takes that step, or one that was put off, unless an unfenced put is under way. */
 COLD void session_evict(struct session *session, enum evict_step step);
-bool copy_is_worthwhile(const struct link *link, const struct transfer *transfer);
+bool copy_is_worthwhile(struct session *session, struct transfer *transfer);
+bool copy_may_map(const struct session *session, const struct transfer *transfer);
 /* Returns the remote key, which is empty on failure. */
 struct iovec copy_register(struct session *session, struct transfer *transfer, uint32_t access);
 void copy_deregister(struct session *session, struct transfer *transfer);
@@ -202,6 +208,13 @@ bool source_take_lead(struct session *session, struct transfer *source);
 /* A new link starts from the frame `resume`. The session fails if its log is stuck. */
 void stalls_count(struct session *session, uint32_t resume);
 
+/* staged.c */
+/* Whether its next chunk is in host memory. */
+bool staged_is_ready(const struct transfer *source);
+/* For a flow whose first source is in GPU memory. Returns whether that is ready. */
+bool staged_read_ahead(struct flow *flow);
+void staged_free_sent(struct session *session, struct transfer *source);
+
 /* source.c */
 /* These two are for both ends. */
 void transfer_begin(struct session *session, struct transfer *transfer);
@@ -214,6 +227,7 @@ NOINLINE bool sources_send(struct session *session);
 
 /* sink.c */
 void sink_copied(struct session *session, struct transfer *sink, int error);
+void sink_on_gpu_change(struct session *session, struct transfer *sink);
 bool sink_on_copy_record(struct session *session, struct record *record);
 bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length);
 struct iovec sink_place(struct link *link, uint64_t id, uint64_t offset);

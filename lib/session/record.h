@@ -22,6 +22,7 @@ enum record_type {
     RECORD_COPY = 11,
     RECORD_RKEY = 12,
     RECORD_REVOKE = 13,
+    RECORD_UNMAP = 16,
     RECORD_REPLY_REQUEST = 14,
     RECORD_BUFFER_REQUEST = 15,
     RECORD_CANCEL = 24,
@@ -35,6 +36,7 @@ enum record_flag {
     RECORD_PUSHED = 1 << 2, /* RTS */
     RECORD_BUFFERED = 1 << 3,
     RECORD_SYNC = 1 << 4,        /* RTS, buffer request */
+    RECORD_MAY_MAP = 1 << 5,     /* CTS, get */
     RECORD_WANTS_REPLY = 1 << 0, /* FIN */
     RECORD_NOTIFY = 1 << 0,      /* put */
     RECORD_INLINE = 1 << 1,

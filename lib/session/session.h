@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/base.h"
+#include "gpu/gpu.h"
 #include "session/credit.h"
 #include "session/record.h"
 
@@ -53,6 +54,7 @@ struct transfer {
     uint64_t contiguous, furthest; /* the sink has all before the first, none after the second */
     uint64_t probed;               /* the memory before this is known to be usable */
     struct weft_exposure *registration;
+    struct gpu_buffers *gpu;           /* or NULL, if all of its memory is the host's */
     uint64_t copy_offset, copy_length; /* of the provider's copy that this side has under way */
     bool is_sink;
     bool of_get;        /* the sink may lack the source's id, so the source resumes it */
@@ -74,7 +76,13 @@ struct cts {
     uint32_t epoch;   /* a CTS from an earlier link is ignored */
     bool may_fetch;   /* the sink can read the source's memory */
     struct iovec key; /* the remote key by which the source may write, or empty */
+    bool may_map;     /* the sink can read the source's GPU memory */
 };
+
+static inline uint8_t cts_flags(const struct cts *cts)
+{
+    return (cts->may_fetch ? RECORD_MAY_FETCH : 0) | (cts->may_map ? RECORD_MAY_MAP : 0);
+}
 
 /* The calls upward. Only progress, a flush and the table's functions make them. */
 struct session_events {
@@ -110,8 +118,11 @@ struct session_events {
     /* The transfer cannot go on, and must be stopped. `why` is the cause and the cure. */
     void (*failed)(struct peer *peer, struct transfer *transfer, int status, const char *why);
     void (*copied)(struct peer *peer, uint64_t id, int error);
-    /* Before a copy by the provider: registers the region that holds the memory, once a link. */
-    void (*register_region)(struct peer *peer, struct transfer *transfer);
+    /* Before a copy by the provider: registers the region that holds the memory, once a link.
+     * Returns it if it is GPU memory that the provider has taken. */
+    const struct gpu_region *(*register_region)(struct peer *peer, struct transfer *transfer);
+    /* Whether the GPU has yet to finish a copy for one of the peer's operations. */
+    bool (*awaits_gpu)(const struct peer *peer);
 };
 
 /* ---- All of an endpoint's sessions ---- */
@@ -279,7 +290,12 @@ void transfer_copied(struct session *session, struct transfer *transfer, int err
 struct transfer *transfer_find(const struct session *session, uint64_t remote_id);
 /* Whether the sink is sure to lack some of the data. */
 bool source_has_unsent(const struct transfer *source);
-/* After this and the next flush, the transfer's memory is not touched again. */
+void transfer_on_gpu_change(struct session *session, struct transfer *transfer);
+/* For a sink in GPU memory whose data has come whole, in a record. */
+void sink_write(struct session *session, struct transfer *sink, const uint8_t *data);
+/* Whether GPU memory may be mapped between the two ends of its link. */
+bool session_may_map(const struct session *session);
+/* After this and the next flush, only copies that the GPU has been given touch its memory. */
 void transfer_stop(struct session *session, struct transfer *transfer);
 
 /* Bulk data then moves in short quanta for a while, so that the next such message waits less. */
@@ -296,9 +312,9 @@ void sink_expect_push(struct session *session, struct transfer *sink);
 
 /* The link's abilities, such as WEFT_CAN_READ, or 0 if it cannot offload just now. */
 uint32_t session_offload_abilities(const struct session *session);
-/* NULL if the provider cannot register the memory. */
-struct weft_exposure *session_register(struct session *session, void *base, size_t length,
-                                       uint32_t access);
+/* NULL if the provider cannot register the memory. `gpu` holds it, or is NULL for the host's. */
+struct weft_exposure *session_register(struct session *session, struct iovec memory,
+                                       uint32_t access, const struct gpu_region *gpu);
 void session_deregister(struct session *session, struct weft_exposure *registration);
 /* If this returns true, `copied` will be called with the copy's token. */
 bool session_offload(struct session *session, const struct weft_copy *copy);

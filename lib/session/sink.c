@@ -12,7 +12,8 @@ struct cts sink_prepare(struct session *session, struct transfer *sink, bool all
     sink->is_sink = true;
     sink->done = sink->furthest = sink->probed = sink->contiguous;
     sink->allows_copy = allows_copy;
-    if (!allows_copy || !link || !copy_is_worthwhile(link, sink))
+    cts.may_map = allows_copy && copy_may_map(session, sink);
+    if (!allows_copy || !link || !copy_is_worthwhile(session, sink))
         return cts;
     cts.may_fetch = link_abilities(link) & WEFT_CAN_READ;
     /* Without a fence, a write could outlive its link, and land by a key that a region shares. */
@@ -24,8 +25,7 @@ struct cts sink_prepare(struct session *session, struct transfer *sink, bool all
 void sink_send_cts(struct session *session, struct transfer *sink, bool allows_copy)
 {
     const struct cts cts = sink_prepare(session, sink, allows_copy);
-    const unsigned flags =
-        (cts.may_fetch ? RECORD_MAY_FETCH : 0) | (sink->cancelable ? RECORD_NO_ZERO_COPY : 0);
+    const unsigned flags = cts_flags(&cts) | (sink->cancelable ? RECORD_NO_ZERO_COPY : 0);
     const struct record record = {RECORD_CTS, (uint8_t)flags, 0, sink->remote_id};
     const uint64_t words[] = {sink->id, sink->length, cts.offset, cts.epoch};
     if (session->link)
@@ -51,6 +51,12 @@ static bool has_room(const struct transfer *sink, uint64_t offset, uint64_t leng
     return length > 0 && offset <= sink->length && length <= sink->length - MAX(offset, sink->done);
 }
 
+static void report_if_filled(struct session *session, struct transfer *sink)
+{
+    if (sink->done == sink->length && !(sink->gpu && gpu_is_busy(sink->gpu)))
+        session->all->up->filled(peer_of(session), sink);
+}
+
 static void arrived(struct session *session, struct transfer *sink, uint64_t offset,
                     uint64_t length)
 {
@@ -60,8 +66,14 @@ static void arrived(struct session *session, struct transfer *sink, uint64_t off
         sink->contiguous = sink->done;
     else if (offset == sink->contiguous)
         sink->contiguous += length;
-    if (sink->done == sink->length)
-        session->all->up->filled(peer_of(session), sink);
+    report_if_filled(session, sink);
+}
+
+void sink_write(struct session *session, struct transfer *sink, const uint8_t *data)
+{
+    sink_prepare(session, sink, false);
+    gpu_write(sink->gpu, data, sink->length);
+    arrived(session, sink, 0, sink->length);
 }
 
 /* ---- Chunks. The sink is looked up for every piece, since it may end between two. ---- */
@@ -94,12 +106,16 @@ bool sink_on_chunk(struct link *link, const uint8_t *head, size_t length)
 struct iovec sink_place(struct link *link, uint64_t id, uint64_t offset)
 {
     struct transfer *const sink = find_sink(session_of(link), id);
+    if (sink && sink->gpu)
+        return gpu_place(sink->gpu, offset, link_payload_left(link));
     return sink ? span_at(&sink->span, offset) : (struct iovec){NULL, SIZE_MAX};
 }
 
 void sink_landed(struct link *link, uint64_t id, uint64_t offset, size_t length)
 {
     struct transfer *const sink = find_sink(session_of(link), id);
+    if (sink && sink->gpu)
+        gpu_landed(sink->gpu, offset, length);
     if (sink)
         arrived(session_of(link), sink, offset, length);
 }
@@ -118,6 +134,34 @@ void sink_copied(struct session *session, struct transfer *sink, int error)
     }
 }
 
+/* The copy counts as arrived from its start, since it does not depend on the link. */
+static bool fetch_mapped(struct session *session, struct transfer *sink, uint64_t offset,
+                         uint64_t length, struct iovec share)
+{
+    if (!copy_may_map(session, sink) || share.iov_len != GPU_SHARE_SIZE || offset != sink->done ||
+        length != sink->length - offset)
+        return false;
+    if (!gpu_fetch(sink->gpu, share.iov_base, offset, length)) {
+        sink_send_cts(session, sink, false);
+        return true;
+    }
+    sink->zero_copy = true;
+    sink->copy_offset = offset;
+    link_bytes(session->link)->received += length;
+    arrived(session, sink, offset, length);
+    return true;
+}
+
+void sink_on_gpu_change(struct session *session, struct transfer *sink)
+{
+    if (!gpu_take_refusal(sink->gpu)) {
+        report_if_filled(session, sink);
+        return;
+    }
+    sink->contiguous = sink->copy_offset;
+    sink_send_cts(session, sink, false);
+}
+
 bool sink_on_copy_record(struct session *session, struct record *record)
 {
     struct link *const link = session->link;
@@ -125,7 +169,7 @@ bool sink_on_copy_record(struct session *session, struct record *record)
     const uint64_t source_id = read_number(body, WORD), epoch = read_number(body, WORD);
     const uint64_t offset = read_number(body, WORD), length = read_number(body, WORD);
     struct transfer *const sink = find_sink(session, record->word);
-    if (body->overrun || body->left > WEFT_NATIVE_KEY_MAX)
+    if (body->overrun || (body->left > WEFT_NATIVE_KEY_MAX && record->flags != COPY_MAP))
         return false;
     if (!sink || !link || epoch != session->epoch)
         return true;
@@ -139,6 +183,8 @@ bool sink_on_copy_record(struct session *session, struct record *record)
         return true;
     if (!has_room(sink, offset, length) || sink->span.parts[0].iov_len < sink->length)
         return false;
+    if (record->flags == COPY_MAP)
+        return fetch_mapped(session, sink, offset, length, record_rest(record));
     if (record->flags == COPY_WRITTEN) {
         link_bytes(link)->received += length;
         arrived(session, sink, offset, length);

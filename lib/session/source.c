@@ -74,7 +74,7 @@ static bool start_copy(struct session *session, struct transfer *source, const s
 {
     struct link *const link = session->link;
     const uint32_t abilities = link_abilities(link);
-    if (!copy_is_worthwhile(link, source) || source->copy_length > 0 ||
+    if (!copy_is_worthwhile(session, source) || source->copy_length > 0 ||
         cts->key.iov_len > WEFT_NATIVE_KEY_MAX)
         return false;
     /* If both sides are receiving, both CPUs have work, and halves would only double the calls. */
@@ -98,6 +98,20 @@ static bool start_copy(struct session *session, struct transfer *source, const s
     return fetched > 0 || writes;
 }
 
+/* Nothing here can stop the sink's copy, so it is like a zero-copy send, and ends with a FIN. */
+static bool offer_mapping(struct session *session, struct transfer *source, const struct cts *cts)
+{
+    uint8_t share[GPU_SHARE_SIZE];
+    const uint64_t rest = source->length - source->done;
+    if (!cts->may_map || !source->immutable || !copy_may_map(session, source) ||
+        !gpu_share(source->gpu, share))
+        return false;
+    link_bytes(session->link)->sent += rest;
+    send_copy_record(session, source, COPY_MAP, source->done, rest,
+                     (struct iovec){share, sizeof share});
+    return true;
+}
+
 /* ---- Starting and halting ---- */
 
 void source_halt(struct session *session, struct transfer *source)
@@ -106,6 +120,8 @@ void source_halt(struct session *session, struct transfer *source)
     if (session->push == source)
         session->push = NULL;
     connection_disown(session->connection, source);
+    if (source->gpu)
+        gpu_stop(source->gpu);
 }
 
 bool source_has_unsent(const struct transfer *source)
@@ -124,9 +140,10 @@ void source_start(struct flow *flow, struct transfer *source, const struct cts *
     if (cts->offset != source->contiguous)
         source->stalls = 0;
     source->done = source->contiguous = source->probed = cts->offset;
-    if (!session->link || start_copy(session, source, cts))
+    if (!session->link || offer_mapping(session, source, cts) || start_copy(session, source, cts))
         return;
-    source->zero_copy = source->immutable && link_prefers_zero_copy(session->link, source->length);
+    source->zero_copy =
+        source->immutable && !source->gpu && link_prefers_zero_copy(session->link, source->length);
     list_append(&flow->sources, &source->flow_node);
     list_append_once(&session->source_flows, &flow->sources_node);
     session_mark_dirty(session);
@@ -137,22 +154,29 @@ void source_start(struct flow *flow, struct transfer *source, const struct cts *
 /* Channels take turns. Within one, transfers finish in order. */
 static struct transfer *next_source(struct session *session)
 {
+    const struct flow *first_unready = NULL;
     while (!list_empty(&session->source_flows)) {
         struct flow *const flow =
             CONTAINER_OF(list_shift(&session->source_flows), struct flow, sources_node);
-        if (!list_empty(&flow->sources)) {
-            list_append(&session->source_flows, &flow->sources_node);
-            return CONTAINER_OF(flow->sources.next, struct transfer, flow_node);
-        }
+        if (list_empty(&flow->sources))
+            continue;
+        list_append(&session->source_flows, &flow->sources_node);
+        if (!first_source(flow)->gpu || staged_read_ahead(flow))
+            return first_source(flow);
+        if (flow == first_unready)
+            break;
+        first_unready = first_unready ? first_unready : flow;
     }
     return NULL;
 }
 
 static bool has_more(const struct session *session)
 {
-    LIST_EACH (node, &session->source_flows)
-        if (!list_empty(&CONTAINER_OF(node, struct flow, sources_node)->sources))
+    LIST_EACH (node, &session->source_flows) {
+        const struct flow *const flow = CONTAINER_OF(node, struct flow, sources_node);
+        if (!list_empty(&flow->sources) && staged_is_ready(first_source(flow)))
             return true;
+    }
     return false;
 }
 
@@ -188,7 +212,8 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
                          size_t most, size_t corked)
 {
     uint8_t head[CHUNK_HEADER];
-    struct iovec payload = span_at(&source->span, source->done);
+    struct iovec payload =
+        source->gpu ? gpu_staged(source->gpu, source->done) : span_at(&source->span, source->done);
     const size_t length = MIN(payload.iov_len, MIN(source->length - source->done, most));
     payload.iov_len = length;
     source->zero_copy = source->zero_copy && !is_better_copied(session, source);
@@ -208,6 +233,8 @@ static size_t send_chunk(struct session *session, struct link *link, struct tran
         !has_more(session) ? 0 : LINK_SEND_GOES_ON | (length < corked ? WEFT_SEND_MORE : 0);
     link_send_payload(link, (struct iovec){head, sizeof head}, payload,
                       more | (source->zero_copy ? WEFT_SEND_LEND : 0), source);
+    if (source->gpu && !link_is_blocked(link))
+        staged_free_sent(session, source);
     return length;
 }
 

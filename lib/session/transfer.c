@@ -23,10 +23,26 @@ void transfer_stop(struct session *session, struct transfer *transfer)
     list_remove(&transfer->session_node);
     if (!transfer->is_sink)
         source_halt(session, transfer);
+    else if (transfer->gpu)
+        gpu_stop(transfer->gpu);
     copy_deregister(session, transfer);
     if (transfer->copy_length > 0 && session->link)
         link_cancel_copy(session->link, transfer->id);
     transfer->copy_length = 0;
+}
+
+void transfer_on_gpu_change(struct session *session, struct transfer *transfer)
+{
+    struct phrase why;
+    const int status = gpu_status(transfer->gpu, &why);
+    if (!list_linked(&transfer->session_node))
+        return;
+    if (status != WEFT_OK)
+        session->all->up->failed(peer_of(session), transfer, status, why.text);
+    else if (transfer->is_sink)
+        sink_on_gpu_change(session, transfer);
+    else
+        session_mark_dirty(session);
 }
 
 void transfers_suspend(struct session *session)
@@ -39,6 +55,8 @@ void transfers_suspend(struct session *session)
         copy_deregister(session, transfer);
         transfer->copy_length = 0;
         transfer->interrupted = true;
+        if (transfer->gpu && transfer->is_sink)
+            gpu_flush(transfer->gpu);
     }
 }
 

@@ -44,7 +44,7 @@ BUGS = {
     "an_evicted_peer_is_not_reconnected": Bug(
         "session/flush.c", " || !list_empty(&session->log) ||", " ||"),
     "deregistering_drops_a_notice": Bug(
-        "message/target.c", "op->transfer.done == op->transfer.length", "false"),
+        "message/target.c", "!list_linked(&op->transfer.session_node)", "false"),
     "a_delivered_send_ends_before_its_fin_arrives": Bug(
         "message/rendezvous.c", "source->flags & WEFT_DELIVERED", "false"),
     "a_sink_is_not_told_that_its_source_failed": Bug(

@@ -18,9 +18,10 @@ EDGES: dict[str, list[str]] = {
     "security": ["base", "net"],
     "link": ["base", "net", "security"],
     "connect": ["base", "net", "security", "link"],
-    "session": ["base", "net", "link", "connect"],
-    "message": ["base", "session"],
-    "endpoint": ["base", "net", "link", "connect", "session", "message"],
+    "gpu": ["base", "link"],
+    "session": ["base", "net", "link", "connect", "gpu"],
+    "message": ["base", "gpu", "session"],
+    "endpoint": ["base", "net", "link", "connect", "gpu", "session", "message"],
     "job": ["base", "net", "endpoint"],
 }
 EXPORTED = {folder: f"lib/{folder}/{folder}.h" for folder in EDGES}

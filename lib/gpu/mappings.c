@@ -1,0 +1,154 @@
+/* The cache of other processes' allocations that are mapped here. The driver may wait for running
+ * kernels as it maps or unmaps one, so a thread does both, in the order asked.
+ *
+ * A mapping keeps its memory from being freed. So it is closed when its owner revokes it, when a
+ * newer allocation has taken its address, and when it has been idle for a while. */
+#include <stdlib.h>
+
+#include "gpu/private.h"
+
+#define MAPPING_IDLE_DELAY SECOND
+
+static struct mapping *mapping_at(const struct list *node)
+{
+    return CONTAINER_OF(node, struct mapping, node);
+}
+
+/* ---- The thread ---- */
+
+static void do_job(struct mapping *mapping)
+{
+    struct gpu_streams *const streams = mapping->device->streams;
+    if (atomic_load(&mapping->state) == MAPPING_OPENING) {
+        mapping->error = gpu_driver->map(streams, mapping->handle, &mapping->base);
+        atomic_store(&mapping->state, mapping->error ? MAPPING_REFUSED : MAPPING_OPEN);
+        return;
+    }
+    if (!mapping->error)
+        gpu_driver->unmap(streams, mapping->base);
+    free(mapping);
+}
+
+static void *do_jobs(void *argument)
+{
+    struct mapper *const mapper = argument;
+    pthread_mutex_lock(&mapper->lock);
+    while (!list_empty(&mapper->jobs)) {
+        struct list *const job = list_shift(&mapper->jobs);
+        pthread_mutex_unlock(&mapper->lock);
+        do_job(CONTAINER_OF(job, struct mapping, job_node));
+        pthread_mutex_lock(&mapper->lock);
+    }
+    mapper->running = false;
+    pthread_mutex_unlock(&mapper->lock);
+    return NULL;
+}
+
+/* Returns whether the thread runs. If not, the job waits for the next one. */
+static bool add_job(struct mapper *mapper, struct mapping *mapping)
+{
+    pthread_mutex_lock(&mapper->lock);
+    list_append(&mapper->jobs, &mapping->job_node);
+    if (!mapper->running && mapper->joinable)
+        pthread_join(mapper->thread, NULL);
+    if (!mapper->running)
+        mapper->running = mapper->joinable =
+            thread_start(&mapper->thread, "weft-gpu-map", do_jobs, mapper) == 0;
+    const bool running = mapper->running;
+    pthread_mutex_unlock(&mapper->lock);
+    return running;
+}
+
+/* ---- The cache ---- */
+
+/* One that is in use stays, until it is found idle. */
+static bool try_close(struct mapping *mapping)
+{
+    if (mapping->copies > 0 || atomic_load(&mapping->state) == MAPPING_OPENING)
+        return false;
+    list_remove(&mapping->node);
+    atomic_store(&mapping->state, MAPPING_CLOSING);
+    add_job(&mapping->device->gpu->mapper, mapping);
+    return true;
+}
+
+static void close_idle(struct timer *timer, uint64_t now)
+{
+    struct gpu *const gpu = CONTAINER_OF(timer, struct gpu, mappings_timer);
+    LIST_EACH (node, &gpu->mappings)
+        if (mapping_at(node)->used || !try_close(mapping_at(node)))
+            mapping_at(node)->used = false;
+    if (!list_empty(&gpu->mappings))
+        timer_by(&gpu->base->timers, timer, now + MAPPING_IDLE_DELAY);
+}
+
+void gpu_unmap(struct gpu *gpu, const uint8_t name[GPU_NAME_SIZE])
+{
+    LIST_EACH (node, &gpu->mappings)
+        if (memcmp(mapping_at(node)->name, name, GPU_NAME_SIZE) == 0)
+            try_close(mapping_at(node));
+}
+
+/* The driver refuses an allocation while a freed one at its address is still mapped. */
+static bool is_replaced_by(const struct mapping *old, const struct mapping *wanted)
+{
+    return memcmp(old->name, wanted->name, PROCESS_NAME_SIZE) == 0 &&
+           memcmp(old->name, wanted->name, GPU_NAME_SIZE) != 0 &&
+           old->remote_base < wanted->remote_base + wanted->size &&
+           wanted->remote_base < old->remote_base + old->size;
+}
+
+static struct mapping *open_mapping(struct gpu_device *device, const struct mapping *wanted)
+{
+    struct gpu *const gpu = device->gpu;
+    LIST_EACH (node, &gpu->mappings)
+        if (is_replaced_by(mapping_at(node), wanted) && !try_close(mapping_at(node)))
+            return NULL;
+    struct mapping *const mapping = malloc(sizeof *mapping);
+    if (!mapping)
+        return NULL;
+    *mapping = *wanted;
+    mapping->device = device;
+    if (!add_job(&gpu->mapper, mapping)) {
+        list_remove(&mapping->job_node);
+        free(mapping);
+        return NULL;
+    }
+    list_append(&gpu->mappings, &mapping->node);
+    timer_by(&gpu->base->timers, &gpu->mappings_timer, clock_now() + MAPPING_IDLE_DELAY);
+    return mapping;
+}
+
+struct mapping *mapping_get(struct gpu_device *device, const struct mapping *wanted)
+{
+    LIST_EACH (node, &device->gpu->mappings) {
+        struct mapping *const mapping = mapping_at(node);
+        if (mapping->device != device || memcmp(mapping->name, wanted->name, GPU_NAME_SIZE) != 0)
+            continue;
+        mapping->used = true;
+        return mapping->size == wanted->size && atomic_load(&mapping->state) != MAPPING_REFUSED
+                   ? mapping
+                   : NULL;
+    }
+    return open_mapping(device, wanted);
+}
+
+void mappings_init(struct gpu *gpu)
+{
+    list_init(&gpu->mappings);
+    timer_init(&gpu->mappings_timer, close_idle);
+    pthread_mutex_init(&gpu->mapper.lock, NULL);
+    list_init(&gpu->mapper.jobs);
+}
+
+void mappings_destroy(struct gpu *gpu)
+{
+    struct mapper *const mapper = &gpu->mapper;
+    timer_stop(&gpu->base->timers, &gpu->mappings_timer);
+    if (mapper->joinable)
+        pthread_join(mapper->thread, NULL);
+    do_jobs(mapper);
+    LIST_EACH (node, &gpu->mappings)
+        do_job(mapping_at(node));
+    pthread_mutex_destroy(&mapper->lock);
+}
