@@ -28,6 +28,8 @@ static inline int check_options(const weft_options *options, uint32_t known_flag
 /* Returns the total length of the parts, or a negative status. */
 static inline int64_t check_parts(const struct iovec *parts, size_t count)
 {
+    if (LIKELY(count == 1 && parts && parts->iov_base && parts->iov_len <= INT64_MAX))
+        return (int64_t)parts->iov_len;
     if (count > WEFT_GATHER_MAX || (count > 0 && !parts)) {
         explain_list(count);
         return WEFT_ERR_ARGUMENT;

@@ -91,6 +91,8 @@ FLATTEN size_t engine_take_events(struct engine *engine, weft_event *events, siz
                 if (count > 0)
                     break;
                 engine_review_departures(engine);
+                if (list_empty(&engine->events))
+                    return 0;
                 continue;
             }
             status = op_explain(op);
@@ -105,8 +107,7 @@ FLATTEN size_t engine_take_events(struct engine *engine, weft_event *events, siz
     }
     if (UNLIKELY(engine->has_contexts))
         events_add_contexts(engine, events, count);
-    if (count > 0)
-        note_work(engine);
+    note_work(engine);
     return count;
 }
 

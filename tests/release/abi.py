@@ -40,7 +40,8 @@ def describe_headers(include):
     pointers = [f"{kind} {name} *a_{name};" for kind, name in types]
     return {
         "functions": describe_source(
-            "functions", include, ["#include <weft.h>"] + [f + " { return 0; }" for f in functions],
+            "functions", include,
+            ["#include <weft.h>"] + [f + " { __builtin_trap(); }" for f in functions],
             f"-Wl,-soname,libweft.so.1,--version-script={ROOT / 'lib/weft.map'}"),
         "types": describe_source("types", include, ["#include <weft/provider.h>"] + pointers),
     }
