@@ -5,3 +5,8 @@ foreach name : ['client', 'event_loop', 'server']
     dependencies: [weft_dep, dependency('libevent_core', include_type: 'system')],
   )
 endforeach
+foreach name : ['client', 'server']
+  examples += executable('kv-' + name, 'kv' / name + '.c',
+    dependencies: [weft_dep, dependency('libevent_core', include_type: 'system')],
+  )
+endforeach
