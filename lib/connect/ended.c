@@ -1,5 +1,6 @@
 /* The ids of the sessions that have ended here. A peer that never heard from us cannot tell whether
- * its frames arrived, and replays them however late it returns. So no id is ever forgotten.
+ * its frames arrived, and replays them however late it returns. So the id of a session in which
+ * the peer has acknowledged nothing is never forgotten.
  *
  * The ids are random and never 0, and lie in a hash table with linear probing. */
 #include "connect/connection.h"
@@ -31,9 +32,13 @@ bool ended_sessions_reserve(struct connector *connector)
     return true;
 }
 
-void ended_sessions_add(struct connector *connector, uint64_t session_id)
+void ended_sessions_add(const struct connection *connection)
 {
-    *slot_of(&connector->ended_sessions, session_id) = session_id;
+    struct ended_sessions *const ended = &connection->connector->ended_sessions;
+    if (status_of(connection).acked)
+        ended->reserved--;
+    else
+        *slot_of(ended, connection->session_id) = connection->session_id;
 }
 
 bool session_has_ended(const struct connector *connector, uint64_t session_id)

@@ -370,9 +370,8 @@ void connection_attach(struct connection *connection, const struct attachment *a
 
 void connection_close(struct connection *connection)
 {
-    struct connector *const connector = connection->connector;
     if (connection->session_id != 0 && !connection_is_self(connection))
-        ended_sessions_add(connector, connection->session_id);
+        ended_sessions_add(connection);
     enter(connection, CONNECTION_CLOSED);
     connect_back_forget(connection);
     race_stop(connection);

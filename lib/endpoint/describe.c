@@ -17,6 +17,7 @@ static void describe(const weft_endpoint *endpoint, struct text *text)
     connector_describe(endpoint->connector, text);
     text_add(text, "counter peers=%u\ncounter memory=%zu\ncounter allocations=%" PRIu64 "\n",
              sessions_live(endpoint->sessions), memory_of(endpoint), pool->allocations);
+    text_add(text, "counter spare_memory=%zu\n", pool->spare_bytes);
     text_add(text, "counter unpolled_events=%zu\n", engine_count_events(endpoint->engine));
     sessions_describe(endpoint->sessions, text);
     if (endpoint->joining)

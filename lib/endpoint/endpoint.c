@@ -90,7 +90,7 @@ static int say_goodbye(weft_endpoint *endpoint)
     if (status == WEFT_OK || all_have_left(endpoint, &waiter))
         return engine_shutdown_status(endpoint->engine);
     const uint32_t left = sessions_live(endpoint->sessions);
-    for (weft_peer number = 0; number < sessions_count(endpoint->sessions); number++)
+    SESSIONS_EACH (number, endpoint->sessions)
         peer_abort(endpoint->engine, number);
     endpoint_wait_until(endpoint, &waiter, NEVER);
     return FAIL(status, "closing has aborted %u of its peers, since it %s.", left,

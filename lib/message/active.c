@@ -176,7 +176,7 @@ void active_end(struct engine *engine, const struct active_call *call)
 void active_set_handler(struct engine *engine, uint32_t number, struct handler handler)
 {
     engine->handlers[number] = handler;
-    for (weft_peer i = 0; i < sessions_count(engine->sessions); i++) {
+    SESSIONS_EACH (i, engine->sessions) {
         const struct peer *const peer = sessions_find(engine->sessions, i);
         for (struct channel *channel = peer ? peer->channels : NULL; channel;
              channel = channel->next)

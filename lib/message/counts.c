@@ -30,6 +30,6 @@ void engine_tally(const struct engine *engine, weft_peer number, weft_counts *co
         return;
     }
     counts->unreceived = engine->matcher.unexpected.count;
-    for (weft_peer i = 0; i < sessions_count(all); i++)
+    SESSIONS_EACH (i, all)
         tally(sessions_find(all, i), false, counts);
 }

@@ -10,8 +10,8 @@ enum { LISTED_MAX = 4 };
 struct listing {
     const struct engine *engine;
     struct text *text;
-    uint32_t peers;
-    uint64_t *counts; /* of the present kind, by peer; the last is for any peer */
+    uint32_t places;
+    uint64_t *counts; /* of the present kind, by the peer's place; the last is for any peer */
 };
 
 /* ---- One line for one thing that waits ---- */
@@ -27,7 +27,9 @@ static void begin_line(struct text *text, weft_peer peer)
 /* Begins a line, unless enough of its kind have been listed. */
 static bool begin_entry(const struct listing *listing, weft_peer peer, bool always)
 {
-    const bool listed = always || ++listing->counts[MIN(peer, listing->peers)] <= LISTED_MAX;
+    const bool listed =
+        always ||
+        ++listing->counts[sessions_place_of(listing->engine->sessions, peer)] <= LISTED_MAX;
     if (listed)
         begin_line(listing->text, peer);
     return listed;
@@ -35,9 +37,11 @@ static bool begin_entry(const struct listing *listing, weft_peer peer, bool alwa
 
 static void count_rest(const struct listing *listing, const char *kind)
 {
-    for (uint32_t i = 0; i <= listing->peers; i++) {
+    for (uint32_t i = 0; i <= listing->places; i++) {
         if (listing->counts[i] > LISTED_MAX) {
-            begin_line(listing->text, i < listing->peers ? i : WEFT_ANY_PEER);
+            begin_line(listing->text, i < listing->places
+                                          ? sessions_number_at(listing->engine->sessions, i)
+                                          : WEFT_ANY_PEER);
             text_add(listing->text, "%" PRIu64 " more %s\n", listing->counts[i] - LISTED_MAX, kind);
         }
         listing->counts[i] = 0;
@@ -197,7 +201,7 @@ static void list_log(const struct listing *listing, const struct peer *peer)
 static void list_peers(const struct listing *listing, const char *kind,
                        void (*list)(const struct listing *listing, const struct peer *peer))
 {
-    for (weft_peer number = 0; number < listing->peers; number++) {
+    SESSIONS_EACH (number, listing->engine->sessions) {
         const struct peer *const peer = sessions_find(listing->engine->sessions, number);
         if (peer)
             list(listing, peer);
@@ -253,8 +257,8 @@ static void list_claims(const struct listing *listing)
 
 void engine_describe_waits(const struct engine *engine, struct text *text)
 {
-    const uint32_t peers = sessions_count(engine->sessions);
-    const struct listing listing = {engine, text, peers, calloc(peers + 1UL, sizeof(uint64_t))};
+    const uint32_t places = sessions_places(engine->sessions);
+    const struct listing listing = {engine, text, places, calloc(places + 1UL, sizeof(uint64_t))};
     if (!listing.counts) {
         text_add(text, "waiting any unknown: out of memory\n");
         return;

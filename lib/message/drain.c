@@ -44,7 +44,7 @@ bool engine_borrows_memory(const struct engine *engine)
     for (uint32_t i = 0; i < engine->ops.count; i++)
         if (op_in_slot(engine, i) && borrows(op_in_slot(engine, i)))
             return true;
-    for (weft_peer number = 0; number < sessions_count(engine->sessions); number++) {
+    SESSIONS_EACH (number, engine->sessions) {
         const struct peer *const peer = sessions_find(engine->sessions, number);
         if (peer && any_pending(peer, borrows))
             return true;
@@ -109,7 +109,7 @@ void engine_abandon(struct engine *engine)
             abandon(engine, op_at(node));
         }
     }
-    for (weft_peer number = 0; number < sessions_count(engine->sessions); number++)
+    SESSIONS_EACH (number, engine->sessions)
         if (sessions_find(engine->sessions, number))
             abandon_pending(sessions_find(engine->sessions, number));
 }
@@ -124,7 +124,7 @@ static bool may_take(const struct peer *peer)
 bool engine_drain(struct engine *engine, struct phrase *awaited)
 {
     const struct peer *lacking = NULL;
-    for (weft_peer number = 0; number < sessions_count(engine->sessions); number++) {
+    SESSIONS_EACH (number, engine->sessions) {
         const struct peer *const peer = sessions_find(engine->sessions, number);
         if (!peer || !may_take(peer))
             continue;

@@ -161,7 +161,7 @@ int engine_shutdown(struct engine *engine, bool announce)
     if (announce && !(closed = op_create(engine, OP_EVENT, WEFT_EVENT_CLOSED, NULL)))
         return FAIL_MEMORY();
     engine->shutting_down = true;
-    for (weft_peer number = 0; number < sessions_count(engine->sessions); number++)
+    SESSIONS_EACH (number, engine->sessions)
         if (sessions_have(engine->sessions, number))
             peer_remove(engine, number);
     if (closed)

@@ -164,7 +164,7 @@ void region_leave_gpu(struct engine *engine, const struct region *region)
     gpu_region_close(&region->gpu);
     if (!gpu_revoke(&region->gpu, name))
         return;
-    for (weft_peer number = 0; number < sessions_count(engine->sessions); number++) {
+    SESSIONS_EACH (number, engine->sessions) {
         const struct peer *const peer = sessions_find(engine->sessions, number);
         if (peer && session_may_map(peer->session))
             session_control(peer->session, (struct record){.type = RECORD_UNMAP}, NULL, 0,

@@ -113,7 +113,7 @@ struct op *queue_find(struct engine *engine, const void *context)
     struct op *op = look_up(engine, context, true);
     if (op || (op = look_up(engine, context, false)))
         return op;
-    for (weft_peer number = 0; number < sessions_count(engine->sessions); number++)
+    SESSIONS_EACH (number, engine->sessions)
         if (sessions_find(engine->sessions, number))
             index_newest(engine,
                          session_unwritten(sessions_find(engine->sessions, number)->session));

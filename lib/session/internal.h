@@ -111,11 +111,14 @@ struct sessions {
     struct connector *connector;
     struct providers *providers;
 
-    struct table_entry *table; /* by peer number */
+    struct table_entry *table; /* in the order of the peers' numbers */
+    uint32_t in_place;         /* so many entries have their number as their index */
     uint32_t count, capacity, live, ranks;
-    struct index unused;  /* peers with an address and no session, by GUID */
-    struct index aliases; /* see table.c */
-    weft_counts former;   /* of the sessions that are gone */
+    uint32_t dropped, kept;  /* entries in all, and those that stayed the last time */
+    weft_peer *kept_numbers; /* of those; later entries have consecutive numbers */
+    struct index unused;     /* peers with an address and no session, by GUID */
+    struct index aliases;    /* see table.c */
+    weft_counts former;      /* of the sessions that are gone */
 
     struct credit_pool pools[CREDIT_TYPES];
     bool warned_of_rts;
@@ -183,6 +186,7 @@ void log_acknowledge(struct session *session, uint32_t ack);
 void log_settle_direct(struct session *session);
 /* Starts again from the oldest frame that is not acked. False if the peer lacks an older one. */
 bool log_rewind(struct session *session, uint32_t expected);
+bool log_has_been_acked(const struct session *session);
 void log_clear(struct session *session);
 
 /* flow.c */

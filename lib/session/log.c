@@ -6,7 +6,7 @@ enum { FRAME_CAPACITY_MAX = POOL_LARGEST - sizeof(struct frame) };
 _Static_assert(FRAME_CAPACITY_MAX <= (int)HEAD_MAX && FRAME_CAPACITY_MAX > EAGER_LIMIT_MAX + 256,
                "a frame holds any eager message, and any peer takes it");
 
-static struct frame *frame_at(struct session *session, struct list *node)
+static struct frame *frame_at(const struct session *session, struct list *node)
 {
     return node == &session->log ? NULL : CONTAINER_OF(node, struct frame, node);
 }
@@ -239,12 +239,18 @@ void log_settle_direct(struct session *session)
     log_acknowledge(session, first_unwritten(session, link_is_blocked(link)));
 }
 
+/* A direct link empties the log without acks. That the numbers may wrap only makes this false. */
+bool log_has_been_acked(const struct session *session)
+{
+    const struct frame *const oldest = frame_at(session, session->log.next);
+    return !session->unlogged && (oldest ? oldest->number : session->next_number) != 0;
+}
+
 bool log_rewind(struct session *session, uint32_t expected)
 {
-    const bool unlogged = session->unlogged;
-    session->unlogged = false;
     session->unsent = frame_at(session, session->log.next);
-    return !unlogged || !number_before(expected, first_unwritten(session, false));
+    session->unlogged &= number_before(expected, first_unwritten(session, false));
+    return !session->unlogged;
 }
 
 void log_clear(struct session *session)

@@ -160,6 +160,15 @@ uint32_t sessions_ranks(const struct sessions *all);
 void sessions_remove(struct sessions *all, weft_peer number);
 /* How many numbers have been given out. */
 uint32_t sessions_count(const struct sessions *all);
+/* The table's entries, in the order of their numbers. Most peers that have gone have none, and then
+ * their place is sessions_places(). Adding a peer may move the others. */
+uint32_t sessions_places(const struct sessions *all);
+uint32_t sessions_place_of(const struct sessions *all, weft_peer number);
+weft_peer sessions_number_at(const struct sessions *all, uint32_t place);
+#define SESSIONS_EACH(number, all)                                                                 \
+    for (weft_peer place = 0, number;                                                              \
+         place < sessions_places(all) && ((number) = sessions_number_at(all, place), true);        \
+         place++)
 /* A removed peer counts until its session has ended. */
 uint32_t sessions_live(const struct sessions *all);
 /* Whether this peer has been added and not removed. */

@@ -6,7 +6,7 @@
 
 #include "session/internal.h"
 
-/* The table doubles, and counts in 32 bits. */
+/* The table counts in 32 bits. */
 #define NUMBERS_MAX (UINT32_C(1) << 31)
 
 struct unused_peer {
@@ -34,6 +34,79 @@ struct table_entry {
     };
 };
 
+/* ---- Places. Numbers are never reused, so a server's table would grow for ever. Instead, the
+ * entries of peers that have gone are dropped, and the others move up, in order. ---- */
+
+uint32_t sessions_places(const struct sessions *all)
+{
+    return all->count - all->dropped;
+}
+
+weft_peer sessions_number_at(const struct sessions *all, uint32_t place)
+{
+    return place < all->kept ? all->kept_numbers[place] : place + all->dropped;
+}
+
+uint32_t sessions_place_of(const struct sessions *all, weft_peer number)
+{
+    if (number >= all->kept + all->dropped)
+        return MIN(number, all->count) - all->dropped;
+    uint32_t low = 0;
+    for (uint32_t high = all->kept; low < high;) {
+        const uint32_t middle = low + (high - low) / 2;
+        if (all->kept_numbers[middle] < number)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < all->kept && all->kept_numbers[low] == number ? low : sessions_places(all);
+}
+
+/* The number must have an entry, or be the next one. */
+static struct table_entry *entry_of(const struct sessions *all, weft_peer number)
+{
+    return &all->table[sessions_place_of(all, number)];
+}
+
+/* Of any number. */
+static enum entry_state state_of(const struct sessions *all, weft_peer number)
+{
+    const uint32_t place = sessions_place_of(all, number);
+    return place < sessions_places(all) ? all->table[place].state : ENTRY_GONE;
+}
+
+static void release_kept_numbers(struct sessions *all)
+{
+    pool_release(&all->base->pool, all->kept_numbers, (all->kept + 1) * sizeof *all->kept_numbers);
+}
+
+/* Only if most have gone, so that a job's peers stay in place. */
+static void drop_gone_entries(struct sessions *all)
+{
+    const uint32_t places = sessions_places(all);
+    uint32_t kept = 0;
+    for (uint32_t place = 0; place < places; place++)
+        kept += all->table[place].state != ENTRY_GONE;
+    weft_peer *const numbers =
+        kept < places / 2 ? pool_allocate(&all->base->pool, (kept + 1) * sizeof *numbers) : NULL;
+    if (!numbers)
+        return;
+    all->in_place = 0;
+    for (uint32_t from = 0, to = 0; to < kept; from++) {
+        if (all->table[from].state == ENTRY_GONE)
+            continue;
+        numbers[to] = sessions_number_at(all, from);
+        all->in_place += numbers[to] == to;
+        all->table[to++] = all->table[from];
+    }
+    release_kept_numbers(all);
+    all->kept_numbers = numbers;
+    all->kept = kept;
+    all->dropped = all->count - kept;
+}
+
+/* ---- Unused peers ---- */
+
 static struct index_key key_of(const struct guid *guid)
 {
     return (struct index_key){load64(guid->bytes), load64(guid->bytes + 8)};
@@ -54,13 +127,13 @@ static weft_peer find_unused(const struct sessions *all, const struct guid *guid
         return CONTAINER_OF(entry, struct unused_peer, by_guid)->number;
     struct rank_directory *const directory = complete_directory(all);
     const uint32_t rank = directory ? directory->find(directory, guid) : WEFT_NO_RANK;
-    return rank < all->count && all->table[rank].state == ENTRY_UNUSED ? rank : WEFT_ANY_PEER;
+    return state_of(all, rank) == ENTRY_UNUSED ? rank : WEFT_ANY_PEER;
 }
 
 /* False for a rank whose address has yet to be fetched. */
 static bool read_unused(const struct sessions *all, weft_peer number, struct address *address)
 {
-    const struct unused_peer *const unused = all->table[number].unused;
+    const struct unused_peer *const unused = entry_of(all, number)->unused;
     struct rank_directory *const directory = complete_directory(all);
     const char *why;
     return unused ? address_decode(unused->address, unused->size, address) == WEFT_OK
@@ -95,31 +168,28 @@ uint32_t sessions_ranks(const struct sessions *all)
 
 weft_peer sessions_resolve(const struct sessions *all, weft_peer number)
 {
-    const bool is_alias = number < all->count && all->table[number].state == ENTRY_ALIAS;
-    return is_alias ? all->table[number].same_as : number;
+    return state_of(all, number) == ENTRY_ALIAS ? entry_of(all, number)->same_as : number;
 }
 
 bool sessions_have(const struct sessions *all, weft_peer number)
 {
-    number = sessions_resolve(all, number);
-    return number < all->count &&
-           (all->table[number].state == ENTRY_UNUSED || all->table[number].state == ENTRY_IN_USE);
+    const enum entry_state state = state_of(all, sessions_resolve(all, number));
+    return state == ENTRY_UNUSED || state == ENTRY_IN_USE;
 }
 
 bool sessions_accepted(const struct sessions *all, weft_peer number)
 {
-    return sessions_have(all, number) && all->table[number].accepted;
+    return sessions_have(all, number) && entry_of(all, number)->accepted;
 }
 
 static struct session *session_at(const struct sessions *all, weft_peer number)
 {
-    return all->table[sessions_resolve(all, number)].session;
+    return entry_of(all, sessions_resolve(all, number))->session;
 }
 
 struct peer *sessions_find(const struct sessions *all, weft_peer number)
 {
-    const bool found = number < all->count && all->table[number].state >= ENTRY_IN_USE;
-    return found ? peer_of(all->table[number].session) : NULL;
+    return state_of(all, number) >= ENTRY_IN_USE ? peer_of(entry_of(all, number)->session) : NULL;
 }
 
 /* Takes an address, a server's name or neither. Without memory it leaves the table as it is. */
@@ -147,20 +217,20 @@ static struct session *create(struct sessions *all, weft_peer number, const stru
         &session->source_flows, &session->dirty_node, &session->ack_node};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
-    all->table[number] =
+    *entry_of(all, number) =
         (struct table_entry){ENTRY_IN_USE, false, WEFT_ANY_PEER, .session = session};
     all->up->created(peer_of(session), all->owner, session, number);
     return session;
 }
 
-COLD static struct peer *use_first(struct sessions *all, weft_peer number)
+COLD static struct peer *look_up_or_create(struct sessions *all, weft_peer number)
 {
     struct address address;
     if (!sessions_have(all, number))
         return NULL;
-    if (all->table[number].state == ENTRY_ALIAS)
-        return sessions_find(all, all->table[number].same_as);
-    struct unused_peer *const unused = all->table[number].unused;
+    if (state_of(all, number) != ENTRY_UNUSED)
+        return peer_of(session_at(all, number));
+    struct unused_peer *const unused = entry_of(all, number)->unused;
     struct session *const session =
         create(all, number, read_unused(all, number, &address) ? &address : NULL, NULL);
     if (!session)
@@ -171,9 +241,9 @@ COLD static struct peer *use_first(struct sessions *all, weft_peer number)
 
 struct peer *sessions_use(struct sessions *all, weft_peer number)
 {
-    if (LIKELY(number < all->count && all->table[number].state == ENTRY_IN_USE))
+    if (LIKELY(number < all->in_place && all->table[number].state == ENTRY_IN_USE))
         return peer_of(all->table[number].session);
-    return use_first(all, number);
+    return look_up_or_create(all, number);
 }
 
 struct connection *sessions_connection(struct sessions *all, weft_peer number)
@@ -222,15 +292,15 @@ bool table_merge(void *owner, struct connection *known)
     index_add(&all->aliases, pool, &alias->by_name,
               server_key(connection_server(session->connection)));
     index_add(&all->aliases, pool, &alias->by_peer, key_of_peer(first));
-    all->table[session->number].same_as = first;
-    all->table[first].accepted = false;
+    entry_of(all, session->number)->same_as = first;
+    entry_of(all, first)->accepted = false;
     session_fail(session, WEFT_OK, "peer %u is peer %u.", session->number, first);
     return true;
 }
 
 struct peer *table_successor(const struct session *session)
 {
-    return sessions_find(session->all, session->all->table[session->number].same_as);
+    return sessions_find(session->all, entry_of(session->all, session->number)->same_as);
 }
 
 /* WEFT_ANY_PEER unless the name stands for a peer that is still there. */
@@ -249,6 +319,8 @@ static void forget_aliases(struct sessions *all, weft_peer number)
 {
     for (struct index_entry *entry; (entry = index_first(&all->aliases, key_of_peer(number)));) {
         struct alias *const alias = CONTAINER_OF(entry, struct alias, by_peer);
+        if (state_of(all, alias->number) == ENTRY_ALIAS)
+            entry_of(all, alias->number)->state = ENTRY_GONE;
         index_remove(&all->aliases, &alias->by_name);
         index_remove(&all->aliases, &alias->by_peer);
         pool_release(&all->base->pool, alias, sizeof *alias);
@@ -273,9 +345,9 @@ void sessions_tally(const struct sessions *all, weft_peer number, weft_counts *c
     counts->peers = number == WEFT_ANY_PEER ? all->live : 1;
     if (sessions_find(all, sessions_resolve(all, number)))
         tally(session_at(all, number), counts);
-    for (weft_peer i = 0; number == WEFT_ANY_PEER && i < all->count; i++)
-        if (sessions_find(all, i))
-            tally(all->table[i].session, counts);
+    for (uint32_t place = 0; number == WEFT_ANY_PEER && place < sessions_places(all); place++)
+        if (all->table[place].state >= ENTRY_IN_USE)
+            tally(all->table[place].session, counts);
 }
 
 /* ---- Adding and removing ---- */
@@ -284,19 +356,21 @@ void sessions_tally(const struct sessions *all, weft_peer number, weft_counts *c
 static int reserve_entries(struct sessions *all, uint32_t more)
 {
     struct pool *const pool = &all->base->pool;
-    if (more <= all->capacity - all->count)
-        return WEFT_OK;
     if (more > NUMBERS_MAX - all->count)
         return FAIL(WEFT_ERR_MEMORY,
                     "this endpoint has had %u peers, which is the most: their numbers are never "
                     "reused. Open another endpoint.",
                     NUMBERS_MAX);
+    if (more <= all->capacity - sessions_places(all))
+        return WEFT_OK;
+    drop_gone_entries(all);
+    const uint32_t places = sessions_places(all);
     const uint32_t capacity =
-        (uint32_t)MIN(MAX(all->count * UINT64_C(2) + 16, all->count + more), NUMBERS_MAX);
+        (uint32_t)MIN(MAX(places * UINT64_C(2) + 16, places + more), NUMBERS_MAX);
     struct table_entry *const table = pool_allocate(pool, capacity * sizeof *table);
     if (!table)
         return FAIL_MEMORY();
-    copy_bytes((uint8_t *)table, (const uint8_t *)all->table, all->count * sizeof *table);
+    copy_bytes((uint8_t *)table, (const uint8_t *)all->table, places * sizeof *table);
     pool_release(pool, all->table, all->capacity * sizeof *table);
     all->table = table;
     all->capacity = capacity;
@@ -306,6 +380,7 @@ static int reserve_entries(struct sessions *all, uint32_t more)
 static weft_peer commit_entry(struct sessions *all)
 {
     all->live++;
+    all->in_place += all->dropped == 0;
     return all->count++;
 }
 
@@ -317,7 +392,7 @@ int sessions_add(struct sessions *all, const struct address *address, weft_peer 
         known = connection_successor(known);
     if (added != WEFT_ANY_PEER || known) {
         *number = added != WEFT_ANY_PEER ? added : number_of(known);
-        all->table[*number].accepted = false;
+        entry_of(all, *number)->accepted = false;
         return added != WEFT_ANY_PEER ? WEFT_OK : connection_set_address(known, address);
     }
     uint8_t bytes[ADDRESS_BYTES_MAX];
@@ -331,7 +406,7 @@ int sessions_add(struct sessions *all, const struct address *address, weft_peer 
     memcpy(unused->address, bytes, size);
     index_add(&all->unused, &all->base->pool, &unused->by_guid, key_of(&address->guid));
     *number = unused->number = commit_entry(all);
-    all->table[*number] = (struct table_entry){ENTRY_UNUSED, .unused = unused};
+    *entry_of(all, *number) = (struct table_entry){ENTRY_UNUSED, .unused = unused};
     return WEFT_OK;
 }
 
@@ -368,7 +443,7 @@ struct connection *table_accept(void *sessions, const struct guid *guid)
         return table_find(all, guid);
     if (reserve_entries(all, 1) != WEFT_OK || !create(all, all->count, NULL, NULL))
         return NULL;
-    all->table[all->count].accepted = true;
+    entry_of(all, all->count)->accepted = true;
     return sessions_connection(all, commit_entry(all));
 }
 
@@ -376,7 +451,7 @@ int sessions_add_ranks(struct sessions *all, uint32_t ranks)
 {
     if (reserve_entries(all, ranks) != WEFT_OK)
         return WEFT_ERR_MEMORY;
-    all->count = all->live = all->ranks = ranks;
+    all->count = all->in_place = all->live = all->ranks = ranks;
     return WEFT_OK;
 }
 
@@ -388,7 +463,7 @@ void sessions_set_ranks(struct sessions *all, uint32_t ranks)
 void table_release(struct session *session)
 {
     struct sessions *const all = session->all;
-    struct table_entry *const entry = &all->table[session->number];
+    struct table_entry *const entry = entry_of(all, session->number);
     if (entry->state != ENTRY_REMOVED && !table_successor(session))
         return;
     entry->state = entry->state == ENTRY_REMOVED ? ENTRY_GONE : ENTRY_ALIAS;
@@ -404,7 +479,7 @@ void table_release(struct session *session)
 
 void sessions_remove(struct sessions *all, weft_peer number)
 {
-    struct table_entry *const entry = &all->table[sessions_resolve(all, number)];
+    struct table_entry *const entry = entry_of(all, sessions_resolve(all, number));
     if (entry->state == ENTRY_UNUSED) {
         free_unused(all, entry->unused);
         entry->state = ENTRY_GONE;
@@ -420,6 +495,7 @@ void sessions_remove(struct sessions *all, weft_peer number)
 
 void table_destroy(struct sessions *all)
 {
+    release_kept_numbers(all);
     index_destroy(&all->aliases, &all->base->pool);
     index_destroy(&all->unused, &all->base->pool);
     pool_release(&all->base->pool, all->table, all->capacity * sizeof *all->table);
@@ -439,7 +515,7 @@ static uint32_t public_state(const struct session *session)
 
 void sessions_report(const struct sessions *all, weft_peer number, weft_peer_report *report)
 {
-    const struct table_entry *const entry = &all->table[sessions_resolve(all, number)];
+    const struct table_entry *const entry = entry_of(all, sessions_resolve(all, number));
     if (entry->state != ENTRY_UNUSED) {
         *report = (weft_peer_report){.state = public_state(entry->session)};
         session_identify(entry->session, report);
@@ -462,13 +538,13 @@ void sessions_describe(const struct sessions *all, struct text *text)
         [WEFT_PEER_CONNECTED] = "connected", [WEFT_PEER_LEFT] = "left",
         [WEFT_PEER_LOST] = "lost",
     };
-    for (weft_peer number = 0; number < all->count; number++) {
+    SESSIONS_EACH (number, all) {
         weft_peer_report report;
         struct guid guid;
         if (!sessions_have(all, number))
             continue;
-        if (all->table[number].state == ENTRY_ALIAS) {
-            text_add(text, "peer %u is peer %u\n", number, all->table[number].same_as);
+        if (entry_of(all, number)->state == ENTRY_ALIAS) {
+            text_add(text, "peer %u is peer %u\n", number, entry_of(all, number)->same_as);
             continue;
         }
         sessions_report(all, number, &report);

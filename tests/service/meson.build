@@ -9,3 +9,14 @@ foreach name, suites : {'errors': ['unsanitized'], 'kv': []}
     timeout: 240,
   )
 endforeach
+
+crowd_of_clients = executable('crowd', 'clients.c', 'crowd.c', dependencies: harness_dep)
+foreach provider, suites : {'tcp': [], 'shm': ['unsanitized']}
+  test('service_crowd_' + provider, crowd_of_clients,
+    args: ['--provider=' + provider, 'a_thousand_*'],
+    env: test_env + {'WEFT_PROVIDERS': provider},
+    protocol: 'tap',
+    suite: ['service'] + suites,
+    timeout: 240,
+  )
+endforeach
