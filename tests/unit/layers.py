@@ -58,7 +58,7 @@ def may_include(file):
         "adapters": ["include", own] + SHARED.get(own, []),
         "bench": ["include", "bench"],
         "tools": ["include", "bench", "tools"] + PLUMBING + SHARED.get(own, []),
-        "docs": ["include"],
+        "docs": ["include", own],
     }.get(top, [])
 
 
