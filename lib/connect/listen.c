@@ -2,7 +2,6 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-#include "base/launcher.h"
 #include "connect/connector.h"
 
 enum { ANY_PORT_TRIES = 16, LINK_LOCAL_MAX = 8 };

@@ -1,5 +1,4 @@
 /* The words for a race that failed: what was tried, what happened, and what to do. */
-#include "base/launcher.h"
 #include "connect/race.h"
 
 enum { LINES_MAX = 16 };

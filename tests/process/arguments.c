@@ -20,19 +20,19 @@ static void check_options_are_refused(const weft_options *options)
 {
     weft_event found;
     uint32_t flags = options->flags;
-    if (!(flags & (WEFT_IMMEDIATE | WEFT_SYNC | WEFT_EARLY | WEFT_DELIVERED))) {
+    if (!(flags & (WEFT_IMMEDIATE | WEFT_SYNC | WEFT_EARLY | WEFT_DELIVERED | WEFT_CANCELABLE))) {
         REFUSED(weft_isend(ep, other, 0, 1, &word, 8, options, NULL));
         REFUSED(weft_isendv(ep, other, 0, 1, &part, 1, options, NULL));
     }
-    if (!(flags & WEFT_MASKED)) {
+    if (!(flags & (WEFT_MASKED | WEFT_CANCELABLE))) {
         REFUSED(weft_irecv(ep, other, 0, 1, &word, 8, options, NULL));
         REFUSED(weft_irecvv(ep, other, 0, 1, &part, 1, options, NULL));
     }
     if (!(flags & (WEFT_MASKED | WEFT_CLAIM)))
         REFUSED(weft_probe(ep, other, 0, 1, options, 0, &found));
-    if (!(flags & (WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET)))
+    if (!(flags & (WEFT_IMMEDIATE | WEFT_TRY | WEFT_QUIET | WEFT_CANCELABLE)))
         REFUSED(weft_send_active(ep, other, 0, 1, &part, 1, options, NULL));
-    if (!(flags & (WEFT_NOTIFY | WEFT_EARLY | WEFT_QUIET)))
+    if (!(flags & (WEFT_NOTIFY | WEFT_EARLY | WEFT_QUIET | WEFT_CANCELABLE)))
         REFUSED(weft_put(ep, other, 1, 0, &word, 8, options, NULL));
     if (!(flags & WEFT_QUIET)) {
         REFUSED(weft_get(ep, other, 1, 0, &word, 8, options, NULL));

@@ -350,7 +350,8 @@ weft_event expect_event(enum weft_event_kind kind, int status)
     POLL_UNTIL(weft_poll(ep, &event, 1, 0) == 1 && event.kind != WEFT_EVENT_PEER_JOINED);
     assert_int_equal(event.kind, kind);
     assert_int_equal(event.status, status);
-    assert_true(event.peer == PEER && event.reserved[0] == 0 && event.reserved[1] == 0);
+    assert_true(event.peer == PEER && !event.peer_context);
+    assert_int_equal(event.explanation != NULL, status != WEFT_OK);
     return event;
 }
 

@@ -114,7 +114,7 @@ TEST(a_wrong_key_or_secret_or_endpoint_is_named)
     assert_int_equal(answer(&bob), REFUSAL_KEY);
     say_hello(&alice, &bob);
     assert_int_equal(answer(&mallory), REFUSAL_WRONG_PEER);
-    say_hello(&alice, NULL);
+    say_hello(&alice, &alice);
     assert_int_equal(answer(&alice), REFUSAL_WRONG_PEER);
     guessed = stranger;
     guessed.guid = bob.guid;
