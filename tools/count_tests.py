@@ -14,6 +14,8 @@ from typing import Any, Iterator, Optional
 CASE = re.compile(r"^(?:(not )?ok\b *\d* *(?:- )?|(?:1\.\.0 )?(?=# SKIP))(.*)$", re.MULTILINE)
 SKIP = re.compile(r"#\s*skip\S*", re.IGNORECASE)
 FAILURE = re.compile(r"^not ok\b.*(?:\n(?!(?:not )?ok\b).*){0,30}", re.MULTILINE)
+# A failed check in one of a case's processes, or a sanitizer's finding. Both go to stderr.
+CAUSE = re.compile(r"^(?:rank \d+: |SUMMARY: ).*", re.MULTILINE)
 
 
 def read_allowed_skips(path: Path) -> set[str]:
@@ -53,6 +55,9 @@ def main(log: Path, skip_list: Optional[Path]) -> int:
         program = json.loads(line)
         for failure in FAILURE.findall(program.get("stdout") or ""):
             print(f"{program['name']}: {failure}")
+        if program["result"] not in ("OK", "SKIP"):
+            for cause in CAUSE.findall(program.get("stderr") or "")[:10]:
+                print(f"{program['name']}: {cause}")
         for outcome, name, reason in outcomes(program):
             if outcome == "skipped" and allowed is not None and name not in allowed:
                 print(f"{name}: skipped ({reason}), which {skip_list} does not allow")

@@ -1,4 +1,6 @@
 /* weft_cancel() returns a buffer at once, and a message arrives whole or not at all. */
+#include <sys/socket.h>
+
 #include "control.h"
 
 enum { LAST = 99 };
@@ -238,10 +240,25 @@ static size_t length_in_round(uint64_t round)
     return lengths[round % COUNT(lengths)];
 }
 
+static bool resets;
+
+static void reset_links(void)
+{
+    for (int descriptor = 3; descriptor < 64; descriptor++) {
+        struct sockaddr_storage peer;
+        if (getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 &&
+            peer.ss_family != AF_UNIX)
+            (void)connect(descriptor, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                          sizeof(struct sockaddr));
+    }
+}
+
 static void poll_a_little(struct op *op, unsigned *seed)
 {
     for (int polls = 1 << rand_r(seed) % 9; polls > 0 && !op->done; polls--)
         poll_events(0);
+    if (resets && rand_r(seed) % 8 == 0)
+        reset_links();
     if (!op->done && weft_cancel(ep, op) != WEFT_OK)
         CHECK_TEXT(weft_last_error(), "has finished");
     await(op);
@@ -289,6 +306,13 @@ static void messages_arrive_whole_or_not_at_all(void)
     CHECK_EQ(counts_of(ep, other).queued_operations, 0);
 }
 
+static void they_do_so_through_link_resets(void)
+{
+    resets = true;
+    messages_arrive_whole_or_not_at_all();
+    CHECK(counts_of(ep, other).resumes > 5 || strcmp(report_of(ep, other).provider, "shm") == 0);
+}
+
 const struct test_case cancel_cases[] = {
     CASE(a_send_that_has_no_link_yet_never_leaves, 2, 0, FROZEN),
     CASE(an_announced_message_is_withdrawn, 2, 0, FROZEN),
@@ -300,5 +324,6 @@ const struct test_case cancel_cases[] = {
     CASE(they_leave_buffered_messages_too, 2, 0, FROZEN),
     CASE(a_receive_goes_before_a_send_with_its_context, 2, 0, FROZEN),
     CASE(messages_arrive_whole_or_not_at_all, 2),
+    CASE(they_do_so_through_link_resets, 2),
     {0},
 };
