@@ -70,12 +70,14 @@ static void the_receive_of_a_withdrawn_message_fails(void)
         struct op *const ops[] = {start_send(1, 0, 1, LARGE, NULL),
                                   start_send(1, 0, 2, LARGE, NULL)};
         poll_events(0);
+        tell(1, "frozen");
         CHECK_TEXT(hear(1), "matched");
         CHECK_EQ(cancel_now(ops[0]), WEFT_ERR_CANCELED);
         CHECK_EQ(cancel_now(ops[1]), WEFT_ERR_CANCELED);
         send_last();
         return;
     }
+    CHECK_TEXT(hear(0), "frozen");
     CHECK_EQ(weft_probe(ep, 0, 0, 2, OPTIONS(WEFT_CLAIM), patience_ms(), &found), 1);
     struct op *const matched = start_recv(0, 0, 1, LARGE, NULL);
     tell(0, "matched");
@@ -183,12 +185,14 @@ static void hand_messages_back(uint32_t send_flags)
                                     start_send(1, 0, 2, LARGE, OPTIONS(send_flags)),
                                     start_send(1, 0, 3, 10, NULL)};
         poll_events(0);
+        tell(1, "frozen");
         CHECK_TEXT(hear(1), "canceled");
         for (size_t i = 0; i < COUNT(sends); i++)
             finish_send(sends[i]);
         return;
     }
     weft_event found;
+    CHECK_TEXT(hear(0), "frozen");
     CHECK_EQ(weft_probe(ep, 0, 0, 3, NULL, patience_ms(), &found), 1);
     struct op *const first = start_recv(0, 0, WEFT_ANY_TAG, 1000, OPTIONS(WEFT_CANCELABLE));
     struct op *const second = start_recv(0, 0, WEFT_ANY_TAG, LARGE, OPTIONS(WEFT_CANCELABLE));

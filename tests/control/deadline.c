@@ -46,11 +46,13 @@ static void a_receive_that_times_out_halfway_loses_nothing(void)
     if (me == 0) {
         struct op *const send = start_send(1, 0, 1, LARGE, NULL);
         poll_events(0);
+        tell(1, "frozen");
         CHECK_TEXT(hear(1), "timed out");
         finish_send(send);
         return;
     }
     uint8_t *const buffer = blank_new(LARGE);
+    CHECK_TEXT(hear(0), "frozen");
     CHECK_EQ(weft_probe(ep, 0, 0, 1, NULL, patience_ms(), &found), 1);
     CHECK_OK(weft_set_deadline(ep, 5, 0));
     CHECK_STATUS(weft_recv(ep, 0, 0, 1, buffer, LARGE, NULL), WEFT_ERR_TIMEOUT);
