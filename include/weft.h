@@ -502,7 +502,7 @@ typedef struct weft_counts {
         sizeof(weft_counts), 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0                                 \
     }
 
-/* Fills in a peer's counts, or with WEFT_ANY_PEER the endpoint's. */
+/* Fills in the counts of a peer that has not been removed, or with WEFT_ANY_PEER the endpoint's. */
 WEFT_API int weft_counters(weft_endpoint *endpoint, weft_peer peer, weft_counts *counts);
 
 enum weft_log_level { WEFT_LOG_OFF = 0, WEFT_LOG_WARN = 1, WEFT_LOG_INFO = 2, WEFT_LOG_DEBUG = 3 };

@@ -26,8 +26,10 @@ static void update_readiness(struct channel *channel)
 static void dequeue(struct message *message)
 {
     list_remove(&message->peer_node);
-    if (message->remote_id && message->data)
+    if (message->remote_id && message->data) {
         message->channel->active_bytes -= message->length;
+        message->channel->peer->engine->active_bytes -= message->length;
+    }
 }
 
 static void drop(struct message *message, int status)
@@ -59,19 +61,32 @@ static void request_data(struct engine *engine, struct message *message)
         return;
     }
     message->channel->active_bytes += message->length;
+    engine->active_bytes += message->length;
     sink->finish = on_filled;
     sink->message = message;
     sink->part = (struct iovec){message->data, message->length};
     rendezvous_start(sink, message->length, message->remote_id, false);
 }
 
+static bool fits(uint64_t held, uint64_t more, uint64_t most)
+{
+    return held == 0 || held + more <= most;
+}
+
+/* Nothing drains a channel with no handler, so a peer could fill every one of those. */
+static bool may_read_ahead(const struct channel *channel, uint64_t length)
+{
+    const struct engine *const engine = channel->peer->engine;
+    return peer_is_open(channel->peer) && fits(channel->active_bytes, length, READ_AHEAD) &&
+           (engine->handlers[channel->flow.channel].run ||
+            fits(engine->active_bytes, length, engine->base->settings.eager_memory));
+}
+
 NOINLINE static void advance(struct channel *channel)
 {
     while (!list_empty(&channel->active_later)) {
         struct message *const next = message_at(channel->active_later.next);
-        if (next->incomplete &&
-            (!peer_is_open(channel->peer) ||
-             (channel->active_bytes > 0 && channel->active_bytes + next->length > READ_AHEAD)))
+        if (next->incomplete && !may_read_ahead(channel, next->length))
             break;
         list_append(&channel->active, list_shift(&channel->active_later));
         if (next->incomplete)
@@ -180,7 +195,8 @@ void active_set_handler(struct engine *engine, uint32_t number, struct handler h
         const struct peer *const peer = sessions_find(engine->sessions, i);
         for (struct channel *channel = peer ? peer->channels : NULL; channel;
              channel = channel->next)
-            update_readiness(channel);
+            if (channel->flow.channel == number)
+                advance(channel);
     }
 }
 

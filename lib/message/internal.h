@@ -244,6 +244,7 @@ struct engine {
     struct list ready_channels; /* whose first active message can be handled */
     struct list ready_async;    /* those of them that the progress thread may handle */
     struct handler handlers[WEFT_CHANNELS];
+    uint64_t active_bytes; /* of all channels */
     uint64_t changes;
 
     uint64_t buffered_bytes;   /* in the buffers of buffered.c */

@@ -83,6 +83,31 @@ static void an_active_message_past_the_limit_is_refused(void)
     }
 }
 
+static void count_message(weft_endpoint *endpoint, const weft_event *message, const void *data)
+{
+    (void)endpoint;
+    pattern_check(data, message->length, 0);
+    expect_carried(message->peer, 0, message->length);
+    handled++;
+}
+
+static void channels_without_a_handler_share_one_bound(void)
+{
+    enum { CHANNELS = 40, SIZE = 256 << 10 };
+    if (me == 0) {
+        const struct iovec part = {pattern_new(SIZE, 0), SIZE};
+        for (uint32_t channel = 0; channel < CHANNELS; channel++)
+            CHECK_OK(weft_send_active(ep, 1, channel, 0, &part, 1, OPTIONS(WEFT_QUIET), NULL));
+        free(part.iov_base);
+        return;
+    }
+    UNTIL(counts_of(ep, 0).unreceived == CHANNELS, poll_events(1));
+    CHECK_LE(counts_of(ep, 0).memory, CHANNELS * SIZE / 2);
+    for (uint32_t channel = 0; channel < CHANNELS; channel++)
+        CHECK_OK(weft_set_handler(ep, channel, count_message, NULL));
+    UNTIL(handled == CHANNELS, poll_events(100));
+}
+
 static void a_region_for_one_peer_is_closed_to_the_others(void)
 {
     weft_key key;
@@ -120,6 +145,7 @@ const struct test_case bound_cases[] = {
     CASE(sends_to_a_frozen_peer_stop_at_the_bound, 3, 0, NULL, {"max_queued=256K", FROZEN}),
     CASE(one_message_may_exceed_the_bound, 2, 0, "max_queued=1"),
     CASE(an_active_message_past_the_limit_is_refused, 2, 0, NULL, {[1] = "max_active=4K"}),
+    CASE(channels_without_a_handler_share_one_bound, 2, 0, "eager_memory=1M"),
     CASE(a_region_for_one_peer_is_closed_to_the_others, 3),
     {0},
 };
