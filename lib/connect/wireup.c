@@ -504,7 +504,7 @@ int wireup_connect(struct attempt *attempt, uint64_t deadline)
 }
 
 /* Closes the oldest link that has proved nothing, so that a flood cannot lock peers out. A hello
- * may be a replay, so a link that has sent one keeps its place only for a round trip. */
+ * may be a replay, so a link that has sent one keeps its place only for ATTEMPT_DELAY. */
 static bool make_room(struct connector *connector)
 {
     if (connector->counters.handshakes < connector->base->settings.max_handshakes &&

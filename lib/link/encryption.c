@@ -16,11 +16,6 @@ enum control {
     CONTROL_PONG = 4,
 };
 
-static struct pool *pool_of(const struct link *link)
-{
-    return &link->provider->all->base->pool;
-}
-
 static struct encryption *shared_by(const struct link *link)
 {
     return &link->provider->all->encryption;

@@ -3,11 +3,6 @@
 
 #include "link/private.h"
 
-static struct pool *pool_of(const struct link *link)
-{
-    return &link->provider->all->base->pool;
-}
-
 void link_fail(struct link *link, int error)
 {
     if (link->handlers)

@@ -113,6 +113,11 @@ struct link {
     struct weft_route route;
 };
 
+static inline struct pool *pool_of(const struct link *link)
+{
+    return &link->provider->all->base->pool;
+}
+
 /* provider.c. On failure provider->why says why. */
 void providers_init(struct providers *providers);
 int provider_open(struct providers *providers, struct provider *provider,
