@@ -53,8 +53,9 @@ bool copy_may_map(const struct session *session, const struct transfer *transfer
 struct iovec copy_register(struct session *session, struct transfer *transfer, uint32_t access)
 {
     const struct iovec memory = {transfer->span.parts[0].iov_base, transfer->length};
-    struct weft_exposure *const registration = transfer->registration = session_register(
-        session, memory, access, transfer->gpu ? register_region(session, transfer) : NULL);
+    /* With its region registered, the provider need only make a key for the message. */
+    struct weft_exposure *const registration = transfer->registration =
+        session_register(session, memory, access, register_region(session, transfer));
     return registration ? (struct iovec){registration->key, registration->key_length} : NO_DATA;
 }
 
