@@ -42,6 +42,7 @@ subdir('bench')
 subdir('tools')
 meson.override_find_program('weft', weft_command)
 subdir('docs/man')
+subdir('packaging/cmake')
 
 with_tests = get_option('tests').disable_auto_if(meson.is_subproject()).allowed()
 if with_tests or not meson.is_subproject()

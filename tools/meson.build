@@ -13,7 +13,7 @@ subdir('mpi_env')
 subdir('run')
 gateway_sources = files('gateway/client.c', 'gateway/output.c', 'gateway/streams.c')
 weft_command = executable('weft',
-  'bench.c', 'info.c', 'keygen.c', 'main.c', 'options.c',
+  'bench.c', 'info.c', 'keygen.c', 'main.c', 'options.c', 'parts.c',
   doctor_sources, mpi_env_sources, run_sources,
   'gateway/main.c', gateway_sources, relay_protocol, tls_sources,
   dependencies: [weft_dep, base_headers, bench_dep, libevent, libsodium, openssl, threads,
