@@ -3,6 +3,7 @@
 
 #include "command.h"
 #include "describe.h"
+#include "parts.h"
 
 #include <fnmatch.h>
 #include <glob.h>
@@ -17,11 +18,12 @@ static const char command[] = "weft info";
 static const char help[] =
     "Usage: weft info [--json | --settings]\n"
     "\n"
-    "Opens an endpoint, and shows the launcher found; each provider, RDMA device and address,\n"
-    "with whether it would be used and why not; and the settings, with where each came from.\n"
+    "Shows which optional parts are installed, the launcher found, and the providers, RDMA\n"
+    "devices and addresses that a job would use. Then come those that it would not use, with the\n"
+    "reason, and the settings that are not at their default.\n"
     "\n"
     "Options:\n"
-    "  --json       print one JSON object instead of text\n"
+    "  --json       print one JSON object, which has every setting\n"
     "  --settings   instead list every setting: name, default and help, separated by tabs\n"
     "  -h, --help   show this help\n"
     "\n"
@@ -154,13 +156,23 @@ static void add_port(json_t *info, const char *folder)
         json_pack("{s:i, s:s}", "port", (int)strtol(port, NULL, 10), "provider", provider));
 }
 
+static json_t *find_parts(void)
+{
+    char directory[PATH_MAX];
+    json_t *const built = json_object();
+    for (enum part_id id = 0; id < PARTS; id++)
+        json_object_set_new(built, parts[id].name, json_boolean(part_locate(id, directory)));
+    return built;
+}
+
 json_t *info_gather(char *description)
 {
     static const char *const providers[] = {"shm", "ofi", "verbs", "tcp", "relay"};
     glob_t ports;
-    json_t *const info = json_pack("{s:i, s:s, s:n, s:[], s:[], s:[], s:[], s:{}}", "format", 1,
-                                   "weft_version", weft_version(), "launcher", "providers",
-                                   "devices", "interfaces", "listen", "settings");
+    json_t *const info =
+        json_pack("{s:i, s:s, s:o, s:n, s:[], s:[], s:[], s:[], s:{}}", "format", 1, "weft_version",
+                  weft_version(), "built", find_parts(), "launcher", "providers", "devices",
+                  "interfaces", "listen", "settings");
     while (description)
         read_line(info, strsep(&description, "\n"));
     const char *const launcher = setting(info, "launcher");
@@ -180,33 +192,71 @@ json_t *info_gather(char *description)
 
 /* ---- Printing ---- */
 
-static void print_list(const json_t *info, const char *list, const char *kind)
+static void print_parts(const json_t *info, const char *label, bool built)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(json_object_get(info, "built"), name, value)
+    {
+        if (json_is_true(value) == built) {
+            printf("%s %s", label, name);
+            label = "";
+        }
+    }
+    if (*label)
+        printf("%s none", label);
+}
+
+static void print_list(const json_t *info, const char *list, const char *kind, bool used)
 {
     const json_t *const items = json_object_get(info, list);
     for (size_t i = 0; i < json_array_size(items); i++) {
         const json_t *const item = json_array_get(items, i), *port = json_object_get(item, "port");
-        const char *const address = field(item, "address"), *const why = field(item, "why_not");
+        const char *const address = field(item, "address");
+        if (json_is_true(json_object_get(item, "used")) != used)
+            continue;
         printf("%s %s%s%s", kind, field(item, "name"), *address ? " " : "", address);
         if (port)
             printf(" port %d", (int)json_integer_value(port));
-        printf(": %s%s\n", *why ? "not used: " : "in use", why);
+        printf(": %s%s\n", used ? "in use" : "not used: ", field(item, "why_not"));
     }
+}
+
+static void print_lists(const json_t *info, bool used)
+{
+    putchar('\n');
+    print_list(info, "providers", "provider", used);
+    print_list(info, "devices", "device", used);
+    print_list(info, "interfaces", "interface", used);
+}
+
+static void print_settings(const json_t *info)
+{
+    const char *name, *others = "All";
+    json_t *value;
+    putchar('\n');
+    json_object_foreach(json_object_get(info, "settings"), name, value)
+    {
+        if (strcmp(field(value, "source"), "default") != 0) {
+            printf("setting %s=%s (%s)\n", name, field(value, "value"), field(value, "source"));
+            others = "The other";
+        }
+    }
+    printf("%s settings are at their default; `weft info --settings` lists them.\n", others);
 }
 
 static void print_text(const json_t *info)
 {
     const json_t *const listen = json_object_get(info, "listen");
-    const char *name;
-    json_t *value;
-    printf("weft %s\nlauncher %s\n\n", weft_version(), field(info, "launcher"));
-    print_list(info, "providers", "provider");
-    print_list(info, "devices", "device");
-    print_list(info, "interfaces", "interface");
+    printf("weft %s\n", weft_version());
+    print_parts(info, "built:", true);
+    print_parts(info, "; missing:", false);
+    printf("\nlauncher %s\n", field(info, "launcher"));
+    print_lists(info, true);
     for (size_t i = 0; i < json_array_size(listen); i++)
         printf("listen %s\n", json_string_value(json_array_get(listen, i)));
-    putchar('\n');
-    json_object_foreach(json_object_get(info, "settings"), name, value)
-        printf("setting %s=%s (%s)\n", name, field(value, "value"), field(value, "source"));
+    print_lists(info, false);
+    print_settings(info);
 }
 
 static int fail(const char *why)

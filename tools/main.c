@@ -14,7 +14,7 @@ static const struct {
 } commands[] = {
     {"run", command_run, "start the ranks of a job, on this host or on several"},
     {"doctor", command_doctor, "check a host or a cluster for what would break a job"},
-    {"info", command_info, "show the launcher, providers, addresses and settings"},
+    {"info", command_info, "show what is installed, and what a job here would use"},
     {"bench", command_bench, "measure speed and cost, checking the data"},
     {"gateway", command_gateway, "relay between processes that cannot connect directly"},
     {"keygen", command_keygen, "print a new key for WEFT_KEY"},
@@ -31,6 +31,7 @@ uint64_t running_time(void)
 static void print_help(FILE *stream)
 {
     fputs("Usage: weft COMMAND [OPTION]...\n"
+          "       weft help [COMMAND]\n"
           "\n"
           "Commands:\n",
           stream);
@@ -49,28 +50,38 @@ static void print_help(FILE *stream)
           stream);
 }
 
+static int run_command(int argc, char **argv)
+{
+    for (size_t i = 0; i < COMMANDS; i++)
+        if (strcmp(argv[0], commands[i].name) == 0)
+            return commands[i].run(argc, argv);
+    if (argv[0][0] == '-')
+        refuse_option("weft", argv[0]);
+    usage_error("weft",
+                "unknown command \"%s\"; there are run, doctor, info, bench, gateway, keygen and "
+                "mpi-env",
+                shown_word(argv[0]).text);
+}
+
+static bool asks_for_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
+}
+
 static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
         print_help(stderr);
         return EXIT_USAGE;
     }
-    const char *word = argv[1];
-    for (size_t i = 0; i < COMMANDS; i++)
-        if (strcmp(word, commands[i].name) == 0)
-            return commands[i].run(argc - 1, argv + 1);
-
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+    if (strcmp(argv[1], "help") == 0 && argc > 2 && !asks_for_help(argv[2]))
+        return run_command(2, (char *[]){argv[2], "--help", NULL});
+    if (asks_for_help(argv[1]))
         print_help(stdout);
-    else if (strcmp(word, "--version") == 0)
+    else if (strcmp(argv[1], "--version") == 0)
         printf("weft %s\n", weft_version());
-    else if (word[0] == '-')
-        refuse_option("weft", word);
     else
-        usage_error("weft",
-                    "unknown command \"%s\"; there are run, doctor, info, bench, gateway, keygen "
-                    "and mpi-env",
-                    shown_word(word).text);
+        return run_command(argc - 1, argv + 1);
     return EXIT_SUCCESS;
 }
 

@@ -1,11 +1,8 @@
 /* `weft mpi-env`: the shell commands that make the mpirun on the PATH use weft. */
-#include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-#include <weft.h>
 
 #include "../command.h"
 #include "mpi_env.h"
@@ -47,25 +44,16 @@ const char *output_of(const char *command, bool *succeeded)
     return output;
 }
 
-bool find_adapter(const char *folder, const char *file, char directory[PATH_MAX])
+void require_part(enum part_id id, char directory[PATH_MAX])
 {
-    Dl_info library;
-    char path[2 * PATH_MAX];
-    if (!dladdr(weft_version(), &library) || !realpath(library.dli_fname, directory))
-        give_up("cannot tell where libweft is");
-    char *const last = strrchr(directory, '/') + 1;
-    snprintf(last, PATH_MAX - (size_t)(last - directory), "%s", folder);
-    snprintf(path, sizeof path, "%s/%s", directory, file);
-    return access(path, R_OK) == 0;
+    if (!part_locate(id, directory))
+        give_up("%s/%s is missing. %s", directory, parts[id].file, parts[id].cure);
 }
 
 void use_provider(void)
 {
     char directory[PATH_MAX];
-    if (!find_adapter("libfabric", "libweft-fi.so", directory))
-        give_up("%s/libweft-fi.so is missing. Install libfabric's headers (libfabric-dev), then "
-                "build and install weft again.",
-                directory);
+    require_part(PART_LIBFABRIC, directory);
     variable_prepend("FI_PROVIDER_PATH", directory, ':', "");
 }
 

@@ -4,13 +4,15 @@
 #include <limits.h>
 #include <stdbool.h>
 
+#include "../parts.h"
+
 /* main.c */
 /* Explains, prints a command that fails, since `eval` succeeds on empty text, and exits. */
 _Noreturn void give_up(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Runs a shell command, and returns the start of its output, which lasts until the next call. */
 const char *output_of(const char *command, bool *succeeded);
-/* Adapters are installed in folders beside the library. Returns whether `file` is in `folder`. */
-bool find_adapter(const char *folder, const char *file, char directory[PATH_MAX]);
+/* Gives the part's directory, or gives up. */
+void require_part(enum part_id id, char directory[PATH_MAX]);
 /* Makes libfabric find the provider named weft. */
 void use_provider(void);
 

@@ -65,13 +65,10 @@ void use_open_mpi(const char *version)
 {
     char directory[PATH_MAX];
     if (strncmp(version, "4.1.", 4) == 0) {
-        if (!find_adapter("openmpi", "mca_btl_weft.so", directory))
-            give_up("%s/mca_btl_weft.so is missing. Install Open MPI's headers (libopenmpi-dev), "
-                    "then build and install weft again.",
-                    directory);
+        require_part(PART_OMPI4, directory);
         use_components(directory);
     } else if (strtol(version, NULL, 10) >= 5) {
-        if (find_adapter("openmpi5", "mca_btl_weft.so", directory) && fits_this_mpi(directory)) {
+        if (part_locate(PART_OMPI5, directory) && fits_this_mpi(directory)) {
             use_components(directory);
             /* Else mpirun passes Open MPI's path on to PMIx, which complains about each entry.
              * The colon is a list of nothing: an empty value crashes mpirun. */
