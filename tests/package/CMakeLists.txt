@@ -1,6 +1,5 @@
 cmake_minimum_required(VERSION 3.16)
 project(hello C)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(WEFT REQUIRED IMPORTED_TARGET weft>=1.0)
+find_package(weft 1.0 REQUIRED)
 add_executable(hello hello.c)
-target_link_libraries(hello PkgConfig::WEFT)
+target_link_libraries(hello weft::weft)

@@ -6,11 +6,6 @@
 #   installed.sh clone     the default build with clang, from a git URL
 source "$(dirname "$0")/package.bash"
 
-copy_tree() {
-    mkdir "$work/source"
-    tar -c -C "$checkout" --anchored --exclude=./.git --exclude='./build*' . | tar -x -C "$work/source"
-}
-
 unpack_archive() {
     git clone -q "$checkout" "$work/maintainer" &&
         meson setup "$work/maintainer/build" "$work/maintainer" -Dtests=disabled &&
@@ -21,7 +16,7 @@ unpack_archive() {
 }
 
 case ${1:-} in
-'') prepare copy_tree && options=("${quickly[@]}") ;;
+'') prepare copy_tree "$work/source" && options=("${quickly[@]}") ;;
 archive) prepare unpack_archive && export CC=gcc && options=(-Dwerror=true) ;;
 clone) prepare git clone "file://$checkout" "$work/source" && export CC=clang && options=(-Dwerror=true) ;;
 *) fail "usage: $0 [archive | clone]" ;;
@@ -32,11 +27,7 @@ prepare meson install -C "$work/build"
 rm -rf "$work/build" "$work/source"
 unset CC
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
-hello=$checkout/docs/examples/hello.c
 
-# These two are the commands of docs/installing.md.
-# shellcheck disable=SC2046
-link_shared() { expect_status 0 cc "$@" -o hello $(pkg-config --cflags --libs weft); }
 # shellcheck disable=SC2046
 link_static() {
     expect_status 0 cc "$@" -o hello -Wl,-Bstatic $(pkg-config --static --cflags --libs weft) -Wl,-Bdynamic
@@ -50,33 +41,46 @@ test_hello_builds_with_pkg_config() {
     (($(wc -l <"$hello") < 40)) || fail "hello.c has grown"
 }
 
-test_hello_builds_with_cmake() {
-    command -v cmake >/dev/null || skip "cmake is not installed"
-    cp "$hello" "$here/CMakeLists.txt" .
-    expect_status 0 env -u PKG_CONFIG_PATH cmake -G Ninja -B build -DCMAKE_PREFIX_PATH="$prefix"
-    expect_status 0 cmake --build build
+test_hello_builds_with_cmake_in_a_moved_prefix() {
+    cp -a "$prefix" 'moved prefix'
+    build_with_cmake -DCMAKE_PREFIX_PATH="$PWD/moved prefix"
+    ! grep -F "$prefix" build/build.ninja || fail "it uses the old prefix"
     greets weft run -n 2 build/hello
 }
 
+test_cmake_takes_this_release_for_earlier_ones_only() {
+    command -v cmake >/dev/null || skip "cmake is not installed"
+    local version
+    version=$(pkg-config --modversion weft)
+    {
+        echo 'cmake_minimum_required(VERSION 3.19)'
+        echo 'project(versions NONE)'
+        # shellcheck disable=SC2016 # CMake expands it
+        printf 'find_package(weft %s QUIET)\nmessage("${weft_FOUND}")\n' '' 0.9 "$version EXACT" \
+            "0.9...$version" "$version.1" '0.9 EXACT' "0.9...<$version" 0.8...0.9
+    } >CMakeLists.txt
+    expect_status 0 cmake -G Ninja -B build -DCMAKE_PREFIX_PATH="$prefix"
+    expect_equal "$(xargs <err)" '1 1 1 1 0 0 0 0'
+}
+
 test_the_benchmarks_run_over_each_built_in_provider() {
-    for provider in shm tcp; do
-        WEFT_PROVIDERS=$provider expect_status 0 \
-            weft run -n 2 weft bench latency --sizes 8,1M --iterations 10 --json
-        expect_json ".providers == [\"$provider\"] and (.results | length == 2)"
-    done
+    runs_over shm
+    runs_over tcp
 }
 
 test_an_mpi_program_runs_on_weft_between_two_hosts() {
     [[ -e $prefix/lib/openmpi/mca_btl_weft.so ]] || skip "Open MPI 4.1 is not installed"
-    need_lab
-    expect_status 0 mpicc -D_GNU_SOURCE "$checkout/tests/mpi/synchronous.c" -o program
-    unset "${!WEFT_@}"
-    eval "$(weft mpi-env)"
-    expect_status 0 "$checkout/tests/lab/netlab" 2 mpirun -H h1,h2 --bind-to none \
-        --mca mpi_yield_when_idle 1 --mca btl_base_verbose 1 "$PWD/program"
-    expect_text out 'synchronous: passed on 2 ranks'
-    grep -aqE 'weft: rank 0 and rank 1: [0-9]{7,} bytes sent.* by tcp .* via eth0' err ||
-        fail "weft did not carry it"
+    carries_an_mpi_program
+}
+
+test_info_names_the_parts_that_are_there_and_those_that_are_not() {
+    cp -a "$prefix" copy
+    rm -rf copy/lib/{libweft-*.so,openmpi*,libfabric}
+    mkdir copy/lib/openmpi5
+    touch copy/lib/{libweft-pmix.so,openmpi5/mca_btl_weft.so}
+    PATH=$PWD/copy/bin:$PATH expect_parts pmix ompi5_adapter
+    expect_status 0 copy/bin/weft info
+    expect_text out 'built: pmix ompi5_adapter; missing: verbs ofi cuda ompi_adapter libfabric_adapter'
 }
 
 test_the_archive_is_machine_code_and_defines_what_the_shared_library_exports() {
@@ -100,10 +104,8 @@ test_a_static_program_may_use_every_name_that_weft_uses_inside() {
 
 test_a_static_program_finds_the_modules() {
     [[ -e $prefix/lib/libweft-pmix.so ]] || skip "libpmix is not installed"
-    command -v mpirun >/dev/null || skip "mpirun is not installed"
-    need_lab
     link_static "$hello"
-    greets "$checkout/tests/lab/netlab" 1 mpirun -n 2 --oversubscribe "$PWD/hello"
+    greets_under_mpirun
 }
 
 test_the_library_needs_no_libevent() {

@@ -14,4 +14,8 @@ test('manual', find_program('manual.sh'),
   protocol: 'tap',
   suite: 'package',
 )
+test('versions', find_program('versions.sh'),
+  args: meson.project_version(),
+  suite: ['package', 'quick'],
+)
 test('links', find_program('links.py'), protocol: 'tap', suite: ['package', 'quick'])

@@ -2,6 +2,7 @@
 # Builds weft as its users do, into $prefix. The scripts that source this need no build directory.
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 checkout=$(realpath "$here/../..")
+hello=$checkout/docs/examples/hello.c
 work=$(mktemp -d) || exit
 trap 'rm -rf "$work"' EXIT
 prefix=$work/prefix
@@ -55,4 +56,62 @@ expect_linked() {
     local found=static
     ! readelf --dynamic "$1" | grep -F '[libweft.so.1]' >/dev/null || found=shared
     expect_equal "$found" "$2"
+}
+
+# copy_tree DIRECTORY: the checkout as it is now, without its builds.
+copy_tree() {
+    mkdir "$1"
+    tar -c -C "$checkout" --anchored --exclude=./.git --exclude='./build*' . | tar -x -C "$1"
+}
+
+# expect_parts NAME...: the weft on the PATH has these optional parts, and no others.
+expect_parts() {
+    expect_status 0 weft info --json
+    expect_equal "$(jq -r '.built | map_values(select(.)) | keys_unsorted | join(" ")' out)" "$*"
+}
+
+# The Open MPI 4.1 of this system runs a program on the weft that is on the PATH.
+carries_an_mpi_program() {
+    need_lab
+    expect_status 0 mpicc -D_GNU_SOURCE "$checkout/tests/mpi/synchronous.c" -o program
+    unset "${!WEFT_@}"
+    eval "$(weft mpi-env)"
+    expect_status 0 "$checkout/tests/lab/netlab" 2 mpirun -H h1,h2 --bind-to none \
+        --mca mpi_yield_when_idle 1 --mca btl_base_verbose 1 "$PWD/program"
+    expect_text out 'synchronous: passed on 2 ranks'
+    grep -aqE 'weft: rank 0 and rank 1: [0-9]{7,} bytes sent.* by tcp .* via eth0' err ||
+        fail "weft did not carry it"
+}
+
+# This and the next are the commands of docs/installing.md.
+# shellcheck disable=SC2046
+link_shared() { expect_status 0 cc "$@" -o hello $(pkg-config --cflags --libs weft); }
+
+# build_with_cmake CMAKE_OPTION...: makes build/hello.
+build_with_cmake() {
+    command -v cmake >/dev/null || skip "cmake is not installed"
+    cp "$hello" "$here/CMakeLists.txt" .
+    expect_status 0 env -u PKG_CONFIG_PATH cmake -G Ninja -B build "$@"
+    expect_status 0 cmake --build build
+}
+
+# The module for PMIx is found and works.
+greets_under_mpirun() {
+    command -v mpirun >/dev/null || skip "mpirun is not installed"
+    need_lab
+    greets "$checkout/tests/lab/netlab" 1 mpirun -n 2 --oversubscribe "$PWD/hello"
+}
+
+# runs_over PROVIDER: the benchmark checks the bytes.
+runs_over() {
+    WEFT_PROVIDERS=$1 expect_status 0 weft run -n 2 weft bench latency --sizes 8,1M --iterations 10 --json
+    expect_json ".providers == [\"$1\"] and (.results | length == 2)"
+}
+
+# A package puts the adapter in the directory from which libfabric loads every provider.
+offers_weft_only_on_request() {
+    expect_status 0 fi_info
+    ! grep 'provider: weft' out || fail "a program that did not ask for weft may get it"
+    expect_status 0 fi_info -p weft
+    expect_text out 'provider: weft'
 }

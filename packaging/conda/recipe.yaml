@@ -1,0 +1,46 @@
+# rattler-build build --recipe packaging/conda
+context:
+  version: 1.0.0
+
+package:
+  name: weft
+  version: ${{ version }}
+
+source:
+  path: ../..
+
+build:
+  skip: not linux
+  script:
+    # conda-forge's Open MPI has no internal headers, so it uses the libfabric adapter.
+    - meson setup build-conda $MESON_ARGS -Dauto_features=enabled -Dtests=disabled -Dompi_adapter=disabled
+    - meson compile -C build-conda -j $CPU_COUNT
+    - meson install -C build-conda
+
+requirements:
+  build:
+    - ${{ compiler('c') }}
+    - ${{ stdlib('c') }}
+    - meson
+    - ninja
+    - pkg-config
+  host:
+    - jansson
+    - libevent
+    - libfabric
+    - libnl
+    - libpmix
+    - libsodium >=1.0.19
+    - openssl
+    - rdma-core
+  run_exports:
+    - weft >=${{ version }}
+
+tests:
+  - script:
+      - WEFT_IF_INCLUDE=lo weft run -n 2 weft bench latency --sizes 8,1M --iterations 10
+
+about:
+  summary: Messages and one-sided operations between processes
+  license: BSD-3-Clause
+  license_file: LICENSE
