@@ -107,6 +107,16 @@ static int describe_addresses(struct fi_info *info, const char *node, const char
     return 0;
 }
 
+/* libfabric loads every provider in its own directory, where a package puts this one. An MPI that
+ * then chose it by itself would lack the variables of `weft mpi-env`. */
+static bool is_requested(const struct fi_info *hints)
+{
+    const char *const named = hints->fabric_attr ? hints->fabric_attr->prov_name : NULL;
+    const char *const listed = secure_getenv("FI_PROVIDER");
+    return (named && strcasestr(named, "weft")) || (listed && strcasestr(listed, "weft")) ||
+           secure_getenv("FI_PROVIDER_PATH");
+}
+
 int info_get(uint32_t version, const char *node, const char *service, uint64_t flags,
              const struct fi_info *hints, struct fi_info **info)
 {
@@ -117,7 +127,7 @@ int info_get(uint32_t version, const char *node, const char *service, uint64_t f
     /* Before 1.5 the structures were shorter. MPICH asks for 0 to mean any. */
     const bool too_old = version != 0 && version < FI_VERSION(1, 5);
     hints = hints ? hints : &no_hints;
-    if (opening_weft || (flags & for_layering))
+    if (opening_weft || (flags & for_layering) || !is_requested(hints))
         return -FI_ENODATA;
     if (too_old)
         WARN("declined version: wanted %u.%u, offered 1.5 and later", FI_MAJOR(version),

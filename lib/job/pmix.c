@@ -25,7 +25,8 @@ static const struct pmix_client *load_client(void)
     if (client && client->version == PMIX_CLIENT_VERSION)
         return client;
     error_set("a PMIx launcher started this process, but weft's module for it cannot be loaded: "
-              "%s. Install libpmix, and build weft with -Dpmix=enabled. " OTHERWISE,
+              "%s. Run `./dev install PREFIX` in weft's source, which needs libpmix-dev, or add "
+              "the Debian package weft-pmix. " OTHERWISE,
               module ? "it is of another release" : dlerror());
     return NULL;
 }

@@ -125,7 +125,8 @@ static int open_module(struct providers *providers, struct provider *provider, c
     text = text_in(provider->why, sizeof provider->why);
     if (!module)
         text_add(&text,
-                 "its module cannot be loaded: %s. Install it and the libraries that it needs.",
+                 "its module cannot be loaded: %s. Install it and the libraries that it needs; "
+                 "`./dev install PREFIX` in weft's source does so for weft's own.",
                  reads_as_names(name, "") || access(file, F_OK) == 0 ? shown_text(dlerror()).text
                                                                      : "no such file");
     else if (!is_complete(calls))

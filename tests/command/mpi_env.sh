@@ -167,7 +167,8 @@ test_an_unsupported_mpi_is_named() {
 test_a_missing_adapter_is_named() {
     pretend 'mpirun (Open MPI) 4.1.4'
     rm "$lib/openmpi/mca_btl_weft.so"
-    refused 'openmpi/mca_btl_weft.so is missing. Install'
+    refused 'openmpi/mca_btl_weft.so is missing.'
+    expect_text err './dev install'
 }
 
 test_a_missing_mpirun_is_reported() {

@@ -20,9 +20,12 @@ test_every_help_has_an_example() {
     for name in run doctor bench info gateway keygen mpi-env; do
         expect_status 0 weft --help
         expect_text out "  $name "
-        expect_status 0 weft "$name" --help
+        expect_status 0 weft help "$name"
+        expect_equal "$(<out)" "$(weft "$name" --help)"
         sed -n '/^Example/,$p' out | grep -q "weft $name" || fail "no example of $name"
     done
+    expect_equal "$(weft help help)" "$(weft help)"
+    refused 'unknown command "fly"' help fly
 }
 
 test_output_that_cannot_be_written_is_an_error() {
@@ -50,6 +53,11 @@ test_info_describes_an_endpoint() {
     expect_status 0 weft info
     expect_text out "setting if_include=lo"
     expect_text out "listen 127.0.0.1:"
+    expect_equal "$(grep -c '^setting ' out)" 2
+    expect_equal "$(grep -oE '^built:|in use$|not used|^setting' out | uniq | xargs)" \
+        'built: in use not used setting'
+    expect_status 0 weft info --json
+    expect_json ".settings | length == $(weft info --settings | wc -l)"
 }
 
 test_info_in_json_says_what_is_used_and_where_settings_came_from() {

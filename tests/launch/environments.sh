@@ -133,7 +133,7 @@ test_pmix_without_its_server_or_its_module_says_so() {
   expect_no_text "$(ldd "$BUILD/lib/libweft.so")" 'pmi|slurm|mpi'
   mount --bind /dev/null "$BUILD/lib/libweft-pmix.so"
   fails env "${rank[@]}" "$member" join
-  expect_said 'module for it cannot be loaded: .*libweft-pmix.so.*-Dpmix=enabled'
+  expect_said 'module for it cannot be loaded: .*libweft-pmix.so.*dev install'
 }
 
 test_the_first_host_is_read_from_any_slurm_node_list() {

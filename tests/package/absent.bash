@@ -22,7 +22,7 @@ lacks_libfabric() {
 
 lacks_pmix() {
     PMIX_NAMESPACE=job PMIX_RANK=0 expect_status 1 weft bench idle
-    expect_text err 'build weft with -Dpmix=enabled'
+    expect_text err 'weft-pmix'
 }
 
 lacks_orte() { needs_adapter 4.1.4 libopenmpi-dev; }
