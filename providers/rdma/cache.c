@@ -25,7 +25,7 @@ static const char *fork_hazard(void)
     return NULL;
 }
 
-static uint64_t lockable_bytes(void)
+uint64_t lockable_bytes(void)
 {
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct rights[_LINUX_CAPABILITY_U32S_3] = {0};
@@ -72,29 +72,58 @@ static struct cache_entry *entry_at(struct list *node)
     return CONTAINER_OF(node, struct cache_entry, node);
 }
 
-void cache_retire(struct cache *cache, struct cache_entry *entry)
+static size_t length_of(const struct cache_entry *entry)
 {
-    if (!list_linked(&entry->node))
-        return;
-    list_remove(&entry->node);
-    watch_stop(&entry->watch);
-    cache->count--;
-    cache->bytes -= entry->watch.end - entry->watch.start;
+    return entry->watch.end - entry->watch.start;
 }
 
-void cache_release(struct cache *cache, struct cache_entry *entry)
+static void use(struct cache *cache, struct cache_entry *entry)
 {
-    if (--entry->users > 0 || list_linked(&entry->node))
+    if (entry->users++ > 0)
         return;
+    cache->count--;
+    cache->bytes -= length_of(entry);
+}
+
+void cache_retire(struct cache *cache, struct cache_entry *entry)
+{
+    (void)cache;
+    if (list_linked(&entry->node))
+        watch_stop(&entry->watch);
+    list_remove(&entry->node);
+}
+
+static void destroy(struct cache *cache, struct cache_entry *entry)
+{
     cache->calls->deregister(entry->device, entry->handle);
     cache->core->release(cache->core, entry, sizeof *entry);
 }
 
+/* One that is in use goes when it is released. */
 static void drop(struct cache *cache, struct cache_entry *entry)
 {
-    entry->users++;
+    use(cache, entry);
     cache_retire(cache, entry);
-    cache_release(cache, entry);
+    if (--entry->users == 0)
+        destroy(cache, entry);
+}
+
+void cache_release(struct cache *cache, struct cache_entry *entry)
+{
+    if (--entry->users > 0)
+        return;
+    if (!list_linked(&entry->node)) {
+        destroy(cache, entry);
+        return;
+    }
+    cache->count++;
+    cache->bytes += length_of(entry);
+    for (struct list *node = cache->entries.prev, *newer;
+         cache->count > ENTRIES_MAX || cache->bytes > cache->bytes_max; node = newer) {
+        newer = node->prev;
+        if (entry_at(node)->users == 0)
+            drop(cache, entry_at(node));
+    }
 }
 
 bool cache_flush(struct cache *cache)
@@ -117,29 +146,14 @@ void cache_collect(struct cache *cache)
             drop(cache, entry_at(node));
 }
 
-static bool has_room(const struct cache *cache, size_t length)
+static void drop_enclosed(struct cache *cache, const struct cache_entry *entry)
 {
-    return cache->count < ENTRIES_MAX && length <= cache->bytes_max - cache->bytes;
-}
-
-/* Drops what the new entry makes needless, and then the least recently used. */
-static bool make_room(struct cache *cache, const struct cache_entry *entry)
-{
-    const struct watch *const wanted = &entry->watch;
-    const size_t length = wanted->end - wanted->start;
     LIST_EACH (node, &cache->entries) {
         struct cache_entry *const at = entry_at(node);
-        if (at->device == entry->device && wanted->start <= at->watch.start &&
-            at->watch.end <= wanted->end)
+        if (at->device == entry->device && entry->watch.start <= at->watch.start &&
+            at->watch.end <= entry->watch.end)
             drop(cache, at);
     }
-    for (struct list *node = cache->entries.prev, *newer;
-         node != &cache->entries && !has_room(cache, length); node = newer) {
-        newer = node->prev;
-        if (entry_at(node)->users == 0)
-            drop(cache, entry_at(node));
-    }
-    return has_room(cache, length);
 }
 
 /* ---- Finding and making entries ---- */
@@ -156,6 +170,16 @@ static struct cache_entry *find(struct cache *cache, const void *device, uintptr
     return NULL;
 }
 
+static struct cache_entry *entry_create(const struct cache *cache, void *device)
+{
+    struct cache_entry *const entry = cache->core->allocate(cache->core, sizeof *entry);
+    if (entry) {
+        *entry = (struct cache_entry){.device = device, .users = 1};
+        list_init(&entry->node);
+    }
+    return entry;
+}
+
 static int register_memory(struct cache *cache, struct cache_entry *entry, void *base,
                            size_t length, bool writable)
 {
@@ -168,50 +192,55 @@ static int register_memory(struct cache *cache, struct cache_entry *entry, void 
     return error;
 }
 
-/* The watch comes first, so that no change after the pinning is missed. A kept registration is
- * writable, and so serves both directions. */
-static bool register_to_keep(struct cache *cache, struct cache_entry *entry, uint8_t *base,
-                             size_t length)
+/* The watch comes first, so that no change after the pinning is missed. */
+static struct cache_entry *register_to_keep(struct cache *cache, void *device, uint8_t *base,
+                                            size_t length)
 {
     const size_t page = (size_t)getpagesize(), offset = (uintptr_t)base % page;
     const size_t whole = roundup(offset + length, page);
     const uintptr_t start = (uintptr_t)base - offset;
-    if (whole > cache->bytes_max || !watch_start(&entry->watch, start, start + whole))
-        return false;
-    if (!make_room(cache, entry) ||
-        register_memory(cache, entry, base - offset, whole, true) != 0) {
+    struct cache_entry *const entry =
+        whole <= cache->bytes_max ? entry_create(cache, device) : NULL;
+    if (!entry)
+        return NULL;
+    if (watch_start(&entry->watch, start, start + whole)) {
+        cache_collect(cache);
+        drop_enclosed(cache, entry);
+        if (register_memory(cache, entry, base - offset, whole, true) == 0)
+            return entry;
         watch_stop(&entry->watch);
-        return false;
+    }
+    cache->core->release(cache->core, entry, sizeof *entry);
+    return NULL;
+}
+
+struct cache_entry *cache_acquire_kept(struct cache *cache, void *device, void *base, size_t length)
+{
+    struct cache_entry *entry = find(cache, device, (uintptr_t)base, (uintptr_t)base + length);
+    if (entry) {
+        use(cache, entry);
+        entry->reused = true;
+        list_remove(&entry->node);
+    } else if (!(entry = register_to_keep(cache, device, base, length))) {
+        return NULL;
     }
     list_append(cache->entries.next, &entry->node);
-    cache->count++;
-    cache->bytes += whole;
-    return true;
+    return entry;
 }
 
 int cache_acquire(struct cache *cache, void *device, void *base, size_t length, bool writable,
                   struct cache_entry **entry)
 {
-    struct cache_entry *at = find(cache, device, (uintptr_t)base, (uintptr_t)base + length);
-    if (at) {
-        list_remove(&at->node);
-        list_append(cache->entries.next, &at->node);
-        at->users++;
-        *entry = at;
-        return 0;
+    struct cache_entry *at = cache_acquire_kept(cache, device, base, length);
+    if (!at) {
+        if (!(at = entry_create(cache, device)))
+            return ENOMEM;
+        const int error = register_memory(cache, at, base, length, writable);
+        if (error) {
+            cache->core->release(cache->core, at, sizeof *at);
+            return error;
+        }
     }
-    cache_collect(cache);
-    if (!(at = cache->core->allocate(cache->core, sizeof *at)))
-        return ENOMEM;
-    at->device = device;
-    at->users = 1;
-    list_init(&at->node);
-    const int error = register_to_keep(cache, at, base, length)
-                          ? 0
-                          : register_memory(cache, at, base, length, writable);
-    if (error)
-        cache->core->release(cache->core, at, sizeof *at);
-    else
-        *entry = at;
-    return error;
+    *entry = at;
+    return 0;
 }

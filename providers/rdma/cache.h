@@ -22,16 +22,20 @@ struct cache_entry {
     struct list node;
     struct watch watch;
     size_t users;
+    bool reused; /* it has been found again */
 };
 
 struct cache {
     const struct weft_core *core;
     const struct cache_calls *calls;
     struct list entries; /* the most recently used first */
-    size_t count, bytes;
-    size_t bytes_max; /* 0 if the cache is off */
+    size_t count, bytes; /* of those that are not in use */
+    size_t bytes_max;    /* 0 if the cache is off */
     uint64_t changes_seen;
 };
+
+/* How much memory this process may lock. */
+uint64_t lockable_bytes(void);
 
 /* Reads the setting registration_cache. If the cache must be off, it logs why. */
 void cache_open(struct cache *cache, const struct weft_core *core, const struct cache_calls *calls);
@@ -42,6 +46,9 @@ void cache_close(struct cache *cache);
  * card write to it. Returns 0 or an errno. A new one is counted in *core->registrations. */
 int cache_acquire(struct cache *cache, void *device, void *base, size_t length, bool writable,
                   struct cache_entry **entry);
+/* The same, but NULL unless the registration can be kept. It is always writable. */
+struct cache_entry *cache_acquire_kept(struct cache *cache, void *device, void *base,
+                                       size_t length);
 void cache_release(struct cache *cache, struct cache_entry *entry);
 /* Has the entry deregistered when its last user releases it. Call it before releasing. */
 void cache_retire(struct cache *cache, struct cache_entry *entry);

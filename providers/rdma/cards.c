@@ -1,34 +1,15 @@
 /* Reading from sysfs how near a card is, and sharing out equally near ones. */
 #include "cards.h"
 
-#include <limits.h>
-#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/descriptor.h"
+#include "sysfs.h"
 
-enum { FAR = 255, TEXT_SIZE = 4096, CLAIMS_MAX = 4096 };
-
-/* A missing file reads as empty. */
-__attribute__((format(printf, 2, 3))) static char *read_text(char text[TEXT_SIZE],
-                                                             const char *format, ...)
-{
-    char path[PATH_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(path, sizeof path, format, arguments); /* NOLINT: it is started */
-    va_end(arguments);
-    const int file = NEW_DESCRIPTOR(open(path, O_RDONLY | O_CLOEXEC));
-    const ssize_t length = file < 0 ? 0 : read(file, text, TEXT_SIZE - 1);
-    text[length > 0 ? length : 0] = '\0';
-    if (file >= 0)
-        close(file);
-    return text;
-}
+enum { FAR = 255, CLAIMS_MAX = 4096 };
 
 /* Such as "0-3,8". */
 static cpu_set_t parse_list(char *text)
@@ -48,18 +29,18 @@ static cpu_set_t parse_list(char *text)
 /* A node's `distance` has one number for each node that is online. */
 static uint32_t distance_of(const char *sysfs, const cpu_set_t *cpus, const char *name)
 {
-    char text[TEXT_SIZE], distances[TEXT_SIZE];
+    char text[SYSFS_TEXT_SIZE], distances[SYSFS_TEXT_SIZE];
     unsigned long sum = 0, count = 0;
-    if (!*read_text(text, "%s/class/infiniband/%s/device/numa_node", sysfs, name))
+    if (!*sysfs_read(text, "%s/class/infiniband/%s/device/numa_node", sysfs, name))
         return FAR;
-    char *next = read_text(distances, "%s/devices/system/node/node%ld/distance", sysfs,
-                           strtol(text, NULL, 10));
-    const cpu_set_t online = parse_list(read_text(text, "%s/devices/system/node/online", sysfs));
+    char *next = sysfs_read(distances, "%s/devices/system/node/node%ld/distance", sysfs,
+                            strtol(text, NULL, 10));
+    const cpu_set_t online = parse_list(sysfs_read(text, "%s/devices/system/node/online", sysfs));
     for (int node = 0; node < CPU_SETSIZE && *distances; node++) {
         if (!CPU_ISSET(node, &online))
             continue;
         cpu_set_t ours =
-            parse_list(read_text(text, "%s/devices/system/node/node%d/cpulist", sysfs, node));
+            parse_list(sysfs_read(text, "%s/devices/system/node/node%d/cpulist", sysfs, node));
         CPU_AND(&ours, &ours, cpus);
         sum += strtoul(next, &next, 10) * (unsigned long)CPU_COUNT(&ours);
         count += (unsigned long)CPU_COUNT(&ours);

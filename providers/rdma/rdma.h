@@ -73,19 +73,25 @@ static inline void key_write(struct weft_exposure *exposure, const void *base, s
     exposure->key_length = sizeof native;
 }
 
-/* Finds a copy's remote address and key, or returns an errno. The peer's NIC would refuse the same
- * copies, but by breaking the link. */
+/* Returns an errno for a copy that a key of this length and access does not allow. The peer's NIC
+ * would refuse the same copies, but by breaking the link. */
+static inline int key_check(const struct weft_copy *copy, uint64_t length, uint64_t access)
+{
+    if (copy->offset > length || copy->length > length - copy->offset)
+        return ERANGE;
+    return access & (copy->write ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET) ? 0 : EACCES;
+}
+
+/* Finds a copy's remote address and key, or returns an errno. */
 static inline int key_resolve(const struct weft_copy *copy, uint64_t *address, uint64_t *key)
 {
     struct native_key native;
     if (copy->key_length != sizeof native)
         return EPROTO;
     memcpy(&native, copy->key, sizeof native);
-    const uint64_t length = le64toh(native.length);
-    if (copy->offset > length || copy->length > length - copy->offset)
-        return ERANGE;
-    if (!(le64toh(native.access) & (copy->write ? WEFT_ACCESS_PUT : WEFT_ACCESS_GET)))
-        return EACCES;
+    const int error = key_check(copy, le64toh(native.length), le64toh(native.access));
+    if (error)
+        return error;
     *address = le64toh(native.base) + copy->offset;
     *key = le64toh(native.key);
     return 0;

@@ -9,8 +9,6 @@
 #include "base/secret.h"
 #include "verbs.h"
 
-enum { BUFFER_MEMORY_MAX = 15 << 20 }; /* of all devices together */
-
 static void read_gids(struct port *port)
 {
     struct ibv_context *const context = port->device->context;
@@ -31,12 +29,14 @@ static void read_gids(struct port *port)
 static void read_port(struct port *port)
 {
     struct ibv_context *const context = port->device->context;
-    *port = (struct port){.device = port->device, .name = port->name, .number = port->number};
+    memset(&port->traffic_class, 0, sizeof *port - offsetof(struct port, traffic_class));
     if (port->device->failure || ibv_query_port(context, port->number, &port->state) != 0)
         port->state.state = IBV_PORT_DOWN;
     if (port->state.state < IBV_PORT_ACTIVE)
         return;
     read_gids(port);
+    if (port->state.link_layer == IBV_LINK_LAYER_ETHERNET)
+        port->traffic_class = port_traffic_class("/sys", port);
     for (int i = 0; i < MIN(port->state.pkey_tbl_len, PKEYS_MAX); i++) {
         __be16 pkey;
         if (ibv_query_pkey(context, port->number, i, &pkey) == 0)
@@ -47,8 +47,13 @@ static void read_port(struct port *port)
 void ports_refresh(struct verbs *verbs)
 {
     events_read(verbs);
-    for (size_t i = 0; verbs->ports_stale && i < verbs->port_count; i++)
-        read_port(&verbs->ports[i]);
+    for (size_t i = 0; verbs->ports_stale && i < verbs->port_count; i++) {
+        struct port *const port = &verbs->ports[i];
+        struct route route;
+        read_port(port);
+        if (!route_by_port(port, &verbs->criteria, &route))
+            port->speed = route_speed(&route);
+    }
     verbs->ports_stale = false;
 }
 
@@ -99,9 +104,10 @@ static void open_device(struct verbs *verbs, struct ibv_device *found, char why[
     struct device *const device = core->allocate(core, sizeof *device);
     if (device) {
         device->verbs = verbs;
-        list_init(&device->registrations);
-        for (size_t i = 0; i < LINK_BUCKETS; i++)
-            list_init(&device->links[i]);
+        device->index = verbs->device_count;
+        list_init(&device->windows.idle);
+        for (size_t i = 0; i < RAIL_BUCKETS; i++)
+            list_init(&device->rails[i]);
         device->context = ibv_open_device(found);
     }
     if (device && device->context && ibv_query_device(device->context, &device->limits) == 0 &&
@@ -180,18 +186,29 @@ static int list_ports(struct verbs *verbs)
     return WEFT_OK;
 }
 
+static void order_ports(struct verbs *verbs)
+{
+    struct card cards[PORTS_MAX];
+    for (size_t i = 0; i < verbs->port_count; i++)
+        cards[i] =
+            (struct card){verbs->ports[i].name, verbs->ports[i].number, verbs->ports[i].speed};
+    verbs->claim = cards_order(cards, verbs->port_count);
+    for (size_t i = 0; i < verbs->port_count; i++)
+        verbs->ports[i].place = cards[i].place;
+}
+
 /* One device starts now, so that too little locked memory shows when the endpoint opens. */
 static int start_best(struct verbs *verbs)
 {
     struct route routes[PORTS_MAX];
     char why[REASON_SIZE];
     ports_refresh(verbs);
+    order_ports(verbs);
     const size_t count = routes_rank(verbs->ports, verbs->port_count, &verbs->criteria, routes);
     if (count == 0)
         return fail_ports(verbs, &verbs->criteria, WEFT_ERR_UNREACHABLE);
-    verbs->buffer_count = MIN(BUFFERS_MAX, BUFFER_MEMORY_MAX / BUFFER_SIZE / verbs->device_count);
     for (size_t i = 0; i < count; i++)
-        if (queues_start(routes[i].port->device, why) == 0)
+        if (buffers_start(routes[i].port->device, why) == 0)
             return WEFT_OK;
     return FAIL(verbs, WEFT_ERR_SYSTEM, "%s", why);
 }
@@ -208,10 +225,13 @@ void devices_close(struct verbs *verbs)
 {
     const struct weft_core *const core = verbs->core;
     for (size_t i = 0; i < verbs->device_count; i++) {
+        windows_stop(verbs->devices[i]);
         queues_stop(verbs->devices[i]);
         ibv_close_device(verbs->devices[i]->context);
         core->release(core, verbs->devices[i], sizeof(struct device));
     }
+    if (verbs->claim >= 0)
+        close(verbs->claim);
     if (verbs->ports)
         core->release(core, verbs->ports, verbs->port_count * sizeof *verbs->ports);
 }

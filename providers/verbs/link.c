@@ -1,91 +1,57 @@
-/* The life of a link: creating its queue pair, reporting its failure, and closing it. */
-#include <arpa/inet.h>
+/* The life of a link: creating it, reporting its failure, and closing it. */
 #include <errno.h>
-#include <stdio.h>
-#include <sys/random.h>
 
 #include "verbs.h"
 
-enum { COPY_FROM = 128 << 10, PACKET_NUMBERS = 1 << 24 };
-
-/* No query gives a device's inline limit, so halve the request until the device accepts it. */
-static int create_pair(struct verbs_link *link)
+/* Returns 0, or an errno with the cause and the cure in `why`. */
+static int create_first_rail(struct verbs_link *link, char why[REASON_SIZE])
 {
-    struct device *const device = link->device;
-    for (link->inline_max = device->inline_max;; link->inline_max /= 2) {
-        struct ibv_qp_init_attr attributes = {
-            .qp_context = link,
-            .send_cq = device->completions,
-            .recv_cq = device->completions,
-            .srq = device->receives,
-            .cap = {.max_send_wr = SEND_DEPTH,
-                    .max_send_sge = 1,
-                    .max_inline_data = link->inline_max},
-            .qp_type = IBV_QPT_RC,
-        };
-        link->pair = ibv_create_qp(device->domain, &attributes);
-        if (link->pair)
-            break;
-        if (link->inline_max == 0)
-            return errno ? errno : EIO;
-    }
-    device->inline_max = link->inline_max;
-    struct ibv_qp_attr state = {
-        .qp_state = IBV_QPS_INIT,
-        .pkey_index = link->route.pkey_index,
-        .port_num = link->route.port->number,
-        .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-    };
-    const int error = ibv_modify_qp(
-        link->pair, &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-    if (error)
-        ibv_destroy_qp(link->pair);
+    int error = buffers_start(link->device, why);
+    if (!error && (error = rail_create(link, &link->first, &link->paths[0])))
+        explain_refusal(link->device, "make a queue pair", error, 0, why);
     return error;
 }
 
 int link_create(struct verbs *verbs, const struct route *route, struct verbs_link **created)
 {
-    struct device *const device = route->port->device;
     char why[REASON_SIZE];
-    int error = queues_start(device, why);
-    if (error)
-        return FAIL(verbs, -EIO, "%s", why);
     struct verbs_link *const link = verbs->core->allocate(verbs->core, sizeof *link);
     if (!link)
         return FAIL(verbs, -ENOMEM, "out of memory.");
-    link->device = device;
-    link->route = *route;
-    queues_make_room(device);
-    if ((error = create_pair(link))) {
+    link->device = route->port->device;
+    link->paths[0].route = *route;
+    int error = create_first_rail(link, why);
+    if (error == ENOMEM && cache_flush(&verbs->cache))
+        error = create_first_rail(link, why);
+    if (error) {
         verbs->core->release(verbs->core, link, sizeof *link);
-        explain_refusal(device, "make a queue pair", error, 0, why);
         return FAIL(verbs, -EIO, "%s", why);
     }
     link->link.abilities = WEFT_CAN_READ | WEFT_CAN_WRITE | WEFT_ONE_SIDED | WEFT_FENCES;
     link->link.copy_from = COPY_FROM;
-    /* Random, so that late packets for an earlier pair of this number are ignored. */
-    (void)!getrandom(&link->first_packet, sizeof link->first_packet, GRND_NONBLOCK);
-    link->first_packet %= PACKET_NUMBERS;
+    link->rails[0] = &link->first;
+    link->failed = &link->paths[0];
     list_init(&link->waiting);
     list_init(&link->refused);
     list_init(&link->due_node);
     list_init(&link->closing_node);
-    list_append(&device->links[link->pair->qp_num % LINK_BUCKETS], &link->node);
-    device->link_count++;
     *created = link;
     return 0;
 }
 
 void link_destroy(struct verbs_link *link)
 {
-    struct verbs *const verbs = link->device->verbs;
+    const struct weft_core *const core = link->device->verbs->core;
     list_remove(&link->due_node);
     list_remove(&link->closing_node);
-    list_remove(&link->node);
-    link->device->link_count--;
-    ibv_destroy_qp(link->pair);
-    transmit_abandon(link);
-    verbs->core->release(verbs->core, link, sizeof *link);
+    for (size_t i = 0; i < RAILS_MAX; i++)
+        if (link->rails[i])
+            rail_destroy(link->rails[i]);
+    link_abandon(link);
+    for (size_t i = 1; i < RAILS_MAX; i++)
+        if (link->rails[i])
+            core->release(core, link->rails[i], sizeof(struct rail));
+    core->release(core, link, sizeof *link);
 }
 
 /* Within the retry time, the device has finished a request or given up on it. That bounds the wait
@@ -93,18 +59,38 @@ void link_destroy(struct verbs_link *link)
 static void start_closing(struct verbs_link *link, enum link_state state)
 {
     struct verbs *const verbs = link->device->verbs;
+    const uint64_t wait = retry_time(link->paths[0].route.port);
     list_append_once(&verbs->closing, &link->closing_node);
     link->state = state;
-    link->deadline = clock_now() + verbs->retry_time;
+    link->deadline =
+        clock_now() + (state == LINK_LINGERING ? MIN(wait, verbs->close_timeout) : wait);
     verbs->core->progress_by(verbs->core, link->deadline);
 }
 
-/* Destroying the pair at once would lose any shared receive buffer that it has taken. */
+static void stop_rails(struct verbs_link *link, size_t from)
+{
+    for (size_t i = from; i < RAILS_MAX; i++)
+        if (link->rails[i]) {
+            link->rails[i]->state = RAIL_DEAD;
+            ibv_modify_qp(link->rails[i]->pair, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+                          IBV_QP_STATE);
+        }
+}
+
+/* Destroying the first rail at once would lose any shared receive buffer that it has taken. */
 static void link_kill(struct verbs_link *link)
 {
-    ibv_modify_qp(link->pair, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
+    stop_rails(link, 0);
     start_closing(link, LINK_DRAINING);
-    transmit_abandon(link);
+    link_abandon(link);
+}
+
+static bool is_copying(const struct verbs_link *link)
+{
+    for (size_t i = 0; i < RAILS_MAX; i++)
+        if (link->rails[i] && link->rails[i]->copying > 0)
+            return true;
+    return false;
 }
 
 void link_serve(struct verbs_link *link)
@@ -112,12 +98,12 @@ void link_serve(struct verbs_link *link)
     const struct weft_core *const core = link->device->verbs->core;
     list_remove(&link->due_node);
     if (link->state == LINK_OPEN) {
-        transmit_resume(link);
+        link_resume(link);
     } else if (link->state == LINK_LINGERING && link->deadline == 0) {
         link_kill(link);
     } else if (link->state == LINK_DOWN && link->cause) {
-        char route[128];
-        verbs_describe(NULL, &link->link, route, sizeof route);
+        char route[ROUTE_TEXT_SIZE];
+        path_describe(link->failed, route, sizeof route);
         if (link->error)
             core->fail(core, 0, "%s: %s. %s.", route, link->cause, link->cure);
         link->cause = NULL;
@@ -154,27 +140,19 @@ void verbs_disconnect(void *self, struct weft_link *handle, bool abrupt)
     }
     const bool open = link->state == LINK_OPEN;
     const bool lingers =
-        open && !abrupt && link->copying == 0 &&
-        ibv_modify_qp(link->pair, &(struct ibv_qp_attr){0}, IBV_QP_ACCESS_FLAGS) == 0;
-    if (open && transmit_close(link, lingers ? CLOSE_ORDERLY : CLOSE_ABRUPT) && lingers)
+        open && !abrupt && !is_copying(link) &&
+        ibv_modify_qp(link->first.pair, &(struct ibv_qp_attr){0}, IBV_QP_ACCESS_FLAGS) == 0;
+    if (open && transmit_control(link, lingers ? CONTROL_CLOSE : CONTROL_RESET, NULL, 0) &&
+        lingers) {
+        stop_rails(link, 1);
         start_closing(link, LINK_LINGERING);
-    else
+    } else {
         link_kill(link);
+    }
 }
 
 void verbs_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
 {
-    const struct verbs_link *const link = (const struct verbs_link *)handle;
-    const struct address *const remote = &link->remote;
-    char to[INET6_ADDRSTRLEN] = "a peer";
     (void)self;
-    if (remote->kind == GID_INFINIBAND)
-        snprintf(to, sizeof to, "LID %u in partition 0x%04x", remote->lid,
-                 link->route.address.pkey);
-    else if (remote->kind == GID_V2_IPV4)
-        inet_ntop(AF_INET, remote->gid.raw + 12, to, sizeof to);
-    else if (remote->kind != GID_NONE)
-        inet_ntop(AF_INET6, remote->gid.raw, to, sizeof to);
-    snprintf(text, capacity, "%s port %u to %s", link->route.port->name, link->route.port->number,
-             to);
+    path_describe(&((const struct verbs_link *)handle)->paths[0], text, capacity);
 }

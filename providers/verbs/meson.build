@@ -4,9 +4,10 @@ ibverbs = dependency('libibverbs', version: '>= 1.12', required: get_option('ver
 if ibverbs.found()
   provider_modules += {
     'verbs': {
-      'sources': files('device.c', 'events.c', 'link.c', 'memory.c', 'offer.c', 'queues.c',
-        'routes.c', 'transmit.c', 'verbs.c'),
-      'dependencies': [base_headers, ibverbs],
+      'sources': rdma_sources + files('copy.c', 'device.c', 'events.c', 'exposure.c', 'link.c',
+        'memory.c', 'offer.c', 'pair.c', 'queues.c', 'rails.c', 'routes.c', 'transmit.c', 'verbs.c',
+        'windows.c'),
+      'dependencies': [base_headers, ibverbs, threads],
     },
   }
 endif

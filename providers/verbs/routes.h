@@ -4,7 +4,9 @@
 #include <infiniband/verbs.h>
 #include <weft/provider.h>
 
-enum { PORTS_MAX = 32, GIDS_MAX = 256, PKEYS_MAX = 128 };
+#include "../rdma/cards.h"
+
+enum { PORTS_MAX = CARDS_MAX, GIDS_MAX = 256, PKEYS_MAX = 128 };
 enum { PKEY_FULL_MEMBER = 0x8000, PKEY_PARTITION = 0x7fff };
 #define UNSET UINT64_MAX
 
@@ -22,6 +24,12 @@ struct port {
     struct device *device;
     const char *name; /* the device's */
     uint8_t number;
+    uint32_t place; /* in this process's order of cards */
+    uint32_t
+        speed; /* by route_speed(); it stays when the port goes down, and is 0 until it is up */
+
+    /* The rest is read again whenever it may have changed. */
+    uint8_t traffic_class; /* the administrator's default */
     struct ibv_port_attr state;
     struct {
         union ibv_gid value;
@@ -36,6 +44,7 @@ struct address {
     enum gid_kind kind;
     enum ibv_mtu mtu;
     uint16_t lid, pkey;
+    uint16_t first_pkey; /* the first partition in its table, for a peer that lacks `pkey` */
     bool needs_grh;
 };
 
@@ -43,7 +52,13 @@ struct address {
 struct route {
     const struct port *port;
     struct address address;
-    uint8_t gid_index, pkey_index;
+    uint8_t gid_index, pkey_index, traffic_class, service_level;
+};
+
+/* Both ends of a rail. */
+struct path {
+    struct route route; /* its `port` lasts as long as the provider */
+    struct address remote;
 };
 
 /* What the choice of a route depends on. */
@@ -51,15 +66,28 @@ struct criteria {
     uint64_t gid, pkey;           /* the settings, or UNSET */
     union ibv_gid local_ip;       /* the local address of the link that carries the offers */
     const struct address *remote; /* the other end, when answering */
+    uint64_t traffic_class, service_level; /* the settings, or UNSET */
 };
 
 enum gid_kind gid_kind_of(const struct ibv_gid_entry *entry);
 const char *gid_kind_name(enum gid_kind kind);
 union ibv_gid gid_of_ip(const union weft_socket_address *ip);
 
+/* Reads the class that an administrator has set for a RoCE port, below `sysfs`; 0 if there is none.
+ */
+uint8_t port_traffic_class(const char *sysfs, const struct port *port);
+
 /* Finds the port's best route and returns NULL, or returns the cause and the cure. */
 const char *route_by_port(const struct port *port, const struct criteria *criteria,
                           struct route *route);
+
+/* Routes of the same speed have the same rate and the same kind of GID. Higher is better. */
+uint32_t route_speed(const struct route *route);
+
+/* Lists the ports to offer, the best first, and returns how many. One that has gone down keeps its
+ * position, since the core remembers by position which link went silent. */
+size_t ports_rank(const struct port *ports, size_t count, const struct criteria *criteria,
+                  const struct port **ranked);
 
 /* Writes one route for each usable port, the best first, and returns how many. */
 size_t routes_rank(const struct port *ports, size_t count, const struct criteria *criteria,
@@ -72,4 +100,14 @@ const struct route *route_for_answer(const struct route *routes, size_t count,
                                      const struct criteria *criteria, size_t route_index,
                                      size_t round);
 
+/* Moves an offered route to its `first_pkey`, if the answer is in that partition. */
+void route_follow_answer(struct route *route, const struct address *remote);
+
+/* Whether two of our routes are equally likely to reach `remote`. */
+bool routes_match_equally(const struct route *one, const struct route *other,
+                          const struct address *remote);
+
 struct ibv_ah_attr route_ah_attr(const struct route *route, const struct address *remote);
+
+enum { ROUTE_TEXT_SIZE = 128 };
+void path_describe(const struct path *path, char *text, size_t capacity);

@@ -10,33 +10,38 @@
 /* Reading asynchronous events takes a system call, so a busy poller does it only this often. */
 #define EVENTS_INTERVAL (10 * MILLISECOND)
 enum { COMPLETIONS_AT_ONCE = 16, SPENT_MAX = 16 };
-/* Each try of a request lasts 4,096 ns times two to this power. */
-enum { ACK_TIMEOUT_268_MS = 16, ACK_TIMEOUT_67_MS = 14 };
 
 static void on_receive(struct verbs_link *link, const struct ibv_wc *completion, size_t buffer)
 {
     const struct device *const device = link->device;
-    if (!(completion->wc_flags & IBV_WC_WITH_IMM))
-        device->verbs->core->received(&link->link, device->buffers + buffer * BUFFER_SIZE,
-                                      MIN(completion->byte_len, BUFFER_SIZE));
-    else
-        link_fail(link, be32toh(completion->imm_data) == CLOSE_ORDERLY ? 0 : ECONNRESET,
-                  "the peer ended the link", "Its log may say why");
+    const uint8_t *const bytes = device->buffers.memory + buffer * BUFFER_SIZE;
+    const size_t length = MIN(completion->byte_len, BUFFER_SIZE);
+    const uint32_t kind =
+        completion->wc_flags & IBV_WC_WITH_IMM ? be32toh(completion->imm_data) : 0;
+    if (kind == CONTROL_CLOSE || kind == CONTROL_RESET)
+        link_fail(link, kind == CONTROL_CLOSE ? 0 : ECONNRESET, "the peer ended the link",
+                  "Its log may say why");
+    else if (link->state == LINK_OPEN && kind == CONTROL_RAIL)
+        rails_on_message(link, bytes, length);
+    else if (link->state == LINK_OPEN && kind == 0)
+        device->verbs->core->received(&link->link, bytes, length);
 }
 
 static void on_completion(struct device *device, const struct ibv_wc *completion)
 {
-    struct verbs_link *const link = link_find(device, completion->qp_num);
+    struct rail *const rail = rail_find(device, completion->qp_num);
     const bool receive = completion->wr_id & RECEIVE_ID;
     const uint16_t buffer = (uint16_t)completion->wr_id;
-    if (link && completion->status != IBV_WC_SUCCESS)
-        completion_failed(link, completion);
-    else if (link && receive && link->state == LINK_OPEN)
-        on_receive(link, completion, buffer);
-    else if (link && !receive && (link->state == LINK_OPEN || link->state == LINK_LINGERING))
-        transmit_completed(link, (uint32_t)completion->wr_id);
+    if (rail && (rail->link->state == LINK_OPEN || rail->link->state == LINK_LINGERING)) {
+        if (completion->status != IBV_WC_SUCCESS)
+            completion_failed(rail, completion);
+        else if (receive)
+            on_receive(rail->link, completion, buffer);
+        else
+            rail_completed(rail, (uint32_t)completion->wr_id);
+    }
     if (receive)
-        device->spent[device->spent_count++] = buffer;
+        device->buffers.spent[device->buffers.spent_count++] = buffer;
 }
 
 static bool poll_device(struct device *device)
@@ -46,12 +51,14 @@ static bool poll_device(struct device *device)
     if (device->peeked)
         completions[0] = device->peek;
     else
-        count = ibv_poll_cq(device->completions, COMPLETIONS_AT_ONCE, completions);
+        count = ibv_poll_cq(device->queues.completions, COMPLETIONS_AT_ONCE, completions);
     device->peeked = false;
     for (int i = 0; i < count; i++)
         on_completion(device, &completions[i]);
-    if (device->spent_count >= SPENT_MAX)
+    if (device->buffers.spent_count >= SPENT_MAX)
         receives_post(device);
+    if (UNLIKELY(device->buffers.ran_low))
+        buffers_grow(device);
     return count > 0;
 }
 
@@ -63,19 +70,22 @@ static bool poll_devices(const struct verbs *verbs)
     return worked;
 }
 
+/* A link is destroyed only by an empty poll after the event that shows it drained. Destroying its
+ * queue pair discards any completion that came with the event, and so loses a receive buffer. */
 static bool verbs_progress(void *self, uint64_t now)
 {
     struct verbs *const verbs = self;
     bool worked = poll_devices(verbs);
-    if (now >= verbs->next_events) {
-        verbs->next_events = now + EVENTS_INTERVAL;
-        events_read(verbs);
-    }
     if (!list_empty(&verbs->closing)) {
         if (worked)
             verbs->core->progress_by(verbs->core, now + EVENTS_INTERVAL);
         else
             links_expire(verbs, now);
+    }
+    if (now >= verbs->next_events) {
+        verbs->next_events = now + EVENTS_INTERVAL;
+        events_read(verbs);
+        cache_collect(&verbs->cache);
     }
     for (; !list_empty(&verbs->due); worked = true)
         link_serve(CONTAINER_OF(verbs->due.next, struct verbs_link, due_node));
@@ -88,12 +98,13 @@ static bool verbs_arm(void *self)
     struct verbs *const verbs = self;
     bool idle = true;
     events_read(verbs);
+    cache_collect(&verbs->cache);
     for (size_t i = 0; i < verbs->started_count; i++) {
         struct device *const device = verbs->started[i];
         if (!device->armed)
-            device->armed = ibv_req_notify_cq(device->completions, 0) == 0;
+            device->armed = ibv_req_notify_cq(device->queues.completions, 0) == 0;
         if (!device->peeked)
-            device->peeked = ibv_poll_cq(device->completions, 1, &device->peek) > 0;
+            device->peeked = ibv_poll_cq(device->queues.completions, 1, &device->peek) > 0;
         idle &= !device->peeked && (device->armed || device->failure);
     }
     return idle && list_empty(&verbs->due);
@@ -121,6 +132,7 @@ static void verbs_close(void *self)
             poll(&(struct pollfd){verbs->epoll, POLLIN, 0}, 1, EVENTS_INTERVAL / MILLISECOND);
     LIST_EACH (node, &verbs->closing)
         link_destroy(CONTAINER_OF(node, struct verbs_link, closing_node));
+    cache_close(&verbs->cache);
     devices_close(verbs);
     if (verbs->epoll >= 0)
         close(verbs->epoll);
@@ -132,12 +144,14 @@ static void verbs_forked(void *self)
     const struct verbs *const verbs = self;
     for (size_t i = 0; i < verbs->device_count; i++) {
         const struct device *const device = verbs->devices[i];
-        if (device->channel)
-            close(device->channel->fd);
+        if (device->queues.channel)
+            close(device->queues.channel->fd);
         close(device->context->async_fd);
         close(device->context->cmd_fd);
     }
     close(verbs->epoll);
+    if (verbs->claim >= 0)
+        close(verbs->claim);
 }
 
 static int verbs_open(const struct weft_core *core, void **self)
@@ -145,12 +159,16 @@ static int verbs_open(const struct weft_core *core, void **self)
     struct verbs *const verbs = core->allocate(core, sizeof *verbs);
     if (!verbs)
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory.");
-    const bool short_timeout = core->setting_number(core, "peer_timeout") < 5 * SECOND;
     verbs->core = core;
-    verbs->ack_timeout = short_timeout ? ACK_TIMEOUT_67_MS : ACK_TIMEOUT_268_MS;
-    verbs->retry_time = (RETRIES + 1) * (UINT64_C(4096) << verbs->ack_timeout);
+    verbs->claim = -1;
+    verbs->peer_timeout = core->setting_number(core, "peer_timeout");
+    verbs->close_timeout = core->setting_number(core, "close_timeout");
+    verbs->rails_max = 1 + MIN(core->setting_number(core, "max_rails"), RAILS_MAX - 1);
+    verbs->criteria.traffic_class = core->setting_number(core, "verbs_traffic_class");
+    verbs->criteria.service_level = core->setting_number(core, "verbs_service_level");
     verbs->criteria.gid = core->setting_number(core, "verbs_gid_index");
     verbs->criteria.pkey = core->setting_number(core, "verbs_pkey");
+    list_init(&verbs->registrations);
     list_init(&verbs->due);
     list_init(&verbs->closing);
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0)
@@ -161,11 +179,13 @@ static int verbs_open(const struct weft_core *core, void **self)
     const int status = verbs->epoll < 0
                            ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m.")
                            : devices_open(verbs);
-    if (status == WEFT_OK)
-        *self = verbs;
-    else
+    if (status != WEFT_OK) {
         verbs_close(verbs);
-    return status;
+        return status;
+    }
+    registrations_start(verbs);
+    *self = verbs;
+    return WEFT_OK;
 }
 
 WEFT_API const struct weft_provider weft_provider = {
@@ -187,4 +207,5 @@ WEFT_API const struct weft_provider weft_provider = {
     .expose = verbs_expose,
     .withdraw = verbs_withdraw,
     .copy = verbs_copy,
+    .expose_dmabuf = verbs_expose_dmabuf,
 };

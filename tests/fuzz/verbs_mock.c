@@ -1,40 +1,49 @@
 /* Stands in for all that providers/verbs/offer.c calls, but for routes.c. */
 #include "verbs_mock.h"
 
-#include <stdio.h>
-
 #include "../../providers/verbs/verbs.h"
 #include "fuzz.h"
 
 static struct verbs mock;
-static struct device device = {&mock, .limits = {.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16}};
+static struct ibv_device card = {.name = "ib0"};
+static struct ibv_context context = {.device = &card};
+static struct device device = {&mock, .context = &context,
+                               .limits = {.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16}};
 static struct ibv_qp pair = {.qp_num = 17};
 static struct port ports[] = {
     {&device,
      "ib0",
      1,
-     {IBV_PORT_ACTIVE, .active_mtu = IBV_MTU_4096, .max_msg_sz = 1 << 30, .lid = 3,
-      .link_layer = IBV_LINK_LAYER_INFINIBAND},
+     .speed = 1,
+     .state = {IBV_PORT_ACTIVE, .active_mtu = IBV_MTU_4096, .max_msg_sz = 1 << 30, .lid = 3,
+               .link_layer = IBV_LINK_LAYER_INFINIBAND},
      {{{{0xfe, 0x80, [15] = 3}}, GID_INFINIBAND}},
      {0xffff}},
     {&device,
      "roce0",
      1,
-     {IBV_PORT_ACTIVE, .active_mtu = IBV_MTU_1024, .max_msg_sz = 1 << 30,
-      .link_layer = IBV_LINK_LAYER_ETHERNET},
+     .place = 1,
+     .speed = 1,
+     .state = {IBV_PORT_ACTIVE, .active_mtu = IBV_MTU_1024, .max_msg_sz = 1 << 30,
+               .link_layer = IBV_LINK_LAYER_ETHERNET},
      {{{{[10] = 0xff, 0xff, 10, 0, 0, 1}}, GID_V2_IPV4}},
      {0xffff}},
 };
 static struct weft_link *newest;
 static size_t links;
 
-int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+int pair_connect(struct ibv_qp *qp, const struct path *path, uint32_t first_packet,
+                 const struct pair_end *peer)
 {
-    (void)qp, (void)attr_mask;
-    REQUIRE(attr->path_mtu >= IBV_MTU_256 && attr->path_mtu <= IBV_MTU_4096);
-    REQUIRE((attr->dest_qp_num | attr->rq_psn) >> 24 == 0);
-    REQUIRE(attr->max_rd_atomic <= device.limits.max_qp_init_rd_atom);
-    return attr->dest_qp_num == 0 ? EINVAL : 0;
+    (void)qp, (void)first_packet;
+    REQUIRE(path->remote.mtu >= IBV_MTU_256 && path->remote.mtu <= IBV_MTU_4096);
+    REQUIRE((peer->number | peer->first_packet) >> 24 == 0 && peer->reads <= UINT8_MAX);
+    return peer->number == 0 ? EINVAL : 0;
+}
+
+struct pair_end rail_end(const struct rail *rail)
+{
+    return (struct pair_end){htole32(rail->pair->qp_num)};
 }
 
 void ports_refresh(struct verbs *verbs)
@@ -53,7 +62,8 @@ int link_create(struct verbs *verbs, const struct route *route, struct verbs_lin
     (void)verbs;
     REQUIRE(route->port == &ports[0] || route->port == &ports[1]);
     REQUIRE(*created = malloc(sizeof **created));
-    **created = (struct verbs_link){.device = &device, .pair = &pair, .route = *route};
+    **created = (struct verbs_link){
+        .device = &device, .paths[0].route = *route, .first = {.device = &device, .pair = &pair}};
     newest = &(*created)->link;
     links++;
     return 0;
@@ -65,12 +75,6 @@ void link_destroy(struct verbs_link *link)
     newest = newest == &link->link ? NULL : newest;
     links--;
     free(link);
-}
-
-void verbs_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
-{
-    (void)self;
-    snprintf(text, capacity, "%s", gid_kind_name(((const struct verbs_link *)handle)->remote.kind));
 }
 
 static int offer(void *self, const struct weft_route *beside, uint32_t choice,
@@ -95,7 +99,8 @@ static int confirm(void *self, struct weft_link *link, const struct weft_offer *
 
 void verbs_mock_install(const struct weft_core *core, struct weft_provider *calls)
 {
-    mock = (struct verbs){core, .ports = ports, .port_count = 2, .criteria = {UNSET, UNSET}};
+    mock = (struct verbs){core, .ports = ports, .port_count = 2, .criteria = {UNSET, UNSET},
+                          .rails_max = RAILS_MAX};
     calls->offer = offer;
     calls->answer = answer;
     calls->confirm = confirm;

@@ -290,7 +290,7 @@ static void the_least_recently_used_goes_first_and_none_in_use(void **state)
 {
     (void)state;
     struct cache_entry *held;
-    open_or_skip(3 * SIZE);
+    open_or_skip(2 * SIZE);
     uint8_t *const buffer = map(NULL, 8 * SIZE, ANONYMOUS);
     assert_int_equal(cache_acquire(&cache, &cache, buffer, SIZE, true, &held), 0);
     static const size_t order[] = {1, 2, 1, 3, 1, 0};

@@ -14,7 +14,12 @@
 
 enum { SIDES_MAX = 10, ENDS_MAX = 128, PATIENCE_S = 90 };
 
-char last_failure[1024];
+char last_failure[1024], last_warning[1024];
+static struct {
+    const char *setting;
+    uint64_t number;
+} numbers[8];
+static size_t number_count;
 static struct side sides[SIDES_MAX];
 static struct end ends[ENDS_MAX];
 static size_t side_count, end_count, allocated;
@@ -50,16 +55,31 @@ static const char *setting_text(const struct weft_core *core, const char *name)
     return strcmp(name, side->setting) == 0 ? side->value : "";
 }
 
+void sides_set(const char *setting, uint64_t number)
+{
+    assert_true(number_count < sizeof numbers / sizeof *numbers);
+    numbers[number_count].setting = setting;
+    numbers[number_count++].number = number;
+}
+
 static uint64_t setting_number(const struct weft_core *core, const char *name)
 {
-    (void)core, (void)name;
+    (void)core;
+    for (size_t i = number_count; i-- > 0;)
+        if (strcmp(name, numbers[i].setting) == 0)
+            return numbers[i].number;
     return UINT64_MAX;
 }
 
-static void log_nothing(const struct weft_core *core, enum weft_log_level level, const char *format,
-                        ...)
+__attribute__((format(printf, 3, 4))) static void
+keep_warning(const struct weft_core *core, enum weft_log_level level, const char *format, ...)
 {
-    (void)core, (void)level, (void)format;
+    (void)core;
+    va_list arguments;
+    va_start(arguments, format);
+    if (level == WEFT_LOG_WARN)
+        vsnprintf(last_warning, sizeof last_warning, format, arguments); /* NOLINT: it is started */
+    va_end(arguments);
 }
 
 __attribute__((format(printf, 3, 4))) static int keep_failure(const struct weft_core *core,
@@ -132,7 +152,7 @@ struct side *side_open(const char *setting, const char *value)
         .struct_size = sizeof side->core,
         .setting_text = setting_text,
         .setting_number = setting_number,
-        .log = log_nothing,
+        .log = keep_warning,
         .fail = keep_failure,
         .allocate = allocate,
         .release = release,
@@ -164,7 +184,8 @@ int sides_close(void **state)
     (void)state;
     while (side_count > 0)
         side_close(&sides[--side_count]);
-    end_count = 0;
+    end_count = number_count = 0;
+    *last_warning = '\0';
     return allocated != 0;
 }
 

@@ -22,9 +22,11 @@ struct end {
     int copy_error;
 };
 
-extern char last_failure[1024];
+extern char last_failure[1024], last_warning[1024];
 
-/* Opens the provider with one setting; the others are unset. */
+/* Gives a number to the sides that open from now to sides_close(). */
+void sides_set(const char *setting, uint64_t number);
+/* Opens the provider with one setting; the others are unset, but for sides_set(). */
 struct side *side_open(const char *setting, const char *value);
 /* Ends its links abruptly first. */
 void side_close(struct side *side);

@@ -13,7 +13,8 @@
 #include "sides.h"
 
 enum { MIB = 1 << 20 };
-static uint8_t local[3 * MIB], remote[3 * MIB];
+/* Aligned, since the first page of such data may have a file behind it, and so not be cached. */
+static _Alignas(4096) uint8_t local[3 * MIB], remote[3 * MIB];
 
 static struct weft_exposure *expose(struct end *end, void *base, uint32_t access)
 {
@@ -60,6 +61,7 @@ static void an_orderly_end_delivers_every_byte_and_an_abrupt_one_is_an_error(voi
 static void copies_are_inlined_staged_or_registered_and_need_nothing_of_the_target(void **state)
 {
     (void)state;
+    sides_set("registration_cache", 0);
     static const size_t sizes[] = {1, 200, 8192, 20001, 100000, 2 * MIB + 5};
     struct end *const near = open_pair(), *const far = near + 1;
     struct weft_exposure *const target = expose(far, remote, WEFT_ACCESS_ALL);
@@ -88,15 +90,16 @@ static void bad_copies_spare_the_link_and_a_withdrawn_key_is_dead(void **state)
     struct end *const near = open_pair(), *const far = near + 1;
     struct end *const second = link_sides(open_on("rxe1"), far->side) + 1;
     struct weft_exposure *const shared = expose(far, remote, WEFT_ACCESS_GET), key = *shared;
-    assert_ptr_equal(expose(second, remote, WEFT_ACCESS_GET), shared);
+    struct weft_exposure *const again = expose(second, remote, WEFT_ACCESS_GET);
     assert_int_equal(end_copy(near, local, &key, true, 0, 8), EACCES);
     assert_int_equal(end_copy(near, local, &key, false, sizeof remote - 7, 8), ERANGE);
     assert_int_equal(end_copy(near, local, &key, false, SIZE_MAX, 8), ERANGE);
     assert_int_equal(end_copy(near, local, &(struct weft_exposure){3}, false, 0, 8), EPROTO);
-    weft_provider.withdraw(far->side->self, shared);
+    weft_provider.withdraw(far->side->self, again);
     assert_int_equal(end_copy(near, local, &key, false, 0, 8), 0);
     weft_provider.withdraw(far->side->self, shared);
     assert_int_equal(end_copy(near, local, &key, false, 0, 8), EACCES);
+    assert_int_equal(far->side->registrations, 1);
     assert_non_null(strstr(last_failure, "rxe0 port 1 to 10.78.0.2: remote access error"));
 }
 
@@ -119,10 +122,8 @@ static void disconnecting_fences_off_the_peers_writes(void **state)
 static void stopped_peers_are_waited_for_and_starve_nobody(void **state)
 {
     (void)state;
-    enum { STALLED = 24, EACH = 400000, ACK_TIMEOUT_4_S = 20 };
+    enum { STALLED = 24, EACH = 400000 };
     struct side *const sender = open_on("rxe0"), *const stopped = open_on("rxe1");
-    /* Soft-RoCE uses up its retries even while the peer answers "not ready". */
-    ((struct verbs *)sender->self)->ack_timeout = ACK_TIMEOUT_4_S;
     struct end *const stalled = link_sides(sender, stopped); /* the first of the pairs */
     struct side *const third = open_on("rxe1");
     const size_t pinned = pinned_kib();
@@ -140,7 +141,7 @@ static void stopped_peers_are_waited_for_and_starve_nobody(void **state)
         for (size_t i = 0; i < STALLED; i++)
             end_send(&stalled[2 * i], EACH);
     /* The shares may settle with a few buffers free, but a new link always gets one. */
-    while (device->free_count > 0)
+    while (device->buffers.free_count > 0)
         end_send(link_sides(sender, stopped), EACH);
     end_carry(healthy, healthy + 1, 50000);
     stopped->stopped = false;
@@ -154,12 +155,14 @@ static void a_peer_that_never_answers_times_out_and_a_damaged_offer_is_refused(v
     const struct weft_route route = {0};
     struct weft_offer offer, answer, damaged;
     struct weft_link *silent, *link;
+    sides_set("peer_timeout", 2 * SECOND);
     struct side *const mute = open_on("rxe0"), *const side = open_on("rxe1");
     assert_int_equal(weft_provider.offer(mute->self, &route, 0, &silent, &offer), 0);
-    for (size_t i = 0; i < 4; i++) {
+    static const size_t fields[] = {0, 11, 32, 33}; /* version, queue pair, kind of GID, MTU */
+    for (size_t i = 0; i <= 4; i++) {
         damaged = offer;
-        if (i < 3)
-            damaged.bytes[i] = 0x7f;
+        if (i < 4)
+            damaged.bytes[fields[i]] = 0x7f;
         else
             damaged.length--;
         assert_int_equal(weft_provider.answer(side->self, &route, &damaged, &link, &answer),

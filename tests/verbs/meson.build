@@ -6,7 +6,19 @@ verbs_include = [public_include, include_directories('../../providers/verbs')]
 test('verbs-routes',
   executable('routes', 'routes.c', '../../providers/verbs/routes.c',
     include_directories: verbs_include,
-    dependencies: [ibverbs, cmocka],
+    dependencies: [base_headers, ibverbs, cmocka],
+  ),
+  env: test_env,
+  protocol: 'tap',
+  suite: 'verbs',
+)
+
+# The mock's functions take the place of libibverbs's.
+by_hand = files('../support/sides.c') + provider_modules['verbs']['sources']
+test('verbs-mocked',
+  executable('mocked', 'mocked.c', 'mock_device.c', 'mock_queues.c', by_hand,
+    include_directories: [verbs_include, '../support'],
+    dependencies: [provider_modules['verbs']['dependencies'], cmocka],
   ),
   env: test_env,
   protocol: 'tap',
@@ -15,9 +27,9 @@ test('verbs-routes',
 
 # These need RDMA devices, so soft-roce.sh runs them in a virtual machine.
 verbs_programs = [
-  executable('links', 'links.c', '../support/sides.c', provider_modules['verbs']['sources'],
+  executable('links', 'links.c', by_hand,
     include_directories: [verbs_include, '../support'],
-    dependencies: [base_headers, ibverbs, cmocka],
+    dependencies: [provider_modules['verbs']['dependencies'], cmocka],
   ),
   executable('ranks', 'ranks.c', '../conformance/region.c',
     include_directories: '../conformance',

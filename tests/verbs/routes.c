@@ -3,13 +3,14 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
 
 #include "routes.h"
 
-static const struct criteria none = {.gid = UNSET, .pkey = UNSET};
+static const struct criteria none = {UNSET, UNSET, .traffic_class = UNSET, .service_level = UNSET};
 
 static union ibv_gid gid(const char *text)
 {
@@ -148,7 +149,7 @@ static void a_partition_is_found_by_value_and_full_membership_wins(void **state)
     (void)state;
     struct port port = infiniband(4);
     memcpy(port.pkeys, (uint16_t[]){0x8000, 0x7fff, 0x0001, 0, 0x8001}, 10);
-    assert_int_equal(chosen(&port, none).pkey_index, 1);
+    assert_int_equal(chosen(&port, none).pkey_index, 4);
     assert_int_equal(chosen(&port, (struct criteria){UNSET, 0x0001}).pkey_index, 4);
     expect_refusal(&port, (struct criteria){UNSET, 0x8002}, "verbs_pkey");
 
@@ -159,6 +160,55 @@ static void a_partition_is_found_by_value_and_full_membership_wins(void **state)
     expect_refusal(&port, answering(&remote), "peer's partition");
     remote.pkey = 0x7fff;
     expect_refusal(&port, answering(&remote), "limited members");
+}
+
+static void put(const char *root, const char *folder, const char *file, const char *text)
+{
+    char command[512];
+    snprintf(command, sizeof command, "mkdir -p %s/%s && echo '%s' >%s/%s/%s", root, folder, text,
+             root, folder, file);
+    assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c): of constants */
+}
+
+static void roce_takes_the_ports_class_unless_the_settings_give_one(void **state)
+{
+    (void)state;
+    char root[] = "/tmp/weft-class-XXXXXX", command[64];
+    struct port port = roce("10.0.0.7");
+    port.name = "mlx5_0";
+    assert_non_null(mkdtemp(root));
+    assert_int_equal(port_traffic_class(root, &port), 0);
+    put(root, "class/infiniband/mlx5_0/tc/1", "traffic_class", "");
+    put(root, "kernel/config/rdma_cm/mlx5_0/ports/1", "default_roce_tos", "160");
+    assert_int_equal(port_traffic_class(root, &port), 160);
+    put(root, "class/infiniband/mlx5_0/tc/1", "traffic_class", "Global tclass=106");
+    port.traffic_class = port_traffic_class(root, &port);
+    snprintf(command, sizeof command, "rm -r %s", root);
+    assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c): of constants */
+
+    struct route route = chosen(&port, none);
+    struct ibv_ah_attr path = route_ah_attr(&route, &route.address);
+    assert_true(path.grh.traffic_class == 106 && path.sl == 3);
+    route = chosen(&port, (struct criteria){UNSET, UNSET, .traffic_class = 0, .service_level = 5});
+    path = route_ah_attr(&route, &route.address);
+    assert_true(path.grh.traffic_class == 0 && path.sl == 5);
+    expect_refusal(&port, (struct criteria){UNSET, UNSET, .service_level = 8},
+                   "verbs_service_level");
+}
+
+static void the_nearest_port_is_offered_first_and_then_the_one_that_reaches_the_peer(void **state)
+{
+    (void)state;
+    struct port ports[] = {roce("10.0.0.7"), roce("10.0.1.7"), roce("10.0.2.7"), roce("10.0.3.7")};
+    const struct port *ranked[4];
+    for (uint32_t i = 0; i < 4; i++) {
+        ports[i].place = 3 - i;
+        ports[i].speed = i != 2; /* that one has never been up */
+    }
+    ports[3].state.state = IBV_PORT_DOWN;
+    assert_int_equal(ports_rank(ports, 4, &(struct criteria){.local_ip = gid("10.0.0.7")}, ranked),
+                     3);
+    assert_true(ranked[0] == &ports[3] && ranked[1] == &ports[0] && ranked[2] == &ports[1]);
 }
 
 static void the_fastest_port_comes_first_and_a_dead_one_hides_none(void **state)
@@ -204,6 +254,8 @@ int main(void)
         cmocka_unit_test(roce_is_routable_and_infiniband_goes_by_lid),
         cmocka_unit_test(infiniband_needs_a_cable_and_a_subnet_manager),
         cmocka_unit_test(a_partition_is_found_by_value_and_full_membership_wins),
+        cmocka_unit_test(roce_takes_the_ports_class_unless_the_settings_give_one),
+        cmocka_unit_test(the_nearest_port_is_offered_first_and_then_the_one_that_reaches_the_peer),
         cmocka_unit_test(the_fastest_port_comes_first_and_a_dead_one_hides_none),
         cmocka_unit_test(fabrics_pair_up_by_subnet_or_else_in_order_and_rounds_try_the_rest),
     };

@@ -122,7 +122,69 @@ test_short_conformance_between_two_devices() {
 }
 
 test_stopped_targets_and_forks() {
-    expect_packets rxe0 rxe1 -- suite verbs/ranks rxe0 rxe1 '--skip=a_cut_rail*'
+    expect_packets rxe0 rxe1 -- suite verbs/ranks rxe0 rxe1 '*is_stopped' '*a_fork'
+}
+
+test_short_unmapped_memory_and_regions() {
+    expect_packets rxe0 rxe1 -- suite verbs/ranks rxe0 rxe1 'new_pages*' 'messages_in_a_region*'
+}
+
+test_a_thousand_sends_register_once() {
+    expect_packets rxe0 rxe1 -- suite verbs/ranks rxe0 rxe1 'a_thousand*'
+}
+
+test_the_cache_sees_each_change_on_this_kernel() {
+    expect_status 0 "$build/tests/rdma/cache"
+    ! grep SKIPPED out err || fail "the cache is off"
+}
+
+test_stripes_outlive_a_cut_port() {
+    trap 'tc qdisc del dev to-eth3 root' EXIT
+    suite verbs/ranks rxe0 rxe1 'large_messages_stripe*'
+    expect_text out 'warning: verbs does not stripe over rxe2 port 1 to 10.78.0.4'
+}
+
+test_stripes_move_to_the_second_port_when_the_first_goes_down() {
+    trap 'ip link set eth0 up; eventually port_is rxe0 ACTIVE' EXIT
+    suite verbs/ranks rxe0 rxe1 'a_port_that_goes_down*'
+    expect_warnings 'is reached by verbs rxe[23] .*instead of verbs'
+}
+
+test_short_one_link_stripes_over_four_devices() {
+    expect_packets rxe{0..3} -- expect_status 0 \
+        weft run -n 2 weft bench bandwidth --sizes 1M --iterations 48 --json
+    expect_json '.providers == ["verbs"]'
+}
+
+# On one host a link stays within its offerer's device, and one of the ranks offers none.
+test_four_ranks_take_four_devices() {
+    local device used=0
+    local -A before
+    for device in rxe{0..3}; do before[$device]=$(packets "$device"); done
+    WEFT_MAX_RAILS=0 expect_status 0 weft run -n 4 weft bench soak --seconds 0
+    for device in rxe{0..3}; do ! has_sent "$device" "${before[$device]}" || used=$((used + 1)); done
+    expect_equal "$used" 3
+}
+
+# expect_class BITS: rxe0's packets have these in their IP header.
+expect_class() {
+    tc qdisc add dev to-eth1 clsact
+    tc filter add dev to-eth1 egress protocol ip u32 match ip dport 4791 0xffff \
+        match ip tos "$1" 0xfc action pass
+    expect_packets rxe0 rxe1 -- verbs_soak 0 rxe0 rxe1
+    tc -s filter show dev to-eth1 egress >out
+    tc qdisc del dev to-eth1 clsact
+    grep -q 'Sent [1-9]' out || fail "no packet had the class $1"
+}
+
+test_packets_carry_the_traffic_class_of_the_setting_or_else_of_the_port() {
+    port=/sys/kernel/config/rdma_cm/rxe0
+    mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
+    mkdir $port
+    trap 'echo 0 >$port/ports/1/default_roce_tos; rmdir $port' EXIT
+    echo 160 >$port/ports/1/default_roce_tos
+    expect_class 0xa0
+    WEFT_VERBS_TRAFFIC_CLASS=106 expect_class 0x68
 }
 
 test_soak_between_two_devices() {
@@ -131,7 +193,7 @@ test_soak_between_two_devices() {
 }
 
 test_short_soak_within_one_device() {
-    plain_soak
+    WEFT_VERBS_DEVICE=rxe0 plain_soak
 }
 
 test_short_ofi_soak() {
@@ -147,15 +209,6 @@ test_short_ofi_closes_with_packets_unread() {
 test_ofi_locks_no_more_for_more_peers() {
     use_ofi
     expect_packets rxe0 -- expect_status 0 "$build/tests/verbs/rxm" 'locked*'
-}
-
-# Left alone, the first port would make the offer. Either rank may be the one that connects or offers.
-test_the_address_of_the_tcp_link_chooses_the_port() {
-    local round
-    for round in 1 2 3 4 5 6; do
-        WEFT_IF_INCLUDE=eth2 expect_packets rxe2 -- expect_status 0 \
-            weft run -n 2 weft bench latency --sizes 8 --iterations $((100 + round))
-    done
 }
 
 test_a_port_that_is_down_warns_once_and_hides_no_other() {
@@ -196,7 +249,7 @@ test_too_little_locked_memory_says_how_much_is_needed() {
 
 test_memory_that_cannot_be_locked_is_copied_instead() {
     export WEFT_VERBS_DEVICE=rxe0
-    limit_locked_memory 5120
+    limit_locked_memory 1200
     expect_packets rxe0 -- expect_status 0 "${wrapper[@]}" \
         weft run -n 2 weft bench bandwidth --sizes 256K --iterations 16 --json
     expect_json '.providers == ["verbs"]'
@@ -236,7 +289,7 @@ test_a_rail_cut_in_mid_soak_loses_nothing() {
     local first second
     first=$(packets rxe0) second=$(packets rxe2)
     trap 'tc qdisc del dev to-eth1 root' EXIT
-    verbs_soak 4 rxe0,rxe2 rxe1,rxe3 &
+    WEFT_MAX_RAILS=0 verbs_soak 4 rxe0,rxe2 rxe1,rxe3 &
     eventually has_sent rxe0 $((first + 1000))
     expect_equal "$(packets rxe2)" "$second"
     tc qdisc add dev to-eth1 root netem loss 100%
