@@ -55,6 +55,12 @@ static void cancel_receive(struct engine *engine, struct op *receive)
 
 /* ---- Sends, puts, gets and atomics ---- */
 
+/* It is being repeated as a request, and the provider's copy may have landed. */
+static bool is_repeated_put(const struct op *op)
+{
+    return op->role == OP_PUT && (op->flags & OP_NO_OFFLOAD);
+}
+
 /* For one whose record is on its way. */
 static bool may_take_effect(const struct op *op)
 {
@@ -62,7 +68,8 @@ static bool may_take_effect(const struct op *op)
     if (op->role == OP_GET)
         return false;
     if (op->role != OP_SEND)
-        return op->role == OP_ATOMIC || small || (op->flags & (OP_SOURCE | OP_OFFLOADED));
+        return op->role == OP_ATOMIC || small || is_repeated_put(op) ||
+               (op->flags & (OP_SOURCE | OP_OFFLOADED));
     if (op->flags & OP_SOURCE)
         return !source_has_unsent(&op->transfer);
     return op->length == 0 || (small && (op->flags & WEFT_DELIVERED));
@@ -94,7 +101,10 @@ static void cancel_outgoing(struct engine *engine, struct op *op)
     if (op->id) {
         cancel_started(engine, op, channel);
     } else if (op->flags & OP_QUEUED) {
-        op_fail(engine, op, WEFT_ERR_CANCELED, "it was canceled before it left for %s.",
+        const bool uncertain = is_repeated_put(op);
+        op_fail(engine, op, uncertain ? WEFT_ERR_UNCERTAIN : WEFT_ERR_CANCELED,
+                uncertain ? "it was canceled after a first try, which may have landed at %s."
+                          : "it was canceled before it left for %s.",
                 session_name(peer->session).text);
         flow_settle(&channel_find(peer, channel)->flow);
         session_retry_pending(peer->session);

@@ -177,6 +177,35 @@ static void one_sided_operations_are_canceled(void)
     region_end(&region);
 }
 
+/* Where the provider copies, canceling one put may cost the link, and the other is then to be
+ * repeated. Its first try may have landed. */
+static void a_put_that_may_have_landed_says_so(void)
+{
+    struct region region = region_share(9 * LARGE, WEFT_ACCESS_ALL);
+    exchange_with(other);
+    if (me == 0) {
+        finish_put(start_put(1, region.key, 0, 8, NULL));
+        tell(1, "freeze");
+        CHECK_TEXT(hear(1), "frozen");
+        struct op *const ops[] = {start_put(1, region.key, LARGE, 8 * LARGE, NULL),
+                                  start_put(1, region.key, 0, LARGE, NULL)};
+        poll_events(0);
+        for (size_t i = COUNT(ops); i-- > 0;)
+            (void)weft_cancel(ep, ops[i]); /* it may have ended already */
+        await(ops[1]);
+        tell_number(1, await(ops[0])->status == WEFT_ERR_CANCELED);
+        send_last();
+    } else {
+        CHECK_TEXT(hear_polling(0), "freeze");
+        tell(0, "frozen");
+        const bool untouched = hear_number(0);
+        expect_only_last();
+        if (untouched)
+            blank_check(region.base + LARGE, 8 * LARGE);
+    }
+    region_end(&region);
+}
+
 static void hand_messages_back(uint32_t send_flags)
 {
     exchange_with(other);
@@ -324,6 +353,7 @@ const struct test_case cancel_cases[] = {
     CASE(a_send_is_canceled_halfway, 2, 0, FROZEN),
     CASE(small_sends_to_a_frozen_peer_arrive_as_their_events_say, 2, 0, FROZEN),
     CASE(one_sided_operations_are_canceled, 2, 0, FROZEN),
+    CASE(a_put_that_may_have_landed_says_so, 2, 0, FROZEN),
     CASE(canceled_receives_leave_their_messages_in_order, 2, 0, FROZEN),
     CASE(they_leave_buffered_messages_too, 2, 0, FROZEN),
     CASE(a_receive_goes_before_a_send_with_its_context, 2, 0, FROZEN),
