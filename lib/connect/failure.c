@@ -188,6 +188,17 @@ static bool gateway_saw_exit(const struct race *race)
     return !race->connection->server && any_attempt(race, was_told_of_exit);
 }
 
+static bool was_declined(const struct attempt *attempt)
+{
+    return attempt->refusal.reason == REFUSAL_DECLINED;
+}
+
+/* Only an endpoint that has no session with us decides whether to accept us. */
+static bool declines_us(const struct race *race)
+{
+    return was_declined(&race->local) || any_attempt(race, was_declined);
+}
+
 /* An advertised port may share its address with one that never led to the peer. */
 static bool takes_last_route(const struct attempt *attempt)
 {
@@ -246,6 +257,7 @@ static const struct finding findings[] = {
 
     {kernel_saw_exit, LATER_LINK, WAIT_NONE, "its process has ended"},
     {gateway_saw_exit, LATER_LINK, WAIT_NONE, "its process has ended, as its gateway reports"},
+    {declines_us, LATER_LINK, WAIT_NONE, "it has given this endpoint up, and refuses it now"},
     {has_successor, LATER_LINK, WAIT_FOR_OTHER_ROUTES,
      "its process has ended, and another answers at its address"},
     {address_refuses, LATER_LINK, WAIT_REFUSAL_TIMEOUT, "its address has refused connections"},

@@ -114,6 +114,25 @@ static void a_draining_server_refuses_only_newcomers(void)
     CHECK_OK(weft_close(server));
 }
 
+/* The server has forgotten the session, so it takes the returning client for a newcomer. */
+static void an_aborted_client_that_is_refused_gives_up(void)
+{
+    const unsigned port = share_ports(1);
+    weft_endpoint *const server = open_endpoint(KEY " ports=%u", port);
+    weft_endpoint *const client = open_endpoint(KEY " peer_timeout=1h");
+    const weft_peer peer = add_server(client, "127.0.0.1", port);
+    for (int round = 0; round < 2; round++) {
+        CHECK_EQ(deliver(client, peer, server), 0);
+        CHECK_EQ(deliver(server, 0, client), peer);
+    }
+    CHECK_OK(weft_shutdown(server, WEFT_SHUTDOWN_ACCEPTING));
+    CHECK_OK(weft_peer_abort(server, 0));
+    CHECK_OK(weft_set_deadline(client, patience_ms(), 0));
+    CHECK_STATUS(weft_recv(client, peer, 0, 0, NULL, 0, NULL), WEFT_ERR_PEER_LOST);
+    CHECK_OK(weft_close(client));
+    CHECK_OK(weft_close(server));
+}
+
 /* Only by the descriptor, and by polls that do not block. */
 static int run_loop_until_closed(void)
 {
@@ -180,6 +199,7 @@ const struct test_case lifecycle_cases[] = {
     CASE(an_acceptor_decides_before_the_first_message, 1, CASE_BARE),
     CASE(it_also_decides_on_those_that_came_before_it, 1, CASE_BARE),
     CASE(a_draining_server_refuses_only_newcomers, 1, CASE_BARE),
+    CASE(an_aborted_client_that_is_refused_gives_up, 1, CASE_BARE),
     CASE(an_event_loop_drives_closing, 2, 0, FROZEN),
     CASE(it_reports_what_a_frozen_peer_did_not_take, 2, 0,
          FROZEN " close_timeout=30ms refusal_timeout=50ms"),
