@@ -11,12 +11,6 @@ void connector_shut_down(struct connector *connector)
     connector->shut_down = true;
 }
 
-void connector_set_acceptor(struct connector *connector, weft_acceptor *acceptor, void *context)
-{
-    connector->acceptor = acceptor;
-    connector->acceptor_context = context;
-}
-
 static const char *ask_acceptor(const struct wireup *wireup)
 {
     const struct connector *const connector = wireup->connector;
@@ -31,6 +25,18 @@ static const char *ask_acceptor(const struct wireup *wireup)
     struct text path = text_in(report.path, sizeof report.path);
     text_add(&path, "%s", describe_link(connector, wireup->link).text);
     return connector->acceptor(&report, connector->acceptor_context);
+}
+
+/* A newcomer may have been admitted already, and not be a peer yet. */
+void connector_set_acceptor(struct connector *connector, weft_acceptor *acceptor, void *context)
+{
+    connector->acceptor = acceptor;
+    connector->acceptor_context = context;
+    LIST_EACH (node, &connector->incoming) {
+        struct wireup *const wireup = CONTAINER_OF(node, struct wireup, node);
+        if (acceptor && wireup->admitted && wireup->state == WIREUP_AUTHENTICATED)
+            wireup->admitted = !ask_acceptor(wireup);
+    }
 }
 
 struct refusal admission_decide(struct wireup *wireup)

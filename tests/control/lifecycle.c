@@ -96,6 +96,42 @@ static void it_also_decides_on_those_that_came_before_it(void)
     CHECK_OK(weft_close(server));
 }
 
+/* The lower GUID takes a handshake's last step, so this server has to wait for its client. */
+static void open_pair(weft_endpoint **server, weft_endpoint **client)
+{
+    weft_endpoint *const pair[] = {open_endpoint(FROZEN " launcher=none rank=0"),
+                                   open_endpoint(FROZEN " launcher=none rank=0")};
+    weft_endpoint *const observer = open_endpoint(FROZEN);
+    const weft_peer_report first = report_of(observer, add_endpoint(observer, pair[0])),
+                           second = report_of(observer, add_endpoint(observer, pair[1]));
+    const bool first_is_lower = memcmp(first.guid, second.guid, sizeof first.guid) < 0;
+    *server = pair[first_is_lower];
+    *client = pair[!first_is_lower];
+    CHECK_OK(weft_close(observer));
+}
+
+static void poll_both(weft_endpoint *server, weft_endpoint *client)
+{
+    CHECK_EQ(weft_poll(server, NULL, 0, 0), 0);
+    CHECK_EQ(weft_poll(client, NULL, 0, 0), 0);
+}
+
+static void and_on_one_that_is_halfway_in(void)
+{
+    weft_endpoint *server, *client;
+    open_pair(&server, &client);
+    CHECK_OK(weft_isend(client, add_endpoint(client, server), 0, 0, "x", 1, NULL, NULL));
+    UNTIL(report_of(client, 0).state == WEFT_PEER_CONNECTED, poll_both(server, client));
+    CHECK_EQ(counts_of(server, WEFT_ANY_PEER).peers, 0);
+    CHECK_OK(weft_set_acceptor(server, only_odd_ranks, &asked));
+    UNTIL(report_of(client, 0).state == WEFT_PEER_LOST || counts_of(server, WEFT_ANY_PEER).peers,
+          poll_both(server, client));
+    CHECK_EQ(counts_of(server, WEFT_ANY_PEER).peers, 0);
+    CHECK(asked > 0);
+    CHECK_OK(weft_close(client));
+    CHECK_OK(weft_close(server));
+}
+
 static void a_draining_server_refuses_only_newcomers(void)
 {
     const unsigned port = share_ports(1);
@@ -198,6 +234,7 @@ const struct test_case lifecycle_cases[] = {
     CASE(aborting_a_frozen_peer_returns_every_buffer, 2, 0, FROZEN " close_timeout=1h"),
     CASE(an_acceptor_decides_before_the_first_message, 1, CASE_BARE),
     CASE(it_also_decides_on_those_that_came_before_it, 1, CASE_BARE),
+    CASE(and_on_one_that_is_halfway_in, 1, CASE_BARE),
     CASE(a_draining_server_refuses_only_newcomers, 1, CASE_BARE),
     CASE(an_aborted_client_that_is_refused_gives_up, 1, CASE_BARE),
     CASE(an_event_loop_drives_closing, 2, 0, FROZEN),
