@@ -5,6 +5,8 @@ static int await_ranks(weft_endpoint *endpoint)
 {
     for (int status = WEFT_OK;; status = endpoint_await_change(endpoint, NEVER)) {
         const int result = barrier_test(endpoint->engine);
+        if (result > 0)
+            deadline_keep_wake(endpoint, status);
         if (result != 0 || status != WEFT_OK)
             return result > 0 ? WEFT_OK : result < 0 ? result : status;
     }

@@ -83,6 +83,12 @@ int deadline_check(weft_endpoint *endpoint, bool signalled)
                : WEFT_OK;
 }
 
+void deadline_keep_wake(weft_endpoint *endpoint, int reason)
+{
+    if (reason == WEFT_ERR_INTERRUPTED && (value_of_thread(endpoint) & WEFT_BY_WAKE))
+        atomic_store(&endpoint->woken, true);
+}
+
 int deadline_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline)
 {
     const uint64_t limit = deadline_of_thread(endpoint);

@@ -241,6 +241,8 @@ int endpoint_await(weft_endpoint *endpoint, struct op *op, weft_event *event);
 NOINLINE int deadline_wait(weft_endpoint *endpoint, struct waiter *waiter, uint64_t deadline);
 /* Fails if this thread's deadline has passed, or it has been woken or `signalled`. */
 int deadline_check(weft_endpoint *endpoint, bool signalled);
+/* For a call that succeeds although its wait failed for `reason`: leaves a wake to the next. */
+void deadline_keep_wake(weft_endpoint *endpoint, int reason);
 /* This thread's, or NEVER. */
 uint64_t deadline_of_thread(const weft_endpoint *endpoint);
 

@@ -231,6 +231,8 @@ COLD static int give_up(weft_endpoint *endpoint, struct op *op, int reason, weft
 {
     endpoint_cancel(endpoint, op);
     const int status = op_collect(endpoint->engine, op, event);
+    if (status == WEFT_OK)
+        deadline_keep_wake(endpoint, reason);
     if (status != WEFT_ERR_CANCELED)
         return status;
     if (event)

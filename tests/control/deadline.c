@@ -140,6 +140,31 @@ static void only_the_calls_that_ask_are_interrupted(void)
     CHECK_EQ(outcome_of(&plain), WEFT_OK);
 }
 
+/* The send that finds the link full is in the replay log, so it succeeds when it is canceled. */
+static void a_wake_outlasts_a_send_that_it_came_too_late_for(void)
+{
+    enum { LENGTH = 30000, CHANNELS = 200 };
+    exchange_with(other);
+    if (me == 1) {
+        for (uint64_t tag = 0, sent = hear_number(0); tag < sent; tag++)
+            recv_checked(0, tag % CHANNELS, tag, LENGTH);
+        return;
+    }
+    uint8_t data[LENGTH];
+    uint64_t sent = 0;
+    int status;
+    CHECK_OK(weft_set_deadline(ep, patience_ms() / 2, WEFT_BY_WAKE));
+    CHECK_OK(weft_wake(ep));
+    do {
+        pattern_fill(data, LENGTH, seed_of(sent, LENGTH));
+        status = weft_send(ep, 1, sent % CHANNELS, sent, data, LENGTH);
+        sent += status == WEFT_OK;
+    } while (status == WEFT_OK);
+    CHECK_EQ(status, WEFT_ERR_INTERRUPTED);
+    CHECK_OK(weft_set_deadline(ep, WEFT_FOREVER, 0));
+    tell_number(1, sent);
+}
+
 static void closing_aborts_a_frozen_peer_at_the_deadline(void)
 {
     exchange_with(other);
@@ -174,6 +199,7 @@ const struct test_case deadline_cases[] = {
     CASE(every_blocking_call_keeps_the_deadline, 2, 0, FROZEN),
     CASE(a_receive_that_times_out_halfway_loses_nothing, 2, 0, FROZEN),
     CASE(only_the_calls_that_ask_are_interrupted, 2),
+    CASE(a_wake_outlasts_a_send_that_it_came_too_late_for, 2, 0, FROZEN),
     CASE(closing_aborts_a_frozen_peer_at_the_deadline, 2, 0,
          FROZEN " close_timeout=1h refusal_timeout=50ms"),
     CASE(a_join_keeps_the_deadline, 1, CASE_BARE),
