@@ -131,6 +131,7 @@ struct iovec op_cancel(struct engine *engine, struct op *op)
 struct op *op_seize(struct engine *engine, const void *context)
 {
     struct op *const op = queue_find(engine, context);
+    engine->seized += op != NULL;
     if (op)
         op->flags |= OP_AWAITED;
     else
@@ -144,6 +145,8 @@ void op_report(struct engine *engine, struct op *op)
 {
     op->flags &= ~(uint32_t)OP_AWAITED;
     op_complete(engine, op);
+    engine->seized--;
+    engine_announce_closed(engine);
 }
 
 /* ---- At the peer ---- */

@@ -133,3 +133,14 @@ bool engine_review_departures(struct engine *engine)
         list_append(&engine->events, marker);
     return true;
 }
+
+void engine_announce_closed(struct engine *engine)
+{
+    struct op *const closed = engine->closed;
+    if (!closed || engine->seized > 0 || sessions_live(engine->sessions) > 0)
+        return;
+    engine->closed = NULL;
+    closed->event.status = engine->shutdown_status;
+    closed->why = engine->shutdown_why ? strdup(engine->shutdown_why) : NULL;
+    event_after_settling(engine, closed);
+}

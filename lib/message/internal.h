@@ -255,6 +255,7 @@ struct engine {
     bool has_contexts, has_deadlines;
     struct barrier barrier;
     struct op *closed; /* WEFT_EVENT_CLOSED, until it is due */
+    uint32_t seized;   /* operations in weft_cancel(), whose events must come before that */
 
     bool exiting;
     bool shutting_down;
@@ -424,6 +425,8 @@ void departures_init(struct departures *departures);
 COLD void departure_announce(struct op *event);
 /* While any is held: a kept message has been received, handled or dropped. */
 COLD void departures_note_taken(const struct message *message);
+/* Queues WEFT_EVENT_CLOSED, if it is wanted and the last peer has gone. */
+void engine_announce_closed(struct engine *engine);
 
 /* send.c */
 bool send_emit(struct channel *channel, struct op *op);
@@ -535,6 +538,4 @@ bool dispatch_expected(struct peer *peer, const struct record *record);
 /* The record comes by value, so that the caller's can stay in registers. */
 NOINLINE bool dispatch_record(struct peer *peer, struct record record);
 bool dispatch_records(struct peer *peer, const uint8_t *bytes, size_t length);
-/* Queues WEFT_EVENT_CLOSED, if it is wanted and the last peer has gone. */
-void engine_announce_closed(struct engine *engine);
 extern const struct session_events peer_events;

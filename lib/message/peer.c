@@ -73,17 +73,6 @@ static void on_ended(struct peer *peer)
     engine->changes++;
 }
 
-void engine_announce_closed(struct engine *engine)
-{
-    struct op *const closed = engine->closed;
-    if (!closed || sessions_live(engine->sessions) > 0)
-        return;
-    engine->closed = NULL;
-    closed->event.status = engine->shutdown_status;
-    closed->why = engine->shutdown_why ? strdup(engine->shutdown_why) : NULL;
-    event_after_settling(engine, closed);
-}
-
 static void on_destroyed(struct peer *peer)
 {
     channels_destroy(peer);

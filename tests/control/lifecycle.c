@@ -230,6 +230,22 @@ static void it_reports_what_a_frozen_peer_did_not_take(void)
     take_event(WEFT_EVENT_PEER_LOST, 0);
 }
 
+/* Nothing else keeps the peer, so it ends within weft_cancel(). */
+static void a_canceled_send_is_reported_before_the_end(void)
+{
+    weft_event event;
+    weft_endpoint *const mute = open_endpoint(FROZEN), *const sender = open_endpoint(FROZEN);
+    CHECK_OK(weft_isend(sender, add_endpoint(sender, mute), 0, 0, "x", 1, NULL, &event));
+    CHECK_OK(weft_shutdown(sender, WEFT_SHUTDOWN_ALL));
+    CHECK_OK(weft_cancel(sender, &event));
+    CHECK_EQ(weft_poll(sender, &event, 1, 0), 1);
+    CHECK_EQ(event.kind, WEFT_EVENT_SEND);
+    CHECK_EQ(weft_poll(sender, &event, 1, 0), 1);
+    CHECK_EQ(event.kind, WEFT_EVENT_CLOSED);
+    CHECK_STATUS(weft_close(sender), WEFT_ERR_CANCELED);
+    CHECK_OK(weft_close(mute));
+}
+
 const struct test_case lifecycle_cases[] = {
     CASE(aborting_a_frozen_peer_returns_every_buffer, 2, 0, FROZEN " close_timeout=1h"),
     CASE(an_acceptor_decides_before_the_first_message, 1, CASE_BARE),
@@ -240,5 +256,6 @@ const struct test_case lifecycle_cases[] = {
     CASE(an_event_loop_drives_closing, 2, 0, FROZEN),
     CASE(it_reports_what_a_frozen_peer_did_not_take, 2, 0,
          FROZEN " close_timeout=30ms refusal_timeout=50ms"),
+    CASE(a_canceled_send_is_reported_before_the_end, 1, CASE_BARE),
     {0},
 };
