@@ -147,7 +147,6 @@ FLATTEN bool active_begin(struct engine *engine, bool async_only, struct active_
     *call = (struct active_call){handler->run, message_event(message, WEFT_EVENT_ACTIVE),
                                  message->data, message};
     call->event.context = handler->context;
-    call->event.peer_context = channel->peer->context;
     dequeue(message);
     message_release(message);
     if (list_empty(&channel->active_later))

@@ -28,7 +28,8 @@ weft_event message_event(const struct message *message, uint16_t kind)
                         .peer = message->channel->peer->number,
                         .kind = kind,
                         .channel = (uint16_t)message->channel->flow.channel,
-                        .flags = message->flags & RECORD_IMMEDIATE ? WEFT_IMMEDIATE : 0};
+                        .flags = message->flags & RECORD_IMMEDIATE ? WEFT_IMMEDIATE : 0,
+                        .peer_context = message->channel->peer->context};
 }
 
 bool message_allocate(struct engine *engine, struct message *message)

@@ -31,6 +31,8 @@ static void events_carry_the_peers_context_until_it_is_removed(void)
     CHECK(take_event(WEFT_EVENT_PEER_JOINED, 1).peer_context == &handled);
     CHECK_OK(weft_set_handler(ep, 0, on_message, NULL));
     tell(1, "set");
+    CHECK_EQ(weft_probe(ep, WEFT_ANY_PEER, 0, 2, NULL, patience_ms(), &event), 1);
+    CHECK(event.peer_context == &handled);
     CHECK_OK(weft_recv(ep, WEFT_ANY_PEER, 0, 2, buffer, sizeof buffer, &event));
     CHECK(event.peer_context == &handled);
     UNTIL(handled == 2, poll_events(1));
