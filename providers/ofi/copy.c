@@ -1,155 +1,136 @@
-/* Reads and writes of a peer's memory by the hardware, and the registrations that they need. */
+/* Reads and writes of a peer's memory by the hardware, in fragments that are striped over rails. */
 #include <rdma/fi_rma.h>
 
 #include "ofi.h"
 
-enum { FRAGMENT_SIZE = 1 << 20 };
-
-/* An endpoint's links share a registration, but only while it has users: none is cached. */
-struct registration {
-    struct weft_exposure exposure;
-    struct list node;
-    struct fid_mr *region;
-    uint8_t *base;
-    size_t length;
-    uint32_t access; /* of peers */
-    uint64_t use;    /* as libfabric was told */
-    size_t users;
-};
-
 struct copy {
     struct list node;
-    struct registration *registration; /* NULL if the data is staged in a packet */
+    struct registrations registrations; /* none if the data is staged in a packet */
+    struct remote_memory remote;
     uint8_t *local;
     size_t length, posted;
-    uint64_t address, key, token;
+    uint64_t token;
     uint32_t fragments; /* in flight */
     int error;
     bool write;
 };
 
-/* Remote access needs an exact match. Local use may share any enclosing registration without remote
- * access, since a copy must not keep a withdrawn key alive. A read shares none, because closing its
- * registration is the only way to stop it. */
-static bool serves(const struct registration *known, const uint8_t *base, size_t length,
-                   uint32_t access, uint64_t use)
+static bool is_staged(const struct copy *copy)
 {
-    const uintptr_t offset = (uintptr_t)base - (uintptr_t)known->base;
-    if (known->access != access || known->use != use || use == FI_READ)
-        return false;
-    if (access)
-        return offset == 0 && known->length == length;
-    return offset <= known->length && length <= known->length - offset;
+    return !copy->registrations.on[0];
 }
 
-static struct registration *find(const struct ofi_endpoint *endpoint, const uint8_t *base,
-                                 size_t length, uint32_t access, uint64_t use)
+static ssize_t post_rma(const struct rail *rail, bool write, struct iovec local, void *descriptor,
+                        uint64_t address, uint32_t key)
 {
-    LIST_EACH (node, &endpoint->registrations) {
-        struct registration *const at = CONTAINER_OF(node, struct registration, node);
-        if (serves(at, base, length, access, use))
-            return at;
-    }
-    return NULL;
+    const struct fi_rma_iov remote = {address, local.iov_len, key};
+    const struct fi_msg_rma message = {&local, &descriptor,      1, rail->address, &remote,
+                                       1,      next_packet(rail)};
+    return write ? fi_writemsg(rail->endpoint->ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
+                 : fi_readmsg(rail->endpoint->ep, &message, FI_COMPLETION);
 }
 
-static int acquire_registration(struct ofi_endpoint *endpoint, uint8_t *base, size_t length,
-                                uint32_t access, uint64_t use, struct registration **held)
-{
-    const struct weft_core *const core = endpoint->ofi->core;
-    struct registration *at = find(endpoint, base, length, access, use);
-    if (!at) {
-        if (!(at = core->allocate(core, sizeof *at)))
-            return -ENOMEM;
-        *at = (struct registration){.base = base, .length = length, .access = access, .use = use};
-        const int result = endpoint_register(endpoint, base, length, use, &at->region);
-        if (result != 0) {
-            core->release(core, at, sizeof *at);
-            return explain_registration(endpoint, length, -result);
-        }
-        list_append(endpoint->registrations.next, &at->node); /* the newest first */
-    }
-    at->users++;
-    *held = at;
-    return 0;
-}
+/* ---- Rails ---- */
 
-static void release_registration(const struct ofi *ofi, struct registration *registration)
+static void probe(struct rail *rail)
 {
-    if (!registration || --registration->users > 0)
+    const struct ofi_endpoint *const endpoint = rail->endpoint;
+    if (rail->state != RAIL_UNTESTED || !rail_may_post(rail))
         return;
-    list_remove(&registration->node);
-    fi_close(&registration->region->fid);
-    ofi->core->release(ofi->core, registration, sizeof *registration);
+    const struct iovec sink = {endpoint->probe_sink, sizeof *endpoint->probe_sink};
+    const ssize_t result = post_rma(rail, false, sink, fi_mr_desc(endpoint->probe_region),
+                                    rail->link->probe_address, rail->probe_key);
+    /* The link does not pause or fail for a further card that refuses. */
+    if ((result == 0 || rail == rail->link->rails) && rail_posted(rail, result, FOR_PROBE, NULL))
+        rail->state = RAIL_PROBING;
 }
 
-int ofi_expose(void *self, struct weft_link *link, void *base, size_t length, uint32_t access,
-               struct weft_exposure **exposure)
+static void rail_fail(struct rail *rail, int error)
 {
-    (void)self;
-    struct registration *held;
-    access &= WEFT_ACCESS_GET | WEFT_ACCESS_PUT;
-    if (!link->abilities || length == 0)
-        return -EOPNOTSUPP;
-    /* A card that cannot write refuses to register memory for it. */
-    const bool put = (access & WEFT_ACCESS_PUT) && (link->abilities & WEFT_CAN_WRITE);
-    const bool get = (access & WEFT_ACCESS_GET) && (link->abilities & WEFT_CAN_READ);
-    if (access ? !put && !get : !(link->abilities & WEFT_CAN_WRITE))
-        return -EOPNOTSUPP;
-    access = (put ? WEFT_ACCESS_PUT : 0) | (get ? WEFT_ACCESS_GET : 0);
-    const uint64_t use =
-        access ? (put ? FI_REMOTE_WRITE : 0) | (get ? FI_REMOTE_READ : 0) : FI_WRITE;
-    const int result =
-        acquire_registration(((struct ofi_link *)link)->endpoint, base, length, access, use, &held);
-    if (result != 0)
-        return result;
-    key_write(&held->exposure, held->base, held->length, fi_mr_key(held->region), access);
-    *exposure = &held->exposure;
-    return 0;
-}
-
-void ofi_withdraw(void *self, struct weft_exposure *exposure)
-{
-    release_registration(self, (struct registration *)exposure);
-}
-
-static bool post_fragment(struct ofi_link *link, struct copy *copy)
-{
-    const struct ofi_endpoint *const endpoint = link->endpoint;
-    struct packet *const packet = next_packet(link);
-    const size_t longest = MIN(endpoint->route->info->ep_attr->max_msg_size, FRAGMENT_SIZE);
-    struct iovec local = {packet->bytes, MIN(copy->length - copy->posted, longest)};
-    void *descriptor = endpoint->pool_descriptor;
-    if (copy->registration) {
-        local.iov_base = copy->local + copy->posted;
-        descriptor = fi_mr_desc(copy->registration->region);
-    } else if (copy->write) {
-        memcpy(packet->bytes, copy->local, copy->length);
+    if (rail == rail->link->rails) {
+        link_fail(rail->link, error, "a copy failed");
+    } else if (rail->state != RAIL_DOWN && rail->link->state == LINK_OPEN) {
+        rail->state = RAIL_DOWN;
+        warn_of_rail(rail, error);
     }
-    const struct fi_rma_iov remote = {copy->address + copy->posted, local.iov_len, copy->key};
-    const struct fi_msg_rma message = {&local, &descriptor, 1, link->address, &remote, 1, packet};
-    const ssize_t result =
-        copy->write ? fi_writemsg(endpoint->ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE)
-                    : fi_readmsg(endpoint->ep, &message, FI_COMPLETION);
-    if (!link_posted(link, result, copy))
+}
+
+void probe_ended(struct rail *rail, int error)
+{
+    if (error)
+        rail_fail(rail, error);
+    else
+        rail->state = RAIL_UP;
+}
+
+/* The least busy of those that can take the copy's next fragment now, or NULL. */
+static struct rail *choose_rail(struct ofi_link *link, const struct copy *copy)
+{
+    struct rail *best = NULL;
+    for (uint32_t i = 0; i < link->rail_count; i++) {
+        struct rail *const rail = &link->rails[i];
+        if (i > 0 && !copy->registrations.on[i])
+            continue;
+        probe(rail);
+        if (rail->state == RAIL_UP && rail_may_post(rail) &&
+            (!best || rail->in_flight < best->in_flight))
+            best = rail;
+    }
+    return best;
+}
+
+/* ---- Starting ---- */
+
+static bool post_fragment(struct rail *rail, struct copy *copy)
+{
+    const struct ofi_endpoint *const endpoint = rail->endpoint;
+    const size_t index = (size_t)(rail - rail->link->rails);
+    const size_t longest = MIN(endpoint->route->info->ep_attr->max_msg_size, FRAGMENT_SIZE);
+    struct iovec local = {next_packet(rail)->bytes, MIN(copy->length - copy->posted, longest)};
+    void *descriptor = endpoint->pool_descriptor;
+    if (!is_staged(copy)) {
+        local.iov_base = copy->local + copy->posted;
+        descriptor = fi_mr_desc(copy->registrations.on[index]->region);
+    } else if (copy->write) {
+        memcpy(local.iov_base, copy->local, copy->length);
+    }
+    const ssize_t result = post_rma(rail, copy->write, local, descriptor,
+                                    copy->remote.address + copy->posted, copy->remote.keys[index]);
+    if (!rail_posted(rail, result, FOR_COPY, copy))
         return false;
     copy->posted += local.iov_len;
     copy->fragments++;
     return true;
 }
 
-static struct copy *copy_after(const struct ofi_link *link, const struct copy *copy)
+/* Posts no more of it. */
+static void pass_over(struct ofi_link *link, struct copy *copy)
 {
-    return copy->node.next == &link->copies ? NULL
-                                            : CONTAINER_OF(copy->node.next, struct copy, node);
+    copy->posted = copy->length;
+    if (link->unstarted == copy)
+        link->unstarted = copy->node.next == &link->copies
+                              ? NULL
+                              : CONTAINER_OF(copy->node.next, struct copy, node);
 }
 
-void copies_start(struct ofi_link *link)
+/* By another link, which has ended under a copy of the same memory. */
+static bool is_revoked(const struct copy *copy)
 {
-    while (link->unstarted && link->state == LINK_OPEN && link_may_post(link) &&
-           post_fragment(link, link->unstarted))
-        if (link->unstarted->posted == link->unstarted->length)
-            link->unstarted = copy_after(link, link->unstarted);
+    for (size_t i = 0; i < RAILS_MAX; i++)
+        if (copy->registrations.on[i] && !copy->registrations.on[i]->region)
+            return true;
+    return false;
+}
+
+static void post_fragments(struct ofi_link *link)
+{
+    for (struct copy *copy; (copy = link->unstarted) && link->state == LINK_OPEN;) {
+        struct rail *const rail = is_revoked(copy) ? NULL : choose_rail(link, copy);
+        if (!rail || !post_fragment(rail, copy))
+            break;
+        if (copy->posted == copy->length)
+            pass_over(link, copy);
+    }
     if (link->unstarted)
         link_wait(link);
 }
@@ -158,71 +139,82 @@ int ofi_copy(void *self, struct weft_link *handle, const struct weft_copy *reque
 {
     struct ofi *const ofi = self;
     struct ofi_link *const link = (struct ofi_link *)handle;
-    struct registration *registration = NULL;
-    uint64_t address, key;
     if (!(handle->abilities & (request->write ? WEFT_CAN_WRITE : WEFT_CAN_READ)))
         return -EOPNOTSUPP;
-    int result = -key_resolve(request, &address, &key);
-    if (result == 0 && request->length > PACKET_SIZE)
-        result = acquire_registration(link->endpoint, request->local, request->length, 0,
-                                      request->write ? FI_WRITE : FI_READ, &registration);
-    if (result != 0)
-        return result;
     struct copy *const copy = ofi->core->allocate(ofi->core, sizeof *copy);
-    if (!copy) {
-        release_registration(ofi, registration);
+    if (!copy)
         return -ENOMEM;
+    *copy = (struct copy){.local = request->local,
+                          .length = request->length,
+                          .token = request->token,
+                          .write = request->write};
+    int result = remote_memory_of(request, &copy->remote);
+    if (result == 0)
+        result =
+            registrations_for_copy(link, request, copy->remote.key_count, &copy->registrations);
+    if (result != 0) {
+        ofi->core->release(ofi->core, copy, sizeof *copy);
+        return result;
     }
-    *copy = (struct copy){
-        .registration = registration,
-        .local = request->local,
-        .length = request->length,
-        .address = address,
-        .key = key,
-        .token = request->token,
-        .write = request->write,
-    };
     list_append(&link->copies, &copy->node);
     if (!link->unstarted) {
         link->unstarted = copy;
-        copies_start(link);
+        post_fragments(link);
     }
     request_progress(ofi);
     return 0;
 }
 
-static void copy_free(struct ofi_link *link, struct copy *copy)
+/* ---- Ending ---- */
+
+static void copy_free(struct ofi *ofi, struct copy *copy)
 {
-    const struct ofi *const ofi = link->endpoint->ofi;
     list_remove(&copy->node);
-    release_registration(ofi, copy->registration);
+    registrations_release(ofi, &copy->registrations);
     ofi->core->release(ofi->core, copy, sizeof *copy);
 }
 
-void copy_fragment_ended(struct ofi_link *link, struct copy *copy, const uint8_t *staged, int error)
+/* Takes the outcome of a part of the copy, and reports the whole if that was the last. */
+static void settle(struct ofi_link *link, struct copy *copy, int error)
 {
-    /* On EFA, a copy that the target refuses harms nothing else. Any other error leaves the outcome
-     * unknown, or has broken a connection that also carried packets. */
-    if (error &&
-        (link->endpoint->route->family != FAMILY_EFA || (error != EINVAL && error != EACCES)))
-        link_fail(link, error, "a copy failed");
-    copy->fragments--;
-    if (link->state != LINK_OPEN)
-        return;
     if (error) {
         copy->error = error;
-        copy->posted = copy->length;
-        if (link->unstarted == copy)
-            link->unstarted = copy_after(link, copy);
+        pass_over(link, copy);
     }
     if (copy->fragments > 0 || copy->posted < copy->length)
         return;
-    if (!copy->registration && !copy->write && !copy->error)
-        memcpy(copy->local, staged, copy->length);
     const uint64_t token = copy->token;
     error = copy->error;
-    copy_free(link, copy);
-    link->endpoint->ofi->core->copied(&link->link, token, error);
+    copy_free(link->ofi, copy);
+    link->ofi->core->copied(&link->link, token, error);
+}
+
+void copies_continue(struct ofi_link *link)
+{
+    if (link->unstarted && is_revoked(link->unstarted))
+        settle(link, link->unstarted, ECANCELED);
+    post_fragments(link);
+}
+
+void copy_fragment_ended(const struct packet *packet, int error)
+{
+    struct rail *const rail = packet->rail;
+    struct ofi_link *const link = rail->link;
+    struct copy *const copy = packet->copy;
+    /* On EFA, a copy that the target refuses harms nothing else. Any other error means that the
+     * rail is broken, and that a write may yet land. */
+    if (error &&
+        (rail->endpoint->route->family != FAMILY_EFA || (error != EINVAL && error != EACCES))) {
+        rail_fail(rail, error);
+        if (copy->write)
+            link_fail(link, ECONNRESET, "a write by a further card failed");
+    }
+    copy->fragments--;
+    if (link->state != LINK_OPEN)
+        return;
+    if (!error && !copy->write && is_staged(copy))
+        memcpy(copy->local, packet->bytes, copy->length);
+    settle(link, copy, error);
 }
 
 /* A posted copy cannot be canceled, but it fails once its local memory is not registered. */
@@ -230,14 +222,15 @@ void copies_abandon(struct ofi_link *link)
 {
     link->unstarted = NULL;
     LIST_EACH (node, &link->copies) {
-        struct copy *const at = CONTAINER_OF(node, struct copy, node);
-        release_registration(link->endpoint->ofi, at->registration);
-        at->registration = NULL;
+        struct copy *const copy = CONTAINER_OF(node, struct copy, node);
+        if (copy->fragments > 0)
+            registrations_revoke(link->ofi, &copy->registrations);
+        registrations_release(link->ofi, &copy->registrations);
     }
 }
 
 void copies_free(struct ofi_link *link)
 {
     LIST_EACH (node, &link->copies)
-        copy_free(link, CONTAINER_OF(node, struct copy, node));
+        copy_free(link->ofi, CONTAINER_OF(node, struct copy, node));
 }

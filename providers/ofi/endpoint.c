@@ -1,6 +1,7 @@
 /* One libfabric endpoint, with its buffers and its completion queue. */
 #include <rdma/fi_cm.h>
 #include <rdma/fi_ext.h>
+#include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 
@@ -45,6 +46,27 @@ static int open_queue(struct ofi_endpoint *endpoint)
     return fi_cq_open(endpoint->domain, &queue, &endpoint->cq, NULL);
 }
 
+/* EFA aborts the process on an error that belongs to no operation, unless it can report it here. */
+static int open_events(struct ofi_endpoint *endpoint)
+{
+    struct fi_eq_attr events = {.wait_obj = FI_WAIT_NONE};
+    if (endpoint->route->family != FAMILY_EFA)
+        return 0;
+    return fi_eq_open(endpoint->fabric, &events, &endpoint->events, NULL);
+}
+
+int endpoint_take_event(const struct ofi_endpoint *endpoint)
+{
+    const struct weft_core *const core = endpoint->ofi->core;
+    struct fi_eq_err_entry entry = {0};
+    if (!endpoint->events || fi_eq_readerr(endpoint->events, &entry, 0) <= 0)
+        return 0;
+    const int code = abs(entry.err); /* EFA gives either sign */
+    core->log(core, WEFT_LOG_INFO, "ofi: %s reports: %s (EFA's error %d)",
+              endpoint->route->info->domain_attr->name, fi_strerror(code), entry.prov_errno);
+    return errno_of(code);
+}
+
 static bool is_rxm_on_verbs(const struct route *route)
 {
     return route->family == FAMILY_VERBS && strstr(route_kind(route), "ofi_rxm");
@@ -72,10 +94,20 @@ static uint32_t hardware_copies(struct ofi_endpoint *endpoint)
     if (strcmp(route_kind(route), "efa-direct") == 0)
         return WEFT_CAN_READ | WEFT_CAN_WRITE;
     if (fi_setopt(&endpoint->ep->fid, FI_OPT_ENDPOINT, OPTION_SHARED_MEMORY, &permitted,
-                  sizeof permitted) != 0)
+                  sizeof permitted) != 0 ||
+        !efa_hardware_does(endpoint, OPTION_EMULATED_READ))
         return 0;
-    return (efa_hardware_does(endpoint, OPTION_EMULATED_READ) ? WEFT_CAN_READ : 0) |
+    return WEFT_CAN_READ |
            (efa_hardware_does(endpoint, OPTION_EMULATED_WRITE) ? WEFT_CAN_WRITE : 0);
+}
+
+/* Without peer-to-peer access, libfabric would copy a GPU's memory in software. */
+static bool card_reaches_gpus(struct ofi_endpoint *endpoint)
+{
+    const int mode = FI_HMEM_P2P_REQUIRED;
+    return (endpoint->route->info->caps & FI_HMEM) &&
+           fi_setopt(&endpoint->ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &mode, sizeof mode) ==
+               0;
 }
 
 /* Makes ofi_rxm over verbs use a shared receive queue. With receive buffers for each connection, it
@@ -100,56 +132,78 @@ static int enable_endpoint(struct ofi_endpoint *endpoint)
     if (result != 0)
         return result;
     endpoint->abilities = hardware_copies(endpoint);
+    endpoint->reaches_gpus = card_reaches_gpus(endpoint);
     endpoint->name_length = sizeof endpoint->name;
     result = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0);
     if (result == 0)
         result = fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_RECV);
+    if (result == 0 && endpoint->events)
+        result = fi_ep_bind(endpoint->ep, &endpoint->events->fid, 0);
     if (result == 0)
         result = fi_enable(endpoint->ep);
     return result ? result : fi_getname(&endpoint->ep->fid, endpoint->name, &endpoint->name_length);
 }
 
-/* Detects a registration cache, which returns the same key twice and keeps it valid once closed. */
-static bool closing_revokes_keys(struct ofi_endpoint *endpoint)
+/* The `efa` fabric registers its receive buffers only at the first poll. */
+static int poll_once(struct ofi_endpoint *endpoint)
 {
-    struct fid_mr *one, *other;
-    bool distinct = false;
-    if (endpoint_register(endpoint, endpoint->pool, PACKET_SIZE, FI_REMOTE_READ, &one) != 0)
-        return false;
-    if (endpoint_register(endpoint, endpoint->pool, PACKET_SIZE, FI_REMOTE_READ, &other) == 0) {
-        distinct = fi_mr_key(one) != fi_mr_key(other);
-        fi_close(&other->fid);
-    }
-    fi_close(&one->fid);
-    return distinct;
+    struct fi_cq_msg_entry none;
+    fi_cq_read(endpoint->cq, &none, 1);
+    return -endpoint_take_event(endpoint);
 }
 
-static int make_pool(struct ofi_endpoint *endpoint)
+/* A cache of libfabric's own gives the same key twice, and keeps it valid once it is closed. A peer
+ * could then reach withdrawn memory, so nothing is copied. */
+static int register_probe_page(struct ofi_endpoint *endpoint)
 {
-    const struct fi_info *const info = endpoint->route->info;
-    void *const pool =
-        mmap(NULL, POOL_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pool == MAP_FAILED)
-        return -errno;
-    endpoint->pool = pool;
-    endpoint->packet_size = is_rxm_on_verbs(endpoint->route) ? RXM_PACKET_SIZE : PACKET_SIZE;
-    endpoint->free_count = endpoint->send_count = (uint32_t)MIN(info->tx_attr->size, SEND_PACKETS);
-    for (size_t i = 0; i < endpoint->send_count + MIN(info->rx_attr->size, RECEIVE_PACKETS); i++) {
-        endpoint->packets[i].bytes = endpoint->pool + i * PACKET_SIZE;
-        if (i < endpoint->send_count)
-            endpoint->free[i] = &endpoint->packets[i];
-        else
-            endpoint->unposted[endpoint->unposted_count++] = &endpoint->packets[i];
-    }
-    if (endpoint->abilities && !closing_revokes_keys(endpoint))
+    struct probe_page *const page = endpoint->ofi->probe_page;
+    const uint64_t access = FI_READ | FI_REMOTE_READ;
+    struct fid_mr *again;
+    if (!endpoint->abilities)
+        return 0;
+    endpoint->probe_sink = &page->sinks[endpoint->ofi->endpoint_count];
+    int result = endpoint_register(endpoint, page, sizeof *page, access, &endpoint->probe_region);
+    if (result == 0)
+        result = endpoint_register(endpoint, page, sizeof *page, access, &again);
+    if (result != 0)
+        return result;
+    if (fi_mr_key(again) == fi_mr_key(endpoint->probe_region))
         endpoint->abilities = 0;
-    if (!(info->domain_attr->mr_mode & FI_MR_LOCAL) && !endpoint->abilities)
+    return fi_close(&again->fid);
+}
+
+static int register_pool(struct ofi_endpoint *endpoint, void *pool)
+{
+    if (!(endpoint->route->info->domain_attr->mr_mode & FI_MR_LOCAL) && !endpoint->abilities)
         return 0;
     const uint64_t access = FI_SEND | FI_RECV | local_use(endpoint->abilities);
     const int result = endpoint_register(endpoint, pool, POOL_SIZE, access, &endpoint->pool_region);
     if (result == 0)
         endpoint->pool_descriptor = fi_mr_desc(endpoint->pool_region);
     return result;
+}
+
+int endpoint_make_pool(struct ofi_endpoint *endpoint)
+{
+    const size_t receives = MIN(endpoint->route->info->rx_attr->size, RECEIVE_PACKETS);
+    if (endpoint->pool)
+        return 0;
+    uint8_t *const pool =
+        mmap(NULL, POOL_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const int result = pool == MAP_FAILED ? -errno : register_pool(endpoint, pool);
+    if (result != 0) {
+        if (pool != MAP_FAILED)
+            munmap(pool, POOL_SIZE);
+        return explain_endpoint(endpoint->ofi, endpoint->route, "register buffers", -result);
+    }
+    endpoint->pool = pool;
+    for (size_t i = 0; i < endpoint->send_count + receives; i++) {
+        endpoint->packets[i].bytes = pool + i * PACKET_SIZE;
+        if (i >= endpoint->send_count)
+            endpoint->unposted[endpoint->unposted_count++] = &endpoint->packets[i];
+    }
+    endpoint_post_receives(endpoint);
+    return 0;
 }
 
 void endpoint_watch(struct ofi_endpoint *endpoint, bool watched)
@@ -170,8 +224,10 @@ int endpoint_open(struct ofi *ofi, struct route *route)
     } steps[] = {
         {open_domain, "open the device"},
         {open_queue, "create a completion queue"},
+        {open_events, "create an event queue"},
         {enable_endpoint, "create an endpoint"},
-        {make_pool, "register buffers"},
+        {poll_once, "register libfabric's buffers"},
+        {register_probe_page, "register buffers"},
     };
     const struct weft_core *const core = ofi->core;
     if (route->endpoint)
@@ -186,7 +242,12 @@ int endpoint_open(struct ofi *ofi, struct route *route)
         return core->fail(core, -ENOMEM, "out of memory");
     endpoint->ofi = ofi;
     endpoint->route = route;
-    list_init(&endpoint->registrations);
+    endpoint->packet_size = is_rxm_on_verbs(route) ? RXM_PACKET_SIZE : PACKET_SIZE;
+    endpoint->send_count = (uint32_t)MIN(route->info->tx_attr->size, SEND_PACKETS);
+    for (; endpoint->free_count < endpoint->send_count; endpoint->free_count++)
+        endpoint->free[endpoint->free_count] = &endpoint->packets[endpoint->free_count];
+    list_init(&endpoint->remote);
+    list_init(&endpoint->local);
     for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
         const int result = WITH_STDIO_HELD(steps[i].run(endpoint));
         if (result != 0) {
@@ -197,7 +258,6 @@ int endpoint_open(struct ofi *ofi, struct route *route)
     endpoint->can_wait = endpoint->can_wait &&
                          fi_control(&endpoint->cq->fid, FI_GETWAIT, &endpoint->descriptor) == 0;
     endpoint_watch(endpoint, true);
-    endpoint_post_receives(endpoint);
     route->endpoint = ofi->endpoints[ofi->endpoint_count++] = endpoint;
     core->log(core, WEFT_LOG_INFO, "ofi: opened %s on %s; hardware reads %s, writes %s; %s",
               route_kind(route), route->info->domain_attr->name,
@@ -210,8 +270,9 @@ int endpoint_open(struct ofi *ofi, struct route *route)
 void endpoint_close(struct ofi_endpoint *endpoint)
 {
     /* Each starts with its fid, and is closed before what it depends on. */
-    void *const parts[] = {endpoint->ep, endpoint->pool_region, endpoint->cq,
-                           endpoint->av, endpoint->domain,      endpoint->fabric};
+    void *const parts[] = {endpoint->ep,     endpoint->pool_region, endpoint->probe_region,
+                           endpoint->events, endpoint->cq,          endpoint->av,
+                           endpoint->domain, endpoint->fabric};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         if (parts[i])
             fi_close(parts[i]);

@@ -1,5 +1,6 @@
 /* Finding out why a fabric is missing or failed, and saying what to do about it. */
 #include <glob.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -99,9 +100,17 @@ static int explain_step(const struct weft_core *core, const struct route *route,
                       device, route_kind(route), fi_strerror(code));
 }
 
+static size_t pool_bytes(const struct ofi *ofi)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < ofi->endpoint_count; i++)
+        bytes += ofi->endpoints[i]->pool ? POOL_SIZE : 0;
+    return bytes;
+}
+
 int explain_endpoint(const struct ofi *ofi, const struct route *route, const char *step, int code)
 {
-    return explain_step(ofi->core, route, step, (ofi->endpoint_count + 1) * POOL_SIZE, code);
+    return explain_step(ofi->core, route, step, pool_bytes(ofi) + POOL_SIZE, code);
 }
 
 int explain_registration(const struct ofi_endpoint *endpoint, size_t length, int code)
@@ -115,28 +124,34 @@ int explain_registration(const struct ofi_endpoint *endpoint, size_t length, int
                        length >> 10);
     }
     return explain_step(endpoint->ofi->core, endpoint->route, "register memory for a copy",
-                        endpoint->ofi->endpoint_count * POOL_SIZE + length, code);
+                        pool_bytes(ofi) + length, code);
 }
 
 void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
 {
     (void)self;
     const struct ofi_link *const link = (const struct ofi_link *)handle;
-    const struct ofi_endpoint *const endpoint = link->endpoint;
+    const struct ofi_endpoint *const endpoint = link->rails->endpoint;
     char peer[128] = "";
     size_t size = sizeof peer - 1;
-    if (link->address != FI_ADDR_NOTAVAIL)
+    if (link->rails->address != FI_ADDR_NOTAVAIL)
         fi_av_straddr(endpoint->av, link->peer_name, peer, &size);
     const char *const scheme_end = strstr(peer, "://");
-    snprintf(text, capacity, "%s %s%s%s", route_kind(endpoint->route),
+    char others[32] = "";
+    uint32_t count = 0;
+    for (uint32_t i = 1; i < link->rail_count; i++)
+        count += link->rails[i].state != RAIL_DOWN;
+    if (count > 0)
+        snprintf(others, sizeof others, ", copying on %" PRIu32 " cards", 1 + count);
+    snprintf(text, capacity, "%s %s%s%s%s", route_kind(endpoint->route),
              endpoint->route->info->domain_attr->name, *peer ? " to " : "",
-             scheme_end ? scheme_end + 3 : peer);
+             scheme_end ? scheme_end + 3 : peer, others);
 }
 
 void explain_link(const struct ofi_link *link)
 {
-    struct ofi *const ofi = link->endpoint->ofi;
-    const bool blocked = link->endpoint->route->family == FAMILY_EFA &&
+    struct ofi *const ofi = link->ofi;
+    const bool blocked = link->rails->endpoint->route->family == FAMILY_EFA &&
                          (link->error == EHOSTUNREACH || link->error == ETIMEDOUT);
     char route[160];
     ofi_describe(ofi, &link->link, route, sizeof route);
@@ -145,4 +160,16 @@ void explain_link(const struct ofi_link *link)
                     blocked ? " EFA needs both hosts in one availability zone, and in a security "
                               "group that allows all traffic to and from itself."
                             : "");
+}
+
+void warn_of_rail(const struct rail *rail, int error)
+{
+    struct ofi *const ofi = rail->link->ofi;
+    char route[160];
+    ofi_describe(ofi, &rail->link->link, route, sizeof route);
+    ofi->core->log(ofi->core, ofi->warned_of_rail ? WEFT_LOG_INFO : WEFT_LOG_WARN,
+                   "ofi: copies by %s fail (%s), so the link goes on without that card: %s. "
+                   "`weft doctor` tries each card of both hosts.",
+                   rail->endpoint->route->info->domain_attr->name, fi_strerror(error), route);
+    ofi->warned_of_rail = true;
 }

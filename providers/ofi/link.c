@@ -7,6 +7,7 @@
 enum {
     FIRST_SLOTS = 16,
     COPY_FROM = 1 << 20, /* both sides register their buffers for each such message */
+    EFA_NAME_SIZE = 32,
 };
 
 /* An offer or its answer; little-endian. */
@@ -16,10 +17,15 @@ struct parameters {
     uint64_t secret;
     uint32_t slot;
     uint32_t format; /* of `name`, as libfabric numbers them */
-    char kind[48];
+    char kind[40];
+    uint32_t turn; /* how many better EFA cards the offer has passed over; the answer does alike */
+    uint32_t rail_count;
     uint8_t name[NAME_SIZE];
+    uint8_t further_names[RAILS_MAX - 1][EFA_NAME_SIZE];
+    uint64_t probe_address;
+    uint32_t probe_keys[RAILS_MAX];
 };
-_Static_assert(sizeof(struct parameters) == 136, "parameters have no padding");
+_Static_assert(sizeof(struct parameters) == WEFT_OFFER_MAX, "parameters fit, with no padding");
 
 static bool make_slot(struct ofi *ofi)
 {
@@ -39,16 +45,25 @@ static bool make_slot(struct ofi *ofi)
     return true;
 }
 
-static void write_parameters(const struct ofi_link *link, struct weft_offer *offer)
+static void write_parameters(const struct ofi_link *link, uint32_t turn, struct weft_offer *offer)
 {
-    const struct ofi_endpoint *const endpoint = link->endpoint;
+    const struct ofi_endpoint *const endpoint = link->rails->endpoint;
     struct parameters parameters = {
         .version = htole32(OFFER_VERSION),
         .abilities = htole32(endpoint->abilities),
         .secret = link->secret,
         .slot = htole32(link->slot),
         .format = htole32(endpoint->route->info->addr_format),
+        .turn = htole32(turn),
+        .rail_count = htole32(link->rail_count),
+        .probe_address = htole64((uintptr_t)&link->ofi->probe_page->source),
     };
+    for (uint32_t i = 0; i < link->rail_count && endpoint->abilities; i++) {
+        const struct ofi_endpoint *const card = link->rails[i].endpoint;
+        parameters.probe_keys[i] = htole32((uint32_t)fi_mr_key(card->probe_region));
+        if (i > 0)
+            memcpy(parameters.further_names[i - 1], card->name, EFA_NAME_SIZE);
+    }
     snprintf(parameters.kind, sizeof parameters.kind, "%s", route_kind(endpoint->route));
     memcpy(parameters.name, endpoint->name, endpoint->name_length);
     memcpy(offer->bytes, &parameters, sizeof parameters);
@@ -60,17 +75,36 @@ static int read_parameters(const struct weft_core *core, const struct weft_offer
 {
     memcpy(parameters, offer->bytes, sizeof *parameters);
     if (offer->length < sizeof *parameters || le32toh(parameters->version) != OFFER_VERSION ||
-        parameters->kind[sizeof parameters->kind - 1] != '\0' ||
+        parameters->kind[sizeof parameters->kind - 1] != '\0' || parameters->rail_count == 0 ||
         (le32toh(parameters->format) == FI_ADDR_STR &&
          !memchr(parameters->name, 0, sizeof parameters->name)))
         return refuse_offer(core, offer);
     return 0;
 }
 
-static int link_create(struct ofi *ofi, struct route *route, const struct weft_route *ip_route,
-                       struct weft_link **made, struct weft_offer *offer)
+/* The link copies on the next EFA cards too. One that does not open is left out from now on. */
+static void add_rails(struct ofi_link *link, struct route *const *routes, size_t count,
+                      uint32_t turn)
+{
+    const struct ofi_endpoint *const first = link->rails->endpoint;
+    if (first->route->family != FAMILY_EFA || !first->abilities)
+        return;
+    for (size_t i = 1; i < count && link->rail_count < link->ofi->rails_max; i++) {
+        struct route *const route = routes[(turn + i) % count];
+        route->failed = endpoint_open(link->ofi, route) != 0;
+        if (!route->failed && route->endpoint->abilities == first->abilities)
+            link->rails[link->rail_count++] =
+                (struct rail){link, route->endpoint, FI_ADDR_NOTAVAIL};
+    }
+}
+
+/* `routes` are all of one kind, and that at `turn` carries the packets. */
+static int link_create(struct ofi *ofi, struct route *const *routes, size_t count, uint32_t turn,
+                       const struct weft_route *ip_route, struct weft_link **made,
+                       struct weft_offer *offer)
 {
     const struct weft_core *const core = ofi->core;
+    struct route *const route = routes[turn];
     uint64_t secret;
     const int result = endpoint_open(ofi, route);
     if (result != 0)
@@ -84,8 +118,9 @@ static int link_create(struct ofi *ofi, struct route *route, const struct weft_r
         ofi->next_slot = (ofi->next_slot + 1) % ofi->slot_count;
     *link = (struct ofi_link){
         .link.copy_from = COPY_FROM,
-        .endpoint = route->endpoint,
-        .address = FI_ADDR_NOTAVAIL,
+        .ofi = ofi,
+        .rails = {{link, route->endpoint, FI_ADDR_NOTAVAIL}},
+        .rail_count = 1,
         .secret = secret,
         .slot = ofi->next_slot,
         .peer_ip = ip_route->remote,
@@ -96,14 +131,15 @@ static int link_create(struct ofi *ofi, struct route *route, const struct weft_r
     ofi->link_count++;
     ofi->last_work = clock_now();
     request_progress(ofi);
-    write_parameters(link, offer);
+    add_rails(link, routes, count, turn);
+    write_parameters(link, turn, offer);
     *made = &link->link;
     return 0;
 }
 
 void link_free(struct ofi_link *link)
 {
-    struct ofi *const ofi = link->endpoint->ofi;
+    struct ofi *const ofi = link->ofi;
     list_remove(&link->waiting_node);
     copies_free(link);
     ofi->links[link->slot] = NULL;
@@ -111,11 +147,24 @@ void link_free(struct ofi_link *link)
     ofi->core->release(ofi->core, link, sizeof *link);
 }
 
+static void connect_rails(struct ofi_link *link, const struct parameters *parameters)
+{
+    link->probe_address = le64toh(parameters->probe_address);
+    link->rail_count = MIN(link->rail_count, le32toh(parameters->rail_count));
+    for (uint32_t i = 0; i < link->rail_count; i++) {
+        struct rail *const rail = &link->rails[i];
+        rail->probe_key = le32toh(parameters->probe_keys[i]);
+        if (i > 0 && fi_av_insert(rail->endpoint->av, parameters->further_names[i - 1], 1,
+                                  &rail->address, 0, NULL) != 1)
+            rail->state = RAIL_DOWN;
+    }
+}
+
 /* The peer's address stays in the address vector. libfabric's providers number the packets between
  * two endpoints, and a later link would hang if only one side had started afresh. */
 static int link_connect(struct ofi_link *link, const struct parameters *parameters)
 {
-    const struct ofi_endpoint *const endpoint = link->endpoint;
+    struct ofi_endpoint *const endpoint = link->rails->endpoint;
     const struct weft_core *const core = endpoint->ofi->core;
     union weft_socket_address host;
     memcpy(&host, parameters->name, sizeof host);
@@ -130,10 +179,13 @@ static int link_connect(struct ofi_link *link, const struct parameters *paramete
                           route_kind(endpoint->route));
     if (host.any.sa_family == AF_INET6 && endpoint->route->family == FAMILY_SOCKETS)
         host.v6.sin6_scope_id = link->peer_ip.v6.sin6_scope_id;
+    const int result = endpoint_make_pool(endpoint);
+    if (result != 0)
+        return result;
     memcpy(link->peer_name, parameters->name, sizeof link->peer_name);
     memcpy(link->peer_name, &host, sizeof host);
-    if (fi_av_insert(endpoint->av, link->peer_name, 1, &link->address, 0, NULL) != 1) {
-        link->address = FI_ADDR_NOTAVAIL;
+    if (fi_av_insert(endpoint->av, link->peer_name, 1, &link->rails->address, 0, NULL) != 1) {
+        link->rails->address = FI_ADDR_NOTAVAIL;
         return core->fail(core, -EHOSTUNREACH,
                           "%s refuses the peer's address. Check that both hosts are on one fabric.",
                           endpoint->route->info->domain_attr->name);
@@ -142,6 +194,7 @@ static int link_connect(struct ofi_link *link, const struct parameters *paramete
     link->peer_slot = parameters->slot;
     const uint32_t shared = endpoint->abilities & le32toh(parameters->abilities);
     link->link.abilities = shared ? shared | WEFT_ONE_SIDED : 0;
+    connect_rails(link, parameters);
     return 0;
 }
 
@@ -149,10 +202,16 @@ int ofi_offer(void *self, const struct weft_route *ip_route, uint32_t choice,
               struct weft_link **link, struct weft_offer *offer)
 {
     struct ofi *const ofi = self;
-    struct route *const route =
-        choice < ENDPOINTS_MAX ? route_choose(ofi, ip_route, choice, NULL, 0) : NULL;
-    if (route)
-        return link_create(ofi, route, ip_route, link, offer);
+    struct route *routes[ENDPOINTS_MAX];
+    if (choice < routes_list(ofi, ip_route, NULL, 0, routes)) {
+        const struct route *const chosen = routes[choice];
+        const size_t count =
+            routes_list(ofi, ip_route, route_kind(chosen), chosen->info->addr_format, routes);
+        uint32_t turn = 0;
+        while (routes[turn] != chosen)
+            turn++;
+        return link_create(ofi, routes, count, turn, ip_route, link, offer);
+    }
     if (choice > 0)
         return -ENOENT;
     return ofi->core->fail(ofi->core, -ENOENT,
@@ -168,14 +227,18 @@ int ofi_answer(void *self, const struct weft_route *ip_route, const struct weft_
     int result = read_parameters(ofi->core, offer, &parameters);
     if (result != 0)
         return result;
-    struct route *const route =
-        route_choose(ofi, ip_route, 0, parameters.kind, le32toh(parameters.format));
-    if (!route)
+    struct route *routes[ENDPOINTS_MAX];
+    const size_t count =
+        routes_list(ofi, ip_route, parameters.kind, le32toh(parameters.format), routes);
+    if (count == 0)
         return ofi->core->fail(ofi->core, -EPROTONOSUPPORT,
                                "one side has %s, and the other no device for the fabric that it "
                                "was offered. Give both the same ofi_provider and ofi_fabric.",
                                route_kind(&ofi->routes[0]));
-    result = link_create(ofi, route, ip_route, link, answer);
+    /* A link may have failed for either side's card, so both sides move on. */
+    const uint32_t turn =
+        routes[0]->family == FAMILY_EFA ? le32toh(parameters.turn) % (uint32_t)count : 0;
+    result = link_create(ofi, routes, count, turn, ip_route, link, answer);
     if (result != 0)
         return result;
     result = link_connect((struct ofi_link *)*link, &parameters);
@@ -195,12 +258,13 @@ void ofi_disconnect(void *self, struct weft_link *handle, bool abrupt)
 {
     struct ofi_link *const link = (struct ofi_link *)handle;
     /* If no packet has passed, the fabric may be dead, and would retry a close packet for ever. */
-    const bool reached = link->address != FI_ADDR_NOTAVAIL && (link->sent || link->expected);
+    const bool reached = link->rails->address != FI_ADDR_NOTAVAIL && (link->sent || link->expected);
     if (reached && !link->peer_gone)
         link->close_packet = abrupt || link->state != LINK_OPEN ? PACKET_RESET : PACKET_END;
     link->lingers = link->close_packet == PACKET_END;
     link->state = LINK_ENDED;
-    link->endpoint->abandoned += link->in_flight;
+    for (uint32_t i = 0; i < link->rail_count; i++)
+        link->rails[i].endpoint->abandoned += link->rails[i].in_flight;
     link->ended_at = clock_now();
     link_drop_early(link);
     copies_abandon(link);

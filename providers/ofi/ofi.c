@@ -1,6 +1,7 @@
 /* The libfabric provider's table, its progress, and how it sleeps. */
 #include <rdma/fi_eq.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "ofi.h"
@@ -13,10 +14,20 @@ enum { BUSY_STREAK = 64 };
 static bool ofi_progress(void *self, uint64_t now)
 {
     struct ofi *const ofi = self;
+    const bool full = now != ofi->full_poll_at;
     bool worked = false;
     ofi->armed = false;
-    for (size_t i = 0; i < ofi->endpoint_count; i++)
-        worked |= endpoint_poll(ofi->endpoints[i]);
+    ofi->full_poll_at = now;
+    for (size_t i = 0; i < ofi->endpoint_count; i++) {
+        struct ofi_endpoint *const endpoint = ofi->endpoints[i];
+        /* An endpoint with no pool and nothing under way only answers libfabric's handshakes. */
+        if (full || endpoint->pool || endpoint->free_count < endpoint->send_count)
+            worked |= endpoint_poll(endpoint);
+        if (full)
+            worked |= endpoint_check_events(endpoint);
+    }
+    if (ofi->cache.core)
+        cache_collect(&ofi->cache);
     if (!list_empty(&ofi->waiting))
         worked |= links_serve(ofi, now);
     if (!worked)
@@ -40,14 +51,21 @@ static bool needs_polling(const struct ofi_endpoint *endpoint)
 static bool ofi_arm(void *self)
 {
     struct ofi *const ofi = self;
+    struct epoll_event edges[1 + ENDPOINTS_MAX];
     bool polls = !list_empty(&ofi->waiting);
     ofi->streak = 0;
+    ofi->full_poll_at = 0;
+    if (cache_descriptor(&ofi->cache) >= 0) {
+        epoll_wait(ofi->epoll, edges, sizeof edges / sizeof *edges, 0);
+        cache_collect(&ofi->cache);
+    }
     for (size_t i = 0; i < ofi->endpoint_count; i++) {
         struct ofi_endpoint *const endpoint = ofi->endpoints[i];
         struct fid *queue = &endpoint->cq->fid;
         endpoint_post_receives(endpoint);
         endpoint_watch(endpoint, true);
-        if (endpoint->can_wait && fi_trywait(endpoint->fabric, &queue, 1) == -FI_EAGAIN)
+        if (endpoint_check_events(endpoint) ||
+            (endpoint->can_wait && fi_trywait(endpoint->fabric, &queue, 1) == -FI_EAGAIN))
             return false;
         polls |= needs_polling(endpoint);
     }
@@ -76,6 +94,16 @@ static void linger(struct ofi *ofi)
             nanosleep(&(struct timespec){.tv_nsec = (long)pause_after(now - start)}, NULL);
 }
 
+/* In a forked child, libfabric has no way to drop its own without disturbing the parent. */
+static void close_descriptors(void *self)
+{
+    const struct ofi *const ofi = self;
+    if (ofi->epoll >= 0)
+        close(ofi->epoll);
+    if (ofi->claim >= 0)
+        close(ofi->claim);
+}
+
 static void ofi_close(void *self)
 {
     struct ofi *const ofi = self;
@@ -84,13 +112,15 @@ static void ofi_close(void *self)
     for (uint32_t slot = 0; slot < ofi->slot_count; slot++)
         if (ofi->links[slot])
             link_free(ofi->links[slot]);
+    cache_close(&ofi->cache);
     for (size_t i = 0; i < ofi->endpoint_count; i++)
         endpoint_close(ofi->endpoints[i]);
+    if (ofi->probe_page != MAP_FAILED)
+        munmap(ofi->probe_page, sizeof *ofi->probe_page);
     routes_free(ofi);
     if (ofi->links)
         core->release(core, ofi->links, ofi->slot_count * sizeof(struct ofi_link *));
-    if (ofi->epoll >= 0)
-        close(ofi->epoll);
+    close_descriptors(ofi);
     core->release(core, ofi, sizeof *ofi);
 }
 
@@ -102,11 +132,13 @@ static int open_first_endpoint(struct ofi *ofi)
     for (size_t i = 0; i < ofi->route_count; i++)
         if (ofi->routes[i].family == FAMILY_SOCKETS)
             return WEFT_OK;
-    for (struct route *route; (route = route_choose(ofi, &anywhere, 0, NULL, 0));) {
-        if (endpoint_open(ofi, route) == 0) {
-            ofi->first_device = route->device;
+    for (struct route *listed[ENDPOINTS_MAX]; routes_list(ofi, &anywhere, NULL, 0, listed) > 0;) {
+        struct route *const route = listed[0];
+        if (endpoint_open(ofi, route) == 0 && endpoint_make_pool(route->endpoint) == 0)
             return WEFT_OK;
-        }
+        if (route->endpoint)
+            endpoint_close(ofi->endpoints[--ofi->endpoint_count]);
+        route->endpoint = NULL;
         route->failed = true;
     }
     return WEFT_ERR_SYSTEM;
@@ -119,9 +151,14 @@ static int ofi_open(const struct weft_core *core, void **self)
         return core->fail(core, WEFT_ERR_MEMORY, "out of memory");
     ofi->core = core;
     ofi->peer_timeout = core->setting_number(core, "peer_timeout");
+    ofi->rails_max = 1 + (uint32_t)MIN(core->setting_number(core, "max_rails"), RAILS_MAX - 1);
+    ofi->claim = -1;
     list_init(&ofi->waiting);
+    ofi->probe_page = mmap(NULL, sizeof *ofi->probe_page, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     ofi->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));
-    int status = ofi->epoll < 0
+    int status = ofi->probe_page == MAP_FAILED ? core->fail(core, WEFT_ERR_MEMORY, "out of memory")
+                 : ofi->epoll < 0
                      ? core->fail(core, WEFT_ERR_SYSTEM, "cannot create an epoll set: %m")
                      : routes_find(ofi);
     if (status == WEFT_OK)
@@ -138,12 +175,6 @@ static int ofi_descriptor(void *self)
     return ((const struct ofi *)self)->epoll;
 }
 
-/* libfabric has no way to drop its own descriptors without disturbing the parent. */
-static void ofi_forked(void *self)
-{
-    close(ofi_descriptor(self));
-}
-
 WEFT_API const struct weft_provider weft_provider = {
     .struct_size = sizeof(struct weft_provider),
     .name = "ofi",
@@ -158,9 +189,10 @@ WEFT_API const struct weft_provider weft_provider = {
     .offer = ofi_offer,
     .answer = ofi_answer,
     .confirm = ofi_confirm,
-    .forked = ofi_forked,
+    .forked = close_descriptors,
     .describe = ofi_describe,
     .expose = ofi_expose,
     .withdraw = ofi_withdraw,
     .copy = ofi_copy,
+    .expose_dmabuf = ofi_expose_dmabuf,
 };

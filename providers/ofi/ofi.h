@@ -5,6 +5,7 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 
+#include "../rdma/cache.h"
 #include "../rdma/rdma.h"
 
 enum {
@@ -13,11 +14,12 @@ enum {
     RECEIVE_PACKETS = 256,
     SEND_PACKETS = 384,
     POOL_SIZE = (RECEIVE_PACKETS + SEND_PACKETS) * PACKET_SIZE,
-    ENDPOINTS_MAX = 3,
-    WINDOW = 128, /* packets of a link that its peer has not acknowledged */
+    RAILS_MAX = 4,                 /* cards of a link: as many keys as a weft_exposure holds */
+    ENDPOINTS_MAX = 2 * RAILS_MAX, /* each of those cards has two fabrics */
+    FRAGMENT_SIZE = 1 << 20,       /* of a copy */
+    WINDOW = 128,                  /* packets of a link that its peer has not acknowledged */
     NAME_SIZE = 64,
 };
-_Static_assert(POOL_SIZE < (16 << 20) / ENDPOINTS_MAX, "registered buffers stay under 16 MiB");
 
 enum packet_kind {
     PACKET_DATA = 1,
@@ -38,9 +40,15 @@ struct header {
 /* A registered buffer, and the context of the one operation that uses it. */
 struct packet {
     struct fi_context2 context;
-    uint8_t *bytes;
-    struct ofi_link *link; /* NULL for receiving */
-    struct copy *copy;     /* NULL for sending */
+    uint8_t *bytes;    /* NULL while the endpoint has no pool */
+    struct rail *rail; /* NULL for receiving */
+    enum purpose { FOR_SEND, FOR_COPY, FOR_PROBE } purpose;
+    struct copy *copy;
+};
+
+/* What probes read: see `struct rail`. It has a page to itself, and stays zero. */
+struct probe_page {
+    uint64_t source, sinks[ENDPOINTS_MAX];
 };
 
 enum family {
@@ -54,12 +62,13 @@ enum family {
 struct route {
     struct fi_info *info;
     enum family family;
-    uint32_t device; /* counts the distinct domains */
+    uint32_t place; /* of an EFA card, from 0 for the one to use first */
     bool failed;
     struct ofi_endpoint *endpoint;
 };
 
-/* The libfabric endpoint of a route that is in use. */
+/* The libfabric endpoint of a route that is in use. It gets its pool only when a link is to send
+ * packets by it, since copies need none. */
 struct ofi_endpoint {
     struct ofi *ofi;
     const struct route *route;
@@ -67,22 +76,38 @@ struct ofi_endpoint {
     struct fid_domain *domain;
     struct fid_av *av;
     struct fid_cq *cq;
+    struct fid_eq *events; /* NULL unless it is EFA */
     struct fid_ep *ep;
-    struct fid_mr *pool_region;
+    struct fid_mr *pool_region, *probe_region;
+    uint64_t *probe_sink;
     void *pool_descriptor;
     uint8_t *pool;
     bool can_wait, watched;
     int descriptor; /* of `cq`, if it can wait */
     uint32_t abilities;
+    bool reaches_gpus;
     uint32_t packet_size; /* the longest that it sends */
     uint32_t free_count, send_count;
     uint32_t abandoned; /* packets of ended links, which a dead peer may never let complete */
     uint32_t unposted_count;
     struct packet *free[SEND_PACKETS], *unposted[RECEIVE_PACKETS]; /* stacks */
-    struct list registrations;
+    struct list remote, local; /* the registrations of exposures, the newest first */
     size_t name_length;
     uint8_t name[NAME_SIZE];
     struct packet packets[RECEIVE_PACKETS + SEND_PACKETS];
+};
+
+/* A card of this side, and one of the peer's. It takes copies only after a probe, a read of one
+ * word, has come back. That keeps data off a card that is dead. It also ends the handshake of the
+ * `efa` fabric, which would otherwise queue a copy and use its registration after that is closed.
+ */
+struct rail {
+    struct ofi_link *link;
+    struct ofi_endpoint *endpoint;
+    fi_addr_t address; /* FI_ADDR_NOTAVAIL until the peer is known */
+    enum rail_state { RAIL_UNTESTED, RAIL_PROBING, RAIL_UP, RAIL_DOWN } state;
+    uint32_t in_flight;
+    uint32_t probe_key; /* the peer's */
 };
 
 enum link_state {
@@ -94,11 +119,13 @@ enum link_state {
 
 struct ofi_link {
     struct weft_link link;
-    struct ofi_endpoint *endpoint;
+    struct ofi *ofi;
+    struct rail rails[RAILS_MAX]; /* only the first carries packets */
+    uint32_t rail_count;
+    uint64_t probe_address; /* the peer's */
     enum link_state state;
     int error;
     const char *cause; /* static */
-    fi_addr_t address; /* FI_ADDR_NOTAVAIL until the peer is known */
     uint64_t secret;
     uint32_t slot;
     uint32_t peer_slot; /* this and the next as on the wire */
@@ -109,7 +136,7 @@ struct ofi_link {
     uint32_t sent, acknowledged; /* our numbers */
     uint32_t expected, ack_sent; /* the peer's */
     struct early *early;         /* packets that arrived out of order, sorted by number */
-    uint32_t in_flight;
+    uint32_t in_flight;          /* on all rails */
 
     enum packet_kind close_packet; /* the close packet still to be sent, or 0 */
     bool peer_gone;                /* the peer's close packet has arrived */
@@ -124,12 +151,35 @@ struct ofi_link {
     struct copy *unstarted; /* the first that has fragments left to post */
 };
 
+/* Memory that is registered with one endpoint. */
+struct registration {
+    struct list node;          /* linked if an exposure has made it */
+    struct fid_mr *region;     /* NULL once it is revoked */
+    struct cache_entry *entry; /* if the cache has made it, which then counts the users */
+    size_t users;
+    uint8_t *base;
+    size_t length;
+    uint64_t access; /* as libfabric was told */
+    bool on_gpu;
+};
+
+/* Memory that is registered for some of a link's rails; NULL for the others. */
+struct registrations {
+    struct registration *on[RAILS_MAX];
+};
+
+/* Where a copy goes to or comes from. */
+struct remote_memory {
+    uint64_t address;
+    uint32_t keys[RAILS_MAX], key_count;
+};
+
 struct ofi {
     const struct weft_core *core;
     struct fi_info *infos;
     struct route *routes;
     size_t route_count, route_capacity;
-    uint32_t device_count, first_device;
+    int claim; /* from cards_order() */
     struct ofi_endpoint *endpoints[ENDPOINTS_MAX];
     size_t endpoint_count;
 
@@ -141,7 +191,13 @@ struct ofi {
     bool armed;
     uint32_t streak; /* how often progress has found work since the last `arm` */
     bool warned;     /* of too little locked memory for copies */
+    bool warned_of_rail;
     uint64_t last_work, peer_timeout;
+    uint64_t full_poll_at;
+    uint32_t rails_max;
+
+    struct cache cache; /* opened by the first copy that needs it */
+    struct probe_page *probe_page;
     uint64_t next_key;
 };
 
@@ -158,15 +214,15 @@ static inline uint64_t local_use(uint32_t abilities)
 
 /* A link may hold at most a quarter as many packets as are free, so that stopped peers cannot take
  * them all. */
-static inline bool link_may_post(const struct ofi_link *link)
+static inline bool rail_may_post(const struct rail *rail)
 {
-    return link->in_flight * 4 < link->endpoint->free_count;
+    return rail->in_flight * 4 < rail->endpoint->free_count;
 }
 
-/* The packet that the next operation uses; one must be free. It stays so until link_posted(). */
-static inline struct packet *next_packet(const struct ofi_link *link)
+/* The packet that the next operation uses; one must be free. It stays so until rail_posted(). */
+static inline struct packet *next_packet(const struct rail *rail)
 {
-    return link->endpoint->free[link->endpoint->free_count - 1];
+    return rail->endpoint->free[rail->endpoint->free_count - 1];
 }
 
 /* How long to wait before polling for something that no descriptor announces. It adds at most a
@@ -192,24 +248,35 @@ int explain_no_route(const struct ofi *ofi, const char *provider, bool filtered)
 int explain_endpoint(const struct ofi *ofi, const struct route *route, const char *step, int code);
 int explain_registration(const struct ofi_endpoint *endpoint, size_t length, int code);
 void explain_link(const struct ofi_link *link);
+void warn_of_rail(const struct rail *rail, int error);
 void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t capacity);
+
+/* environment.c */
+/* Calls fi_getinfo() with the variables that the family needs, which libfabric reads just once. */
+int get_info(const struct weft_core *core, enum family family, const struct fi_info *hints,
+             struct fi_info **infos);
+/* Whether libibverbs keeps registered pages from a forked child. */
+bool forks_lose_pages(void);
 
 /* routes.c */
 /* Returns a weft_status. */
 int routes_find(struct ofi *ofi);
 void routes_free(struct ofi *ofi);
-/* The best route for a peer that IP reaches by `ip_route`, or the next best as `choice` counts up;
- * NULL if there is none. `kind` and `format` narrow the choice unless `kind` is NULL. */
-struct route *route_choose(const struct ofi *ofi, const struct weft_route *ip_route,
-                           uint32_t choice, const char *kind, uint32_t format);
+/* Lists the routes to a peer that IP reaches by `ip_route`, the best first, and returns how many.
+ * `kind` and `format` narrow them unless `kind` is NULL. */
+size_t routes_list(const struct ofi *ofi, const struct weft_route *ip_route, const char *kind,
+                   uint32_t format, struct route *listed[ENDPOINTS_MAX]);
 bool same_host(const union weft_socket_address *one, const union weft_socket_address *other);
 
 /* endpoint.c */
-/* Opens the route's endpoint unless it is open. Returns a negative errno, explained. */
+/* These two do nothing if it is done already. They return a negative errno, explained. */
 int endpoint_open(struct ofi *ofi, struct route *route);
+int endpoint_make_pool(struct ofi_endpoint *endpoint);
 void endpoint_close(struct ofi_endpoint *endpoint);
 int endpoint_register(struct ofi_endpoint *endpoint, void *base, size_t length, uint64_t access,
                       struct fid_mr **region);
+/* Returns the errno of the next failure that belongs to no operation, or 0. */
+int endpoint_take_event(const struct ofi_endpoint *endpoint);
 /* Adds the completion queue's descriptor to the provider's epoll set, or removes it. */
 void endpoint_watch(struct ofi_endpoint *endpoint, bool watched);
 void endpoint_post_receives(struct ofi_endpoint *endpoint);
@@ -222,16 +289,30 @@ void link_wait(struct ofi_link *link);
 /* The core hears of it in the next `progress`. */
 void link_fail(struct ofi_link *link, int error, const char *cause);
 /* Takes the result of posting next_packet(), and says whether the fabric accepted it. */
-bool link_posted(struct ofi_link *link, ssize_t result, struct copy *copy);
+bool rail_posted(struct rail *rail, ssize_t result, enum purpose purpose, struct copy *copy);
 
-/* copy.c */
+/* memory.c */
 int ofi_expose(void *self, struct weft_link *link, void *base, size_t length, uint32_t access,
                struct weft_exposure **exposure);
-void ofi_withdraw(void *self, struct weft_exposure *exposure);
+int ofi_expose_dmabuf(void *self, struct weft_link *link, void *base, size_t length,
+                      uint32_t access, int descriptor, uint64_t offset,
+                      struct weft_exposure **exposure);
+void ofi_withdraw(void *self, struct weft_exposure *handle);
+/* These two return a negative errno. The second holds nothing if the data fits in a packet, and
+ * the CPU may touch it. */
+int remote_memory_of(const struct weft_copy *request, struct remote_memory *remote);
+int registrations_for_copy(const struct ofi_link *link, const struct weft_copy *request,
+                           uint32_t key_count, struct registrations *held);
+void registrations_release(struct ofi *ofi, struct registrations *held);
+/* Cuts the cards off from the memory at once, whoever else holds the same registrations. */
+void registrations_revoke(struct ofi *ofi, const struct registrations *held);
+
+/* copy.c */
 int ofi_copy(void *self, struct weft_link *handle, const struct weft_copy *request);
-void copies_start(struct ofi_link *link);
-void copy_fragment_ended(struct ofi_link *link, struct copy *copy, const uint8_t *staged,
-                         int error);
+/* Both may report copies to the core, so they are for `progress` only. */
+void copies_continue(struct ofi_link *link);
+void copy_fragment_ended(const struct packet *packet, int error);
+void probe_ended(struct rail *rail, int error);
 /* Cuts the link's copies off from local memory. */
 void copies_abandon(struct ofi_link *link);
 void copies_free(struct ofi_link *link);
@@ -256,6 +337,7 @@ int ofi_confirm(void *self, struct weft_link *link, const struct weft_offer *ans
 void ofi_disconnect(void *self, struct weft_link *handle, bool abrupt);
 void link_free(struct ofi_link *link);
 
-/* progress.c. Both say whether they found work. */
+/* progress.c. All say whether they found work. */
+bool endpoint_check_events(struct ofi_endpoint *endpoint);
 bool endpoint_poll(struct ofi_endpoint *endpoint);
 bool links_serve(struct ofi *ofi, uint64_t now);

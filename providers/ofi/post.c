@@ -15,7 +15,7 @@ void request_progress(struct ofi *ofi)
 
 void link_wait(struct ofi_link *link)
 {
-    list_append_once(&link->endpoint->ofi->waiting, &link->waiting_node);
+    list_append_once(&link->ofi->waiting, &link->waiting_node);
 }
 
 void link_fail(struct ofi_link *link, int error, const char *cause)
@@ -38,14 +38,17 @@ static void back_off(struct ofi_link *link)
     link_wait(link);
 }
 
-bool link_posted(struct ofi_link *link, ssize_t result, struct copy *copy)
+bool rail_posted(struct rail *rail, ssize_t result, enum purpose purpose, struct copy *copy)
 {
+    struct ofi_link *const link = rail->link;
     if (result == 0) {
-        struct packet *const packet = next_packet(link);
-        packet->link = link;
+        struct packet *const packet = next_packet(rail);
+        packet->rail = rail;
+        packet->purpose = purpose;
         packet->copy = copy;
-        link->endpoint->free_count--;
-        link->endpoint->abandoned += link->state == LINK_ENDED;
+        rail->endpoint->free_count--;
+        rail->endpoint->abandoned += link->state == LINK_ENDED;
+        rail->in_flight++;
         link->in_flight++;
         link->refused_since = link->retry_at = 0;
     } else if (result == -FI_EAGAIN) {

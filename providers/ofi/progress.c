@@ -20,7 +20,7 @@ static bool take_error(struct ofi_endpoint *endpoint)
         return true;
     /* This is how EFA says that a peer has stopped answering. */
     const bool silent = endpoint->route->family == FAMILY_EFA && entry.err == FI_ECONNABORTED;
-    if (packet->link)
+    if (packet->rail)
         packet_completed(packet, silent ? ETIMEDOUT : errno_of(entry.err));
     else
         endpoint->unposted[endpoint->unposted_count++] = packet;
@@ -37,7 +37,7 @@ bool endpoint_poll(struct ofi_endpoint *endpoint)
         return take_error(endpoint);
     for (ssize_t i = 0; i < count; i++) {
         struct packet *const packet = entries[i].op_context;
-        if (packet->link) {
+        if (packet->rail) {
             packet_completed(packet, 0);
         } else {
             packet_arrived(endpoint, packet->bytes, entries[i].len);
@@ -45,6 +45,20 @@ bool endpoint_poll(struct ofi_endpoint *endpoint)
         }
     }
     return count > 0;
+}
+
+/* An event names no peer. If one peer is the cause, its link's own packets fail too. Anything else
+ * may have cost any link a packet. */
+bool endpoint_check_events(struct ofi_endpoint *endpoint)
+{
+    const struct ofi *const ofi = endpoint->ofi;
+    const int error = endpoint_take_event(endpoint);
+    if (error == 0 || error == ECONNABORTED || error == EHOSTUNREACH || error == ENOTCONN)
+        return error != 0;
+    for (uint32_t slot = 0; slot < ofi->slot_count; slot++)
+        if (ofi->links[slot] && ofi->links[slot]->rails->endpoint == endpoint)
+            link_fail(ofi->links[slot], error, "libfabric failed");
+    return true;
 }
 
 bool links_serve(struct ofi *ofi, uint64_t now)

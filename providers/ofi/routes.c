@@ -1,13 +1,13 @@
 /* Asking libfabric what this host has, and choosing among it. */
-#include <glob.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "../rdma/cards.h"
 #include "base/secret.h"
 #include "ofi.h"
 
-/* OFI_GETINFO_HIDDEN, which libfabric keeps out of its headers. */
-#define LIST_HIDDEN (1ULL << 60)
+/* Of fabrics other than EFA, each of whose endpoints may lock many MiB. */
+enum { OTHER_ROUTES_MAX = 3 };
 
 /* Whether `name` is one of the layers in a provider's name, such as "tcp;ofi_rxm". */
 static bool has_layer(const char *layers, const char *name)
@@ -32,7 +32,8 @@ static enum family family_of(const char *provider)
     return has_layer(provider, "efa") ? FAMILY_EFA : FAMILY_OTHER;
 }
 
-static int ask(const char *provider, const char *fabric, uint64_t caps, struct fi_info **infos)
+static int ask(const struct weft_core *core, const char *provider, const char *fabric,
+               uint64_t caps, struct fi_info **infos)
 {
     struct fi_info *const hints = fi_allocinfo();
     if (!hints)
@@ -43,57 +44,35 @@ static int ask(const char *provider, const char *fabric, uint64_t caps, struct f
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     /* With FI_MR_LOCAL, EFA keeps no cache of registrations, and so hooks no allocator. */
-    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
+                                  (caps & FI_HMEM ? FI_MR_HMEM : 0);
     hints->fabric_attr->prov_name = strdup(provider);
     hints->fabric_attr->name = *fabric ? strdup(fabric) : NULL;
-    /* Below 1.18, the first two generations of EFA leave their RDMA off. */
-    const uint32_t version = MIN(fi_version(), (uint32_t)FI_VERSION(1, 18));
-    /* MPI programs set FI_PROVIDER=weft, which must not hide the card from weft itself. */
-    const uint64_t flags = family_of(provider) == FAMILY_EFA ? LIST_HIDDEN : 0;
     const int result = hints->fabric_attr->prov_name && (hints->fabric_attr->name || !*fabric)
-                           ? fi_getinfo(version, NULL, NULL, flags, hints, infos)
+                           ? get_info(core, family_of(provider), hints, infos)
                            : -FI_ENOMEM;
     fi_freeinfo(hints);
     return result;
 }
 
-static int ask_for_hardware(const char *provider, const char *fabric, struct fi_info **infos)
+/* Asks for less and less, until libfabric has it. */
+static int ask_for_the_most(struct ofi *ofi, const char *provider, const char *fabric)
 {
-    const int result = ask(provider, fabric, FI_MSG | FI_RMA, infos);
-    return result == -FI_ENODATA ? ask(provider, fabric, FI_MSG, infos) : result;
-}
-
-static bool has_soft_roce(void)
-{
-    glob_t found;
-    const bool any = glob("/sys/class/infiniband/*/parent", 0, NULL, &found) == 0;
-    globfree(&found);
-    return any;
-}
-
-/* Some defaults of libfabric's verbs provider can be changed only by environment variables, which
- * it reads once. So set them just for this call. */
-static int ask_for_verbs(const char *provider, const char *fabric, struct fi_info **infos)
-{
-    const char *variables[][2] = {
-        /* Its cache of registrations hooks the allocator, and keeps closed keys alive. */
-        {"FI_MR_CACHE_MAX_COUNT", "0"},
-        /* Its buffers would lock 33 MiB. This is RXM_PACKET_SIZE. */
-        {"FI_OFI_RXM_BUFFER_SIZE", "4096"},
-        /* Its shared receive queue would take four times as many buffers as it begins with. */
-        {"FI_OFI_RXM_MSG_RX_SIZE", "256"},
-        /* Its completion queue for 1024 peers is larger than Soft-RoCE allows. */
-        {"FI_UNIVERSE_SIZE", has_soft_roce() ? "64" : NULL},
-    };
-    enum { COUNT = sizeof variables / sizeof *variables };
-    bool ours[COUNT];
-    for (size_t i = 0; i < COUNT; i++)
-        ours[i] = variables[i][1] && !secure_getenv(variables[i][0]) &&
-                  setenv(variables[i][0], variables[i][1], 0) == 0;
-    const int result = ask_for_hardware(provider, fabric, infos);
-    for (size_t i = 0; i < COUNT; i++)
-        if (ours[i])
-            unsetenv(variables[i][0]);
+    static const uint64_t wishes[] = {
+#ifdef FI_MR_DMABUF
+        FI_RMA | FI_HMEM,
+#endif
+        FI_RMA, 0};
+    const enum family family = family_of(provider);
+    const uint64_t useful = family == FAMILY_EFA     ? FI_RMA | FI_HMEM
+                            : family == FAMILY_VERBS ? FI_RMA
+                                                     : 0;
+    /* Otherwise the `efa` fabric also uses shared memory, and then has no descriptor to wait on. */
+    const uint64_t needed = FI_MSG | (family == FAMILY_EFA ? FI_REMOTE_COMM : 0);
+    int result = -FI_ENODATA;
+    for (size_t i = 0; i < sizeof wishes / sizeof *wishes && result == -FI_ENODATA; i++)
+        if (!(wishes[i] & ~useful))
+            result = ask(ofi->core, provider, fabric, needed | wishes[i], &ofi->infos);
     return result;
 }
 
@@ -115,7 +94,7 @@ static const union weft_socket_address *address_of(const struct route *route)
 static bool repeats(const struct route *route, const struct route *earlier)
 {
     const struct fi_info *const one = route->info, *const other = earlier->info;
-    return route->device == earlier->device &&
+    return strcmp(one->domain_attr->name, other->domain_attr->name) == 0 &&
            strcmp(route_kind(route), route_kind(earlier)) == 0 &&
            one->src_addrlen == other->src_addrlen &&
            (!one->src_addrlen || memcmp(one->src_addr, other->src_addr, one->src_addrlen) == 0);
@@ -123,15 +102,49 @@ static bool repeats(const struct route *route, const struct route *earlier)
 
 static void add_route(struct ofi *ofi, struct fi_info *info)
 {
-    struct route route = {info, family_of(info->fabric_attr->prov_name), ofi->device_count};
-    for (size_t i = 0; i < ofi->route_count; i++) {
-        if (strcmp(ofi->routes[i].info->domain_attr->name, info->domain_attr->name) == 0)
-            route.device = ofi->routes[i].device;
+    const struct route route = {info, family_of(info->fabric_attr->prov_name)};
+    for (size_t i = 0; i < ofi->route_count; i++)
         if (repeats(&route, &ofi->routes[i]))
             return;
+    /* The `efa` fabric locks a buffer for each entry of its queues, which are thousands deep. */
+    if (route.family == FAMILY_EFA) {
+        info->tx_attr->size = MIN(info->tx_attr->size, SEND_PACKETS);
+        info->rx_attr->size = MIN(info->rx_attr->size, RECEIVE_PACKETS);
     }
-    ofi->device_count += route.device == ofi->device_count;
     ofi->routes[ofi->route_count++] = route;
+}
+
+/* efa-direct comes before efa. */
+static int compare_efa_routes(const void *first, const void *second)
+{
+    const struct route *const one = first, *const other = second;
+    const int by_fabric = strcmp(route_kind(other), route_kind(one));
+    return by_fabric ? by_fabric : (int)one->place - (int)other->place;
+}
+
+/* Any EFA card reaches any other, so they are used in the order of their nearness. */
+static void order_efa_routes(struct ofi *ofi)
+{
+    struct card cards[CARDS_MAX];
+    char names[CARDS_MAX + 1][NAME_SIZE];
+    uint32_t count = 0;
+    for (struct route *route = ofi->routes; route < ofi->routes + ofi->route_count; route++) {
+        /* A domain is named after its card, with "-rdm" at the end. */
+        const char *const domain = route->info->domain_attr->name;
+        const char *const end = strrchr(domain, '-');
+        snprintf(names[count], NAME_SIZE, "%.*s", end ? (int)(end - domain) : NAME_SIZE - 1,
+                 domain);
+        while (strcmp(names[route->place], names[count]) != 0)
+            route->place++;
+        if (route->place == count && count < CARDS_MAX) {
+            cards[count] = (struct card){names[count], .speed = 1};
+            count++;
+        }
+    }
+    ofi->claim = cards_order(cards, count);
+    for (struct route *route = ofi->routes; route < ofi->routes + ofi->route_count; route++)
+        route->place = route->place < count ? cards[route->place].place : count;
+    qsort(ofi->routes, ofi->route_count, sizeof *ofi->routes, compare_efa_routes);
 }
 
 int routes_find(struct ofi *ofi)
@@ -146,10 +159,7 @@ int routes_find(struct ofi *ofi)
                           "ofi_provider=\"%.64s\" would run weft over itself. Name another of the "
                           "providers that `fi_info -l` lists.",
                           shown_name(provider).text);
-    const enum family family = family_of(provider);
-    const int result = family == FAMILY_VERBS ? ask_for_verbs(provider, fabric, &ofi->infos)
-                       : family == FAMILY_EFA ? ask_for_hardware(provider, fabric, &ofi->infos)
-                                              : ask(provider, fabric, FI_MSG, &ofi->infos);
+    const int result = ask_for_the_most(ofi, provider, fabric);
     if (result != 0 && result != -FI_ENODATA)
         return core->fail(core, WEFT_ERR_SYSTEM, "libfabric cannot list its devices: %s.",
                           fi_strerror(-result));
@@ -163,9 +173,8 @@ int routes_find(struct ofi *ofi)
             add_route(ofi, info);
     if (ofi->route_count == 0)
         return explain_no_route(ofi, provider, *fabric || (*devices && ofi->infos));
-    /* Any EFA card reaches any other, so the processes of a host spread over its cards. */
-    if (family == FAMILY_EFA)
-        ofi->first_device = (uint32_t)getpid() % ofi->device_count;
+    if (family_of(provider) == FAMILY_EFA)
+        order_efa_routes(ofi);
     return WEFT_OK;
 }
 
@@ -186,41 +195,39 @@ bool same_host(const union weft_socket_address *one, const union weft_socket_add
            IN6_ARE_ADDR_EQUAL(&one->v6.sin6_addr, &other->v6.sin6_addr);
 }
 
-/* Lower is better, and no two are equal. UINT64_MAX means that the route cannot be used. */
-static uint64_t cost_of(const struct ofi *ofi, size_t index, const union weft_socket_address *local)
+enum preference { AT_THE_ADDRESS, ELSEWHERE, LINK_LOCAL, UNUSABLE };
+
+static enum preference preference_of(const struct route *route,
+                                     const union weft_socket_address *local)
 {
-    const struct route *const route = &ofi->routes[index];
     const union weft_socket_address *const address = address_of(route);
     const bool same_ip = address && same_host(address, local);
     if (route->failed || (route->family == FAMILY_SOCKETS && !same_ip))
-        return UINT64_MAX;
+        return UNUSABLE;
     const bool link_local = address && address->any.sa_family == AF_INET6 &&
                             IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
-    const uint64_t priority = same_ip ? 0 : 1 + link_local;
-    const uint64_t turn =
-        (route->device + ofi->device_count - ofi->first_device) % ofi->device_count;
-    return 1 + (priority << 48 | turn << 24 | index);
+    return same_ip ? AT_THE_ADDRESS : link_local ? LINK_LOCAL : ELSEWHERE;
 }
 
-struct route *route_choose(const struct ofi *ofi, const struct weft_route *ip_route,
-                           uint32_t choice, const char *kind, uint32_t format)
+static bool has_room(const struct route *route, struct route *const *listed, size_t count)
 {
-    struct route *best = NULL;
-    uint64_t passed = 0;
-    for (uint32_t round = 0; round <= choice; round++) {
-        uint64_t lowest = UINT64_MAX;
-        best = NULL;
-        for (size_t i = 0; i < ofi->route_count; i++) {
-            struct route *const route = &ofi->routes[i];
-            const uint64_t cost = cost_of(ofi, i, &ip_route->local);
-            if (cost <= passed || cost >= lowest ||
-                (kind &&
-                 (strcmp(kind, route_kind(route)) != 0 || format != route->info->addr_format)))
-                continue;
-            lowest = cost;
-            best = route;
-        }
-        passed = lowest;
-    }
-    return best;
+    if (route->family != FAMILY_EFA)
+        return count < OTHER_ROUTES_MAX;
+    return count < RAILS_MAX ||
+           (count < ENDPOINTS_MAX &&
+            strcmp(route_kind(route), route_kind(listed[count - RAILS_MAX])) != 0);
+}
+
+size_t routes_list(const struct ofi *ofi, const struct weft_route *ip_route, const char *kind,
+                   uint32_t format, struct route *listed[ENDPOINTS_MAX])
+{
+    size_t count = 0;
+    for (enum preference preference = 0; preference < UNUSABLE; preference++)
+        for (struct route *route = ofi->routes; route < ofi->routes + ofi->route_count; route++)
+            if (preference_of(route, &ip_route->local) == preference &&
+                has_room(route, listed, count) &&
+                (!kind ||
+                 (strcmp(kind, route_kind(route)) == 0 && format == route->info->addr_format)))
+                listed[count++] = route;
+    return count;
 }

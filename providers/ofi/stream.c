@@ -17,13 +17,14 @@ struct early {
 /* The payload is in next_packet() already. */
 static bool post(struct ofi_link *link, enum packet_kind kind, size_t length)
 {
-    struct packet *const packet = next_packet(link);
+    struct packet *const packet = next_packet(link->rails);
     const struct header header = {link->peer_secret, link->peer_slot, htole32(kind),
                                   htole32(link->sent), htole32(link->expected)};
     memcpy(packet->bytes, &header, sizeof header);
-    const ssize_t result = fi_send(link->endpoint->ep, packet->bytes, sizeof header + length,
-                                   link->endpoint->pool_descriptor, link->address, packet);
-    if (!link_posted(link, result, NULL))
+    const ssize_t result =
+        fi_send(link->rails->endpoint->ep, packet->bytes, sizeof header + length,
+                link->rails->endpoint->pool_descriptor, link->rails->address, packet);
+    if (!rail_posted(link->rails, result, FOR_SEND, NULL))
         return false;
     link->ack_sent = link->expected;
     link->sent += kind == PACKET_DATA;
@@ -37,7 +38,7 @@ static bool window_is_open(const struct ofi_link *link)
 
 static bool may_send(const struct ofi_link *link)
 {
-    return link->state == LINK_OPEN && window_is_open(link) && link_may_post(link);
+    return link->state == LINK_OPEN && window_is_open(link) && rail_may_post(link->rails);
 }
 
 size_t ofi_send(void *self, struct weft_link *handle, const struct iovec *parts, size_t count,
@@ -49,8 +50,9 @@ size_t ofi_send(void *self, struct weft_link *handle, const struct iovec *parts,
     size_t taken = 0;
     bool refused = false;
     while (!refused && cursor_has_more(&at) && may_send(link)) {
-        const size_t length = cursor_gather(&at, next_packet(link)->bytes + sizeof(struct header),
-                                            link->endpoint->packet_size - sizeof(struct header));
+        const size_t length =
+            cursor_gather(&at, next_packet(link->rails)->bytes + sizeof(struct header),
+                          link->rails->endpoint->packet_size - sizeof(struct header));
         refused = !post(link, PACKET_DATA, length);
         taken += refused ? 0 : length;
     }
@@ -64,19 +66,24 @@ size_t ofi_send(void *self, struct weft_link *handle, const struct iovec *parts,
 
 void link_send_close(struct ofi_link *link)
 {
-    if (link->close_packet && link->endpoint->free_count > 0 && post(link, link->close_packet, 0))
+    if (link->close_packet && link->rails->endpoint->free_count > 0 &&
+        post(link, link->close_packet, 0))
         link->close_packet = 0;
 }
 
 void packet_completed(struct packet *packet, int error)
 {
-    struct ofi_link *const link = packet->link;
-    if (packet->copy)
-        copy_fragment_ended(link, packet->copy, packet->bytes, error);
+    struct rail *const rail = packet->rail;
+    struct ofi_link *const link = rail->link;
+    if (packet->purpose == FOR_COPY)
+        copy_fragment_ended(packet, error);
+    else if (packet->purpose == FOR_PROBE)
+        probe_ended(rail, error);
     else if (error)
         link_fail(link, error, "a packet was not delivered");
-    link->endpoint->free[link->endpoint->free_count++] = packet;
-    link->endpoint->abandoned -= link->state == LINK_ENDED;
+    rail->endpoint->free[rail->endpoint->free_count++] = packet;
+    rail->endpoint->abandoned -= link->state == LINK_ENDED;
+    rail->in_flight--;
     if (--link->in_flight == 0 && link->state == LINK_ENDED)
         link_wait(link);
 }
@@ -96,12 +103,12 @@ static void deliver(struct ofi_link *link, enum packet_kind kind, const uint8_t 
     if (kind == PACKET_END)
         peer_closed(link, 0);
     else
-        link->endpoint->ofi->core->received(&link->link, bytes, length);
+        link->ofi->core->received(&link->link, bytes, length);
 }
 
 static void drop_first_early(struct ofi_link *link)
 {
-    const struct weft_core *const core = link->endpoint->ofi->core;
+    const struct weft_core *const core = link->ofi->core;
     struct early *const early = link->early;
     link->early = early->next;
     core->release(core, early, sizeof *early + early->length);
@@ -116,7 +123,7 @@ void link_drop_early(struct ofi_link *link)
 static void keep_early(struct ofi_link *link, uint32_t number, enum packet_kind kind,
                        const uint8_t *bytes, size_t length)
 {
-    const struct weft_core *const core = link->endpoint->ofi->core;
+    const struct weft_core *const core = link->ofi->core;
     struct early **at = &link->early;
     while (*at && (*at)->number - link->expected < number - link->expected)
         at = &(*at)->next;
@@ -164,7 +171,7 @@ void packet_arrived(struct ofi_endpoint *endpoint, const uint8_t *bytes, size_t 
     memcpy(&header, bytes, sizeof header);
     const uint32_t slot = le32toh(header.slot), kind = le32toh(header.kind);
     struct ofi_link *const link = slot < ofi->slot_count ? ofi->links[slot] : NULL;
-    if (!link || link->secret != header.secret || link->address == FI_ADDR_NOTAVAIL)
+    if (!link || link->secret != header.secret || link->rails->address == FI_ADDR_NOTAVAIL)
         return;
     if (kind == PACKET_RESET || (kind == PACKET_END && link->state != LINK_OPEN))
         peer_closed(link, ECONNRESET);
@@ -186,12 +193,12 @@ void packet_arrived(struct ofi_endpoint *endpoint, const uint8_t *bytes, size_t 
 
 static void serve_open(struct ofi_link *link)
 {
-    if (ack_is_due(link) && link->endpoint->free_count > 0)
+    if (ack_is_due(link) && link->rails->endpoint->free_count > 0)
         post(link, PACKET_ACK, 0);
-    copies_start(link);
+    copies_continue(link);
     if (link->blocked && may_send(link)) {
         link->blocked = false;
-        link->endpoint->ofi->core->link_writable(&link->link);
+        link->ofi->core->link_writable(&link->link);
     }
 }
 
@@ -209,14 +216,14 @@ bool link_serve(struct ofi_link *link, uint64_t now)
         link->state = LINK_DOWN;
         if (link->error)
             explain_link(link);
-        link->endpoint->ofi->core->link_down(&link->link, link->error);
+        link->ofi->core->link_down(&link->link, link->error);
         return true;
     }
     if (now < link->retry_at)
         return false;
     if (link->state == LINK_OPEN)
         serve_open(link);
-    else if (now > link->ended_at && now - link->ended_at > link->endpoint->ofi->peer_timeout)
+    else if (now > link->ended_at && now - link->ended_at > link->ofi->peer_timeout)
         link->close_packet = 0;
     else
         link_send_close(link);

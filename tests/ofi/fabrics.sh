@@ -85,19 +85,66 @@ test_efa_with_reads_and_writes() { over_mock 'read write' efa; }
 test_efa_with_reads_only() { over_mock read efa; }
 test_efa_with_neither() { over_mock '' efa; }
 
-test_eviction_and_the_choice_for_each_peer() {
+test_eviction_failover_and_the_choice_for_each_peer() {
+  local ranks=("$BUILD/tests/ofi/ranks" --provider=ofi --patience=20)
+  export WEFT_PROVIDERS=ofi WEFT_IF_INCLUDE=lo
   use_mock 'read write'
-  WEFT_PROVIDERS=ofi WEFT_IF_INCLUDE=lo "$BUILD/tests/ofi/ranks" --provider=ofi --patience=20
+  "${ranks[@]}" --skip='*next_card*'
   (($(counted writes) > 0)) || fail "the card wrote nothing"
+  use_mock 'read write six'
+  "${ranks[@]}" --prefix="0:env EFA_MOCK_FAULTS=$TMPDIR" '*next_card*'
 }
 
-test_registered_memory_does_not_grow_with_the_peers() {
-  use_mock ''
+# cards_that WORD LEAST: those of the report whose counter is that high, once for each endpoint.
+cards_that() {
+  awk -v word="$1" -v least="$2" '{ for (i = 3; i < NF; i++) if ($i == word && $(i + 1) >= least) print $2 }' \
+    "$EFA_MOCK_REPORT" | sort | paste -sd ' '
+}
+
+test_large_puts_stripe_over_as_many_cards_as_max_rails_allows() {
+  local rails
+  use_mock 'read write six'
+  for rails in 0:1 1:2 4:4; do
+    rm -f "$EFA_MOCK_REPORT"
+    job "h1 h1" WEFT_PROVIDERS=ofi "WEFT_MAX_RAILS=${rails%:*}" put --sizes 4M --iterations 4
+    expect_provider ofi
+    expect_between "${rails#*:}" "$(cards_that writes 2 | wc -w)" "${rails#*:}" "cards that wrote"
+  done
+}
+
+# Cards 3 and 4 are on the node that has the CPUs.
+test_ranks_spread_over_the_nearest_cards() {
+  local card nodes=/sys/devices/system/node
+  use_mock six
+  mount -t tmpfs tmpfs "$nodes"
+  mkdir -p "$TMPDIR/class" "$nodes"/node{0,1}
+  echo 0-1 >"$nodes/online"
+  echo 0-1023 >"$nodes/node1/cpulist"
+  echo 10 32 >"$nodes/node0/distance"
+  echo 32 10 >"$nodes/node1/distance"
+  for card in {0..5}; do
+    mkdir -p "$TMPDIR/class/infiniband/mock$card/device"
+    echo $((card == 3 || card == 4)) >"$TMPDIR/class/infiniband/mock$card/device/numa_node"
+  done
+  cp -a /sys/class/net "$TMPDIR/class"
+  mount --bind "$TMPDIR/class" /sys/class
+  WEFT_PROVIDERS=ofi "$weft" run -n 4 "$weft" bench alltoall >/dev/null
+  expect_text "$(cards_that sends 1)" '^mock3 mock3 mock4 mock4$'
+}
+
+# most_locked: the KiB of the endpoints of the report, each amount once.
+most_locked() { awk '{ print int($NF / 1024) }' "$EFA_MOCK_REPORT" | sort -nu | paste -sd ' '; }
+
+# Of the efa fabric's 5,580 KiB for each card, the mock has libfabric's formula.
+test_locked_memory_is_as_documented_whatever_the_peers() {
+  use_mock 'read write six deep'
   job "h1 h1" WEFT_PROVIDERS=ofi alltoall
   job "h1 h1 h1 h1 h1 h1" WEFT_PROVIDERS=ofi alltoall
   expect_provider ofi
-  expect_between 1 "$(awk '{ print $NF }' "$EFA_MOCK_REPORT" | sort -u | paste -sd +)" \
-    $((5 << 20)) "the sum of the distinct amounts"
+  expect_text "$(most_locked)" '^0 5120$'
+  rm "$EFA_MOCK_REPORT"
+  job "h1 h1" WEFT_PROVIDERS=ofi WEFT_OFI_FABRIC=efa alltoall
+  expect_text "$(most_locked)" '^5580 10700$'
 }
 
 # with_card COMMAND...: runs it where /sys shows an EFA card, and /dev has no RDMA device.
@@ -156,6 +203,25 @@ test_too_little_locked_memory_says_how_much_is_needed() {
   ulimit -Sl 64
   ! WEFT_PROVIDERS=ofi "$weft" info >/dev/null 2>"$TMPDIR/err" || fail "it opened"
   expect_text "$(<"$TMPDIR/err")" 'limited to 64 KiB, and weft needs 5120 KiB.*ulimit -l'
+}
+
+# The efa fabric locks its receive pool at the first poll, and aborts if it cannot tell of a failure.
+test_any_limit_on_locked_memory_gives_a_warning_or_efa() {
+  local limit
+  use_mock 'memlock deep'
+  for limit in 2048 4096 8192; do
+    (ulimit -Sl "$limit" && job "h1 h2" WEFT_OFI_PROVIDER=efa WEFT_OFI_FABRIC=efa alltoall &&
+      expect_provider tcp &&
+      expect_between 1 "$(grep -c "limited to $limit KiB" <<<"$err")" 2 "warnings from two ranks")
+  done
+}
+
+test_a_fork_on_an_old_kernel_does_not_abort() {
+  use_mock fork
+  few=('*fork*')
+  FULL='' FI_EFA_USE_HUGE_PAGE=0 conform h1 h1 h1 h1
+  FI_EFA_USE_HUGE_PAGE=1 WEFT_PROVIDERS=ofi "$weft" info >/dev/null 2>"$TMPDIR/err"
+  expect_text "$(<"$TMPDIR/err")" 'fork.*FI_EFA_USE_HUGE_PAGE'
 }
 
 test_bad_settings_are_explained() {

@@ -92,10 +92,9 @@ static void an_end_follows_the_last_byte_and_an_abrupt_one_is_an_error(void **st
     }
 }
 
-static void the_descriptor_shows_a_packet_after_a_busy_time(void **state)
+static void sleep_until_a_packet_comes(const char *fabric)
 {
-    (void)state;
-    struct end *const pair = open_pair("", "efa-direct");
+    struct end *const pair = open_pair("", fabric);
     struct side *const sleeper = pair[1].side;
     struct pollfd watched = {weft_provider.descriptor(sleeper->self), POLLIN, 0};
     sleeper->stopped = true; /* since step() would arm it */
@@ -112,6 +111,13 @@ static void the_descriptor_shows_a_packet_after_a_busy_time(void **state)
     sleeper->stopped = false;
     assert_int_equal(pair[1].received, 100);
     end_carry(&pair[0], &pair[1], 101);
+}
+
+static void the_descriptor_shows_a_packet_after_a_busy_time(void **state)
+{
+    sleep_until_a_packet_comes("efa-direct");
+    assert_int_equal(sides_close(state), 0);
+    sleep_until_a_packet_comes("efa");
 }
 
 static void damaged_offers_are_refused(void **state)
@@ -131,7 +137,7 @@ static void damaged_offers_are_refused(void **state)
     for (size_t i = 0; i < 4; i++) {
         assert_true(weft_provider.answer(side->self, &route, &bad[i], &refused, &answer) < 0);
         assert_true(weft_provider.confirm(side->self, link, &bad[i]) < 0);
-        assert_true(i != 1 || strstr(last_failure, "version 2, and this side reads version 1"));
+        assert_true(i != 1 || strstr(last_failure, ", and this side reads version"));
     }
     weft_provider.disconnect(side->self, link, true);
 }
@@ -162,9 +168,8 @@ static void copies_move_their_bytes_until_the_memory_is_withdrawn(void **state)
     exchange(pair, 1000);
 }
 
-static void a_read_touches_nothing_after_its_link_has_ended(void **state)
+static void end_a_link_under_a_read(bool after_another)
 {
-    (void)state;
     struct end *const pair = open_pair("read", "");
     struct weft_exposure *key;
     memset(far, 1, LONG);
@@ -172,6 +177,8 @@ static void a_read_touches_nothing_after_its_link_has_ended(void **state)
         weft_provider.expose(pair[1].side->self, pair[1].link, far, LONG, WEFT_ACCESS_GET, &key),
         0);
     exchange(pair, 1);
+    if (after_another)
+        assert_int_equal(end_copy(pair, near, key, false, 0, LONG), 0);
     const struct weft_copy request = {near, LONG, false, key->key, key->key_length};
     assert_int_equal(weft_provider.copy(pair->side->self, pair->link, &request), 0);
     end_disconnect(pair, true);
@@ -181,17 +188,26 @@ static void a_read_touches_nothing_after_its_link_has_ended(void **state)
     weft_provider.withdraw(pair[1].side->self, key);
 }
 
+/* A first read would wait inside libfabric for the handshake, and a later one has a registration
+ * from the cache. */
+static void a_read_touches_nothing_after_its_link_has_ended(void **state)
+{
+    end_a_link_under_a_read(false);
+    assert_int_equal(sides_close(state), 0);
+    end_a_link_under_a_read(true);
+}
+
 static void an_unreachable_peer_ends_the_link_and_names_the_security_group(void **state)
 {
     (void)state;
-    struct end *const pair = open_pair("unreachable", "");
+    struct end *const pair = open_pair("unreachable", "efa");
     for (; !pair->down; step())
         end_send(pair, 1);
     assert_int_equal(pair->error, EHOSTUNREACH);
     assert_non_null(strstr(last_failure, "security group"));
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 #define CASE(name) cmocka_unit_test_teardown(name, sides_close)
     const struct CMUnitTest tests[] = {
@@ -205,5 +221,6 @@ int main(void)
         CASE(a_read_touches_nothing_after_its_link_has_ended),
         CASE(an_unreachable_peer_ends_the_link_and_names_the_security_group),
     };
+    cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,11 +8,13 @@ ofi_env = test_env + {'BUILD': meson.project_build_root()}
 mock_env = ofi_env + {'FI_PROVIDER_PATH': efa_mock_folder, 'FI_PROVIDER': 'efa'}
 
 ofi_by_hand = ['../support/sides.c', provider_modules['ofi']['sources']]
-foreach name, sources : {'links': ['links.c', ofi_by_hand], 'rules': ['rules.c']}
+foreach name, sources : {
+  'copies': ['copies.c', ofi_by_hand], 'links': ['links.c', ofi_by_hand], 'rules': ['rules.c'],
+}
   test('ofi-' + name,
     executable(name, sources,
       include_directories: [public_include, '../support'],
-      dependencies: [base_headers, ofi_library, cmocka],
+      dependencies: [base_headers, ofi_library, cmocka, threads],
     ),
     env: mock_env,
     depends: efa_mock,

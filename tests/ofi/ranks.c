@@ -1,4 +1,8 @@
-/* Evicting links that cannot be fenced, and choosing ofi by peer, through the public interface. */
+/* Evicting links that cannot be fenced, and choosing ofi by peer, and failover, through the public
+ * interface. */
+#include <fcntl.h>
+#include <limits.h>
+
 #include "cases.h"
 
 enum { RANKS = 3, DEPTH = 8, LENGTH = 4096 };
@@ -59,12 +63,38 @@ static void each_peer_gets_the_best_provider_and_the_report_says_why(void)
     ep = NULL;
 }
 
+static void fail_the_card_that_carries_packets(void)
+{
+    char path[PATH_MAX];
+    const weft_peer_report report = report_of(ep, other);
+    snprintf(path, sizeof path, "%s/%.5s", getenv("EFA_MOCK_FAULTS"), strstr(report.path, "mock"));
+    CHECK_EQ(close(open(path, O_CREAT | O_EXCL | O_CLOEXEC, 0600)), 0);
+}
+
+/* Only rank 0 has EFA_MOCK_FAULTS. Each round begins on a card that has not failed yet. */
+static void traffic_moves_to_the_next_card_and_not_to_tcp(void)
+{
+    enum { STRIPED = 5 << 20 };
+    for (uint32_t failed = 0; failed < 4; failed++) {
+        struct op *const send = start_send(other, 0, failed, STRIPED, NULL);
+        recv_checked(other, 0, failed, STRIPED);
+        finish_send(send);
+        meet_polling();
+        CHECK_TEXT(report_of(ep, other).provider, "ofi");
+        CHECK(report_of(ep, other).epoch > failed);
+        if (me == 0 && failed < 3)
+            fail_the_card_that_carries_packets();
+        meet_polling();
+    }
+}
+
 int main(int argc, char **argv)
 {
     static const struct test_case cases[] = {
         CASE(eviction_waits_for_offloaded_puts, RANKS, .settings = "max_links=2"),
         CASE(each_peer_gets_the_best_provider_and_the_report_says_why, RANKS,
              .only = {"providers=ofi,tcp", "providers=ofi,tcp", "providers=tcp"}),
+        CASE(traffic_moves_to_the_next_card_and_not_to_tcp, 2, .settings = "providers=ofi,tcp"),
         {0},
     };
     return harness_main(argc, argv, (const struct test_case *const[]){cases, NULL});

@@ -2,6 +2,7 @@
  * writes memory as late as it can, and checks the keys for each fragment, as hardware does. */
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -57,7 +58,16 @@ static void finish(struct domain *domain, struct work *work, int error)
     complete(domain, work, error);
 }
 
-static bool still_registered(const struct domain *domain, const struct work *work)
+static bool has_failed(const struct domain *domain)
+{
+    const char *const folder = getenv("EFA_MOCK_FAULTS");
+    char path[PATH_MAX];
+    return folder && snprintf(path, sizeof path, "%s/%s", folder, domain->card_name) > 0 &&
+           access(path, F_OK) == 0;
+}
+
+/* NULL if it is no longer registered. */
+static uint8_t *local_memory(const struct domain *domain, const struct work *work)
 {
     return region_admits(domain, work->local_key, (uintptr_t)work->bytes, work->length, UINT64_MAX);
 }
@@ -68,13 +78,16 @@ static bool start(struct domain *domain, struct work *work)
     const size_t length = MIN(work->length - work->done, FRAGMENT);
     struct head head = {
         {0}, work->number, work->address + work->done, work->key, length, work->verb, -1};
+    uint8_t *const local = local_memory(domain, work);
     int error = 0;
     if (mock_is("unreachable"))
         error = FI_EHOSTUNREACH;
-    else if (!still_registered(domain, work))
+    else if (has_failed(domain))
+        error = FI_ECONNABORTED;
+    else if (!local)
         error = FI_EINVAL;
     else if (!mock_is("silent"))
-        error = transmit(domain, &work->peer->name, &head, work->bytes + work->done,
+        error = transmit(domain, &work->peer->name, &head, local + work->done,
                          work->verb == READ ? 0 : length);
     if (error == EAGAIN)
         return false;
@@ -101,7 +114,7 @@ static bool push(struct domain *domain)
     const struct peer *full = NULL;
     for (struct work *work = TAILQ_FIRST(&domain->sends), *next; work; work = next) {
         next = TAILQ_NEXT(work, place);
-        if (work->awaits_reply)
+        if (work->awaits_reply || work->queued)
             continue;
         if (work->due > now || work->peer == full) {
             later = true;
@@ -134,7 +147,8 @@ static int take_message(struct domain *domain, struct peer *peer, const struct h
 static void take_request(struct domain *domain, const struct head *head, const uint8_t *bytes)
 {
     struct reply *const reply = malloc(sizeof *reply + (head->verb == READ ? head->length : 0));
-    void *const memory = (void *)(uintptr_t)head->address; /* NOLINT(performance-no-int-to-ptr) */
+    uint8_t *const memory = region_admits(domain, head->key, head->address, head->length,
+                                          head->verb == READ ? FI_REMOTE_READ : FI_REMOTE_WRITE);
     struct peer *peer = NULL;
     RULE(reply, "there is memory");
     for (size_t i = 0; i < domain->peer_count; i++)
@@ -142,12 +156,13 @@ static void take_request(struct domain *domain, const struct head *head, const u
             peer = &domain->peers[i];
     *reply = (struct reply){.to = head->from, .head = *head};
     reply->head.status = 0;
-    if (head->verb == SEND)
+    if (has_failed(domain))
+        reply->head.status = FI_ECONNABORTED; /* in place of the sender's timeout */
+    else if (head->verb == SEND)
         reply->head.status = take_message(domain, peer, head, bytes);
     else if (!peer)
         broken("the target of a copy knows its initiator");
-    else if (!region_admits(domain, head->key, head->address, head->length,
-                            head->verb == READ ? FI_REMOTE_READ : FI_REMOTE_WRITE))
+    else if (!memory)
         reply->head.status = FI_EINVAL;
     else if (head->verb == READ)
         memcpy(reply->bytes, memory, reply->length = head->length);
@@ -161,17 +176,18 @@ static void take_reply(struct domain *domain, const struct head *head, const uin
     struct work *work = TAILQ_FIRST(&domain->sends);
     while (work->number != head->number)
         work = TAILQ_NEXT(work, place);
+    uint8_t *const local = local_memory(domain, work);
     work->awaits_reply = false;
     if (head->status == FI_ENORX) {
         domain->counts.not_ready++;
         work->due = now_ns() + RETRY;
         if (!domain->direct)
             work->peer->refuse_until = work->due;
-    } else if (head->status != 0 || !still_registered(domain, work)) {
-        finish(domain, work, FI_EINVAL);
+    } else if (head->status != 0 || !local) {
+        finish(domain, work, head->status ? head->status : FI_EINVAL);
     } else {
         if (work->verb == READ)
-            memcpy(work->bytes + work->done, bytes, head->length);
+            memcpy(local + work->done, bytes, head->length);
         work->done += head->length;
         if (work->done == work->length)
             finish(domain, work, 0);

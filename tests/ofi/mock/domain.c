@@ -1,67 +1,9 @@
-/* The mock's domain: registered memory, addresses and the completion queue. */
+/* The mock's domain: addresses and the completion queue. */
 #include <stdio.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "mock.h"
-
-bool region_admits(const struct domain *domain, uint64_t key, uintptr_t address, size_t length,
-                   uint64_t access)
-{
-    for (const struct region *at = LIST_FIRST(&domain->regions); at; at = LIST_NEXT(at, place))
-        if (at->fid.key == key && (at->access & access) && address >= at->base &&
-            length <= at->length && address - at->base <= at->length - length)
-            return true;
-    return false;
-}
-
-static int region_close(struct fid *fid)
-{
-    struct region *const region = (struct region *)fid;
-    struct domain *const domain = region->domain;
-    pthread_mutex_lock(&domain->lock);
-    for (struct work *at = TAILQ_FIRST(&domain->receives); at; at = TAILQ_NEXT(at, place))
-        RULE(at->local_key != region->fid.key, "a posted receive keeps its region open");
-    LIST_REMOVE(region, place);
-    domain->registered -= region->length;
-    pthread_mutex_unlock(&domain->lock);
-    free(region);
-    return 0;
-}
-
-static int region_open(struct fid *fid, const void *base, size_t length, uint64_t access,
-                       uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **mr,
-                       void *context)
-{
-    static struct fi_ops basics = {sizeof basics, .close = region_close};
-    struct domain *const domain = (struct domain *)fid;
-    struct rlimit limit;
-    (void)requested_key;
-    RULE(length > 0 && offset == 0 && flags == 0, "a region has a length, and no offset or flags");
-    if (domain->direct && !mock_is("write") && (access & (FI_WRITE | FI_REMOTE_WRITE)))
-        return -FI_EOPNOTSUPP;
-    if (mock_is("memlock") && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
-        domain->registered + length > limit.rlim_cur)
-        return -FI_ENOMEM;
-    struct region *const region = malloc(sizeof *region);
-    RULE(region, "there is memory");
-    pthread_mutex_lock(&domain->lock);
-    const uintptr_t key = mock_is("cache") ? (uint32_t)(uintptr_t)base | 1 : ++domain->numbers;
-    /* The descriptor is the key too, so that a stale one is found out and not followed. */
-    void *const descriptor = (void *)key; /* NOLINT(performance-no-int-to-ptr) */
-    *region = (struct region){{{FI_CLASS_MR, context, &basics}, descriptor, key}};
-    region->domain = domain;
-    region->base = (uintptr_t)base;
-    region->length = length;
-    region->access = access;
-    LIST_INSERT_HEAD(&domain->regions, region, place);
-    domain->registered += length;
-    domain->counts.most_registered = MAX(domain->counts.most_registered, domain->registered);
-    pthread_mutex_unlock(&domain->lock);
-    *mr = &region->fid;
-    return 0;
-}
 
 static int address_insert(struct fid_av *av, const void *name, size_t count, fi_addr_t *address,
                           uint64_t flags, void *context)
@@ -132,12 +74,32 @@ static void retire(struct domain *domain, struct work *work)
     free(work);
 }
 
+/* What the efa fabric does only while its completion queue is read. */
+static void make_progress(struct domain *domain)
+{
+    if (domain->enabled && domain->receive_pool > 0) {
+        if (memory_lock(domain, domain->receive_pool))
+            domain->pools += domain->receive_pool;
+        else
+            events_raise(domain, FI_ENOMEM);
+        domain->receive_pool = 0;
+    }
+    for (struct work *at = TAILQ_FIRST(&domain->sends); at; at = TAILQ_NEXT(at, place)) {
+        if (!at->queued)
+            continue;
+        at->queued = false;
+        at->peer->shook_hands = true;
+        eventfd_write(domain->doorbell, 1);
+    }
+}
+
 static ssize_t queue_read(struct fid_cq *cq, void *buffer, size_t capacity)
 {
     struct domain *const domain = DOMAIN_OF(cq, cq);
     struct fi_cq_msg_entry *const entries = buffer;
     size_t count = 0;
     pthread_mutex_lock(&domain->lock);
+    make_progress(domain);
     struct work *work = TAILQ_FIRST(&domain->completions);
     for (struct work *next; work && !work->error && count < capacity; work = next) {
         next = TAILQ_NEXT(work, place);
@@ -157,6 +119,9 @@ static ssize_t queue_read_error(struct fid_cq *cq, struct fi_cq_err_entry *entry
     const bool failed = work && work->error;
     if (failed) {
         *entry = (struct fi_cq_err_entry){.op_context = work->context, .err = work->error};
+        /* Up to 2.2, the handshake with such a peer fails too. */
+        if (!domain->direct && work->error == FI_EHOSTUNREACH)
+            events_raise(domain, work->error);
         retire(domain, work);
     }
     pthread_mutex_unlock(&domain->lock);
@@ -200,7 +165,8 @@ static int queue_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fi
     static struct fi_ops_cq calls = {sizeof calls, .read = queue_read, .readerr = queue_read_error,
                                      .strerror = queue_error_text};
     struct domain *const domain = (struct domain *)fid;
-    if (attr->format != FI_CQ_FORMAT_MSG || (attr->wait_obj != FI_WAIT_NONE && !domain->direct))
+    const bool can_wait = !domain->shared_memory && !mock_is("old");
+    if (attr->format != FI_CQ_FORMAT_MSG || (attr->wait_obj != FI_WAIT_NONE && !can_wait))
         return -FI_ENOSYS;
     domain->can_wait = attr->wait_obj == FI_WAIT_FD;
     domain->queue_size = attr->size;
@@ -224,16 +190,18 @@ int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_doma
     static struct fi_ops basics = {sizeof basics, .close = domain_close};
     static struct fi_ops_domain calls = {sizeof calls, .av_open = addresses_open,
                                          .cq_open = queue_open, .endpoint = endpoint_open};
-    static struct fi_ops_mr memory = {sizeof memory, .reg = region_open};
-    (void)fabric;
     if (mock_is("broken") && strcmp(info->domain_attr->name, "mock0-rdm") == 0)
         return -FI_ENODEV;
     struct domain *const domain = calloc(1, sizeof *domain);
     RULE(domain, "there is memory");
-    domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &basics}, &calls, &memory};
+    domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &basics}, &calls, &memory_calls};
+    snprintf(domain->card_name, sizeof domain->card_name, "%.*s",
+             (int)strcspn(info->domain_attr->name, "-"), info->domain_attr->name);
+    domain->version = fabric->api_version;
+    domain->hmem = info->caps & FI_HMEM;
     domain->direct = strcmp(info->fabric_attr->name, "efa-direct") == 0;
     domain->rma = info->caps & FI_RMA;
-    domain->shared_memory = !domain->direct;
+    domain->shared_memory = !domain->direct && (info->caps & FI_LOCAL_COMM);
     domain->wait = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     pthread_mutex_init(&domain->lock, NULL);
     TAILQ_INIT(&domain->sends);

@@ -42,6 +42,7 @@ static void enqueue(struct domain *domain, const struct work *wish)
         TAILQ_INSERT_TAIL(&domain->receives, work, place);
         return;
     }
+    work->queued = work->verb != SEND && !domain->direct && !work->peer->shook_hands;
     work->due = by_chance(domain, 8) ? now_ns() + DELAY : 0;
     domain->send_count++;
     TAILQ_INSERT_TAIL(&domain->sends, work, place);
@@ -142,6 +143,8 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
 static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
 {
     (void)level;
+    if (name == FI_OPT_FI_HMEM_P2P)
+        return DOMAIN_OF(fid, ep)->hmem ? 0 : -FI_EOPNOTSUPP;
     if (mock_is("old") || name != OPTION_SHARED_MEMORY || size != sizeof(bool))
         return -FI_ENOPROTOOPT;
     RULE(!DOMAIN_OF(fid, ep)->enabled, "options come before enabling");
@@ -164,6 +167,8 @@ static int endpoint_bind(struct fid *fid, struct fid *part, uint64_t flags)
     struct domain *const domain = DOMAIN_OF(fid, ep);
     domain->has_av |= part == &domain->av.fid;
     domain->has_cq |= part == &domain->cq.fid && flags == (FI_TRANSMIT | FI_RECV);
+    if (part->fclass == FI_CLASS_EQ)
+        domain->events = (struct events *)part;
     return 0;
 }
 
@@ -186,11 +191,11 @@ static void report(const struct domain *domain)
     if (!file)
         return;
     fprintf(file,
-            "%s sends %" PRIu64 " reordered %" PRIu64 " pushed_back %" PRIu64 " not_ready %" PRIu64
-            " reads %" PRIu64 " writes %" PRIu64 " registered %" PRIu64 "\n",
-            domain->direct ? "efa-direct" : "efa", domain->counts.sends, domain->counts.reordered,
-            domain->counts.pushed_back, domain->counts.not_ready, domain->counts.reads,
-            domain->counts.writes, domain->counts.most_registered);
+            "%s %s sends %" PRIu64 " reordered %" PRIu64 " pushed_back %" PRIu64
+            " not_ready %" PRIu64 " reads %" PRIu64 " writes %" PRIu64 " registered %" PRIu64 "\n",
+            domain->direct ? "efa-direct" : "efa", domain->card_name, domain->counts.sends,
+            domain->counts.reordered, domain->counts.pushed_back, domain->counts.not_ready,
+            domain->counts.reads, domain->counts.writes, domain->counts.most_registered);
     fclose(file);
 }
 
@@ -212,6 +217,7 @@ static int endpoint_close(struct fid *fid)
     discard(&domain->sends);
     discard(&domain->receives);
     discard(&domain->completions);
+    memory_unlock(domain, domain->pools);
     domain->has_ep = false;
     return 0;
 }
@@ -225,7 +231,12 @@ int endpoint_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **
     static struct fi_ops_msg messages = {sizeof messages, .recv = post_receive, .send = post_send};
     static struct fi_ops_rma copies = {sizeof copies, .readmsg = post_read, .writemsg = post_write};
     struct domain *const domain = (struct domain *)fid;
-    (void)info;
+    if (!domain->direct) {
+        if (!memory_lock(domain, info->tx_attr->size * MTU))
+            return -FI_ENOMEM;
+        domain->pools = info->tx_attr->size * MTU;
+        domain->receive_pool = info->rx_attr->size * MTU;
+    }
     domain->has_ep = true;
     domain->ep =
         (struct fid_ep){{FI_CLASS_EP, context, &basics}, &options, &naming, &messages, &copies};

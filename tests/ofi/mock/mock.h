@@ -2,9 +2,11 @@
  * the process when one of EFA's rules is broken, delivers out of order, and pushes back.
  *
  *   EFA_MOCK         words: read, write (what the card does), old (libfabric 1.17: no efa-direct
- *                    and no options), absent, two (cards), broken (the first card), silent (passes
- *                    nothing), unreachable (the same, with errors), cache (of registrations),
- *                    memlock (obeys the limit, even for root)
+ *                    and no options), absent, two or six (cards), broken (the first card), silent
+ *                    (passes nothing), unreachable (the same, with errors), cache (of
+ *                    registrations), memlock (obeys the limit, even for root), deep (a real card's
+ *                    queues), fork (a kernel before 5.13), gpu (FI_HMEM)
+ *   EFA_MOCK_FAULTS  a folder, in which a file named after a card makes that card pass nothing
  *   EFA_MOCK_STUCK   the index of a peer to which nothing can be posted
  *   EFA_MOCK_REPORT  a file to which each endpoint appends its counters as it closes */
 #pragma once
@@ -25,6 +27,8 @@ enum {
     RMA_MAX = 512 << 10, /* small, so that copies must be cut */
     SEND_QUEUE = 256,
     RECEIVE_QUEUE = 64, /* small, so that receivers are often not ready */
+    DEEP_SEND_QUEUE = 4096,
+    DEEP_RECEIVE_QUEUE = 8192,
     PEERS_MAX = 1024,
 };
 
@@ -43,12 +47,15 @@ struct region {
     uintptr_t base;
     size_t length;
     uint64_t access;
+    uint8_t *mapping; /* of a dma-buf, through which the card reaches it; or NULL */
+    size_t offset;    /* of `base` in that */
 };
 
 struct peer {
     struct name name;
     uint64_t refuse_until;
-    uint64_t latest; /* of its packets so far */
+    uint64_t latest;  /* of its packets so far */
+    bool shook_hands; /* at the latest possible moment: when a copy needs it */
 };
 
 enum verb { SEND, RECEIVE, READ, WRITE };
@@ -64,6 +71,7 @@ struct work {
     void *context;
     uint64_t number, due;
     bool awaits_reply;
+    bool queued; /* a copy that libfabric keeps, with its descriptor, until the handshake */
     int error;
 };
 TAILQ_HEAD(works, work);
@@ -74,9 +82,14 @@ struct domain {
     struct fid_av av;
     struct fid_cq cq;
     struct fid_ep ep;
-    bool direct, rma, shared_memory;
+    char card_name[16];
+    uint32_t version; /* of the interface that was asked for */
+    bool direct, rma, hmem, shared_memory;
     bool has_av, has_cq, has_ep, enabled, can_wait;
+    struct events *events; /* bound to the endpoint, or NULL */
     size_t queue_size;
+    size_t pools;        /* bytes that the efa fabric has locked for its own packets */
+    size_t receive_pool; /* those that it has yet to lock */
 
     pthread_mutex_t lock; /* between the caller and the card */
     pthread_t card;
@@ -107,13 +120,25 @@ uint64_t now_ns(void);
 /* True about once in `odds` calls. */
 bool by_chance(struct domain *domain, uint32_t odds);
 
+/* events.c */
+int events_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
+                void *context);
+/* Reports an error that belongs to no operation, or aborts if no event queue is bound. */
+void events_raise(struct domain *domain, int error);
+
+/* memory.c */
+extern struct fi_ops_mr memory_calls;
+/* Both count towards the process's limit on locked memory. */
+bool memory_lock(struct domain *domain, size_t length);
+void memory_unlock(struct domain *domain, size_t length);
+/* Where the card finds a range, or NULL unless the key is alive and admits this access to it. */
+uint8_t *region_admits(const struct domain *domain, uint64_t key, uintptr_t address, size_t length,
+                       uint64_t access);
+
 /* domain.c */
 int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
                 void *context);
 int queue_try_wait(struct fid_fabric *fabric, struct fid **queues, int count);
-/* Whether a key is alive, and admits this access to this range. */
-bool region_admits(const struct domain *domain, uint64_t key, uintptr_t address, size_t length,
-                   uint64_t access);
 void complete(struct domain *domain, struct work *work, int error);
 
 /* endpoint.c */

@@ -8,6 +8,8 @@
 
 enum { EFA_MR_MODE = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY };
 
+static bool forks_abort;
+
 void broken(const char *rule)
 {
     fprintf(stderr, "efa mock: broken rule: %s\n", rule);
@@ -36,9 +38,11 @@ bool by_chance(struct domain *domain, uint32_t odds)
 static bool suits(const struct fi_info *hints, bool direct)
 {
     const char *const fabric = hints->fabric_attr->name;
-    const int mr_mode = EFA_MR_MODE | (direct ? FI_MR_LOCAL : 0);
+    const uint64_t caps = FI_MSG | FI_RMA | FI_REMOTE_COMM | (mock_is("gpu") ? FI_HMEM : 0);
+    const int mr_mode =
+        EFA_MR_MODE | (direct ? FI_MR_LOCAL : 0) | (hints->caps & FI_HMEM ? FI_MR_HMEM : 0);
     if (hints->ep_attr->type != FI_EP_RDM || (hints->domain_attr->mr_mode & mr_mode) != mr_mode ||
-        (hints->caps & ~(FI_MSG | FI_RMA)) || hints->tx_attr->msg_order ||
+        (hints->caps & ~caps) || hints->tx_attr->msg_order ||
         (fabric && strcmp(fabric, direct ? "efa-direct" : "efa") != 0))
         return false;
     if (!direct)
@@ -48,18 +52,18 @@ static bool suits(const struct fi_info *hints, bool direct)
             (mock_is("read") && mock_is("write") && (hints->mode & FI_RX_CQ_DATA)));
 }
 
-static struct fi_info *describe(const struct fi_info *hints, bool direct, const char *card)
+static struct fi_info *describe(const struct fi_info *hints, bool direct, int card)
 {
     struct fi_info *const info = fi_allocinfo();
     RULE(info, "there is memory");
-    info->caps = hints->caps;
+    info->caps = hints->caps | (hints->caps & FI_REMOTE_COMM ? 0 : FI_REMOTE_COMM | FI_LOCAL_COMM);
     info->mode = direct ? FI_CONTEXT2 : 0;
     info->addr_format = FI_ADDR_EFA;
     info->ep_attr->type = FI_EP_RDM;
     info->ep_attr->max_msg_size = !direct ? SIZE_MAX : hints->caps & FI_RMA ? RMA_MAX : MTU;
-    info->tx_attr->size = SEND_QUEUE;
-    info->rx_attr->size = RECEIVE_QUEUE;
-    info->domain_attr->name = strdup(card);
+    info->tx_attr->size = mock_is("deep") ? DEEP_SEND_QUEUE : SEND_QUEUE;
+    info->rx_attr->size = mock_is("deep") ? DEEP_RECEIVE_QUEUE : RECEIVE_QUEUE;
+    RULE(asprintf(&info->domain_attr->name, "mock%d-rdm", card) > 0, "there is memory");
     info->domain_attr->mr_mode = EFA_MR_MODE | (hints->domain_attr->mr_mode & FI_MR_LOCAL);
     info->domain_attr->mr_key_size = 4;
     info->fabric_attr->name = strdup(direct ? "efa-direct" : "efa");
@@ -71,12 +75,13 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
 {
     (void)version, (void)node, (void)service, (void)flags;
     struct fi_info **end = infos;
+    const int cards = mock_is("six") ? 6 : 1 + mock_is("two");
     *end = NULL;
     if (!hints || mock_is("absent"))
         return -FI_ENODATA;
     for (int direct = 1; direct >= 0; direct--) {
-        for (int card = 0; card <= mock_is("two") && suits(hints, direct); card++) {
-            *end = describe(hints, direct, card ? "mock1-rdm" : "mock0-rdm");
+        for (int card = 0; card < cards && suits(hints, direct); card++) {
+            *end = describe(hints, direct, card);
             end = &(*end)->next;
         }
     }
@@ -93,11 +98,12 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, 
 {
     static struct fi_ops basics = {sizeof basics, .close = fabric_close};
     static struct fi_ops_fabric calls = {sizeof calls, .domain = domain_open,
-                                         .trywait = queue_try_wait};
-    (void)attr;
+                                         .eq_open = events_open, .trywait = queue_try_wait};
+    if (forks_abort)
+        pthread_atfork(abort, NULL, NULL);
     *fabric = calloc(1, sizeof **fabric);
     RULE(*fabric, "there is memory");
-    **fabric = (struct fid_fabric){{FI_CLASS_FABRIC, context, &basics}, &calls};
+    **fabric = (struct fid_fabric){{FI_CLASS_FABRIC, context, &basics}, &calls, attr->api_version};
     return 0;
 }
 
@@ -107,10 +113,15 @@ FI_EXT_INI
 {
     static struct fi_provider provider = {
         .version = FI_VERSION(9999, 0),
-        .fi_version = FI_VERSION(1, 18),
+        .fi_version = FI_VERSION(1, 20),
         .name = "efa",
         .getinfo = get_info,
         .fabric = fabric_open,
     };
+    const char *const safe = getenv("FI_EFA_FORK_SAFE");
+    const char *const huge_pages = getenv("FI_EFA_USE_HUGE_PAGE");
+    RULE(!mock_is("fork") || !safe || !huge_pages || *huge_pages == '0',
+         "support for fork excludes huge pages");
+    forks_abort = mock_is("fork") && !safe;
     return &provider;
 }
