@@ -141,6 +141,10 @@ uint64_t join_time(void);
 /* How long to sleep, which may be less than is left. It is 0 only once the deadline has passed. */
 int milliseconds_until(uint64_t deadline);
 
+/* slurm.c */
+/* Replaces the rendezvous's host by its node's address, if it is a name that only Slurm knows. */
+void slurm_locate_root(struct bootstrap *bootstrap);
+
 /* latecomers.c */
 /* Stays at the rendezvous until the endpoint is closed, if it can. `processes` is by rank. */
 void latecomers_answer(const struct bootstrap *bootstrap, const struct process_id *processes);

@@ -83,6 +83,8 @@ static int join(struct bootstrap *bootstrap)
                            : WEFT_OK;
     if (status != WEFT_OK || bootstrap->size == 1)
         return status == WEFT_OK ? join_alone(bootstrap) : status;
+    if (is_under(settings, "slurm"))
+        slurm_locate_root(bootstrap);
     return bootstrap->rank == 0 ? join_as_root(bootstrap) : join_as_non_root(bootstrap);
 }
 

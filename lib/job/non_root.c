@@ -149,7 +149,11 @@ static int on_root_lost(const struct bootstrap *bootstrap, const struct inquiry 
 static int connect_to_root(const struct bootstrap *bootstrap, const struct inquiry *inquiry)
 {
     weft_event event = {.kind = 0};
-    int status = control_add_root(bootstrap->control, bootstrap->settings->rendezvous);
+    const struct server_name *const root = &bootstrap->rendezvous;
+    char name[sizeof root->host + sizeof "[]:65535"];
+    snprintf(name, sizeof name, strchr(root->host, ':') ? "[%s]:%u" : "%s:%u", root->host,
+             root->port);
+    int status = control_add_root(bootstrap->control, name);
     if (status != WEFT_OK)
         return status;
     /* A probe starts the connection. Success or failure gives an event within connect_timeout. */

@@ -30,6 +30,15 @@ test_srun_gives_ranks_by_pmix_by_pmi_and_by_the_environment() {
   expect_job weft "0 of 2" "1 of 2"
 }
 
+test_plain_srun_finds_a_node_whose_name_is_no_host() {
+  export WEFT_KEY=a-key-for-this-test WEFT_JOIN_TIMEOUT=20s
+  SLURM_LAB_PREFIX=node- start_slurm
+  succeeds srun --mpi=none -N 2 -n 3 "$member" join all close
+  expect_job slurm "${two_and_one[@]}"
+  WEFT_JOIN_TIMEOUT=1s fails srun --mpi=none -N 2 env PATH=/nowhere "$member" join close
+  expect_said 'node-h1.* is no known host.*WEFT_RENDEZVOUS'
+}
+
 test_a_batch_script_is_a_job_of_one_and_launchers_in_it_win() {
   need_pmix && need mpirun.openmpi && need mpiexec.hydra
   start_slurm
