@@ -67,6 +67,11 @@ test_the_text_names_the_shape_and_mistakes_are_explained() {
     ends_with 2 weft doctor $mistake
     expect_text "$(<"$TMPDIR/errors")" "\"${mistake#* }\""
   done
+  ends_with 2 weft doctor --hosts node-1.example,node-2.example
+  expect_text "$(<"$TMPDIR/errors")" 'needs a number, not "node-1.example,node-2.example"'
+  expect_text "$(<"$TMPDIR/errors")" '^ +weft run --hosts HOST,HOST... weft doctor$'
+  ends_with 2 weft doctor --hosts /etc/hosts
+  expect_text "$(<"$TMPDIR/errors")" '^ +weft run --hostfile FILE weft doctor$'
   ends_with 0 weft doctor --help
   expect_text "$(report | sed -n '/^Example/,$p')" 'weft doctor --hosts'
 }

@@ -163,9 +163,7 @@ static void check_alive(const struct examination *exam, const struct control *co
         give_up(exam, host, why);
 }
 
-/* Has the hosts carry out their orders at the same time, and puts each reply in its order's place.
- * NULL stands for no order, and for no reply. */
-static void exchange(const struct examination *exam, struct worker *worker, json_t **orders)
+void exchange(const struct examination *exam, struct worker *worker, json_t **orders)
 {
     const struct control *const control = worker->control;
     const char *why;
@@ -287,6 +285,17 @@ static bool measure_round(const struct examination *exam, struct worker *worker,
     return any;
 }
 
+static void measure_paths(const struct examination *exam, struct worker *worker, json_t **orders)
+{
+    for (int opinions = 0;; opinions++) {
+        while (measure_round(exam, worker, orders))
+            continue;
+        if (opinions == SECOND_OPINIONS || !suspect_slow_hosts(exam))
+            return;
+        usleep(PAUSE_US);
+    }
+}
+
 void conduct(struct examination *exam, struct worker *worker)
 {
     collect_surveys(exam, worker);
@@ -296,16 +305,12 @@ void conduct(struct examination *exam, struct worker *worker)
             phrase("The job has %zu hosts, and the doctor tries the paths between at most %d.",
                    exam->host_count, PROBED_HOSTS_MAX),
             "Run it on a part of the hosts at a time.");
-    if (exam->host_count < 2 || exam->host_count > PROBED_HOSTS_MAX)
+    if (exam->host_count < (exam->certificates ? 1 : 2) || exam->host_count > PROBED_HOSTS_MAX)
         return;
     json_t *orders[PROBED_HOSTS_MAX] = {0};
     open_targets(exam, worker, orders);
     try_paths(exam, worker, orders);
-    for (int opinions = 0;; opinions++) {
-        while (measure_round(exam, worker, orders))
-            continue;
-        if (opinions == SECOND_OPINIONS || !suspect_slow_hosts(exam))
-            return;
-        usleep(PAUSE_US);
-    }
+    measure_paths(exam, worker, orders);
+    if (exam->certificates)
+        certify(exam, worker);
 }

@@ -1,6 +1,7 @@
 /* `weft doctor`: its options, joining the job, and who reports and with what status. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -12,7 +13,7 @@
 
 static const char command[] = "weft doctor";
 static const char help[] =
-    "Usage: weft doctor [--hosts N] [--ranks-per-host N] [--timeout SECONDS] [--json]\n"
+    "Usage: weft doctor [--certify] [--hosts N] [--ranks-per-host N] [--timeout SECONDS] [--json]\n"
     "\n"
     "Tells what would go wrong in a job, and the cure. Alone, it checks this host's ports,\n"
     "descriptors, locked memory and RDMA devices. Started as the ranks of a job, under any\n"
@@ -20,7 +21,10 @@ static const char help[] =
     "Give it the job's WEFT_* settings. The status is 1 if the job could not run.\n"
     "\n"
     "Options:\n"
-    "  --hosts N            check the limits for a job of N hosts (default: as started)\n"
+    "  --certify            also check every operation and size on each provider, byte for\n"
+    "                       byte, and describe the hosts: a report to attach to a bug\n"
+    "  --hosts N            check the limits for a job of N hosts (default: as started).\n"
+    "                       This is a count; to try the hosts a and b, see the examples\n"
     "  --ranks-per-host N   and for N ranks on each (default: as started)\n"
     "  --timeout SECONDS    how long a path may be silent (default: 3)\n"
     "  --json               print one JSON object instead of text\n"
@@ -29,6 +33,7 @@ static const char help[] =
     "Examples:\n"
     "  weft doctor --hosts 3 --ranks-per-host 126\n"
     "  weft run --hosts a,b,c weft doctor\n"
+    "  srun --mpi=pmix -N 2 weft doctor --certify >report.txt\n"
     "  mpirun --map-by ppr:1:node weft doctor --ranks-per-host 8\n";
 
 enum { SHAPE_MAX = 1 << 20 };
@@ -36,7 +41,7 @@ enum { SHAPE_MAX = 1 << 20 };
 struct visit {
     struct examination exam;
     struct control control;
-    bool json;
+    bool json, certify;
 };
 
 static int report(const struct visit *visit)
@@ -147,6 +152,7 @@ static int examine(struct visit *visit)
     struct examination *const exam = &visit->exam;
     support_begin();
     exam->findings = json_array();
+    exam->certificates = visit->certify ? json_array() : NULL;
     json_t *const survey = survey_host();
     const int status = survey ? take_part(visit, survey) : fail_early(visit, NULL, KIND_SETTINGS);
     weft_close(visit->control.endpoint);
@@ -158,26 +164,45 @@ static int examine(struct visit *visit)
     free(exam->paths);
     free(exam->pairs);
     json_decref(exam->findings);
+    json_decref(exam->certificates);
     json_decref(survey);
     support_end();
     return status;
 }
 
+/* `weft run` has an option of the same name, which takes the hosts themselves. */
+static uint64_t parse_hosts(const char *text)
+{
+    if (text[strspn(text, "0123456789 \t+-")] != '\0')
+        usage_error(command,
+                    "--hosts needs a number, not \"%s\": it checks this host's limits for a job "
+                    "of that size.\nTo try the hosts themselves, start the doctor on them:\n"
+                    "    weft run %s weft doctor",
+                    shown_name(text).text,
+                    access(text, F_OK) == 0 ? "--hostfile FILE" : "--hosts HOST,HOST...");
+    return parse_count(command, "--hosts", text, SHAPE_MAX);
+}
+
 int command_doctor(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"hosts", required_argument, NULL, 'H'},   {"ranks-per-host", required_argument, NULL, 'r'},
-        {"timeout", required_argument, NULL, 't'}, {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},          {0}};
+    static const struct option options[] = {{"hosts", required_argument, NULL, 'H'},
+                                            {"ranks-per-host", required_argument, NULL, 'r'},
+                                            {"timeout", required_argument, NULL, 't'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"certify", no_argument, NULL, 'c'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
 
     struct visit visit = {.control = {.job = WEFT_JOB_INIT, .timeout = 3}};
     for (int option; (option = next_option(command, argc, argv, "+:h", options)) != -1;) {
         if (option == 'H') {
-            visit.exam.shape_hosts = parse_count(command, "--hosts", optarg, SHAPE_MAX);
+            visit.exam.shape_hosts = parse_hosts(optarg);
         } else if (option == 'r') {
             visit.exam.shape_ranks = parse_count(command, "--ranks-per-host", optarg, SHAPE_MAX);
         } else if (option == 't') {
             visit.control.timeout = parse_seconds(command, "--timeout", optarg, 0.1, 600);
+        } else if (option == 'c') {
+            visit.certify = true;
         } else if (option == 'j') {
             visit.json = true;
         } else {

@@ -59,6 +59,7 @@ struct examination {
     size_t *pairs; /* where each pair's paths begin */
     size_t row_count;
     json_t *findings;
+    json_t *certificates; /* as in the JSON report; NULL without --certify */
 };
 
 #define EACH_PATH(path, exam)                                                                      \
@@ -71,6 +72,15 @@ struct examination {
 /* conductor.c */
 struct worker;
 void conduct(struct examination *exam, struct worker *worker);
+/* Has the hosts carry out their orders at the same time, and puts each reply in its order's place.
+ * NULL stands for no order, and for no reply. */
+void exchange(const struct examination *exam, struct worker *worker, json_t **orders);
+
+/* certificates.c */
+void certify(const struct examination *exam, struct worker *worker);
+void print_certificates(const struct examination *exam);
+/* What a bug report needs to know of a host. It holds no secret. */
+json_t *host_facts(const struct host *host);
 
 /* paths.c */
 void paths_plan(struct examination *exam);
@@ -103,6 +113,10 @@ void judge_paths(const struct examination *exam);
 /* report.c */
 void print_report(const struct examination *exam);
 void print_report_as_json(const struct examination *exam);
+/* Prints and frees a table of strings, whose first columns are text and the rest figures. */
+void print_rows(json_t *rows, size_t text_columns);
+/* Indents each line, and breaks long ones at a space. */
+void print_paragraph(const char *text);
 const char *latency_phrase(double seconds);
 const char *bandwidth_phrase(double bytes_a_second);
 

@@ -25,6 +25,7 @@ static const struct {
     [KIND_TCP_BESIDE_RDMA] = {"tcp_beside_rdma", "TCP beside RDMA hardware"},
     [KIND_SLOW_HOST] = {"slow_host", "a slow host"},
     [KIND_UNTESTED] = {"untested", "paths that were not tested"},
+    [KIND_CERTIFICATION] = {"certification", "a provider fails a check", true},
 };
 
 json_t *finding_add(json_t *findings, enum kind kind, const char *text, const char *cure)

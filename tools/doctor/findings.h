@@ -22,6 +22,7 @@ enum kind {
     KIND_TCP_BESIDE_RDMA,
     KIND_SLOW_HOST,
     KIND_UNTESTED,
+    KIND_CERTIFICATION,
 };
 
 /* Returns the finding, which is an earlier one if that says the same. */

@@ -10,7 +10,7 @@
 /* A hello is answered by "RANK PATH", where the path is the one that the target sees, with the
  * key of its region as the immediate data. An echo is answered by as many bytes of the pattern, or
  * by none if they came damaged. Answers keep the tag. */
-enum { CHANNEL_HELLO, CHANNEL_ECHO };
+enum { CHANNEL_HELLO, CHANNEL_ECHO, PROBE_CHANNELS };
 enum { REGION_SIZE = 1 << 20, ECHO_MAX = 16384 };
 
 /* The same on every host, and ECHO_MAX long. */

@@ -46,8 +46,6 @@ static void print_heading(const struct examination *exam)
     putchar('\n');
 }
 
-enum { COLUMNS = 9, TEXT_COLUMNS = 4 };
-
 static json_t *make_row(const struct examination *exam, size_t row)
 {
     const char *provider = "", *network = "", *interface = "", *cipher = "";
@@ -79,30 +77,36 @@ static json_t *make_row(const struct examination *exam, size_t row)
                      measured ? bandwidth_phrase(figures.least_bandwidth) : "-");
 }
 
-static void print_table(const struct examination *exam)
+void print_rows(json_t *rows, size_t text_columns)
 {
-    json_t *const rows = json_pack("[[sssssssss]]", "PROVIDER", "INTERFACE", "NETWORK", "CIPHER",
-                                   "PATHS OK", "USED", "LATENCY", "BANDWIDTH", "SLOWEST");
     const json_t *row;
-    int widths[COLUMNS] = {0};
-    for (size_t i = 0; i < exam->row_count; i++)
-        json_array_append_new(rows, make_row(exam, i));
+    const size_t columns = json_array_size(json_array_get(rows, 0));
+    int *const widths = allocate(columns, sizeof *widths);
     EACH (row, rows) {
-        for (size_t i = 0; i < COLUMNS; i++) {
+        for (size_t i = 0; i < columns; i++) {
             const int width = (int)json_string_length(json_array_get(row, i));
             widths[i] = width > widths[i] ? width : widths[i];
         }
     }
     putchar('\n');
     EACH (row, rows)
-        for (size_t i = 0; i < COLUMNS; i++)
-            printf("%*s%s", i < TEXT_COLUMNS ? -widths[i] : widths[i],
-                   json_string_value(json_array_get(row, i)), i + 1 < COLUMNS ? "  " : "\n");
+        for (size_t i = 0; i < columns; i++)
+            printf("%*s%s", i < text_columns ? -widths[i] : widths[i],
+                   json_string_value(json_array_get(row, i)), i + 1 < columns ? "  " : "\n");
+    free(widths);
     json_decref(rows);
 }
 
-/* Indents each line, and breaks long ones at a space. */
-static void print_paragraph(const char *text)
+static void print_table(const struct examination *exam)
+{
+    json_t *const rows = json_pack("[[sssssssss]]", "PROVIDER", "INTERFACE", "NETWORK", "CIPHER",
+                                   "PATHS OK", "USED", "LATENCY", "BANDWIDTH", "SLOWEST");
+    for (size_t i = 0; i < exam->row_count; i++)
+        json_array_append_new(rows, make_row(exam, i));
+    print_rows(rows, 4);
+}
+
+void print_paragraph(const char *text)
 {
     while (*text) {
         size_t length = strcspn(text, "\n");
@@ -120,6 +124,8 @@ void print_report(const struct examination *exam)
     print_heading(exam);
     if (exam->row_count > 0)
         print_table(exam);
+    if (exam->certificates)
+        print_certificates(exam);
     EACH (finding, exam->findings) {
         const char *const hosts = names_phrase(json_object_get(finding, "hosts"));
         printf("\n%s: %s%s\n", text_at(finding, "severity"), finding_title(finding),
@@ -167,17 +173,18 @@ void print_report_as_json(const struct examination *exam)
 {
     json_t *const hosts = json_array(), *const paths = json_array();
     for (const struct host *host = exam->hosts; host < exam->hosts + exam->host_count; host++)
-        json_array_append_new(hosts, json_pack("{s:s, s:I, s:I, s:s}", "name", host->name,
+        json_array_append_new(hosts, json_pack("{s:s, s:I, s:I, s:s, s:o*}", "name", host->name,
                                                "first_rank", (json_int_t)host->rank, "ranks",
                                                number_at(host->survey, "ranks"), "weft_version",
-                                               text_at(host->survey, "weft_version")));
+                                               text_at(host->survey, "weft_version"), "facts",
+                                               exam->certificates ? host_facts(host) : NULL));
     EACH_PATH (path, exam)
         if (path->listed)
             json_array_append_new(paths, path_json(exam, path));
     json_t *const report =
-        json_pack("{s:i, s:s, s:b, s:o, s:o, s:O}", "format", JSON_FORMAT, "weft_version",
+        json_pack("{s:i, s:s, s:b, s:o, s:o, s:O, s:O*}", "format", JSON_FORMAT, "weft_version",
                   weft_version(), "ok", count_errors(exam->findings) == 0, "hosts", hosts, "paths",
-                  paths, "findings", exam->findings);
+                  paths, "findings", exam->findings, "certificates", exam->certificates);
     json_dumpf(report, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     putchar('\n');
     json_decref(report);

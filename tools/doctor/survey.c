@@ -162,6 +162,10 @@ json_t *survey_host(void)
     }
     uname(&system);
     json_object_set_new(survey, "name", json_string(phrase("%s", system.nodename)));
+    json_object_set_new(
+        survey, "system",
+        json_string(phrase("%s %s on %s, %ld CPUs, pages of %d KiB", system.sysname, system.release,
+                           system.machine, sysconf(_SC_NPROCESSORS_ONLN), getpagesize() >> 10)));
     add_limits(survey);
     add_mtus(survey);
     return survey;

@@ -6,9 +6,9 @@
 
 #include "support.h"
 
-/* Adds "name", "link_limit", "descriptors", "descriptors_hard", "locked_memory" if it is limited,
- * and each interface's "mtu". If the settings cannot be met it adds the "failure"; and "unfit", if
- * even TCP opens only without one of them, which is then unset. Returns NULL, with
+/* Adds "name", "system", "link_limit", "descriptors", "descriptors_hard", "locked_memory" if it is
+ * limited, and each interface's "mtu". If the settings cannot be met it adds the "failure"; and
+ * "unfit", if even TCP opens only without one of them, which is then unset. Returns NULL, with
  * weft_last_error(), if that does not help either. */
 json_t *survey_host(void);
 

@@ -9,6 +9,7 @@
 
 #include "../info.h"
 #include "describe.h"
+#include "mirror.h"
 #include "probe.h"
 
 /* Kept until the end, as a send owns its buffer. */
@@ -24,6 +25,7 @@ struct target {
     pthread_t thread;
     atomic_bool stopping;
     struct hello *hellos;
+    struct mirror *mirror;
     uint8_t region[REGION_SIZE];
 };
 
@@ -72,8 +74,11 @@ static void *serve(void *argument)
 {
     struct target *const target = argument;
     weft_event events[16];
-    while (!target->stopping && weft_poll(target->endpoint, events, 16, WEFT_FOREVER) >= 0)
-        continue;
+    for (int count = 0; !target->stopping && count >= 0;) {
+        count = weft_poll(target->endpoint, events, 16, WEFT_FOREVER);
+        for (int i = 0; i < count; i++)
+            mirror_take_event(target->endpoint, &events[i]);
+    }
     return NULL;
 }
 
@@ -86,6 +91,7 @@ struct target *target_open(const char *settings, uint32_t rank, double timeout)
     while ((status = weft_open(settings, &target->endpoint)) == WEFT_ERR_PORTS && now() < deadline)
         usleep(20000);
     target->rank = rank;
+    target->mirror = status == WEFT_OK ? mirror_open(target->endpoint) : NULL;
     if (status == WEFT_OK &&
         weft_register(target->endpoint, target->region, sizeof target->region, WEFT_ACCESS_PUT,
                       NULL, &target->key) == WEFT_OK &&
@@ -94,6 +100,7 @@ struct target *target_open(const char *settings, uint32_t rank, double timeout)
         pthread_create(&target->thread, NULL, serve, target) == 0)
         return target;
     weft_close(target->endpoint);
+    mirror_close(target->mirror);
     free(target);
     return NULL;
 }
@@ -122,6 +129,7 @@ void target_close(struct target *target)
     weft_wake(target->endpoint);
     pthread_join(target->thread, NULL);
     weft_close(target->endpoint);
+    mirror_close(target->mirror);
     for (struct hello *at = target->hellos, *next; at; at = next) {
         next = at->next;
         free(at);

@@ -37,6 +37,14 @@ json_t *worker_obey(struct worker *worker, const json_t *order)
     }
     if (json_object_get(order, "measure"))
         return prober_measure(worker->prober, (size_t)number_at(order, "measure"));
+    if (json_object_get(order, "certify") && worker->settings) {
+        trial_close(worker->trial);
+        worker->trial = trial_open(worker->settings, text_at(order, "certify"),
+                                   text_at(order, "address"), worker->control->timeout);
+        return json_object();
+    }
+    if (json_object_get(order, "check") && worker->trial)
+        return check_run(worker->trial, text_at(order, "check"));
     return json_pack("{s:s}", "error", "its doctor does not know that order");
 }
 
@@ -70,6 +78,7 @@ bool worker_attend(struct worker *worker, const char **why)
 
 void worker_close(const struct worker *worker)
 {
+    trial_close(worker->trial);
     prober_close(worker->prober);
     target_close(worker->target);
 }

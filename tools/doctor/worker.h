@@ -4,6 +4,7 @@
 
 #include "control.h"
 #include "probe.h"
+#include "trial.h"
 
 struct worker {
     const struct control *control;
@@ -11,10 +12,11 @@ struct worker {
     const char *settings; /* of the target and the probes */
     struct target *target;
     struct prober *prober;
+    struct trial *trial;
 };
 
-/* The orders are {"listen": KEY}, {"try": PATHS}, {"try_rdma": true} and {"measure": INDEX}.
- * Returns the reply. */
+/* The orders are {"listen": KEY}, {"try": PATHS}, {"try_rdma": true}, {"measure": INDEX},
+ * {"certify": PROVIDER, "address": TARGET} and {"check": NAME}. Returns the reply. */
 json_t *worker_obey(struct worker *worker, const json_t *order);
 
 /* Reports to rank 0, and obeys until that says goodbye. `why` is NULL if it was dismissed.
