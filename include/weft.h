@@ -238,7 +238,8 @@ WEFT_API int weft_peer_remove(weft_endpoint *endpoint, weft_peer peer);
 WEFT_API int weft_peer_abort(weft_endpoint *endpoint, weft_peer peer);
 
 /* Sets `peer_context` for the peer's events that are polled from now on, and for its active
- * messages. Once the peer is removed, its events have NULL there, so the context may be freed.
+ * messages. Once the peer is removed, its events have NULL there, so the context may be freed
+ * as soon as no handler is running with it.
  * A handler may get a peer's first message before the poll returns WEFT_EVENT_PEER_JOINED. */
 WEFT_API int weft_peer_set_context(weft_endpoint *endpoint, weft_peer peer, void *context);
 

@@ -121,7 +121,8 @@ bool session_offload(struct session *session, const struct weft_copy *copy)
 
 void session_offload_cancel(struct session *session, uint64_t token, bool write)
 {
-    link_cancel_copy(session->link, token);
+    if (session->link)
+        link_cancel_copy(session->link, token);
     if (session->link)
         session_offload_done(session, write, 0);
 }

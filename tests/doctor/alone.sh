@@ -22,7 +22,7 @@ check_ports() {
   alone 1 3 100 env WEFT_PORTS=20000-20099
   expect_words ports 'has 99 free' 'by at least 1,'
   alone 1 1 1 env WEFT_PORTS=20050
-  expect_words ports 'port 20050 is in use'
+  expect_words ports 'port 20050 is in use' 'Stop what listens there'
 
   ip netns exec h1 sysctl -qw net.ipv4.ip_local_port_range='40000 40199'
   alone 1 3 126
