@@ -7,4 +7,5 @@ bench_library = static_library('bench',
   c_args: cc.has_function('mallinfo2', prefix: '#include <malloc.h>') ? ['-DHAVE_MALLINFO2'] : [],
   dependencies: [weft_dep, dependency('jansson'), threads],
 )
-bench_dep = declare_dependency(link_with: bench_library, include_directories: '.')
+# Whole, since an `ar` without the compiler's plugin, such as conda's, cannot index code for LTO.
+bench_dep = declare_dependency(link_whole: bench_library, include_directories: '.')
