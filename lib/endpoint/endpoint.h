@@ -192,10 +192,16 @@ int endpoint_enter_locating(weft_endpoint *endpoint, struct op_args *args,
 /* Unlocks the endpoint meanwhile. The caller frees `*copy`, even after an error. */
 int endpoint_gather_from_gpu(weft_endpoint *endpoint, const struct op_args *args, void **copy);
 
-/* If this is false, endpoint_lock() does for the call above. */
+/* The shortest calls test this first, so that their arguments need not outlive the test. */
+static inline bool endpoint_is_unusual(const weft_endpoint *endpoint)
+{
+    return UNLIKELY(!endpoint || endpoint->unusual);
+}
+
+/* If this is false, endpoint_lock() does for endpoint_enter_locating(). */
 static inline bool endpoint_must_locate(const weft_endpoint *endpoint, const struct op_args *args)
 {
-    return UNLIKELY(!endpoint || endpoint->unusual || (args->flags & OP_HAS_REGION));
+    return endpoint_is_unusual(endpoint) || UNLIKELY(args->flags & OP_HAS_REGION);
 }
 
 /* progress.c */

@@ -46,6 +46,13 @@ NOINLINE static int send_located(weft_endpoint *endpoint, weft_peer peer, struct
     return endpoint_leave(endpoint, status);
 }
 
+static int send_from_host(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
+                          uint32_t known_flags)
+{
+    endpoint_lock(endpoint);
+    return endpoint_leave(endpoint, send_locked(endpoint, peer, args, known_flags));
+}
+
 static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct op_args *args,
                       const weft_options *options, uint32_t known_flags)
 {
@@ -54,17 +61,31 @@ static int send_parts(weft_endpoint *endpoint, weft_peer peer, struct op_args *a
         return status;
     if (endpoint_must_locate(endpoint, args))
         return send_located(endpoint, peer, *args);
-    endpoint_lock(endpoint);
-    return endpoint_leave(endpoint, send_locked(endpoint, peer, args, known_flags));
+    return send_from_host(endpoint, peer, args, known_flags);
 }
 
-FLATTEN int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
-                      const void *data, size_t length)
+static int send_blocking(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                         const void *data, size_t length)
 {
     const struct iovec part = {(void *)data, length};
     struct op_args args = {
         .channel = channel, .flags = OP_AWAITED, .tag = tag, .buffers = {&part, 1}};
     return send_parts(endpoint, peer, &args, NULL, 0);
+}
+
+NOINLINE static int send_blocking_unusually(weft_endpoint *endpoint, weft_peer peer,
+                                            uint32_t channel, uint64_t tag, const void *data,
+                                            size_t length)
+{
+    return send_blocking(endpoint, peer, channel, tag, data, length);
+}
+
+FLATTEN int weft_send(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
+                      const void *data, size_t length)
+{
+    if (endpoint_is_unusual(endpoint))
+        return send_blocking_unusually(endpoint, peer, channel, tag, data, length);
+    return send_blocking(endpoint, peer, channel, tag, data, length);
 }
 
 FLATTEN int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
@@ -74,7 +95,7 @@ FLATTEN int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
     struct op_args args = {
         .channel = channel, .tag = tag, .buffers = {&part, 1}, .context = context};
     /* Compiled twice, since the code is much shorter without options. */
-    if (!options)
+    if (!options && !endpoint_is_unusual(endpoint))
         return send_parts(endpoint, peer, &args, NULL, 0);
     return send_parts(endpoint, peer, &args, options, TAGGED_SEND_FLAGS);
 }
@@ -94,7 +115,8 @@ FLATTEN NOINLINE static int try_active(weft_endpoint *endpoint, weft_peer peer, 
 {
     struct op_args args = {
         .channel = channel, .flags = OP_ACTIVE | WEFT_TRY, .tag = tag, .buffers = {parts, count}};
-    return send_parts(endpoint, peer, &args, NULL, WEFT_TRY);
+    const int status = check_args(&args, NULL, 0);
+    return status == WEFT_OK ? send_from_host(endpoint, peer, &args, WEFT_TRY) : status;
 }
 
 FLATTEN NOINLINE static int send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel,
@@ -115,7 +137,7 @@ int weft_send_active(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, 
                      void *context)
 {
     if (options && options->struct_size == sizeof *options && options->flags == WEFT_TRY &&
-        !options->region)
+        !options->region && !endpoint_is_unusual(endpoint))
         return try_active(endpoint, peer, channel, tag, parts, count);
     return send_active(endpoint, peer, channel, tag, parts, count, options, context);
 }
@@ -211,7 +233,7 @@ FLATTEN int weft_irecv(weft_endpoint *endpoint, weft_peer peer, uint32_t channel
                        void *buffer, size_t capacity, const weft_options *options, void *context)
 {
     /* Compiled apart, so that without options the arguments stay in registers. */
-    if (options)
+    if (options || endpoint_is_unusual(endpoint))
         return weft_irecvv(endpoint, peer, channel, tag, &(struct iovec){buffer, capacity}, 1,
                            options, context);
     const struct iovec part = {buffer, capacity};

@@ -32,7 +32,7 @@ bool ring_make_room(struct ring_end *writer, size_t length, uint32_t *fragments)
     if (length > FRAGMENT_MAX || room > RING_SIZE)
         return false;
     if (rest < ring_footprint(length) && rest + ring_footprint(length) <= room) {
-        ring_put(writer, LABEL_PADDING, 0, NULL, rest - RING_HEADER);
+        ring_add(writer, LABEL_PADDING, 0, NULL, 0, rest - RING_HEADER);
         ++*fragments;
         ring_room(writer);
     }

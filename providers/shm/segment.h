@@ -150,9 +150,9 @@ static inline bool ring_fits(const struct ring_end *writer, size_t length)
     return length <= FRAGMENT_MAX && writer->position + ring_footprint(length) <= writer->limit;
 }
 
-/* Adds a fragment that fits. The caller needs a fence before it looks at `asleep`. */
-static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t tag,
-                            const struct iovec *parts, size_t length)
+/* Adds a fragment that fits, and writes only its first `filled` bytes. */
+static inline void ring_add(struct ring_end *writer, uint32_t label, uint64_t tag,
+                            const struct iovec *parts, size_t filled, size_t length)
 {
     const uint64_t position = writer->position, end = position + ring_footprint(length);
     _Atomic uint64_t *const header = ring_header(writer->ring, position);
@@ -161,12 +161,19 @@ static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t ta
     if ((uint16_t)atomic_load_explicit(next, memory_order_relaxed) == ring_stamp(end))
         atomic_store_explicit(next, (uint16_t)~ring_stamp(end), memory_order_relaxed);
     writer->position = end;
-    if (length > 0 && label != LABEL_PADDING)
-        gather((uint8_t *)(header + 2), parts, length);
+    if (filled > 0)
+        gather((uint8_t *)(header + 2), parts, filled);
     atomic_store_explicit(header + 1, tag, memory_order_relaxed);
     /* A locked store would be slower: the reader could take the cache line back before it. */
     atomic_store_explicit(header, (uint64_t)label << 32 | length << 16 | ring_stamp(position),
                           memory_order_release);
+}
+
+/* The same with all its bytes. The caller needs a fence before it looks at `asleep`. */
+static inline void ring_put(struct ring_end *writer, uint32_t label, uint64_t tag,
+                            const struct iovec *parts, size_t length)
+{
+    ring_add(writer, label, tag, parts, length, length);
 }
 
 static inline bool ring_has_fragment(const struct ring *ring, uint64_t position)
