@@ -48,10 +48,12 @@ void event_descriptor_clear(weft_endpoint *endpoint)
     eventfd_t signals;
     eventfd_read(descriptor->signal, &signals);
     /* An edge-triggered loop needs a new edge for input that this poll left unread. Some providers'
-     * descriptors stay readable without input until they are armed, so arm and look again. */
+     * descriptors stay readable without input until they are armed, so arm and look again.
+     * A timer that is due again at the same time as before makes no new edge either. */
     descriptor->signalled =
-        providers_are_readable(endpoint) &&
-        (!providers_arm(endpoint->providers) || providers_are_readable(endpoint));
+        endpoint->base.timers.due <= endpoint->now ||
+        (providers_are_readable(endpoint) &&
+         (!providers_arm(endpoint->providers) || providers_are_readable(endpoint)));
     if (descriptor->signalled)
         eventfd_write(descriptor->signal, 1);
 }
