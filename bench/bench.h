@@ -33,6 +33,7 @@ struct bench {
 
 void measure_latency(struct bench *bench);
 void measure_stream(struct bench *bench);
+void measure_cuda_stream(struct bench *bench);
 void measure_mixed(struct bench *bench);
 void measure_put(struct bench *bench);
 void measure_get(struct bench *bench);
@@ -205,6 +206,7 @@ void window_check(const struct bench *bench, struct window *window, enum payload
 
 /* A sender waits for this after each window. */
 void window_acknowledge(const struct bench *bench, const struct window *window);
+void window_await_acknowledgement(const struct bench *bench, const struct window *window);
 
 /* Workloads whose state is a window: each end of a stream, and round trips of one message. */
 void send_windows(const struct bench *bench, void *state, uint64_t repeats,

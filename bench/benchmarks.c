@@ -6,13 +6,20 @@
 
 enum { BY_SIZE = BENCH_SIZES | BENCH_ITERATIONS };
 
+#ifdef BENCH_OVER_PEER
+#define OVER_WEFT(measure) NULL
+#else
+#define OVER_WEFT(measure) measure
+#endif
+
 const struct benchmark benchmarks[] = {
     {"latency", "half a round trip, by size: median and 99th percentile", measure_latency, BY_SIZE,
      RANKS_TWO, .min_size = 8, .max_size = MIB},
     {"rate", "messages per second, by size", measure_stream, BY_SIZE | BENCH_WINDOW, RANKS_TWO,
      .min_size = 8, .max_size = (size_t)8 * KIB},
     {"bandwidth", "bytes per second, by size", measure_stream, BY_SIZE | BENCH_WINDOW, RANKS_TWO,
-     .min_size = (size_t)4 * KIB, .max_size = (size_t)4 * MIB},
+     .min_size = (size_t)4 * KIB, .max_size = (size_t)4 * MIB,
+     .measure_cuda = OVER_WEFT(measure_cuda_stream)},
     {"sweep", "latency and bandwidth from 1 B to 16 MiB, and their worst steps", measure_sweep,
      BY_SIZE, RANKS_TWO, .has_neighbours = true, .min_size = 1, .max_size = (size_t)16 * MIB},
     {"compute", "how late messages come whose sender goes on to compute", measure_compute,
@@ -58,6 +65,7 @@ static bool ranks_agree(const struct bench *bench, const struct benchmark *bench
     const struct bench_options *options = bench->options;
     uint64_t digest =
         scramble(scramble(options->iterations << 16 | options->peers) + options->window);
+    digest = scramble(digest + options->cuda);
     for (const char *letter = benchmark->name; *letter; letter++)
         digest = scramble(digest + (uint8_t)*letter);
     for (size_t i = 0; i < options->size_count; i++)
@@ -93,7 +101,7 @@ int benchmark_run(const struct benchmark *benchmark, const struct bench_options 
     const bool fits = job_fits(&bench, benchmark);
     if (fits) {
         report_begin(&bench);
-        benchmark->measure(&bench);
+        (options->cuda ? benchmark->measure_cuda : benchmark->measure)(&bench);
         report_end(&bench, benchmark);
     }
     bench_barrier(&bench); /* a launcher may end rank 0 as soon as another exits */

@@ -23,6 +23,7 @@ struct bench_options {
     uint32_t peers, window; /* likewise */
     double seconds;
     bool json;
+    bool cuda; /* the buffers are in GPU memory */
 };
 
 enum bench_ranks { RANKS_ANY, RANKS_TWO, RANKS_SEVERAL };
@@ -39,6 +40,7 @@ struct benchmark {
     bool has_neighbours;       /* also takes a byte less and a byte more than the doubled sizes */
     bool is_bare;              /* its text has a fixed form, with no line for the provider */
     size_t min_size, max_size; /* defaults, unless there are `sizes` */
+    void (*measure_cuda)(struct bench *bench); /* or NULL */
     const char *sizes;
     double seconds;
 };

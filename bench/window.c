@@ -41,6 +41,11 @@ void window_acknowledge(const struct bench *bench, const struct window *window)
     bench_send(bench, window->peer, DATA_CHANNEL, TAG_WINDOW_DONE, NULL, 0);
 }
 
+void window_await_acknowledgement(const struct bench *bench, const struct window *window)
+{
+    bench_receive(bench, window->peer, DATA_CHANNEL, TAG_WINDOW_DONE, NULL, 0);
+}
+
 void send_windows(const struct bench *bench, void *state, uint64_t repeats,
                   enum payload_check check)
 {
@@ -48,7 +53,7 @@ void send_windows(const struct bench *bench, void *state, uint64_t repeats,
     while (repeats--) {
         window_start_sends(bench, window, check);
         bench_await(bench, window->count, window->size);
-        bench_receive(bench, window->peer, DATA_CHANNEL, TAG_WINDOW_DONE, NULL, 0);
+        window_await_acknowledgement(bench, window);
     }
 }
 

@@ -23,6 +23,7 @@ static const char options_help[] =
     "  --window N       how many messages or operations to keep in flight\n"
     "  --seconds N      how long to run (soak: 10, idle and mixed: 5, rpc: 1 a size)\n"
     "  --peers N        how many idle peers to connect (memory: 128)\n"
+    "  --memory KIND    host, or cuda to compare GPU buffers with it (bandwidth)\n"
     "  -h, --help       show this help\n"
     "\n"
     "Examples:\n"
@@ -36,7 +37,7 @@ static const char options_help[] =
 
 /* What the user typed; NULL where nothing. */
 struct words {
-    const char *name, *sizes, *min, *max, *iterations, *seconds, *peers, *window;
+    const char *name, *sizes, *min, *max, *iterations, *seconds, *peers, *window, *memory;
     bool json, help;
 };
 
@@ -62,6 +63,7 @@ static struct words read_words(int argc, char **argv)
                                             {"seconds", required_argument, NULL, 't'},
                                             {"peers", required_argument, NULL, 'p'},
                                             {"window", required_argument, NULL, 'w'},
+                                            {"memory", required_argument, NULL, 'k'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
     struct words words = {0};
@@ -85,6 +87,8 @@ static struct words read_words(int argc, char **argv)
             words.peers = optarg;
         else if (option == 'w')
             words.window = optarg;
+        else if (option == 'k')
+            words.memory = optarg;
         else if (optind < argc && words.name)
             refuse_argument(command, argv[optind]);
         else if (optind < argc)
@@ -155,10 +159,16 @@ static struct bench_options parse_options(const struct benchmark *benchmark,
     check_applies(benchmark, BENCH_SECONDS, "--seconds", words->seconds);
     check_applies(benchmark, BENCH_PEERS, "--peers", words->peers);
     check_applies(benchmark, BENCH_WINDOW, "--window", words->window);
+    if (words->memory && !benchmark->measure_cuda)
+        usage_error(command, "\"--memory\" does not apply to %s", benchmark->name);
+    if (words->memory && strcmp(words->memory, "host") != 0 && strcmp(words->memory, "cuda") != 0)
+        usage_error(command, "--memory takes host or cuda, not \"%s\"",
+                    shown_word(words->memory).text);
     if (words->sizes && (words->min || words->max))
         usage_error(command, "give either \"--sizes\" or --min and --max");
 
     struct bench_options options = {.json = words->json, .seconds = benchmark->seconds};
+    options.cuda = words->memory && strcmp(words->memory, "cuda") == 0;
     if (words->sizes)
         list_sizes(words->sizes, &options);
     else if (benchmark->sizes && !words->min && !words->max)
