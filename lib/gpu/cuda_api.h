@@ -1,5 +1,5 @@
 /* The part of CUDA's driver interface that weft uses, so that it builds without CUDA. Where cuda.h
- * is installed, tests/gpu/declarations.sh checks all of this against it. */
+ * is installed, tests/gpu/declarations.c checks all of this against it. */
 #pragma once
 
 #include <stddef.h>

@@ -40,8 +40,8 @@ foreach name, variant : variants
   )
 endforeach
 
-# Built here only for the warnings and the linter. The tests build it outside the tree.
-shared_module('packets', '../../docs/examples/provider/packets.c',
+# For the warnings, the linter and tests/gpu. The tests here build it outside the tree.
+packets = shared_module('packets', '../../docs/examples/provider/packets.c',
   include_directories: public_include,
 )
 foreach name, command : {
