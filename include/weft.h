@@ -105,7 +105,7 @@ typedef struct weft_options {
     uint64_t mask;
     uint64_t immediate;
     uint64_t claim;  /* receive: take this claimed message, whatever peer, channel and tag say */
-    weft_key region; /* a hint: a region of this endpoint that holds the local buffers, or 0 */
+    weft_key region; /* a region here that holds the local buffers, or 0; GPU memory needs it */
 } weft_options;
 #define WEFT_OPTIONS_INIT                                                                          \
     {                                                                                              \
@@ -378,13 +378,18 @@ enum weft_access {
     WEFT_ACCESS_ONE_PEER = 1 << 4, /* only for the peer in weft_memory; others get WEFT_ERR_KEY */
 };
 
+/* A buffer in GPU memory is known by options.region, or with detect_memory=on by its address. The
+ * caller's streams must have finished with it before the call, and may use it again after the
+ * event. A short send from it completes as with WEFT_EARLY. Atomics on it give
+ * WEFT_ERR_UNSUPPORTED. A call that ends an operation early waits for the GPU's last copy. See
+ * docs/gpu.md. */
 enum weft_memory_kind { WEFT_MEMORY_HOST = 0, WEFT_MEMORY_CUDA = 1 };
 
 /* Where memory lives, and how peers name it. NULL stands for WEFT_MEMORY_INIT. */
 typedef struct weft_memory {
     uint32_t struct_size;
     uint32_t kind;   /* a weft_memory_kind */
-    uint64_t device; /* ignored for WEFT_MEMORY_HOST */
+    uint64_t device; /* ignored for these kinds: the driver knows it */
     weft_key
         requested_key; /* the region's key, such as one that it has on another endpoint; or 0 */
     weft_peer peer;    /* with WEFT_ACCESS_ONE_PEER */
@@ -398,8 +403,8 @@ typedef struct weft_memory {
 /* Opens memory to every peer that has the key, which is random unless one is requested. It must
  * stay mapped until weft_deregister() or weft_close(). `access` holds weft_access bits;
  * WEFT_ACCESS_STEADY excludes puts and atomics.
- * Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind; WEFT_ERR_KEY, if the requested key is in use.
- */
+ * Errors: WEFT_ERR_UNSUPPORTED, for an unknown kind, or one that lacks its driver or device;
+ * WEFT_ERR_SYSTEM, if that driver fails; WEFT_ERR_KEY, if the requested key is in use. */
 WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t access,
                            const weft_memory *memory, weft_key *key);
 
