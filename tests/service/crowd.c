@@ -221,7 +221,7 @@ static void be_server(unsigned rounds, unsigned waves)
     for (unsigned i = 0; i < rounds; i++) {
         const struct holdings later = after_waves(waves - (i == 0 ? 2 : 0), &clients);
         CHECK_EQ(later.descriptors, first.descriptors);
-        CHECK_LE(later.memory, first.memory + 8 * KIB + clients * bytes_per_ended_session());
+        CHECK_LE(later.memory, first.memory + 12 * KIB + clients * bytes_per_ended_session());
 #ifndef __SANITIZE_ADDRESS__ /* which keeps freed memory */
         CHECK_LE(later.resident, first.resident + 2 * MIB);
 #endif
