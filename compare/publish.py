@@ -95,6 +95,8 @@ def number(value: float | None) -> str:
 def ratio(value: float | None, other: float | None) -> str:
     if not value or not other:
         return ""
+    if value < 0.015 * other:
+        return f"{value / other:.1g}"
     return f"{value / other:.2f}" if value < 10 * other else digits(value / other)
 
 
