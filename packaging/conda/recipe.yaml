@@ -13,7 +13,10 @@ build:
   skip: not linux
   script:
     # conda-forge's Open MPI has no internal headers, so it uses the libfabric adapter.
-    - meson setup build-conda $MESON_ARGS -Dauto_features=enabled -Dtests=disabled -Dompi_adapter=disabled
+    - >-
+      meson setup build-conda $MESON_ARGS -Dauto_features=enabled -Dtests=disabled
+      -Dompi_adapter=disabled -Dofi=${{ with_libfabric }} -Dlibfabric_adapter=${{ with_libfabric }}
+      -Dpmix=${{ with_pmix }}
     - meson compile -C build-conda -j $CPU_COUNT
     - meson install -C build-conda
 
@@ -27,12 +30,14 @@ requirements:
   host:
     - jansson
     - libevent
-    - libfabric
     - libnl
-    - libpmix
     - libsodium >=1.0.19
     - openssl
     - rdma-core
+    - if: with_libfabric == "enabled"
+      then: libfabric-devel
+    - if: with_pmix == "enabled"
+      then: libpmix-devel
   run_exports:
     - weft >=${{ version }}
 

@@ -28,10 +28,8 @@ prepare overlay_the_system
 prepare dpkg --install "$work"/*.deb
 rm -rf "$work/weft"
 
-# The project has no mail address, so the maintainer's is under .invalid.
 test_lintian_has_no_error_or_warning() {
-    lintian --allow-root --fail-on error,warning \
-        --suppress-tags bogus-mail-host,bogus-mail-host-in-debian-changelog "$work"/*.changes
+    lintian --allow-root --fail-on error,warning "$work"/*.changes
 }
 
 test_the_packages_hold_every_part() {
@@ -58,11 +56,17 @@ test_hello_builds_with_cmake() {
 
 test_an_mpi_program_runs_on_weft_between_two_hosts() { carries_an_mpi_program; }
 
-test_libfabric_offers_weft_only_on_request() { offers_weft_only_on_request; }
+# A package puts the adapter in the directory from which libfabric loads every provider.
+test_libfabric_offers_weft_only_on_request() {
+    expect_status 0 fi_info
+    ! grep 'provider: weft' out || fail "a program that did not ask for weft may get it"
+    expect_status 0 fi_info -p weft
+    expect_text out 'provider: weft'
+}
 
 test_without_a_package_weft_runs_and_names_it() {
     trap 'dpkg --install "$work"/weft-openmpi_*.deb' EXIT
-    expect_status 0 dpkg --remove weft-openmpi
+    expect_status 0 dpkg --remove weft-openmpi{,-dbgsym}
     expect_parts verbs ofi cuda pmix libfabric_adapter
     expect_status 1 weft mpi-env
     expect_text err 'add weft-openmpi'

@@ -83,7 +83,7 @@ carries_an_mpi_program() {
         fail "weft did not carry it"
 }
 
-# This and the next are the commands of docs/installing.md.
+# The command of docs/installing.md.
 # shellcheck disable=SC2046
 link_shared() { expect_status 0 cc "$@" -o hello $(pkg-config --cflags --libs weft); }
 
@@ -106,12 +106,4 @@ greets_under_mpirun() {
 runs_over() {
     WEFT_PROVIDERS=$1 expect_status 0 weft run -n 2 weft bench latency --sizes 8,1M --iterations 10 --json
     expect_json ".providers == [\"$1\"] and (.results | length == 2)"
-}
-
-# A package puts the adapter in the directory from which libfabric loads every provider.
-offers_weft_only_on_request() {
-    expect_status 0 fi_info
-    ! grep 'provider: weft' out || fail "a program that did not ask for weft may get it"
-    expect_status 0 fi_info -p weft
-    expect_text out 'provider: weft'
 }
