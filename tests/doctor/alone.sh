@@ -52,6 +52,7 @@ test_ports_and_descriptors_are_judged_for_the_shape() {
 test_the_text_names_the_shape_and_mistakes_are_explained() {
   ends_with 0 netlab-on h1 weft doctor --hosts 3 --ranks-per-host 126
   expect_text "$(report)" '^weft [0-9.]+: 1 rank on h1, checked for a job of 3 hosts with 126 ranks each$'
+  expect_text "$(report)" '^Checked: settings, installed parts, ports, '
   expect_text "$(report)" '^No findings\.$'
 
   ends_with 1 netlab-on h1 env WEFT_IF_INCLUDE=$'no"\e\xff' weft doctor --json

@@ -3,7 +3,7 @@
 # and TIMEOUT=3 gives the cases that wait longest the default of --timeout.
 source "$(dirname "${BASH_SOURCE[0]}")/../network/harness.bash"
 unset "${!WEFT_@}" "${!FI_@}" "${!SLURM_@}" "${!PMI@}" "${!SSH_@}"
-export PATH=$BUILD/tools:$PATH
+PATH=$BUILD/tools:$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/no-mpi:$PATH
 usual_settings=()
 
 report() { cat "$TMPDIR/report"; }
@@ -67,6 +67,17 @@ expect_dropped() { (($(total_packets fault dropped) > 0)) || fail "nothing was d
 # drop_on HOST MATCH: after drop_tcp, this host drops and counts these incoming packets too.
 drop_on() { ip netns exec "$1" nft "add rule inet fault in $2 counter name dropped drop"; }
 drop_nothing_yet() { drop_tcp 'iifname none'; }
+
+# add_device HOST NAME PCI_DEVICE STATE
+add_device() {
+  local folder=$TMPDIR/class-$1/infiniband/$2
+  [[ -e $TMPDIR/class-$1 ]] ||
+    on_start "$1" "cp -a /sys/class/net $TMPDIR/class-$1/ && mount --bind $TMPDIR/class-$1 /sys/class"
+  mkdir -p "$folder"/{device,ports/1}
+  echo '1: CA' >"$folder/node_type"
+  echo "$3" >"$folder/device/device"
+  echo "$4" >"$folder/ports/1/state"
+}
 
 # preload HOST MODULE
 preload() {

@@ -8,7 +8,7 @@ foreach name, source : {'odd-host': 'odd_host.c', 'liar': 'liar.c'}
   )
 endforeach
 
-foreach name : ['alone', 'certify', 'network', 'rdma', 'slow']
+foreach name : ['alone', 'certify', 'network', 'parts', 'rdma', 'slow']
   test('doctor_' + name, find_program(name + '.sh'),
     env: {'BUILD': meson.project_build_root()},
     depends: doctor_targets,

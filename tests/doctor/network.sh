@@ -14,6 +14,7 @@ test_a_healthy_lab_has_a_table_and_no_findings() {
   expect_text "$(report)" '^tcp +eth0 +10\.77\.0\.0/24 +ae[a-z0-9-]+ +6/6 +[0-6] +[0-9.]+ [um]s( +[0-9.]+ [MG]B/s){2}$'
   expect_text "$(report)" '^tcp +eth1 +fd01::/64 +ae[a-z0-9-]+ +6/6 '
   expect_no_text "$(report)" 'routed'
+  expect_text "$(report)" '^Checked between hosts: .* [0-9]+ paths\.$'
   expect_text "$(report)" '^No findings\.$'
   [[ ! -s $TMPDIR/errors ]] || fail "on stderr: $(<"$TMPDIR/errors")"
   expect_sent_by eth0 h1 h2 h3

@@ -6,17 +6,6 @@ source "$(dirname "$(readlink -f "$0")")/doctor.bash"
 
 need_module() { [[ -e $BUILD/lib/libweft-$1.so ]] || skip "$1 was not built"; }
 
-# add_device HOST NAME PCI_DEVICE STATE
-add_device() {
-  local folder=$TMPDIR/class-$1/infiniband/$2
-  [[ -e $TMPDIR/class-$1 ]] ||
-    on_start "$1" "cp -a /sys/class/net $TMPDIR/class-$1/ && mount --bind $TMPDIR/class-$1 /sys/class"
-  mkdir -p "$folder"/{device,ports/1}
-  echo '1: CA' >"$folder/node_type"
-  echo "$3" >"$folder/device/device"
-  echo "$4" >"$folder/ports/1/state"
-}
-
 test_tcp_beside_a_card_that_cannot_be_opened() {
   need_module verbs
   add_device h1 mlx5_0 0x1017 '4: ACTIVE'

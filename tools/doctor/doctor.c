@@ -15,9 +15,9 @@ static const char command[] = "weft doctor";
 static const char help[] =
     "Usage: weft doctor [--certify] [--hosts N] [--ranks-per-host N] [--timeout SECONDS] [--json]\n"
     "\n"
-    "Tells what would go wrong in a job, and the cure. Alone, it checks this host's ports,\n"
-    "descriptors, locked memory and RDMA devices. Started as the ranks of a job, under any\n"
-    "launcher, it checks each host, and tries and measures every path between every two.\n"
+    "Tells what would go wrong in a job, and the cure. Alone, it checks this host's installed\n"
+    "parts, ports, descriptors, locked memory and RDMA devices. Started as the ranks of a job,\n"
+    "under any launcher, it checks each host, and tries and measures every path between them.\n"
     "Give it the job's WEFT_* settings. The status is 1 if the job could not run.\n"
     "\n"
     "Options:\n"

@@ -110,6 +110,9 @@ void judge_speed(const struct examination *exam);
 void judge_hosts(const struct examination *exam);
 void judge_paths(const struct examination *exam);
 
+/* missing_parts.c */
+void check_parts(const struct examination *exam, const struct host *host);
+
 /* report.c */
 void print_report(const struct examination *exam);
 void print_report_as_json(const struct examination *exam);

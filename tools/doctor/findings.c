@@ -16,6 +16,7 @@ static const struct {
     [KIND_DESCRIPTORS] = {"descriptors", "too few descriptors"},
     [KIND_LOCKED_MEMORY] = {"locked_memory", "little locked memory"},
     [KIND_RDMA_UNUSABLE] = {"rdma_unusable", "unusable RDMA hardware"},
+    [KIND_MISSING_PART] = {"missing_part", "a missing part of weft"},
     [KIND_MIXED_VERSIONS] = {"mixed_versions", "mixed versions"},
     [KIND_DUPLICATE_ADDRESS] = {"duplicate_address", "a duplicate address"},
     [KIND_DEAD_NETWORK] = {"dead_network", "a network that passes nothing"},

@@ -110,6 +110,8 @@ static void check_rdma(const struct examination *exam, const struct host *host, 
 {
     const json_t *const provider = provider_of(host->survey, name), *device;
     const char *const why_not = text_at(provider, "why_not");
+    if (has_hardware(host->survey, name) && lacks_part(host->survey, name))
+        return; /* check_parts() has said so */
     if (!is_set(provider, "used")) {
         /* With a list of providers, one that fails is an error and the rest are not wanted. */
         const bool wanted =
@@ -166,6 +168,7 @@ void judge_hosts(const struct examination *exam)
             finding_concerns(
                 finding_quote(exam->findings, KIND_SETTINGS, "", phrase("%s", failure)),
                 host->name);
+        check_parts(exam, host);
         check_ports(exam, host);
         check_descriptors(exam, host);
         check_locked_memory(exam, host);

@@ -118,10 +118,22 @@ void print_paragraph(const char *text)
     }
 }
 
+static void print_checks(const struct examination *exam)
+{
+    uint64_t paths = 0;
+    EACH_PATH (path, exam)
+        paths += path->listed;
+    puts("Checked: settings, installed parts, ports, descriptors, locked memory and RDMA devices.");
+    if (exam->host_count > 1)
+        printf("Checked between hosts: versions, addresses and %s.\n", counted(paths, "path"));
+}
+
 void print_report(const struct examination *exam)
 {
     const json_t *finding;
     print_heading(exam);
+    if (exam->host_count > 0)
+        print_checks(exam);
     if (exam->row_count > 0)
         print_table(exam);
     if (exam->certificates)

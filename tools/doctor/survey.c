@@ -168,6 +168,7 @@ json_t *survey_host(void)
                            system.machine, sysconf(_SC_NPROCESSORS_ONLN), getpagesize() >> 10)));
     add_limits(survey);
     add_mtus(survey);
+    survey_mpi(survey);
     return survey;
 }
 

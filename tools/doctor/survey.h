@@ -16,6 +16,10 @@ json_t *survey_host(void);
  * The doctor's ranks hold `held` of them. */
 void survey_ports(json_t *survey, uint32_t held);
 
+/* missing_parts.c. Adds "mpi", the kind of MPI whose mpirun is on the PATH, if there is one. */
+void survey_mpi(json_t *survey);
+bool lacks_part(const json_t *survey, const char *name);
+
 const char *setting_of(const json_t *survey, const char *name);
 
 /* Whether the host has the hardware for "verbs" or "ofi", be it usable or not. */
