@@ -26,7 +26,8 @@ test('multitude', multitude,
   timeout: 300,
 )
 
-hosts = executable('hosts', 'hosts.c', 'basics.c', 'inside.c', 'tls.c', 'stage.c',
+hosts = executable('simulated-hosts', 'hosts/brief_links.c', 'hosts/connecting.c', 'hosts/failure.c',
+  'hosts/hub.c', 'hosts/main.c', 'hosts/provider.c', 'basics.c', 'inside.c', 'tls.c', 'stage.c',
   link_args: ['-Wl,--wrap=clock_gettime,--wrap=getrlimit64'],
   dependencies: core_dep,
 )
