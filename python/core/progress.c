@@ -1,0 +1,180 @@
+/* Waiting. One thread at a time polls and hands out the events, and the others follow it. */
+#include "core.h"
+
+#include <semaphore.h>
+#include <time.h>
+
+/* Python runs signal handlers only between waits, and no signal need reach the waiting thread.
+ * Queued log lines have no other way out either. */
+enum { SLICE_MS = 100 };
+enum { EVENTS_AT_ONCE = 64 };
+
+struct waiter {
+    struct waiter *next;
+    const Operation *operation;
+    uint64_t activity;
+    sem_t wakeup;
+};
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+int as_deadline(PyObject *timeout, void *deadline)
+{
+    const double seconds = timeout == Py_None ? INFINITY : PyFloat_AsDouble(timeout);
+    if (PyErr_Occurred())
+        return 0;
+    if (seconds >= 0) {
+        *(double *)deadline = now() + seconds;
+        return 1;
+    }
+    raise_error(WEFT_ERR_ARGUMENT,
+                PyUnicode_FromFormat("the timeout is %R. Give 0 or more seconds, or None for no "
+                                     "limit.",
+                                     timeout),
+                WEFT_ANY_PEER, false);
+    return 0;
+}
+
+int slice_ms(double deadline)
+{
+    const double left = (deadline - now()) * 1e3;
+    return left <= 0 ? 0 : left < SLICE_MS ? (int)left + 1 : SLICE_MS;
+}
+
+/* The lock is free: closing clears the handle before it asks for the lock. */
+struct call call_begin(Endpoint *endpoint)
+{
+    weft_endpoint *const handle = endpoint->handle;
+    pthread_rwlock_rdlock(&endpoint->use);
+    return (struct call){endpoint, handle, PyEval_SaveThread()};
+}
+
+void call_end(struct call call)
+{
+    pthread_rwlock_unlock(&call.endpoint->use);
+    PyEval_RestoreThread(call.thread);
+}
+
+bool is_interrupted(void)
+{
+    log_flush();
+    return raise_deferred() || PyErr_CheckSignals() < 0;
+}
+
+bool is_in_handler(const Endpoint *endpoint)
+{
+    const unsigned long thread = PyThread_get_thread_ident();
+    return endpoint->poller == thread || endpoint->handler == thread;
+}
+
+void on_active_message(weft_endpoint *Py_UNUSED(handle), const weft_event *message,
+                       const void *data)
+{
+    Endpoint *const endpoint = message->context;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    endpoint->handler = PyThread_get_thread_ident();
+    run_callback(endpoint->on_message,
+                 Py_BuildValue("INIKIK", message->channel,
+                               PyBytes_FromStringAndSize(data, (Py_ssize_t)message->length),
+                               message->peer, message->tag, message->flags, message->value));
+    endpoint->handler = 0;
+    endpoint->activity++;
+    PyGILState_Release(state);
+}
+
+static void dispatch(Endpoint *endpoint, const weft_event *event, PyObject *explanation)
+{
+    endpoint->activity++;
+    if (event->context)
+        operation_complete(event->context, event, explanation);
+    else if (event->kind == WEFT_EVENT_CLOSED)
+        endpoint->drained = true;
+    else
+        run_callback(endpoint->on_event,
+                     Py_BuildValue("IIKKiO", event->kind, event->peer, event->tag, event->value,
+                                   event->status, explanation));
+}
+
+static bool lead(Endpoint *endpoint, int timeout_ms)
+{
+    weft_event events[EVENTS_AT_ONCE];
+    endpoint->poller = PyThread_get_thread_ident();
+    const struct call call = call_begin(endpoint);
+    const int count = weft_poll(call.handle, events, EVENTS_AT_ONCE, timeout_ms);
+    call_end(call);
+    /* Only the last can have failed. Its text is copied before any callback can replace it. */
+    PyObject *const explanation =
+        count > 0 && events[count - 1].status != WEFT_OK ? text_of(weft_last_error()) : NULL;
+    PyErr_Clear();
+    for (int i = 0; i < count; i++)
+        dispatch(endpoint, &events[i], explanation && i == count - 1 ? explanation : Py_None);
+    Py_XDECREF(explanation);
+    endpoint->poller = 0;
+    return count >= 0 || raise_last_error(count);
+}
+
+static bool is_ready(const Endpoint *endpoint, const struct waiter *waiter)
+{
+    if (waiter->operation)
+        return waiter->operation->done;
+    return endpoint->activity != waiter->activity || endpoint->drained || !endpoint->handle;
+}
+
+static void follow(Endpoint *endpoint, struct waiter *waiter, int timeout_ms)
+{
+    const double end = now() + timeout_ms * 1e-3;
+    const struct timespec until = {(time_t)end, (long)((end - (double)(time_t)end) * 1e9)};
+    sem_init(&waiter->wakeup, 0, 0);
+    waiter->next = endpoint->followers;
+    endpoint->followers = waiter;
+    PyThreadState *const thread = PyEval_SaveThread();
+    sem_clockwait(&waiter->wakeup, CLOCK_MONOTONIC, &until);
+    PyEval_RestoreThread(thread);
+    struct waiter **link = &endpoint->followers;
+    while (*link != waiter)
+        link = &(*link)->next;
+    *link = waiter->next;
+    sem_destroy(&waiter->wakeup);
+}
+
+void wake_followers(Endpoint *endpoint)
+{
+    for (struct waiter *waiter = endpoint->followers; waiter; waiter = waiter->next)
+        if (is_ready(endpoint, waiter))
+            sem_post(&waiter->wakeup);
+}
+
+static enum outcome take_turns(Endpoint *endpoint, struct waiter *waiter, double deadline,
+                               bool interruptible)
+{
+    for (int timeout_ms = 1; !is_ready(endpoint, waiter);) {
+        if (timeout_ms == 0)
+            return EXPIRED;
+        timeout_ms = slice_ms(deadline);
+        if (endpoint->poller || !endpoint->handle)
+            follow(endpoint, waiter, timeout_ms);
+        else if (lead(endpoint, timeout_ms))
+            wake_followers(endpoint);
+        else
+            return RAISED;
+        if (interruptible && is_interrupted())
+            return RAISED;
+    }
+    return READY;
+}
+
+enum outcome progress_wait(Endpoint *endpoint, const Operation *operation, double deadline,
+                           bool interruptible)
+{
+    struct waiter waiter = {.operation = operation, .activity = endpoint->activity};
+    const enum outcome outcome = take_turns(endpoint, &waiter, deadline, interruptible);
+    /* If that one is ready too, it passes the lead on in the same way. */
+    if (!endpoint->poller && endpoint->followers)
+        sem_post(&endpoint->followers->wakeup);
+    return outcome;
+}
