@@ -195,10 +195,12 @@ static void end_copy(struct piece *piece)
 {
     struct gpu_buffers *const buffers = piece->buffers;
     piece->device->gpu->in_flight_count--;
-    if (buffers) {
-        buffers->copies--;
-        notify(buffers);
+    if (!buffers) {
+        piece_free(piece);
+        return;
     }
+    buffers->copies--;
+    notify(buffers);
     if (!piece->dropped && piece->error && piece->stream == GPU_BETWEEN)
         buffers->refused = true;
     else if (!piece->dropped && piece->error)

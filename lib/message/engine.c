@@ -203,8 +203,8 @@ void engine_close(struct engine *engine)
         op_free(engine, op_at(node));
     regions_deregister_all(engine);
     index_destroy(&engine->regions, pool);
+    gpu_destroy(engine->gpu); /* while the timers beside its own still exist */
     sessions_close(engine->sessions);
-    gpu_destroy(engine->gpu);
     slots_destroy(&engine->ops, pool);
     slots_destroy(&engine->claims, pool);
     index_destroy(&engine->rkeys, pool);

@@ -19,10 +19,13 @@ CUDA_OPTIONAL_CALLS(SAME_CALL)
 TEST_CUDA_CALLS(SAME_CALL)
 BENCH_CUDA_CALLS(SAME_CALL)
 
-_Static_assert(sizeof(CUresult) == sizeof(unsigned) && sizeof(CUipcMemHandle) == 64 &&
-                   sizeof(CUpointer_attribute) == sizeof(unsigned) &&
-                   sizeof(CUstreamCaptureMode) == sizeof(unsigned) &&
-                   _Generic((CUdevice)0, int : 1, default : 0) &&
-                   _Generic((CUdeviceptr)0, unsigned long long : 1, default : 0),
-               "the types");
+_Static_assert(sizeof(CUipcMemHandle) == 64, "the handle");
+#define SAME_TYPE(type, ours) _Static_assert(__builtin_types_compatible_p(type, ours), #type)
+SAME_TYPE(CUresult, unsigned);
+SAME_TYPE(CUpointer_attribute, unsigned);
+SAME_TYPE(CUdevice_attribute, unsigned);
+SAME_TYPE(CUstreamCaptureMode, unsigned);
+SAME_TYPE(CUmemRangeHandleType, unsigned);
+SAME_TYPE(CUdevice, int);
+SAME_TYPE(CUdeviceptr, unsigned long long);
 #endif

@@ -25,7 +25,7 @@ static void send_often(enum memory memory, size_t times, size_t length)
         CHECK_OK(await(me == 0 ? send_from(&buffer, i) : receive_into(&buffer, i))->status);
     buffer_check(&buffer, length, 1);
     CHECK_EQ(card->bytes, me == 0 ? times * length : 0);
-    CHECK_EQ(card->local_registrations, me == 0 || memory != IN_HOST);
+    CHECK_EQ(card->local_registrations, 1);
     CHECK_EQ(card->unregistered_copies, 0);
     check_staged(0);
     buffer_free(&buffer);

@@ -300,8 +300,11 @@ static void a_stalled_peer_holds_up_no_other(void)
     enum { CHANNELS = 8 };
     struct op *ops[CHANNELS];
     struct buffer buffer = buffer_with(me == 2 ? IN_HOST : IN_DEVICE, 8 * LARGE, 0, 1);
-    for (uint32_t channel = 0; me != 1 && channel < CHANNELS; channel++) {
+    for (uint32_t channel = 0; channel < CHANNELS; channel++) {
         ops[channel] = op_new();
+        ops[channel]->done = me == 1;
+        if (me == 1)
+            continue;
         CHECK_OK(me == 0
                      ? weft_isend(ep, 2, channel, 0, buffer.at, buffer.length, &buffer.options,
                                   ops[channel])

@@ -12,7 +12,7 @@ static ssize_t count(int descriptor, ssize_t sent)
     static atomic_long since_last;
     const char *const after = getenv("TEST_RESET_AFTER");
     int protocol = 0;
-    if (!after || sent <= 0 || (since_last += sent) < strtol(after, NULL, 10))
+    if (!after || sent <= 0 || atomic_fetch_add(&since_last, sent) + sent < strtol(after, NULL, 10))
         return sent;
     getsockopt(descriptor, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol});
     if (protocol == IPPROTO_TCP &&
