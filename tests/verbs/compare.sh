@@ -10,7 +10,7 @@
 set -euo pipefail
 (($# >= 3)) || { echo "usage: compare.sh WEFT DEVICE DEVICE [GID]" >&2; exit 2; }
 weft=$1 first=$2 second=$3 gid=${4:-1} rounds=${ROUNDS:-3}
-readonly TRIPS=2000 PUT_SIZE=1048576 PUTS=24 MESSAGE_SIZE=131072 MESSAGES=96 PORT=18515
+readonly TRIPS=2000 PUT_SIZE=1048576 PUTS=24 MESSAGE_SIZE=131072 MESSAGES=64 PORT=18515
 export WEFT_PROVIDERS=verbs WEFT_IF_INCLUDE=lo WEFT_SPIN=${WEFT_SPIN:-1s}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -38,9 +38,10 @@ perftest() {
     wait $!
 }
 
-# Prints the MiB/s of tagged messages.
+# Prints the MiB/s of tagged messages. With its defaults for datagrams, UCX hangs on Soft-RoCE.
 ucx() {
-    local run=(env UCX_TLS=rc "UCX_IB_GID_INDEX=$gid" timeout 120 ucx_perftest -p "$PORT")
+    local run=(env UCX_TLS=rc "UCX_IB_GID_INDEX=$gid" UCX_UD_VERBS_ETH_DGID_CHECK=n
+        UCX_UD_VERBS_TX_MIN_INLINE=128 UCX_UD_VERBS_RX_INLINE=0 timeout 120 ucx_perftest -p "$PORT")
     UCX_NET_DEVICES=$second:1 taskset -c 1 "${run[@]}" >/dev/null 2>&1 &
     await_server
     UCX_NET_DEVICES=$first:1 taskset -c 0 "${run[@]}" 127.0.0.1 -t tag_bw -s $MESSAGE_SIZE \

@@ -172,6 +172,8 @@ static void a_link_that_ends_gives_back_the_receive_that_it_had_taken(void **sta
 {
     (void)state;
     struct end *const near = open_pair(1);
+    end_disconnect(near + 1, false);
+    await_end(near); /* so that it has nothing more to send, and its next poll is empty */
     mock_cards[0].drains_late = true;
     end_disconnect(near, true);
     for (uint64_t now = clock_now(); mock_cards[0].pairs > 0; now += SECOND / 10)
