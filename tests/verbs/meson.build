@@ -13,13 +13,18 @@ test('verbs-routes',
   suite: 'verbs',
 )
 
-# The mock's functions take the place of libibverbs's.
-by_hand = files('../support/sides.c') + provider_modules['verbs']['sources']
-test('verbs-mocked',
-  executable('mocked', 'mocked.c', 'mock_device.c', 'mock_queues.c', by_hand,
-    include_directories: [verbs_include, '../support'],
+by_hand = declare_dependency(
+  link_whole: static_library('by_hand', '../support/sides.c', provider_modules['verbs']['sources'],
+    include_directories: public_include,
     dependencies: [provider_modules['verbs']['dependencies'], cmocka],
   ),
+  include_directories: [verbs_include, include_directories('../support')],
+  dependencies: [provider_modules['verbs']['dependencies'], cmocka],
+)
+
+# The mock's functions take the place of libibverbs's.
+test('verbs-mocked',
+  executable('mocked', 'mocked.c', 'mock_device.c', 'mock_queues.c', dependencies: by_hand),
   env: test_env,
   protocol: 'tap',
   suite: 'verbs',
@@ -27,10 +32,8 @@ test('verbs-mocked',
 
 # These need RDMA devices, so soft-roce.sh runs them in a virtual machine.
 verbs_programs = [
-  executable('links', 'links.c', by_hand,
-    include_directories: [verbs_include, '../support'],
-    dependencies: [provider_modules['verbs']['dependencies'], cmocka],
-  ),
+  executable('links', 'links.c', dependencies: by_hand),
+  executable('registering', 'registering.c', dependencies: by_hand),
   executable('ranks', 'ranks.c', '../conformance/region.c',
     include_directories: '../conformance',
     dependencies: harness_dep,
