@@ -48,6 +48,7 @@ with_tests = get_option('tests').disable_auto_if(meson.is_subproject()).allowed(
 if with_tests or not meson.is_subproject()
   subdir('docs/examples')
 endif
+subdir('python')
 if with_tests
   subdir('tests')
 endif
