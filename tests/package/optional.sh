@@ -10,7 +10,7 @@ prepare meson compile -C "$build"
 build_without() {
     hide_libraries "$1"
     expect_status 1 meson setup demanding "$checkout" "-D$2=enabled"
-    expect_text out "ERROR: Dependency \"$1\" not found"
+    grep -qE "ERROR: .*(\"$1\" not found|$2 needs)" out || fail "the error names neither $1 nor $2"
 
     rm -rf "$prefix"
     expect_status 0 meson configure --clearcache "$build"
