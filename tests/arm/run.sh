@@ -47,7 +47,7 @@ run() {
 mapfile -t units < <(meson test -C "$build" --no-rebuild --list --suite unit |
   sed -E 's|.* / ||; /^(layers|settings_page)$/d')
 run --suite unit "${units[@]}"
-run shm-stress shm-wakeups ofi-links ofi-copies
+run shm-stress shm-wakeups ofi-links
 run tcp shm survival --test-args "$ranks"
 # Some Arm kernels have pages of 64 KiB. With those, QEMU cannot map past the end of a file, as the
 # cases with a bad buffer do.

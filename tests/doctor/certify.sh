@@ -19,7 +19,7 @@ test_each_provider_is_certified_between_hosts_and_the_report_has_no_secret() {
   local secret=Zq7-a-secret-of-this-test
   export CLOUD_TOKEN=$secret
   examine 0 "h1 h2 h1" "WEFT_KEY=$secret" --certify
-  expect_findings
+  expect '.findings == []'
   expect_certified "shm h1 h1" "shm h2 h2" "tcp h1 h2" "tcp h2 h1"
   expect "[.certificates[] | select(.provider == \"tcp\" and .from == \"h1\")][0]
     | .bytes_sent > 4e7 and .bytes_sent < $(received_by h2) and (.route | test(\"10.77.0.2.* via eth0\"))"
