@@ -116,6 +116,8 @@ static bool offer_mapping(struct session *session, struct transfer *source, cons
 
 void source_halt(struct session *session, struct transfer *source)
 {
+    if (source->gpu && source_has_unsent(source))
+        session_mark_dirty(session); /* for the sources that waited behind its copy */
     list_remove(&source->flow_node);
     if (session->push == source)
         session->push = NULL;

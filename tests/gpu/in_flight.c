@@ -155,6 +155,33 @@ static void a_canceled_receive_leaves_its_message_whole(void)
     buffer_free(&buffer);
 }
 
+/* The second get waits behind the first, and nothing but the cancel comes to start it. */
+static void a_canceled_get_holds_up_no_other(void)
+{
+    struct buffer buffer =
+        me == 0 ? buffer_new(IN_HOST, LARGE, 0) : buffer_with(IN_DEVICE, LARGE, WEFT_ACCESS_GET, 1);
+    stand_in->holds_copies = true;
+    const weft_key key = key_of_rank_1(&buffer);
+    struct op *const first = me == 0 ? get_into(&buffer, key) : NULL;
+    struct op *const second = me == 0 ? get_into(&buffer, key) : NULL;
+    exchange_with(other);
+    if (me == 1)
+        await_copy();
+    meet_polling();
+    if (first) {
+        CHECK_OK(weft_cancel(ep, first));
+        finish(first, WEFT_EVENT_GET, WEFT_ERR_CANCELED);
+        send_checked(1, 0, 2, SMALL);
+        finish(second, WEFT_EVENT_GET, WEFT_OK);
+    } else {
+        recv_checked(0, 0, 2, SMALL);
+        stand_in->holds_copies = false;
+    }
+    meet_polling();
+    buffer_check(&buffer, LARGE, 1);
+    buffer_free(&buffer);
+}
+
 /* The message has been taken, so the deadline comes too late. */
 static void a_deadline_waits_for_the_copy_of_a_small_message(void)
 {
@@ -362,6 +389,7 @@ const struct test_case in_flight_cases[] = {
     CASE(a_receive_from_a_lost_peer_ends_after_its_copy, 2, CASE_MORTAL, "peer_timeout=1s"),
     CASE(canceling_waits_for_the_copy, 2),
     CASE(a_canceled_receive_leaves_its_message_whole, 2),
+    CASE(a_canceled_get_holds_up_no_other, 2),
     CASE(a_deadline_waits_for_the_copy_of_a_small_message, 1, 0, "detect_memory=on"),
     CASE(aborting_a_peer_waits_for_the_copy, 2),
     CASE(deregistering_waits_for_the_copy, 2),
