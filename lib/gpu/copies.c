@@ -2,6 +2,7 @@
  *
  * A timer polls for that, at once while copies keep ending, and less often the longer none does.
  * A callback in the stream would hold up the next copy, and would not come after a GPU's fault. */
+#include <errno.h>
 #include <stdio.h>
 
 #include "gpu/private.h"
@@ -136,6 +137,14 @@ static size_t list_moves(struct piece *piece, struct gpu_move moves[COPY_MOVES])
     return count;
 }
 
+/* No mapping keeps this process's own memory, and its sender may have given up since the fetch. */
+static bool source_is_freed(const struct piece *piece)
+{
+    struct gpu_allocation found;
+    return piece->stream == GPU_BETWEEN && !piece->mapping &&
+           (!gpu_driver->locate(piece->source, &found) || found.id != piece->source_id);
+}
+
 static void launch_queued(struct gpu *gpu)
 {
     while (!list_empty(&gpu->queued) && gpu->in_flight_count < IN_FLIGHT_COPIES) {
@@ -146,8 +155,10 @@ static void launch_queued(struct gpu *gpu)
         if (piece->spill && piece->stream == GPU_FROM_HOST)
             copy_bytes(piece->pinned, piece->spill, piece->length);
         const size_t count = list_moves(piece, moves);
-        piece->error =
-            gpu_driver->copy(piece->device->streams, piece->stream, moves, count, &piece->event);
+        piece->error = source_is_freed(piece)
+                           ? ESTALE
+                           : gpu_driver->copy(piece->device->streams, piece->stream, moves, count,
+                                              &piece->event);
         piece->state = PIECE_IN_FLIGHT;
         list_append(&gpu->in_flight[piece->stream], list_shift(&gpu->queued));
         gpu->in_flight_count++;

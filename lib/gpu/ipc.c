@@ -102,6 +102,7 @@ bool gpu_fetch(struct gpu_buffers *buffers, const uint8_t share[GPU_SHARE_SIZE],
     if (!piece)
         return false;
     piece->mapping = mapping;
+    piece->source_id = load64(share + SHARE_ID_AT);
     piece->mapped_at = start + offset;
     if (mapping)
         mapping->copies++;

@@ -121,6 +121,7 @@ struct piece {
     struct mapping *mapping; /* or NULL */
     uint64_t mapped_at;      /* the offset of `source` in that */
     uint8_t *source;         /* with GPU_BETWEEN */
+    uint64_t source_id;      /* of its allocation, if that is this process's own */
     void *event;
     int error;
 };

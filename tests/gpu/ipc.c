@@ -73,6 +73,42 @@ static void one_process_copies_without_opening_a_handle(void)
     CHECK_COUNT(opens, 0);
 }
 
+/* Short messages take every pinned buffer, so the copy has not started when its sender, another
+ * endpoint here, gives up. The stand-in aborts at a copy from freed memory. */
+static void a_waiting_copy_does_not_read_what_its_process_has_freed(void)
+{
+    enum { MESSAGES = 32 };
+    if (!stand_in)
+        return;
+    struct op *receives[MESSAGES], *const receive = op_new();
+    weft_endpoint *const sender = open_endpoint("%s", "detect_memory=on");
+    const weft_peer peer = add_endpoint(sender, ep);
+    struct buffer small = buffer_new(IN_DEVICE, SMALL, 0), sink = buffer_new(IN_DEVICE, LARGE, 0);
+    uint8_t *const source = device_allocate(IN_DEVICE, LARGE);
+    const weft_peer from = deliver(sender, peer, ep);
+    stand_in->holds_copies = true;
+    for (size_t i = 0; i < MESSAGES; i++) {
+        receives[i] = receive_into(&small, 1);
+        send_checked(me, 0, 1, SMALL);
+    }
+    send_checked(me, 0, 2, SMALL);
+    recv_checked(me, 0, 2, SMALL);
+    CHECK_OK(weft_irecv(ep, from, 1, 1, sink.at, LARGE, &sink.options, receive));
+    CHECK_OK(weft_isend(sender, peer, 1, 1, source, LARGE, NULL, NULL));
+    UNTIL(stand_in->shares > 0, poll_events(1));
+    deliver(sender, peer, ep);
+    CHECK_OK(weft_peer_abort(sender, peer));
+    CHECK_OK(weft_close(sender));
+    device_free(source);
+    stand_in->holds_copies = false;
+    CHECK(is_peer_error(await(receive)->status));
+    for (size_t i = 0; i < MESSAGES; i++)
+        finish(receives[i], WEFT_EVENT_RECV, WEFT_OK);
+    buffer_check(&sink, 0, 0);
+    buffer_free(&sink);
+    buffer_free(&small);
+}
+
 static void what_cannot_be_mapped_is_staged(void)
 {
     pass(IN_MANAGED, IN_DEVICE, LARGE);
@@ -122,8 +158,10 @@ const struct test_case ipc_cases[] = {
     CASE(an_idle_mapping_is_closed, 2),
     CASE(a_new_allocation_at_an_old_address_is_mapped_anew, 2, 0, "detect_memory=on"),
     CASE(one_process_copies_without_opening_a_handle, 1),
+    CASE(a_waiting_copy_does_not_read_what_its_process_has_freed, 1, 0, "peer_timeout=1s"),
     CASE(what_cannot_be_mapped_is_staged, 2),
     CASE(either_end_can_turn_ipc_off, 2, .only = {[1] = "cuda_ipc=off"}),
     CASE(gets_map_only_steady_regions, 2),
+    CASE(a_share_longer_than_its_allocation_is_not_copied_from, 2),
     {0},
 };
