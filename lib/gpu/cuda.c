@@ -176,18 +176,19 @@ static bool locate(const void *address, struct gpu_allocation *allocation)
         CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         CU_POINTER_ATTRIBUTE_BUFFER_ID,        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_MAPPED,
     };
     unsigned type = 0;
-    uint64_t managed = 0, shareable = 0;
+    uint64_t managed = 0, shareable = 0, mapped = 0;
     CUcontext context = NULL;
     int device = 0;
     unsigned long long id = 0;
     CUdeviceptr base = 0;
     size_t size = 0;
-    void *answers[] = {&type, &managed, &context, &device, &id, &shareable, &base, &size};
+    void *answers[] = {&type, &managed, &context, &device, &id, &shareable, &base, &size, &mapped};
     if (cuda.cuPointerGetAttributes(sizeof asked / sizeof *asked, asked, answers,
                                     device_pointer(address)) != CUDA_SUCCESS ||
-        (type != CU_MEMORYTYPE_DEVICE && !managed))
+        (!managed && (type != CU_MEMORYTYPE_DEVICE || (!context && !mapped))))
         return false;
     *allocation = (struct gpu_allocation){.id = id,
                                           .base = pointer_of(base),
@@ -301,7 +302,20 @@ static int share(struct gpu_streams *streams, void *base, uint8_t handle[GPU_HAN
     return error;
 }
 
-static int map(struct gpu_streams *streams, const uint8_t handle[GPU_HANDLE_SIZE], void **base)
+static void unmap(struct gpu_streams *streams, void *base)
+{
+    IN_CONTEXT(streams, cuda.cuIpcCloseMemHandle(device_pointer(base)));
+}
+
+static bool has_size(const uint8_t *start, uint64_t size)
+{
+    struct gpu_allocation found;
+    return locate(start, &found) && size <= found.size - (size_t)(start - found.base);
+}
+
+/* The driver copies from any address in this process, so the peer's word on the size is checked. */
+static int map(struct gpu_streams *streams, const uint8_t handle[GPU_HANDLE_SIZE], uint64_t size,
+               void **base)
 {
     CUipcMemHandle given;
     CUdeviceptr mapped = 0;
@@ -309,12 +323,10 @@ static int map(struct gpu_streams *streams, const uint8_t handle[GPU_HANDLE_SIZE
     const int error = IN_CONTEXT(
         streams, cuda.cuIpcOpenMemHandle(&mapped, given, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
     *base = pointer_of(mapped);
-    return error;
-}
-
-static void unmap(struct gpu_streams *streams, void *base)
-{
-    IN_CONTEXT(streams, cuda.cuIpcCloseMemHandle(device_pointer(base)));
+    if (error || has_size(*base, size))
+        return error;
+    unmap(streams, *base);
+    return CUDA_ERROR_INVALID_VALUE;
 }
 
 const struct gpu_driver weft_gpu_driver = {

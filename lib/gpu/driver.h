@@ -18,7 +18,7 @@ struct gpu_allocation {
     size_t size;
     void *owner; /* the vendor's context that made it, or NULL */
     int32_t device;
-    bool may_grow;  /* another allocation may continue it */
+    bool may_grow;  /* it may end before `size`, or another allocation may continue it */
     bool shareable; /* with `share` */
 };
 
@@ -55,7 +55,9 @@ struct gpu_driver {
     void (*unpin)(struct gpu_streams *streams, void *memory);
     /* Copies to any host memory, and waits for that. */
     int (*read)(struct gpu_streams *streams, struct gpu_move move);
-    int (*map)(struct gpu_streams *streams, const uint8_t handle[GPU_HANDLE_SIZE], void **base);
+    /* Fails if the allocation is shorter than `size`. */
+    int (*map)(struct gpu_streams *streams, const uint8_t handle[GPU_HANDLE_SIZE], uint64_t size,
+               void **base);
     void (*unmap)(struct gpu_streams *streams, void *base);
     /* Returns a dma-buf of whole pages, or -1. */
     int (*export_dmabuf)(struct gpu_streams *streams, void *base, size_t length);

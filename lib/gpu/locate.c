@@ -119,9 +119,14 @@ bool gpu_holds(const void *address)
 static int check_end(struct iovec part, const struct gpu_allocation *allocation)
 {
     const size_t room = allocation->size - (size_t)((uint8_t *)part.iov_base - allocation->base);
-    if (part.iov_len <= room ||
-        (allocation->may_grow && gpu_holds((uint8_t *)part.iov_base + part.iov_len - 1)))
+    if (allocation->may_grow ? gpu_holds((uint8_t *)part.iov_base + part.iov_len - 1)
+                             : part.iov_len <= room)
         return WEFT_OK;
+    if (part.iov_len <= room)
+        return FAIL(WEFT_ERR_ARGUMENT,
+                    "a buffer of %zu bytes at %p is in GPU memory, but its end is not mapped. "
+                    "Check the length.",
+                    part.iov_len, part.iov_base);
     return FAIL(WEFT_ERR_ARGUMENT,
                 "a buffer of %zu bytes at %p is in GPU memory, but its allocation ends after %zu. "
                 "Check the length.",

@@ -20,7 +20,7 @@ static void do_job(struct mapping *mapping)
 {
     struct gpu_streams *const streams = mapping->device->streams;
     if (atomic_load(&mapping->state) == MAPPING_OPENING) {
-        mapping->error = gpu_driver->map(streams, mapping->handle, &mapping->base);
+        mapping->error = gpu_driver->map(streams, mapping->handle, mapping->size, &mapping->base);
         atomic_store(&mapping->state, mapping->error ? MAPPING_REFUSED : MAPPING_OPEN);
         return;
     }

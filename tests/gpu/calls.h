@@ -5,7 +5,6 @@
 #include "gpu/cuda_api.h"
 
 #define TEST_CUDA_CONSTANTS(X)                                                                     \
-    X(CUDA_ERROR_INVALID_VALUE, 1)                                                                 \
     X(CUDA_ERROR_INVALID_CONTEXT, 201)                                                             \
     X(CUDA_ERROR_MAP_FAILED, 205)                                                                  \
     X(CUDA_ERROR_ALREADY_MAPPED, 208)                                                              \

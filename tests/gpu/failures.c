@@ -30,6 +30,18 @@ static void too_little_pinned_memory_is_a_clear_error(void)
     pass(IN_DEVICE, IN_DEVICE, LARGE);
 }
 
+static void reserved_addresses_are_no_memory(void)
+{
+    const weft_memory memory = {sizeof memory, WEFT_MEMORY_CUDA};
+    uint8_t *const on_gpu = device_allocate(IN_POOL, MIB);
+    weft_key key;
+    stand_in->unmapped = MIB;
+    CHECK_ERROR(weft_register(ep, on_gpu, MIB + 1, 0, &memory, &key), WEFT_ERR_ARGUMENT,
+                "is not mapped");
+    CHECK_OK(weft_register(ep, on_gpu, MIB, 0, &memory, &key));
+    pass(IN_POOL, IN_HOST, LARGE);
+}
+
 /* A small message has left its sender by then. */
 static void a_failed_copy_fails_both_ends_and_no_more(void)
 {
@@ -66,6 +78,7 @@ static void a_failed_copy_fails_a_put_or_get(void)
 const struct test_case failure_cases[] = {
     CASE(no_device_is_a_clear_error, 1, CASE_BARE),
     CASE(too_little_pinned_memory_is_a_clear_error, 1),
+    CASE(reserved_addresses_are_no_memory, 1),
     CASE(a_failed_copy_fails_both_ends_and_no_more, 2),
     CASE(a_failed_copy_fails_a_put_or_get, 2),
     {0},

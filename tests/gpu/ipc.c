@@ -134,6 +134,18 @@ static void either_end_can_turn_ipc_off(void)
     CHECK_COUNT(shares, 0);
 }
 
+/* Otherwise the sender could name any address in the receiver as the source. */
+static void a_share_longer_than_its_allocation_is_not_copied_from(void)
+{
+    if (!stand_in)
+        return;
+    stand_in->unmapped = me == 0 ? GIB : 0;
+    pass(IN_DEVICE, IN_DEVICE, LARGE);
+    CHECK_COUNT(opens, me == 1);
+    check_path(0, LARGE);
+    UNTIL(stand_in->mappings == 0, poll_events(1));
+}
+
 /* A region that is not steady must be untouched after weft_deregister(), so it is never mapped. */
 static void gets_map_only_steady_regions(void)
 {

@@ -206,7 +206,9 @@ static void answer(CUpointer_attribute attribute, const struct allocation *about
     else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
         *(CUdeviceptr *)to = about->base;
     else if (attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-        *(size_t *)to = about->size;
+        *(size_t *)to = about->size + (size_t)stand_in.unmapped;
+    else if (attribute == CU_POINTER_ATTRIBUTE_MAPPED)
+        memcpy(to, &(unsigned){1}, sizeof(unsigned));
     else
         broken(__func__, "an attribute that it knows");
 }

@@ -13,6 +13,7 @@ struct stand_in {
     atomic_bool holds_copies;
     atomic_bool runs_kernel; /* so the calls that wait for the device do not return */
     atomic_bool fails_copies, refuses_pinning, refuses_sharing, refuses_mapping, lacks_dmabuf;
+    atomic_long unmapped; /* bytes at the end of each range, as after cuMemAddressReserve() */
 
     /* What they read. */
     atomic_long in_flight, queries;
