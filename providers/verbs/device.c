@@ -29,7 +29,7 @@ static void read_gids(struct port *port)
 static void read_port(struct port *port)
 {
     struct ibv_context *const context = port->device->context;
-    memset(&port->traffic_class, 0, sizeof *port - offsetof(struct port, traffic_class));
+    memset(&port->state, 0, sizeof *port - offsetof(struct port, state));
     if (port->device->failure || ibv_query_port(context, port->number, &port->state) != 0)
         port->state.state = IBV_PORT_DOWN;
     if (port->state.state < IBV_PORT_ACTIVE)

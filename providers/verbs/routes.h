@@ -29,13 +29,13 @@ struct port {
         speed; /* by route_speed(); it stays when the port goes down, and is 0 until it is up */
 
     /* The rest is read again whenever it may have changed. */
-    uint8_t traffic_class; /* the administrator's default */
     struct ibv_port_attr state;
     struct {
         union ibv_gid value;
         enum gid_kind kind;
     } gids[GIDS_MAX];
     uint16_t pkeys[PKEYS_MAX];
+    uint8_t traffic_class; /* the administrator's default */
 };
 
 /* Where one end of a link is on the fabric. */

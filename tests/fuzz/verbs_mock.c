@@ -9,7 +9,7 @@ static struct ibv_device card = {.name = "ib0"};
 static struct ibv_context context = {.device = &card};
 static struct device device = {&mock, .context = &context,
                                .limits = {.max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16}};
-static struct ibv_qp pair = {.qp_num = 17};
+static struct ibv_qp only_pair = {.qp_num = 17};
 static struct port ports[] = {
     {&device,
      "ib0",
@@ -32,10 +32,10 @@ static struct port ports[] = {
 static struct weft_link *newest;
 static size_t links;
 
-int pair_connect(struct ibv_qp *qp, const struct path *path, uint32_t first_packet,
+int pair_connect(struct ibv_qp *pair, const struct path *path, uint32_t first_packet,
                  const struct pair_end *peer)
 {
-    (void)qp, (void)first_packet;
+    (void)pair, (void)first_packet;
     REQUIRE(path->remote.mtu >= IBV_MTU_256 && path->remote.mtu <= IBV_MTU_4096);
     REQUIRE((peer->number | peer->first_packet) >> 24 == 0 && peer->reads <= UINT8_MAX);
     return peer->number == 0 ? EINVAL : 0;
@@ -62,8 +62,9 @@ int link_create(struct verbs *verbs, const struct route *route, struct verbs_lin
     (void)verbs;
     REQUIRE(route->port == &ports[0] || route->port == &ports[1]);
     REQUIRE(*created = malloc(sizeof **created));
-    **created = (struct verbs_link){
-        .device = &device, .paths[0].route = *route, .first = {.device = &device, .pair = &pair}};
+    **created = (struct verbs_link){.device = &device,
+                                    .paths[0].route = *route,
+                                    .first = {.device = &device, .pair = &only_pair}};
     newest = &(*created)->link;
     links++;
     return 0;

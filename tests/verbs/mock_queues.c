@@ -197,7 +197,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
         request->part = wr->num_sge ? *wr->sg_list : (struct ibv_sge){0};
         if (!(wr->send_flags & IBV_SEND_INLINE))
             continue;
-        RULE(request->part.length <= INLINE_MAX);
+        RULE(request->part.addr && request->part.length <= INLINE_MAX);
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         memcpy(request->inlined, (const void *)(uintptr_t)request->part.addr, request->part.length);
     }
