@@ -18,7 +18,9 @@ static bool is_wrong(const char *what)
 int weft_isend(weft_endpoint *endpoint, weft_peer peer, uint32_t channel, uint64_t tag,
                const void *data, size_t length, const weft_options *options, void *context)
 {
-    const char *const from = (const char *)data + (length == ODD_LENGTH && is_wrong("messages"));
+    /* The mirror's sends have a context, and no byte to spare. */
+    const char *const from =
+        (const char *)data + (length == ODD_LENGTH && !context && is_wrong("messages"));
     return REAL(weft_isend)(endpoint, peer, channel, tag, from, length, options, context);
 }
 
