@@ -114,7 +114,7 @@ static const struct setting table[] = {
     {NAME(verbs_gid_index), VALUE_COUNT, "", 0, 255,
      "The index of the port's GID to use. Empty: choose it by IP address."},
     {NAME(verbs_pkey), VALUE_COUNT, "", 1, 65535,
-     "The InfiniBand partition key, such as 0x8001. Empty: the port's first."},
+     "The InfiniBand partition key, such as 0x8001. Empty: the first with full membership."},
     {NAME(verbs_traffic_class), VALUE_COUNT, "", 0, 255,
      "The traffic class of RoCE packets, such as 106. Empty: the port's default."},
     {NAME(verbs_service_level), VALUE_COUNT, "", 0, 15,
