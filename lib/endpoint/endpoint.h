@@ -63,10 +63,10 @@ struct weft_endpoint {
 
     struct waiter *leader;
     struct list followers;
-    atomic_bool has_leader; /* for the progress thread, before it has the lock */
     uint64_t asleep_until;  /* the leader's, or 0 */
     int wakeup;             /* an eventfd that wakes the leader */
     uint32_t sleepers;      /* counts followers, a sleeping leader and the event descriptor */
+    atomic_bool has_leader; /* for the progress thread, before it has the lock */
     bool must_rearm;        /* the providers were polled since the sleepers were last notified */
     atomic_bool woken;      /* by weft_wake() */
     uint32_t waiting_polls; /* while there are any, only they may clear `woken` */
