@@ -40,6 +40,7 @@ static void *do_jobs(void *argument)
         pthread_mutex_lock(&mapper->lock);
     }
     mapper->running = false;
+    pthread_cond_signal(&mapper->stopped);
     pthread_mutex_unlock(&mapper->lock);
     return NULL;
 }
@@ -47,13 +48,13 @@ static void *do_jobs(void *argument)
 /* Returns whether the thread runs. If not, the job waits for the next one. */
 static bool add_job(struct mapper *mapper, struct mapping *mapping)
 {
+    pthread_t thread;
     pthread_mutex_lock(&mapper->lock);
     list_append(&mapper->jobs, &mapping->job_node);
-    if (!mapper->running && mapper->joinable)
-        pthread_join(mapper->thread, NULL);
-    if (!mapper->running)
-        mapper->running = mapper->joinable =
-            thread_start(&mapper->thread, "weft-gpu-map", do_jobs, mapper) == 0;
+    if (!mapper->running && thread_start(&thread, "weft-gpu-map", do_jobs, mapper) == 0) {
+        pthread_detach(thread);
+        mapper->running = true;
+    }
     const bool running = mapper->running;
     pthread_mutex_unlock(&mapper->lock);
     return running;
@@ -138,6 +139,7 @@ void mappings_init(struct gpu *gpu)
     list_init(&gpu->mappings);
     timer_init(&gpu->mappings_timer, close_idle);
     pthread_mutex_init(&gpu->mapper.lock, NULL);
+    pthread_cond_init(&gpu->mapper.stopped, NULL);
     list_init(&gpu->mapper.jobs);
 }
 
@@ -145,10 +147,13 @@ void mappings_destroy(struct gpu *gpu)
 {
     struct mapper *const mapper = &gpu->mapper;
     timer_stop(&gpu->base->timers, &gpu->mappings_timer);
-    if (mapper->joinable)
-        pthread_join(mapper->thread, NULL);
+    pthread_mutex_lock(&mapper->lock);
+    while (mapper->running)
+        pthread_cond_wait(&mapper->stopped, &mapper->lock);
+    pthread_mutex_unlock(&mapper->lock);
     do_jobs(mapper);
     LIST_EACH (node, &gpu->mappings)
         do_job(mapping_at(node));
+    pthread_cond_destroy(&mapper->stopped);
     pthread_mutex_destroy(&mapper->lock);
 }

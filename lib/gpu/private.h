@@ -62,8 +62,8 @@ struct mapping {
 struct mapper {
     pthread_mutex_t lock;
     struct list jobs;
-    pthread_t thread;
-    bool running, joinable;
+    pthread_cond_t stopped;
+    bool running;
 };
 
 struct gpu {

@@ -306,14 +306,11 @@ static void an_exit_does_not_wait_for_a_stuck_copy(void)
     struct op *const op = start_held(&large, 1, LARGE, 0);
     if (me == 1) {
         small = buffer_new(IN_DEVICE, SMALL, 0);
-        const long before = stand_in->in_flight;
+        CHECK_EQ(weft_probe(ep, 0, 0, 2, NULL, WEFT_FOREVER, &(weft_event){0}), 1);
         receive_into(&small, 2);
-        meet_polling();
-        UNTIL(stand_in->in_flight > before, poll_events(1));
         send_checked(0, 0, 3, SMALL);
         exit(0); /* NOLINT(concurrency-mt-unsafe): that is the case */
     }
-    meet_polling();
     send_checked(1, 0, 2, SMALL);
     recv_checked(1, 0, 3, SMALL);
     CHECK(await(op)->status != WEFT_OK);

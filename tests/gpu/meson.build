@@ -29,7 +29,7 @@ foreach name, how : {
   'tcp': [['unsanitized'], []],
   'plain': [['unsanitized'], ['*memory*']],
   'resets': [[], []],
-  'shm': [['quick', 'threads'], []],
+  'shm': [['quick'], []],
   'card': [[], []],
   'conformance-shm': [['unsanitized'], ['--skip=*thread*', '--skip=*thousands*']],
   'conformance-tcp': [['unsanitized'], ['*descriptor*', '*computes', '*sleeping*']],
@@ -45,6 +45,16 @@ foreach name, how : {
     timeout: 300,
   )
 endforeach
+
+test('gpu-threads', find_program('run.sh'),
+  args: [meson.project_build_root(), 'shm', '*cached', 'a_computing*', '*kernel*', 'canceling*',
+    'an_exit*'],
+  env: gpu_env,
+  depends: [cuda_stand_in, modules, gpu_cases],
+  protocol: 'tap',
+  suite: ['gpu', 'threads', 'unsanitized'],
+  timeout: 120,
+)
 
 test('gpu-commands', find_program('commands.sh'),
   args: meson.project_build_root(),
