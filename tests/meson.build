@@ -20,6 +20,6 @@ test_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP', 'WEFT_IF_INCLUDE': 'lo', 'WEFT_PROVI
 
 foreach suite : ['support', 'unit', 'conformance', 'control', 'simulator', 'process', 'security',
   'command', 'bench', 'network', 'shm', 'rdma', 'verbs', 'ofi', 'fuzz', 'mpi', 'ompi', 'libfabric', 'launch', 'reach',
-  'doctor', 'gpu', 'model', 'service', 'release', 'package', 'python']
+  'doctor', 'gpu', 'model', 'service', 'release', 'package', 'python', 'docs']
   subdir(suite)
 endforeach
