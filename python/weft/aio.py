@@ -1,6 +1,7 @@
 """The endpoint for asyncio. The running loop watches its descriptor."""
 import asyncio
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ParamSpec, Self
 
 from . import _core
 from ._base import (BaseEndpoint, Setting, cancel_all, closing, logger, matching, message_of,
@@ -11,9 +12,13 @@ from ._types import (ALL_BITS, ANY_PEER, CANCELABLE, IMMEDIATE, NOTIFY, Atomic, 
 
 __all__ = ["Endpoint"]
 
+_Arguments = ParamSpec("_Arguments")
+_canceled_late: set[asyncio.Task[Any]] = set()  # until _cancel_again() has run
+
 
 def _cancel_again(task: asyncio.Task[Any], requests: int) -> None:
-    """Unless the request is withdrawn, as asyncio.timeout() does at the end of its block."""
+    """Unless every new request is withdrawn, as asyncio.timeout() does at the end of its block."""
+    _canceled_late.discard(task)
     if not task.done() and task.cancelling() >= requests:
         task.uncancel()
         task.cancel()
@@ -42,11 +47,17 @@ class Endpoint(BaseEndpoint):
             if self._core.drained:
                 self._drained.set()
 
-    async def _finish(self, operation: _core.Operation) -> _core.Operation:
+    async def _run(self, start: Callable[_Arguments, _core.Operation], *arguments: _Arguments.args,
+                   **options: _Arguments.kwargs) -> _core.Operation:
         def wake() -> None:
             if not finished.done():
                 finished.set_result(None)
 
+        task = asyncio.current_task()
+        if task in _canceled_late:
+            await asyncio.sleep(0)  # or a loop of short sends would finish first every time
+        earlier_requests = task.cancelling() if task else 0
+        operation = start(*arguments, **options)
         if operation.done:
             return operation.finish(0)
         finished = self._loop.create_future()
@@ -55,10 +66,10 @@ class Endpoint(BaseEndpoint):
             await finished
         except asyncio.CancelledError:
             operation.cancel()
-            task = asyncio.current_task()
             if operation.status or not task:
                 raise
-            self._loop.call_soon(_cancel_again, task, task.cancelling())
+            _canceled_late.add(task)
+            self._loop.call_soon(_cancel_again, task, min(earlier_requests + 1, task.cancelling()))
         return operation.finish(0)
 
     async def close(self) -> None:
@@ -101,40 +112,43 @@ class Endpoint(BaseEndpoint):
     async def send(self, peer: int, data: Buffer, *, tag: int = 0, channel: int = 0,
                    mode: SendMode = SendMode.STANDARD, immediate: int | None = None) -> None:
         flags = CANCELABLE | mode | (IMMEDIATE if immediate is not None else 0)
-        await self._finish(self._core.send(False, peer, data, channel, tag, flags, immediate or 0))
+        await self._run(self._core.send, False, peer, data, channel, tag, flags, immediate or 0)
 
     async def recv(self, max_size: int, peer: int = ANY_PEER, *, tag: int | None = None,
                    mask: int = ALL_BITS, channel: int = 0) -> Message:
         """Receives into new bytes. Without `tag`, any matches; else the bits in `mask` must."""
-        receive = self._core.receive(True, peer, max_size, channel, *matching(tag, mask))
-        return message_of(await self._finish(receive))
+        tag, mask = matching(tag, mask)
+        receive = await self._run(self._core.receive, True, peer, max_size, channel, tag, mask)
+        return message_of(receive)
 
     async def recv_into(self, buffer: Buffer, peer: int = ANY_PEER, *, tag: int | None = None,
                         mask: int = ALL_BITS, channel: int = 0) -> Status:
-        receive = self._core.receive(False, peer, buffer, channel, *matching(tag, mask))
-        return status_of(await self._finish(receive))
+        tag, mask = matching(tag, mask)
+        receive = await self._run(self._core.receive, False, peer, buffer, channel, tag, mask)
+        return status_of(receive)
 
     async def send_active(self, peer: int, data: Buffer, *, tag: int = 0, channel: int = 0,
                           immediate: int | None = None) -> None:
         """Sends to the peer's handler for the channel."""
         flags = CANCELABLE | (IMMEDIATE if immediate is not None else 0)
-        await self._finish(self._core.send(True, peer, data, channel, tag, flags, immediate or 0))
+        await self._run(self._core.send, True, peer, data, channel, tag, flags, immediate or 0)
 
     async def put(self, peer: int, key: int, offset: int, data: Buffer, *,
                   notice: int | None = None) -> None:
         """Returns once the data is in the peer's region. `notice` then goes to its events."""
         flags = CANCELABLE | (NOTIFY if notice is not None else 0)
-        await self._finish(self._core.put(peer, key, offset, data, flags, notice or 0))
+        await self._run(self._core.put, peer, key, offset, data, flags, notice or 0)
 
     async def get(self, peer: int, key: int, offset: int, buffer: Buffer) -> None:
-        await self._finish(self._core.get(peer, key, offset, buffer))
+        await self._run(self._core.get, peer, key, offset, buffer)
 
     async def atomic(self, peer: int, key: int, offset: int, op: Atomic, operand: int, *,
                      compare: int = 0) -> int:
         """Returns the word that it found, without a sign."""
-        atomic = self._core.atomic(peer, key, offset, op, unsigned(operand), unsigned(compare))
-        return (await self._finish(atomic)).value
+        atomic = await self._run(self._core.atomic, peer, key, offset, op, unsigned(operand),
+                                 unsigned(compare))
+        return atomic.value
 
     async def flush(self, peer: int = ANY_PEER) -> None:
         """Waits for every put, get and atomic that was started towards the peer, or towards all."""
-        await self._finish(self._core.flush(peer))
+        await self._run(self._core.flush, peer)

@@ -124,6 +124,36 @@ async def test_a_timeout_that_comes_too_late_is_no_timeout():
         assert await task == b"late" and limit.expired()
 
 
+async def test_a_task_whose_operations_all_finish_at_once_can_be_canceled():
+    sent = []
+
+    async def send_all():
+        for number in range(100):
+            await a.send(0, bytes([number]))
+            sent.append(number)
+
+    async with pair() as (a, b):
+        task = await started(send_all())
+        task.cancel()
+        with raises(asyncio.CancelledError):
+            await task
+        await a.send(0, b"end")
+        assert sent == [0] and [(await b.recv(9)).data for _ in range(2)] == [b"\0", b"end"]
+
+
+async def test_a_timeout_that_comes_too_late_does_not_swallow_another_cancel():
+    async def send():
+        async with asyncio.timeout(0):
+            asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+            await a.send(0, b"late")
+        await asyncio.sleep(0)
+
+    async with pair() as (a, b):
+        with raises(asyncio.CancelledError):
+            await asyncio.create_task(send())
+        assert (await b.recv(9)).data == b"late"
+
+
 async def test_closing_lets_other_tasks_run_and_can_be_canceled():
     async with pair(close_timeout="1h") as (a, b):
         send = await started(a.send(0, pattern(LARGE)))
