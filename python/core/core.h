@@ -135,6 +135,9 @@ bool is_in_handler(const Endpoint *endpoint);
 void on_active_message(weft_endpoint *handle, const weft_event *message, const void *data);
 void wake_followers(Endpoint *endpoint);
 
+/* A forked child has none of the threads that were waiting. */
+void forget_parents_threads(Endpoint *endpoint);
+
 enum outcome { RAISED, EXPIRED, READY };
 
 /* Waits for the operation or, if that is NULL, for any event or message. */

@@ -74,7 +74,8 @@ static int close_handle(Endpoint *endpoint)
 static void cancel_pending(Endpoint *endpoint)
 {
     const weft_event canceled = {.peer = WEFT_ANY_PEER, .status = WEFT_ERR_CANCELED};
-    while (endpoint->poller && endpoint->process == getpid()) {
+    forget_parents_threads(endpoint);
+    while (endpoint->poller) {
         PyThreadState *const thread = PyEval_SaveThread();
         sched_yield();
         PyEval_RestoreThread(thread);

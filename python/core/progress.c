@@ -3,6 +3,7 @@
 
 #include <semaphore.h>
 #include <time.h>
+#include <unistd.h>
 
 /* Python runs signal handlers only between waits, and no signal need reach the waiting thread.
  * Queued log lines have no other way out either. */
@@ -149,6 +150,14 @@ void wake_followers(Endpoint *endpoint)
             sem_post(&waiter->wakeup);
 }
 
+void forget_parents_threads(Endpoint *endpoint)
+{
+    if ((endpoint->poller || endpoint->followers) && endpoint->process != getpid()) {
+        endpoint->poller = 0;
+        endpoint->followers = NULL;
+    }
+}
+
 static enum outcome take_turns(Endpoint *endpoint, struct waiter *waiter, double deadline,
                                bool interruptible)
 {
@@ -172,6 +181,7 @@ enum outcome progress_wait(Endpoint *endpoint, const Operation *operation, doubl
                            bool interruptible)
 {
     struct waiter waiter = {.operation = operation, .activity = endpoint->activity};
+    forget_parents_threads(endpoint);
     const enum outcome outcome = take_turns(endpoint, &waiter, deadline, interruptible);
     /* If that one is ready too, it passes the lead on in the same way. */
     if (!endpoint->poller && endpoint->followers)

@@ -126,4 +126,28 @@ def test_a_forked_child_is_refused_and_disturbs_nothing():
         assert own.recv(9).data == b"\7after"
 
 
+def test_a_forked_child_does_not_wait_for_its_parents_threads():
+    with child("""
+        import threading
+        endpoint = weft.Endpoint()
+        own, receive = endpoint.add_peer(endpoint.address), endpoint.irecv(1)
+        polling, forked = threading.Event(), threading.Event()
+        endpoint.set_handler(lambda _: (polling.set(), forked.wait()))
+        endpoint.isend_active(own, b"")
+        threading.Thread(target=receive.wait).start()
+        polling.wait()
+        if os.fork() == 0:
+            for wait in endpoint.poll, receive.wait:
+                try:
+                    print(wait(1))
+                except weft.StateError as error:
+                    print("fork" in str(error))
+            sys.exit()
+        forked.set()
+        endpoint.send(own, b"")
+        print(os.wait()[1])
+    """, env=os.environ | {"PYTHONWARNINGS": "ignore"}) as process:
+        assert process.stdout.read().split() == ["True", "True", "0"]
+
+
 run_tests(globals())
