@@ -1,5 +1,6 @@
 """What blocking and asyncio endpoints share: all that does not wait."""
 import contextlib
+import inspect
 import logging
 import os
 import threading
@@ -9,7 +10,7 @@ from concurrent.futures import Future
 from typing import Self, TypeAlias
 
 from . import _core
-from ._errors import Error, SettingError, error_of
+from ._errors import ArgumentError, Error, SettingError, error_of
 from ._export import export
 from ._types import (ALL_BITS, ANY_PEER, IMMEDIATE, NO_RANK, Access, Buffer, Counters, Event,
                      EventKind, Job, Message, PeerInfo, PeerState, Status)
@@ -60,6 +61,12 @@ def _settings_text(settings: dict[str, Setting]) -> str:
     if logger.isEnabledFor(logging.INFO) and not os.environ.get("WEFT_LOG"):
         defaults["log"] = "debug" if logger.isEnabledFor(logging.DEBUG) else "info"
     return " ".join(_setting_text(*setting) for setting in (defaults | settings).items())
+
+
+def _check_handler(handler: object) -> None:
+    if inspect.iscoroutinefunction(handler):
+        raise ArgumentError("nothing awaits a handler, so an `async def` would never run. Give a "
+                            "plain function that starts a task, or a queue's put_nowait.")
 
 
 class _Handlers:
@@ -188,12 +195,14 @@ class BaseEndpoint:
 
     def set_handler(self, handler: Callable[[Message], object] | None, *, channel: int = 0) -> None:
         """For a channel's active messages, which wait while it has none. It must not wait."""
+        _check_handler(handler)
         if handler:  # else the former one stays for a message that another thread has taken
             self._handlers.of_channel[channel] = handler
         self._core.handle_channel(channel, handler is not None)
 
     def set_event_handler(self, handler: Callable[[Event], object] | None) -> None:
         """For notices and peers' events, which are dropped without one. It must not wait."""
+        _check_handler(handler)
         self._handlers.of_events = handler
 
     def register(self, buffer: Buffer, access: Access = Access.ALL, *, peer: int = ANY_PEER,

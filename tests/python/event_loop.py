@@ -59,6 +59,13 @@ async def test_handlers_run_in_the_loop():
             await b.recv(1, 0)
 
 
+async def test_a_coroutine_is_refused_as_a_handler():
+    async with weft.aio.Endpoint() as endpoint:
+        for install in endpoint.set_handler, endpoint.set_event_handler:
+            with raises(weft.ArgumentError, "put_nowait"):
+                install(asyncio.Queue().put)
+
+
 async def test_puts_gets_and_atomics():
     words, fetched = array.array("Q", [0, 0]), array.array("Q", [0, 0])
     async with pair() as (a, b):
