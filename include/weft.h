@@ -34,7 +34,7 @@ extern "C" {
 #endif
 
 /* Of this header. weft_version() gives the library's. */
-#define WEFT_VERSION_MAJOR 1
+#define WEFT_VERSION_MAJOR 2
 #define WEFT_VERSION_MINOR 0
 
 #define WEFT_API __attribute__((visibility("default")))

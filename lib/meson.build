@@ -81,7 +81,7 @@ libweft = shared_library('weft',
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'weft.map', '-Wl,-z,nodelete',
     '-Wl,-Bsymbolic-functions'],
   link_depends: 'weft.map',
-  version: meson.project_version(),
+  version: '1.1.0', # of the interface, which has only grown since release 1.0
   soversion: '1',
   install: true,
 )

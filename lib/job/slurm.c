@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
-#include "base/descriptor.h"
 #include "job/job.h"
 
 /* Returns the descriptor of its output, or -1. */

@@ -1,6 +1,6 @@
 # rattler-build build --recipe packaging/conda
 context:
-  version: 1.0.0
+  version: 2.0.0
 
 package:
   name: weft
