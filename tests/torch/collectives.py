@@ -238,6 +238,17 @@ def data_parallel_variants_agree(groups):
         torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
+def ranks_with_fewer_batches_join(group):
+    model = nn.Linear(2, 1)
+    parallel = nn.parallel.DistributedDataParallel(model, process_group=group,
+                                                   find_unused_parameters=True)
+    with parallel.join():
+        for _ in range(group.rank() + 1):
+            model.zero_grad()
+            parallel(torch.ones(2)).sum().backward()
+    torch.testing.assert_close(model.bias.grad, torch.tensor([1 - group.rank() / group.size()]))
+
+
 def main():
     dist.init_process_group("weft", pg_options={"providers": "tcp"})
     world = {"weft": dist.group.WORLD, "gloo": dist.new_group(backend="gloo")}
@@ -245,6 +256,7 @@ def main():
                   inexact_sums_are_the_same_at_every_rank_and_in_every_run):
         check(world)
     for check in (dtypes_and_reductions_that_gloo_lacks_work, odd_tensors_work,
+                  ranks_with_fewer_batches_join,
                   async_calls_return_before_the_others_come_and_keep_their_order):
         check(world["weft"])
     assert world["weft"].peer_info((dist.get_rank() + 1) % 5).provider == "tcp"

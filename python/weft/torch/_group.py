@@ -129,6 +129,8 @@ class ProcessGroupWeft(dist.ProcessGroup):
         reduction.conclude(elements, self._transport.size)
 
     def allreduce(self, tensors: Any, opts: Options = None) -> dist.Work:  # type: ignore[override]
+        if isinstance(tensors, Tensor):  # as from DistributedDataParallel.join()
+            tensors = [tensors]
         tensor: Tensor = _only(tensors)
         reduction = _reduction(opts, tensor)
         if tensor.is_sparse:
