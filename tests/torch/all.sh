@@ -53,6 +53,10 @@ test_failures_name_their_rank() {
     in_lab "$here/job" "h1 h1 h2 h3" python -m tests.torch.failures
 }
 
+test_a_rank_that_exits_fails_no_collective_that_it_has_finished() {
+    in_lab "$here/job" "h1 h2" python -m tests.torch.leaving
+}
+
 test_weft_join_under_torchrun_on_two_hosts() {
     local program='import os, weft
 endpoint = weft.Endpoint()

@@ -47,7 +47,7 @@ def _summary(reduction: Reduction, tensors: Sequence[Tensor]) -> str:
 
 
 def _give_up(transport: Transport, runner: Runner) -> None:
-    if runner.is_busy:
+    if runner.is_amid_collectives:
         transport.fail(f"{transport.name_of(transport.rank)} has ended amid its collectives.")
     runner.stop()
 

@@ -99,6 +99,7 @@ class Runner:
         self._stopped = False
         self._done: Future[None] = Future()
         self._done.set_result(None)
+        self._latest = self._done
         self._thread = threading.Thread(target=self._serve, name="weft-collectives", daemon=True)
         self._thread.start()
 
@@ -106,11 +107,17 @@ class Runner:
     def is_busy(self) -> bool:
         return self._jobs.unfinished_tasks > 0
 
+    @property
+    def is_amid_collectives(self) -> bool:
+        """Unlike is_busy, this is false by the time that a wait for the last one returns."""
+        return not self._latest.done() or self._running.locked()
+
     def submit(self, job: Callable[[], None], asynchronous: bool) -> Future[None]:
         """A caller that would only wait runs the job itself. So does a future's callback, which
         may wait for it, as DistributedDataParallel's hooks do."""
         if (asynchronous or self.is_busy) and not self._stopped and not self._is_own_thread():
             outcome: Future[None] = Future()
+            self._latest = outcome
             self._jobs.put((job, outcome))
             return outcome
         self._run(job)
