@@ -58,6 +58,17 @@ def a_timeout_names_the_rank_and_fails_the_group_everywhere():
             dist.barrier(group)
 
 
+def a_receive_from_any_rank_ends_when_all_have_left():
+    group, tensor = dist.new_group([0, 1, 3]), torch.zeros(1)
+    if rank in (1, 3):
+        dist.send(torch.ones(1), 0, group=group)
+        dist.destroy_process_group(group)
+    if rank == 0:
+        assert {dist.recv(tensor, group=group) for _ in range(2)} == {1, 3} and tensor.item() == 1
+        with raises(Failure, "every other rank has left the group, last rank [13]"):
+            dist.irecv(tensor, group=group).wait(timedelta(seconds=20))
+
+
 def ranks_that_disagree_get_an_error():
     for odd_call in (lambda group: dist.all_reduce(torch.ones(3), group=group),
                      lambda group: dist.all_reduce(torch.ones(2).int(), group=group),
@@ -106,6 +117,7 @@ assert isinstance(dist.group.WORLD, weft.torch.ProcessGroupWeft)
 bad_arguments_leave_the_group_whole()
 a_receive_that_times_out_leaves_the_group_whole()
 a_timeout_names_the_rank_and_fails_the_group_everywhere()
+a_receive_from_any_rank_ends_when_all_have_left()
 ranks_that_disagree_get_an_error()
 tensors_go_through_an_endpoint_by_dlpack()
 a_dead_rank_is_named_at_every_other()

@@ -35,7 +35,8 @@ class Transport:
         self._number, self._tag, self._deadline = 0, 0, 0.0  # of the latest collective
         self._failure, self._failed_from, self._told = "", _NEVER, _NEVER
         self._notices: set[Operation] = set()  # which tell of that failure
-        self._lost = ""
+        self._lost = ""  # why a receive from any rank must not wait
+        self._left: set[int] = set()  # the ranks that have said goodbye
         self._point_to_point: dict[Operation, int | None] = {}  # unfinished, with their ranks
         named: dict[str, Setting] = {"launcher": "none", "rank": global_ranks[rank]}
         self.endpoint = Endpoint(**named | dict(settings))
@@ -177,8 +178,15 @@ class Transport:
 
     def _on_event(self, event: Event) -> None:
         """weft lets a receive from any peer wait on, though its sender may be the one that died."""
-        if event.kind == EventKind.PEER_LOST and event.peer in self.rank_of:
-            self._lost = self._blame(self.rank_of[event.peer], event.error)
+        if (other := self.rank_of.get(event.peer)) is None:
+            return
+        if event.kind == EventKind.PEER_LOST:
+            self._lost = self._blame(other, event.error)
+        elif event.kind == EventKind.PEER_LEFT:  # also after an exception that nothing caught
+            self._left.add(other)
+            if len(self._left) == self.size - 1:
+                self._lost = f"every other rank has left the group, last {self.name_of(other)}."
+        if self._lost:
             for operation, rank in list(self._point_to_point.items()):
                 if rank is None:
                     operation.cancel()
