@@ -99,6 +99,9 @@ static PyObject *endpoint_close(PyObject *self, PyObject *Py_UNUSED(nothing))
     PyObject *const why = text_of(status == WEFT_OK ? "" : weft_last_error());
     cancel_pending(endpoint);
     PyDict_Clear(endpoint->regions);
+    /* They may refer to the endpoint, and the garbage collector cannot see into this type. */
+    Py_CLEAR(endpoint->on_message);
+    Py_CLEAR(endpoint->on_event);
     wake_followers(endpoint);
     if (!PyErr_Occurred() && !is_interrupted() && status != WEFT_OK)
         return raise_error(status, why, WEFT_ANY_PEER, false);
@@ -112,8 +115,8 @@ static void endpoint_free(PyObject *self)
     close_handle(endpoint);
     Py_XDECREF(endpoint->pending);
     Py_XDECREF(endpoint->regions);
-    Py_DECREF(endpoint->on_message);
-    Py_DECREF(endpoint->on_event);
+    Py_XDECREF(endpoint->on_message);
+    Py_XDECREF(endpoint->on_event);
     object_free(self);
 }
 

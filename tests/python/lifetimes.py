@@ -1,5 +1,6 @@
 """Who keeps memory alive, and the ways in which an endpoint ends."""
 import array
+import functools
 import gc
 import os
 import sys
@@ -70,6 +71,15 @@ def test_a_closed_endpoint_refuses_calls():
     for call in lambda: a.send(0, b""), lambda: a.address, a.describe, a.join, a.probe, a.poll:
         with raises(weft.StateError, "closed"):
             call()
+
+
+def test_a_closed_endpoint_is_freed_though_its_handler_refers_to_it():
+    with weft.Endpoint() as endpoint:
+        endpoint.set_handler(functools.partial(print, endpoint))
+    watched = weakref.ref(endpoint)
+    del endpoint
+    gc.collect()
+    assert watched() is None
 
 
 def test_an_endpoint_that_is_dropped_says_goodbye():

@@ -1,6 +1,9 @@
 """Timeouts, Ctrl-C and threads."""
 import os
 import signal
+import subprocess
+import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -114,6 +117,23 @@ def test_ctrl_c_ends_every_kind_of_wait():
     """, own.address, "127.0.0.1:" + port_of(own), *calls) as process:
         assert [line_of(process) for _ in calls] == calls
         assert process.wait(PATIENCE) == 0
+
+
+def test_a_barrier_that_timed_out_goes_on():
+    program = textwrap.dedent("""
+        import weft
+        with weft.Endpoint() as endpoint:
+            if endpoint.join().rank == 0:
+                try:
+                    endpoint.barrier(timeout=0.01)
+                except weft.Timeout:
+                    endpoint.send(1, b"timed out")
+            else:
+                print(endpoint.recv(9).data.decode())
+            endpoint.barrier()
+    """)
+    command = [os.environ["COMMAND"], "run", "-n", "2", sys.executable, "-c", program]
+    assert b"timed out" in subprocess.check_output(command, timeout=PATIENCE)
 
 
 def port_of(endpoint):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import Store
 from torch import Tensor
+from torch._C._distributed_c10d import Store
 
 from .._base import Setting, logger
 from .._core import Operation
@@ -52,7 +52,6 @@ class Transport:
             self.endpoint.close()
         except Error as error:
             logger.warning("%s", error)
-        self.endpoint.set_event_handler(None)
 
     # ---- Collectives ----
 
@@ -94,8 +93,8 @@ class Transport:
             except Error as error:
                 raise Error(self._blame(rank, error)) from None
             if operation.tag != tag:
-                raise Error(f"{self.name_of(rank)} has called another collective, or has tensors of "
-                            "other sizes. All ranks must make the same calls in the same order.")
+                raise Error(f"{self.name_of(rank)} has called another collective, or has tensors "
+                            "of other sizes. All ranks must make the same calls in the same order.")
 
     # ---- Point to point ----
 
