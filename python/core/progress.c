@@ -101,12 +101,24 @@ static void dispatch(Endpoint *endpoint, const weft_event *event, PyObject *expl
                                    event->status, explanation));
 }
 
+/* A signal ends the wait at once. Otherwise a receive could take a message after Ctrl-C, and the
+ * KeyboardInterrupt would lose it. */
+static int poll_until_signal(weft_endpoint *handle, weft_event *events, int timeout_ms)
+{
+    if (timeout_ms == 0)
+        return weft_poll(handle, events, EVENTS_AT_ONCE, 0);
+    weft_set_deadline(handle, WEFT_FOREVER, WEFT_BY_SIGNAL);
+    const int count = weft_poll(handle, events, EVENTS_AT_ONCE, timeout_ms);
+    weft_set_deadline(handle, WEFT_FOREVER, 0);
+    return count == WEFT_ERR_INTERRUPTED ? 0 : count;
+}
+
 static bool lead(Endpoint *endpoint, int timeout_ms)
 {
     weft_event events[EVENTS_AT_ONCE];
     endpoint->poller = PyThread_get_thread_ident();
     const struct call call = call_begin(endpoint);
-    const int count = weft_poll(call.handle, events, EVENTS_AT_ONCE, timeout_ms);
+    const int count = poll_until_signal(call.handle, events, timeout_ms);
     call_end(call);
     /* Only the last can have failed. Its text is copied before any callback can replace it. */
     PyObject *const explanation =

@@ -9,6 +9,7 @@ from ._errors import ArgumentError, Error
 _HOST_DEVICES = (1, 3)  # DLPack's kDLCPU and kDLCUDAHost
 _CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+_CAPTURE_RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 def export(buffer: Any, writable: bool) -> _core.Memory:
@@ -89,10 +90,13 @@ class _Stream:
         self._call_in_context("cuStreamSynchronize", self.handle)
 
     def _call_in_context(self, name: str, *arguments: object) -> None:
+        mode = ctypes.c_int(_CAPTURE_RELAXED)  # or the call would spoil another thread's capture
         _call("cuCtxPushCurrent_v2", self._context)
+        _call("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
         try:
             _call(name, *arguments)
         finally:
+            _call("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
             _call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
 
 
