@@ -35,6 +35,12 @@ static bool is_relaxed(const struct request *request)
     return may_be_message(request) && !request->dmabuf;
 }
 
+static bool may_have_window(const struct request *request)
+{
+    return may_be_message(request) && !request->dmabuf &&
+           windows_are_offered(request->link->device);
+}
+
 static struct registration *share(const struct request *request, uint32_t access)
 {
     const struct registration wanted = {
@@ -52,9 +58,9 @@ static struct registration *share(const struct request *request, uint32_t access
 static bool hold_local(struct exposure *exposure, const struct request *request)
 {
     struct device *const device = request->link->device;
-    const bool windowed = may_be_message(request) && windows_are_offered(device);
+    const bool windowed = may_have_window(request);
     exposure->lists_local = request->access == 0 || request->dmabuf;
-    if (windowed)
+    if (windowed || (request->dmabuf && may_be_message(request)))
         exposure->local = registration_find(device, request->base, request->length, true);
     if (exposure->local && exposure->lists_local)
         registration_list(exposure->local);
@@ -88,7 +94,7 @@ static bool write_key(struct exposure *exposure, const struct request *request)
     struct verbs_key key = {htole64((uintptr_t)request->base), htole32((uint32_t)request->length),
                             htole16((uint16_t)((uint64_t)request->length >> 32)),
                             (uint8_t)request->access};
-    if (!exposure->local || !exposure->local->writable || !may_be_message(request) ||
+    if (!exposure->local || !exposure->local->writable || !may_have_window(request) ||
         !add_key(exposure, request, 0, &key)) {
         if (!(exposure->remote = share(request, request->access)))
             return false;

@@ -20,11 +20,12 @@ static void warn_once(struct device *device, int error, size_t length)
 
 /* ---- Regions ---- */
 
-/* Returns 0 or an errno. The right to bind windows would have read-only memory refused. */
+/* Returns 0 or an errno. The right to bind windows would have a dma-buf or read-only memory
+ * refused. */
 static int add_region(struct registration *at, const struct device *device,
                       const struct dmabuf *dmabuf)
 {
-    const bool binds = at->access == 0 && at->writable && windows_are_offered(device);
+    const bool binds = at->access == 0 && at->writable && !dmabuf && windows_are_offered(device);
     const unsigned rights =
         (at->writable ? IBV_ACCESS_LOCAL_WRITE : 0) | (binds ? IBV_ACCESS_MW_BIND : 0) |
         (at->relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0) | remote_rights(at->access);

@@ -4,7 +4,8 @@
  * - A write is acknowledged before it is in memory. It lands at the card's next read or completion.
  * - A queue pair that stops may report its last receive together with the event that says so, and
  *   destroying it discards its unread completions.
- * - A region with a window on it stays, and GPU memory is reached only through its dma-buf. */
+ * - A region with a window on it stays.
+ * - GPU memory is reached only through its dma-buf, on which the kernel allows no window. */
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -243,6 +243,10 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 {
     const size_t lead = offset % (size_t)getpagesize();
     RULE(lead == iova % (size_t)getpagesize());
+    if (access & IBV_ACCESS_MW_BIND) {
+        errno = EINVAL;
+        return NULL;
+    }
     uint8_t *const bytes =
         mmap(NULL, lead + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)(offset - lead));
     if (bytes == MAP_FAILED)
