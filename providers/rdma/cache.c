@@ -1,6 +1,7 @@
 /* The cache of local registrations: what it keeps, and for how long. */
 #include "cache.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <linux/capability.h>
 #include <stdlib.h>
@@ -13,15 +14,23 @@
 
 enum { ENTRIES_MAX = 1024 }; /* a card has only so many keys for all the ranks of its host */
 
+/* Whether anyone has turned on ibv_fork_init(). ibv_is_fork_initialized() hides that on a kernel
+ * which does not need it, but only then does this call fail, for a page that is never mapped. */
+static bool verbs_keeps_pages_from_children(void)
+{
+    int (*const keep)(void *base, size_t length) = dlsym(RTLD_DEFAULT, "ibv_dontfork_range");
+    return keep && keep((void *)1, 1) != 0;
+}
+
 /* Otherwise libibverbs keeps registered pages from a child, even those that malloc() has reused. */
 static const char *fork_hazard(void)
 {
     struct utsname system;
     if (uname(&system) != 0 || strverscmp(system.release, "5.13") < 0)
         return "before Linux 5.13 a forked child would lack the cached pages";
-    if (secure_getenv("RDMAV_FORK_SAFE") || secure_getenv("IBV_FORK_SAFE"))
-        return "with RDMAV_FORK_SAFE or IBV_FORK_SAFE a forked child would lack the cached pages. "
-               "This kernel needs neither";
+    if (verbs_keeps_pages_from_children())
+        return "after ibv_fork_init(), RDMAV_FORK_SAFE or IBV_FORK_SAFE a forked child would lack "
+               "the cached pages. This kernel needs none of them";
     return NULL;
 }
 

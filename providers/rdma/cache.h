@@ -37,7 +37,8 @@ struct cache {
 /* How much memory this process may lock. */
 uint64_t lockable_bytes(void);
 
-/* Reads the setting registration_cache. If the cache must be off, it logs why. */
+/* Reads the setting registration_cache. If the cache must be off, it logs why. Call it once some
+ * memory has been registered, after which ibv_fork_init() is refused. */
 void cache_open(struct cache *cache, const struct weft_core *core, const struct cache_calls *calls);
 /* Call it with every entry released, before the devices close. A zeroed cache may be closed. */
 void cache_close(struct cache *cache);

@@ -7,7 +7,7 @@ if ibverbs.found()
       'sources': rdma_sources + files('copy.c', 'device.c', 'events.c', 'exposure.c', 'link.c',
         'memory.c', 'offer.c', 'pair.c', 'queues.c', 'rails.c', 'routes.c', 'transmit.c', 'verbs.c',
         'windows.c'),
-      'dependencies': [base_headers, ibverbs, threads],
+      'dependencies': [base_headers, ibverbs, threads, cc.find_library('dl', required: false)],
     },
   }
 endif

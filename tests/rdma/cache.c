@@ -2,6 +2,7 @@
  * memory had, as a card keeps the pages that it has pinned. */
 #include "cache.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <linux/capability.h>
 #include <poll.h>
@@ -29,6 +30,7 @@ struct pinned {
 static struct cache cache;
 static uint64_t registrations, setting;
 static size_t pinned_bytes, pinned_max;
+static int (*keep_from_child)(void *base, size_t length); /* as ibv_reg_mr() does */
 
 static int pin(void *device, void *base, size_t length, bool writable, void **handle)
 {
@@ -38,7 +40,7 @@ static int pin(void *device, void *base, size_t length, bool writable, void **ha
     struct pinned *const made = *handle = malloc(sizeof *made);
     *made = (struct pinned){*(uint8_t *)base, length};
     pinned_bytes += length;
-    return 0;
+    return keep_from_child ? keep_from_child(base, length) : 0;
 }
 
 static void unpin(void *device, void *handle)
@@ -371,17 +373,31 @@ static void unmapping_after_the_close_does_not_wait_for_a_cloned_child(void **st
     expect_success(child);
 }
 
-static void nothing_is_kept_if_the_setting_or_fork_safety_forbids_it(void **state)
+static void nothing_is_kept_if_the_setting_forbids_it(void **state)
 {
     (void)state;
+    open_cache(0);
+    sent_from(map(NULL, SIZE, ANONYMOUS), SIZE);
+    assert_true(registrations == 1 && pinned_bytes == 0);
+}
+
+/* As UCX and NCCL do. It cannot be undone, so this test is the last. */
+static void a_child_lacks_no_kept_page_after_another_library_called_ibv_fork_init(void **state)
+{
+    (void)state;
+    void *const verbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_GLOBAL);
+    if (!verbs)
+        skip();
+    int (*const fork_init)(void) = dlsym(verbs, "ibv_fork_init");
+    assert_int_equal(fork_init(), 0);
+    keep_from_child = dlsym(verbs, "ibv_dontfork_range");
+    open_cache(4 * SIZE);
     uint8_t *const buffer = map(NULL, SIZE, ANONYMOUS);
-    for (uint64_t bytes = 0; bytes <= SIZE; bytes += SIZE) {
-        open_cache(bytes);
-        sent_from(buffer, SIZE);
-        assert_true(registrations == 1 && pinned_bytes == 0);
-        setenv("RDMAV_FORK_SAFE", "1", 1);
-    }
-    unsetenv("RDMAV_FORK_SAFE");
+    sent_from(buffer, SIZE);
+    const pid_t child = fork();
+    if (child == 0)
+        _exit(pinned_bytes > 0 && msync(buffer, SIZE, MS_ASYNC) != 0);
+    expect_success(child);
 }
 
 int main(void)
@@ -398,7 +414,8 @@ int main(void)
         CASE(many_small_buffers_do_not_use_up_a_cards_keys),
         CASE(a_child_has_a_cache_of_its_own_within_its_limit_on_locked_memory),
         CASE(unmapping_after_the_close_does_not_wait_for_a_cloned_child),
-        CASE(nothing_is_kept_if_the_setting_or_fork_safety_forbids_it),
+        CASE(nothing_is_kept_if_the_setting_forbids_it),
+        CASE(a_child_lacks_no_kept_page_after_another_library_called_ibv_fork_init),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
