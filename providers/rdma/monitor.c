@@ -50,6 +50,20 @@ static bool mappings_next(FILE *file, struct mapping *mapping)
     return true;
 }
 
+/* False also if the page is not in memory yet. */
+static bool is_page_of_a_file(uintptr_t address)
+{
+    enum { FILE_OR_SHARED_BIT = 61 };
+    uint64_t entry = 0;
+    const int file = NEW_DESCRIPTOR(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+    if (file < 0)
+        return false;
+    (void)!pread(file, &entry, sizeof entry,
+                 (off_t)(address / (size_t)getpagesize() * sizeof entry));
+    close(file);
+    return entry >> FILE_OR_SHARED_BIT & 1;
+}
+
 /* Takes the whole mapping, since a part would split it, and mremap() fails across a split. Nothing
  * is ever write-protected, so this mode brings the events and no faults. */
 static bool subscribe(const struct mapping *mapping)
@@ -228,7 +242,7 @@ static bool adopt(const struct mapping *mapping)
     return subscribe(mapping);
 }
 
-static bool subscribe_range(struct watch *watch)
+static bool adopt_mappings(struct watch *watch)
 {
     FILE *const file = mappings_open();
     uintptr_t reached = watch->start;
@@ -244,6 +258,16 @@ static bool subscribe_range(struct watch *watch)
     }
     fclose(file);
     return reached == watch->end;
+}
+
+/* Listing the mappings takes a millisecond in a large program, so the cases that come again with
+ * each message do without. Subscribing again proves that the mapping is this monitor's. */
+static bool subscribe_range(struct watch *watch)
+{
+    if (probe(watch->start, watch->end) != EINVAL)
+        return !is_page_of_a_file(watch->start) && adopt_mappings(watch);
+    watch->ends[0] = watch->end;
+    return subscribe(&(struct mapping){watch->start, watch->end, true});
 }
 
 bool watch_start(struct watch *watch, uintptr_t start, uintptr_t end)

@@ -11,6 +11,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
@@ -272,6 +273,34 @@ static void memory_with_a_file_behind_it_is_not_kept(void **state)
     close(file);
 }
 
+/* Reading them takes as long as there are mappings, and a large program has thousands. */
+static void shared_memory_and_a_watched_mapping_need_no_list_of_mappings(void **state)
+{
+    (void)state;
+    struct inotify_event event;
+    open_or_skip(4 * SIZE);
+    uint8_t *const shared = map(NULL, SIZE, MAP_SHARED | MAP_ANONYMOUS);
+    uint8_t *const own = map(NULL, 8 * SIZE, ANONYMOUS);
+    const int opens = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    assert_true(inotify_add_watch(opens, "/proc/self/maps", IN_OPEN) >= 0);
+    sent_from(own, SIZE);
+    assert_int_equal(read(opens, &event, sizeof event), sizeof event);
+    *shared = 1;
+    for (size_t i = 1; i < 8; i++) {
+        sent_from(shared, SIZE);
+        sent_from(own + i * SIZE, SIZE);
+    }
+    assert_int_equal(read(opens, &event, sizeof event), -1);
+    close(opens);
+
+    uint8_t *const last = own + 7 * SIZE;
+    *last = 1;
+    assert_int_equal(sent_from(last, SIZE), 0); /* so it is cached */
+    discard(last);
+    *last = 2;
+    assert_int_equal(sent_from(last, SIZE), 2);
+}
+
 static void watched_memory_faults_and_grows_as_ever_and_is_let_go_when_unmapped(void **state)
 {
     (void)state;
@@ -409,6 +438,7 @@ int main(void)
         CASE(a_heap_that_shrinks_and_grows_is_registered_anew),
         CASE(an_address_that_another_thread_is_still_unmapping_is_registered_anew),
         CASE(memory_with_a_file_behind_it_is_not_kept),
+        CASE(shared_memory_and_a_watched_mapping_need_no_list_of_mappings),
         CASE(watched_memory_faults_and_grows_as_ever_and_is_let_go_when_unmapped),
         CASE(the_least_recently_used_goes_first_and_none_in_use),
         CASE(many_small_buffers_do_not_use_up_a_cards_keys),
