@@ -47,9 +47,8 @@ uint64_t lockable_bytes(void)
 void cache_open(struct cache *cache, const struct weft_core *core, const struct cache_calls *calls)
 {
     /* Half is left for buffers, queues, regions and other libraries. */
-    const uint64_t most =
-        MIN(core->setting_number(core, "registration_cache"), lockable_bytes() / 2);
-    *cache = (struct cache){core, calls};
+    *cache = (struct cache){core, calls, .locked_max = lockable_bytes() / 2};
+    const uint64_t most = MIN(core->setting_number(core, "registration_cache"), cache->locked_max);
     list_init(&cache->entries);
     if (most == 0)
         return;
@@ -92,6 +91,7 @@ static void use(struct cache *cache, struct cache_entry *entry)
         return;
     cache->count--;
     cache->bytes -= length_of(entry);
+    cache->locked -= entry->locked;
 }
 
 void cache_retire(struct cache *cache, struct cache_entry *entry)
@@ -127,8 +127,11 @@ void cache_release(struct cache *cache, struct cache_entry *entry)
     }
     cache->count++;
     cache->bytes += length_of(entry);
+    cache->locked += entry->locked;
     for (struct list *node = cache->entries.prev, *newer;
-         cache->count > ENTRIES_MAX || cache->bytes > cache->bytes_max; node = newer) {
+         cache->count > ENTRIES_MAX || cache->bytes > cache->bytes_max ||
+         cache->locked > cache->locked_max;
+         node = newer) {
         newer = node->prev;
         if (entry_at(node)->users == 0)
             drop(cache, entry_at(node));
@@ -215,12 +218,21 @@ static struct cache_entry *register_to_keep(struct cache *cache, void *device, u
     if (watch_start(&entry->watch, start, start + whole)) {
         cache_collect(cache);
         drop_enclosed(cache, entry);
+        entry->locked = whole;
         if (register_memory(cache, entry, base - offset, whole, true) == 0)
             return entry;
         watch_stop(&entry->watch);
     }
     cache->core->release(cache->core, entry, sizeof *entry);
     return NULL;
+}
+
+bool cache_charge(const struct cache *cache, struct cache_entry *entry)
+{
+    if (length_of(entry) > cache->locked_max - entry->locked)
+        return false;
+    entry->locked += length_of(entry);
+    return true;
 }
 
 struct cache_entry *cache_acquire_kept(struct cache *cache, void *device, void *base, size_t length)

@@ -22,15 +22,17 @@ struct cache_entry {
     struct list node;
     struct watch watch;
     size_t users;
-    bool reused; /* it has been found again */
+    size_t locked; /* its length, for each card that has it */
+    bool reused;   /* it has been found again */
 };
 
 struct cache {
     const struct weft_core *core;
     const struct cache_calls *calls;
-    struct list entries; /* the most recently used first */
-    size_t count, bytes; /* of those that are not in use */
-    size_t bytes_max;    /* 0 if the cache is off */
+    struct list entries;         /* the most recently used first */
+    size_t count, bytes, locked; /* of those that are not in use */
+    size_t bytes_max;            /* 0 if the cache is off */
+    size_t locked_max;
     uint64_t changes_seen;
 };
 
@@ -50,6 +52,9 @@ int cache_acquire(struct cache *cache, void *device, void *base, size_t length, 
 /* The same, but NULL unless the registration can be kept. It is always writable. */
 struct cache_entry *cache_acquire_kept(struct cache *cache, void *device, void *base,
                                        size_t length);
+/* Call it on an entry in use before registering its memory with a further card, which the limit on
+ * locked memory counts again. False if the entry could then not be kept. */
+bool cache_charge(const struct cache *cache, struct cache_entry *entry);
 void cache_release(struct cache *cache, struct cache_entry *entry);
 /* Has the entry deregistered when its last user releases it. Call it before releasing. */
 void cache_retire(struct cache *cache, struct cache_entry *entry);

@@ -60,7 +60,9 @@ static void destroy(struct registration *registration)
 struct ibv_mr *registration_extend(struct registration *registration, struct device *device)
 {
     if (!registration->regions[device->index] && !registration->on_gpu && !registration->refused) {
-        registration->refused = add_region(registration, device, NULL) != 0;
+        struct cache_entry *const cached = registration->cached;
+        registration->refused = (cached && !cache_charge(&device->verbs->cache, cached)) ||
+                                add_region(registration, device, NULL) != 0;
         *device->verbs->core->registrations += !registration->refused;
     }
     return registration->regions[device->index];

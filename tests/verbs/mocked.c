@@ -1,10 +1,13 @@
 /* The provider's table, driven by hand over the mock's cards. */
 #include <errno.h>
+#include <linux/capability.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -472,6 +475,24 @@ static void both_sides_may_open_the_rails_at_once(void **state)
         withdraw(i % 3 ? near : far, regions[i]);
 }
 
+/* The kernel charges each card's registration. This gives up the right to exceed the limit, so it
+ * is the last test. */
+static void striped_buffers_in_the_cache_keep_to_half_of_the_limit_on_locked_memory(void **state)
+{
+    (void)state;
+    enum { LIMIT = 8 * MIB };
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){LIMIT, LIMIT}) != 0)
+        skip();
+    assert_int_equal(syscall(SYS_capset, &header, (struct __user_cap_data_struct[2]){0}), 0);
+    struct end *const near = open_caching_pair(4);
+    const size_t stripes = count_stripes(near), pinned = pinned_by(0, 4);
+    map(source, RW);
+    step();
+    assert_int_equal(pinned - pinned_by(0, 4), LIMIT / 2);
+    assert_true(stripes == 2 && sender->registrations == 2);
+}
+
 int main(void)
 {
 #define CASE(name) cmocka_unit_test_setup_teardown(name, start, finish)
@@ -493,6 +514,7 @@ int main(void)
         CASE(max_rails_bounds_the_further_ports),
         CASE(a_further_rail_that_fails_resets_its_link_and_the_next_does_without_it),
         CASE(both_sides_may_open_the_rails_at_once),
+        CASE(striped_buffers_in_the_cache_keep_to_half_of_the_limit_on_locked_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
