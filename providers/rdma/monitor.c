@@ -134,7 +134,9 @@ static void *read_events(void *unused)
             on_event(&event);
         pthread_mutex_unlock(&monitor.lock);
     }
+    pthread_mutex_lock(&monitor.lock);
     close_descriptor(EVENTS); /* an ending thread discards its stack, which may be watched */
+    pthread_mutex_unlock(&monitor.lock);
     return unused;
 }
 
@@ -202,7 +204,9 @@ void monitor_close(void)
     pthread_mutex_lock(&monitor.users_lock);
     if (--monitor.users == 0) {
         unsubscribe_all();
+        pthread_mutex_lock(&monitor.lock); /* ThreadSanitizer sees no order in poll() */
         eventfd_write(monitor.descriptors[STOP], 1);
+        pthread_mutex_unlock(&monitor.lock);
         pthread_join(monitor.reader, NULL);
         close_descriptors();
     }
