@@ -2,6 +2,7 @@
 #include "core.h"
 
 #include <semaphore.h>
+#include <signal.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,6 +17,10 @@ struct waiter {
     uint64_t activity;
     sem_t wakeup;
 };
+
+/* This thread's signal mask, while it is in a poll that blocks signals. A handler gets it back,
+ * or the threads and processes that it starts could never be signalled. */
+static _Thread_local const sigset_t *own_mask;
 
 static double now(void)
 {
@@ -77,6 +82,11 @@ void on_active_message(weft_endpoint *Py_UNUSED(handle), const weft_event *messa
                        const void *data)
 {
     Endpoint *const endpoint = message->context;
+    const sigset_t *const mask = own_mask;
+    sigset_t blocked;
+    if (mask)
+        pthread_sigmask(SIG_SETMASK, mask, &blocked);
+    own_mask = NULL;
     const PyGILState_STATE state = PyGILState_Ensure();
     endpoint->handler = PyThread_get_thread_ident();
     run_callback(endpoint->on_message,
@@ -86,6 +96,9 @@ void on_active_message(weft_endpoint *Py_UNUSED(handle), const weft_event *messa
     endpoint->handler = 0;
     endpoint->activity++;
     PyGILState_Release(state);
+    own_mask = mask;
+    if (mask)
+        pthread_sigmask(SIG_SETMASK, &blocked, NULL);
 }
 
 static void dispatch(Endpoint *endpoint, const weft_event *event, PyObject *explanation)
@@ -107,9 +120,13 @@ static int poll_until_signal(weft_endpoint *handle, weft_event *events, int time
 {
     if (timeout_ms == 0)
         return weft_poll(handle, events, EVENTS_AT_ONCE, 0);
+    sigset_t mask;
+    pthread_sigmask(SIG_SETMASK, NULL, &mask);
+    own_mask = &mask;
     weft_set_deadline(handle, WEFT_FOREVER, WEFT_BY_SIGNAL);
     const int count = weft_poll(handle, events, EVENTS_AT_ONCE, timeout_ms);
     weft_set_deadline(handle, WEFT_FOREVER, 0);
+    own_mask = NULL;
     return count == WEFT_ERR_INTERRUPTED ? 0 : count;
 }
 

@@ -169,6 +169,27 @@ def test_a_request_keeps_a_message_that_came_with_ctrl_c():
         assert receive.wait().data == b"kept"
 
 
+def test_a_handler_runs_with_the_programs_own_signal_mask():
+    """Threads and processes that it starts inherit the mask."""
+    def note_mask(_):
+        masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+
+    def send():
+        for count in range(20):
+            eventually(lambda: len(masks) == count)
+            a.send_active(0, b"")
+
+    masks = []
+    former = signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGUSR1])
+    with pair() as (a, b), ThreadPoolExecutor(1) as pool:
+        b.set_handler(note_mask)
+        pool.submit(send)
+        while len(masks) < 20:
+            assert b.poll(PATIENCE)
+    masks.append(signal.pthread_sigmask(signal.SIG_SETMASK, former))
+    assert masks == [{signal.SIGUSR1}] * 21
+
+
 def test_threads_share_an_endpoint():
     def ask(tag):
         for turn in range(100):
