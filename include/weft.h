@@ -475,7 +475,8 @@ enum weft_interruption {
 
 /* Limits this thread's blocking calls on this endpoint, until it is called again. Once `timeout_ms`
  * from now has passed, they stop waiting and give WEFT_ERR_TIMEOUT. With `interruptions`, they may
- * give WEFT_ERR_INTERRUPTED. WEFT_FOREVER and 0 lift both.
+ * give WEFT_ERR_INTERRUPTED. WEFT_FOREVER and 0 lift both. With WEFT_BY_SIGNAL, active messages'
+ * handlers run with signals blocked while a call waits.
  * A send or receive that ends so is canceled, as with WEFT_CANCELABLE, and a send that may still
  * arrive gives WEFT_ERR_UNCERTAIN instead. A flush leaves its operations running. weft_poll() and
  * weft_probe() return 0 at the deadline. weft_close() aborts the peers that it waits for.

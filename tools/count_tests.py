@@ -58,6 +58,8 @@ def main(log: Path, skip_list: Optional[Path]) -> int:
         if program["result"] not in ("OK", "SKIP"):
             for cause in CAUSE.findall(program.get("stderr") or "")[:10]:
                 print(f"{program['name']}: {cause}")
+        if program["result"] == "OK" and not CASE.search(program.get("stdout") or ""):
+            print(f"{program['name']}: it reported no case in TAP")
         for outcome, name, reason in outcomes(program):
             if outcome == "skipped" and allowed is not None and name not in allowed:
                 print(f"{name}: skipped ({reason}), which {skip_list} does not allow")

@@ -16,6 +16,7 @@ test('manual', find_program('manual.sh'),
 )
 test('versions', find_program('versions.sh'),
   args: meson.project_version(),
+  protocol: 'tap',
   suite: ['package', 'quick'],
 )
 test('links', find_program('links.py'), protocol: 'tap', suite: ['package', 'quick'])
