@@ -28,7 +28,8 @@ core_sources = gpu_sources + job_sources + tls_sources + files(
   'session/inbound.c', 'session/log.c',
   'session/sessions.c', 'session/sink.c', 'session/source.c', 'session/stall.c',
   'session/staged.c', 'session/state.c',
-  'session/table.c', 'session/transfer.c',
+  'session/alias.c', 'session/places.c', 'session/report.c', 'session/table.c',
+  'session/transfer.c',
 
   'message/active.c', 'message/barrier.c', 'message/buffered.c', 'message/cancel.c',
   'message/channel.c', 'message/counts.c', 'message/merge.c', 'message/queue.c',

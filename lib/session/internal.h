@@ -117,7 +117,7 @@ struct sessions {
     uint32_t dropped, kept;  /* entries in all, and those that stayed the last time */
     weft_peer *kept_numbers; /* of those; later entries have consecutive numbers */
     struct index unused;     /* peers with an address and no session, by GUID */
-    struct index aliases;    /* see table.c */
+    struct index aliases;    /* see alias.c */
     weft_counts former;      /* of the sessions that are gone */
 
     struct credit_pool pools[CREDIT_TYPES];
