@@ -92,6 +92,9 @@ size_t tcp_send(void *self, struct weft_link *link, const struct iovec *parts, s
     const size_t taken = zero_copy ? splice_last(tcp, socket, parts, count, more)
                                    : copy_in_order(tcp, socket, parts, count, more);
     const bool whole = taken == total(parts, count);
+    /* After MSG_MORE the kernel holds a partial segment for 200 ms, and that alone may keep the
+     * socket from becoming writable. Clearing the cork sends it. */
+    socket->corked |= !whole && (more || zero_copy);
     if (!more || !whole)
         set_corked(socket, false);
     if (!socket->sending) {
