@@ -2,6 +2,7 @@
 # shellcheck source-path=SCRIPTDIR disable=SC2154,SC2317 # the harness sets $weft, and calls the cases
 # The doctor of a weft that lacks parts. The MPIs are made up: the doctor only looks at their files.
 source "$(dirname "$(readlink -f "$0")")/doctor.bash"
+unset LD_LIBRARY_PATH # meson's would hide the copy of the library
 
 # install_weft FILE...: a copy of the library, with empty files for these parts.
 install_weft() {

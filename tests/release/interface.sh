@@ -39,7 +39,7 @@ test_the_headers_are_clean_under_clang() {
 test_the_exports_are_the_functions_of_the_header_and_all_versioned() {
     nm -D --defined-only "$LIBRARY" | grep -vE ' A WEFT_[0-9.]+$' >out
     (($(wc -l <out) <= 45)) || fail "there are more than 45"
-    grep -vE ' T weft_[a-z_]+@@WEFT_1\.[0-9]+$' out && fail "not a versioned weft_ function"
+    grep -vE ' T weft_[a-z_]+@@WEFT_[0-9]+\.[0-9]+$' out && fail "not a versioned weft_ function"
     diff <(sed -E 's/.* (.*)@@.*/\1/' out | sort) \
         <(sed -nE 's/^WEFT_API [^(]*(weft_[a-z_]+)\(.*/\1/p' "$include/weft.h" | sort)
 }
