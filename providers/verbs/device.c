@@ -47,7 +47,10 @@ static void read_port(struct port *port)
 void ports_refresh(struct verbs *verbs)
 {
     events_read(verbs);
-    for (size_t i = 0; verbs->ports_stale && i < verbs->port_count; i++) {
+    if (!verbs->ports_stale)
+        return;
+    verbs->unresolved_count = 0; /* the change may have mended them */
+    for (size_t i = 0; i < verbs->port_count; i++) {
         struct port *const port = &verbs->ports[i];
         struct route route;
         read_port(port);

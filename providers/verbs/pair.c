@@ -1,4 +1,5 @@
 /* Making a rail's queue pair, and connecting it. */
+#include <string.h>
 #include <sys/random.h>
 
 #include "verbs.h"
@@ -51,6 +52,30 @@ int pair_init(struct ibv_qp *pair, const struct route *route)
                          IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
+/* On RoCE this call looks for the peer's port, and holds up the whole endpoint for a second if that
+ * is dead. Every peer on its host and every try to fail back would do so again. So the failure
+ * stands for as long as a link may be silent. */
+static int start_receiving(struct ibv_qp *pair, const struct path *path, struct ibv_qp_attr *state)
+{
+    const struct port *const port = path->route.port;
+    struct verbs *const verbs = port->device->verbs;
+    const uint64_t now = clock_now();
+    for (size_t i = 0; i < MIN(verbs->unresolved_count, UNRESOLVED_MAX); i++) {
+        const struct unresolved *const known = &verbs->unresolved[i];
+        if (known->port == port && now < known->until &&
+            memcmp(known->remote.raw, path->remote.gid.raw, sizeof known->remote.raw) == 0)
+            return ETIMEDOUT;
+    }
+    const int error = ibv_modify_qp(pair, state,
+                                    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU |
+                                        IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    if (error == ETIMEDOUT)
+        verbs->unresolved[verbs->unresolved_count++ % UNRESOLVED_MAX] =
+            (struct unresolved){port, path->remote.gid, clock_now() + retry_time(port)};
+    return error;
+}
+
 /* A stopped receiver keeps answering "receiver not ready", so those retries have no limit. The
  * partition is given again, since the answer may have changed it. */
 int pair_connect(struct ibv_qp *pair, const struct path *path, uint32_t first_packet,
@@ -73,10 +98,7 @@ int pair_connect(struct ibv_qp *pair, const struct path *path, uint32_t first_pa
         .rnr_retry = RNR_FOREVER,
         .max_rd_atomic = (uint8_t)MIN((uint32_t)device->limits.max_qp_init_rd_atom, peer->reads),
     };
-    const int error = ibv_modify_qp(pair, &state,
-                                    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PKEY_INDEX | IBV_QP_PATH_MTU |
-                                        IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    const int error = start_receiving(pair, path, &state);
     state.qp_state = IBV_QPS_RTS;
     return error ? error
                  : ibv_modify_qp(pair, &state,

@@ -18,6 +18,7 @@ enum {
     RAIL_BUCKETS = 1024,
     COPY_FROM = 128 << 10,
     STRIPE_FROM = 512 << 10,
+    UNRESOLVED_MAX = 16, /* each takes a second to find, and is kept for several */
     REASON_SIZE = 320,
 };
 
@@ -203,6 +204,13 @@ struct device {
     struct list rails[RAIL_BUCKETS]; /* hashed by queue pair number */
 };
 
+/* A pair of RoCE ports between which the kernel has found no way. */
+struct unresolved {
+    const struct port *port;
+    union ibv_gid remote;
+    uint64_t until;
+};
+
 struct verbs {
     const struct weft_core *core;
     int epoll, claim;
@@ -210,6 +218,8 @@ struct verbs {
     struct port *ports;
     size_t device_count, started_count, port_count;
     bool ports_stale, warned_of_memory, warned_of_rail;
+    struct unresolved unresolved[UNRESOLVED_MAX]; /* a ring */
+    size_t unresolved_count;
     struct criteria criteria;
     size_t rails_max;
     uint32_t block_count; /* of all devices */

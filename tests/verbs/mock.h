@@ -19,7 +19,8 @@ struct mock_card {
     struct mock_context *context; /* while it is open; only one side may open it */
     uint16_t pkeys[4];
     uint8_t subnet_timeout;
-    bool down, cut; /* a cut port stays up, and passes nothing */
+    bool down, cut;  /* a cut port stays up, and passes nothing */
+    bool unresolved; /* connecting to it times out, as to a RoCE port that does not answer ARP */
     bool has_no_windows, fails_binds;
     bool drains_late; /* a queue pair that stops has taken a receive */
 
@@ -27,6 +28,7 @@ struct mock_card {
     size_t pinned, pairs, windows;
     size_t written, relaxed_written; /* bytes that peers wrote to it */
     size_t receives_lost, not_ready;
+    size_t timeouts;              /* of connecting to it */
     struct ibv_qp_attr connected; /* of the last queue pair to a peer */
 };
 

@@ -332,6 +332,10 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
         attr_mask & IBV_QP_ACCESS_FLAGS ? attr->qp_access_flags : pair->state.qp_access_flags;
     const int pkey_index =
         attr_mask & IBV_QP_PKEY_INDEX ? attr->pkey_index : pair->state.pkey_index;
+    if ((attr_mask & IBV_QP_AV) && mock_cards[attr->ah_attr.dlid - 1].unresolved) {
+        mock_cards[attr->ah_attr.dlid - 1].timeouts++;
+        return ETIMEDOUT;
+    }
     if (attr_mask & IBV_QP_STATE) {
         RULE(attr->qp_state == qp->state + 1 || attr->qp_state == IBV_QPS_ERR);
         qp->state = attr->qp_state;

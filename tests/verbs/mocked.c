@@ -169,6 +169,56 @@ static void the_second_choice_is_the_second_port_even_when_the_first_is_down(voi
     assert_int_equal(mock_cards[5].written, MIB);
 }
 
+/* What the receiver says to one of the sender's choices. */
+static int answer_to(uint32_t choice)
+{
+    const struct weft_route route = {0};
+    struct weft_offer offer, answer;
+    struct weft_link *near, *far;
+    assert_int_equal(weft_provider.offer(sender->self, &route, choice, &near, &offer), 0);
+    const int result = weft_provider.answer(receiver->self, &route, &offer, &far, &answer);
+    weft_provider.disconnect(sender->self, near, true);
+    if (result == 0)
+        end_adopt(receiver, far);
+    return result;
+}
+
+static void a_dead_port_is_waited_for_once_from_each_port_until_one_changes(void **state)
+{
+    (void)state;
+    sides_set("peer_timeout", 3600 * SECOND);
+    mock_cards[4].subnet_timeout = mock_cards[5].subnet_timeout = 24; /* for minutes of retries */
+    open_pair(2);
+    mock_cards[0].unresolved = true;
+    for (int i = 0; i < 3; i++) {
+        assert_int_equal(answer_to(0), -EHOSTUNREACH);
+        assert_non_null(strstr(last_failure, "timed out"));
+        assert_int_equal(mock_cards[0].timeouts, 1);
+    }
+    assert_int_equal(answer_to(2), -EHOSTUNREACH);
+    assert_int_equal(mock_cards[0].timeouts, 2);
+    assert_int_equal(answer_to(1), 0);
+    assert_int_equal(answer_to(3), 0);
+
+    mock_cards[0].unresolved = false;
+    mock_raise(&mock_cards[4].context->verbs.context,
+               (struct ibv_async_event){{.port_num = 1}, IBV_EVENT_GID_CHANGE});
+    assert_int_equal(answer_to(0), 0);
+}
+
+static void a_dead_port_that_is_mended_is_used_again(void **state)
+{
+    (void)state;
+    sides_set("peer_timeout", SECOND);
+    open_pair(1);
+    mock_cards[0].unresolved = true;
+    assert_int_equal(answer_to(0), -EHOSTUNREACH);
+    mock_cards[0].unresolved = false;
+    while (answer_to(0) != 0)
+        step();
+    assert_int_equal(send_message(link_sides(sender, receiver), MIB), 0);
+}
+
 /* ---- Buffers ---- */
 
 static void a_link_that_ends_gives_back_the_receive_that_it_had_taken(void **state)
@@ -500,6 +550,8 @@ int main(void)
         CASE(hosts_on_a_partitioned_fabric_find_a_partition_in_which_they_can_talk),
         CASE(a_try_outlasts_congestion_and_all_of_them_leave_time_to_fail_over),
         CASE(the_second_choice_is_the_second_port_even_when_the_first_is_down),
+        CASE(a_dead_port_is_waited_for_once_from_each_port_until_one_changes),
+        CASE(a_dead_port_that_is_mended_is_used_again),
         CASE(a_link_that_ends_gives_back_the_receive_that_it_had_taken),
         CASE(the_receive_queue_grows_to_fit_a_burst_however_many_cards_there_are),
         CASE(a_rank_that_uses_all_of_32_cards_pins_under_48_mib),
