@@ -8,7 +8,7 @@ command_env = test_env + {
 }
 
 foreach name, suites : {
-  'bench': [],
+  'bench': ['unsanitized'],
   'count_tests': ['quick', 'unsanitized'],
   'mpi_env': [],
   'run': ['quick'],

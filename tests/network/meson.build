@@ -6,14 +6,21 @@ network_programs = [
   executable('without_family', 'without_family.c'),
 ]
 
-foreach name : ['scenarios', 'failures', 'interfaces', 'selection', 'addresses', 'names',
-  'recovery']
+foreach name, suites : {
+  'scenarios': ['quick', 'unsanitized'],
+  'failures': [],
+  'interfaces': [],
+  'selection': ['unsanitized'],
+  'addresses': [],
+  'names': [],
+  'recovery': [],
+}
   test(name, find_program(name + '.sh'),
     env: {'BUILD': meson.project_build_root()},
     depends: [network_programs, weft_command],
     priority: name == 'recovery' ? 1 : 0,
     protocol: 'tap',
-    suite: name == 'scenarios' ? ['network', 'quick'] : ['network'],
+    suite: ['network'] + suites,
     timeout: 300,
   )
 endforeach

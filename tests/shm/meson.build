@@ -30,6 +30,7 @@ test('shm-cases', executable('cases',
 )
 
 copy_watch = shared_module('copy_watch', 'copy_watch.c', override_options: ['b_sanitize=none'])
+shm_suites = {'shm': ['quick', 'threads', 'lto'], 'shm-no-copies-sleeping': ['unsanitized']}
 watched = {'LD_PRELOAD': copy_watch.full_path()}
 foreach name, variables : {
   'shm': {},
@@ -41,7 +42,7 @@ foreach name, variables : {
     env: shm_env + variables,
     depends: copy_watch,
     protocol: 'tap',
-    suite: name == 'shm' ? ['shm', 'quick', 'threads', 'lto'] : ['shm'],
+    suite: ['shm'] + shm_suites.get(name, []),
     timeout: 300,
   )
 endforeach

@@ -242,6 +242,16 @@ static size_t pinned_by(size_t first, size_t count)
     return total;
 }
 
+/* An unmapping returns once its event is read, which is just before the cache hears of it. */
+static void await_pinned(size_t cards, size_t bytes)
+{
+    for (int tries = 0; tries < 30000 && pinned_by(0, cards) != bytes; tries++) {
+        step();
+        usleep(1000);
+    }
+    assert_int_equal(pinned_by(0, cards), bytes);
+}
+
 /* Returns how often a packet found no receive, while 32 peers each sent 30 to a busy receiver. */
 static size_t misses_in_a_burst(struct end *links, size_t count)
 {
@@ -307,8 +317,7 @@ static void a_thousand_messages_register_once_at_each_end_with_relaxed_ordering(
     const size_t pinned = pinned_by(0, 8);
     map(source, RW);
     map(target, RW);
-    step();
-    assert_int_equal(pinned_by(0, 8), pinned - 2 * SIZE);
+    await_pinned(8, pinned - 2 * SIZE);
     send_messages(near, 1, SIZE);
     assert_true(sender->registrations == 2 && receiver->registrations == 2);
 }
@@ -538,8 +547,7 @@ static void striped_buffers_in_the_cache_keep_to_half_of_the_limit_on_locked_mem
     struct end *const near = open_caching_pair(4);
     const size_t stripes = count_stripes(near), pinned = pinned_by(0, 4);
     map(source, RW);
-    step();
-    assert_int_equal(pinned - pinned_by(0, 4), LIMIT / 2);
+    await_pinned(4, pinned - LIMIT / 2);
     assert_true(stripes == 2 && sender->registrations == 2);
 }
 
