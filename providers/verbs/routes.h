@@ -23,19 +23,18 @@ enum gid_kind {
 struct port {
     struct device *device;
     const char *name; /* the device's */
+    uint32_t place;   /* in this process's order of cards */
+    uint32_t speed;   /* by route_speed(); 0 until the port is up, and kept when it goes down */
     uint8_t number;
-    uint32_t place; /* in this process's order of cards */
-    uint32_t
-        speed; /* by route_speed(); it stays when the port goes down, and is 0 until it is up */
 
     /* The rest is read again whenever it may have changed. */
+    uint8_t traffic_class; /* the administrator's default */
     struct ibv_port_attr state;
     struct {
         union ibv_gid value;
         enum gid_kind kind;
     } gids[GIDS_MAX];
     uint16_t pkeys[PKEYS_MAX];
-    uint8_t traffic_class; /* the administrator's default */
 };
 
 /* Where one end of a link is on the fabric. */

@@ -278,7 +278,7 @@ static bool resets;
 static void reset_links(void)
 {
     for (int descriptor = 3; descriptor < 64; descriptor++) {
-        struct sockaddr_storage peer;
+        struct sockaddr_storage peer = {0};
         if (getpeername(descriptor, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 &&
             peer.ss_family != AF_UNIX)
             (void)connect(descriptor, &(struct sockaddr){.sa_family = AF_UNSPEC},

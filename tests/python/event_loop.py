@@ -61,9 +61,9 @@ async def test_handlers_run_in_the_loop():
 
 async def test_a_coroutine_is_refused_as_a_handler():
     async with weft.aio.Endpoint() as endpoint:
-        for install in endpoint.set_handler, endpoint.set_event_handler:
+        for name in "set_handler", "set_event_handler":
             with raises(weft.ArgumentError, "put_nowait"):
-                install(asyncio.Queue().put)
+                getattr(endpoint, name)(asyncio.Queue().put)
 
 
 async def test_puts_gets_and_atomics():
@@ -132,7 +132,7 @@ async def test_a_timeout_that_comes_too_late_is_no_timeout():
 
 
 async def test_a_task_whose_operations_all_finish_at_once_can_be_canceled():
-    sent = []
+    sent: list[int] = []
 
     async def send_all():
         for number in range(100):
@@ -151,7 +151,9 @@ async def test_a_task_whose_operations_all_finish_at_once_can_be_canceled():
 async def test_a_timeout_that_comes_too_late_does_not_swallow_another_cancel():
     async def send():
         async with asyncio.timeout(0):
-            asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+            current = asyncio.current_task()
+            assert current
+            asyncio.get_running_loop().call_soon(current.cancel)
             await a.send(0, b"late")
         await asyncio.sleep(0)
 

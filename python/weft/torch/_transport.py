@@ -94,7 +94,8 @@ class Transport:
                 raise Error(self._blame(rank, error)) from None
             if operation.tag != tag:
                 raise Error(f"{self.name_of(rank)} has called another collective, or has tensors "
-                            "of other sizes. All ranks must make the same calls in the same order.")
+                            "of other sizes. All ranks must make the same calls in the same "
+                            "order.")
 
     # ---- Point to point ----
 
