@@ -179,7 +179,7 @@ def test_a_handler_runs_with_the_programs_own_signal_mask():
             eventually(lambda: len(masks) == count)
             a.send_active(0, b"")
 
-    masks = []
+    masks: list[set[int]] = []
     former = signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGUSR1])
     with pair() as (a, b), ThreadPoolExecutor(1) as pool:
         b.set_handler(note_mask)
