@@ -358,6 +358,7 @@ const struct test_case cancel_cases[] = {
     CASE(they_leave_buffered_messages_too, 2, 0, FROZEN),
     CASE(a_receive_goes_before_a_send_with_its_context, 2, 0, FROZEN),
     CASE(messages_arrive_whole_or_not_at_all, 2),
-    CASE(they_do_so_through_link_resets, 2),
+    /* With no progress thread, which could close a descriptor under reset_links(). */
+    CASE(they_do_so_through_link_resets, 2, 0, FROZEN),
     {0},
 };
