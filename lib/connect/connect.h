@@ -17,7 +17,7 @@ struct session_status {
     uint32_t rank;        /* in the job, or WEFT_NO_RANK */
     bool in_bulk;         /* a rail may be carrying one of its transfers */
     bool awaited;         /* an operation would wait for ever if the peer had died */
-    bool acked;           /* the peer has acknowledged a frame, so it has heard of this side */
+    bool heard_by_peer;   /* the peer is known to have had a frame from this side */
     bool leaving;         /* it has said goodbye */
 };
 

@@ -1,6 +1,6 @@
 /* The ids of the sessions that have ended here. A peer that never heard from us cannot tell whether
- * its frames arrived, and replays them however late it returns. So the id of a session in which
- * the peer has acknowledged nothing is never forgotten.
+ * its frames arrived, and replays them however late it returns. So an id is kept until the
+ * endpoint closes, unless the peer has shown that it heard from us.
  *
  * The ids are random and never 0, and lie in a hash table with linear probing. */
 #include "connect/connection.h"
@@ -35,7 +35,7 @@ bool ended_sessions_reserve(struct connector *connector)
 void ended_sessions_add(const struct connection *connection)
 {
     struct ended_sessions *const ended = &connection->connector->ended_sessions;
-    if (status_of(connection).acked)
+    if (status_of(connection).heard_by_peer)
         ended->reserved--;
     else
         *slot_of(ended, connection->session_id) = connection->session_id;

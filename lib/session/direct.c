@@ -27,6 +27,7 @@ struct peer *session_receive(struct link *link, const struct weft_message *messa
     *record = record_of_label(message->label, message->tag,
                               (struct reader){message->data, message->length, false});
     session->expected++;
+    session->heard_by_peer = true;
     return LIKELY(!session->said_goodbye) || record->type == RECORD_GOODBYE ? peer_of(session)
                                                                             : NULL;
 }

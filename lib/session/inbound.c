@@ -102,7 +102,9 @@ static bool on_frame(struct session *session, struct link *link, const uint8_t *
     if (UNLIKELY(session->heard_epoch != session->epoch) && link_is_direct(link))
         session_mark_dirty(session); /* for log_settle_direct() */
     session->heard_epoch = session->epoch;
-    log_acknowledge(session, load32(head + FRAME_ACK_AT));
+    const uint32_t ack = load32(head + FRAME_ACK_AT);
+    session->heard_by_peer |= ack != 0;
+    log_acknowledge(session, ack);
     if (!session->link)
         return true;
     if (frame_kind(head) == FRAME_RECORDS && link == session->link)

@@ -71,6 +71,7 @@ struct session {
     bool retry_pending;
     bool unlogged; /* since the last attach, the log has not kept all that is unacked */
     bool closing, said_goodbye;
+    bool heard_by_peer;     /* proved by its ack, or by a message that bypassed its log */
     uint8_t log_stalls;     /* links in a row that broke before `stalled_frame` arrived */
     uint16_t ack_requested; /* see session_request_ack() */
     uint32_t stalled_frame;
@@ -186,7 +187,6 @@ void log_acknowledge(struct session *session, uint32_t ack);
 void log_settle_direct(struct session *session);
 /* Starts again from the oldest frame that is not acked. False if the peer lacks an older one. */
 bool log_rewind(struct session *session, uint32_t expected);
-bool log_has_been_acked(const struct session *session);
 void log_clear(struct session *session);
 
 /* flow.c */

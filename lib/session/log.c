@@ -239,13 +239,6 @@ void log_settle_direct(struct session *session)
     log_acknowledge(session, first_unwritten(session, link_is_blocked(link)));
 }
 
-/* A direct link empties the log without acks. That the numbers may wrap only makes this false. */
-bool log_has_been_acked(const struct session *session)
-{
-    const struct frame *const oldest = frame_at(session, session->log.next);
-    return !session->unlogged && (oldest ? oldest->number : session->next_number) != 0;
-}
-
 bool log_rewind(struct session *session, uint32_t expected)
 {
     session->unsent = frame_at(session, session->log.next);

@@ -18,7 +18,7 @@ static struct session_status on_status(const void *owner)
         .in_bulk = !list_empty(&session->transfers),
         .awaited =
             !list_empty(&session->pending_flows) || session->all->up->awaited(peer_of(session)),
-        .acked = log_has_been_acked(session),
+        .heard_by_peer = session->heard_by_peer,
         .leaving = session->said_goodbye,
     };
 }

@@ -199,12 +199,6 @@ static struct holdings after_waves(unsigned waves, unsigned *clients)
     return held;
 }
 
-/* Shared memory has no acks, without which a session's id must be kept: see docs/faults.md. */
-static uint64_t bytes_per_ended_session(void)
-{
-    return strcmp(expected_provider(), "shm") == 0 ? 22 : 0;
-}
-
 static void be_server(unsigned rounds, unsigned waves)
 {
     char address[WEFT_ADDRESS_MAX];
@@ -221,7 +215,7 @@ static void be_server(unsigned rounds, unsigned waves)
     for (unsigned i = 0; i < rounds; i++) {
         const struct holdings later = after_waves(waves - (i == 0 ? 2 : 0), &clients);
         CHECK_EQ(later.descriptors, first.descriptors);
-        CHECK_LE(later.memory, first.memory + 12 * KIB + clients * bytes_per_ended_session());
+        CHECK_LE(later.memory, first.memory + 12 * KIB);
 #ifndef __SANITIZE_ADDRESS__ /* which keeps freed memory */
         CHECK_LE(later.resident, first.resident + 2 * MIB);
 #endif

@@ -28,7 +28,7 @@ class Bug(NamedTuple):
 BUGS = {
     "nothing_is_replayed": Bug("session/sessions.c", "!log_rewind(session, resume)", "false"),
     "an_unacked_session_is_forgotten": Bug(
-        "connect/ended.c", "status_of(connection).acked", "true"),
+        "connect/ended.c", "status_of(connection).heard_by_peer", "true"),
     "one_frame_too_many_is_acknowledged": Bug(
         "session/log.c", "number_before(frame->number, ack)",
         "number_before(frame->number, ack + (ack != session->sent))"),
