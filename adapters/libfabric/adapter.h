@@ -268,7 +268,7 @@ const char *error_text(int status, const char *explanation, char *buffer, size_t
 /* report.c */
 /* The rank that an MPI launcher has given this process, or WEFT_NO_RANK. */
 uint32_t own_rank(void);
-void print_warning(const char *text);
+void print_failure(const char *text);
 void print_last_error(void);
 /* The same, unless this process has printed an error with that status before. */
 void print_last_error_once(int status);
@@ -276,8 +276,9 @@ void report_traffic(weft_endpoint *weft);
 
 /* open_mpi.c */
 /* Takes the arguments of an endpoint's first fi_recv(). If they are btl/ofi's, it adjusts Open MPI
- * and returns the capacity of all later receive buffers. Otherwise it returns 0. */
-size_t open_mpi_adjust(const void *buffer, size_t length);
+ * and returns the capacity of all later receive buffers. It returns 0 for any other caller, and an
+ * error for an Open MPI that it cannot adjust. */
+ssize_t open_mpi_adjust(const void *buffer, size_t length);
 /* Takes the buffer of an adjusted btl/ofi's fi_send(), and returns how many bytes to send. */
 size_t open_mpi_trim(const void *buffer);
 

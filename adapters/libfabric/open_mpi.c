@@ -186,7 +186,7 @@ static bool enlarge_fragments(const struct fragment *first)
     return true;
 }
 
-size_t open_mpi_adjust(const void *buffer, size_t length)
+ssize_t open_mpi_adjust(const void *buffer, size_t length)
 {
     static atomic_bool adjusted_before; /* then an unknown buffer is the program's own */
     if (!find_symbol("mca_btl_ofi_component"))
@@ -196,12 +196,13 @@ size_t open_mpi_adjust(const void *buffer, size_t length)
         adjusted_before = true;
         return HEADER_SIZE + EAGER_LIMIT;
     }
-    if (!adjusted_before)
-        print_warning(
-            "this Open MPI's btl/ofi is not laid out as in 5.0, so a send above its eager "
-            "limit waits for its receive, an MPI_Bsend of structs may hang, and MPI_OFFSET may "
-            "compare as unsigned. Build weft's components for this Open MPI.");
-    return 0;
+    if (adjusted_before)
+        return 0;
+    print_failure(
+        "this Open MPI's btl/ofi is not laid out as in 5.0, so weft cannot keep it from "
+        "hanging or from giving wrong results. Build weft's components for this Open MPI, "
+        "or run `weft mpi-env --unset` to do without weft.");
+    return -FI_EOPNOTSUPP;
 }
 
 /* ---- The length of a send ----

@@ -31,23 +31,18 @@ static struct label own_name(void)
     return name_of(own_rank(), "process", (uint32_t)getpid());
 }
 
-static void print(const char *verb, const char *text)
+void print_failure(const char *text)
 {
     const char *const level = secure_getenv("WEFT_LOG");
     char host[sizeof((weft_peer_report){0}).host + 1] = "";
     gethostname(host, sizeof host - 1);
     if (!level || strcasecmp(level, "off") != 0)
-        fprintf(stderr, "weft %s at %s on %s: %s\n", verb, own_name().text, host, text);
-}
-
-void print_warning(const char *text)
-{
-    print("warns", text);
+        fprintf(stderr, "weft fails at %s on %s: %s\n", own_name().text, host, text);
 }
 
 void print_last_error(void)
 {
-    print("fails", weft_last_error());
+    print_failure(weft_last_error());
 }
 
 /* When a job breaks, the first error is the cause, and later ones are its consequences. */

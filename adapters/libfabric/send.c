@@ -171,7 +171,10 @@ static ssize_t urecv(struct fid_ep *fid, void *buffer, size_t length, void *desc
     if (endpoint->fragment_capacity > 0) {
         length = endpoint->fragment_capacity;
     } else if (endpoint->serves_btl_ofi && !atomic_exchange(&endpoint->has_posted_receive, true)) {
-        endpoint->fragment_capacity = open_mpi_adjust(buffer, length);
+        const ssize_t capacity = open_mpi_adjust(buffer, length);
+        if (capacity < 0)
+            return capacity;
+        endpoint->fragment_capacity = (size_t)capacity;
         /* This buffer was allocated before, and is too small. Completing it would put it back into
          * btl/ofi's pool, so it is never posted. */
         if (endpoint->fragment_capacity > 0)

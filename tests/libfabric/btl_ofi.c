@@ -18,16 +18,12 @@ static void post(uint8_t *buffer, size_t length, void *context)
     OK(fi_recvv(b.ep, &(struct iovec){buffer, length}, NULL, 1, FI_ADDR_UNSPEC, context));
 }
 
-TEST(an_unknown_open_mpi_gets_a_warning_and_keeps_its_buffer)
+TEST(an_unknown_open_mpi_is_refused)
 {
     reopen_for_btl_ofi();
     capture_start();
-    OK(fi_recv(b.ep, sink, 100, NULL, FI_ADDR_UNSPEC, contexts));
+    assert_int_equal(fi_recv(b.ep, sink, 100, NULL, FI_ADDR_UNSPEC, contexts), -FI_EOPNOTSUPP);
     assert_non_null(strstr(capture_end(), "btl/ofi is not laid out as in 5.0"));
-    OK(fi_inject(a.ep, source, 200, b.address));
-    assert_int_equal(expect(&b, contexts, FI_ETRUNC).len, 100);
-    assert_memory_equal(sink, source, 100);
-    assert_int_equal(sink[100], 0);
 }
 
 TEST(a_short_message_for_btl_ofi_does_not_overtake_a_long_one)

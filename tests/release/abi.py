@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Holds the headers and the library to the ABI that libabigail has described in v1/.
+"""Holds the headers and the library to the ABI that libabigail has described for each release.
 
 usage: abi.py check [INCLUDE]   compare the headers; additions pass
        abi.py library FILE      compare a libweft.so: its symbols, and its types if it has DWARF
-       abi.py store             describe the headers anew, so as to keep their additions too
+       abi.py store             describe the headers for the newest release
 
 A library's debug information lacks the flags and the provider's tables, and varies with the build.
 So the descriptions are of two empty libraries that are made from the headers.
@@ -18,6 +18,7 @@ from xml.etree import ElementTree
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
+RELEASES = [HERE / "v1", HERE / "v2"]
 
 
 def describe(library, *options):
@@ -56,18 +57,30 @@ def remove_additions(new, old):
         if size and int(struct.get("size-in-bits", 0)) > size:
             struct.set("size-in-bits", str(size))
             struct[:] = [m for m in struct if int(m.get("layout-offset-in-bits")) < size]
+    # A reserved field may become a union of itself and new fields.
+    unions = {u.get("id"): u.find("data-member/var-decl[@name='reserved']")
+              for u in new.iter("union-decl")}
+    for struct in new.iter("class-decl"):
+        path = f".//class-decl[@name='{struct.get('name')}']/data-member/var-decl[@name='reserved']"
+        for member in struct.findall("data-member") if old.find(path) is not None else ():
+            if (reserved := unions.get(member[0].get("type-id"))) is not None:
+                member[0] = reserved
     known = {e.get("name") for e in old.iter("enumerator")}
     for enum in new.iter("enum-decl"):
         enum[:] = [e for e in enum if e.tag != "enumerator" or e.get("name") in known]
 
 
-def differs(name, description, *options):
-    stored = HERE / "v1" / f"{name}.abi"
+def differs_from(stored, description, options):
     new = ElementTree.fromstring(description)
     remove_additions(new, ElementTree.parse(stored).getroot())
     ElementTree.ElementTree(new).write("new.abi")
     return subprocess.call(["abidiff", "--no-default-suppression", "--no-added-syms",
                             "--no-architecture", *options, stored, "new.abi"]) != 0
+
+
+def differs(name, description, *options):
+    return any([differs_from(release / f"{name}.abi", description, options)
+                for release in RELEASES])
 
 
 def main(command, path):
@@ -80,7 +93,7 @@ def main(command, path):
                                              "--drop-private-types", "--drop-undefined-syms"))
     if command == "store" and not path:
         for name, text in describe_headers(ROOT / "include").items():
-            (HERE / "v1" / f"{name}.abi").write_text(text)
+            (RELEASES[-1] / f"{name}.abi").write_text(text)
         return False
     return __doc__
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The command's JSON keeps the fields of version 1, and it has the limits of docs/limits.md.
-samples=$(dirname "$(realpath "${BASH_SOURCE[0]}")")/v1
+# The command's JSON keeps the fields of each release, and it has the limits of docs/limits.md.
+samples=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 # shellcheck source=../command/tap.bash
 source "$(dirname "${BASH_SOURCE[0]}")/../command/tap.bash"
 
@@ -21,18 +21,22 @@ expect_fields_of() {
 
 test_info_and_doctor_still_write_their_stored_fields() {
     expect_status 0 weft info --json
-    expect_fields_of info
+    expect_fields_of v1/info
+    expect_fields_of v2/info
     WEFT_PORTS=20000-20001 expect_status 1 weft doctor --ranks-per-host 1000 --json
-    expect_fields_of doctor
+    expect_fields_of v1/doctor
+    expect_fields_of v2/doctor
 }
 
 test_every_benchmark_still_writes_its_stored_fields() {
-    local ranks name flags
-    while read -r ranks name flags; do
-        # shellcheck disable=SC2086 # several words
-        expect_status 0 weft run -n "$ranks" weft bench "$name" $flags --json </dev/null
-        expect_fields_of "bench/$name"
-    done <"$samples/bench/commands"
+    local release ranks name flags
+    for release in v1 v2; do
+        while read -r ranks name flags; do
+            # shellcheck disable=SC2086 # several words
+            expect_status 0 weft run -n "$ranks" weft bench "$name" $flags --json </dev/null
+            expect_fields_of "$release/bench/$name"
+        done <"$samples/$release/bench/commands"
+    done
 }
 
 # refuses WORDS ARGUMENT...

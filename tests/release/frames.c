@@ -119,6 +119,18 @@ ON_BOTH_SIDES(a_large_message, WEFT_FENCES)
     finish_message(20);
 }
 
+ON_BOTH_SIDES(a_canceled_message, WEFT_FENCES)
+{
+    weft_event found;
+    AT(LOW, OK(weft_isend(ep, PEER, CHANNEL, TAG, letters, 20, NULL, letters)));
+    pass(LOW, "large.rts");
+    AT(HIGH, assert_int_equal(weft_probe(ep, PEER, CHANNEL, TAG, NULL, 0, &found), 1));
+    AT(LOW, OK(weft_cancel(ep, letters)));
+    pass(LOW, "cancel");
+    AT(LOW, expect_event(WEFT_EVENT_SEND, WEFT_ERR_CANCELED));
+    AT(HIGH, assert_int_equal(weft_probe(ep, PEER, CHANNEL, TAG, NULL, 0, &found), 0));
+}
+
 ON_BOTH_SIDES(a_pushed_message, 0)
 {
     start_message(20);
@@ -351,6 +363,7 @@ int main(void)
         cmocka_unit_test(small_messages_and_a_goodbye),
         cmocka_unit_test(credit),
         cmocka_unit_test(a_large_message),
+        cmocka_unit_test(a_canceled_message),
         cmocka_unit_test(a_pushed_message),
         cmocka_unit_test(a_push_that_misses),
         cmocka_unit_test(a_zero_copy_message),

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "net/net.h"
+#include "security/security.h"
 #include "stand_in.h"
 
 #define QUIET "if_include=lo keeper=off "
@@ -205,6 +206,27 @@ TEST(a_hello_of_another_version_is_told_ours_and_both_are_logged)
     close(link);
 }
 
+static int refusal_of_the_stored_hello(const char *key)
+{
+    const struct stored hello = stored("handshakes", "hello");
+    uint8_t head[HANDSHAKE_HEAD_MAX];
+    struct writer out = {head, sizeof head, 0, false};
+    struct identity server;
+    struct handshake handshake = {&server, sealer_create()};
+    OK(identity_create(&server, key));
+    assert_int_equal(hello_read(&handshake, hello.bytes, hello.length).reason, REFUSAL_NONE);
+    const struct refusal refusal = hello_answer(&handshake, &out);
+    tls_end(&handshake.tls);
+    sealer_destroy(handshake.sealer);
+    return refusal.reason;
+}
+
+TEST(the_stored_hello_proves_its_key_and_no_other)
+{
+    assert_int_equal(refusal_of_the_stored_hello("a-key-for-this-test"), REFUSAL_NONE);
+    assert_int_equal(refusal_of_the_stored_hello("a-key-for-another-test"), REFUSAL_KEY);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -215,6 +237,7 @@ int main(void)
         cmocka_unit_test(an_ability_of_a_later_release_is_ignored),
         cmocka_unit_test(a_connect_that_is_refused_for_its_version_names_both),
         cmocka_unit_test(a_hello_of_another_version_is_told_ours_and_both_are_logged),
+        cmocka_unit_test(the_stored_hello_proves_its_key_and_no_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

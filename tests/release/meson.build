@@ -2,7 +2,7 @@
 
 blank_modules = [shared_module('blank0', 'module.c'), shared_module('blank1', 'module.c')]
 release_support = static_library('release', 'stand_in.c', 'stored.c',
-  c_args: ['-DSTORED="@0@"'.format(meson.current_source_dir() / 'v1'),
+  c_args: ['-DSTORED="@0@"'.format(meson.current_source_dir()),
     '-DMODULES="@0@"'.format(meson.current_build_dir())],
   dependencies: [core_dep.partial_dependency(includes: true, compile_args: true), cmocka],
 )

@@ -15,9 +15,10 @@ static void check(const char *string, const char *name, const char *value, const
     settings_destroy(&settings);
 }
 
-TEST(stored_settings_are_read)
+/* Returns how many there are. */
+static size_t check_stored(int release)
 {
-    FILE *const stream = stored_open("settings");
+    FILE *const stream = stored_open(release, "settings");
     char line[256], string[512], variable[256];
     size_t count = 0;
     while (fgets(line, sizeof line, stream)) {
@@ -43,7 +44,12 @@ TEST(stored_settings_are_read)
         count++;
     }
     fclose(stream);
-    assert_true(count > 40);
+    return count;
+}
+
+TEST(stored_settings_are_read)
+{
+    assert_true(check_stored(1) > 40 && check_stored(2) > 10);
 }
 
 /* So a program that asks a later release for encryption never runs here without it. */

@@ -3,6 +3,8 @@
 
 #include <sodium.h>
 
+#include "security/security.h"
+
 static void add_token(struct stored *entry, const char *token)
 {
     uint8_t *const at = entry->bytes + entry->length;
@@ -28,10 +30,10 @@ static void add_token(struct stored *entry, const char *token)
     entry->length += length;
 }
 
-FILE *stored_open(const char *file)
+FILE *stored_open(int version, const char *file)
 {
     char path[4096];
-    snprintf(path, sizeof path, STORED "/%s.txt", file);
+    snprintf(path, sizeof path, STORED "/v%d/%s.txt", version, file);
     FILE *const stream = fopen(path, "r");
     assert_non_null(stream);
     return stream;
@@ -41,7 +43,7 @@ struct stored stored(const char *file, const char *name)
 {
     struct stored entry = {0};
     char line[1024], *rest;
-    FILE *const stream = stored_open(file);
+    FILE *const stream = stored_open(WIRE_VERSION, file);
     for (bool inside = false; fgets(line, sizeof line, stream);) {
         line[strcspn(line, "\n")] = '\0';
         if (line[0] != ' ')

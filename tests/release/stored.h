@@ -1,4 +1,5 @@
-/* The stored bytes in v1/. An entry is a name on a line of its own, and then indented tokens:
+/* The stored samples of the wire format. An entry is a name on a line of its own, and then indented
+ * tokens:
  *
  *     0100     bytes, in hex
  *     61*20    one byte, 20 times
@@ -21,7 +22,7 @@ struct stored {
     } words[STORED_WORDS_MAX];
 };
 
-FILE *stored_open(const char *file);
+FILE *stored_open(int version, const char *file);
 struct stored stored(const char *file, const char *name);
 void assert_stored(const char *file, const char *name, const void *bytes, size_t length);
 
