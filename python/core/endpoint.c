@@ -247,6 +247,19 @@ static PyObject *endpoint_remove_peer(PyObject *self, PyObject *arguments)
     return none_or_raise((abort ? weft_peer_abort : weft_peer_remove)(handle_of(self), peer));
 }
 
+static const char *refuse_newcomer(const weft_peer_report *Py_UNUSED(newcomer),
+                                   void *Py_UNUSED(context))
+{
+    return "it admits only the ranks of its group";
+}
+
+/* weft asks the acceptor only about endpoints that have not been added. */
+static PyObject *endpoint_admit_only_added(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    weft_endpoint *const handle = handle_of(self);
+    return handle ? none_or_raise(weft_set_acceptor(handle, refuse_newcomer, NULL)) : NULL;
+}
+
 static PyObject *endpoint_set_broker(PyObject *self, PyObject *arguments)
 {
     uint32_t peer, size;
@@ -375,6 +388,7 @@ static PyMethodDef methods[] = {
     {"address", endpoint_address, METH_NOARGS},
     {"add_peer", endpoint_add_peer, METH_VARARGS},
     {"remove_peer", endpoint_remove_peer, METH_VARARGS},
+    {"admit_only_added", endpoint_admit_only_added, METH_NOARGS},
     {"set_broker", endpoint_set_broker, METH_VARARGS},
     {"peer_info", endpoint_peer_info, METH_O},
     {"counters", endpoint_counters, METH_O},

@@ -43,10 +43,13 @@ def _follow(store: Store, own: str, rank: int, timeout: timedelta) -> list[str]:
 
 def add_ranks(endpoint: Endpoint, store: Store, rank: int, size: int,
               timeout: timedelta) -> list[int]:
-    """Returns the peer of each rank."""
+    """Returns the peer of each rank. The endpoint then refuses all others."""
     own = endpoint.address
     table = _follow(store, own, rank, timeout) if rank else _lead(store, own, size, timeout)
     peers = [endpoint.add_peer(address) for address in table]
+    # Whoever can read the store has these addresses, and may have connected already. This aborts
+    # such a peer and drops its messages, but only because the endpoint has not been polled yet.
+    endpoint._core.admit_only_added()
     endpoint.set_broker(peers[0], size)
     if rank == 0:  # only now can it pass on the others' requests to connect back
         store.set(_TABLE, " ".join(table))
