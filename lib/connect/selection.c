@@ -45,8 +45,8 @@ static void end_forgotten_session(const struct connection *connection)
 {
     char why[3 * sizeof(struct phrase)];
     snprintf(why, sizeof why,
-             "lost %s: while the link was down, it gave this endpoint up or removed it. Look at "
-             "its output, or raise peer_timeout.",
+             "lost %s: it has aborted this endpoint, removed it, or given it up in an outage. Look "
+             "at its output. After an outage, raise peer_timeout.",
              name_of(connection).text);
     connection->connector->up->unreachable(connection->session, WEFT_ERR_PEER_LOST, why);
 }

@@ -57,6 +57,10 @@ test_a_rank_that_exits_fails_no_collective_that_it_has_finished() {
     in_lab "$here/job" "h1 h2" python -m tests.torch.leaving
 }
 
+test_a_reader_of_the_store_cannot_send_to_a_rank() {
+    in_lab "$here/job" "h1 h2" python -m tests.torch.outsiders
+}
+
 test_weft_join_under_torchrun_on_two_hosts() {
     local program='import os, weft
 endpoint = weft.Endpoint()

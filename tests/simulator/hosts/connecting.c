@@ -314,7 +314,7 @@ static void a_session_is_not_replayed_however_many_have_ended_since(void)
         run_for(TICK, NULL, 0);
         CHECK(weft_probe(sides[0].endpoint, WEFT_ANY_PEER, 1, 0, NULL, 0, &(weft_event){0}) == 0);
     }
-    CHECK(strstr(weft_last_error(), "removed it"));
+    CHECK(strstr(weft_last_error(), "aborted this endpoint, removed it"));
 }
 
 const struct test connecting_tests[] = {
