@@ -36,6 +36,17 @@ test_an_unreadable_buffer_ends_the_job_and_is_explained() {
   expect_one_explanation 'cannot be read'
 }
 
+# The key lets it in, as an address from the launcher's traffic would. It claims to be rank 1.
+test_a_process_that_the_launcher_does_not_know_gets_no_message_delivered() {
+  uses_components || skip "libfabric tells its programs of no sender"
+  local key=a-key-for-this-test
+  set_weft ports 20000
+  (await has_traffic && netlab-on h3 timeout 60 "$BUILD/tests/ompi/outsider" \
+    "key=$key launcher=none rank=1 refusal_timeout=1ms" 10.77.0.1:20000) &
+  fails h1,h2 -x WEFT_KEY=$key -- mpi_soak 100
+  expect_one_explanation 'tcp 10\.77\.0\.3:.* a process that the launcher does not know'
+}
+
 # The job would otherwise run on some other transport.
 test_a_missing_adapter_fails_the_job() {
   use_weft

@@ -11,6 +11,7 @@ mpi_targets += shared_module('other_layout', ompi_sources['mca_btl_weft'],
     '-DWEFT_OMPI_GDR=@0@'.format(1 - gpu_direct))],
   kwargs: ompi_options + {'install': false},
 )
+mpi_targets += executable('outsider', 'outsider.c', dependencies: weft_dep)
 foreach name, program : mpi_programs
   mpi_targets += program
 endforeach

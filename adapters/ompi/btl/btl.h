@@ -52,6 +52,9 @@ void startup_close(void);
 /* peers.c */
 void peers_open(void);
 void peers_close(void);
+/* Ends the job unless the launcher has published this peer's address. The launcher carries the
+ * addresses in the clear, so knowing one proves nothing. A verified peer gets a context. */
+void peer_verify(weft_peer peer);
 /* Whether the job can go on without a peer that weft has lost. */
 bool peer_failure_is_survivable(weft_peer peer);
 

@@ -79,6 +79,46 @@ static weft_peer peer_of(const opal_proc_t *process)
     return peer_named(process->proc_name);
 }
 
+/* A process of another job is one that Open MPI has heard of, in a spawn or a connect. */
+static bool is_of_another_job(weft_peer peer, opal_vpid_t rank)
+{
+    size_t count;
+    bool found = false;
+    ompi_proc_t **const processes = must_have(ompi_proc_all(&count));
+    for (size_t i = 0; i < count; i++) {
+        const opal_process_name_t name = processes[i]->super.proc_name;
+        found = found || (name.vpid == rank && peer_named(name) == peer);
+        OBJ_RELEASE(processes[i]);
+    }
+    free(processes);
+    return found;
+}
+
+/* The rank is only the peer's own word, but its address holds the GUID that it has proved. */
+static bool was_launched(weft_peer peer, opal_vpid_t rank)
+{
+    const opal_process_name_t claimed = {.jobid = OPAL_PROC_MY_NAME.jobid, .vpid = rank};
+    return name_of(peer).vpid != OPAL_VPID_INVALID ||
+           (rank < ompi_process_info.num_procs && peer_named(claimed) == peer) ||
+           is_of_another_job(peer, rank);
+}
+
+void peer_verify(weft_peer peer)
+{
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    char text[512];
+    must(weft_peer_info(btl.weft, peer, &report));
+    if (was_launched(peer, report.rank)) {
+        must(weft_peer_set_context(btl.weft, peer, &btl));
+        return;
+    }
+    snprintf(text, sizeof text,
+             "a message came by %s %s from a process that the launcher does not know. It had this "
+             "rank's address or key, so check who can read the launcher's traffic.",
+             report.provider, report.path);
+    abort_job(text);
+}
+
 /* Rank 0 passes on requests to connect back through a one-way firewall. Only in MPI_Init, since
  * under MPI sessions some ranks may never publish an address. */
 static void choose_broker(void)

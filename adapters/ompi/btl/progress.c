@@ -18,6 +18,8 @@ static atomic_uint received;              /* only handlers write it, and they ru
 static void on_fragment(weft_endpoint *weft, const weft_event *message, const void *data)
 {
     (void)weft;
+    if (OPAL_UNLIKELY(!message->peer_context))
+        peer_verify(message->peer);
     const mca_btl_base_tag_t tag = (uint8_t)message->tag;
     const mca_btl_active_message_callback_t *const receiver =
         tag < MCA_BTL_TAG_MAX ? &mca_btl_base_active_message_trigger[tag] : NULL;
