@@ -234,7 +234,9 @@ static enum cure list_attempts(const struct race *race, struct text *text)
         text_add(text, "  the name %s does not resolve: %s\n", quoted(race->name.host).text,
                  race->lookup_failure);
     if (race->requested)
-        text_add(text, "  it was to be asked by way of other peers, and has not connected back\n");
+        text_add(
+            text,
+            "  weft tried to reach it through other peers too, but it has not connected back\n");
     return cure;
 }
 

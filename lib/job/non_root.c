@@ -13,13 +13,14 @@ struct inquiry {
     bool was_over; /* on any */
 };
 
+/* A refusal may be a gateway's, so it is not blamed on rank 0. */
 static int fail_without_root(const struct bootstrap *bootstrap, int status)
 {
     return FAIL(status == WEFT_ERR_UNREACHABLE ? WEFT_ERR_TIMEOUT : status,
-                "rank %u cannot join: rank 0 %s at the rendezvous %s.\n%s%s", bootstrap->rank,
-                status == WEFT_ERR_UNREACHABLE ? "never came, or cannot be reached,"
-                : status == WEFT_ERR_REFUSED   ? "refused it"
-                                               : "went away",
+                "rank %u cannot join: %s at the rendezvous %s.\n%s%s", bootstrap->rank,
+                status == WEFT_ERR_UNREACHABLE ? "rank 0 never came, or cannot be reached,"
+                : status == WEFT_ERR_REFUSED   ? "it was refused while connecting to rank 0"
+                                               : "rank 0 went away",
                 quoted(bootstrap->settings->rendezvous).text, weft_last_error(),
                 status == WEFT_ERR_UNREACHABLE ? "\nIf rank 0 has given up, its output says why. "
                                                  "If it starts late, raise join_timeout."

@@ -53,7 +53,7 @@ test_a_dead_subnet_a_one_way_firewall_and_unequal_mtus() {
   (($(packets h1 fault dropped) > 0)) || fail "nothing was dropped"
   expect_findings "dead_network h1 h2 h3" "one_way h2" "mtu h3"
   expect_words dead_network 'Nothing passes over 10.1.0.0/24 \(eth1\)' 'WEFT_IF_EXCLUDE=10.1.0.0/24'
-  expect_words one_way 'from h1 and h3 to h2 fail' 'WEFT_PORTS'
+  expect_words one_way 'from h1 and h3 to h2 fail.*Jobs still run' 'WEFT_PORTS'
   expect_words mtu 'than that of h3: 1500 against 1400' 'ip link set eth0 mtu'
   expect_paths_where '.result == "works"' 4
 }
@@ -184,7 +184,7 @@ test_ranks_without_a_port_or_with_a_bad_setting_still_make_one_report() {
 test_a_range_of_one_port_serves_a_rank_but_not_the_probes_or_a_rendezvous() {
   examine 0 "h1 h2" WEFT_PORTS=20000 --timeout "${TIMEOUT:-2}"
   expect_findings "untested h1 h2"
-  expect_words untested 'needs two ports' Widen
+  expect_words untested 'needs two ports.*besides that of any rendezvous' Widen
   examine 1 "h1 h2" WEFT_PORTS=7000 --timeout "${TIMEOUT:-2}"
   expect_findings "ports h1 h2" "untested h1 h2"
   expect_words ports 'has 1 rank,.*0 free besides that of the rendezvous' 'by at least 1,'

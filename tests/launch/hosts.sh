@@ -87,6 +87,11 @@ test_ranks_join_within_the_open_ports_and_their_output_is_tagged() {
   expect_lines 2 '^(\[0\] rank 0|\[1\] rank 1) of 2'
 }
 
+test_a_bad_setting_is_not_blamed_on_the_rendezvous() {
+  WEFT_ENCRYPTION=maybe ends_with 255 "${run[@]}" --hosts h1,h2 "$member" join close
+  expect_lines 1 '^weft run: encryption="maybe"'
+}
+
 test_streams_arrive_whole_past_a_slow_reader() {
   head -c 3M /dev/urandom >"$TMPDIR/data"
   # shellcheck disable=SC2094 # both only read

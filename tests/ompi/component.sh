@@ -52,6 +52,11 @@ test_a_value_cannot_become_another_setting() {
   expect_one_explanation 'peer_timeout="1s log=off"'
 }
 
+test_an_unknown_parameter_is_refused() {
+  fails h1,h2 --mca btl_weft_encrypton all -- probes
+  expect_one_explanation 'no MCA parameter btl_weft_encrypton'
+}
+
 test_components_for_another_layout_are_refused() {
   use_weft
   cp "$BUILD/tests/ompi/other_layout.so" "$TMPDIR/lib/openmpi/mca_btl_weft.so"

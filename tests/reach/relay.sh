@@ -232,6 +232,10 @@ test_missing_gateway_and_wrong_key_are_named() {
   finish_failing
   expect_text "$(errors 0)" '^status -10 '
   expect_text "$(errors 0)" '^  relay 10.77.0.254:7100 +wrong key'
+  local said
+  ! said=$(netlab-on h2 env "${usual_settings[@]}" WEFT_KEY=another-key-altogether \
+    WEFT_{RANK=1,SIZE=2,RENDEZVOUS=h1:7000} "$weft" bench alltoall 2>&1) || fail "it joined"
+  expect_text "$said" 'it was refused while connecting to rank 0'
   stop_gateway head
   ((relayed == 0)) || fail "it relayed $relayed bytes"
 }

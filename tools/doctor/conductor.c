@@ -208,8 +208,9 @@ static void open_targets(const struct examination *exam, struct worker *worker, 
         if (*error && json_object_get(exam->hosts[i].survey, "free_ports") &&
             number_at(exam->hosts[i].survey, "free_ports") < 2)
             finding_concerns(finding_add(exam->findings, KIND_UNTESTED,
-                                         "The doctor needs two ports of WEFT_PORTS on a host, so "
-                                         "no path to there was tried.",
+                                         "The doctor needs two ports of WEFT_PORTS on a host, "
+                                         "besides that of any rendezvous. It found fewer, so no "
+                                         "path to there was tried.",
                                          "Widen the range for the doctor, also in any firewall."),
                              exam->hosts[i].name);
         else if (*error)

@@ -233,9 +233,9 @@ static void diagnose_one_way(const struct group *group)
 {
     json_t *const finding = finding_add(
         group->exam->findings, KIND_ONE_WAY,
-        phrase("On %s, connections from %s to %s fail, while those the other way pass. A job goes "
-               "on, as "
-               "the other side is asked to connect; but under MPI that takes a gateway.\n%s",
+        phrase("On %s, connections from %s to %s fail, while those the other way pass. Jobs still "
+               "run, because weft asks the other side to connect. But Open MPI through libfabric, "
+               "and programs that use only MPI sessions, need a gateway.\n%s",
                network_of(group->first), names_phrase(group->from), names_phrase(group->to),
                example(group)),
         phrase("In the firewall or security group, %s for connections from %s to %s. Or set "

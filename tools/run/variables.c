@@ -112,7 +112,8 @@ static uint16_t find_open_port(void)
     const char *const colon = line ? memrchr(line, ':', strcspn(line + 1, "\n")) : NULL;
     const uint16_t port = colon ? (uint16_t)strtoul(colon + 1, NULL, 10) : 0;
     if (!port)
-        fprintf(stderr, "weft run: no port for the rendezvous: %s\n",
+        fprintf(stderr, "weft run: %s%s\n",
+                status == WEFT_ERR_SETTING ? "" : "no port for the rendezvous: ",
                 failure ? failure : weft_last_error());
     free(text);
     weft_close(endpoint);

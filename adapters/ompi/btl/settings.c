@@ -3,6 +3,7 @@
 
 #include <opal/mca/base/mca_base_var.h>
 #include <sys/auxv.h>
+#include <unistd.h>
 
 enum { PARAMETERS_MAX = 256, PORT_MAX = 65535, TCP_PORT_MIN = 1024 };
 
@@ -119,11 +120,34 @@ static void add_tcp_ports(FILE *settings)
     free(first);
 }
 
+/* Open MPI ignores a parameter that nobody has registered, so a misspelled btl_weft_encryption or
+ * btl_weft_if_include would silently have no effect. mpirun passes --mca in the environment. */
+static void refuse_unknown_parameters(void)
+{
+    static const char prefix[] = "OMPI_MCA_btl_weft_";
+    for (char **variable = environ; !getauxval(AT_SECURE) && *variable; variable++) {
+        if (strncmp(*variable, prefix, strlen(prefix)) != 0)
+            continue;
+        const char *const start = *variable + strlen("OMPI_MCA_");
+        char name[128], text[512];
+        int index;
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(start, "="), start);
+        if (mca_base_var_find_by_name(name, &index) == OPAL_SUCCESS)
+            continue;
+        snprintf(text, sizeof text, "there is no MCA parameter %s. %s", name,
+                 strcmp(name, "btl_weft_key") == 0
+                     ? "Put the key in WEFT_KEY, since other users can read a command line."
+                     : "Correct or remove it; `ompi_info --param btl weft` lists the parameters.");
+        abort_job(text);
+    }
+}
+
 /* The more specific wins: btl_weft_NAME, then WEFT_NAME, then btl_tcp_NAME. */
 char *settings_gather(void)
 {
     char *text;
     size_t length;
+    refuse_unknown_parameters();
     FILE *const settings = must_have(open_memstream(&text, &length));
     fprintf(settings, "launcher=none rank=%u ", OPAL_PROC_MY_NAME.vpid);
     /* MPI_Session_finalize does not wait for the other ranks, and must not drop a send. */
