@@ -61,7 +61,8 @@ void report_traffic(weft_endpoint *weft)
     for (weft_peer peer = 0; weft_peer_info(weft, peer, &report) == WEFT_OK; peer++)
         if (report.provider[0])
             fprintf(stderr,
-                    "weft: %s and %s: %" PRIu64 " bytes sent, %" PRIu64 " received by %s %s\n",
+                    "weft: %s and %s: %" PRIu64 " bytes sent, %" PRIu64
+                    " received by %s %s, cipher %s\n",
                     own_name().text, name_of(report.rank, "peer", peer).text, report.bytes_sent,
-                    report.bytes_received, report.provider, report.path);
+                    report.bytes_received, report.provider, report.path, report.cipher);
 }

@@ -114,7 +114,7 @@ passes() {
   succeeds h1:2,h2,h3 "${@:2}" -- "$1"
   expect_text "$(said)" "^$1: passed on 4 ranks"
   uses_hydra || expect_carried 0 1 4 shm # MPICH and Intel MPI keep their own
-  expect_carried 1 2 7 'tcp .* via eth0'
+  expect_carried 1 2 7 'tcp .* via eth0, cipher aes-128-gcm'
   expect_sent_by eth0 h1 h2 h3
 }
 

@@ -458,8 +458,11 @@ static void on_event(unsigned host, const weft_event *event)
     if (event->kind == WEFT_EVENT_RECV && !world.hosts[pair->to].killed &&
         (!pair->joined || pair->left))
         fail("host %u has a message from %u before it joined, or after it left", host, pair->to);
-    const bool of_death = world.hosts[pair->to].killed && (event->status == WEFT_ERR_PEER_LOST ||
-                                                           event->status == WEFT_ERR_UNREACHABLE);
+    /* A flush reports only its first error, which may hide the death. */
+    const bool of_death =
+        world.hosts[pair->to].killed &&
+        (event->status == WEFT_ERR_PEER_LOST || event->status == WEFT_ERR_UNREACHABLE ||
+         (event->kind == WEFT_EVENT_FLUSH && event->status != WEFT_OK));
     if (event->context) {
         of_death ? fail_by_kill(event->context) : on_completion(event);
     } else if (event->kind == WEFT_EVENT_NOTICE) {

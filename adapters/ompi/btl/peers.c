@@ -207,11 +207,13 @@ static void report_traffic(weft_peer peer, opal_process_name_t name)
     weft_peer_report report = WEFT_PEER_REPORT_INIT;
     if (weft_peer_info(btl.weft, peer, &report) != WEFT_OK || !report.provider[0])
         return;
-    opal_output_verbose(
-        1, opal_btl_base_framework.framework_output,
-        "weft: rank %u and %srank %u: %" PRIu64 " bytes sent, %" PRIu64 " received by %s %s",
-        OPAL_PROC_MY_NAME.vpid, name.jobid == OPAL_PROC_MY_NAME.jobid ? "" : "another job's ",
-        name.vpid, report.bytes_sent, report.bytes_received, report.provider, report.path);
+    opal_output_verbose(1, opal_btl_base_framework.framework_output,
+                        "weft: rank %u and %srank %u: %" PRIu64 " bytes sent, %" PRIu64
+                        " received by %s %s, cipher %s",
+                        OPAL_PROC_MY_NAME.vpid,
+                        name.jobid == OPAL_PROC_MY_NAME.jobid ? "" : "another job's ", name.vpid,
+                        report.bytes_sent, report.bytes_received, report.provider, report.path,
+                        report.cipher);
 }
 
 /* The peer stays until weft_close(), since its process may still be using the session. */
