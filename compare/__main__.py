@@ -6,7 +6,7 @@ and Intel MPI are taken from the directory PEERS, or fetched from conda-forge wi
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from . import results
@@ -17,8 +17,12 @@ from .measure import measure
 from .programs import (CONDA_PACKAGES, ROOT, Programs, fetch_peer, install_weft,
                        install_weft_with_aegis, ompi5_options, run)
 from .publish import publish
+from .scripted import ScriptedCase, fill_block, measure_scripted, prepare_scripts
+from .scripted_cases import SCRIPTED_CASES
 
+ALL_CASES = [*CASES, *SCRIPTED_CASES]
 EXAMPLES = f"""cases: {', '.join(CASES)}
+cases with their own hosts and contenders: {', '.join(SCRIPTED_CASES)}
 contenders: {', '.join(TITLES)}
 
 examples:
@@ -46,7 +50,7 @@ def parse_options() -> argparse.Namespace:
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--scope", type=names_from(SCOPES), default="all", help="tcp or shm; by default both")
-    add("--cases", type=names_from(CASES), metavar="NAMES", help="a list, or all (yardstick)")
+    add("--cases", type=names_from(ALL_CASES), metavar="NAMES", help="a list, or all (yardstick)")
     add("--only", type=names_from(TITLES), metavar="NAMES", help="a list of contenders, or all")
     add("--rounds", type=count, default=5, metavar="N", help="0 only builds (5)")
     add("--weft", type=Path, metavar="PREFIX", help="an installed weft; by default this tree's")
@@ -55,7 +59,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.publish and options.only:
         parser.error("published figures have all their contenders, so leave out --only")
-    options.cases = options.cases or (list(CASES) if options.publish else ["yardstick"])
+    options.cases = options.cases or (ALL_CASES if options.publish else ["yardstick"])
     return options
 
 
@@ -81,7 +85,7 @@ def prepare(weft: Path | None, contenders: set[str]) -> Programs:
 
 def plan(options: argparse.Namespace) -> list[tuple[Scope, Case, list[str]]]:
     steps = []
-    for case in (CASES[name] for name in options.cases):
+    for case in (CASES[name] for name in options.cases if name in CASES):
         for scope in options.scope:
             wanted = options.only or case.contenders or TITLES
             if names := [name for name in wanted if can_run(name, scope, case)]:
@@ -92,28 +96,55 @@ def plan(options: argparse.Namespace) -> list[tuple[Scope, Case, list[str]]]:
     return steps
 
 
+def plan_scripted(options: argparse.Namespace) -> list[ScriptedCase]:
+    """An option that does not apply to a case leaves it out of `all`, and otherwise is an error."""
+    cases = []
+    for case in (SCRIPTED_CASES[name] for name in options.cases if name in SCRIPTED_CASES):
+        misfits = {"--only": options.only, "--scope": len(options.scope) < len(SCOPES),
+                   "--weft": options.weft and (case.targets or case.needs_torch)}
+        if not (misfit := next(filter(misfits.get, misfits), None)):
+            cases.append(case)
+        elif options.cases != ALL_CASES:
+            sys.exit(f"compare: {misfit} does not apply to the case {case.name}, so leave it out")
+    return cases
+
+
 def main() -> None:
     options = parse_options()
-    steps = plan(options)
-    programs = prepare(options.weft, {name for _, _, names in steps for name in names})
+    scripted, steps = plan_scripted(options), plan(options)
+    programs = prepare(options.weft, {name for _, _, names in steps for name in names}.union(
+        *(each.contenders for each in scripted)))
     for scope, case, names in steps:  # so that nothing is found missing halfway
         if case.name in APPLICATIONS:
             APPLICATIONS[case.name].set_up(programs.work)
         for name in names:
             command(name, scope, case, programs)
+    if targets := sorted({target for each in scripted for target in each.targets}):
+        programs.build_tests(targets)
+    for each in scripted:
+        if each.needs_torch:
+            programs.install_torch()
+        prepare_scripts(each, programs)
+
+    def measured() -> Iterator[tuple[results.Part, str]]:
+        for scope, case, names in steps:
+            part = measure(scope, case, names, options.rounds, programs)
+            yield part, results.to_text(part)
+        for each in scripted:
+            part = measure_scripted(each, options.rounds, programs)
+            yield part, "\n".join(f"{fill_block(rows, part)}\n" for rows in each.tables.values())
 
     # What is published is kept, so that one part can be measured again without the others.
     store = programs.work / "published.json"
     kept = results.load(store) if options.publish and store.exists() else {}
     parts = []
-    for scope, case, names in steps if options.rounds else ():
-        part = measure(scope, case, names, options.rounds, programs)
+    for part, text in measured() if options.rounds else ():
         parts.append(part)
         if options.publish:
-            kept[scope, case.name] = part
+            kept[part.scope, part.case] = part
             store.write_text(results.to_json(kept.values()))
         if not options.json:
-            print(results.to_text(part), flush=True)
+            print(text, flush=True)
     if options.json:
         print(results.to_json(parts))
     if options.publish and (stale := publish(kept, ROOT)):

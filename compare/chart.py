@@ -41,6 +41,7 @@ def bar_style(name: str) -> str:
 
 def draw_scope(part: Part, top: int) -> Iterator[str]:
     yield f'<line x1="{MARGIN}" x2="{WIDTH - MARGIN}" y1="{top}" y2="{top}"/>'
+    assert part.scope
     yield text(MARGIN, top + 20, HEADINGS[part.scope], "strong")
     rows = {name: top + HEADING + row * ROW for row, name in enumerate(part.contenders())}
     for name, y in rows.items():

@@ -49,13 +49,18 @@ def read_json(output: str, name: str, scope: Scope, case: Case) -> dict[str, flo
             for field in case.fields or report["results"][0] for row in report["results"]}
 
 
-def run_in_lab(line: Command) -> str:
+def output_of(line: Command) -> str:
     defaults = {key: value for key, value in os.environ.items() if not key.startswith("WEFT_")}
-    done = subprocess.run([ROOT / "tests/lab/netlab", "2", "timeout", str(PATIENCE_S), *line],
-                          env=defaults, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    done = subprocess.run(line, env=defaults, stdin=subprocess.DEVNULL, capture_output=True,
+                          text=True, errors="replace")
     if done.returncode:
         raise RunFailed(f"status {done.returncode}\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def run_in_lab(line: Command, hosts: int = 2, patience_s: int = PATIENCE_S) -> str:
+    return output_of([ROOT / "tests/lab/netlab", str(hosts),
+                      "timeout", "-k", "5", str(patience_s), *line])
 
 
 def run_benchmark(line: Command, name: str, scope: Scope, case: Case) -> dict[str, float]:
@@ -81,10 +86,7 @@ def runner(scope: Scope, case: Case, programs: Programs) -> Runner:
     """A whole program first runs once without weft, which gives the answer for all other runs."""
     if case.name not in APPLICATIONS:
         return lambda line, name: run_benchmark(line, name, scope, case)
-    try:
-        right = run_application(command("ompi4", scope, case, programs), case, programs).answer
-    except RunFailed as error:
-        sys.exit(f"compare: {case.name} fails without weft: {error}")
+    right = run_application(command("ompi4", scope, case, programs), case, programs).answer
 
     def run_checked(line: Command, _name: str) -> dict[str, float]:
         outcome = run_application(line, case, programs)
@@ -110,13 +112,17 @@ def measure(scope: Scope, case: Case, names: list[str], rounds: int, programs: P
     lines = {name: command(name, scope, case, programs) for name in names}
     libraries = sorted({each for name in names for each in versions(name, programs)})
     part, start = Part(scope, case.name, machine(), libraries, rounds), time.monotonic()
-    run_once = runner(scope, case, programs)
+    try:
+        run_once = runner(scope, case, programs)
+    except RunFailed as error:
+        print(f"compare: {scope} {case.name} fails without weft: {error}", file=sys.stderr)
+        part.failures.append("ompi4")
+        return part
     for number in range(rounds):
         for name in names:
             show_progress(f"{scope} {case.name}: round {number + 1} of {rounds}, {name}")
             try:
-                for figure, value in run_once(lines[name], name).items():
-                    part.samples.setdefault(name, {}).setdefault(figure, []).append(value)
+                part.add(name, run_once(lines[name], name))
             except RunFailed as error:
                 print(f"compare: {name} failed in {scope} {case.name}: {error}", file=sys.stderr)
                 part.failures.append(name)

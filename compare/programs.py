@@ -35,11 +35,15 @@ def fetch_peer(name: str, prefix: Path) -> None:
     run("micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *CONDA_PACKAGES[name])
 
 
-def install_weft(work: Path, options: Sequence[str], name: str = "weft") -> Path:
-    build, prefix = work / f"{name}-build", work / name
+def configure(build: Path, *options: str) -> None:
     print(f"compare: building weft in {build}", file=sys.stderr)
     again = ["--reconfigure"] if (build / "build.ninja").exists() else []
-    run("meson", "setup", *again, build, ROOT, "-Dtests=disabled", f"--prefix={prefix}", *options)
+    run("meson", "setup", *again, build, ROOT, *options)
+
+
+def install_weft(work: Path, options: Sequence[str], name: str = "weft") -> Path:
+    build, prefix = work / f"{name}-build", work / name
+    configure(build, "-Dtests=disabled", f"--prefix={prefix}", *options)
     run("meson", "install", "-C", build)
     return prefix
 
@@ -61,6 +65,17 @@ class Programs:
 
     def peer(self, name: str) -> Path:
         return self.peers / name
+
+    def test_build(self) -> Path:
+        return self.work / "tests-build"
+
+    def build_tests(self, targets: Sequence[str]) -> None:
+        configure(self.test_build(), "-Dtests=enabled")
+        run("ninja", "-C", self.test_build(), *targets)
+
+    def install_torch(self) -> None:
+        print(f"compare: installing PyTorch and the wheel in {self.peer('torch')}", file=sys.stderr)
+        run(ROOT / "tests/torch/install", self.peer("torch"))
 
     def weft_with(self, adapter: str) -> Path:
         """The command of an installation that has this adapter, and no other for the same MPI."""
@@ -94,6 +109,9 @@ class Programs:
 
     def mpi_yardstick(self, mpi: str) -> Path:
         return self.compile(f"yardstick-{mpi}", ["tests/mpi/mpi_yardstick.c"], self.mpi_flags(mpi))
+
+    def mpi_startup(self, mpi: str) -> Path:
+        return self.compile(f"startup-{mpi}", ["tests/mpi/startup.c"], self.mpi_flags(mpi))
 
     def mpi_bench(self, mpi: str) -> Path:
         return self.bench_over(mpi, ["compare/mpi_transport.c"], self.mpi_flags(mpi))

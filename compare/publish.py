@@ -7,7 +7,9 @@ from pathlib import Path
 from . import chart
 from .cases import SCOPES, Scope
 from .contenders import TITLES
-from .results import Part, Results, digits, method, size_name, unit_of
+from .results import Part, Results, digits, footnote, ratio, size_name, table, unit_of
+from .scripted import fill_block
+from .scripted_cases import SCRIPTED_CASES
 
 PAGES = ("README.md", "docs/benchmarks.md")
 BLOCK = re.compile(r"(<!-- compare: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -83,29 +85,8 @@ def cases_of(rows: Iterable[Row]) -> set[str]:
     return {row[0] for row in rows}
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(cells)} |" for cells in (heads, *rows)]
-    return "\n".join([lines[0], "|---" + "|--:" * (len(heads) - 1) + "|", *lines[1:]])
-
-
 def number(value: float | None) -> str:
     return digits(value) if value else ""
-
-
-def ratio(value: float | None, other: float | None) -> str:
-    if not value or not other:
-        return ""
-    if value < 0.015 * other:
-        return f"{value / other:.1g}"
-    return f"{value / other:.2f}" if value < 10 * other else digits(value / other)
-
-
-def footnote(parts: Sequence[Part]) -> str:
-    note = f"{method(parts)}."
-    failures = [TITLES[name] for part in parts for name in part.failures]
-    for title in sorted(set(failures)):
-        note += f" Failed runs of {title}, which are left out: {failures.count(title)}."
-    return f"\n\n{note}"
 
 
 def yardstick(part: Part) -> str:
@@ -165,9 +146,9 @@ def requests(results: Results) -> str:
 def steps(results: Results) -> str:
     parts = [results[scope, "sweep"] for scope in SCOPES]
     return table(["worst step", "in latency", "in bandwidth"], [
-        [f"{SCOPE_TITLES[part.scope]}: {TITLES[name]}",
+        [f"{SCOPE_TITLES[scope]}: {TITLES[name]}",
          *(part.worst_step(name, step) for step in ("latency_step", "bandwidth_step"))]
-        for part in parts for name in part.contenders()])
+        for scope, part in zip(SCOPES, parts) for name in part.contenders()]) + footnote(parts)
 
 
 def setup(results: Results) -> str:
@@ -205,13 +186,15 @@ BLOCKS: dict[str, tuple[set[str], Callable[[Results], str]]] = {
 
 def publish(results: Results, root: Path) -> list[str]:
     """Returns the blocks that stay as they are, because `results` lacks a part of them."""
-    stale = [name for name, (cases, _) in BLOCKS.items()
-             if any((scope, case) not in results for scope in SCOPES for case in cases)]
+    written = {name: write(results) for name, (cases, write) in BLOCKS.items()
+               if all((scope, case) in results for scope in SCOPES for case in cases)}
+    scripted = {name: case for case in SCRIPTED_CASES.values() for name in case.tables}
+    written |= {name: fill_block(case.tables[name], results[None, case.name])
+                for name, case in scripted.items() if (None, case.name) in results}
+    stale = [name for name in (*BLOCKS, *scripted) if name not in written]
 
     def rewrite(block: re.Match[str]) -> str:
-        if block[2] in stale:
-            return block[0]
-        return f"{block[1]}{BLOCKS[block[2]][1](results)}\n{block[3]}"
+        return block[0] if block[2] in stale else f"{block[1]}{written[block[2]]}\n{block[3]}"
 
     for page in (root / name for name in PAGES):
         page.write_text(BLOCK.sub(rewrite, page.read_text()))

@@ -1,9 +1,12 @@
-"""One of two ranks that measure weft beside Gloo and pyzmq, in turns. python.sh starts them."""
+"""One of two ranks that measure weft beside Gloo and pyzmq, in turns.
+
+Prints a line for each step: its name, and its time in microseconds with the rival, with weft, and
+with weft without encryption."""
 import asyncio
 import functools
 import os
 import ssl
-import statistics
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -15,11 +18,7 @@ import weft.aio
 import zmq
 import zmq.asyncio
 
-from .publish import ratio, table
-from .results import digits
-
-ROUNDS = 15
-RANK = int(os.environ["RANK"])
+RANK = int(os.environ.get("RANK", 0))
 MESSAGE = bytes(8)
 
 Step = Callable[[], object]
@@ -27,17 +26,16 @@ Loop = Callable[[int], object]  # takes so many steps
 AnyEndpoint = TypeVar("AnyEndpoint", weft.Endpoint, weft.aio.Endpoint)
 
 
-def row(title: str, steps: int, loops: list[Loop]) -> list[str]:
-    """The loops are the rival's, weft's, and weft's without encryption. One round warms up."""
-    samples: list[list[float]] = [[] for _ in loops]
-    for _ in range(1 + ROUNDS):
-        for loop, times in zip(loops, samples):
-            dist.barrier()
-            start = time.perf_counter()
-            loop(steps)
-            times.append((time.perf_counter() - start) / steps * 1e6)
-    rival, encrypted, plain = (statistics.median(times[1:]) for times in samples)
-    return [title, digits(rival), digits(encrypted), ratio(encrypted, rival), ratio(plain, rival)]
+def row(name: str, steps: int, loops: list[Loop]) -> str:
+    def step_us(loop: Loop) -> float:
+        dist.barrier()
+        start = time.perf_counter()
+        loop(steps)
+        return (time.perf_counter() - start) / steps * 1e6
+
+    for loop in loops:  # to warm up
+        step_us(loop)
+    return name + "".join(f" {step_us(loop):.3f}" for loop in loops)
 
 
 def repeating(step: Step) -> Loop:
@@ -54,16 +52,15 @@ def training_step(group: dist.ProcessGroup) -> Step:
     return lambda: model(batch).sum().backward()
 
 
-def beside_gloo() -> list[list[str]]:
+def beside_gloo() -> list[str]:
     groups = [dist.group.WORLD, dist.new_group(backend="weft"),
               dist.new_group(backend="weft", pg_options={"encryption": False})]
-    rows = [row(f"all-reduce of {name}, beside Gloo", steps,
+    rows = [row(f"reduce_{name}", steps,
                 [repeating(functools.partial(dist.all_reduce, torch.zeros(length), group=group))
                  for group in groups])
-            for name, length, steps in (("8 B", 2, 100), ("64 KiB", 16 << 10, 50),
-                                        ("16 MiB", 4 << 20, 3))]
-    return [*rows, row("a training step, beside Gloo", 5,
-                       [repeating(training_step(group)) for group in groups])]
+            for name, length, steps in (("8B", 2, 100), ("64KiB", 16 << 10, 50),
+                                        ("16MiB", 4 << 20, 3))]
+    return [*rows, row("training", 5, [repeating(training_step(group)) for group in groups])]
 
 
 def paired(endpoint: AnyEndpoint) -> AnyEndpoint:
@@ -78,7 +75,7 @@ def round_trips(send: Step, receive: Step) -> Loop:
     return repeating(lambda: (first(), second()))
 
 
-def blocking_beside_pyzmq(address: str) -> list[str]:
+def blocking_beside_pyzmq(address: str) -> str:
     with zmq.Context() as context, context.socket(zmq.PAIR) as socket:
         (socket.connect if RANK else socket.bind)(address)
         loops = [round_trips(functools.partial(socket.send, MESSAGE), socket.recv)]
@@ -86,10 +83,10 @@ def blocking_beside_pyzmq(address: str) -> list[str]:
             endpoint = paired(weft.Endpoint(encryption=encryption))
             loops.append(round_trips(functools.partial(endpoint.send, 0, MESSAGE),
                                      functools.partial(endpoint.recv, len(MESSAGE))))
-        return row("round trip of 8 B, beside pyzmq", 1000, loops)
+        return row("blocking", 1000, loops)
 
 
-def asyncio_beside_pyzmq(address: str) -> list[str]:
+def asyncio_beside_pyzmq(address: str) -> str:
     def loop_of(send: Callable[[], Awaitable[object]],
                 receive: Callable[[], Awaitable[object]]) -> Loop:
         async def run(steps: int) -> None:
@@ -110,7 +107,7 @@ def asyncio_beside_pyzmq(address: str) -> list[str]:
             endpoint = runner.run(opened(encryption))
             loops.append(loop_of(functools.partial(endpoint.send, 0, MESSAGE),
                                  functools.partial(endpoint.recv, len(MESSAGE))))
-        return row("the same under asyncio", 1000, loops)
+        return row("asyncio", 1000, loops)
 
 
 def main() -> None:
@@ -119,10 +116,12 @@ def main() -> None:
             asyncio_beside_pyzmq("tcp://10.77.0.1:7002")]
     dist.destroy_process_group()
     if RANK == 0:
-        print(table(["time (µs)", "the other", "weft", "ratio", "with `off`"], rows))
-        print(f"\nMedians of {ROUNDS} rounds, with PyTorch {torch.__version__}, pyzmq "
-              f"{zmq.__version__} and {' '.join(ssl.OPENSSL_VERSION.split()[:2])}.")
+        print(*rows, sep="\n")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] == ["--versions"]:
+        print(f"PyTorch {torch.__version__}\npyzmq {zmq.__version__}")
+        print(*ssl.OPENSSL_VERSION.split()[:2])
+    else:
+        main()

@@ -2,7 +2,7 @@
 import json
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -49,13 +49,17 @@ def size_name(size: int) -> str:
 @dataclass
 class Part:
     """One case in one scope. A figure is named "FIELD", or "ROW FIELD" as in "1024 exchange_us"."""
-    scope: Scope
+    scope: Scope | None  # a scripted case has none
     case: str
     machine: str
     versions: list[str]
     rounds: int
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # contender, figure
     failures: list[str] = field(default_factory=list)  # a contender for each run that failed
+
+    def add(self, name: str, figures: dict[str, float]) -> None:
+        for figure, value in figures.items():
+            self.samples.setdefault(name, {}).setdefault(figure, []).append(value)
 
     def contenders(self) -> list[str]:
         return [name for name in TITLES if name in self.samples]
@@ -88,7 +92,28 @@ def method(parts: Iterable[Part]) -> str:
     return f"The median of {rounds} rounds" if rounds > 1 else "One round"
 
 
-Results = dict[tuple[Scope, str], Part]  # by scope and case
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (heads, *rows)]
+    return "\n".join([lines[0], "|---" + "|--:" * (len(heads) - 1) + "|", *lines[1:]])
+
+
+def ratio(value: float | None, other: float | None) -> str:
+    if not value or not other:
+        return ""
+    if value < 0.015 * other:
+        return f"{value / other:.1g}"
+    return f"{value / other:.2f}" if value < 10 * other else digits(value / other)
+
+
+def footnote(parts: Sequence[Part]) -> str:
+    note = f"{method(parts)}."
+    failures = [TITLES.get(name, name) for part in parts for name in part.failures]
+    for title in sorted(set(failures)):
+        note += f" Failed runs of {title}, which are left out: {failures.count(title)}."
+    return f"\n\n{note}"
+
+
+Results = dict[tuple[Scope | None, str], Part]  # by scope and case
 
 
 def to_json(parts: Iterable[Part]) -> str:

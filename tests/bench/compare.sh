@@ -69,6 +69,23 @@ END
     expect_json '.parts[0] | .failures == ["ompi4"] and .samples == {ompi4: {steps_ms: [1500]}}'
 }
 
+# The stand-in's second run leaves out a figure.
+test_a_scripted_run_that_lacks_a_figure_fails_and_the_others_count() {
+    need_lab
+    mkdir -p prefix/bin
+    cat >prefix/bin/weft <<END
+#!/bin/sh
+[ "\$1" = run ] || exec "$COMMAND" "\$@" --iterations 10
+echo >>"$PWD/runs"
+"$COMMAND" "\$@" | awk -v run="\$(wc -l <"$PWD/runs")" 'run != 2 || !/posted_masked/'
+END
+    chmod +x prefix/bin/weft
+    compare 1 --cases matching --rounds 2 --json
+    expect_text err 'its output has no ""posted_masked"'
+    expect_json '.parts[0] | .failures == ["weft"] and
+        (.samples.weft | length == 12 and all(.[]; length == 1 and .[0] > 0))'
+}
+
 test_a_missing_micromamba_is_named_before_anything_is_built() {
     need_lab
     mkdir bin
@@ -89,6 +106,8 @@ test_mistakes_are_named() {
     expect_text err "leave out --only"
     compare 1 --scope shm --only bare-socket
     expect_text err "bare-socket runs none of these cases"
+    compare 1 --scope shm --cases gateway
+    expect_text err "--scope does not apply to the case gateway"
     compare 1 --weft nowhere
     expect_text err "there is no nowhere/bin/weft"
 }
@@ -103,6 +122,9 @@ test_published_pages_have_the_medians_and_ratios_of_the_samples() {
     expect_text docs/benchmarks.md "| shm: weft | 1.90 from 32 KiB to 32,769 B |"
     expect_text docs/benchmarks.md "(k/s) | 60.0 | 20.0 | 3.00 | 80.0 | 40.0 | 2.00 | 60.0 | 40.0 | 1.50 |"
     expect_text docs/benchmarks.md "The median of 5 rounds. Failed runs of MPICH, which are left out: 1."
+    expect_text docs/benchmarks.md "| socat | 512 | 4.00 |"
+    expect_text docs/benchmarks.md "| an idle endpoint, resident (KiB) | 2.00 |"
+    expect_text docs/benchmarks.md "The median of 3 rounds. With UCX 1.0."
     expect_equal "$(grep -v '^|' docs/benchmarks.md | grep '^#')" "$(grep '^#' "$here/../../docs/benchmarks.md")"
     expect_equal "$(cat out)" "weft 155.0 rival 8.9 rival 17.7 limit 2.2"
 }
