@@ -1,63 +1,7 @@
 #!/usr/bin/env bash
-# Types the manual's blocks into a shell on a lab host, where weft lies in ~/weft as if installed.
-# shellcheck source-path=SCRIPTDIR source=../launch/launch.bash
-source "$(dirname "$0")/../launch/launch.bash"
-checkout=$(realpath "$here/../..") docs=$here/../docs
-
-# The reader's machine. Nothing that a block writes outlasts the lab.
-prepare_reader() {
-  export HOME=$TMPDIR/home
-  local prefix=$HOME/weft
-  mkdir -p "$prefix"/{bin,lib/{pkgconfig,openmpi,libfabric}} "$HOME/source/docs"
-  cp "$BUILD/tools/weft" "$docs/ssh" "$prefix/bin"
-  cp -L "$BUILD"/lib/libweft.so{,.1} "$prefix/lib"
-  printf 'Name: weft\nDescription: weft\nVersion: 0\nCflags: -I%s\nLibs: -L%s -lweft\n' \
-    "$checkout/include" "$prefix/lib" >"$prefix/lib/pkgconfig/weft.pc"
-  printf '10.77.0.%s\n' '1 a' '2 b' '3 c' >>/etc/hosts
-  export PATH=$prefix/bin:$PATH PKG_CONFIG_PATH=$prefix/lib/pkgconfig LD_LIBRARY_PATH=$prefix/lib
-  unset WEFT_PROVIDERS
-  cd "$HOME/source"
-  cp -r "$checkout/docs/examples" docs
-  cp "$BUILD/docs/examples/hello" .
-  cp hello my_program
-}
-
-# add_part FILE DIRECTORY: installs a file of the build in ~/weft/lib/DIRECTORY.
-add_part() {
-  [[ -e $BUILD/$1 ]] || skip "${1##*/} was not built"
-  cp "$BUILD/$1" "$HOME/weft/lib/$2"
-}
-
-# The lab has more ranks than cores.
-prepare_mpirun() {
-  need mpirun
-  export OMPI_MCA_{rmaps_base_oversubscribe=1,hwloc_base_binding_policy=none,mpi_yield_when_idle=1}
-}
-
-prepare_mpi_program() {
-  prepare_mpirun
-  add_part adapters/ompi/ompi4/mca_btl_weft.so openmpi
-  add_part adapters/ompi/ompi4/mca_osc_weft.so openmpi
-  cp "$BUILD/tests/mpi/startup" my_program
-}
-
-block() { "$docs/blocks.py" "$@"; }
-
-# typed PAGE WORDS: runs that page's block with these words, and waits for what it leaves running.
-typed() {
-  block "$@" >"$TMPDIR/block"
-  echo wait >>"$TMPDIR/block"
-  "${outcome:-succeeds}" netlab-on h1 bash -e -o pipefail "$TMPDIR/block"
-}
-
-# saved PAGE WORDS FILE: a program, which must compile with no warning.
-saved() {
-  block "$1" "$2" >"$3"
-  succeeds cc -std=c11 -Wall -Wextra -Werror -fsyntax-only -I"$checkout/include" "$3"
-}
-
-expect_greetings() { expect_lines "$1" "rank [0-9] of $1 heard \"hello from rank [0-9]\"\$"; }
-expect_mpi_on_weft() { expect_said "weft: rank 0 and rank 1: [0-9]+ bytes sent, [0-9]+ received by $1"; }
+# The manual's blocks that take little time.
+# shellcheck source-path=SCRIPTDIR source=reader.bash
+source "$(dirname "$0")/reader.bash"
 
 test_hello_builds_and_greets() {
   prepare_reader
@@ -91,10 +35,41 @@ test_the_service_stores_a_value() {
   expect_lines 2 '^(stored|value green)$'
 }
 
-test_the_example_provider_takes_its_setting() {
+test_the_examples_run_as_their_first_lines_say() {
+  prepare_reader
+  cd docs/examples
+  typed docs/examples/hello.c 'cc hello.c'
+  expect_greetings 2
+  typed docs/examples/event_loop.c 'cc event_loop.c'
+  expect_lines 3 '^rank [0-2] summed [1-9][0-9]*$'
+  serving docs/examples/server.c 'cc server.c'
+  typed docs/examples/client.c 'cc client.c'
+  expect_said '^HELLO$'
+}
+
+test_the_service_runs_as_its_first_lines_say() {
+  prepare_reader
+  cd docs/examples/kv
+  serving docs/examples/kv/server.c 'cc server.c'
+  typed docs/examples/kv/client.c 'cc client.c'
+  expect_lines 2 '^(stored|value green)$'
+}
+
+test_the_gpu_program_sends_what_its_stream_wrote() {
+  prepare_reader
+  use_the_cuda_stand_in
+  CPATH=$docs/cuda saved docs/gpu.md '/* send_tensor.c */' send_tensor.c
+  succeeds cc send_tensor.c "$BUILD/tests/docs/libtensor_main.a" -o tensor -I"$checkout/include" \
+    -I"$docs/cuda" -L"$HOME/weft/lib" -lweft -l:libcuda.so.1
+  succeeds netlab-on h1 weft run --hosts a,b "$PWD/tensor"
+  expect_said '^the tensor came by tcp$'
+}
+
+test_the_example_provider_carries_data_and_takes_its_setting() {
   prepare_reader
   cd docs/examples/provider
-  succeeds cc -shared -fPIC packets.c -o packets.so -I"$checkout/include"
+  typed docs/providers.md 'cc -shared'
+  expect_said '^provider packets$'
   typed docs/providers.md 'WEFT_MODULE_PACKETS_SIZE'
   expect_said '^provider packets: in use'
 }
@@ -168,6 +143,8 @@ test_mpi_programs_run_on_weft() {
   OMPI_MCA_btl_base_verbose=1 typed docs/mpi.md 'weft mpi-env'
   expect_mpi_on_weft shm
   OMPI_MCA_btl_base_verbose=1 typed docs/command.md 'weft mpi-env'
+  expect_mpi_on_weft shm
+  OMPI_MCA_btl_base_verbose=1 typed docs/man/weft.1 'weft mpi-env'
   expect_mpi_on_weft shm
   eval "$(weft mpi-env)"
   typed docs/mpi.md 'mpirun --mca btl_base_verbose'

@@ -13,7 +13,11 @@ if get_option('b_sanitize') != 'none'
 endif
 
 ask_main = static_library('ask_main', 'ask_main.c', include_directories: public_include)
-docs_targets = modules + [weft_command, hello_example, ask_main]
+tensor_main = static_library('tensor_main', 'tensor_main.c',
+  include_directories: [public_include, '../gpu'],
+  dependencies: base_headers,
+)
+docs_targets = modules + [weft_command, hello_example, ask_main, tensor_main, cuda_stand_in]
 if 'ompi4' in ompi_components and 'startup' in mpi_programs
   docs_targets += ompi_components['ompi4'] + [mpi_programs['startup']]
 endif
