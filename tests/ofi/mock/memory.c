@@ -1,7 +1,9 @@
 /* The mock's registered memory. Any file that can be mapped passes for a dma-buf. */
+#include <errno.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "mock.h"
 
@@ -83,12 +85,23 @@ static int region_add(struct domain *domain, struct region wish, int dmabuf, str
     return 0;
 }
 
+/* A card pins each page as it registers it, which fails for one that lies past the end of its file.
+ */
+static bool can_pin(const void *base, size_t length)
+{
+    const size_t offset = (uintptr_t)base % (size_t)getpagesize();
+    return madvise((char *)base - offset, offset + length, MADV_POPULATE_READ) == 0 ||
+           errno != EFAULT;
+}
+
 static int region_open(struct fid *fid, const void *base, size_t length, uint64_t access,
                        uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **mr,
                        void *context)
 {
     (void)requested_key, (void)context;
     RULE(offset == 0 && flags == 0, "a region has no offset or flags");
+    if (!can_pin(base, length))
+        return -FI_EFAULT;
     const struct region wish = {.base = (uintptr_t)base, .length = length, .access = access};
     return region_add((struct domain *)fid, wish, -1, mr);
 }
