@@ -40,11 +40,11 @@ static void fill(uint8_t *bytes)
 
 static void send_from_gpu(weft_endpoint *endpoint)
 {
-    CUdevice device;
+    CUdevice device = 0;
     CUcontext context;
     CUstream stream;
     CUdeviceptr tensor;
-    void *source;
+    void *source = NULL;
     weft_key region;
     weft_event event;
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED; /* the stand-in demands it */
