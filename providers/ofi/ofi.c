@@ -1,4 +1,4 @@
-/* The libfabric provider's table, its progress, and how it sleeps. */
+/* Opening and closing the libfabric provider, its progress, and how it sleeps. */
 #include <rdma/fi_eq.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -11,7 +11,7 @@
 #define LINGER (100 * MILLISECOND)
 enum { BUSY_STREAK = 64 };
 
-static bool ofi_progress(void *self, uint64_t now)
+bool ofi_progress(void *self, uint64_t now)
 {
     struct ofi *const ofi = self;
     const bool full = now != ofi->full_poll_at;
@@ -48,7 +48,7 @@ static bool needs_polling(const struct ofi_endpoint *endpoint)
            endpoint->unposted_count > 0;
 }
 
-static bool ofi_arm(void *self)
+bool ofi_arm(void *self)
 {
     struct ofi *const ofi = self;
     struct epoll_event edges[1 + ENDPOINTS_MAX];
@@ -95,7 +95,7 @@ static void linger(struct ofi *ofi)
 }
 
 /* In a forked child, libfabric has no way to drop its own without disturbing the parent. */
-static void close_descriptors(void *self)
+void ofi_close_descriptors(void *self)
 {
     const struct ofi *const ofi = self;
     if (ofi->epoll >= 0)
@@ -104,7 +104,7 @@ static void close_descriptors(void *self)
         close(ofi->claim);
 }
 
-static void ofi_close(void *self)
+void ofi_close(void *self)
 {
     struct ofi *const ofi = self;
     const struct weft_core *const core = ofi->core;
@@ -120,7 +120,7 @@ static void ofi_close(void *self)
     routes_free(ofi);
     if (ofi->links)
         core->release(core, ofi->links, ofi->slot_count * sizeof(struct ofi_link *));
-    close_descriptors(ofi);
+    ofi_close_descriptors(ofi);
     core->release(core, ofi, sizeof *ofi);
 }
 
@@ -144,7 +144,7 @@ static int open_first_endpoint(struct ofi *ofi)
     return WEFT_ERR_SYSTEM;
 }
 
-static int ofi_open(const struct weft_core *core, void **self)
+int ofi_open(const struct weft_core *core, void **self)
 {
     struct ofi *const ofi = core->allocate(core, sizeof *ofi);
     if (!ofi)
@@ -169,30 +169,3 @@ static int ofi_open(const struct weft_core *core, void **self)
         ofi_close(ofi);
     return status;
 }
-
-static int ofi_descriptor(void *self)
-{
-    return ((const struct ofi *)self)->epoll;
-}
-
-WEFT_API const struct weft_provider weft_provider = {
-    .struct_size = sizeof(struct weft_provider),
-    .name = "ofi",
-    .reach = WEFT_BY_OFFER,
-    .open = ofi_open,
-    .close = ofi_close,
-    .disconnect = ofi_disconnect,
-    .send = ofi_send,
-    .progress = ofi_progress,
-    .arm = ofi_arm,
-    .descriptor = ofi_descriptor,
-    .offer = ofi_offer,
-    .answer = ofi_answer,
-    .confirm = ofi_confirm,
-    .forked = close_descriptors,
-    .describe = ofi_describe,
-    .expose = ofi_expose,
-    .withdraw = ofi_withdraw,
-    .copy = ofi_copy,
-    .expose_dmabuf = ofi_expose_dmabuf,
-};

@@ -251,6 +251,13 @@ void explain_link(const struct ofi_link *link);
 void warn_of_rail(const struct rail *rail, int error);
 void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t capacity);
 
+/* ofi.c */
+int ofi_open(const struct weft_core *core, void **self);
+void ofi_close(void *self);
+void ofi_close_descriptors(void *self);
+bool ofi_progress(void *self, uint64_t now);
+bool ofi_arm(void *self);
+
 /* environment.c */
 /* Calls fi_getinfo() with the variables that the family needs, which libfabric reads just once. */
 int get_info(const struct weft_core *core, enum family family, const struct fi_info *hints,

@@ -85,6 +85,11 @@ test_efa_with_reads_and_writes() { over_mock 'read write' efa; }
 test_efa_with_reads_only() { over_mock read efa; }
 test_efa_with_neither() { over_mock '' efa; }
 
+test_no_thread_polls_the_card_while_libfabric_closes_it_at_exit() {
+  use_mock unload
+  WEFT_PROVIDERS=ofi WEFT_IF_INCLUDE=lo WEFT_SPIN=1s "$conformance" --provider=ofi '*beside_a_blocked_thread'
+}
+
 test_eviction_failover_and_the_choice_for_each_peer() {
   local ranks=("$BUILD/tests/ofi/ranks" --provider=ofi --patience=20)
   export WEFT_PROVIDERS=ofi WEFT_IF_INCLUDE=lo

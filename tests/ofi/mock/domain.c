@@ -98,6 +98,7 @@ static ssize_t queue_read(struct fid_cq *cq, void *buffer, size_t capacity)
     struct domain *const domain = DOMAIN_OF(cq, cq);
     struct fi_cq_msg_entry *const entries = buffer;
     size_t count = 0;
+    RULE(!unloading, "nothing calls a provider after libfabric's destructor has cleaned it up");
     pthread_mutex_lock(&domain->lock);
     make_progress(domain);
     struct work *work = TAILQ_FIRST(&domain->completions);

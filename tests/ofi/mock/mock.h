@@ -5,7 +5,8 @@
  *                    and no options), absent, two or six (cards), broken (the first card), silent
  *                    (passes nothing), unreachable (the same, with errors), cache (of
  *                    registrations), memlock (obeys the limit, even for root), deep (a real card's
- *                    queues), fork (a kernel before 5.13), gpu (FI_HMEM)
+ *                    queues), fork (a kernel before 5.13), gpu (FI_HMEM), unload
+ *                    (lingers in libfabric's destructor)
  *   EFA_MOCK_FAULTS  a folder, in which a file named after a card makes that card pass nothing
  *   EFA_MOCK_STUCK   the index of a peer to which nothing can be posted
  *   EFA_MOCK_REPORT  a file to which each endpoint appends its counters as it closes */
@@ -33,6 +34,8 @@ enum {
 };
 
 #define RULE(holds, name) ((holds) ? (void)0 : broken(name))
+
+extern _Atomic bool unloading;
 
 struct name {
     uint64_t process, key;

@@ -107,6 +107,17 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, 
     return 0;
 }
 
+_Atomic bool unloading;
+
+/* Slow, so that a thread that still polls is caught. */
+static void clean_up(void)
+{
+    if (!mock_is("unload"))
+        return;
+    unloading = true;
+    usleep(200000);
+}
+
 /* Of two providers with one name, libfabric keeps the one with the higher version. */
 FI_EXT_INI;
 FI_EXT_INI
@@ -117,6 +128,7 @@ FI_EXT_INI
         .name = "efa",
         .getinfo = get_info,
         .fabric = fabric_open,
+        .cleanup = clean_up,
     };
     const char *const safe = getenv("FI_EFA_FORK_SAFE");
     const char *const huge_pages = getenv("FI_EFA_USE_HUGE_PAGE");
