@@ -2,7 +2,8 @@
  *
  * libfabric's destructor closes the cards and unloads its providers, while other threads still run,
  * the progress thread among them. This module's destructor comes first. From then on every link
- * fails, so that a later destructor's data takes another provider. */
+ * fails, so that a later destructor's data takes another provider. Nothing is revoked any more:
+ * closing the cards ends all access. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -14,12 +15,19 @@ static pthread_rwlock_t in_use = PTHREAD_RWLOCK_INITIALIZER;
 static atomic_bool exiting;
 
 /* The wait is bounded, since a signal handler may call exit() in the middle of a call. */
-__attribute__((destructor)) static void wait_for_calls(void)
+static bool lock_out_calls(void)
 {
     const struct timespec until = timespec_of(clock_now() + SECOND);
-    const bool locked = pthread_rwlock_clockwrlock(&in_use, CLOCK_MONOTONIC, &until) == 0;
+    return pthread_rwlock_clockwrlock(&in_use, CLOCK_MONOTONIC, &until) == 0;
+}
+
+/* The lock prefers readers, so overlapping calls can outlast the first wait. The flag stops them.
+ */
+__attribute__((destructor)) static void wait_for_calls(void)
+{
+    const bool locked = lock_out_calls();
     exiting = true;
-    if (locked)
+    if (locked || lock_out_calls())
         pthread_rwlock_unlock(&in_use);
 }
 
