@@ -27,7 +27,7 @@ static inline struct iovec span_at(struct span *span, uint64_t offset)
 
 enum { COPY_PIECE = 2048 };
 
-/* Above COPY_PIECE glibc copies with `rep movsb`. On AMD Zen that is up to 28 times slower if the
+/* Above COPY_PIECE glibc copies with `rep movsb`. On AMD Zen that is many times slower if the
  * target starts less than 32 bytes further into its page than the source. */
 NOINLINE __attribute__((unused)) static void copy_long(uint8_t *to, const uint8_t *from,
                                                        size_t length)

@@ -4,7 +4,7 @@
  * osc/pt2pt refuses MPI_THREAD_MULTIPLE and waits for the target to call MPI:
  *
  *   4.1          A sum of single-precision complex numbers is done on 64-bit integers.
- *   4.1          An accumulate of pairs such as MPI_DOUBLE_INT takes their size for their extent,
+ *   4.1, 5.0     An accumulate of pairs such as MPI_DOUBLE_INT takes their size for their extent,
  *                so it loses the tail and can corrupt the heap.
  *   4.1          A compare-and-swap on one host passes the BTL a null handle or endpoint.
  *   4.1          An accumulate waits for one atomic for each element.
