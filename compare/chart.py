@@ -35,7 +35,8 @@ def text(x: float, y: float, words: str, style: str = "") -> str:
 
 def bar_style(name: str) -> str:
     if name.startswith("weft"):
-        return "weft" if name in ("weft", "weft-aegis", "weft-off") else "on-weft"
+        is_native = name in ("weft", "weft-aegis", "weft-off", "weft-two-copies")
+        return "weft" if is_native else "on-weft"
     return "limit" if name.startswith("bare-socket") else "rival"
 
 

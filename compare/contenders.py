@@ -11,6 +11,7 @@ TITLES = {
     "weft": "weft",
     "weft-aegis": "weft with AEGIS",
     "weft-off": "weft, encryption=off",
+    "weft-two-copies": "weft, shm_single_copy=off",
     "weft-ompi4": "Open MPI 4 on weft",
     "weft-ompi4-off": "Open MPI 4 on weft, encryption=off",
     "weft-ompi5": "Open MPI 5 on weft",
@@ -46,6 +47,8 @@ def is_rival(name: str) -> bool:
 def can_run(name: str, scope: Scope, case: Case) -> bool:
     if name.endswith(("-off", "-aegis")):
         return scope == "tcp" and can_run(name.rsplit("-", 1)[0], scope, case)
+    if name == "weft-two-copies":
+        return scope == "shm" and can_run("weft", scope, case)
     if case.name in APPLICATIONS:
         return name in DEBIAN_MPI
     if case.arguments.startswith("rpc"):
@@ -124,6 +127,8 @@ def command(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
     hosts = " ".join(host for host, count in slots(scope, case).items() for _ in range(count))
     if name.endswith("-off"):
         name, place = name.removesuffix("-off"), ["env", "WEFT_ENCRYPTION=off", *place]
+    if name == "weft-two-copies":
+        name, place = "weft", ["env", "WEFT_SHM_SINGLE_COPY=off", *place]
     if name.startswith("bare-socket"):
         sealed = ["sealed"] if name.endswith("-gcm") else []
         return ["sh", "-c", BARE_SOCKET, programs.tcp_limit(), *sealed]
@@ -146,7 +151,7 @@ def command(name: str, scope: Scope, case: Case, programs: Programs) -> Command:
 
 def versions(name: str, programs: Programs) -> list[str]:
     """Of the libraries that a contender is made of, like "UCX 1.19.0"."""
-    if name.startswith("bare-socket") or name.endswith(("-off", "-aegis")):
+    if name.startswith("bare-socket") or name.endswith(("-off", "-aegis", "-two-copies")):
         return []
     if name == "weft":
         asked = {"weft": run(programs.weft / "bin/weft", "--version"),

@@ -16,7 +16,7 @@ from .results import Part
 
 PATIENCE_S = 60
 CIPHERS = {"weft": ("aes-128-gcm", "aegis-128l"), "weft-aegis": ("aegis-128l",),
-           "weft-off": ("none",), "zeromq-curve": ("curve",)}
+           "weft-off": ("none",), "weft-two-copies": (), "zeromq-curve": ("curve",)}
 ROW_FIELDS = ("size_bytes", "pattern", "threads")
 TEXT_UNITS = {"us": ("us", 1.0), "Mmsg/s": ("messages_per_s", 1e6), "GB/s": ("bytes_per_s", 1e9)}
 Runner = Callable[[Command, str], dict[str, float]]  # from a contender's command and name

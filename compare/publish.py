@@ -26,7 +26,7 @@ YARDSTICK = {
 
 HEADLINE: list[tuple[Scope, str, list[str]]] = [
     ("tcp", "", ["weft", "weft-aegis", "weft-off", "zeromq-curve", "weft-ompi4", "weft-ompi4-off"]),
-    ("shm", ", on one host", ["weft", "weft-ompi4"]),
+    ("shm", ", on one host", ["weft", "weft-two-copies", "weft-ompi4"]),
 ]
 LIMITS = (("weft", "bare-socket-gcm"), ("weft-ompi4", "bare-socket-gcm"),
           ("weft-off", "bare-socket"))
