@@ -52,7 +52,8 @@ test_a_missing_adapter_fails_the_job() {
   use_weft
   rm "$TMPDIR"/lib/*/*.so
   fails h1,h2 -- probes
-  expect_text "$(said)" 'Component: weft|BTLs attempted: self$|OFI.*(getinfo|provider)'
+  # Open MPI 5 can end the job before it has printed which component it missed.
+  expect_text "$(said)" 'Component: weft|BTLs attempted: self$|OFI.*(getinfo|provider)|occurred in MPI_Init'
 }
 
 run_tests "$@"

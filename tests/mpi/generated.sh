@@ -104,6 +104,20 @@ differences() {
   ' control weft
 }
 
+# drop_lucky_controls HOSTS: some bugs of an MPI's own windows depend on what the heap holds, so a
+# case can be right in the control by luck. A case that the MPI gets wrong alone is not weft's fault.
+drop_lucky_controls() {
+  local name
+  for name in $(differences | awk '/^rma\// && NR <= 40 { print $1 }'); do
+    echo "$name" >alone
+    : >again
+    (use_own_tcp && run_cases "$1" alone again "$CONTROL_PATIENCE" expect_no_weft)
+    grep -qE '^[^ ]+ (wrong|crashed)' again || continue
+    note "wrong without weft too, when run alone: $name"
+    awk -v name="$name" '$1 != name' weft >others && mv others weft
+  done
+}
+
 # compare FAMILIES HOSTS
 compare() {
   cd "$TMPDIR"
@@ -120,9 +134,9 @@ compare() {
     [[ $mpi != impi || $2 == h1,h2 ]] || sed -i '\,/receive=recv_init/.*/room=truncating/,d' demanded
     note "the control: $(tally control)"
   fi
-  use_weft
-  run_cases "$2" demanded weft "${PATIENCE:-20}" expect_weft_carried
+  (use_weft && run_cases "$2" demanded weft "${PATIENCE:-20}" expect_weft_carried)
   note "weft: $(tally weft)"
+  [[ ${STRICT:-} ]] || uses_components || drop_lucky_controls "$2"
   for file in ${KEEP:+control control.log weft weft.log}; do
     [[ ! -e $file ]] || cp "$file" "$KEEP/$mpi-${1%%|*}-$2-$file"
   done
