@@ -107,25 +107,31 @@ def machine() -> str:
     return f"{os.cpu_count()} cores ({name})"
 
 
-def measure(scope: Scope, case: Case, names: list[str], rounds: int, programs: Programs) -> Part:
+def take_turns(part: Part, title: str, turns: list[str],
+               run_once: Callable[[str], dict[str, float]]) -> Part:
     """A run that fails is reported and recorded, and the others go on."""
+    start = time.monotonic()
+    for number, name in enumerate(turns, 1):
+        show_progress(f"{title}: run {number} of {len(turns)}, {name}")
+        try:
+            part.add(name, run_once(name))
+        except RunFailed as error:
+            print(f"compare: {name} failed in {title}: {error}", file=sys.stderr)
+            part.failures.append(name)
+    show_progress("")
+    print(f"compare: {title} took {time.monotonic() - start:.1f} s", file=sys.stderr)
+    return part
+
+
+def measure(scope: Scope, case: Case, names: list[str], rounds: int, programs: Programs) -> Part:
     lines = {name: command(name, scope, case, programs) for name in names}
     libraries = sorted({each for name in names for each in versions(name, programs)})
-    part, start = Part(scope, case.name, machine(), libraries, rounds), time.monotonic()
+    part = Part(scope, case.name, machine(), libraries, rounds)
     try:
         run_once = runner(scope, case, programs)
     except RunFailed as error:
         print(f"compare: {scope} {case.name} fails without weft: {error}", file=sys.stderr)
         part.failures.append("ompi4")
         return part
-    for number in range(rounds):
-        for name in names:
-            show_progress(f"{scope} {case.name}: round {number + 1} of {rounds}, {name}")
-            try:
-                part.add(name, run_once(lines[name], name))
-            except RunFailed as error:
-                print(f"compare: {name} failed in {scope} {case.name}: {error}", file=sys.stderr)
-                part.failures.append(name)
-    show_progress("")
-    print(f"compare: {scope} {case.name} took {time.monotonic() - start:.1f} s", file=sys.stderr)
-    return part
+    return take_turns(part, f"{scope} {case.name}", names * rounds,
+                      lambda name: run_once(lines[name], name))

@@ -67,10 +67,14 @@ class Part:
     def figures(self) -> list[str]:
         return list(dict.fromkeys(figure for each in self.samples.values() for figure in each))
 
+    def median(self, name: str, figure: str) -> float | None:
+        samples = self.samples.get(name, {}).get(figure)
+        return statistics.median(samples) if samples else None
+
     def value(self, name: str, figure: str) -> float | None:
         """The median, in the figure's unit."""
-        samples = self.samples.get(name, {}).get(figure)
-        return statistics.median(samples) * unit_of(figure).scale if samples else None
+        median = self.median(name, figure)
+        return None if median is None else median * unit_of(figure).scale
 
     def best_rival(self, figure: str) -> float | None:
         values = [value for name in filter(is_rival, self.samples)

@@ -2,15 +2,13 @@
 import os
 import re
 import shlex
-import statistics
 import sys
 import textwrap
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from .contenders import Command
-from .measure import RunFailed, machine, output_of, run_in_lab, show_progress
+from .measure import RunFailed, machine, output_of, run_in_lab, take_turns
 from .programs import ROOT, Programs
 from .results import Part, digits, footnote, ratio, table
 
@@ -97,7 +95,6 @@ def outputs_in_vm(scripts: list[str], patience_s: int,
 
 
 def measure_scripted(case: ScriptedCase, rounds: int, programs: Programs) -> Part:
-    """The runs take turns. One that fails is reported and recorded, and the others go on."""
     part = Part(None, case.name, machine(), [], min(rounds, case.most_rounds))
     try:
         part.versions = output_of(shell(case.versions, programs)).splitlines()
@@ -106,32 +103,21 @@ def measure_scripted(case: ScriptedCase, rounds: int, programs: Programs) -> Par
     scripts, turns = prepare_scripts(case, programs), list(case.runs) * part.rounds
     outputs = (outputs_in_vm if case.is_in_vm else outputs_in_labs)(
         [scripts[name] for name in turns], case.patience_s, programs)
-    start = time.monotonic()
-    for turn, name in enumerate(turns):
-        show_progress(f"{case.name}: run {turn + 1} of {len(turns)}, {name}")
-        try:
-            if isinstance(output := next(outputs), RunFailed):
-                raise output
-            part.add(name, read(case.runs[name].patterns, output))
-        except RunFailed as error:
-            print(f"compare: {name} failed in {case.name}: {error}", file=sys.stderr)
-            part.failures.append(name)
-    show_progress("")
-    print(f"compare: {case.name} took {time.monotonic() - start:.1f} s", file=sys.stderr)
-    return part
+
+    def next_figures(name: str) -> dict[str, float]:
+        if isinstance(output := next(outputs), RunFailed):
+            raise output
+        return read(case.runs[name].patterns, output)
+    return take_turns(part, case.name, turns, next_figures)
 
 
 def fill_table(rows: list[str], part: Part) -> str:
-    def median(name: str, figure: str) -> float | None:
-        samples = part.samples.get(name, {}).get(figure)
-        return statistics.median(samples) if samples else None
-
     def fill(cell: re.Match[str]) -> str:
         name, figure, scale, other_name, other_figure = cell.groups()
-        if (value := median(name, figure)) is None:
+        if (value := part.median(name, figure)) is None:
             return ""
         if other_name:
-            return ratio(value, median(other_name, other_figure))
+            return ratio(value, part.median(other_name, other_figure))
         if scale:
             return digits(value / float(scale))
         return digits(value) if value % 1 else f"{value:,.0f}"

@@ -28,13 +28,7 @@ test_open_mpi_5_runs_on_the_components_built_for_it() {
     typed docs/mpi.md '-Dompi5_prefix' \
         "s|-Dompi5_prefix=[^ ]*|${prefix_option@Q}|; s|-Dompi5_headers=[^ ]*|${headers_option@Q}|"
     PATH=$peers/ompi5/bin:$PATH
-    unset "${!WEFT_@}"
-    eval "$(weft mpi-env)"
-    expect_status 0 "$checkout/tests/lab/netlab" 2 mpirun -H h1,h2 --bind-to none \
-        --mca mpi_yield_when_idle 1 --mca btl_base_verbose 1 "$PWD/tests/mpi/ompi5/synchronous"
-    expect_text out 'synchronous: passed on 2 ranks'
-    grep -aqE 'weft: rank 0 and rank 1: [0-9]{7,} bytes sent.* by tcp .* via eth0' err ||
-        fail "weft did not carry it"
+    carries_synchronous "$PWD/tests/mpi/ompi5/synchronous"
 }
 
 (run_tests)

@@ -74,10 +74,15 @@ expect_parts() {
 carries_an_mpi_program() {
     need_lab
     expect_status 0 mpicc -D_GNU_SOURCE "$checkout/tests/mpi/synchronous.c" -o program
+    carries_synchronous "$PWD/program"
+}
+
+# carries_synchronous PROGRAM: tests/mpi/synchronous.c, built for the Open MPI that is on the PATH.
+carries_synchronous() {
     unset "${!WEFT_@}"
     eval "$(weft mpi-env)"
     expect_status 0 "$checkout/tests/lab/netlab" 2 mpirun -H h1,h2 --bind-to none \
-        --mca mpi_yield_when_idle 1 --mca btl_base_verbose 1 "$PWD/program"
+        --mca mpi_yield_when_idle 1 --mca btl_base_verbose 1 "$1"
     expect_text out 'synchronous: passed on 2 ranks'
     grep -aqE 'weft: rank 0 and rank 1: [0-9]{7,} bytes sent.* by tcp .* via eth0' err ||
         fail "weft did not carry it"

@@ -214,7 +214,7 @@ static void be_server(unsigned rounds, unsigned waves)
     const struct holdings first = after_waves(2, &clients);
     for (unsigned i = 0; i < rounds; i++) {
         const struct holdings later = after_waves(waves - (i == 0 ? 2 : 0), &clients);
-        /* Once a second, the progress thread opens two for a moment to check the addresses. */
+        /* Once a second, the progress thread briefly opens two to check the host's addresses. */
         UNTIL(open_descriptors() <= first.descriptors, serve());
         CHECK_LE(later.memory, first.memory + 12 * KIB);
 #ifndef __SANITIZE_ADDRESS__ /* which keeps freed memory */
