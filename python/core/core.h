@@ -18,6 +18,7 @@
 /* What the package does in Python: see configure() in _core.pyi. */
 extern struct hooks {
     PyObject *error, *export, *log;
+    PyTypeObject *message, *status;
 } hooks;
 
 /* Converters for "O&". Python's own cut off a number that is too large. */
@@ -32,9 +33,38 @@ PyObject *raise_error(int status, PyObject *text, weft_peer peer, bool uncertain
 PyObject *raise_last_error(int status);
 PyObject *none_or_raise(int status);
 
-/* An exception cannot pass through weft, so one from a callback waits for the call's end. */
-void run_callback(PyObject *callback, PyObject *arguments);
+/* ---- interrupt.c ---- */
+
+extern PyType_Spec call_spec;
+bool interrupts_init(void);
+
+/* The last two take over the exception that the first returns. raise_again() returns NULL. */
+PyObject *take_exception(void);
+PyObject *raise_again(PyObject *exception);
+void defer(PyObject *exception);
+
+/* A call that may have run a callback ends with one of these. Inside a callback they do nothing.
+ * The first raises what was deferred. The second is for a call that has taken effect: it passes on
+ * `result`, or NULL and its error, and the exception comes after the program has got that. */
 bool raise_deferred(void);
+PyObject *raise_later(PyObject *result);
+
+/* A shielded callback runs to its end, and interrupts are deferred. That costs system calls. */
+enum shielding { UNSHIELDED, SHIELDED };
+
+/* An exception cannot pass through weft, so run_callback() defers it. Both take over `arguments`,
+ * which is NULL if making them has raised. */
+void run_callback(PyObject *callback, PyObject *arguments, enum shielding shielding);
+PyObject *call_shielded(PyObject *function, PyObject *arguments);
+
+/* Calls the program's handler for a signal, and in a callback defers what it raises. */
+PyObject *run_signal_handler(PyObject *handler, PyObject *arguments);
+
+/* ---- signals.c, for the main thread only ---- */
+
+bool signals_init(void);
+void signals_wrap(void);
+void signals_unwrap(void);
 
 /* ---- log.c ---- */
 
@@ -53,12 +83,14 @@ typedef struct {
     int device;      /* a CUDA device, or ON_HOST */
     PyObject *owner; /* or else `view` holds them */
     Py_buffer view;
+    PyObject *release; /* called at the end, unless it is NULL */
 } Memory;
 
 extern PyType_Spec memory_spec;
 extern PyTypeObject *memory_type;
 
-Memory *memory_of(PyObject *object, bool writable);
+/* `lasting` says that the program goes on while weft uses the memory. */
+Memory *memory_of(PyObject *object, bool writable, bool lasting);
 int memory_register(weft_endpoint *handle, const Memory *memory, uint32_t access, weft_peer peer,
                     weft_key *key);
 PyObject *read_dlpack(PyObject *module, PyObject *capsule);
@@ -96,6 +128,7 @@ typedef struct {
     PyObject *callback, *explanation;
     weft_event event;
     char done;
+    bool is_atomic;
 } Operation;
 
 extern PyType_Spec operation_spec;
@@ -111,7 +144,18 @@ PyObject *start_flush(PyObject *self, PyObject *arguments);
 
 void operation_complete(Operation *operation, const weft_event *event, PyObject *explanation);
 
+/* ---- request.c ---- */
+
+extern PyType_Spec request_spec;
+
 /* ---- progress.c ---- */
+
+/* Python runs signal handlers only between waits, and no signal need reach the waiting thread.
+ * Queued log lines have no other way out either. */
+enum { SLICE_MS = 100 };
+
+/* The monotonic clock, in seconds. */
+double now(void);
 
 /* Converts None or seconds from now to a time of the monotonic clock, as a double. */
 int as_deadline(PyObject *timeout, void *deadline);

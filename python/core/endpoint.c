@@ -172,10 +172,12 @@ static PyObject *endpoint_barrier(PyObject *self, PyObject *timeout)
         const int status = weft_barrier(call.handle);
         weft_set_deadline(call.handle, WEFT_FOREVER, 0);
         call_end(call);
+        if (status == WEFT_OK)
+            return raise_later(Py_NewRef(Py_None));
         if (raise_deferred())
             break;
         if (status != WEFT_ERR_TIMEOUT || timeout_ms == 0)
-            return none_or_raise(status);
+            return raise_last_error(status);
     }
     return NULL;
 }
@@ -351,7 +353,7 @@ static PyObject *endpoint_register(PyObject *self, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "OO&O&O&", &buffer, as_u32, &access, as_u32, &peer, as_u64,
                           &key))
         return NULL;
-    Memory *const memory = memory_of(buffer, access & (WEFT_ACCESS_PUT | WEFT_ACCESS_ATOMIC));
+    Memory *const memory = memory_of(buffer, access & (WEFT_ACCESS_PUT | WEFT_ACCESS_ATOMIC), true);
     PyObject *const number =
         memory && handle_of(self) ? add_region((Endpoint *)self, memory, access, peer, key) : NULL;
     Py_XDECREF((PyObject *)memory);

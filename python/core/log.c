@@ -48,7 +48,7 @@ void log_flush(void)
         return;
     for (struct line *line = reverse(atomic_exchange(&newest, NULL)), *next; line; line = next) {
         next = line->next;
-        run_callback(hooks.log, Py_BuildValue("iN", line->level, text_of(line->text)));
+        run_callback(hooks.log, Py_BuildValue("iN", line->level, text_of(line->text)), SHIELDED);
         free(line);
         queued--;
     }
@@ -58,5 +58,6 @@ void log_flush(void)
                      Py_BuildValue("iN", WEFT_LOG_WARN,
                                    PyUnicode_FromFormat("%u lines were dropped while the program "
                                                         "made no call to weft.",
-                                                        lost)));
+                                                        lost)),
+                     SHIELDED);
 }

@@ -30,12 +30,13 @@ static Memory *view_buffer(PyObject *object, bool writable)
     return NULL;
 }
 
-Memory *memory_of(PyObject *object, bool writable)
+Memory *memory_of(PyObject *object, bool writable, bool lasting)
 {
     if (Py_IS_TYPE(object, memory_type))
         return (Memory *)Py_NewRef(object);
     Memory *const memory = PyObject_CheckBuffer(object) ? view_buffer(object, writable) : NULL;
-    return memory ? memory : (Memory *)PyObject_CallFunction(hooks.export, "Oi", object, writable);
+    return memory ? memory
+                  : (Memory *)PyObject_CallFunction(hooks.export, "Oii", object, writable, lasting);
 }
 
 /* `key` is the one requested, or 0, and becomes the region's. */
@@ -73,9 +74,23 @@ static PyObject *memory_new(PyTypeObject *type, PyObject *arguments, PyObject *P
     return (PyObject *)memory;
 }
 
+static void release(PyObject *function)
+{
+    PyObject *const earlier = PyErr_Occurred() ? take_exception() : NULL;
+    PyObject *const result = call_shielded(function, PyTuple_New(0));
+    if (!result)
+        PyErr_WriteUnraisable(function);
+    Py_XDECREF(result);
+    if (earlier)
+        raise_again(earlier);
+}
+
 static void memory_free(PyObject *self)
 {
     Memory *const memory = (Memory *)self;
+    if (memory->release)
+        release(memory->release);
+    Py_XDECREF(memory->release);
     PyBuffer_Release(&memory->view);
     Py_XDECREF(memory->owner);
     object_free(self);
@@ -84,7 +99,14 @@ static void memory_free(PyObject *self)
 PyType_Spec memory_spec = {
     .name = "weft._core.Memory",
     .basicsize = sizeof(Memory),
-    .slots = (PyType_Slot[]){{Py_tp_new, memory_new}, {Py_tp_dealloc, memory_free}, {0}},
+    .slots =
+        (PyType_Slot[]){
+            {Py_tp_new, memory_new},
+            {Py_tp_dealloc, memory_free},
+            {Py_tp_members,
+             (PyMemberDef[]){{"release", T_OBJECT_EX, offsetof(Memory, release)}, {0}}},
+            {0},
+        },
 };
 
 /* DLPack's DLTensor, and its DLManagedTensorVersioned of major version 1. */

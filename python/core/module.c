@@ -2,7 +2,6 @@
 #include "core.h"
 
 struct hooks hooks;
-static _Thread_local PyObject *deferred[3]; /* as from PyErr_Fetch() */
 
 static int as_unsigned(PyObject *number, uint64_t most, uint64_t *value)
 {
@@ -49,8 +48,14 @@ void object_free(PyObject *self)
 
 PyObject *raise_error(int status, PyObject *text, weft_peer peer, bool uncertain)
 {
-    PyObject *const error =
-        text ? PyObject_CallFunction(hooks.error, "iNIi", status, text, peer, uncertain) : NULL;
+    PyObject *const arguments = text ? Py_BuildValue("iNIi", status, text, peer, uncertain) : NULL;
+    if (!arguments)
+        return NULL;
+    /* Only these errors tell that the operation has had an effect, or may have one. */
+    PyObject *const error = status == WEFT_ERR_TRUNCATED || uncertain
+                                ? call_shielded(hooks.error, Py_NewRef(arguments))
+                                : PyObject_CallObject(hooks.error, arguments);
+    Py_DECREF(arguments);
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -67,32 +72,10 @@ PyObject *none_or_raise(int status)
     return status < 0 ? raise_last_error(status) : Py_NewRef(Py_None);
 }
 
-/* Takes over `arguments`, which is NULL if making them has raised. */
-void run_callback(PyObject *callback, PyObject *arguments)
-{
-    Py_INCREF(callback);
-    PyObject *const result = arguments ? PyObject_CallObject(callback, arguments) : NULL;
-    if (!result && deferred[0])
-        PyErr_WriteUnraisable(callback);
-    else if (!result)
-        PyErr_Fetch(&deferred[0], &deferred[1], &deferred[2]);
-    Py_XDECREF(result);
-    Py_XDECREF(arguments);
-    Py_DECREF(callback);
-}
-
-bool raise_deferred(void)
-{
-    if (!deferred[0])
-        return false;
-    PyErr_Restore(deferred[0], deferred[1], deferred[2]);
-    deferred[0] = NULL;
-    return true;
-}
-
 static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    if (!PyArg_ParseTuple(arguments, "OOO", &hooks.error, &hooks.export, &hooks.log))
+    if (!PyArg_ParseTuple(arguments, "OOOOO", &hooks.error, &hooks.export, &hooks.log,
+                          &hooks.message, &hooks.status))
         return NULL;
     Py_INCREF(arguments); /* keeps the hooks for good */
     weft_set_logger(log_queue, NULL);
@@ -102,6 +85,11 @@ static PyObject *configure(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *flush_log(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     return is_interrupted() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *shielded(PyObject *Py_UNUSED(module), PyObject *function)
+{
+    return call_shielded(function, PyTuple_New(0));
 }
 
 static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
@@ -119,17 +107,17 @@ PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void)
 {
     static PyMethodDef functions[] = {
-        {"configure", configure, METH_VARARGS},
-        {"flush_log", flush_log, METH_NOARGS},
-        {"read_dlpack", read_dlpack, METH_O},
-        {"version", version, METH_NOARGS},
-        {0},
+        {"configure", configure, METH_VARARGS}, {"flush_log", flush_log, METH_NOARGS},
+        {"read_dlpack", read_dlpack, METH_O},   {"shielded", shielded, METH_O},
+        {"version", version, METH_NOARGS},      {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "weft._core", NULL, -1, functions};
-    static PyTypeObject *endpoint_type;
+    static PyTypeObject *call_type, *request_type, *endpoint_type;
     PyObject *const module = PyModule_Create(&definition);
-    if (module && add_type(module, &memory_spec, &memory_type) &&
+    if (module && interrupts_init() && add_type(module, &call_spec, &call_type) &&
+        add_type(module, &memory_spec, &memory_type) &&
         add_type(module, &operation_spec, &operation_type) &&
+        add_type(module, &request_spec, &request_type) &&
         add_type(module, &endpoint_spec, &endpoint_type))
         return module;
     Py_XDECREF(module);

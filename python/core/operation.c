@@ -24,7 +24,7 @@ void operation_complete(Operation *operation, const weft_event *event, PyObject 
     operation->explanation = Py_NewRef(explanation);
     operation->done = true;
     if (operation->callback)
-        run_callback(operation->callback, PyTuple_New(0));
+        run_callback(operation->callback, PyTuple_New(0), UNSHIELDED);
     Py_CLEAR(operation->callback);
     Py_DECREF(self);
 }
@@ -54,19 +54,42 @@ static bool raise_failure(const Operation *operation, bool expired)
     return status != WEFT_OK;
 }
 
+static bool took_effect(const Operation *operation)
+{
+    const int status = operation->event.status;
+    return operation->done && (status == WEFT_OK || status == WEFT_ERR_TRUNCATED);
+}
+
+/* Takes over `interrupt`, which is NULL if there was none. It replaces the outcome only if the
+ * operation has not taken effect. */
+static PyObject *conclude(Operation *operation, PyObject *interrupt, bool expired)
+{
+    if (!cancel(operation)) {
+        PyObject *const error = take_exception();
+        Py_XDECREF(interrupt ? error : NULL);
+        return raise_again(interrupt ? interrupt : error);
+    }
+    if (!took_effect(operation) && (interrupt || raise_deferred())) {
+        interrupt = interrupt ? interrupt : take_exception();
+        if (operation->event.status == WEFT_ERR_UNCERTAIN &&
+            PyObject_SetAttrString(interrupt, "uncertain", Py_True) < 0)
+            PyErr_Clear();
+        return raise_again(interrupt);
+    }
+    if (interrupt)
+        defer(interrupt);
+    return raise_failure(operation, expired) ? NULL : Py_NewRef((PyObject *)operation);
+}
+
 static PyObject *finish(Operation *operation, double deadline)
 {
     const enum outcome outcome = progress_wait(operation->endpoint, operation, deadline, true);
-    if (outcome == RAISED) {
-        PyObject *type, *value, *traceback;
-        PyErr_Fetch(&type, &value, &traceback);
-        cancel(operation);
-        PyErr_Restore(type, value, traceback);
-        return NULL;
-    }
-    if (!cancel(operation) || raise_deferred() || raise_failure(operation, outcome == EXPIRED))
-        return NULL;
-    return Py_NewRef((PyObject *)operation);
+    PyObject *const interrupt = outcome == RAISED ? take_exception() : NULL;
+    /* An atomic cannot be called back, and only its answer tells what it found. */
+    if (interrupt && operation->is_atomic &&
+        progress_wait(operation->endpoint, operation, now() + SLICE_MS * 1e-3, false) == RAISED)
+        PyErr_Clear();
+    return raise_later(conclude(operation, interrupt, outcome == EXPIRED));
 }
 
 /* ---- Starting ---- */
@@ -88,7 +111,8 @@ static bool prepare(Endpoint *endpoint, struct start *start)
 {
     Operation *const operation = start->operation;
     const Memory *const memory = operation->memory;
-    if (!endpoint_is_open(endpoint) || (start->deadline > 0 && !endpoint_may_wait(endpoint)))
+    if (raise_deferred() || !endpoint_is_open(endpoint) ||
+        (start->deadline > 0 && !endpoint_may_wait(endpoint)))
         return false;
     start->handle = endpoint->handle;
     if (memory)
@@ -110,7 +134,7 @@ static bool begin(PyObject *endpoint, struct start *start, PyObject *buffer, boo
         return false;
     start->operation = operation;
     operation->endpoint = (Endpoint *)Py_NewRef(endpoint);
-    operation->memory = buffer ? memory_of(buffer, writable) : NULL;
+    operation->memory = buffer ? memory_of(buffer, writable, start->deadline == 0) : NULL;
     if ((operation->memory || !buffer) && prepare(operation->endpoint, start))
         return true;
     Py_DECREF(operation);
@@ -212,6 +236,7 @@ PyObject *start_atomic(PyObject *self, PyObject *arguments)
                           &start.deadline) ||
         !begin(self, &start, NULL, false))
         return NULL;
+    start.operation->is_atomic = true;
     return end(&start, weft_atomic(start.handle, peer, key, offset, (weft_atomic_op)op, operand,
                                    compare, NULL, NULL, start.operation));
 }
@@ -243,6 +268,46 @@ static PyObject *operation_cancel(PyObject *self, PyObject *Py_UNUSED(nothing))
     return cancel((Operation *)self) && !raise_deferred() ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *operation_give_up(PyObject *self, PyObject *interrupt)
+{
+    if (!PyExceptionInstance_Check(interrupt))
+        return PyErr_Format(PyExc_TypeError, "%R is no exception", interrupt);
+    return raise_later(conclude((Operation *)self, Py_NewRef(interrupt), false));
+}
+
+/* A NamedTuple's own constructor is Python code, which could be interrupted. */
+static PyObject *describe_message(const Operation *operation)
+{
+    const weft_event *const event = &operation->event;
+    PyObject *const arguments = Py_BuildValue(
+        "((NIKN))",
+        operation->data ? PySequence_GetSlice(operation->data, 0, (Py_ssize_t)event->length)
+                        : PyLong_FromUnsignedLongLong(event->length),
+        event->peer, event->tag,
+        event->flags & WEFT_IMMEDIATE ? PyLong_FromUnsignedLongLong(event->value)
+                                      : Py_NewRef(Py_None));
+    const newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
+    PyObject *const result =
+        arguments ? new_tuple(operation->data ? hooks.message : hooks.status, arguments, NULL)
+                  : NULL;
+    Py_XDECREF(arguments);
+    return result;
+}
+
+static PyObject *operation_result(PyObject *self, void *Py_UNUSED(closure))
+{
+    const Operation *const operation = (Operation *)self;
+    if (operation->event.kind == WEFT_EVENT_RECV)
+        return raise_later(describe_message(operation));
+    return operation->is_atomic ? PyLong_FromUnsignedLongLong(operation->event.value)
+                                : Py_NewRef(Py_None);
+}
+
+static PyObject *operation_took_effect(PyObject *self, void *Py_UNUSED(closure))
+{
+    return PyBool_FromLong(took_effect((Operation *)self));
+}
+
 static void operation_free(PyObject *self)
 {
     Operation *const operation = (Operation *)self;
@@ -257,20 +322,22 @@ static void operation_free(PyObject *self)
 static PyMethodDef methods[] = {
     {"finish", operation_finish, METH_O},
     {"cancel", operation_cancel, METH_NOARGS},
+    {"give_up", operation_give_up, METH_O},
     {0},
 };
 
 static PyMemberDef members[] = {
     {"callback", T_OBJECT_EX, offsetof(Operation, callback)},
-    {"data", T_OBJECT_EX, offsetof(Operation, data)},
     {"done", T_BOOL, offsetof(Operation, done), READONLY},
     {"status", T_INT, offsetof(Operation, event.status), READONLY},
     {"peer", T_UINT, offsetof(Operation, event.peer), READONLY},
-    {"flags", T_UINT, offsetof(Operation, event.flags), READONLY},
     {"tag", T_ULONGLONG, offsetof(Operation, event.tag), READONLY},
-    {"length", T_ULONGLONG, offsetof(Operation, event.length), READONLY},
-    {"full_length", T_ULONGLONG, offsetof(Operation, event.full_length), READONLY},
-    {"value", T_ULONGLONG, offsetof(Operation, event.value), READONLY},
+    {0},
+};
+
+static PyGetSetDef properties[] = {
+    {"result", operation_result},
+    {"took_effect", operation_took_effect},
     {0},
 };
 
@@ -283,6 +350,7 @@ PyType_Spec operation_spec = {
             {Py_tp_dealloc, operation_free},
             {Py_tp_methods, methods},
             {Py_tp_members, members},
+            {Py_tp_getset, properties},
             {0},
         },
 };

@@ -6,9 +6,6 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Python runs signal handlers only between waits, and no signal need reach the waiting thread.
- * Queued log lines have no other way out either. */
-enum { SLICE_MS = 100 };
 enum { EVENTS_AT_ONCE = 64 };
 
 struct waiter {
@@ -22,7 +19,7 @@ struct waiter {
  * or the threads and processes that it starts could never be signalled. */
 static _Thread_local const sigset_t *own_mask;
 
-static double now(void)
+double now(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -92,7 +89,8 @@ void on_active_message(weft_endpoint *Py_UNUSED(handle), const weft_event *messa
     run_callback(endpoint->on_message,
                  Py_BuildValue("INIKIK", message->channel,
                                PyBytes_FromStringAndSize(data, (Py_ssize_t)message->length),
-                               message->peer, message->tag, message->flags, message->value));
+                               message->peer, message->tag, message->flags, message->value),
+                 SHIELDED);
     endpoint->handler = 0;
     endpoint->activity++;
     PyGILState_Release(state);
@@ -111,11 +109,11 @@ static void dispatch(Endpoint *endpoint, const weft_event *event, PyObject *expl
     else
         run_callback(endpoint->on_event,
                      Py_BuildValue("IIKKiO", event->kind, event->peer, event->tag, event->value,
-                                   event->status, explanation));
+                                   event->status, explanation),
+                     SHIELDED);
 }
 
-/* A signal ends the wait at once. Otherwise a receive could take a message after Ctrl-C, and the
- * KeyboardInterrupt would lose it. */
+/* A signal ends the wait at once, so that a receive takes no message that comes after Ctrl-C. */
 static int poll_until_signal(weft_endpoint *handle, weft_event *events, int timeout_ms)
 {
     if (timeout_ms == 0)

@@ -21,17 +21,8 @@ logger = logging.getLogger("weft")
 _LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}
 _EVENT_KINDS = {int(kind): kind for kind in EventKind}
 
-_core.configure(error_of, export, lambda level, line: logger.log(_LEVELS[level], "%s", line))
-
-
-def message_of(receive: _core.Operation) -> Message:
-    return Message(receive.data[:receive.length], receive.peer, receive.tag,
-                   receive.value if receive.flags & IMMEDIATE else None)
-
-
-def status_of(receive: _core.Operation) -> Status:
-    return Status(receive.length, receive.peer, receive.tag,
-                  receive.value if receive.flags & IMMEDIATE else None)
+_core.configure(error_of, export, lambda level, line: logger.log(_LEVELS[level], "%s", line),
+                Message, Status)
 
 
 def matching(tag: int | None, mask: int = ALL_BITS) -> tuple[int, int]:
@@ -208,7 +199,9 @@ class BaseEndpoint:
     def register(self, buffer: Buffer, access: Access = Access.ALL, *, peer: int = ANY_PEER,
                  key: int = 0) -> Region:
         """Opens memory to the peers that you tell its key, or only to `peer`."""
-        return Region(self, self._core.register(buffer, access, peer, key))
+        region = Region(self, key)
+        region.key = _core.Call(self._core.register, buffer, access, peer, key).returned
+        return region
 
     def _join(self) -> Future[Job]:
         """weft_join() only blocks, so it gets a thread. A wait that was given up can go on."""

@@ -1,34 +1,59 @@
 from collections.abc import Callable
-from typing import final
+from typing import Any, Generic, ParamSpec, Self, TypeVar, final
+
+from ._types import Message, Status
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 def configure(
     error: Callable[[int, str, int, bool], BaseException],
-    export: Callable[[object, bool], Memory],
-    log: Callable[[int, str], None], /) -> None: ...
+    export: Callable[[object, bool, bool], Memory],
+    log: Callable[[int, str], None],
+    message: type[Message],
+    status: type[Status], /) -> None: ...
 def flush_log() -> None: ...
 def version() -> str: ...
 
 # The address, the length, and whether it is contiguous and writable.
 def read_dlpack(capsule: object, /) -> tuple[int, int, bool, bool]: ...
 
+# Calls it, and raises an interrupt only afterwards.
+def shielded(function: Callable[[], _Result], /) -> _Result: ...
+
+# Reading `returned` makes the call. CPython runs signal handlers right after a call of a C function,
+# and what they raise would drop its result. It does not when it reads or stores an attribute, or
+# returns from a Python function. So from `returned` to the `return`, call nothing and do not loop.
+@final
+class Call(Generic[_Result]):
+    def __new__(cls, function: Callable[_Arguments, _Result], /, *arguments: _Arguments.args,
+                **none: _Arguments.kwargs) -> Call[_Result]: ...
+    @property
+    def returned(self) -> _Result: ...
+
 @final
 class Memory:
+    release: Callable[[], None]  # called when weft has finished with it
     def __new__(cls, owner: object, address: int, length: int, device: int = ..., /) -> Memory: ...
 
 @final
 class Operation:
     callback: Callable[[], None]
-    data: bytes
     done: bool
     status: int
     peer: int
-    flags: int
     tag: int
-    length: int
-    full_length: int
-    value: int
+    took_effect: bool
+    result: Any  # what the blocking call returns
     def finish(self, timeout: float | None, /) -> Operation: ...
     def cancel(self) -> None: ...
+    # Cancels it and raises `interrupt`. If it has taken effect, that is raised later instead.
+    def give_up(self, interrupt: BaseException, /) -> Operation: ...
+
+class BaseRequest:
+    _operation: Operation
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, /, *rest: object) -> None: ...
 
 @final
 class Endpoint:

@@ -5,6 +5,7 @@ from typing import Any
 
 from . import _core
 from ._errors import ArgumentError, Error
+from ._resizing import forbid_resizing
 
 _HOST_DEVICES = (1, 3)  # DLPack's kDLCPU and kDLCUDAHost
 _CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -12,7 +13,8 @@ _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 _CAPTURE_RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 
-def export(buffer: Any, writable: bool) -> _core.Memory:
+def export(buffer: Any, writable: bool, lasting: bool) -> _core.Memory:
+    """`lasting` says that the program goes on while weft uses the memory."""
     if not hasattr(buffer, "__dlpack__"):
         raise _refusal(buffer, writable)
     kind, device = buffer.__dlpack_device__()
@@ -31,7 +33,10 @@ def export(buffer: Any, writable: bool) -> _core.Memory:
     if hasattr(buffer, "is_neg") and buffer.is_neg():
         raise ArgumentError("the tensor's memory is not negated yet. Call resolve_neg().")
     if not stream:
-        return _core.Memory(capsule, address, length)
+        memory = _core.Memory(capsule, address, length)
+        if lasting and (release := forbid_resizing(buffer)):
+            memory.release = release
+        return memory
     stream.synchronize()
     return _core.Memory(capsule, address, length, device)
 

@@ -1,18 +1,16 @@
 """The endpoint for asyncio. The running loop watches its descriptor."""
 import asyncio
-from collections.abc import Callable
-from typing import Any, ParamSpec, Self
+from typing import Any, Self
 
 from . import _core
-from ._base import (BaseEndpoint, Setting, cancel_all, closing, logger, matching, message_of,
-                    status_of, unsigned)
+from ._base import BaseEndpoint, Setting, cancel_all, closing, logger, matching, unsigned
+from ._core import Call
 from ._errors import Error
 from ._types import (ALL_BITS, ANY_PEER, CANCELABLE, IMMEDIATE, NOTIFY, Atomic, Buffer, Job,
                      Message, SendMode, Status)
 
 __all__ = ["Endpoint"]
 
-_Arguments = ParamSpec("_Arguments")
 _canceled_late: set[asyncio.Task[Any]] = set()  # until _cancel_again() has run
 
 
@@ -47,8 +45,7 @@ class Endpoint(BaseEndpoint):
             if self._core.drained:
                 self._drained.set()
 
-    async def _run(self, start: Callable[_Arguments, _core.Operation], *arguments: _Arguments.args,
-                   **options: _Arguments.kwargs) -> _core.Operation:
+    async def _run(self, start: "Call[_core.Operation]") -> _core.Operation:
         def wake() -> None:
             if not finished.done():
                 finished.set_result(None)
@@ -57,20 +54,26 @@ class Endpoint(BaseEndpoint):
         if task in _canceled_late:
             await asyncio.sleep(0)  # or a loop of short sends would finish first every time
         earlier_requests = task.cancelling() if task else 0
-        operation = start(*arguments, **options)
-        if operation.done:
-            return operation.finish(0)
-        finished = self._loop.create_future()
-        operation.callback = wake
+        operation = start.returned
         try:
-            await finished
-        except asyncio.CancelledError:
-            operation.cancel()
-            if operation.status or not task:
-                raise
-            _canceled_late.add(task)
-            self._loop.call_soon(_cancel_again, task, min(earlier_requests + 1, task.cancelling()))
-        return operation.finish(0)
+            try:
+                if not operation.done:
+                    finished = self._loop.create_future()
+                    operation.callback = wake
+                    await finished
+            except asyncio.CancelledError:
+                operation.cancel()
+                if not operation.took_effect:
+                    raise
+                if task:
+                    _canceled_late.add(task)
+                    self._loop.call_soon(_cancel_again, task,
+                                         min(earlier_requests + 1, task.cancelling()))
+            return Call(operation.finish, 0).returned
+        except (Error, GeneratorExit):
+            raise
+        except BaseException as interrupt:
+            return Call(operation.give_up, interrupt).returned
 
     async def close(self) -> None:
         """Finishes the sends that were started, within `close_timeout`, and says goodbye."""
@@ -112,43 +115,48 @@ class Endpoint(BaseEndpoint):
     async def send(self, peer: int, data: Buffer, *, tag: int = 0, channel: int = 0,
                    mode: SendMode = SendMode.STANDARD, immediate: int | None = None) -> None:
         flags = CANCELABLE | mode | (IMMEDIATE if immediate is not None else 0)
-        await self._run(self._core.send, False, peer, data, channel, tag, flags, immediate or 0)
+        send = Call(self._core.send, False, peer, data, channel, tag, flags, immediate or 0)
+        await self._run(send)
 
     async def recv(self, max_size: int, peer: int = ANY_PEER, *, tag: int | None = None,
                    mask: int = ALL_BITS, channel: int = 0) -> Message:
         """Receives into new bytes. Without `tag`, any matches; else the bits in `mask` must."""
         tag, mask = matching(tag, mask)
-        receive = await self._run(self._core.receive, True, peer, max_size, channel, tag, mask)
-        return message_of(receive)
+        receive = Call(self._core.receive, True, peer, max_size, channel, tag, mask)
+        message: Message = (await self._run(receive)).result
+        return message
 
     async def recv_into(self, buffer: Buffer, peer: int = ANY_PEER, *, tag: int | None = None,
                         mask: int = ALL_BITS, channel: int = 0) -> Status:
         tag, mask = matching(tag, mask)
-        receive = await self._run(self._core.receive, False, peer, buffer, channel, tag, mask)
-        return status_of(receive)
+        receive = Call(self._core.receive, False, peer, buffer, channel, tag, mask)
+        status: Status = (await self._run(receive)).result
+        return status
 
     async def send_active(self, peer: int, data: Buffer, *, tag: int = 0, channel: int = 0,
                           immediate: int | None = None) -> None:
         """Sends to the peer's handler for the channel."""
         flags = CANCELABLE | (IMMEDIATE if immediate is not None else 0)
-        await self._run(self._core.send, True, peer, data, channel, tag, flags, immediate or 0)
+        send = Call(self._core.send, True, peer, data, channel, tag, flags, immediate or 0)
+        await self._run(send)
 
     async def put(self, peer: int, key: int, offset: int, data: Buffer, *,
                   notice: int | None = None) -> None:
         """Returns once the data is in the peer's region. `notice` then goes to its events."""
         flags = CANCELABLE | (NOTIFY if notice is not None else 0)
-        await self._run(self._core.put, peer, key, offset, data, flags, notice or 0)
+        await self._run(Call(self._core.put, peer, key, offset, data, flags, notice or 0))
 
     async def get(self, peer: int, key: int, offset: int, buffer: Buffer) -> None:
-        await self._run(self._core.get, peer, key, offset, buffer)
+        await self._run(Call(self._core.get, peer, key, offset, buffer))
 
     async def atomic(self, peer: int, key: int, offset: int, op: Atomic, operand: int, *,
                      compare: int = 0) -> int:
         """Returns the word that it found, without a sign."""
-        atomic = await self._run(self._core.atomic, peer, key, offset, op, unsigned(operand),
-                                 unsigned(compare))
-        return atomic.value
+        atomic = Call(self._core.atomic, peer, key, offset, op, unsigned(operand),
+                      unsigned(compare))
+        found: int = (await self._run(atomic)).result
+        return found
 
     async def flush(self, peer: int = ANY_PEER) -> None:
         """Waits for every put, get and atomic that was started towards the peer, or towards all."""
-        await self._run(self._core.flush, peer)
+        await self._run(Call(self._core.flush, peer))

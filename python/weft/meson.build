@@ -12,7 +12,7 @@ python_core = shared_module('_core', python_core_sources,
 )
 
 python_files = ['__init__.py', '_base.py', '_command.py', '_core.pyi', '_endpoint.py', '_errors.py',
-  '_export.py', '_types.py', 'aio.py', 'py.typed']
+  '_export.py', '_resizing.py', '_types.py', 'aio.py', 'py.typed']
 
 # Makes this folder of the build a package that the tests can import.
 python_package = [python_core, custom_target('python-package',

@@ -116,6 +116,15 @@ async def test_a_cancel_that_comes_too_late_loses_no_message_and_still_cancels()
         assert received == [b"late"] and task.cancelling() == 1
 
 
+async def test_a_cancel_does_not_hide_that_a_message_was_truncated():
+    async with pair() as (a, b):
+        task = await started(b.recv(1))
+        await arrive_unseen(a, b)
+        task.cancel()
+        with raises(weft.Truncated):
+            await task
+
+
 async def test_a_timeout_that_comes_too_late_is_no_timeout():
     async def receive():
         async with limit:

@@ -11,8 +11,8 @@ python_env = test_env + {
 }
 
 # Python cannot load a sanitized library unless it was started with the sanitizer.
-foreach name : ['buffers', 'event_loop', 'gpu', 'lifetimes', 'manual', 'messages', 'one_sided',
-  'waiting']
+foreach name : ['buffers', 'event_loop', 'gpu', 'interrupts', 'lifetimes', 'manual', 'messages',
+  'one_sided', 'waiting']
   test('python-' + name, python,
     args: ['-m', 'tests.python.' + name],
     depends: [python_package, weft_command, cuda_stand_in, modules],

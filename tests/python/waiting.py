@@ -156,19 +156,6 @@ def test_a_signal_whose_handler_returns_does_not_end_the_wait():
         signal.signal(signal.SIGALRM, former)
 
 
-def test_a_request_keeps_a_message_that_came_with_ctrl_c():
-    def interrupt():
-        raise KeyboardInterrupt
-
-    with pair() as (a, b):
-        receive = b.irecv(9)
-        receive._operation.callback = interrupt  # as it completes
-        a.send(0, b"kept")
-        with raises(KeyboardInterrupt):
-            receive.wait()
-        assert receive.wait().data == b"kept"
-
-
 def test_a_handler_runs_with_the_programs_own_signal_mask():
     """Threads and processes that it starts inherit the mask."""
     def note_mask(_):

@@ -30,9 +30,13 @@ test_the_wheel_holds_the_library_its_modules_and_the_command() {
 
 test_the_bindings_tests_pass_on_the_wheel() {
     local name
-    for name in buffers event_loop lifetimes manual messages one_sided waiting; do
+    for name in buffers event_loop interrupts lifetimes manual messages one_sided waiting; do
         in_lab env WEFT_IF_INCLUDE=lo WEFT_PROVIDERS=tcp python -m "tests.python.$name"
     done
+}
+
+test_a_tensor_cannot_be_resized_while_weft_uses_it() {
+    in_lab env WEFT_IF_INCLUDE=lo python -m tests.torch.resizing
 }
 
 test_types_agree_with_pytorch() {
