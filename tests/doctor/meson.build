@@ -1,6 +1,6 @@
 # weft doctor, against healthy and faulty labs.
 doctor_targets = [weft_command, modules, member, get_variable('efa_mock', [])]
-foreach name, source : {'odd-host': 'odd_host.c', 'liar': 'liar.c'}
+foreach name, source : {'odd-host': 'odd_host.c', 'liar': 'liar.c', 'listens': 'listens.c'}
   doctor_targets += shared_module(name, source,
     include_directories: public_include,
     dependencies: cc.find_library('dl', required: false),

@@ -164,30 +164,66 @@ test_when_rank_0_is_killed_the_others_end_and_say_so() {
   expect_text "$(<"$TMPDIR/errors")" 'on h2: rank 0 has not finished.*lost rank 0'
 }
 
-test_ranks_without_a_port_or_with_a_bad_setting_still_make_one_report() {
+# From now on each host notes where it listens, and `listened HOST` prints that.
+note_listening() {
+  local host
+  for host in h1 h2 h3; do
+    preload "$host" "$BUILD/tests/doctor/liblistens.so LISTENS=$TMPDIR/listens-$host"
+    : >"$TMPDIR/listens-$host"
+  done
+}
+listened() { sort -u "$TMPDIR/listens-$1" | paste -sd ' '; }
+
+test_ranks_without_a_port_still_report_and_take_none_outside_the_range() {
+  note_listening
   examine 1 "h1 h2 h2 h2 h2 h3" WEFT_PORTS=20000-20001
   expect_findings "ports h2"
   expect_words ports 'has 4 ranks.*has 2 free' 'by at least 2,'
   expect_paths_where '.result == "works"' 6
+  [[ $(listened h2) == '20000 20001' ]] || fail "h2 listened on $(listened h2)"
+}
 
+test_ranks_with_a_bad_setting_still_make_one_report() {
   examine 1 "h1 h2 h3 h3" WEFT_SPIN=many
   expect_findings "settings h1 h2 h3"
   expect_words settings 'many' .
+}
 
-  on_start h2 'export WEFT_IF_INCLUDE=eth9'
-  examine 1 "h1 h2 h3"
-  expect_findings "settings h2"
+test_a_rank_whose_restriction_is_wrong_reports_without_listening() {
+  local mistake
+  note_listening
+  on_start h2 "export \$(<$TMPDIR/mistake)"
+  for mistake in IF_INCLUDE=eth9 IF_INCLUDES=eth0 IF_EXCLUDE=10.0.0.0/99 PORTS=9-1 LISTEN=never ENCRYPTION=maybe; do
+    echo "WEFT_$mistake" >"$TMPDIR/mistake"
+    examine 1 "h1 h2 h3 h2"
+    expect_findings "settings h2"
+    expect ".findings[0].text | test(\"${mistake%=*}\"; \"i\")"
+    expect '[.paths[] | [.from, .to]] == [["h1", "h3"], ["h3", "h1"]]'
+    [[ $(listened h1) && ! $(listened h2) ]] || fail "with $mistake, h2 listened on $(listened h2)"
+  done
+}
+
+test_a_rank_0_whose_restriction_is_wrong_reports_alone() {
+  note_listening
+  examine 1 "h1 h2" WEFT_IF_INCLUDE=eth9 WEFT_JOIN_TIMEOUT=500ms
+  expect_findings "settings h1"
   expect_words settings 'eth9' 'Name one that is up'
-  expect '[.paths[] | [.from, .to]] == [["h1", "h3"], ["h3", "h1"]]'
+  [[ ! $(listened h1)$(listened h2) ]] || fail "it listened on $(listened h1) and $(listened h2)"
 }
 
 test_a_range_of_one_port_serves_a_rank_but_not_the_probes_or_a_rendezvous() {
   examine 0 "h1 h2" WEFT_PORTS=20000 --timeout "${TIMEOUT:-2}"
   expect_findings "untested h1 h2"
   expect_words untested 'needs two ports.*besides that of any rendezvous' Widen
-  examine 1 "h1 h2" WEFT_PORTS=7000 --timeout "${TIMEOUT:-2}"
-  expect_findings "ports h1 h2" "untested h1 h2"
-  expect_words ports 'has 1 rank,.*0 free besides that of the rendezvous' 'by at least 1,'
+  note_listening
+  on_start h2 'export WEFT_PORTS=20000-20001'
+  examine 1 "h1 h2 h1 h3" WEFT_PORTS=7000 --timeout "${TIMEOUT:-2}"
+  expect_findings "ports h1" "untested h1 h3" "untested h1"
+  expect_words untested 'Rank 0 found no free port' Widen
+  expect_text "$(<"$TMPDIR/errors")" 'on h3: .*could not listen: ports=7000'
+  expect_words ports 'has 2 ranks,.*0 free besides that of the rendezvous' 'by at least 2,'
+  expect '[.hosts[].name] == ["h1", "h2"]'
+  [[ $(listened h1) == 7000 && ! $(listened h3) ]] || fail "it listened on $(listened h1) and $(listened h3)"
 }
 
 run_side_by_side "$@"

@@ -36,6 +36,14 @@ static void report_missing(const struct examination *exam, const struct control 
         if (json_object_get(told, name))
             continue;
         json_object_set_new(told, name, json_true());
+        if (is_set(exam->hosts[0].survey, "portless")) {
+            finding_concerns(finding_add(exam->findings, KIND_UNTESTED,
+                                         "Rank 0 found no free port, and could not connect to some "
+                                         "ranks, which may have none either. They were left out.",
+                                         "Widen WEFT_PORTS, and run the doctor again."),
+                             name);
+            continue;
+        }
         json_t *const finding = finding_quote(
             exam->findings, KIND_UNREACHABLE,
             phrase("Rank %" PRIu32 " has not reported to rank 0, and was left out.\nOn %s: ", rank,
@@ -95,7 +103,7 @@ static void add_troubles(const struct examination *exam, const json_t *note)
         json_t *const survey = exam->hosts[i].survey;
         if (!same(text_at(survey, "name"), text_at(note, "host")))
             continue;
-        if (is_set(note, "portless"))
+        if (is_set(note, "portless") && json_object_get(survey, "free_ports"))
             json_object_set_new(survey, "free_ports",
                                 json_integer(number_at(survey, "free_ports") - 1));
         if (*text_at(note, "failure") && !*text_at(survey, "failure"))

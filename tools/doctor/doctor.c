@@ -51,6 +51,11 @@ static int report(const struct visit *visit)
     return count_errors(visit->exam.findings) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+static bool may_be_rank_0(const json_t *survey)
+{
+    return strtoul(setting_of(survey, "rank"), NULL, 10) == 0;
+}
+
 /* Without a job there is no rank 0 to report to, so whoever may be that rank reports. */
 static int fail_early(const struct visit *visit, const json_t *survey, enum kind kind)
 {
@@ -59,7 +64,7 @@ static int fail_early(const struct visit *visit, const json_t *survey, enum kind
     kind = unfit ? KIND_SETTINGS : kind;
     char name[256] = "";
     gethostname(name, sizeof name - 1);
-    if (strtoul(setting_of(survey, "rank"), NULL, 10) == 0) {
+    if (may_be_rank_0(survey)) {
         json_t *const finding = finding_quote(visit->exam.findings, kind, "", error);
         if (kind != KIND_JOIN)
             finding_concerns(finding, phrase("%s", name));
@@ -98,6 +103,26 @@ static int open_control(struct control *control, const json_t *survey, const cha
                      &control->endpoint);
 }
 
+/* A rank that cannot listen as the user has asked does not listen at all, and still joins to say
+ * why. But with a bad setting, rank 0 might open the rendezvous on a forbidden interface. */
+static int open_as_allowed(struct control *control, json_t *survey, bool alone)
+{
+    const int status =
+        is_set(survey, "must_not_listen") ? WEFT_ERR_SETTING : open_control(control, survey, "");
+    const bool is_full = status == WEFT_ERR_PORTS && *setting_of(survey, "ports");
+    if (alone || !(is_full || (status == WEFT_ERR_SETTING && !may_be_rank_0(survey))))
+        return status;
+    const char *const why =
+        phrase("%s", is_set(survey, "unfit") ? text_at(survey, "failure") : weft_last_error());
+    json_object_set_new(survey, "portless", json_true());
+    json_object_set_new(survey, "why_portless", json_string(why));
+    if (!is_full) {
+        json_object_set_new(survey, "unfit", json_true());
+        json_object_set_new(survey, "failure", json_string(why));
+    }
+    return open_control(control, survey, "listen=off advertise=");
+}
+
 static int take_part(struct visit *visit, json_t *survey)
 {
     struct control *const control = &visit->control;
@@ -105,15 +130,7 @@ static int take_part(struct visit *visit, json_t *survey)
     const bool alone = same(text_at(survey, "launcher"), "none");
     if (alone && is_set(survey, "unfit"))
         return fail_early(visit, survey, KIND_SETTINGS);
-    int status = open_control(control, survey, "");
-    /* A rank that finds the range full takes any port to say so. The rendezvous follows the range.
-     */
-    if (status == WEFT_ERR_PORTS && !alone && *setting_of(survey, "ports")) {
-        json_object_set_new(survey, "portless", json_true());
-        status = open_control(
-            control, survey,
-            phrase("ports= advertise= rendezvous='%s'", setting_of(survey, "rendezvous")));
-    }
+    int status = open_as_allowed(control, survey, alone);
     if (status < 0)
         return fail_early(visit, survey, status == WEFT_ERR_PORTS ? KIND_PORTS : KIND_SETTINGS);
     if (weft_join(control->endpoint, &control->job) < 0)

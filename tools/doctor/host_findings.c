@@ -1,6 +1,7 @@
 /* What the hosts' surveys show, with no packet sent. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "examination.h"
 #include "findings.h"
@@ -30,7 +31,12 @@ static json_int_t ranks_elsewhere(const struct examination *exam, const struct h
 
 static void check_ports(const struct examination *exam, const struct host *host)
 {
-    const json_int_t ranks = ranks_on(exam, host), spare = number_at(host->survey, "free_ports");
+    const json_int_t ranks = ranks_on(exam, host);
+    /* A rank that has not reported is counted as if it held a port. */
+    const json_int_t counted = number_at(host->survey, "free_ports");
+    const json_int_t spare = json_object_get(host->survey, "range_ports")
+                                 ? MIN(counted, number_at(host->survey, "range_ports"))
+                                 : counted;
     const json_int_t ephemeral = number_at(host->survey, "ephemeral_ports");
     const bool ranged = json_object_get(host->survey, "free_ports");
     if (ranged && spare < ranks)

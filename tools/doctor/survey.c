@@ -125,6 +125,22 @@ static json_t *ask_for_tcp(void)
     return ask_weft(getenv("WEFT_GATEWAY") ? "providers=tcp,relay" : "providers=tcp");
 }
 
+/* An unknown name may be a misspelling of any of these. */
+static bool may_restrict_access(const json_t *survey, const char *name)
+{
+    static const char *const restrictions[] = {"if_include", "if_exclude", "ports",
+                                               "listen",     "key",        "encryption"};
+    const char *known;
+    const json_t *setting;
+    for (size_t i = 0; i < sizeof restrictions / sizeof *restrictions; i++)
+        if (strcasecmp(name, restrictions[i]) == 0)
+            return true;
+    json_object_foreach (json_object_get(survey, "settings"), known, setting)
+        if (strcasecmp(name, known) == 0)
+            return false;
+    return true;
+}
+
 /* A rank with a bad setting must still join, so that rank 0 can make one report of it. */
 static json_t *ask_without_one_setting(void)
 {
@@ -138,8 +154,11 @@ static json_t *ask_without_one_setting(void)
         const char *const name = phrase("%.*s", (int)length, whole);
         unsetenv(name);
         survey = ask_for_tcp();
-        if (survey)
+        if (survey) {
+            json_object_set_new(survey, "must_not_listen",
+                                json_boolean(may_restrict_access(survey, name + strlen("WEFT_"))));
             break;
+        }
         setenv(name, whole + length + (whole[length] != '\0'), 1);
     }
     json_decref(variables);
@@ -216,8 +235,11 @@ void survey_ports(json_t *survey, uint32_t held)
     const long reserved = colon ? strtol(colon + 1, NULL, 10) : 0;
     json_object_set_new(survey, "rendezvous_port",
                         json_boolean(first <= reserved && reserved <= last));
-    json_int_t count = held;
-    for (long port = first; port <= last; port++)
+    json_int_t count = held, size = 0;
+    for (long port = first; port <= last; port++) {
+        size += port != reserved;
         count += port != reserved && is_free((uint16_t)port);
+    }
     json_object_set_new(survey, "free_ports", json_integer(count));
+    json_object_set_new(survey, "range_ports", json_integer(size));
 }

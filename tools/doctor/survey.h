@@ -8,12 +8,13 @@
 
 /* Adds "name", "system", "link_limit", "descriptors", "descriptors_hard", "locked_memory" if it is
  * limited, and each interface's "mtu". If the settings cannot be met it adds the "failure"; and
- * "unfit", if even TCP opens only without one of them, which is then unset. Returns NULL, with
- * weft_last_error(), if that does not help either. */
+ * "unfit", if even TCP opens only without one of them, which is then unset. If that one may have
+ * limited who can connect, "must_not_listen" is true. Returns NULL, with weft_last_error(), if
+ * unsetting one does not help. */
 json_t *survey_host(void);
 
-/* Adds "ephemeral_ports" and, with a range, "free_ports" and whether it has the "rendezvous_port".
- * The doctor's ranks hold `held` of them. */
+/* Adds "ephemeral_ports" and, with a range, its "range_ports", "free_ports" and whether it has the
+ * "rendezvous_port". The doctor's ranks hold `held` of them. */
 void survey_ports(json_t *survey, uint32_t held);
 
 /* missing_parts.c. Adds "mpi", the kind of MPI whose mpirun is on the PATH, if there is one. */

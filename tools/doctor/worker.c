@@ -72,6 +72,9 @@ bool worker_attend(struct worker *worker, const char **why)
         *why = NULL;
         return true;
     }
+    if (status == WEFT_ERR_UNREACHABLE && is_set(worker->survey, "portless"))
+        *why = phrase("This rank could not connect to it, and could not listen: %s",
+                      text_at(worker->survey, "why_portless"));
     *why = phrase("rank 0 has not finished the examination. %s", *why);
     return status != WEFT_ERR_PEER_LEFT && status != WEFT_ERR_TIMEOUT;
 }
