@@ -21,10 +21,11 @@ static void close_offered(struct wireup *wireup)
 
 /* A provider chooses its device by the local address, which an outgoing route leaves to the kernel.
  * Connecting a datagram socket sends nothing, and shows the kernel's choice. */
-static struct weft_route route_with_source(struct link *link)
+static struct weft_route route_beside(const struct wireup *wireup)
 {
-    struct weft_route route = *link_route(link);
+    struct weft_route route = *link_route(wireup->link);
     socklen_t size = sizeof route.local;
+    memcpy(route.guid, wireup->handshake.guid.bytes, GUID_SIZE);
     if (route.local.any.sa_family != AF_UNSPEC || route.remote.any.sa_family == AF_UNSPEC)
         return route;
     const int probe =
@@ -77,7 +78,7 @@ static int make_offer(struct wireup *wireup)
 {
     struct provider *const provider = current_provider(wireup);
     const char *const name = provider_name(provider);
-    const struct weft_route ip_route = route_with_source(wireup->link);
+    const struct weft_route ip_route = route_beside(wireup);
     struct weft_offer offer;
     int error;
     wireup->offered = link_offer(provider, &ip_route, wireup->choice, &offer, &error);
@@ -240,7 +241,7 @@ void offers_on_offer(struct wireup *wireup, struct reader body)
         wireup_fail(wireup, EPROTO);
         return;
     }
-    const struct weft_route ip_route = route_with_source(wireup->link);
+    const struct weft_route ip_route = route_beside(wireup);
     struct weft_offer offer = {(uint32_t)body.left, {0}}, answer;
     int error;
     read_bytes(&body, offer.bytes, offer.length);

@@ -127,6 +127,22 @@ int explain_registration(const struct ofi_endpoint *endpoint, size_t length, int
                         pool_bytes(ofi) + length, code);
 }
 
+int explain_address(const struct ofi_endpoint *endpoint, int error)
+{
+    const struct weft_core *const core = endpoint->ofi->core;
+    const char *const device = endpoint->route->info->domain_attr->name;
+    if (error == ENOMEM)
+        return core->fail(core, -error, "out of memory");
+    if (error == EBUSY)
+        return core->fail(core, -error,
+                          "%s still holds packets of an earlier link to the peer's address. A "
+                          "later link can use it once those have ended.",
+                          device);
+    return core->fail(core, -error,
+                      "%s refuses the peer's address. Check that both hosts are on one fabric.",
+                      device);
+}
+
 void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t capacity)
 {
     (void)self;

@@ -17,7 +17,8 @@ struct parameters {
     uint64_t secret;
     uint32_t slot;
     uint32_t format; /* of `name`, as libfabric numbers them */
-    char kind[40];
+    char kind[32];
+    uint32_t generation, known_generation; /* of the sender's record, and of the receiver's */
     uint32_t turn; /* how many better EFA cards the offer has passed over; the answer does alike */
     uint32_t rail_count;
     uint8_t name[NAME_SIZE];
@@ -54,6 +55,8 @@ static void write_parameters(const struct ofi_link *link, uint32_t turn, struct 
         .secret = link->secret,
         .slot = htole32(link->slot),
         .format = htole32(endpoint->route->info->addr_format),
+        .generation = htole32(link->peer->generation),
+        .known_generation = htole32(link->peer->remote_generation),
         .turn = htole32(turn),
         .rail_count = htole32(link->rail_count),
         .probe_address = htole64((uintptr_t)&link->ofi->probe_page->source),
@@ -125,6 +128,10 @@ static int link_create(struct ofi *ofi, struct route *const *routes, size_t coun
         .slot = ofi->next_slot,
         .peer_ip = ip_route->remote,
     };
+    if (!link_join_peer(link, ip_route->guid)) {
+        core->release(core, link, sizeof *link);
+        return core->fail(core, -ENOMEM, "out of memory");
+    }
     list_init(&link->waiting_node);
     list_init(&link->copies);
     ofi->links[link->slot] = link;
@@ -142,6 +149,9 @@ void link_free(struct ofi_link *link)
     struct ofi *const ofi = link->ofi;
     list_remove(&link->waiting_node);
     copies_free(link);
+    link_leave_peer(link);
+    for (uint32_t i = 0; i < link->rail_count; i++)
+        rail_disconnect(&link->rails[i]);
     ofi->links[link->slot] = NULL;
     ofi->link_count--;
     ofi->core->release(ofi->core, link, sizeof *link);
@@ -154,14 +164,11 @@ static void connect_rails(struct ofi_link *link, const struct parameters *parame
     for (uint32_t i = 0; i < link->rail_count; i++) {
         struct rail *const rail = &link->rails[i];
         rail->probe_key = le32toh(parameters->probe_keys[i]);
-        if (i > 0 && fi_av_insert(rail->endpoint->av, parameters->further_names[i - 1], 1,
-                                  &rail->address, 0, NULL) != 1)
+        if (i > 0 && rail_connect(rail, parameters->further_names[i - 1], EFA_NAME_SIZE) != 0)
             rail->state = RAIL_DOWN;
     }
 }
 
-/* The peer's address stays in the address vector. libfabric's providers number the packets between
- * two endpoints, and a later link would hang if only one side had started afresh. */
 static int link_connect(struct ofi_link *link, const struct parameters *parameters)
 {
     struct ofi_endpoint *const endpoint = link->rails->endpoint;
@@ -184,12 +191,11 @@ static int link_connect(struct ofi_link *link, const struct parameters *paramete
         return result;
     memcpy(link->peer_name, parameters->name, sizeof link->peer_name);
     memcpy(link->peer_name, &host, sizeof host);
-    if (fi_av_insert(endpoint->av, link->peer_name, 1, &link->rails->address, 0, NULL) != 1) {
-        link->rails->address = FI_ADDR_NOTAVAIL;
-        return core->fail(core, -EHOSTUNREACH,
-                          "%s refuses the peer's address. Check that both hosts are on one fabric.",
-                          endpoint->route->info->domain_attr->name);
-    }
+    peer_compare_generations(link->peer, le32toh(parameters->generation),
+                             le32toh(parameters->known_generation));
+    const int error = rail_connect(link->rails, link->peer_name, sizeof link->peer_name);
+    if (error)
+        return explain_address(endpoint, error);
     link->peer_secret = parameters->secret;
     link->peer_slot = parameters->slot;
     const uint32_t shared = endpoint->abilities & le32toh(parameters->abilities);
@@ -266,6 +272,7 @@ void ofi_disconnect(void *self, struct weft_link *handle, bool abrupt)
     for (uint32_t i = 0; i < link->rail_count; i++)
         link->rails[i].endpoint->abandoned += link->rails[i].in_flight;
     link->ended_at = clock_now();
+    link_leave_peer(link);
     link_drop_early(link);
     copies_abandon(link);
     link_send_close(link);

@@ -26,6 +26,8 @@ bool ofi_progress(void *self, uint64_t now)
         if (full)
             worked |= endpoint_check_events(endpoint);
     }
+    if (full)
+        peers_forget(ofi, now);
     if (ofi->cache.core)
         cache_collect(&ofi->cache);
     if (!list_empty(&ofi->waiting))
@@ -52,6 +54,7 @@ bool ofi_arm(void *self)
 {
     struct ofi *const ofi = self;
     struct epoll_event edges[1 + ENDPOINTS_MAX];
+    const uint64_t now = clock_now(), forget_at = peers_forget(ofi, now);
     bool polls = !list_empty(&ofi->waiting);
     ofi->streak = 0;
     ofi->full_poll_at = 0;
@@ -69,10 +72,10 @@ bool ofi_arm(void *self)
             return false;
         polls |= needs_polling(endpoint);
     }
-    if (polls && ofi->link_count > 0) {
-        const uint64_t now = clock_now();
+    if (polls && ofi->link_count > 0)
         ofi->core->progress_by(ofi->core, now + pause_after(now - ofi->last_work));
-    }
+    if (forget_at != NEVER)
+        ofi->core->progress_by(ofi->core, forget_at);
     ofi->armed = true;
     return true;
 }
@@ -109,9 +112,11 @@ void ofi_close(void *self)
     struct ofi *const ofi = self;
     const struct weft_core *const core = ofi->core;
     linger(ofi);
+    ofi->closing = true;
     for (uint32_t slot = 0; slot < ofi->slot_count; slot++)
         if (ofi->links[slot])
             link_free(ofi->links[slot]);
+    peers_forget(ofi, NEVER);
     cache_close(&ofi->cache);
     for (size_t i = 0; i < ofi->endpoint_count; i++)
         endpoint_close(ofi->endpoints[i]);
@@ -154,6 +159,7 @@ int ofi_open(const struct weft_core *core, void **self)
     ofi->rails_max = 1 + (uint32_t)MIN(core->setting_number(core, "max_rails"), RAILS_MAX - 1);
     ofi->claim = -1;
     list_init(&ofi->waiting);
+    list_init(&ofi->idle_peers);
     ofi->probe_page = mmap(NULL, sizeof *ofi->probe_page, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     ofi->epoll = NEW_DESCRIPTOR(epoll_create1(EPOLL_CLOEXEC));

@@ -75,6 +75,7 @@ struct ofi_endpoint {
     struct fid_fabric *fabric;
     struct fid_domain *domain;
     struct fid_av *av;
+    void *addresses; /* what that holds, as a tree of <search.h> */
     struct fid_cq *cq;
     struct fid_eq *events; /* NULL unless it is EFA */
     struct fid_ep *ep;
@@ -104,10 +105,24 @@ struct ofi_endpoint {
 struct rail {
     struct ofi_link *link;
     struct ofi_endpoint *endpoint;
-    fi_addr_t address; /* FI_ADDR_NOTAVAIL until the peer is known */
+    fi_addr_t address;     /* FI_ADDR_NOTAVAIL until the peer is known */
+    struct address *entry; /* NULL until then, and once the address is removed */
+    struct list address_node;
     enum rail_state { RAIL_UNTESTED, RAIL_PROBING, RAIL_UP, RAIL_DOWN } state;
     uint32_t in_flight;
     uint32_t probe_key; /* the peer's */
+};
+
+/* A peer's endpoint. It is kept for `peer_timeout` after its last link has ended, which is as long
+ * as its close packet may take. */
+struct ofi_peer {
+    uint8_t guid[WEFT_GUID_SIZE];
+    uint32_t generation, remote_generation; /* of this record, and of the peer's; 0 is none */
+    bool was_forgotten;                     /* it has known an earlier generation */
+    uint32_t links;                         /* that have not ended */
+    struct list addresses;
+    struct list idle_node;
+    uint64_t forget_at;
 };
 
 enum link_state {
@@ -120,6 +135,7 @@ enum link_state {
 struct ofi_link {
     struct weft_link link;
     struct ofi *ofi;
+    struct ofi_peer *peer;        /* NULL once it has ended */
     struct rail rails[RAILS_MAX]; /* only the first carries packets */
     uint32_t rail_count;
     uint64_t probe_address; /* the peer's */
@@ -139,7 +155,7 @@ struct ofi_link {
     uint32_t in_flight;          /* on all rails */
 
     enum packet_kind close_packet; /* the close packet still to be sent, or 0 */
-    bool peer_gone;                /* the peer's close packet has arrived */
+    bool peer_gone;                /* the peer's end is known to have closed */
     bool lingers;                  /* closing the provider waits for this link's packets */
     uint64_t ended_at;
 
@@ -187,8 +203,13 @@ struct ofi {
     uint32_t link_count, slot_count, next_slot;
     struct list waiting; /* links with something to try again */
 
+    void *peers;            /* a tree of <search.h> */
+    struct list idle_peers; /* those with no link, the oldest first */
+    uint32_t generations;
+
     int epoll;
     bool armed;
+    bool closing;    /* so operations may be in flight on the addresses that are dropped */
     uint32_t streak; /* how often progress has found work since the last `arm` */
     bool warned;     /* of too little locked memory for copies */
     bool warned_of_rail;
@@ -243,10 +264,11 @@ static inline const char *route_kind(const struct route *route)
 /* Each file calls only those listed before it, and ofi.c has the provider's table. */
 
 /* errors.c */
-/* Each explains a failure to the core. The first returns a weft_status, the next two -errno. */
+/* Each explains a failure to the core. The first returns a weft_status, the next three -errno. */
 int explain_no_route(const struct ofi *ofi, const char *provider, bool filtered);
 int explain_endpoint(const struct ofi *ofi, const struct route *route, const char *step, int code);
 int explain_registration(const struct ofi_endpoint *endpoint, size_t length, int code);
+int explain_address(const struct ofi_endpoint *endpoint, int error);
 void explain_link(const struct ofi_link *link);
 void warn_of_rail(const struct rail *rail, int error);
 void ofi_describe(void *self, const struct weft_link *handle, char *text, size_t capacity);
@@ -297,6 +319,18 @@ void link_wait(struct ofi_link *link);
 void link_fail(struct ofi_link *link, int error, const char *cause);
 /* Takes the result of posting next_packet(), and says whether the fabric accepted it. */
 bool rail_posted(struct rail *rail, ssize_t result, enum purpose purpose, struct copy *copy);
+
+/* addresses.c */
+/* False without memory. */
+bool link_join_peer(struct ofi_link *link, const uint8_t guid[WEFT_GUID_SIZE]);
+void link_leave_peer(struct ofi_link *link);
+/* Takes the two generations in the peer's offer or answer, before any rail_connect(). */
+void peer_compare_generations(struct ofi_peer *peer, uint32_t its_own, uint32_t ours_as_it_knows);
+/* Removes the peers that are due, and returns when the next is, or NEVER. */
+uint64_t peers_forget(struct ofi *ofi, uint64_t now);
+/* Returns 0 or an errno: EBUSY while the fabric holds operations on an earlier such address. */
+int rail_connect(struct rail *rail, const uint8_t *name, size_t length);
+void rail_disconnect(struct rail *rail);
 
 /* memory.c */
 int ofi_expose(void *self, struct weft_link *link, void *base, size_t length, uint32_t access,

@@ -9,12 +9,14 @@ mock_env = ofi_env + {'FI_PROVIDER_PATH': efa_mock_folder, 'FI_PROVIDER': 'efa'}
 
 ofi_by_hand = ['../support/sides.c', provider_modules['ofi']['sources']]
 foreach name, sources : {
-  'copies': ['copies.c', ofi_by_hand], 'links': ['links.c', ofi_by_hand], 'rules': ['rules.c'],
+  'addresses': ['addresses.c', ofi_by_hand], 'copies': ['copies.c', ofi_by_hand],
+  'links': ['links.c', ofi_by_hand], 'rules': ['rules.c'],
 }
   test('ofi-' + name,
     executable(name, sources,
       include_directories: [public_include, '../support'],
-      dependencies: [base_headers, ofi_library, cmocka, threads],
+      dependencies: [base_headers, ofi_library, cmocka, threads,
+        cc.find_library('dl', required: false)],
     ),
     env: mock_env,
     depends: efa_mock,

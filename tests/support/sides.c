@@ -162,6 +162,9 @@ struct side *side_open(const char *setting, const char *value)
         .received = on_received,
         .copied = on_copied,
     };
+    static uint64_t opened;
+    opened++;
+    memcpy(side->core.guid, &opened, sizeof opened);
     if (weft_provider.open(&side->core, &side->self) != WEFT_OK)
         fail_msg("%s", last_failure);
     side_count++;
@@ -197,14 +200,21 @@ struct end *end_adopt(struct side *side, struct weft_link *link)
     return &ends[end_count++];
 }
 
+struct weft_route route_to(const struct side *side)
+{
+    struct weft_route route = {0};
+    memcpy(route.guid, side->core.guid, sizeof route.guid);
+    return route;
+}
+
 struct end *link_sides(struct side *one, struct side *other)
 {
-    const struct weft_route route = {0};
+    const struct weft_route there = route_to(other), back = route_to(one);
     struct weft_offer offer, answer;
     struct weft_link *near, *far;
-    assert_int_equal(weft_provider.offer(one->self, &route, 0, &near, &offer), 0);
+    assert_int_equal(weft_provider.offer(one->self, &there, 0, &near, &offer), 0);
     struct end *const pair = end_adopt(one, near);
-    assert_int_equal(weft_provider.answer(other->self, &route, &offer, &far, &answer), 0);
+    assert_int_equal(weft_provider.answer(other->self, &back, &offer, &far, &answer), 0);
     end_adopt(other, far);
     assert_int_equal(weft_provider.confirm(one->self, near, &answer), 0);
     return pair;

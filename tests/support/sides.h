@@ -33,6 +33,8 @@ void side_close(struct side *side);
 /* A cmocka teardown, which fails unless all memory has come back. */
 int sides_close(void **state);
 struct end *end_adopt(struct side *side, struct weft_link *link);
+/* It has only the GUID. */
+struct weft_route route_to(const struct side *side);
 /* Makes both ends, and returns the first; the second follows it. */
 struct end *link_sides(struct side *one, struct side *other);
 void end_disconnect(struct end *end, bool abrupt);

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
@@ -20,7 +21,8 @@ struct head {
     struct name from;
     uint64_t number, address, key, length;
     uint32_t verb;
-    int32_t status; /* of a reply; -1 in a request */
+    int32_t status;                 /* of a reply; -1 in a request */
+    uint64_t serial, remote_serial; /* as in the sender's entry */
 };
 
 struct reply {
@@ -76,8 +78,14 @@ static uint8_t *local_memory(const struct domain *domain, const struct work *wor
 static bool start(struct domain *domain, struct work *work)
 {
     const size_t length = MIN(work->length - work->done, FRAGMENT);
-    struct head head = {
-        {0}, work->number, work->address + work->done, work->key, length, work->verb, -1};
+    struct head head = {.number = work->number,
+                        .address = work->address + work->done,
+                        .key = work->key,
+                        .length = length,
+                        .verb = work->verb,
+                        .status = -1,
+                        .serial = work->peer->serial,
+                        .remote_serial = work->peer->remote_serial};
     uint8_t *const local = local_memory(domain, work);
     int error = 0;
     if (mock_is("unreachable"))
@@ -126,10 +134,22 @@ static bool push(struct domain *domain)
     return later || !STAILQ_EMPTY(&domain->replies);
 }
 
+/* The efa fabric also inserts a sender that it does not know. */
+static bool is_in_sequence(struct domain *domain, struct peer *known, const struct head *head)
+{
+    struct peer *const peer = known ? known : peer_add(domain, &head->from);
+    if (!peer->remote_serial)
+        peer->remote_serial = head->serial;
+    return peer->remote_serial == head->serial &&
+           (!head->remote_serial || head->remote_serial == peer->serial);
+}
+
 static int take_message(struct domain *domain, struct peer *peer, const struct head *head,
                         const uint8_t *bytes)
 {
     struct work *const receive = TAILQ_FIRST(&domain->receives);
+    if (!domain->direct && !is_in_sequence(domain, peer, head))
+        return 0;
     if (!receive)
         return FI_ENORX;
     RULE(head->length <= receive->length, "a message fits its receive");
@@ -149,20 +169,17 @@ static void take_request(struct domain *domain, const struct head *head, const u
     struct reply *const reply = malloc(sizeof *reply + (head->verb == READ ? head->length : 0));
     uint8_t *const memory = region_admits(domain, head->key, head->address, head->length,
                                           head->verb == READ ? FI_REMOTE_READ : FI_REMOTE_WRITE);
-    struct peer *peer = NULL;
+    struct peer *const peer = peer_find(domain, &head->from);
     RULE(reply, "there is memory");
-    for (size_t i = 0; i < domain->peer_count; i++)
-        if (domain->peers[i].name.key == head->from.key)
-            peer = &domain->peers[i];
     *reply = (struct reply){.to = head->from, .head = *head};
     reply->head.status = 0;
     if (has_failed(domain))
         reply->head.status = FI_ECONNABORTED; /* in place of the sender's timeout */
     else if (head->verb == SEND)
         reply->head.status = take_message(domain, peer, head, bytes);
-    else if (!peer)
+    else if (!peer && !domain->has_removed)
         broken("the target of a copy knows its initiator");
-    else if (!memory)
+    else if (!peer || !memory)
         reply->head.status = FI_EINVAL;
     else if (head->verb == READ)
         memcpy(reply->bytes, memory, reply->length = head->length);
@@ -226,10 +243,14 @@ static void *run(void *argument)
     return NULL;
 }
 
+static atomic_bool queue_pairs[PEERS_MAX];
+
 void card_start(struct domain *domain)
 {
     sigset_t all, before;
     domain->name = (struct name){.process = (uint64_t)getpid(), .direct = domain->direct};
+    while (atomic_exchange(&queue_pairs[domain->name.queue_pair], true))
+        RULE(++domain->name.queue_pair < PEERS_MAX, "there is a queue pair");
     RULE(getrandom(&domain->name.key, sizeof domain->name.key, 0) > 0, "there are random bytes");
     const struct sockaddr_un address = socket_of(&domain->name);
     domain->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -253,6 +274,7 @@ void card_stop(struct domain *domain)
         next = STAILQ_NEXT(at, place);
         free(at);
     }
+    queue_pairs[domain->name.queue_pair] = false;
     close(domain->socket);
     close(domain->doorbell);
 }

@@ -5,23 +5,68 @@
 
 #include "mock.h"
 
-static int address_insert(struct fid_av *av, const void *name, size_t count, fi_addr_t *address,
+_Atomic size_t efa_mock_addresses;
+
+struct peer *peer_find(struct domain *domain, const struct name *name)
+{
+    for (struct peer *at = domain->peers; at < domain->peers + domain->peer_count; at++)
+        if (at->state != PEER_ABSENT && memcmp(&at->name, name, sizeof *name) == 0)
+            return at;
+    return NULL;
+}
+
+struct peer *peer_add(struct domain *domain, const struct name *name)
+{
+    size_t index = 0;
+    while (index < domain->peer_count && domain->peers[index].state != PEER_ABSENT)
+        index++;
+    RULE(index < PEERS_MAX, "the table has room");
+    RULE(name->direct == domain->direct, "both ends use one fabric");
+    domain->peers[index] = (struct peer){*name, PEER_UNASKED, ++domain->numbers};
+    domain->peer_count = MAX(domain->peer_count, index + 1);
+    efa_mock_addresses++;
+    return &domain->peers[index];
+}
+
+static int address_insert(struct fid_av *av, const void *bytes, size_t count, fi_addr_t *address,
                           uint64_t flags, void *context)
 {
     struct domain *const domain = DOMAIN_OF(av, av);
-    size_t index = 0;
+    struct name name;
     (void)flags, (void)context;
+    RULE(count == 1, "the mock takes one address at a time");
+    memcpy(&name, bytes, sizeof name);
     pthread_mutex_lock(&domain->lock);
-    while (index < domain->peer_count &&
-           memcmp(&domain->peers[index].name, name, sizeof(struct name)) != 0)
-        index++;
-    RULE(count == 1 && index < PEERS_MAX, "the mock takes one address at a time");
-    memcpy(&domain->peers[index].name, name, sizeof(struct name));
-    RULE(domain->peers[index].name.direct == domain->direct, "both ends use one fabric");
-    domain->peer_count = MAX(domain->peer_count, index + 1);
+    struct peer *const known = peer_find(domain, &name);
+    struct peer *const peer = known ? known : peer_add(domain, &name);
+    peer->state = PEER_INSERTED;
     pthread_mutex_unlock(&domain->lock);
-    *address = index;
+    *address = (fi_addr_t)(peer - domain->peers);
     return 1;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): as libfabric declares it */
+static int address_remove(struct fid_av *av, fi_addr_t *address, size_t count, uint64_t flags)
+{
+    struct domain *const domain = DOMAIN_OF(av, av);
+    (void)flags;
+    pthread_mutex_lock(&domain->lock);
+    RULE(count == 1 && *address < domain->peer_count &&
+             domain->peers[*address].state == PEER_INSERTED,
+         "the peer is in the table");
+    struct peer *const peer = &domain->peers[*address];
+    for (struct work *at = TAILQ_FIRST(&domain->sends); at; at = TAILQ_NEXT(at, place))
+        RULE(at->peer != peer, "an operation keeps its address in the table");
+    for (const struct peer *at = domain->peers; at < domain->peers + domain->peer_count; at++)
+        RULE(at->state != PEER_INSERTED || at->serial <= peer->serial ||
+                 at->name.process != peer->name.process ||
+                 at->name.queue_pair != peer->name.queue_pair,
+             "an address is removed before its queue pair comes again");
+    peer->state = PEER_ABSENT;
+    domain->has_removed = true;
+    efa_mock_addresses--;
+    pthread_mutex_unlock(&domain->lock);
+    return 0;
 }
 
 static const char *address_text(struct fid_av *av, const void *bytes, char *text, size_t *size)
@@ -45,7 +90,7 @@ static int addresses_open(struct fid_domain *fid, struct fi_av_attr *attr, struc
 {
     static struct fi_ops basics = {sizeof basics, .close = part_close};
     static struct fi_ops_av calls = {sizeof calls, .insert = address_insert,
-                                     .straddr = address_text};
+                                     .remove = address_remove, .straddr = address_text};
     RULE(attr->type == FI_AV_TABLE, "addresses are in a table");
     *av = &((struct domain *)fid)->av;
     **av = (struct fid_av){{FI_CLASS_AV, context, &basics}, &calls};
@@ -180,6 +225,8 @@ static int domain_close(struct fid *fid)
 {
     struct domain *const domain = (struct domain *)fid;
     RULE(!domain->has_ep && LIST_EMPTY(&domain->regions), "the domain closes last");
+    for (size_t i = 0; i < domain->peer_count; i++)
+        efa_mock_addresses -= domain->peers[i].state != PEER_ABSENT;
     close(domain->wait);
     free(domain);
     return 0;

@@ -64,7 +64,8 @@ static ssize_t post(struct fid_ep *ep, struct work work, fi_addr_t address)
         RULE(address == FI_ADDR_UNSPEC, "a receive names no source");
         refused = domain->receive_count == RECEIVE_QUEUE;
     } else {
-        RULE(address < domain->peer_count, "the peer is in the table");
+        RULE(address < domain->peer_count && domain->peers[address].state == PEER_INSERTED,
+             "the peer is in the table");
         work.peer = &domain->peers[address];
         refused = pushes_back(domain, work.peer);
         domain->counts.pushed_back += refused;

@@ -9,7 +9,9 @@
  *                    (lingers in libfabric's destructor)
  *   EFA_MOCK_FAULTS  a folder, in which a file named after a card makes that card pass nothing
  *   EFA_MOCK_STUCK   the index of a peer to which nothing can be posted
- *   EFA_MOCK_REPORT  a file to which each endpoint appends its counters as it closes */
+ *   EFA_MOCK_REPORT  a file to which each endpoint appends its counters as it closes
+ *
+ * Tests in its process may read the exported `efa_mock_addresses`: how many all tables hold. */
 #pragma once
 
 #include <pthread.h>
@@ -36,11 +38,12 @@ enum {
 #define RULE(holds, name) ((holds) ? (void)0 : broken(name))
 
 extern _Atomic bool unloading;
+extern _Atomic size_t efa_mock_addresses __attribute__((visibility("default")));
 
 struct name {
-    uint64_t process, key;
-    uint64_t direct; /* the two fabrics do not understand each other */
-    uint64_t reserved;
+    uint64_t process, queue_pair; /* the lowest that is free, so that they are used again */
+    uint64_t direct;              /* the two fabrics do not understand each other */
+    uint64_t key;                 /* random, as a QKEY is */
 };
 
 struct region {
@@ -54,8 +57,12 @@ struct region {
     size_t offset;    /* of `base` in that */
 };
 
+/* The efa fabric numbers packets, so they are lost between two entries of which only one is new.
+ * Each entry has a serial in place of those numbers. */
 struct peer {
     struct name name;
+    enum { PEER_ABSENT, PEER_UNASKED, PEER_INSERTED } state;
+    uint64_t serial, remote_serial; /* the second is 0 until a packet has come */
     uint64_t refuse_until;
     uint64_t latest;  /* of its packets so far */
     bool shook_hands; /* at the latest possible moment: when a copy needs it */
@@ -101,7 +108,8 @@ struct domain {
     bool armed;
     struct name name;
     struct peer peers[PEERS_MAX];
-    size_t peer_count;
+    size_t peer_count; /* of the entries that were ever used */
+    bool has_removed;
     LIST_HEAD(, region) regions;
     struct works sends, receives, completions;
     STAILQ_HEAD(, reply) replies;
@@ -141,6 +149,9 @@ uint8_t *region_admits(const struct domain *domain, uint64_t key, uintptr_t addr
 /* domain.c */
 int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
                 void *context);
+/* With the lock. The first returns NULL if there is none. */
+struct peer *peer_find(struct domain *domain, const struct name *name);
+struct peer *peer_add(struct domain *domain, const struct name *name);
 int queue_try_wait(struct fid_fabric *fabric, struct fid **queues, int count);
 void complete(struct domain *domain, struct work *work, int error);
 
