@@ -110,6 +110,16 @@ static bool card_reaches_gpus(struct ofi_endpoint *endpoint)
                0;
 }
 
+/* Before 2.5, libfabric opens every registration on EFA to remote reads and writes, whatever is
+ * asked. On iWARP, a buffer that a read may fill is open to remote writes. */
+static bool local_access_stays_local(const struct route *route)
+{
+    const struct fi_fabric_attr *const fabric = route->info->fabric_attr;
+    if (route->family == FAMILY_EFA)
+        return fabric->prov_version >= FI_VERSION(205, 0); /* as its providers write 2.5.0 */
+    return route->family == FAMILY_VERBS && fabric->name && !strstr(fabric->name, "iWARP");
+}
+
 /* Makes ofi_rxm over verbs use a shared receive queue. With receive buffers for each connection, it
  * crashes if a connection closes with a packet unread. The usual switch is an environment variable,
  * but this may run on the progress thread, where setenv() is unsafe. ofi_rxm also shares the queue
@@ -133,6 +143,7 @@ static int enable_endpoint(struct ofi_endpoint *endpoint)
         return result;
     endpoint->abilities = hardware_copies(endpoint);
     endpoint->reaches_gpus = card_reaches_gpus(endpoint);
+    endpoint->may_keep_registrations = local_access_stays_local(endpoint->route);
     endpoint->name_length = sizeof endpoint->name;
     result = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0);
     if (result == 0)
@@ -264,6 +275,11 @@ int endpoint_open(struct ofi *ofi, struct route *route)
               endpoint->abilities & WEFT_CAN_READ ? "on" : "off",
               endpoint->abilities & WEFT_CAN_WRITE ? "on" : "off",
               endpoint->can_wait ? "sleeps on a descriptor" : "polls with pauses");
+    if (endpoint->abilities && !endpoint->may_keep_registrations)
+        core->log(core, WEFT_LOG_INFO,
+                  "ofi: each copy on %s registers its buffer anew, since libfabric would leave a "
+                  "cached one open to the fabric. On EFA, libfabric 2.5 and later do not.",
+                  route->info->domain_attr->name);
     return 0;
 }
 

@@ -1,5 +1,7 @@
 /* Registering the caller's memory with each card of a link: for the peer, and for local use. */
+#include <fcntl.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 #include "ofi.h"
 
@@ -44,9 +46,24 @@ static int register_dmabuf(struct ofi_endpoint *endpoint, const struct memory *m
 #endif
 }
 
-/* Returns 0 or an errno. */
+static int register_memory(struct ofi_endpoint *endpoint, const struct memory *memory,
+                           struct registration *made)
+{
+    return made->on_gpu
+               ? register_dmabuf(endpoint, memory, made)
+               : endpoint_register(endpoint, made->base, made->length, made->access, &made->region);
+}
+
+static int keep_dmabuf(const struct memory *memory, struct registration *made)
+{
+    made->offset = memory->offset;
+    made->dmabuf = NEW_DESCRIPTOR(fcntl(memory->dmabuf, F_DUPFD_CLOEXEC, 0));
+    return made->dmabuf < 0 ? -errno : 0;
+}
+
+/* A `deferred` one only notes a dma-buf. Returns 0 or an errno. */
 static int registration_create(struct ofi_endpoint *endpoint, const struct memory *memory,
-                               uint64_t access, struct registration **created)
+                               uint64_t access, bool deferred, struct registration **created)
 {
     const struct weft_core *const core = endpoint->ofi->core;
     struct registration *const made = core->allocate(core, sizeof *made);
@@ -55,11 +72,11 @@ static int registration_create(struct ofi_endpoint *endpoint, const struct memor
     *made = (struct registration){.base = memory->base,
                                   .length = memory->length,
                                   .access = access,
-                                  .on_gpu = memory->dmabuf >= 0};
+                                  .on_gpu = memory->dmabuf >= 0,
+                                  .dmabuf = -1};
     list_init(&made->node);
     const int result =
-        made->on_gpu ? register_dmabuf(endpoint, memory, made)
-                     : endpoint_register(endpoint, made->base, made->length, access, &made->region);
+        deferred ? keep_dmabuf(memory, made) : register_memory(endpoint, memory, made);
     if (result != 0) {
         core->release(core, made, sizeof *made);
         return errno_of(-result);
@@ -73,7 +90,14 @@ static void registration_destroy(const struct weft_core *core, struct registrati
     list_remove(&registration->node);
     if (registration->region)
         fi_close(&registration->region->fid);
+    if (registration->dmabuf >= 0)
+        close(registration->dmabuf);
     core->release(core, registration, sizeof *registration);
+}
+
+static bool is_usable(const struct registration *registration)
+{
+    return registration->region || registration->dmabuf >= 0;
 }
 
 static bool encloses(const struct registration *registration, const void *base, size_t length)
@@ -119,22 +143,26 @@ static int share(struct ofi_endpoint *endpoint, const struct memory *memory, uin
                  struct registration **held)
 {
     struct ofi *const ofi = endpoint->ofi;
-    struct list *const list = access & (FI_READ | FI_WRITE) ? &endpoint->local : &endpoint->remote;
+    const bool local = access & (FI_READ | FI_WRITE);
+    const bool deferred = local && !endpoint->may_keep_registrations;
+    struct list *const list = local ? &endpoint->local : &endpoint->remote;
+    if (deferred && memory->dmabuf < 0)
+        return 0; /* a copy needs nothing but the address */
     LIST_EACH (node, list) {
         struct registration *const at = CONTAINER_OF(node, struct registration, node);
-        if (at->region && at->base == memory->base && at->length == memory->length &&
+        if (is_usable(at) && at->base == memory->base && at->length == memory->length &&
             at->access == access) {
             at->users++;
             *held = at;
             return 0;
         }
     }
-    int error = registration_create(endpoint, memory, access, held);
+    int error = registration_create(endpoint, memory, access, deferred, held);
     if (error == ENOMEM && ofi->cache.core && cache_flush(&ofi->cache))
-        error = registration_create(endpoint, memory, access, held);
+        error = registration_create(endpoint, memory, access, deferred, held);
     if (error)
         return error;
-    ++*ofi->core->registrations;
+    *ofi->core->registrations += !deferred;
     (*held)->users = 1;
     list_append(list->next, &(*held)->node);
     return 0;
@@ -246,7 +274,7 @@ static int register_for_cache(void *device, void *base, size_t length, bool writ
     const uint64_t access = local_use(endpoint->abilities) & (writable ? UINT64_MAX : FI_WRITE);
     struct registration *made = NULL;
     const int error =
-        registration_create(endpoint, &(struct memory){base, length, -1}, access, &made);
+        registration_create(endpoint, &(struct memory){base, length, -1}, access, false, &made);
     *handle = made;
     return error;
 }
@@ -283,6 +311,24 @@ static int take_from_cache(struct ofi_endpoint *endpoint, const struct weft_copy
     return 0;
 }
 
+/* `gpu` is the deferred registration that holds the buffer, or NULL for the host's memory. */
+static int register_for_one_copy(struct ofi_endpoint *endpoint, const struct weft_copy *request,
+                                 const struct registration *gpu, struct registration **held)
+{
+    struct memory memory = {request->local, request->length, -1};
+    if (gpu) {
+        memory.dmabuf = gpu->dmabuf;
+        memory.offset = gpu->offset + (uint64_t)(memory.base - gpu->base);
+    }
+    const int error =
+        registration_create(endpoint, &memory, request->write ? FI_WRITE : FI_READ, false, held);
+    if (error)
+        return error;
+    ++*endpoint->ofi->core->registrations;
+    (*held)->users = 1;
+    return 0;
+}
+
 /* Prefers one that is not revoked. A revoked one still tells that the memory is a GPU's. */
 static struct registration *find_exposed(const struct ofi_endpoint *endpoint,
                                          const struct weft_copy *request)
@@ -290,7 +336,7 @@ static struct registration *find_exposed(const struct ofi_endpoint *endpoint,
     struct registration *found = NULL;
     LIST_EACH (node, &endpoint->local) {
         struct registration *const at = CONTAINER_OF(node, struct registration, node);
-        if (encloses(at, request->local, request->length) && (!found || !found->region))
+        if (encloses(at, request->local, request->length) && (!found || !is_usable(found)))
             found = at;
     }
     return found;
@@ -312,8 +358,12 @@ int registrations_for_copy(const struct ofi_link *link, const struct weft_copy *
         if (exposed && exposed->region) {
             exposed->users++;
             held->on[i] = exposed;
+        } else if (on_gpu && !(exposed && is_usable(exposed))) {
+            error = ESTALE;
+        } else if (!endpoint->may_keep_registrations) {
+            error = register_for_one_copy(endpoint, request, exposed, &held->on[i]);
         } else {
-            error = on_gpu ? ESTALE : take_from_cache(endpoint, request, &held->on[i]);
+            error = take_from_cache(endpoint, request, &held->on[i]);
         }
         if (error)
             return i > 0 ? 0 : explain_registration(endpoint, request->length, error);

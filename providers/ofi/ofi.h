@@ -87,7 +87,8 @@ struct ofi_endpoint {
     int descriptor; /* of `cq`, if it can wait */
     uint32_t abilities;
     bool reaches_gpus;
-    uint32_t packet_size; /* the longest that it sends */
+    bool may_keep_registrations; /* those for local use give the fabric no access */
+    uint32_t packet_size;        /* the longest that it sends */
     uint32_t free_count, send_count;
     uint32_t abandoned; /* packets of ended links, which a dead peer may never let complete */
     uint32_t unposted_count;
@@ -170,13 +171,15 @@ struct ofi_link {
 /* Memory that is registered with one endpoint. */
 struct registration {
     struct list node;          /* linked if an exposure has made it */
-    struct fid_mr *region;     /* NULL once it is revoked */
+    struct fid_mr *region;     /* NULL once it is revoked, or with `dmabuf` */
     struct cache_entry *entry; /* if the cache has made it, which then counts the users */
     size_t users;
     uint8_t *base;
     size_t length;
     uint64_t access; /* as libfabric was told */
     bool on_gpu;
+    int dmabuf; /* -1, or each copy registers its own part of this, which starts at `offset` */
+    uint64_t offset;
 };
 
 /* Memory that is registered for some of a link's rails; NULL for the others. */

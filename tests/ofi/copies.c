@@ -1,4 +1,5 @@
 /* Striping, the cache of registrations and a GPU's memory, driven by hand over the mock of EFA. */
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <rdma/fi_domain.h>
@@ -156,6 +157,39 @@ static void copies_use_a_local_exposure(void **state)
     weft_provider.withdraw(pair[1].side->self, key);
 }
 
+/* Tries to read `memory` with each key that the mock can have made so far. */
+static bool is_open_to(struct end *end, const struct weft_exposure *known, const void *memory)
+{
+    enum { KEY_AT = 16, KEYS = 200, KEY_STEP = 16 };
+    struct weft_exposure guess = *known;
+    uint8_t found[8];
+    memcpy(guess.key, &(uint64_t){htole64((uintptr_t)memory)}, sizeof(uint64_t));
+    for (uint32_t key = 0; key < KEYS * KEY_STEP; key += KEY_STEP) {
+        memcpy(guess.key + KEY_AT, &(uint32_t){htole32(key)}, sizeof key);
+        if (end_copy(end, found, &guess, false, 0, sizeof found) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void the_buffer_of_a_finished_copy_is_closed_to_the_fabric(void **state)
+{
+    for (int lavish = 0; lavish <= 1; lavish++) {
+        struct end *const pair = open_pair(lavish ? "read write lavish" : "read write", "");
+        struct weft_exposure *const key = expose(&pair[1], far, BOTH);
+        copy_checked(pair, key, true, SHORT);
+        copy_checked(pair, key, false, SHORT);
+        struct weft_exposure *const own = expose(pair, near, 0);
+        copy_checked(pair, key, false, SHORT);
+        assert_int_equal(pair->side->registrations, lavish ? 3 : 2);
+        assert_false(is_open_to(&pair[1], key, near));
+        assert_true(is_open_to(&pair[0], key, far));
+        weft_provider.withdraw(pair[0].side->self, own);
+        weft_provider.withdraw(pair[1].side->self, key);
+        assert_int_equal(sides_close(state), 0);
+    }
+}
+
 static void a_copy_fails_cleanly_if_an_ended_link_has_revoked_its_registration(void **state)
 {
     (void)state;
@@ -203,10 +237,9 @@ static void a_card_that_cannot_reach_a_gpu_says_so(void **state)
 }
 
 #ifdef FI_MR_DMABUF
-static void only_the_cards_touch_the_memory_of_a_gpu(void **state)
+static void copy_between_gpus(const char *card)
 {
-    (void)state;
-    struct end *const pair = open_pair("read write two gpu", "");
+    struct end *const pair = open_pair(card, "");
     struct gpu_buffer own, peers;
     assert_int_equal(expose_gpu(&pair[0], 0, &own), 0);
     assert_int_equal(expose_gpu(&pair[1], BOTH, &peers), 0);
@@ -222,6 +255,28 @@ static void only_the_cards_touch_the_memory_of_a_gpu(void **state)
     assert_int_equal(end_copy(pair, own.address, &key, true, 0, LONG), EINVAL);
     weft_provider.withdraw(pair[0].side->self, own.exposure);
 }
+
+static void only_the_cards_touch_the_memory_of_a_gpu(void **state)
+{
+    copy_between_gpus("read write two gpu");
+    assert_int_equal(sides_close(state), 0);
+    copy_between_gpus("read write two gpu lavish");
+}
+
+static void a_gpu_buffer_of_a_finished_copy_is_closed_to_the_fabric(void **state)
+{
+    (void)state;
+    struct end *const pair = open_pair("read write gpu lavish", "");
+    struct weft_exposure *const key = expose(&pair[1], far, BOTH);
+    struct gpu_buffer own;
+    assert_int_equal(expose_gpu(pair, 0, &own), 0);
+    fill(far, SHORT);
+    assert_int_equal(end_copy(pair, own.address, key, false, 0, SHORT), 0);
+    assert_memory_equal(own.contents, far, SHORT);
+    assert_false(is_open_to(&pair[1], key, own.address));
+    weft_provider.withdraw(pair[0].side->self, own.exposure);
+    weft_provider.withdraw(pair[1].side->self, key);
+}
 #endif
 
 int main(void)
@@ -232,10 +287,12 @@ int main(void)
         CASE(a_card_that_dies_costs_one_read_or_the_link_of_a_write),
         CASE(a_thousand_copies_register_once_until_the_memory_is_replaced),
         CASE(copies_use_a_local_exposure),
+        CASE(the_buffer_of_a_finished_copy_is_closed_to_the_fabric),
         CASE(a_copy_fails_cleanly_if_an_ended_link_has_revoked_its_registration),
         CASE(a_card_that_cannot_reach_a_gpu_says_so),
 #ifdef FI_MR_DMABUF
         CASE(only_the_cards_touch_the_memory_of_a_gpu),
+        CASE(a_gpu_buffer_of_a_finished_copy_is_closed_to_the_fabric),
 #endif
     };
     near = map_at(NULL, PROT_READ | PROT_WRITE);

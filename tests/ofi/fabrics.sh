@@ -81,7 +81,7 @@ over_mock() {
 
 test_efa_direct_with_reads_and_writes() { over_mock 'read write' efa-direct; }
 test_efa_direct_with_neither() { over_mock '' efa-direct; }
-test_efa_with_reads_and_writes() { over_mock 'read write' efa; }
+test_efa_with_reads_and_writes() { over_mock 'read write lavish' efa; }
 test_efa_with_reads_only() { over_mock read efa; }
 test_efa_with_neither() { over_mock '' efa; }
 

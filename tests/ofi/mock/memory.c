@@ -77,6 +77,8 @@ static int region_add(struct domain *domain, struct region wish, int dmabuf, str
     /* The descriptor is the key too, so that a stale one is found out and not followed. */
     void *const descriptor = (void *)key; /* NOLINT(performance-no-int-to-ptr) */
     *region = wish;
+    if (mock_is("lavish"))
+        region->access |= FI_REMOTE_READ | FI_REMOTE_WRITE;
     region->fid = (struct fid_mr){{FI_CLASS_MR, NULL, &basics}, descriptor, key};
     region->domain = domain;
     LIST_INSERT_HEAD(&domain->regions, region, place);

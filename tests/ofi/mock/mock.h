@@ -6,7 +6,8 @@
  *                    (passes nothing), unreachable (the same, with errors), cache (of
  *                    registrations), memlock (obeys the limit, even for root), deep (a real card's
  *                    queues), fork (a kernel before 5.13), gpu (FI_HMEM), unload
- *                    (lingers in libfabric's destructor)
+ *                    (lingers in libfabric's destructor), lavish (libfabric 2.4: every registration
+ *                    is open to the fabric)
  *   EFA_MOCK_FAULTS  a folder, in which a file named after a card makes that card pass nothing
  *   EFA_MOCK_STUCK   the index of a peer to which nothing can be posted
  *   EFA_MOCK_REPORT  a file to which each endpoint appends its counters as it closes

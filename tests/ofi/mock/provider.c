@@ -9,6 +9,7 @@
 enum { EFA_MR_MODE = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY };
 
 static bool forks_abort;
+static struct fi_provider provider;
 
 void broken(const char *rule)
 {
@@ -77,6 +78,7 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
     struct fi_info **end = infos;
     const int cards = mock_is("six") ? 6 : 1 + mock_is("two");
     *end = NULL;
+    provider.version = mock_is("lavish") ? FI_VERSION(204, 0) : FI_VERSION(205, 0);
     if (!hints || mock_is("absent"))
         return -FI_ENODATA;
     for (int direct = 1; direct >= 0; direct--) {
@@ -122,7 +124,7 @@ static void clean_up(void)
 FI_EXT_INI;
 FI_EXT_INI
 {
-    static struct fi_provider provider = {
+    provider = (struct fi_provider){
         .version = FI_VERSION(9999, 0),
         .fi_version = FI_VERSION(1, 20),
         .name = "efa",
