@@ -36,7 +36,7 @@ core_sources = gpu_sources + job_sources + tls_sources + files(
   'message/departure.c',
   'message/describe.c', 'message/drain.c',
   'message/dispatch.c', 'message/engine.c', 'message/incoming.c', 'message/match.c',
-  'message/gpu.c',
+  'message/gpu.c', 'message/shares.c',
   'message/offload.c', 'message/op.c', 'message/peer.c', 'message/receive.c',
   'message/rendezvous.c', 'message/rma.c', 'message/send.c', 'message/target.c',
 

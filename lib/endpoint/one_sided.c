@@ -73,6 +73,24 @@ int weft_register(weft_endpoint *endpoint, void *base, size_t length, uint32_t a
     return endpoint_leave(endpoint, status);
 }
 
+static int await_unmapping(weft_endpoint *endpoint, const void *address)
+{
+    const uint64_t timeout = endpoint->base.settings.peer_timeout;
+    struct phrase peer;
+    for (uint64_t end = 0; engine_awaits_unmapping(endpoint->engine, address, &peer);) {
+        const uint64_t now = clock_now();
+        end = end ? end : now + timeout;
+        if (now > end)
+            return FAIL(WEFT_ERR_TIMEOUT,
+                        "the region is deregistered, but %s has not closed its mapping of that GPU "
+                        "memory within peer_timeout (%s). Do not free the memory until that peer "
+                        "has left. It may be stopped, or wait for a kernel.",
+                        peer.text, duration_phrase(timeout).text);
+        endpoint_await_writers(endpoint);
+    }
+    return WEFT_OK;
+}
+
 int weft_deregister(weft_endpoint *endpoint, weft_key key)
 {
     struct iovec memory;
@@ -80,9 +98,10 @@ int weft_deregister(weft_endpoint *endpoint, weft_key key)
     if (status != WEFT_OK)
         return status;
     status = region_deregister(endpoint->engine, key, &memory);
-    if (status == WEFT_OK)
-        endpoint_reclaim(endpoint, memory);
-    return endpoint_leave(endpoint, status);
+    if (status != WEFT_OK)
+        return endpoint_leave(endpoint, status);
+    endpoint_reclaim(endpoint, memory);
+    return endpoint_leave(endpoint, await_unmapping(endpoint, memory.iov_base));
 }
 
 static int start(weft_endpoint *endpoint, weft_peer peer, struct rma_args *rma, struct iovec local,

@@ -335,13 +335,15 @@ int gpu_status(const struct gpu_buffers *buffers, struct phrase *why)
 
 /* ---- The endpoint's state ---- */
 
-struct gpu *gpu_create(struct base *base, void (*changed)(void *owner, void *user), void *owner)
+struct gpu *gpu_create(struct base *base, void (*changed)(void *owner, void *user),
+                       void (*mapping_closed)(void *owner, uint32_t sender), void *owner)
 {
     struct gpu *const gpu = pool_allocate(&base->pool, sizeof *gpu);
     if (!gpu)
         return NULL;
     gpu->base = base;
     gpu->changed = changed;
+    gpu->mapping_closed = mapping_closed;
     gpu->owner = owner;
     pthread_mutex_init(&gpu->setup, NULL);
     list_init(&gpu->unmapped);

@@ -9,8 +9,10 @@ struct gpu;         /* one endpoint's state */
 struct gpu_device;  /* its streams on one device */
 struct gpu_buffers; /* the buffers of one operation, and the copies that touch them */
 
-/* `changed` is called from a timer, with the `user` of buffers whose copy has ended. */
-struct gpu *gpu_create(struct base *base, void (*changed)(void *owner, void *user), void *owner);
+/* Both are called from a timer: `changed` with the `user` of buffers whose copy has ended, and
+ * `mapping_closed` with the `sender` of a mapping that has been closed. */
+struct gpu *gpu_create(struct base *base, void (*changed)(void *owner, void *user),
+                       void (*mapping_closed)(void *owner, uint32_t sender), void *owner);
 /* Waits for the last copies, and calls `changed` for them. */
 void gpu_drain(struct gpu *gpu);
 /* After that. Takes NULL. */
@@ -96,13 +98,25 @@ void gpu_write(struct gpu_buffers *buffers, const uint8_t *data, size_t length);
 
 enum { GPU_NAME_SIZE = 24, GPU_SHARE_SIZE = GPU_NAME_SIZE + 24 + GPU_HANDLE_SIZE };
 
-/* Describes the buffer for gpu_fetch(). False if the driver cannot share it. */
-bool gpu_share(struct gpu_buffers *buffers, uint8_t share[GPU_SHARE_SIZE]);
-/* Starts to copy that range from the shared buffer. False if it cannot. */
-bool gpu_fetch(struct gpu_buffers *buffers, const uint8_t share[GPU_SHARE_SIZE], uint64_t offset,
-               uint64_t length);
+/* The GPU_SHARE_SIZE bytes that describe a sender's buffer. They begin with its allocation's name.
+ */
+uint8_t *gpu_share_of(struct gpu_buffers *buffers);
+/* At the sender: fills those in. False if the driver cannot share the buffer. */
+bool gpu_share(struct gpu_buffers *buffers);
+/* At the receiver: starts to copy that range from the buffer that they describe. False if it
+ * cannot. `sender` is any number, which labels the mapping. */
+bool gpu_fetch(struct gpu_buffers *buffers, uint32_t sender, uint64_t offset, uint64_t length);
 /* True once, if the driver has refused that copy later. */
 bool gpu_take_refusal(struct gpu_buffers *buffers);
-/* Names the region's allocation for gpu_unmap(). False if no peer can have mapped it. */
-bool gpu_revoke(const struct gpu_region *region, uint8_t name[GPU_NAME_SIZE]);
-void gpu_unmap(struct gpu *gpu, const uint8_t name[GPU_NAME_SIZE]);
+
+/* Of one of this process's allocations, by its id; and back. */
+void gpu_write_name(uint8_t name[GPU_NAME_SIZE], uint64_t id);
+uint64_t gpu_allocation_named(const uint8_t name[GPU_NAME_SIZE]);
+/* Whether the allocation is this process's, which needs no mapping. */
+bool gpu_is_own(const uint8_t name[GPU_NAME_SIZE]);
+
+/* ---- mappings.c. A `name` of NULL means all of the sender's allocations. ---- */
+
+/* Each mapping is closed once its copies have ended. */
+void gpu_unmap(struct gpu *gpu, uint32_t sender, const uint8_t *name);
+bool gpu_is_unmapping(const struct gpu *gpu, uint32_t sender, const uint8_t *name);

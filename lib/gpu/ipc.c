@@ -21,12 +21,29 @@ static void name_process(void)
     randombytes_buf(process_name, sizeof process_name);
 }
 
-static void write_name(uint8_t name[GPU_NAME_SIZE], uint64_t id)
+void gpu_write_name(uint8_t name[GPU_NAME_SIZE], uint64_t id)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, name_process);
     memcpy(name, process_name, sizeof process_name);
     store64(name + SHARE_ID_AT, id);
+}
+
+uint64_t gpu_allocation_named(const uint8_t name[GPU_NAME_SIZE])
+{
+    return load64(name + SHARE_ID_AT);
+}
+
+bool gpu_is_own(const uint8_t name[GPU_NAME_SIZE])
+{
+    uint8_t own[GPU_NAME_SIZE];
+    gpu_write_name(own, 0);
+    return memcmp(own, name, PROCESS_NAME_SIZE) == 0;
+}
+
+uint8_t *gpu_share_of(struct gpu_buffers *buffers)
+{
+    return buffers->share;
 }
 
 /* ---- The sender ---- */
@@ -41,8 +58,9 @@ static const uint8_t *handle_of(struct gpu_device *device, const struct gpu_allo
     return handle->error ? NULL : handle->bytes;
 }
 
-bool gpu_share(struct gpu_buffers *buffers, uint8_t share[GPU_SHARE_SIZE])
+bool gpu_share(struct gpu_buffers *buffers)
 {
+    uint8_t *const share = buffers->share;
     const struct gpu_allocation *const allocation = &buffers->location.allocation;
     const uint8_t *const start = buffers->span.parts[0].iov_base;
     const uint8_t *const handle = gpu_location_has(&buffers->location, 0) && allocation->shareable
@@ -50,19 +68,12 @@ bool gpu_share(struct gpu_buffers *buffers, uint8_t share[GPU_SHARE_SIZE])
                                       : NULL;
     if (!handle)
         return false;
-    write_name(share, allocation->id);
+    gpu_write_name(share, allocation->id);
     store64(share + SHARE_BASE_AT, (uintptr_t)allocation->base);
     store64(share + SHARE_SIZE_AT, allocation->size);
     store64(share + SHARE_OFFSET_AT, (uint64_t)(start - allocation->base));
     memcpy(share + SHARE_HANDLE_AT, handle, GPU_HANDLE_SIZE);
-    buffers->location.device->has_shared = true;
     return true;
-}
-
-bool gpu_revoke(const struct gpu_region *region, uint8_t name[GPU_NAME_SIZE])
-{
-    write_name(name, region->allocation.id);
-    return region->allocation.shareable && region->device->has_shared;
 }
 
 /* ---- The receiver ---- */
@@ -80,21 +91,20 @@ static uint8_t *find_own(const struct mapping *wanted)
                : NULL;
 }
 
-bool gpu_fetch(struct gpu_buffers *buffers, const uint8_t share[GPU_SHARE_SIZE], uint64_t offset,
-               uint64_t length)
+bool gpu_fetch(struct gpu_buffers *buffers, uint32_t sender, uint64_t offset, uint64_t length)
 {
-    struct mapping wanted = {.remote_base = load64(share + SHARE_BASE_AT),
+    const uint8_t *const share = buffers->share;
+    struct mapping wanted = {.sender = sender,
+                             .remote_base = load64(share + SHARE_BASE_AT),
                              .size = load64(share + SHARE_SIZE_AT),
                              .used = true};
     const uint64_t start = load64(share + SHARE_OFFSET_AT);
-    uint8_t own_name[GPU_NAME_SIZE];
     if (start > wanted.size || offset + length > wanted.size - start ||
         !gpu_location_has(&buffers->location, 0))
         return false;
     memcpy(wanted.name, share, GPU_NAME_SIZE);
     memcpy(wanted.handle, share + SHARE_HANDLE_AT, GPU_HANDLE_SIZE);
-    write_name(own_name, 0);
-    const bool is_own = memcmp(own_name, share, PROCESS_NAME_SIZE) == 0;
+    const bool is_own = gpu_is_own(share);
     uint8_t *const own = is_own ? find_own(&wanted) : NULL;
     struct mapping *const mapping = is_own ? NULL : mapping_get(buffers->location.device, &wanted);
     struct piece *const piece =

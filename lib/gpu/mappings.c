@@ -8,6 +8,7 @@
 #include "gpu/private.h"
 
 #define MAPPING_IDLE_DELAY SECOND
+#define CLOSING_POLL_INTERVAL MILLISECOND
 
 static struct mapping *mapping_at(const struct list *node)
 {
@@ -26,7 +27,7 @@ static void do_job(struct mapping *mapping)
     }
     if (!mapping->error)
         gpu_driver->unmap(streams, mapping->base);
-    free(mapping);
+    atomic_store(&mapping->state, MAPPING_CLOSED);
 }
 
 static void *do_jobs(void *argument)
@@ -45,13 +46,16 @@ static void *do_jobs(void *argument)
     return NULL;
 }
 
-/* Returns whether the thread runs. If not, the job waits for the next one. */
+/* Returns whether the thread runs. If not, the jobs wait for the next call. `mapping` may be NULL.
+ */
 static bool add_job(struct mapper *mapper, struct mapping *mapping)
 {
     pthread_t thread;
     pthread_mutex_lock(&mapper->lock);
-    list_append(&mapper->jobs, &mapping->job_node);
-    if (!mapper->running && thread_start(&thread, "weft-gpu-map", do_jobs, mapper) == 0) {
+    if (mapping)
+        list_append(&mapper->jobs, &mapping->job_node);
+    if (!mapper->running && !list_empty(&mapper->jobs) &&
+        thread_start(&thread, "weft-gpu-map", do_jobs, mapper) == 0) {
         pthread_detach(thread);
         mapper->running = true;
     }
@@ -62,15 +66,43 @@ static bool add_job(struct mapper *mapper, struct mapping *mapping)
 
 /* ---- The cache ---- */
 
-/* One that is in use stays, until it is found idle. */
+static void revoke_mapping(struct mapping *mapping)
+{
+    struct gpu *const gpu = mapping->device->gpu;
+    mapping->revoked = true;
+    timer_by(&gpu->base->timers, &gpu->closing_timer, clock_now() + CLOSING_POLL_INTERVAL);
+}
+
+/* False if it is in use. It stays listed until the thread has closed it. */
 static bool try_close(struct mapping *mapping)
 {
-    if (mapping->copies > 0 || atomic_load(&mapping->state) == MAPPING_OPENING)
+    const enum mapping_state state = atomic_load(&mapping->state);
+    if (mapping->copies > 0 || state == MAPPING_OPENING)
         return false;
-    list_remove(&mapping->node);
+    if (state == MAPPING_CLOSING || state == MAPPING_CLOSED)
+        return true;
+    revoke_mapping(mapping);
     atomic_store(&mapping->state, MAPPING_CLOSING);
     add_job(&mapping->device->gpu->mapper, mapping);
     return true;
+}
+
+static void poll_closing(struct timer *timer, uint64_t now)
+{
+    struct gpu *const gpu = CONTAINER_OF(timer, struct gpu, closing_timer);
+    add_job(&gpu->mapper, NULL);
+    LIST_EACH (node, &gpu->mappings) {
+        struct mapping *const mapping = mapping_at(node);
+        const uint32_t sender = mapping->sender;
+        if (atomic_load(&mapping->state) == MAPPING_CLOSED) {
+            list_remove(node);
+            free(mapping);
+            gpu->mapping_closed(gpu->owner, sender);
+        } else if (mapping->revoked) {
+            try_close(mapping);
+            timer_by(&gpu->base->timers, timer, now + CLOSING_POLL_INTERVAL);
+        }
+    }
 }
 
 static void close_idle(struct timer *timer, uint64_t now)
@@ -83,11 +115,24 @@ static void close_idle(struct timer *timer, uint64_t now)
         timer_by(&gpu->base->timers, timer, now + MAPPING_IDLE_DELAY);
 }
 
-void gpu_unmap(struct gpu *gpu, const uint8_t name[GPU_NAME_SIZE])
+static bool matches(const struct mapping *mapping, uint32_t sender, const uint8_t *name)
+{
+    return mapping->sender == sender && (!name || memcmp(mapping->name, name, GPU_NAME_SIZE) == 0);
+}
+
+void gpu_unmap(struct gpu *gpu, uint32_t sender, const uint8_t *name)
 {
     LIST_EACH (node, &gpu->mappings)
-        if (memcmp(mapping_at(node)->name, name, GPU_NAME_SIZE) == 0)
-            try_close(mapping_at(node));
+        if (matches(mapping_at(node), sender, name) && !try_close(mapping_at(node)))
+            revoke_mapping(mapping_at(node));
+}
+
+bool gpu_is_unmapping(const struct gpu *gpu, uint32_t sender, const uint8_t *name)
+{
+    LIST_EACH (node, &gpu->mappings)
+        if (mapping_at(node)->revoked && matches(mapping_at(node), sender, name))
+            return true;
+    return false;
 }
 
 /* The driver refuses an allocation while a freed one at its address is still mapped. */
@@ -124,7 +169,8 @@ struct mapping *mapping_get(struct gpu_device *device, const struct mapping *wan
 {
     LIST_EACH (node, &device->gpu->mappings) {
         struct mapping *const mapping = mapping_at(node);
-        if (mapping->device != device || memcmp(mapping->name, wanted->name, GPU_NAME_SIZE) != 0)
+        if (mapping->device != device || mapping->revoked ||
+            !matches(mapping, wanted->sender, wanted->name))
             continue;
         mapping->used = true;
         return mapping->size == wanted->size && atomic_load(&mapping->state) != MAPPING_REFUSED
@@ -138,6 +184,7 @@ void mappings_init(struct gpu *gpu)
 {
     list_init(&gpu->mappings);
     timer_init(&gpu->mappings_timer, close_idle);
+    timer_init(&gpu->closing_timer, poll_closing);
     pthread_mutex_init(&gpu->mapper.lock, NULL);
     pthread_cond_init(&gpu->mapper.stopped, NULL);
     list_init(&gpu->mapper.jobs);
@@ -147,13 +194,17 @@ void mappings_destroy(struct gpu *gpu)
 {
     struct mapper *const mapper = &gpu->mapper;
     timer_stop(&gpu->base->timers, &gpu->mappings_timer);
+    timer_stop(&gpu->base->timers, &gpu->closing_timer);
     pthread_mutex_lock(&mapper->lock);
     while (mapper->running)
         pthread_cond_wait(&mapper->stopped, &mapper->lock);
     pthread_mutex_unlock(&mapper->lock);
     do_jobs(mapper);
-    LIST_EACH (node, &gpu->mappings)
-        do_job(mapping_at(node));
+    LIST_EACH (node, &gpu->mappings) {
+        if (atomic_load(&mapping_at(node)->state) != MAPPING_CLOSED)
+            do_job(mapping_at(node));
+        free(mapping_at(node));
+    }
     pthread_cond_destroy(&mapper->stopped);
     pthread_mutex_destroy(&mapper->lock);
 }

@@ -28,7 +28,6 @@ struct gpu_device {
     struct gpu_streams *streams;
     void *owner;
     int32_t number;
-    bool has_shared;
     struct handle handles[64]; /* a cache, by id */
 };
 
@@ -42,12 +41,19 @@ struct ring {
     uint8_t *free; /* each begins with a pointer to the next */
 };
 
-enum mapping_state { MAPPING_OPENING, MAPPING_OPEN, MAPPING_REFUSED, MAPPING_CLOSING };
+enum mapping_state {
+    MAPPING_OPENING,
+    MAPPING_OPEN,
+    MAPPING_REFUSED,
+    MAPPING_CLOSING,
+    MAPPING_CLOSED
+};
 
 /* Another process's allocation. */
 struct mapping {
     struct list node, job_node;
     struct gpu_device *device;
+    uint32_t sender;
     uint8_t name[GPU_NAME_SIZE];
     uint64_t remote_base, size;
     uint8_t handle[GPU_HANDLE_SIZE];
@@ -55,7 +61,8 @@ struct mapping {
     void *base;
     int error;
     uint32_t copies;
-    bool used; /* since the last look for idle ones */
+    bool used;    /* since the last look for idle ones */
+    bool revoked; /* so it takes no further copy */
 };
 
 /* A thread that runs while there are mappings to open or close. */
@@ -69,6 +76,7 @@ struct mapper {
 struct gpu {
     struct base *base;
     void (*changed)(void *owner, void *user);
+    void (*mapping_closed)(void *owner, uint32_t sender);
     void *owner;
 
     pthread_mutex_t setup; /* for adding a device, and for making the ring with the first */
@@ -82,7 +90,7 @@ struct gpu {
     uint64_t quiet_since; /* when a copy last started or ended */
 
     struct list mappings;
-    struct timer mappings_timer;
+    struct timer mappings_timer, closing_timer;
     struct mapper mapper;
 };
 
@@ -97,6 +105,7 @@ struct gpu_buffers {
     int status;
     struct phrase why;
     bool refused;
+    uint8_t share[GPU_SHARE_SIZE];
 };
 
 enum piece_state {

@@ -145,7 +145,8 @@ NOINLINE static bool on_other_record(struct peer *peer, struct record record)
     case RECORD_ATOMIC:
         return target_on_record(peer, &record);
     case RECORD_UNMAP:
-        return unmap_on_record(peer, &record);
+    case RECORD_UNMAPPED:
+        return shares_on_record(peer, &record);
     case RECORD_RKEY:
     case RECORD_REVOKE:
         return rkey_on_record(peer, &record);

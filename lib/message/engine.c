@@ -127,14 +127,18 @@ int engine_open(struct base *base, struct engine **opened)
     list_init(&engine->unindexed);
     engine->barrier.rank = WEFT_NO_RANK;
     list_init(&engine->settling);
+    list_init(&engine->shares);
+    list_init(&engine->revoked_shares);
+    list_init(&engine->unmap_requests);
     timer_init(&engine->trim_timer, trim);
     departures_init(&engine->departures);
     if (!matcher_init(&engine->matcher, &engine->base->pool) ||
         !index_init(&engine->regions, &engine->base->pool) ||
+        !index_init(&engine->allocations, &engine->base->pool) ||
         !index_init(&engine->by_context, &engine->base->pool) ||
         !index_init(&engine->rkeys, &engine->base->pool) || !pool_reserve(&engine->base->pool))
         return FAIL_MEMORY();
-    engine->gpu = gpu_create(base, op_on_gpu_change, engine);
+    engine->gpu = gpu_create(base, op_on_gpu_change, shares_on_mapping_closed, engine);
     if (!engine->gpu)
         return FAIL_MEMORY();
     const int status = sessions_open(base, &peer_events, engine, &engine->sessions);
@@ -208,6 +212,7 @@ void engine_close(struct engine *engine)
     slots_destroy(&engine->ops, pool);
     slots_destroy(&engine->claims, pool);
     index_destroy(&engine->rkeys, pool);
+    index_destroy(&engine->allocations, pool);
     index_destroy(&engine->by_context, pool);
     matcher_destroy(&engine->matcher, pool);
     free(engine->shutdown_why);

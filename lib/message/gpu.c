@@ -146,15 +146,14 @@ void op_on_gpu_change(void *engine, void *user)
 
 static bool provider_is_copying(const struct op *op)
 {
-    return (op->flags & OP_OFFLOADED) ||
-           ((op->flags & (OP_SOURCE | OP_SINK)) && op->transfer.copy_length > 0);
+    return (op->flags & OP_OFFLOADED) || ((op->flags & (OP_SOURCE | OP_SINK)) &&
+                                          op->transfer.copy_length > 0 && !op->transfer.by_mapping);
 }
 
 /* A provider cannot copy GPU memory that is no longer registered. On the next link, those
  * operations use the pipeline. */
-void region_leave_gpu(struct engine *engine, const struct region *region)
+void region_leave_gpu(struct engine *engine, struct region *region)
 {
-    uint8_t name[GPU_NAME_SIZE];
     for (uint32_t i = 0; i < engine->ops.count; i++) {
         const struct op *const op = engine->ops.slots[i].object;
         if (op && (op->flags & OP_GPU) && (op->flags & OP_HAS_REGION) &&
@@ -162,20 +161,5 @@ void region_leave_gpu(struct engine *engine, const struct region *region)
             session_abandon_link(op->peer->session, false);
     }
     gpu_region_close(&region->gpu);
-    if (!gpu_revoke(&region->gpu, name))
-        return;
-    SESSIONS_EACH (number, engine->sessions) {
-        const struct peer *const peer = sessions_find(engine->sessions, number);
-        if (peer && session_may_map(peer->session))
-            session_control(peer->session, (struct record){.type = RECORD_UNMAP}, NULL, 0,
-                            (struct iovec){name, sizeof name});
-    }
-}
-
-bool unmap_on_record(const struct peer *peer, const struct record *record)
-{
-    if (record->body.left != GPU_NAME_SIZE)
-        return false;
-    gpu_unmap(peer->engine->gpu, record->body.at);
-    return true;
+    shares_remove_region(engine, region);
 }

@@ -164,6 +164,7 @@ struct region {
     weft_peer only_peer; /* with WEFT_ACCESS_ONE_PEER */
     struct list rkeys;
     struct gpu_region gpu;
+    struct index_entry by_allocation; /* in GPU memory */
 };
 
 /* Receives that ignore the same things. A message is looked up once for each class in use. */
@@ -230,8 +231,10 @@ struct engine {
     struct matcher matcher;
 
     struct gpu *gpu;
-    struct list settling; /* operations, and events that must not overtake them */
-    bool has_gpu_regions; /* or has had */
+    struct list settling;     /* operations, and events that must not overtake them */
+    bool has_gpu_regions;     /* or has had */
+    struct index allocations; /* from here on, see shares.c */
+    struct list shares, revoked_shares, unmap_requests;
 
     struct slots ops, claims;
     struct index regions, rkeys;
@@ -404,6 +407,19 @@ COLD int op_explain(struct op *op);
 /* Done as events are handed out, so that none refers to the context of a peer that is removed. */
 NOINLINE void events_add_contexts(const struct engine *engine, weft_event *events, size_t count);
 
+/* shares.c */
+void shares_add_region(struct engine *engine, struct region *region);
+void shares_remove_region(struct engine *engine, struct region *region);
+bool share_note(struct peer *peer, struct transfer *source);
+bool peer_owes_unmapping(const struct peer *peer);
+void shares_on_mapping_closed(void *owner, uint32_t number);
+COLD bool shares_on_record(struct peer *peer, const struct record *record);
+/* Starts to close the mappings between the two, at both ends. */
+void shares_close(struct peer *peer);
+bool shares_are_closing(const struct peer *peer);
+/* Its session has ended, so no answer will come. */
+void shares_end(struct peer *peer);
+
 /* gpu.c, which also calls op.c and rendezvous.c */
 /* These two need its buffers set, and fail without memory. */
 bool op_set_location(struct op *op, const struct gpu_location *location);
@@ -416,8 +432,7 @@ void op_on_gpu_change(void *engine, void *user);
 /* Queues an event behind those of the operations that are settling. */
 void event_after_settling(struct engine *engine, struct op *event);
 bool peer_awaits_gpu(const struct peer *peer);
-void region_leave_gpu(struct engine *engine, const struct region *region);
-bool unmap_on_record(const struct peer *peer, const struct record *record);
+void region_leave_gpu(struct engine *engine, struct region *region);
 
 /* departure.c */
 void departures_init(struct departures *departures);

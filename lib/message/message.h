@@ -184,7 +184,9 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
 void region_set_gpu(struct engine *engine, weft_key key, const struct gpu_region *gpu);
 /* Whether a peer's put or get that has ended still has a copy by the GPU in this memory. */
 bool engine_gpu_may_touch(const struct engine *engine, struct iovec memory);
-/* A peer's write may yet land in `memory`: see providers_may_write(), and the call above. */
+/* Whether a peer has yet to close its mapping of a deregistered allocation, and which. */
+bool engine_awaits_unmapping(const struct engine *engine, const void *address, struct phrase *peer);
+/* A peer's write may yet land in `memory`: see providers_may_write(), and the calls above. */
 int region_deregister(struct engine *engine, weft_key key, struct iovec *memory);
 int rma_start(struct engine *engine, const struct op_args *args, const struct rma_args *rma);
 struct op *rma_flush_start(struct engine *engine, const struct op_args *args);

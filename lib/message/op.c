@@ -112,6 +112,7 @@ void op_init_transfer(struct op *op, uint32_t end, uint64_t length, uint64_t rem
                                      .visible = op->role == OP_PUT_SINK && !(op->flags & OP_GPU),
                                      .of_get = op->role == OP_GET || op->role == OP_GET_SOURCE};
     op->transfer.cancelable = op_is_cancelable(op->peer->engine, op);
+    op->transfer.in_region = op->flags & OP_HAS_REGION;
     op->transfer.own_memory = op_has_own_memory(op) || (op->flags & OP_GPU);
     list_init(&op->transfer.flow_node);
     list_init(&op->transfer.session_node);

@@ -68,6 +68,7 @@ static void on_ended(struct peer *peer)
     }
     for (struct channel *channel = peer->channels; channel; channel = channel->next)
         end_channel(channel);
+    shares_end(peer);
     receives_fail(engine, peer, status, session_why(peer->session));
     announce(peer, status == WEFT_ERR_PEER_LEFT ? WEFT_EVENT_PEER_LEFT : WEFT_EVENT_PEER_LOST);
     engine->changes++;
@@ -81,12 +82,12 @@ static void on_destroyed(struct peer *peer)
 
 static bool on_awaited(const struct peer *peer)
 {
-    return peer->posted > 0 || peer->ids > 0 || peer->probed;
+    return peer->posted > 0 || peer->ids > 0 || peer->probed || peer_owes_unmapping(peer);
 }
 
 static bool on_busy(const struct peer *peer)
 {
-    return peer->ids > 0;
+    return peer->ids > 0 || shares_are_closing(peer);
 }
 
 static bool on_emit(struct flow *flow, struct pending *pending)
@@ -137,6 +138,7 @@ const struct session_events peer_events = {
     .filled = rendezvous_filled,
     .failed = rendezvous_failed,
     .copied = on_copied,
+    .note_share = share_note,
     .awaits_gpu = peer_awaits_gpu,
     .register_region = offload_register_region,
 };
@@ -166,8 +168,10 @@ void peer_remove(struct engine *engine, weft_peer number)
         sessions_find(engine->sessions, sessions_resolve(engine->sessions, number));
     /* At shutdown synchronous sends are buffered too, since nobody will see them complete early. */
     const struct record request = {RECORD_BUFFER_REQUEST, engine->shutting_down ? RECORD_SYNC : 0};
-    if (peer)
+    if (peer) {
         stop_receiving(engine, peer);
+        shares_close(peer);
+    }
     if (peer && engine->base->settings.linger && peer->ids > 0)
         session_control(peer->session, request, NULL, 0, NO_DATA);
     engine->changes++;

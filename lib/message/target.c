@@ -40,7 +40,9 @@ int region_register(struct engine *engine, void *base, size_t length, uint32_t a
 
 void region_set_gpu(struct engine *engine, weft_key key, const struct gpu_region *gpu)
 {
-    region_find(engine, key)->gpu = *gpu;
+    struct region *const region = region_find(engine, key);
+    region->gpu = *gpu;
+    shares_add_region(engine, region);
     engine->has_gpu_regions = true;
 }
 

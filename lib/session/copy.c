@@ -37,7 +37,7 @@ bool copy_is_worthwhile(struct session *session, struct transfer *transfer)
 }
 
 /* Like a provider's copy, it would bypass the encryption. */
-bool session_may_map(const struct session *session)
+static bool session_may_map(const struct session *session)
 {
     return session->all->base->settings.cuda_ipc && session->link &&
            link_is_memory(session->link) && link_cipher(session->link) == CIPHER_NONE;

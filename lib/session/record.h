@@ -22,9 +22,10 @@ enum record_type {
     RECORD_COPY = 11,
     RECORD_RKEY = 12,
     RECORD_REVOKE = 13,
-    RECORD_UNMAP = 16,
     RECORD_REPLY_REQUEST = 14,
     RECORD_BUFFER_REQUEST = 15,
+    RECORD_UNMAP = 16,
+    RECORD_UNMAPPED = 17,
     RECORD_CANCEL = 24,
     RECORD_BARRIER = 25,
     RECORD_FIRST_OPTIONAL = 128, /* from here on an unknown type is skipped */

@@ -66,6 +66,8 @@ struct transfer {
     bool visible;    /* the sink is a region, which the program may read at any time */
     bool pushed;     /* the source sends its data without waiting for a CTS */
     bool own_memory; /* weft's, so it needs no probe */
+    bool in_region;  /* its operation names one */
+    bool by_mapping; /* its registration or copy is of a share of GPU memory, not of the data */
     bool interrupted; /* a link has broken under it */
     bool leads;       /* the source sent the first chunk on the present link */
     uint8_t stalls;   /* links in a row that it led, and that broke at the same byte */
@@ -121,6 +123,8 @@ struct session_events {
     /* Before a copy by the provider: registers the region that holds the memory, once a link.
      * Returns it if it is GPU memory that the provider has taken. */
     const struct gpu_region *(*register_region)(struct peer *peer, struct transfer *transfer);
+    /* Notes that the peer may map the source's GPU memory, or returns false if it must not. */
+    bool (*note_share)(struct peer *peer, struct transfer *source);
     /* Whether the GPU has yet to finish a copy for one of the peer's operations. */
     bool (*awaits_gpu)(const struct peer *peer);
 };
@@ -302,8 +306,9 @@ bool source_has_unsent(const struct transfer *source);
 void transfer_on_gpu_change(struct session *session, struct transfer *transfer);
 /* For a sink in GPU memory whose data has come whole, in a record. */
 void sink_write(struct session *session, struct transfer *sink, const uint8_t *data);
-/* Whether GPU memory may be mapped between the two ends of its link. */
-bool session_may_map(const struct session *session);
+/* For a source that goes `by_mapping`. A sink that has yet to read the share then asks for chunks.
+ */
+void source_withdraw_share(struct session *session, struct transfer *source);
 /* After this and the next flush, only copies that the GPU has been given touch its memory. */
 void transfer_stop(struct session *session, struct transfer *transfer);
 

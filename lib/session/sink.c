@@ -12,7 +12,8 @@ struct cts sink_prepare(struct session *session, struct transfer *sink, bool all
     sink->is_sink = true;
     sink->done = sink->furthest = sink->probed = sink->contiguous;
     sink->allows_copy = allows_copy;
-    cts.may_map = allows_copy && copy_may_map(session, sink);
+    cts.may_map = allows_copy && copy_may_map(session, sink) &&
+                  ((link_abilities(link) & WEFT_CAN_READ) || session_is_self(session));
     if (!allows_copy || !link || !copy_is_worthwhile(session, sink))
         return cts;
     cts.may_fetch = link_abilities(link) & WEFT_CAN_READ;
@@ -122,34 +123,52 @@ void sink_landed(struct link *link, uint64_t id, uint64_t offset, size_t length)
 
 /* ---- Copies ---- */
 
+/* The copy counts as arrived from its start, since it does not depend on the link. A closing
+ * session has closed its mappings already. */
+static bool fetch_mapped(struct session *session, struct transfer *sink, uint64_t length)
+{
+    uint8_t *const share = gpu_share_of(sink->gpu);
+    /* Then the source need not wait for this endpoint, which its own thread may be driving. */
+    if (gpu_is_own(share))
+        session_control(session, (struct record){.type = RECORD_UNMAPPED}, NULL, 0,
+                        (struct iovec){share, GPU_NAME_SIZE});
+    if (!session->link || session->closing ||
+        !gpu_fetch(sink->gpu, session->number, sink->copy_offset, length))
+        return false;
+    sink->zero_copy = true;
+    return true;
+}
+
 void sink_copied(struct session *session, struct transfer *sink, int error)
 {
     const uint64_t length = sink->copy_length;
     sink->copy_length = 0;
-    if (sink->allows_copy && error) {
+    if (!sink->allows_copy)
+        return;
+    if (error || (sink->by_mapping && !fetch_mapped(session, sink, length))) {
         sink_send_cts(session, sink, false);
-    } else if (sink->allows_copy) {
-        link_bytes(session->link)->received += length;
-        arrived(session, sink, sink->copy_offset, length);
+        return;
     }
+    link_bytes(session->link)->received += length;
+    arrived(session, sink, sink->copy_offset, length);
 }
 
-/* The copy counts as arrived from its start, since it does not depend on the link. */
-static bool fetch_mapped(struct session *session, struct transfer *sink, uint64_t offset,
-                         uint64_t length, struct iovec share)
+/* An endpoint that sends to itself puts the share in place of the key. */
+static int read_share(struct session *session, struct transfer *sink, uint64_t offset,
+                      uint64_t length, struct iovec key)
 {
-    if (!copy_may_map(session, sink) || share.iov_len != GPU_SHARE_SIZE || offset != sink->done ||
-        length != sink->length - offset)
-        return false;
-    if (!gpu_fetch(sink->gpu, share.iov_base, offset, length)) {
-        sink_send_cts(session, sink, false);
-        return true;
-    }
-    sink->zero_copy = true;
+    const struct weft_copy copy = {.local = gpu_share_of(sink->gpu),
+                                   .length = GPU_SHARE_SIZE,
+                                   .key = key.iov_base,
+                                   .key_length = (uint32_t)key.iov_len,
+                                   .token = sink->id};
     sink->copy_offset = offset;
-    link_bytes(session->link)->received += length;
-    arrived(session, sink, offset, length);
-    return true;
+    sink->copy_length = length;
+    if (!session_is_self(session))
+        return link_copy(session->link, &copy);
+    memcpy(copy.local, key.iov_base, MIN(key.iov_len, GPU_SHARE_SIZE));
+    sink_copied(session, sink, 0);
+    return 0;
 }
 
 void sink_on_gpu_change(struct session *session, struct transfer *sink)
@@ -169,7 +188,7 @@ bool sink_on_copy_record(struct session *session, struct record *record)
     const uint64_t source_id = read_number(body, WORD), epoch = read_number(body, WORD);
     const uint64_t offset = read_number(body, WORD), length = read_number(body, WORD);
     struct transfer *const sink = find_sink(session, record->word);
-    if (body->overrun || (body->left > WEFT_NATIVE_KEY_MAX && record->flags != COPY_MAP))
+    if (body->overrun || (body->left > WEFT_NATIVE_KEY_MAX && !session_is_self(session)))
         return false;
     if (!sink || !link || epoch != session->epoch)
         return true;
@@ -183,16 +202,18 @@ bool sink_on_copy_record(struct session *session, struct record *record)
         return true;
     if (!has_room(sink, offset, length) || sink->span.parts[0].iov_len < sink->length)
         return false;
-    if (record->flags == COPY_MAP)
-        return fetch_mapped(session, sink, offset, length, record_rest(record));
     if (record->flags == COPY_WRITTEN) {
         link_bytes(link)->received += length;
         arrived(session, sink, offset, length);
         return true;
     }
-    if (record->flags != COPY_FETCH || sink->copy_length > 0)
+    const bool maps = record->flags == COPY_MAP && copy_may_map(session, sink) &&
+                      offset == sink->done && length == sink->length - offset;
+    if ((!maps && record->flags != COPY_FETCH) || sink->copy_length > 0)
         return false;
-    const int error = copy_post(session, sink, offset, length, record_rest(record));
+    sink->by_mapping = maps;
+    const int error =
+        (maps ? read_share : copy_post)(session, sink, offset, length, record_rest(record));
     if (error)
         sink_copied(session, sink, error);
     return true;

@@ -98,18 +98,42 @@ static bool start_copy(struct session *session, struct transfer *source, const s
     return fetched > 0 || writes;
 }
 
+/* A share opens the whole allocation. So another process must read it from this one's memory, which
+ * the kernel allows only to one that could take the allocation anyway. Returns the key for that. */
+static struct iovec expose_share(struct session *session, struct transfer *source)
+{
+    const struct iovec share = {gpu_share_of(source->gpu), GPU_SHARE_SIZE};
+    if (session_is_self(session))
+        return gpu_share(source->gpu) ? share : NO_DATA;
+    if (!source->in_region || !(link_abilities(session->link) & WEFT_CAN_READ) ||
+        !gpu_share(source->gpu))
+        return NO_DATA;
+    struct weft_exposure *const registration = source->registration =
+        session_register(session, share, WEFT_ACCESS_GET, NULL);
+    source->by_mapping = registration && session->all->up->note_share(peer_of(session), source);
+    if (source->by_mapping)
+        return (struct iovec){registration->key, registration->key_length};
+    copy_deregister(session, source);
+    return NO_DATA;
+}
+
 /* Nothing here can stop the sink's copy, so it is like a zero-copy send, and ends with a FIN. */
 static bool offer_mapping(struct session *session, struct transfer *source, const struct cts *cts)
 {
-    uint8_t share[GPU_SHARE_SIZE];
     const uint64_t rest = source->length - source->done;
-    if (!cts->may_map || !source->immutable || !copy_may_map(session, source) ||
-        !gpu_share(source->gpu, share))
+    const struct iovec key = cts->may_map && source->immutable && copy_may_map(session, source)
+                                 ? expose_share(session, source)
+                                 : NO_DATA;
+    if (key.iov_len == 0)
         return false;
     link_bytes(session->link)->sent += rest;
-    send_copy_record(session, source, COPY_MAP, source->done, rest,
-                     (struct iovec){share, sizeof share});
+    send_copy_record(session, source, COPY_MAP, source->done, rest, key);
     return true;
+}
+
+void source_withdraw_share(struct session *session, struct transfer *source)
+{
+    copy_deregister(session, source);
 }
 
 /* ---- Starting and halting ---- */
@@ -139,6 +163,7 @@ void source_start(struct flow *flow, struct transfer *source, const struct cts *
         return;
     source_halt(session, source);
     copy_deregister(session, source);
+    source->by_mapping = false;
     if (cts->offset != source->contiguous)
         source->stalls = 0;
     source->done = source->contiguous = source->probed = cts->offset;
