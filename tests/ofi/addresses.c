@@ -128,7 +128,7 @@ static void a_peer_comes_back_though_only_one_side_has_forgotten(void **state)
     }
 }
 
-/* The sleeper never hears that its link has ended. What it sends puts it back in the table. */
+/* The sleeper sends before it hears that its link has ended, which puts it back in the table. */
 static void a_peer_that_was_stopped_and_forgotten_comes_back(void **state)
 {
     (void)state;
@@ -143,8 +143,10 @@ static void a_peer_that_was_stopped_and_forgotten_comes_back(void **state)
         end_send(old, LENGTH + 1);
     await_addresses(2);
     sleeper->stopped = false;
+    /* With its send still in flight, the first try would be refused, which clears the table too. */
+    for (int i = 0; i < 20 || !old->down; i++)
+        step();
     link_when_possible(sleeper, server);
-    assert_true(old->down);
     assert_int_equal(addresses(), 2);
 }
 
