@@ -275,14 +275,15 @@ typedef struct weft_peer_report {
 WEFT_API int weft_peer_info(weft_endpoint *endpoint, weft_peer peer, weft_peer_report *report);
 
 /* Decides on an endpoint that has connected and proved the key, but was not added here. Of its
- * report, `guid`, `host`, `rank`, `provider` and `path` are set. Returns NULL to accept it, or a
- * few words for its WEFT_ERR_REFUSED. It runs on any thread with the endpoint locked, so it must be
- * quick and must not call weft. It may be asked about one endpoint more than once. */
+ * report, `guid`, `host`, `rank`, `provider` and `path` are set. Returns NULL to accept it, a few
+ * words for its WEFT_ERR_REFUSED, or "" to keep it waiting until you add or accept it. It runs on
+ * any thread with the endpoint locked, so it must be quick and must not call weft. It may be asked
+ * about one endpoint more than once, and is asked at once about those that wait when you set it. */
 typedef const char *weft_acceptor(const weft_peer_report *newcomer, void *context);
 
 /* Sets it, or with NULL accepts all again. On return the former one is not running. An endpoint
  * accepts from weft_open() on, so this also asks about peers whose WEFT_EVENT_PEER_JOINED has not
- * been polled, and aborts those that are refused. */
+ * been polled, and aborts those that it does not accept. */
 WEFT_API int weft_set_acceptor(weft_endpoint *endpoint, weft_acceptor *acceptor, void *context);
 
 /* ---- Tagged messages: matched in the order sent, for each peer and channel ---- */

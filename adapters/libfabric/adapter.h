@@ -203,6 +203,10 @@ struct endpoint {
     struct sequences *sequences;     /* for each weft peer */
     size_t sequence_count, held_receives;
 
+    bool admits_only_av;
+    atomic_bool invites;    /* any newcomer, for now */
+    size_t accepts_pending; /* receives that MPI_Comm_accept has posted */
+
     struct av *av;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
     size_t peer_count;
@@ -275,12 +279,16 @@ void print_last_error_once(int status);
 void report_traffic(weft_endpoint *weft);
 
 /* open_mpi.c */
+void *find_symbol(const char *name);
 /* Takes the arguments of an endpoint's first fi_recv(). If they are btl/ofi's, it adjusts Open MPI
  * and returns the capacity of all later receive buffers. It returns 0 for any other caller, and an
  * error for an Open MPI that it cannot adjust. */
 ssize_t open_mpi_adjust(const void *buffer, size_t length);
 /* Takes the buffer of an adjusted btl/ofi's fi_send(), and returns how many bytes to send. */
 size_t open_mpi_trim(const void *buffer);
+
+/* open_mpi_procs.c. False unless this process is an Open MPI that allows it. */
+bool open_mpi_insert_every_process(void);
 
 /* names.c */
 struct socket_text {
@@ -302,6 +310,16 @@ struct socket_text name_text(const union name *name);
 int name_of_listener(weft_endpoint *weft, uint32_t format, union name *name);
 /* Replaces a socket address with the packed address of the endpoint there. It blocks. */
 int name_look_up(union name *name);
+
+/* admission.c */
+/* For a new endpoint: if it is an MPI's, it lets in only those that admission_add() names. */
+int admission_restrict(struct endpoint *endpoint, uint32_t format);
+int admission_add(const struct endpoint *endpoint, const union name *name);
+/* Whether a tagged receive or peek is MPI_Comm_accept's. */
+bool admission_is_invitation(const struct endpoint *endpoint, weft_peer source, uint64_t tag);
+/* Lets anyone in, until each of `accepts_pending` has ended its invitation. */
+void admission_invite(struct endpoint *endpoint);
+void admission_end_invitation(struct endpoint *endpoint);
 
 /* hints.c */
 /* Logs each field that cannot be met. */

@@ -1,5 +1,5 @@
 /* Address vectors. An address becomes a weft peer when an endpoint first uses it, so a large job
- * pays only for the ranks that talk. */
+ * pays only for the ranks that talk. The exceptions are a broker and admission.c. */
 #include <limits.h>
 #include <stdio.h>
 
@@ -67,7 +67,7 @@ static fi_addr_t store(struct av *av, const union name *name)
 }
 
 /* MPICH and Intel MPI insert every rank, with rank 0 first. That one passes on requests to connect
- * back through a one-way firewall. Open MPI inserts only the ranks that it uses. */
+ * back through a one-way firewall. Open MPI inserts its own host's ranks first. */
 static void choose_broker(struct endpoint *endpoint)
 {
     const struct av *const av = endpoint->av;
@@ -84,6 +84,14 @@ static void choose_broker(struct endpoint *endpoint)
                                  &peer);
     if (weft_peer_add_packed(endpoint->weft, av->entries[0].name.packed, &peer) == WEFT_OK)
         weft_set_broker(endpoint->weft, peer, (uint32_t)strtoul(size, NULL, 10));
+}
+
+static bool admit(const struct av *av, const union name *name)
+{
+    const struct endpoint *at = LIST_FIRST(&av->domain->endpoints);
+    while (at && (at->av != av || admission_add(at, name) == 0))
+        at = LIST_NEXT(at, list_node);
+    return !at;
 }
 
 /* A packed address is checked at first use. */
@@ -103,6 +111,8 @@ static int insert(struct fid_av *fid, const void *names, size_t count, fi_addr_t
     for (size_t i = 0; i < count; i++) {
         const union name name = name_read(format, (const uint8_t *)names + i * name_size(format));
         const bool valid = format == FI_FORMAT_UNSPEC || name_format(&name) == format;
+        if (valid && !admit(av, &name))
+            return (int)unlock(av->domain, -FI_ENOMEM);
         const fi_addr_t address = valid ? store(av, &name) : FI_ADDR_NOTAVAIL;
         stored += valid;
         if (inserted)

@@ -55,6 +55,9 @@ static int bind_av(struct endpoint *endpoint, struct av *av)
 {
     if (av->domain != endpoint->domain || endpoint->av)
         return -FI_EINVAL;
+    for (size_t i = 0; i < av->count; i++)
+        if (av->entries[i].used && admission_add(endpoint, &av->entries[i].name) != 0)
+            return -FI_ENOMEM;
     endpoint->av = av;
     return 0;
 }
@@ -285,6 +288,8 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
     initialise(endpoint, info, context);
     endpoint->weft = endpoint->serves_btl_ofi ? endpoint_cache_take() : NULL;
     int status = endpoint->weft ? WEFT_OK : open_weft(settings, &endpoint->weft);
+    if (status == WEFT_OK)
+        status = admission_restrict(endpoint, domain_of(domain)->format);
     if (status == WEFT_OK)
         status = publish_address(endpoint);
     if (status == WEFT_OK)

@@ -99,6 +99,9 @@ FI_EXT_INI
                     "program asks for (default: no). Writes still complete on delivery.");
     fi_param_define(&provider, "btl_ofi", FI_PARAM_BOOL,
                     "Work around the bugs of Open MPI's btl/ofi (default: no).");
+    fi_param_define(&provider, "mpich", FI_PARAM_BOOL,
+                    "In a rank of MPICH or Intel MPI, let in only the endpoints in the address "
+                    "vector, and those that MPI_Comm_accept invites (default: no).");
     provider.getinfo = info_get;
     provider.fabric = fabric_open;
     return &provider;

@@ -9,7 +9,8 @@ endif
 
 # libfabric dictates the signatures, with many parameters that this provider has no use for.
 libfabric_adapter = shared_module('weft-fi',
-  'atomic.c', 'av.c', 'completion.c', 'counter.c', 'cq.c', 'endpoint.c', 'endpoint_cache.c', 'eq.c',
+  'admission.c', 'atomic.c', 'av.c', 'completion.c', 'counter.c', 'cq.c', 'endpoint.c',
+  'endpoint_cache.c', 'eq.c', 'open_mpi_procs.c',
   'fabric.c', 'hints.c', 'info.c', 'memory.c', 'names.c', 'open_mpi.c', 'operation.c', 'progress.c',
   'provider.c', 'receive.c', 'reorder.c', 'report.c', 'rma.c', 'send.c', 'wait.c',
   c_args: ['-Wno-unused-parameter', '-fno-plt',

@@ -24,7 +24,7 @@ static int copy_path(struct dl_phdr_info *object, size_t size, void *argument)
 
 /* Looks in every loaded object, since Python loads MPI with RTLD_LOCAL. The global scope comes
  * first, since the program may hold the only live copy of a library's variable. */
-static void *find_symbol(const char *name)
+void *find_symbol(const char *name)
 {
     void *symbol = dlsym(RTLD_DEFAULT, name);
     for (size_t index = 1; !symbol; index++) {

@@ -85,6 +85,13 @@ static void receive_finish(struct endpoint *endpoint, struct operation *receive,
     }
 }
 
+static void finish_accept(struct endpoint *endpoint, struct operation *receive,
+                          const weft_event *event)
+{
+    admission_end_invitation(endpoint);
+    receive_finish(endpoint, receive, event);
+}
+
 static struct operation *receive_create(struct endpoint *endpoint, uint64_t kind, uint64_t flags,
                                         size_t capacity, void *context)
 {
@@ -129,6 +136,8 @@ static int peek(struct endpoint *endpoint, const struct fi_msg_tagged *message, 
                                            (flags & (FI_CLAIM | FI_DISCARD) ? WEFT_CLAIM : 0),
                                   .mask = ~message->ignore};
     weft_event found = {.peer = peer};
+    if (admission_is_invitation(endpoint, peer, message->tag))
+        admission_invite(endpoint);
     /* Reading a queue makes progress only when it is empty, and each peek adds an entry. */
     endpoint_progress(endpoint);
     const int result =
@@ -159,9 +168,14 @@ static int receive_tagged(struct endpoint *endpoint, const struct fi_msg_tagged 
         return -FI_ENOMEM;
     const weft_options options = {
         .struct_size = sizeof options, .flags = WEFT_MASKED, .mask = ~message->ignore};
-    return operation_started(endpoint, receive,
-                             weft_irecvv(endpoint->weft, peer, CHANNEL_TAGGED, message->tag,
-                                         message->msg_iov, message->iov_count, &options, receive));
+    const int status = weft_irecvv(endpoint->weft, peer, CHANNEL_TAGGED, message->tag,
+                                   message->msg_iov, message->iov_count, &options, receive);
+    if (status == WEFT_OK && admission_is_invitation(endpoint, peer, message->tag)) {
+        endpoint->accepts_pending++;
+        receive->finish = finish_accept;
+        admission_invite(endpoint);
+    }
+    return operation_started(endpoint, receive, status);
 }
 
 static int receive_untagged(struct endpoint *endpoint, const struct fi_msg_tagged *message,

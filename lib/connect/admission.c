@@ -1,4 +1,4 @@
-/* Whether an endpoint that has connected and proved the key may become a peer. */
+/* Whether an endpoint that has connected and proved its GUID may become a peer. */
 #include "connect/wireup.h"
 
 void connector_stop_accepting(struct connector *connector)
@@ -27,11 +27,21 @@ static const char *ask_acceptor(const struct wireup *wireup)
     return connector->acceptor(&report, connector->acceptor_context);
 }
 
+void connector_review_newcomers(struct connector *connector)
+{
+    LIST_EACH (node, &connector->incoming) {
+        struct wireup *const wireup = CONTAINER_OF(node, struct wireup, node);
+        if (wireup->state == WIREUP_HOLDS_WELCOME)
+            set_timer(connector, &wireup->timer, 0);
+    }
+}
+
 /* A newcomer may have been admitted already, and not be a peer yet. */
 void connector_set_acceptor(struct connector *connector, weft_acceptor *acceptor, void *context)
 {
     connector->acceptor = acceptor;
     connector->acceptor_context = context;
+    connector_review_newcomers(connector);
     LIST_EACH (node, &connector->incoming) {
         struct wireup *const wireup = CONTAINER_OF(node, struct wireup, node);
         if (acceptor && wireup->admitted && wireup->state == WIREUP_AUTHENTICATED)
@@ -45,11 +55,19 @@ struct refusal admission_decide(struct wireup *wireup)
     struct refusal refusal = {REFUSAL_NONE};
     if (connection_of(wireup))
         return refusal;
+    const enum membership membership = directory_membership(wireup);
+    if (membership == MEMBERSHIP_PENDING)
+        return (struct refusal){REFUSAL_BUSY, .text = "its launcher has not told it of this rank"};
+    if (membership == MEMBERSHIP_NONE && wireup->handshake.only_guid)
+        return (struct refusal){REFUSAL_DECLINED,
+                                .text = "that address is only for the job's ranks"};
+    if (connection_of(wireup))
+        return refusal;
     if (connector->closing && !connector->shut_down)
         return (struct refusal){REFUSAL_BUSY};
     /* Neither of these asks to become a peer. */
     if (wireup->purpose == PURPOSE_REQUEST ||
-        session_has_ended(connector, wireup->handshake.parameters.session))
+        session_has_ended(wireup, wireup->handshake.parameters.session))
         return refusal;
     const bool filters = connector->shut_down || connector->acceptor;
     if (filters && connector->up->find(connector->sessions, &wireup->handshake.guid))
@@ -58,6 +76,8 @@ struct refusal admission_decide(struct wireup *wireup)
                             : connector->acceptor ? ask_acceptor(wireup)
                                                   : NULL;
     wireup->admitted = !why;
+    if (why && !*why)
+        return (struct refusal){REFUSAL_WAIT};
     if (why) {
         refusal.reason = REFUSAL_DECLINED;
         snprintf(refusal.text, sizeof refusal.text, "%s", why);

@@ -72,6 +72,8 @@ void connector_stop_accepting(struct connector *connector);
 /* From now on they are refused for good. */
 void connector_shut_down(struct connector *connector);
 void connector_set_acceptor(struct connector *connector, weft_acceptor *acceptor, void *context);
+/* Those that are kept waiting are decided on again, in the next round of timers. */
+void connector_review_newcomers(struct connector *connector);
 
 /* ---- listen.c ---- */
 
@@ -94,7 +96,8 @@ void connector_check_addresses(struct connector *connector);
 void connector_use_directory(struct connector *connector, struct rank_directory *directory);
 /* NULL if it has none. */
 struct rank_directory *connector_directory(const struct connector *connector);
-/* If the address proves a rank that has none yet, gives it to that rank's connection. */
+/* If an address from the program claims a rank that has none yet, gives it to that rank's
+ * connection. */
 void connector_recognize(struct connector *connector, const struct address *address);
 /* connect_back.c. `broker` passes on connect-back requests for a job of so many ranks. */
 void connector_use_broker(struct connector *connector, struct connection *broker, uint32_t ranks);

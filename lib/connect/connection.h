@@ -114,12 +114,7 @@ void connection_close_link(struct connection *connection, struct link *link, boo
 
 /* ---- ended.c ---- */
 
-/* Makes room for a session that begins, so that adding it cannot fail. False without memory. */
-bool ended_sessions_reserve(struct connector *connector);
 void ended_sessions_add(const struct connection *connection);
-/* Taking such a session for a new one would deliver the peer's replayed frames twice. */
-bool session_has_ended(const struct connector *connector, uint64_t session_id);
-void ended_sessions_destroy(struct connector *connector);
 
 /* ---- directory.c ---- */
 

@@ -63,7 +63,6 @@ void connector_close(struct connector *connector)
     index_destroy(&connector->connections, pool);
     index_destroy(&connector->servers, pool);
     index_destroy(&connector->hosts, pool);
-    ended_sessions_destroy(connector);
     sodium_memzero(&connector->identity, sizeof connector->identity);
     pool_release(pool, connector, sizeof *connector);
 }

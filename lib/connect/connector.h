@@ -64,9 +64,11 @@ struct eviction {
     struct timer timer;
 };
 
+enum { ENDED_SESSIONS_KEPT = 1024 }; /* a power of two, since the count wraps */
+
 struct ended_sessions {
-    uint64_t *ids;
-    size_t capacity, reserved;
+    uint32_t count;
+    uint64_t ids[ENDED_SESSIONS_KEPT]; /* a ring */
 };
 
 struct renumbering {
@@ -117,6 +119,12 @@ struct connector {
 static inline void set_timer(const struct connector *connector, struct timer *timer, uint64_t due)
 {
     timer_by(&connector->base->timers, timer, due);
+}
+
+/* Lookups run on other threads, and are polled ever less often. */
+static inline uint64_t next_poll(uint64_t started, uint64_t now)
+{
+    return now + MILLISECOND + (now - MIN(started, now)) / 64;
 }
 
 static inline void stop_timer(const struct connector *connector, struct timer *timer)

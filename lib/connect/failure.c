@@ -78,8 +78,20 @@ static bool is_absent_from_this_host(const struct race *race)
            strcmp(connection->host_name, connection->connector->identity.host) == 0;
 }
 
+static bool was_told_to_wait(const struct attempt *attempt)
+{
+    return attempt->refusal.reason == REFUSAL_WAIT;
+}
+
+bool race_was_told_to_wait(const struct race *race)
+{
+    return was_told_to_wait(&race->local) || any_attempt(race, was_told_to_wait);
+}
+
 static bool local_attempt_is_final(const struct attempt *local)
 {
+    if (was_told_to_wait(local))
+        return false;
     /* A process that is ending may still take a connection. The next try finds it gone. */
     if (is_local(local->race->connection))
         return found_port_closed(local);
@@ -327,8 +339,9 @@ static bool rank_may_be_stopped(const struct race *race)
 static bool waits_for_stopped_new_peer(const struct race *race)
 {
     const struct connection *const connection = race->connection;
-    return (local_peer_is_stopped(race) || rank_may_be_stopped(race)) && !connection->server &&
-           race->phase == RACE_RUNNING &&
+    const bool stopped =
+        (local_peer_is_stopped(race) || rank_may_be_stopped(race)) && !connection->server;
+    return (stopped || race_was_told_to_wait(race)) && race->phase == RACE_RUNNING &&
            settings_source(&connection->connector->base->settings, "connect_timeout") ==
                SOURCE_DEFAULT;
 }

@@ -69,12 +69,6 @@ static bool needs_new_plan(const struct race *race, const struct lookup_result *
     return false;
 }
 
-/* Lookups run on other threads, and are polled ever less often. */
-static uint64_t next_poll(const struct race *race, uint64_t now)
-{
-    return now + MILLISECOND + (now - race->created) / 64;
-}
-
 /* A name may not resolve yet, or may move, as a pod's does. So the lookup is repeated. */
 static uint64_t resolve(struct race *race, uint64_t now)
 {
@@ -89,7 +83,7 @@ static uint64_t resolve(struct race *race, uint64_t now)
         if (needs_new_plan(race, &result))
             plan(race, &result);
     }
-    return race->lookup ? next_poll(race, now) : race->next_lookup;
+    return race->lookup ? next_poll(race->created, now) : race->next_lookup;
 }
 
 /* ---- Waiting for its turn ---- */
@@ -170,11 +164,20 @@ static void warn_of_stopped_peer(const struct race *race, uint64_t now)
         race_resumes(race) || now - race->created < time_allowed(race))
         return;
     connector->warned_of_stopped_peer = true;
-    LOG(connector->base, WARN,
-        "%s has not answered for %s, although its address takes connections. It is waited for. "
-        "Check whether it is stopped or computes with keeper=off, or set connect_timeout to give "
-        "up.",
-        name_of(race->connection).text, duration_phrase(now - race->created).text);
+    const struct phrase name = name_of(race->connection),
+                        time = duration_phrase(now - race->created);
+    if (race_was_told_to_wait(race))
+        LOG(connector->base, WARN,
+            "%s has kept this endpoint waiting for %s, since its program has not added it. Set "
+            "connect_timeout to give up.",
+            name.text, time.text);
+    else
+        LOG(connector->base, WARN,
+            "%s has not answered for %s, although its address takes connections. It is waited for. "
+            "Check whether it is stopped or computes with keeper=off, or set connect_timeout to "
+            "give "
+            "up.",
+            name.text, time.text);
 }
 
 static void give_up(struct race *race, uint64_t now)
@@ -235,7 +238,7 @@ static uint64_t prepare(struct race *race, uint64_t now)
     if (directory_lacks(connection))
         race->lookup_failure = directory_fetch(connection);
     if (directory_lacks(connection) || !host_of(connection))
-        return next_poll(race, now);
+        return next_poll(race->created, now);
     if (is_urgent(race) || !connection->listens) {
         wait_for_descriptor(race);
     } else {

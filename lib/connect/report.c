@@ -2,6 +2,7 @@
 #include "connect/race.h"
 
 enum { LINES_MAX = 16 };
+#define KEPT_WAITING "it keeps this endpoint waiting, since its program has not added it"
 
 /* What an attempt suggests doing, the most specific last. */
 enum cure {
@@ -101,10 +102,15 @@ static enum cure explain_refusal(const struct attempt *attempt, struct text *tex
     case REFUSAL_DECLINED:
         text_add(text, "it does not accept this endpoint: %s", refusal->text);
         return CURE_ASK_OPERATOR;
+    case REFUSAL_WAIT:
+        text_add(text, KEPT_WAITING);
+        return CURE_ASK_OPERATOR;
     case REFUSAL_GONE:
     case REFUSAL_BUSY:
-        text_add(text, "it is closing, or has a session with this endpoint already");
-        return CURE_TRY_AGAIN;
+        text_add(text, "%s",
+                 *refusal->text ? refusal->text
+                                : "it is closing, or has a session with this endpoint already");
+        return *refusal->text ? CURE_ASK_OPERATOR : CURE_TRY_AGAIN;
     case REFUSAL_WRONG_PEER:
         text_add(text, "another process answered");
         if (own && !ip_is_loopback(&own->address))
@@ -297,10 +303,14 @@ int race_report(const struct race *race, uint64_t now, struct text *text)
         return report_loss(race, now, text);
     text_add(text, "cannot reach %s after %s:\n", name_of(race->connection).text,
              duration_phrase(now - race->created).text);
-    if (race->local.wireup || race->local.stage >= STAGE_HELLO_SENT || race->local.error == EAGAIN)
-        text_add(text, "  %-36s it is on this host, but the handshake did not succeed\n",
-                 provider_name(race->local.provider));
-    if (race->local.wireup || race->local.error == EAGAIN)
+    const bool waits = race->local.refusal.reason == REFUSAL_WAIT;
+    if (race->local.wireup || race->local.stage >= STAGE_HELLO_SENT ||
+        race->local.error == EAGAIN || waits)
+        text_add(text, "  %-36s %s\n", provider_name(race->local.provider),
+                 waits ? KEPT_WAITING : "it is on this host, but the handshake did not succeed");
+    if (waits)
+        text_add(text, "%s", cures[CURE_ASK_OPERATOR]);
+    else if (race->local.wireup || race->local.error == EAGAIN)
         text_add(text, "%s", cures[CURE_CHECK_STOPPED]);
     else if (race->count > 0)
         text_add(text, "%s", cures[list_attempts(race, text)]);

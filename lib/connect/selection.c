@@ -1,7 +1,5 @@
 /* What becomes of an authenticated link. The lower GUID probes it if need be, offers RDMA over it,
  * and attaches the session to the best link that works. The higher GUID answers. */
-#include <sodium.h>
-
 #include "connect/wireup.h"
 
 /* BACKLOG_MAX bounds the unsent echoes, in case a peer sends probes and never reads. */
@@ -81,21 +79,6 @@ static bool check_session(struct wireup *wireup)
     return false;
 }
 
-/* The address that an initiator has sent in the handshake. */
-static bool read_address(const struct handshake *from, struct address *address)
-{
-    return from->address_length > 0 && address_is_intact(from->address, from->address_length) &&
-           address_decode(from->address, from->address_length, address) == WEFT_OK &&
-           guid_compare(&address->guid, &from->guid) == 0;
-}
-
-void selection_recognize(const struct wireup *wireup)
-{
-    struct address address;
-    if (wireup->connector->directory && read_address(&wireup->handshake, &address))
-        connector_recognize(wireup->connector, &address);
-}
-
 void selection_begin(struct wireup *wireup)
 {
     struct connector *const connector = wireup->connector;
@@ -134,10 +117,6 @@ static struct connection *take_connection(struct wireup *wireup)
     struct connector *const connector = wireup->connector;
     struct connection *connection = connection_of(wireup);
     struct address address;
-    if (!(connection && connection->session_id) && !ended_sessions_reserve(connector)) {
-        wireup_fail(wireup, ENOMEM);
-        return NULL;
-    }
     if (!connection && admission_holds(wireup))
         connection = connector->up->accept(connector->sessions, &wireup->handshake.guid);
     if (!connection) {
@@ -145,7 +124,8 @@ static struct connection *take_connection(struct wireup *wireup)
         return NULL;
     }
     connection_set_guid(connection, &wireup->handshake.guid);
-    if (!connection->address && !connection->server && read_address(&wireup->handshake, &address))
+    if (!connection->address && !connection->server &&
+        initiator_address(&wireup->handshake, &address))
         connection_set_address(connection, &address);
     return connection;
 }
@@ -219,8 +199,8 @@ void selection_finish(struct wireup *wireup)
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct parameters parameters = wireup->handshake.parameters;
     struct writer out = frame_begin(head, sizeof head, FRAME_ATTACH);
-    for (parameters.session = connection->session_id; parameters.session == 0;)
-        randombytes_buf(&parameters.session, sizeof parameters.session);
+    parameters.session =
+        connection->session_id ? connection->session_id : session_id_choose(&parameters);
     parameters.epoch = MAX(parameters.epoch, connection->epoch) + 1;
     write_number(&out, parameters.session, 8);
     write_number(&out, parameters.epoch, 4);
@@ -245,7 +225,7 @@ static void on_attach(struct wireup *wireup, struct link *chosen, struct reader 
                                                         : parameters.session != known->session_id ||
                                                               parameters.epoch <= known->epoch;
     if (body.overrun || stale || parameters.session == 0 ||
-        session_has_ended(wireup->connector, parameters.session) ||
+        session_has_ended(wireup, parameters.session) ||
         !(wireup->common & provider_bit(link_provider(chosen)))) {
         wireup_fail(wireup, EALREADY);
         return;

@@ -130,7 +130,8 @@ uint64_t waves_step(struct race *race, uint64_t now)
     /* Shared memory is worth waiting for, unless the peer keeps hanging up on it. */
     if (local->provider && !guid_is_blank(&race->connection->guid)) {
         due = attempt_step(local, now);
-        if (!attempt_is_final(local) && (local->tries < LOCAL_TRIES || local->error == EAGAIN))
+        if (!attempt_is_final(local) && (local->tries < LOCAL_TRIES || local->error == EAGAIN ||
+                                         local->refusal.reason == REFUSAL_WAIT))
             return due;
     }
     while (next_wave_at(race, now) <= now)

@@ -31,6 +31,12 @@ static bool claims(const struct wireup *wireup, const struct guid *guid)
     return guid_compare(&wireup->handshake.claimed, guid) == 0;
 }
 
+/* An accepted link whose hello has been answered, and whose initiator is not let in yet. */
+static bool is_answered(const struct wireup *wireup)
+{
+    return wireup->state == WIREUP_AWAITS_FINISHED || wireup->state == WIREUP_HOLDS_WELCOME;
+}
+
 static void release_hellos(struct connector *connector, const struct guid *guid)
 {
     LIST_EACH (node, &connector->incoming)
@@ -98,8 +104,7 @@ bool wireup_is_incoming_from(const struct connector *connector, const struct gui
 {
     LIST_EACH (node, &connector->incoming) {
         const struct wireup *const wireup = wireup_at(node);
-        if ((wireup->state == WIREUP_AUTHENTICATED ||
-             (wireup->state == WIREUP_AWAITS_FINISHED && !proved)) &&
+        if ((wireup->state == WIREUP_AUTHENTICATED || (is_answered(wireup) && !proved)) &&
             wireup->purpose == PURPOSE_PRIMARY && claims(wireup, guid))
             return true;
     }
@@ -151,6 +156,7 @@ static struct parameters own_parameters(struct wireup *wireup)
     const struct connection *const connection = connection_of(wireup);
     struct parameters parameters = {
         .eager_limit = (uint32_t)wireup->connector->base->settings.eager_limit,
+        .sessions_ended = wireup->connector->ended_sessions.count,
         .purpose = wireup->purpose,
         .process = wireup->connector->process,
         .plain = wireup->connector->base->settings.encryption == ENCRYPTION_OFF,
@@ -261,35 +267,15 @@ static void on_hello(struct wireup *wireup, const uint8_t *hello, size_t length)
     }
 }
 
-static struct refusal write_welcome(struct wireup *wireup, struct writer *out)
-{
-    const struct parameters *const theirs = &wireup->handshake.parameters;
-    wireup->purpose = theirs->purpose;
-    selection_recognize(wireup);
-    if (!selection_is_current(connection_of(wireup), wireup->purpose, theirs))
-        return (struct refusal){REFUSAL_BUSY};
-    const struct refusal refusal = admission_decide(wireup);
-    struct parameters ours = own_parameters(wireup);
-    /* An epoch with no session tells the initiator that its session has ended here. */
-    if (ours.session == 0 && session_has_ended(wireup->connector, theirs->session))
-        ours.epoch = 1;
-    welcome_write(&wireup->handshake, &ours, out);
-    return refusal;
-}
-
-static void on_finished(struct wireup *wireup, const uint8_t *finished, size_t length)
+static void send_welcome(struct wireup *wireup)
 {
     uint8_t head[HANDSHAKE_HEAD_MAX];
     struct writer out = {head, sizeof head, 0, false};
-    struct refusal refusal = finished_read(&wireup->handshake, finished, length);
-    if (refusal.reason != REFUSAL_GARBLED)
-        link_encrypt(wireup->link, &wireup->handshake.tls);
-    if (refusal.reason == REFUSAL_NONE)
-        refusal = write_welcome(wireup, &out);
-    if (refusal.reason != REFUSAL_NONE) {
-        wireup_refuse(wireup, &refusal);
-        return;
-    }
+    struct parameters ours = own_parameters(wireup);
+    /* An epoch with no session tells the initiator that its session has ended here. */
+    if (ours.session == 0 && session_has_ended(wireup, wireup->handshake.parameters.session))
+        ours.epoch = 1;
+    welcome_write(&wireup->handshake, &ours, &out);
     /* Our own race has waited for this link, in vain if it is for another purpose. */
     if (connection_of(wireup) && connection_of(wireup)->race)
         race_wake(connection_of(wireup)->race);
@@ -298,6 +284,44 @@ static void on_finished(struct wireup *wireup, const uint8_t *finished, size_t l
     (attaches ? link_post_more : link_post)(wireup->link, head, out.length);
     if (wireup->state != WIREUP_ENDED)
         authenticate(wireup);
+}
+
+/* An initiator that must wait is held, since a refusal would cost it another handshake. After a
+ * while it is refused all the same, so that it learns why. */
+static void answer_finished(struct wireup *wireup, uint64_t now)
+{
+    const struct refusal refusal =
+        selection_is_current(connection_of(wireup), wireup->purpose, &wireup->handshake.parameters)
+            ? admission_decide(wireup)
+            : (struct refusal){REFUSAL_BUSY};
+    const uint64_t until = wireup->answered_at + REPLY_TIMEOUT;
+    const bool for_launcher = refusal.reason == REFUSAL_BUSY && *refusal.text;
+    if ((for_launcher || refusal.reason == REFUSAL_WAIT) && now < until) {
+        /* Nothing announces the launcher's answer. */
+        wireup->state = WIREUP_HOLDS_WELCOME;
+        set_timer(wireup->connector, &wireup->timer,
+                  for_launcher ? next_poll(wireup->answered_at, now) : until);
+        return;
+    }
+    if (wireup->state == WIREUP_HOLDS_WELCOME)
+        wireup_extend(wireup);
+    if (refusal.reason == REFUSAL_NONE)
+        send_welcome(wireup);
+    else
+        wireup_refuse(wireup, &refusal);
+}
+
+static void on_finished(struct wireup *wireup, const uint8_t *finished, size_t length)
+{
+    const struct refusal refusal = finished_read(&wireup->handshake, finished, length);
+    if (refusal.reason != REFUSAL_GARBLED)
+        link_encrypt(wireup->link, &wireup->handshake.tls);
+    if (refusal.reason != REFUSAL_NONE) {
+        wireup_refuse(wireup, &refusal);
+        return;
+    }
+    wireup->purpose = wireup->handshake.parameters.purpose;
+    answer_finished(wireup, clock_now());
 }
 
 /* ---- The initiator ---- */
@@ -456,7 +480,9 @@ static void on_timer(struct timer *timer, uint64_t now)
     struct wireup *const wireup = CONTAINER_OF(timer, struct wireup, timer);
     const bool holds = wireup->state == WIREUP_HOLDS_HELLO;
     wireup->deadline += time_stopped(wireup->due, now);
-    if (now < wireup->deadline && (!holds || must_hold_hello(wireup, now)))
+    if (wireup->state == WIREUP_HOLDS_WELCOME)
+        answer_finished(wireup, now);
+    else if (now < wireup->deadline && (!holds || must_hold_hello(wireup, now)))
         plan_check(wireup, now);
     else if (holds)
         answer_hello(wireup);
@@ -514,7 +540,7 @@ static bool make_room(struct connector *connector)
     struct wireup *loser = NULL;
     LIST_EACH (node, &connector->incoming) {
         struct wireup *const wireup = wireup_at(node);
-        if (wireup->state == WIREUP_AWAITS_FINISHED) {
+        if (is_answered(wireup)) {
             loser = !loser && now >= wireup->answered_at + ATTEMPT_DELAY ? wireup : loser;
         } else if (guid_is_blank(&wireup->handshake.guid)) {
             loser = wireup;

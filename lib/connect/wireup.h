@@ -10,6 +10,7 @@ enum wireup_state {
     WIREUP_HOLDS_HELLO, /* while our own link to that peer may yet make this one needless */
     WIREUP_AWAITS_HELLO_ACK,
     WIREUP_AWAITS_FINISHED,
+    WIREUP_HOLDS_WELCOME, /* until it is known whether the initiator is let in */
     WIREUP_AWAITS_WELCOME,
     WIREUP_REFUSING, /* until the initiator has read why */
     WIREUP_AUTHENTICATED,
@@ -84,15 +85,27 @@ void wireups_end_incoming(struct connector *connector, const struct guid *guid);
 
 /* ---- admission.c ---- */
 
-/* At the acceptor, once the initiator has proved its GUID. */
+/* At the acceptor, once the initiator has proved its GUID. REFUSAL_WAIT, and REFUSAL_BUSY with a
+ * text, may change at any moment. */
 struct refusal admission_decide(struct wireup *wireup);
 /* Whether a wireup that has no connection may still become a new peer. */
 bool admission_holds(const struct wireup *wireup);
 
-/* ---- selection.c ---- */
+/* ---- directory.c ---- */
 
-/* If the address that an initiator has sent proves a rank, gives it to that rank's connection. */
-void selection_recognize(const struct wireup *wireup);
+enum membership { MEMBERSHIP_NONE, MEMBERSHIP_PENDING, MEMBERSHIP_RANK };
+
+/* Whether the directory has the initiator's GUID. If so, that rank's connection has it too. */
+enum membership directory_membership(const struct wireup *wireup);
+
+/* ---- ended.c ---- */
+
+/* For a new session with the higher GUID that has sent these. It is never 0. */
+uint64_t session_id_choose(const struct parameters *theirs);
+/* Taking such a session for a new one would deliver the peer's replayed frames twice. */
+bool session_has_ended(const struct wireup *wireup, uint64_t session_id);
+
+/* ---- selection.c ---- */
 
 /* Whether a link with these parameters could still replace the connection's, or join it. */
 bool selection_is_current(const struct connection *connection, enum purpose purpose,

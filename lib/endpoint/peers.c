@@ -48,6 +48,7 @@ static int add(weft_endpoint *endpoint, const struct address *address, weft_peer
     if (status != WEFT_OK)
         return status;
     connector_recognize(endpoint->connector, address);
+    connector_review_newcomers(endpoint->connector);
     return endpoint_leave(endpoint, sessions_add(endpoint->sessions, address, peer));
 }
 

@@ -51,6 +51,7 @@ struct bootstrap {
     uint32_t serial; /* counts this process's joins through its launcher */
     uint64_t deadline;
     weft_job *job;
+    bool by_launcher; /* the addresses travel through PMI or PMIx, which do not encrypt */
 };
 
 /* At a rendezvous, rank 0 is the root. Every other rank sends RECORD and gets the table, then sends

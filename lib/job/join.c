@@ -75,6 +75,7 @@ static int join(struct bootstrap *bootstrap)
     bootstrap->deadline =
         join_time() + endpoint_time_left(bootstrap->endpoint, settings->join_timeout);
     if (is_under(settings, "pmix") || is_under(settings, "pmi")) {
+        bootstrap->by_launcher = true;
         bootstrap->serial = atomic_fetch_add(&serial, 1);
         return is_under(settings, "pmix") ? join_by_pmix(bootstrap) : join_by_pmi(bootstrap);
     }

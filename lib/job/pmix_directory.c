@@ -15,8 +15,8 @@ struct pmix_directory {
     struct pmix_request *requests[]; /* by rank, while its address is being fetched */
 };
 
-/* The rank, then a hash of rank and GUID under the job's secret. So only the job's ranks can make
- * one, and it is useless to any other GUID. */
+/* The rank, then a hash of rank and GUID under the job's secret. So an address of another job, or
+ * of an earlier join, claims no rank in this one. */
 static void make_mac(const struct pmix_directory *directory, uint32_t rank, const struct guid *guid,
                      uint8_t mac[RANK_MAC_SIZE])
 {
@@ -59,7 +59,6 @@ static uint32_t rank_of(struct rank_directory *public, const struct address *add
     make_mac(directory, rank, &address->guid, mac);
     if (rank >= public->size || sodium_memcmp(mac, address->rank_mac, RANK_MAC_SIZE) != 0)
         return WEFT_NO_RANK;
-    drop_request(directory, rank); /* the caller has that rank's address now */
     return rank;
 }
 
@@ -81,7 +80,8 @@ int pmix_directory_install(const struct bootstrap *bootstrap, const struct pmix_
     if (!directory)
         return FAIL_MEMORY();
     *directory = (struct pmix_directory){
-        .public = {fetch, rank_of, close_directory, bootstrap->rank, bootstrap->size},
+        .public = {fetch, rank_of, close_directory, bootstrap->rank, bootstrap->size,
+                   .omits_secrets = true},
         .client = client,
         .key = bootstrap_key(bootstrap, "address"),
         .timeout_seconds = (int)(bootstrap->settings->connect_timeout / SECOND) + 1,

@@ -195,8 +195,10 @@ int rank_table_install(const struct bootstrap *bootstrap, struct rank_table tabl
         rank_table_release(&table);
         return FAIL_MEMORY();
     }
-    *directory = (struct table_directory){
-        {fetch, rank_of, close_directory, bootstrap->rank, bootstrap->size, .find = find}, table};
+    *directory =
+        (struct table_directory){{fetch, rank_of, close_directory, bootstrap->rank, bootstrap->size,
+                                  .find = find, .omits_secrets = bootstrap->by_launcher},
+                                 table};
     *bootstrap->job = (weft_job){.rank = bootstrap->rank,
                                  .size = bootstrap->size,
                                  .local_rank = own.local_rank,

@@ -32,6 +32,8 @@ void address_record_make(const struct bootstrap *bootstrap, struct address_recor
 {
     struct address address;
     endpoint_address(bootstrap->endpoint, &address);
+    if (bootstrap->by_launcher)
+        sodium_memzero(address.secret, sizeof address.secret);
     record->version = ADDRESS_RECORD_VERSION;
     identify_host(address.host, record->host);
     record->length = (uint16_t)address_encode(&address, record->address, capacity);

@@ -139,7 +139,7 @@ struct address {
     uint8_t secret[SECRET_SIZE];
     char host[HOST_NAME_SIZE];
     struct display_rank rank;
-    uint8_t rank_mac[RANK_MAC_SIZE]; /* proves its rank in a PMIx job; otherwise all zero */
+    uint8_t rank_mac[RANK_MAC_SIZE]; /* claims its rank in a PMIx job; otherwise all zero */
     struct server_name name;         /* one more candidate, unless its port is 0 */
     ip_address gateway;              /* likewise; loopback stands for the endpoint's host */
     size_t count;
@@ -168,13 +168,14 @@ struct rank_directory {
     /* Called again while it is pending. `why` is set on failure, and lasts until the next one. */
     enum fetch_result (*fetch)(struct rank_directory *directory, uint32_t rank,
                                struct address *address, const char **why);
-    /* The rank that the address's MAC proves, or WEFT_NO_RANK. */
+    /* The rank that the address claims, or WEFT_NO_RANK. */
     uint32_t (*rank_of)(struct rank_directory *directory, const struct address *address);
     void (*close)(struct rank_directory *directory);
     uint32_t rank, size;
     uint8_t rank_mac[RANK_MAC_SIZE]; /* for this endpoint's own address */
     /* The rank with that GUID, or WEFT_NO_RANK. NULL unless every address is at hand. */
     uint32_t (*find)(struct rank_directory *directory, const struct guid *guid);
+    bool omits_secrets; /* a launcher has carried its addresses, perhaps unencrypted */
 };
 
 /* ---- lookup.c ---- */

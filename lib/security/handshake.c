@@ -8,7 +8,7 @@
 
 enum { CHECKSUM_SIZE = crypto_shorthash_BYTES, PROOF_SIZE = PUBLIC_KEY_SIZE + crypto_sign_BYTES };
 enum { CLIENT_HELLO_AT = FRAME_PREFIX + 7 + 2 * GUID_SIZE };
-enum admission { ADMIT_BY_ADDRESS = 0, ADMIT_BY_KEY = 1 };
+enum admission { ADMIT_BY_ADDRESS = 0, ADMIT_BY_KEY = 1, ADMIT_BY_GUID = 2 };
 enum role { ROLE_INITIATOR = 1, ROLE_ACCEPTOR = 2, ROLE_HANDS_OVER = 1 << 7 };
 enum flag { FLAG_PROBE_MTU = 1 << 0, FLAG_PLAIN = 1 << 1 };
 enum field {
@@ -19,9 +19,11 @@ enum field {
     FIELD_RANK = 5,
     FIELD_PROCESS = 6,
     FIELD_ADDRESS = 7,
+    FIELD_SESSIONS_ENDED = 8,
 };
 
 static const uint8_t magic[4] = {'w', 'e', 'f', 't'};
+static const uint8_t no_secret[SECRET_SIZE];
 static const struct refusal garbled = {REFUSAL_GARBLED};
 
 /* ---- The opening of a hello or a refusal, which is the same in every version ---- */
@@ -92,7 +94,7 @@ struct refusal refusal_read(const uint8_t *head, size_t length)
     /* One that speaks our version, and refuses it, has read an altered hello. */
     if (ours && intact && reason > REFUSAL_GARBLED &&
         (reason != REFUSAL_VERSION || !speaks_ours(&refusal)))
-        refusal.reason = reason <= REFUSAL_DECLINED ? (enum refusal_reason)reason : REFUSAL_FEATURE;
+        refusal.reason = reason <= REFUSAL_WAIT ? (enum refusal_reason)reason : REFUSAL_FEATURE;
     copy_sentence(refusal.text, sizeof refusal.text, reader.at, reader.left);
     return refusal;
 }
@@ -117,7 +119,8 @@ static void write_field(struct writer *out, enum field field, const void *value,
 static void write_parameters(const struct identity *self, const struct parameters *parameters,
                              struct writer *out)
 {
-    uint8_t limit[4], rank[4];
+    uint8_t limit[4], rank[4], ended[4];
+    store32(ended, parameters->sessions_ended);
     store32(limit, parameters->eager_limit);
     store32(rank, self->rank.number);
     write_number(out, parameters->epoch, 4);
@@ -132,6 +135,8 @@ static void write_parameters(const struct identity *self, const struct parameter
     write_field(out, FIELD_EAGER_LIMIT, limit, sizeof limit);
     if (self->rank.known)
         write_field(out, FIELD_RANK, rank, RANK_SIZE);
+    if (parameters->sessions_ended)
+        write_field(out, FIELD_SESSIONS_ENDED, ended, sizeof ended);
     if (parameters->process.scope) {
         uint8_t process[12];
         store64(process, parameters->process.scope);
@@ -150,6 +155,8 @@ static void read_field(struct handshake *handshake, uint64_t field, struct reade
         copy_printable(parameters->providers, sizeof parameters->providers, value.at, value.left);
     } else if (field == FIELD_EAGER_LIMIT) {
         parameters->eager_limit = (uint32_t)read_number(&value, 4);
+    } else if (field == FIELD_SESSIONS_ENDED) {
+        parameters->sessions_ended = (uint32_t)read_number(&value, 4);
     } else if (field == FIELD_RANK) {
         parameters->rank = (struct display_rank){read_number(&value, RANK_SIZE), true};
     } else if (field == FIELD_PROCESS) {
@@ -284,8 +291,11 @@ static void set_psk(struct handshake *handshake, const uint8_t *secret, const ui
 
 bool hello_write(struct handshake *handshake, const uint8_t *secret, struct writer *out)
 {
+    const enum admission admission = !secret                               ? ADMIT_BY_KEY
+                                     : sodium_is_zero(secret, SECRET_SIZE) ? ADMIT_BY_GUID
+                                                                           : ADMIT_BY_ADDRESS;
     write_opening(out, FRAME_HELLO);
-    write_number(out, secret ? ADMIT_BY_ADDRESS : ADMIT_BY_KEY, 1);
+    write_number(out, admission, 1);
     write_bytes(out, handshake->guid.bytes, GUID_SIZE);
     write_bytes(out, handshake->self->guid.bytes, GUID_SIZE);
     set_psk(handshake, secret, out->bytes);
@@ -362,7 +372,7 @@ struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size
     read_bytes(&body, sender.bytes, GUID_SIZE);
     if (!read_checksum(head, length, &body) || body.left > TLS_FLIGHT_MAX)
         return garbled;
-    if (admission > ADMIT_BY_KEY)
+    if (admission > ADMIT_BY_GUID)
         return refuse_unknown("admission", admission);
     /* Whoever answers at a host:port will do, even the initiator itself. */
     if (!(by_key && guid_is_blank(&receiver)) &&
@@ -370,10 +380,13 @@ struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size
         return (struct refusal){REFUSAL_WRONG_PEER};
     if (by_key && !self->has_key)
         return (struct refusal){REFUSAL_KEY, .text = "no key"};
+    handshake->only_guid = admission == ADMIT_BY_GUID;
+    if (handshake->only_guid && !self->admits_by_guid)
+        return (struct refusal){REFUSAL_KEY};
     handshake->claimed = sender;
     handshake->client_hello_length = body.left;
     read_bytes(&body, handshake->client_hello, handshake->client_hello_length);
-    set_psk(handshake, by_key ? NULL : self->secret, head);
+    set_psk(handshake, by_key ? NULL : handshake->only_guid ? no_secret : self->secret, head);
     return (struct refusal){REFUSAL_NONE};
 }
 
@@ -408,6 +421,14 @@ struct refusal finished_read(struct handshake *handshake, const uint8_t *head, s
         return garbled;
     handshake->guid = sender;
     return read_parameters(handshake, inside);
+}
+
+bool initiator_address(const struct handshake *handshake, struct address *address)
+{
+    const size_t length = handshake->address_length;
+    return length > 0 && address_is_intact(handshake->address, length) &&
+           address_decode(handshake->address, length, address) == WEFT_OK &&
+           guid_compare(&address->guid, &handshake->guid) == 0;
 }
 
 void welcome_write(const struct handshake *handshake, const struct parameters *parameters,

@@ -29,6 +29,7 @@ struct identity {
     uint8_t secret[SECRET_SIZE];   /* admits whoever holds the address */
     uint8_t key_psk[TLS_PSK_SIZE]; /* admits whoever has the `key` setting */
     bool has_key;
+    bool admits_by_guid; /* it has published an address without the secret */
     char host[HOST_NAME_SIZE];
     struct display_rank rank;
 };
@@ -57,10 +58,11 @@ enum purpose {
 
 /* What each side tells the other about itself and their session. */
 struct parameters {
-    uint64_t session;     /* a random number from the lower GUID; 0 before the first link */
-    uint32_t epoch;       /* how many primary links the session has had */
-    uint32_t resume;      /* the next frame number that it expects */
-    uint32_t eager_limit; /* which also sets each channel's first credit */
+    uint64_t session;        /* chosen by the lower GUID; 0 before the first link */
+    uint32_t sessions_ended; /* how many of all its sessions have ended unacknowledged */
+    uint32_t epoch;          /* how many primary links the session has had */
+    uint32_t resume;         /* the next frame number that it expects */
+    uint32_t eager_limit;    /* which also sets each channel's first credit */
     enum purpose purpose;
     bool probe_mtu; /* the last link went silent, so this one must first pass a large packet */
     bool plain;     /* encryption=off */
@@ -77,10 +79,11 @@ enum refusal_reason {
     REFUSAL_FEATURE = 3,
     REFUSAL_WRONG_PEER = 4,
     REFUSAL_KEY = 5,
-    REFUSAL_BUSY = 6,     /* it has a newer session with the initiator */
+    REFUSAL_BUSY = 6,     /* it has a newer session with the initiator, or the text says why */
     REFUSAL_PROVIDER = 7, /* none may carry data for both; this and the next follow the handshake */
     REFUSAL_GONE = 8,     /* it has ended the session that the other wants to resume */
     REFUSAL_DECLINED = 9, /* its program does not want the initiator as a peer */
+    REFUSAL_WAIT = 10,    /* the same, but only for now */
 };
 
 struct refusal {
@@ -102,6 +105,7 @@ struct handshake {
     /* Of the other side. */
     struct guid guid;    /* blank at an acceptor and at a server's client, until it is proved */
     struct guid claimed; /* in a hello, which may be a replay */
+    bool only_guid;      /* the initiator has no secret, so its GUID must admit it */
     size_t client_hello_length;
     uint8_t client_hello[TLS_FLIGHT_MAX];
     struct parameters parameters;
@@ -109,8 +113,8 @@ struct handshake {
     uint8_t address[ADDRESS_BYTES_MAX];
 };
 
-/* The initiator sets `guid` first. `secret` is from the acceptor's address, or NULL to use the
- * setting `key`. False without memory. */
+/* The initiator sets `guid` first. `secret` is from the acceptor's address, where it may be zeros,
+ * or NULL to use the setting `key`. False without memory. */
 bool hello_write(struct handshake *handshake, const uint8_t *secret, struct writer *out);
 /* If the acceptor has proved its GUID, this starts the finished frame in `out`. */
 struct refusal hello_ack_read(struct handshake *handshake, const uint8_t *head, size_t length,
@@ -126,6 +130,8 @@ struct refusal hello_read(struct handshake *handshake, const uint8_t *head, size
 struct refusal hello_answer(struct handshake *handshake, struct writer *out);
 /* Unless this is REFUSAL_GARBLED, the initiator has proved its GUID and the link is encrypted. */
 struct refusal finished_read(struct handshake *handshake, const uint8_t *head, size_t length);
+/* The address that the initiator has sent, if it is valid. */
+bool initiator_address(const struct handshake *handshake, struct address *address);
 void welcome_write(const struct handshake *handshake, const struct parameters *parameters,
                    struct writer *out);
 void refusal_write(const struct refusal *refusal, struct writer *out);

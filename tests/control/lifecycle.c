@@ -96,6 +96,58 @@ static void it_also_decides_on_those_that_came_before_it(void)
     CHECK_OK(weft_close(server));
 }
 
+static const char *keep_waiting(const weft_peer_report *newcomer, void *context)
+{
+    CHECK(context == &asked && newcomer->host[0]);
+    asked++;
+    return "";
+}
+
+static void a_newcomer_waits_until_it_is_added_or_accepted(void)
+{
+    weft_endpoint *const server = open_endpoint("launcher=none");
+    CHECK_OK(weft_set_acceptor(server, keep_waiting, &asked));
+    for (weft_peer i = 0; i < 2; i++) {
+        char got = 0;
+        weft_event status;
+        weft_endpoint *const client = open_endpoint("launcher=none");
+        asked = 0;
+        CHECK_OK(weft_isend(client, add_endpoint(client, server), 0, 7, "x", 1, NULL, NULL));
+        UNTIL(asked > 0, sleep_ms(1));
+        CHECK_EQ(counts_of(server, WEFT_ANY_PEER).unreceived, 0);
+        CHECK_EQ(report_of(client, 0).state, WEFT_PEER_CONNECTING);
+        if (i == 0)
+            CHECK_EQ(add_endpoint(server, client), i);
+        else
+            CHECK_OK(weft_set_acceptor(server, NULL, NULL));
+        CHECK_OK(weft_recv(server, WEFT_ANY_PEER, 0, 7, &got, 1, &status));
+        CHECK(got == 'x' && status.peer == i);
+        CHECK_EQ(deliver(client, 0, server), i);
+        CHECK_OK(weft_close(client));
+    }
+    CHECK_OK(weft_close(server));
+}
+
+/* It is refused after a while, and then comes again. */
+static void a_newcomer_that_waits_long_is_told_why_and_still_gets_in(void)
+{
+    weft_endpoint *const server = open_endpoint("launcher=none");
+    weft_endpoint *const patient = open_endpoint("launcher=none");
+    weft_endpoint *const hasty = open_endpoint("launcher=none connect_timeout=5s");
+    CHECK_OK(weft_set_acceptor(server, keep_waiting, &asked));
+    CHECK_OK(weft_isend(patient, add_endpoint(patient, server), 0, 7, "x", 1, NULL, NULL));
+    CHECK_ERROR(weft_send(hasty, add_endpoint(hasty, server), 0, 0, "x", 1), WEFT_ERR_UNREACHABLE,
+                "its program has not added it");
+    UNTIL(counter(patient, "connects") > 1, sleep_ms(1));
+    CHECK_EQ(counts_of(server, WEFT_ANY_PEER).peers, 0);
+    CHECK_EQ(add_endpoint(server, patient), 0);
+    CHECK_OK(weft_recv(server, 0, 0, 7, &(char){0}, 1, NULL));
+    CHECK_EQ(deliver(patient, 0, server), 0);
+    weft_close(hasty);
+    CHECK_OK(weft_close(patient));
+    CHECK_OK(weft_close(server));
+}
+
 /* The lower GUID takes a handshake's last step, so this server has to wait for its client. */
 static void open_pair(weft_endpoint **server, weft_endpoint **client)
 {
@@ -250,6 +302,8 @@ const struct test_case lifecycle_cases[] = {
     CASE(aborting_a_frozen_peer_returns_every_buffer, 2, 0, FROZEN " close_timeout=1h"),
     CASE(an_acceptor_decides_before_the_first_message, 1, CASE_BARE),
     CASE(it_also_decides_on_those_that_came_before_it, 1, CASE_BARE),
+    CASE(a_newcomer_waits_until_it_is_added_or_accepted, 1, CASE_BARE),
+    CASE(a_newcomer_that_waits_long_is_told_why_and_still_gets_in, 1, CASE_BARE),
     CASE(and_on_one_that_is_halfway_in, 1, CASE_BARE),
     CASE(a_draining_server_refuses_only_newcomers, 1, CASE_BARE),
     CASE(an_aborted_client_that_is_refused_gives_up, 1, CASE_BARE),

@@ -97,6 +97,17 @@ test_flux_serves_pmi_even_with_short_values() {
   expect_said '^3 finalized$'
 }
 
+test_an_address_from_the_launchers_traffic_lets_no_outsider_in() {
+  need python3
+  in_background job "${flux[@]}" 1 1024 -- "$member" join invite hear close
+  await grep -qs '^invites' "$TMPDIR/said.job"
+  VISIT=$(sed -n 's/^carried //p' "$TMPDIR/said.job") fails "$member" visit close
+  expect_said "that address is only for the job's ranks"
+  VISIT=$(sed -n 's/^invites //p' "$TMPDIR/said.job") succeeds "$member" visit close
+  expect_said '^visited by tcp$'
+  succeeds gather
+}
+
 test_a_pmi_server_that_misbehaves_is_named() {
   local fault
   need python3

@@ -6,6 +6,8 @@
  *   all       exchanges a large message with every rank: "rank 1 reached 3 by tcp"
  *   re-add    adds the next rank again by its address, which comes by way of rank 0
  *   hear      waits until any message on channel 0 has come
+ *   invite    prints its address: "invites weft.AbC..."
+ *   visit     instead of joining, sends to the address in $VISIT
  *   close     closes the endpoint
  *   mpi-init, mpi-sum, mpi-finalize      if built with -DWITH_MPI */
 #include <stdio.h>
@@ -136,6 +138,22 @@ static void hear(void)
     must(weft_probe(endpoint, WEFT_ANY_PEER, 0, WEFT_ANY_TAG, NULL, WEFT_FOREVER, &found));
 }
 
+static void invite(void)
+{
+    char address[WEFT_ADDRESS_MAX];
+    must(weft_address(endpoint, address));
+    printf("invites %s\n", address);
+}
+
+static void visit(void)
+{
+    weft_peer host;
+    must(weft_open(NULL, &endpoint));
+    must(weft_peer_add(endpoint, getenv("VISIT"), &host));
+    must(weft_send(endpoint, host, 0, 0, "visit", 5));
+    printf("visited by %s\n", report_of(host).provider);
+}
+
 static void close_endpoint(void)
 {
     must(weft_close(endpoint));
@@ -174,7 +192,8 @@ int main(int argc, char **argv)
 #ifdef WITH_MPI
         {"mpi-init", mpi_init}, {"mpi-sum", mpi_sum}, {"mpi-finalize", mpi_finalize},
 #endif
-        {"hear", hear},         {NULL, NULL},
+        {"hear", hear},         {"invite", invite},   {"visit", visit},
+        {NULL, NULL},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (int i = 1; i < argc; i++) {

@@ -4,8 +4,9 @@
     pmi_server.py RANKS VALUE_MAX [COMMAND=REPLY] -- PROGRAM...
 
 With COMMAND=REPLY that command gets this reply instead: "silence" gets none, and "close" ends the
-connection. Prints how many ranks finalized.
+connection. Prints each address that it carries, and how many ranks finalized.
 """
+import base64
 import os
 import socket
 import subprocess
@@ -25,6 +26,9 @@ def answer(rank: int, request: dict[str, str]) -> str:
     command = request["cmd"]
     if command == "put" and len(request["value"]) < value_max and request["key"] not in store:
         store[request["key"]] = request["value"]
+        address = base64.urlsafe_b64decode(request["value"] + "==")[11:]
+        print(f"carried weft.{base64.urlsafe_b64encode(address).decode().rstrip('=')}\n",
+              end="", flush=True)
         return "cmd=put_result rc=0"
     if command == "get" and request["key"] in visible and request["kvsname"] == "f2Lx":
         return f"cmd=get_result rc=0 value={visible[request['key']]}"

@@ -7,8 +7,8 @@ fabric_env = test_env + {'FI_PROVIDER_PATH': libfabric_adapter_directory, 'FI_PR
 
 # An endpoint for btl/ofi stays open until its process ends, so those tests have one to themselves.
 foreach name, sources : {
-  'libfabric_calls': ['addresses.c', 'messages.c', 'objects.c', 'one_sided.c', 'stopped_peer.c',
-    'waiting.c'],
+  'libfabric_calls': ['addresses.c', 'admission.c', 'messages.c', 'objects.c', 'one_sided.c',
+    'stopped_peer.c', 'waiting.c'],
   'libfabric_btl_ofi': ['btl_ofi.c'],
 }
   test(name,

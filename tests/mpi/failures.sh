@@ -38,13 +38,31 @@ test_an_unreadable_buffer_ends_the_job_and_is_explained() {
 
 # The key lets it in, as an address from the launcher's traffic would. It claims to be rank 1.
 test_a_process_that_the_launcher_does_not_know_gets_no_message_delivered() {
-  uses_components || skip "libfabric tells its programs of no sender"
+  uses_components || skip "the libfabric adapter does not let it in"
   local key=a-key-for-this-test
   set_weft ports 20000
   (await has_traffic && netlab-on h3 timeout 60 "$BUILD/tests/ompi/outsider" \
     "key=$key launcher=none rank=1 refusal_timeout=1ms" 10.77.0.1:20000) &
   fails h1,h2 -x WEFT_KEY=$key -- mpi_soak 100
   expect_one_explanation 'tcp 10\.77\.0\.3:.* a process that the launcher does not know'
+}
+
+# The job is ended from outside, by the loss of its network.
+test_a_process_that_is_in_no_address_vector_is_not_let_in() {
+  ! uses_components || skip "weft's components use no address vector"
+  local key=a-key-for-this-test
+  set_weft ports 20000
+  set_weft peer_timeout 1s
+  set_weft key $key
+  (
+    await has_traffic
+    netlab-on h3 timeout 60 "$BUILD/tests/ompi/outsider" \
+      "key=$key launcher=none rank=1 connect_timeout=5s" 10.77.0.1:20000 2>"$TMPDIR/outsider" || true
+    part_the_hosts
+  ) &
+  fails h1,h2 -- mpi_soak 100
+  expect_text "$(cat "$TMPDIR/outsider")" 'tcp 10\.77\.0\.1:20000 .* its program has not added it'
+  expect_one_explanation 'lost rank [01] '
 }
 
 # The job would otherwise run on some other transport.

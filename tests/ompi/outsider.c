@@ -13,6 +13,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "outsider: %s\n", weft_last_error());
         return 1;
     }
-    weft_recv(endpoint, rank, 0, 0, NULL, 0, NULL);
+    if (weft_recv(endpoint, rank, 0, 0, NULL, 0, NULL) != WEFT_OK)
+        fprintf(stderr, "outsider: %s\n", weft_last_error());
     return 0;
 }

@@ -263,7 +263,7 @@ void set_word(const char *name, uint64_t value)
 uint64_t word(const char *name)
 {
     if (!is_known(name))
-        set_word(name, 0xfedcba9876543210 + slot_of(name));
+        set_word(name, strcmp(name, "session") == 0 ? 1 : 0xfedcba9876543210 + slot_of(name));
     return stage.words[slot_of(name)].value;
 }
 

@@ -282,11 +282,26 @@ static int end(void **state)
     return 0;
 }
 
+TEST(an_address_without_its_secret_serves_only_where_one_was_published)
+{
+    struct identity published = bob, rank = bob;
+    memset(published.secret, 0, SECRET_SIZE);
+    say_hello(&alice, &published);
+    assert_int_equal(answer(&bob), REFUSAL_KEY);
+    rank.admits_by_guid = true;
+    assert_int_equal(answer(&rank), REFUSAL_NONE);
+    assert_true(acceptor.only_guid);
+    say_hello(&alice, &bob);
+    assert_int_equal(answer(&rank), REFUSAL_NONE);
+    assert_false(acceptor.only_guid);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_sides_learn_who_the_other_is_and_a_listener_does_not),
         cmocka_unit_test(a_wrong_key_or_secret_or_endpoint_is_named),
+        cmocka_unit_test(an_address_without_its_secret_serves_only_where_one_was_published),
         cmocka_unit_test(a_holder_of_the_address_cannot_answer_in_its_name),
         cmocka_unit_test(a_proof_from_another_channel_is_refused),
         cmocka_unit_test(an_initiator_must_prove_the_guid_that_it_claims),

@@ -22,7 +22,8 @@ test('polling',
   suite: ['unit', 'quick'],
 )
 
-foreach name : ['addresses', 'containers', 'credit', 'lock', 'match', 'probe', 'secrets', 'settings']
+foreach name : ['addresses', 'containers', 'credit', 'ended', 'lock', 'match', 'probe', 'secrets',
+  'settings']
   test(name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
     env: test_env,
     protocol: 'tap',

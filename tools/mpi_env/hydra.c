@@ -10,6 +10,8 @@ static void use_ofi_netmod(void)
 {
     use_provider();
     variable_set("FI_PROVIDER", "weft");
+    /* Hydra hands the ranks' addresses around unencrypted. */
+    variable_set("FI_WEFT_MPICH", "1");
     /* They ask for FI_DELIVERY_COMPLETE for the sake of their puts, which always have it. It would
      * cost each send a round trip, where MPI needs only its buffer back. */
     variable_set("FI_WEFT_INJECT_COMPLETE", "1");
