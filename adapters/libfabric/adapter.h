@@ -408,6 +408,8 @@ static inline int peer_find(struct endpoint *endpoint, fi_addr_t address, weft_p
 int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
             void *context);
 int cq_try_wait(struct fid *fid);
+/* Moves the latest entry with that context and those flags to the front, if there is one. */
+void cq_put_first(struct cq *cq, const void *context, uint64_t flags);
 
 /* counter.c */
 int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,

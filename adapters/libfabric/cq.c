@@ -1,4 +1,5 @@
-/* Completion queues. Errors and successes are read in the order they happened. */
+/* Completion queues. Errors and successes are read in the order they happened, except after a
+ * cancel. */
 #include <stdio.h>
 
 #include "adapter.h"
@@ -80,6 +81,21 @@ int cq_try_wait(struct fid *fid)
         wait_reset(&cq->wait);
     cq->interrupted = false;
     return (int)unlock(cq->domain, wait_try(&cq->wait));
+}
+
+void cq_put_first(struct cq *cq, const void *context, uint64_t flags)
+{
+    size_t at = cq->tail;
+    while (at != cq->head && (cq_at(cq, at - 1)->entry.op_context != context ||
+                              (cq_at(cq, at - 1)->entry.flags & flags) != flags))
+        at--;
+    if (at == cq->head)
+        return;
+    const struct completion found = *cq_at(cq, at - 1);
+    for (; at != cq->tail; at++)
+        *cq_at(cq, at - 1) = *cq_at(cq, at);
+    cq->tail--;
+    *cq_at(cq, --cq->head) = found;
 }
 
 static int cq_control(struct fid *fid, int command, void *argument)

@@ -258,16 +258,20 @@ static int cancel_locked(struct endpoint *endpoint, const void *context)
         return 0;
     }
     receive->canceled = true;
-    /* If it has already matched, wait for its data. MPICH reads its queue only once after it
-     * cancels a receive from any source, and loses the message if that has not completed. */
-    if (!receive->held && weft_cancel(endpoint->weft, receive) != WEFT_OK)
+    const bool tagged = receive->flags & FI_TAGGED;
+    if (!receive->held && (weft_cancel(endpoint->weft, receive) != WEFT_OK || tagged))
         endpoint_await(endpoint, receive);
     return 0;
 }
 
+/* MPICH reads its queue only once after it cancels a receive from any source, and then frees the
+ * request. So the receive must have ended by then, with or without a message, and be read first. */
 ssize_t receive_cancel(fid_t fid, void *context)
 {
     struct endpoint *const endpoint = container_of(fid, struct endpoint, fid.fid);
     lock(endpoint->domain);
-    return unlock(endpoint->domain, cancel_locked(endpoint, context));
+    const int result = cancel_locked(endpoint, context);
+    if (endpoint->rx_cq)
+        cq_put_first(endpoint->rx_cq, context, FI_TAGGED | FI_RECV);
+    return unlock(endpoint->domain, result);
 }

@@ -1,6 +1,8 @@
 /* Tagged and untagged messages. */
 #include "pair.h"
 
+#include <unistd.h>
+
 #include <pthread.h>
 
 static struct fi_context one, two, three;
@@ -154,6 +156,25 @@ TEST(a_receive_that_is_canceled_too_late_has_its_data_on_return)
     OK(fi_cancel(&b.ep->fid, &two));
     assert_memory_equal(sink, source, LARGE);
     expect(&b, &two, 0);
+}
+
+TEST(the_entry_of_a_canceled_receive_is_read_first)
+{
+    for (uint64_t i = 0; i < 2; i++) {
+        OK(fi_trecv(b.ep, sink + 8 * i, 4 + 4 * i, NULL, a.address, i, 0, i ? &one : &two));
+        OK(fi_tinject(a.ep, source, 8, b.address, i));
+    }
+    OK(fi_trecv(b.ep, sink + 16, 8, NULL, a.address, 2, 0, &three));
+    for (int i = 0; i < PATIENCE_MS && fi_cntr_read(b.messages) == 0; i++) {
+        fi_cq_read(a.cq, NULL, 0);
+        usleep(1000);
+    }
+    REFUSES(fi_cancel(&b.ep->fid, &one), FI_ENOENT);
+    expect(&b, &one, 0);
+    assert_memory_equal(sink + 8, source, 8);
+    OK(fi_cancel(&b.ep->fid, &three));
+    expect(&b, &three, FI_ECANCELED);
+    expect(&b, &two, FI_ETRUNC);
 }
 
 TEST(a_receive_outlasts_its_peers_goodbye_until_canceled)
