@@ -410,7 +410,9 @@ WEFT_API int weft_register(weft_endpoint *endpoint, void *base, size_t length, u
                            const weft_memory *memory, weft_key *key);
 
 /* On return no peer can touch the memory; their unfinished operations fail. But a get of steady
- * memory that fails so may still have copied what is written later. Errors: WEFT_ERR_KEY. */
+ * memory that fails so may still have copied what is written later. For GPU memory it
+ * waits until local peers have closed their mappings. Errors: WEFT_ERR_KEY; WEFT_ERR_TIMEOUT, if
+ * that takes longer than peer_timeout. The region is gone even so, but do not free the memory. */
 WEFT_API int weft_deregister(weft_endpoint *endpoint, weft_key key);
 
 /* The next three start an operation `offset` bytes into the peer's region `key`. In the event:
