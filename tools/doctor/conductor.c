@@ -203,12 +203,27 @@ static const char *make_key(const struct examination *exam)
     return phrase("%s", sodium_bin2hex(text, sizeof text, bytes, sizeof bytes));
 }
 
+static bool has_many_verbs_ports(const struct examination *exam)
+{
+    for (size_t i = 0; i < exam->host_count; i++) {
+        size_t count = 0;
+        const json_t *port;
+        EACH (port, json_object_get(exam->hosts[i].survey, "devices"))
+            count += is_set(port, "used") && same(text_at(port, "provider"), "verbs");
+        if (count > PAIRINGS)
+            return true;
+    }
+    return false;
+}
+
 static void open_targets(const struct examination *exam, struct worker *worker, json_t **orders)
 {
     const char *const key = make_key(exam);
+    const bool probes_offer = has_many_verbs_ports(exam);
     for (size_t i = 0; i < exam->host_count; i++)
-        orders[i] =
-            is_set(exam->hosts[i].survey, "unfit") ? NULL : json_pack("{s:s}", "listen", key);
+        orders[i] = is_set(exam->hosts[i].survey, "unfit")
+                        ? NULL
+                        : json_pack("{s:s, s:b}", "listen", key, "probes_offer", probes_offer);
     exchange(exam, worker, orders);
     for (size_t i = 0; i < exam->host_count; i++) {
         const char *const error = text_at(orders[i], "error");

@@ -21,18 +21,28 @@ enum { ORIGINS_MAX = 128 };
 
 #define NO_ANSWER "no answer in time"
 
+/* Of two endpoints, the one with the lower GUID offers its RDMA ports in turn, and a probe lasts
+ * for PAIRINGS offers. A target with more ports might never come to the probe's fabric. So then the
+ * probe of a verbs device must offer, and the target answers with the port that matches it. */
+enum { PAIRINGS = 3 };
+enum role { ROLE_ANY, ROLE_OFFERS, ROLE_ANSWERS };
+
+/* As weft_open(), but it opens again until the random GUID is in the role's half of the range. */
+int open_in_role(const char *settings, enum role role, weft_endpoint **endpoint);
+
 struct target;
 struct prober;
 
 /* Returns NULL with weft_last_error(). `settings` come on top of the user's. */
-struct target *target_open(const char *settings, uint32_t rank, double timeout);
+struct target *target_open(const char *settings, uint32_t rank, double timeout, enum role role);
 /* {"address", "port"} */
 json_t *target_describe(const struct target *target);
 void target_close(struct target *target);
 
 /* `paths` is [{"origin", "provider", "device", "address", "rank", "rdma"}]. An empty provider
  * leaves the choice to weft, and "rdma" gives it the time to try several routes. */
-struct prober *prober_open(const char *settings, const json_t *paths, double timeout);
+struct prober *prober_open(const char *settings, const json_t *paths, double timeout,
+                           bool probes_offer);
 /* Tries at once all paths with "rdma", or all without. */
 void prober_try(struct prober *prober, bool rdma);
 /* [{"passed", "reached", "works", "refused", "error", "provider", "route", "cipher",

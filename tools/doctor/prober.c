@@ -34,6 +34,7 @@ struct probe {
 
 struct prober {
     double timeout;
+    bool offers;
     struct origin origins[ORIGINS_MAX];
     struct probe *probes;
     size_t count;
@@ -132,9 +133,10 @@ static const char *origin_settings(const json_t *path)
                   same(provider, "ofi") ? "-rdm" : "");
 }
 
-static void open_origin(struct prober *prober, struct origin *origin, const char *settings)
+static void open_origin(struct prober *prober, struct origin *origin, enum role role,
+                        const char *settings)
 {
-    if (weft_open(settings, &origin->endpoint) < 0 ||
+    if (open_in_role(settings, role, &origin->endpoint) < 0 ||
         weft_register(origin->endpoint, prober->source, sizeof prober->source, WEFT_ACCESS_GET,
                       NULL, &origin->region) < 0 ||
         weft_set_handler(origin->endpoint, CHANNEL_HELLO, on_answer, prober) < 0 ||
@@ -152,9 +154,10 @@ static void prepare(struct prober *prober, struct probe *probe, const json_t *pa
     const char *const patience =
         by_device ? ""
                   : phrase("connect_timeout=%f", prober->timeout * (is_set(path, "rdma") ? 2 : 1));
+    const bool offers = prober->offers && same(text_at(path, "provider"), "verbs");
     if (!origin->endpoint && !origin->error)
         open_origin(
-            prober, origin,
+            prober, origin, offers ? ROLE_OFFERS : ROLE_ANY,
             phrase("%s listen=off advertise= %s %s", settings, patience, origin_settings(path)));
     *probe = (struct probe){.origin = origin,
                             .peer = WEFT_ANY_PEER,
@@ -167,10 +170,12 @@ static void prepare(struct prober *prober, struct probe *probe, const json_t *pa
         probe->error = phrase("%s", weft_last_error());
 }
 
-struct prober *prober_open(const char *settings, const json_t *paths, double timeout)
+struct prober *prober_open(const char *settings, const json_t *paths, double timeout,
+                           bool probes_offer)
 {
     struct prober *const prober = allocate(1, sizeof *prober);
     prober->timeout = timeout;
+    prober->offers = probes_offer;
     prober->count = json_array_size(paths);
     prober->probes = allocate(prober->count, sizeof *prober->probes);
     /* Untouched pages are all one, and would always be in the cache. */

@@ -82,13 +82,35 @@ static void *serve(void *argument)
     return NULL;
 }
 
-struct target *target_open(const char *settings, uint32_t rank, double timeout)
+static bool fits_role(weft_endpoint *endpoint, enum role role)
+{
+    char address[WEFT_ADDRESS_MAX];
+    weft_peer self;
+    weft_peer_report report = WEFT_PEER_REPORT_INIT;
+    if (role == ROLE_ANY || weft_address(endpoint, address) < 0 ||
+        weft_peer_add(endpoint, address, &self) < 0 || weft_peer_info(endpoint, self, &report) < 0)
+        return true;
+    return (report.guid[0] > UINT8_MAX / 2) == (role == ROLE_ANSWERS);
+}
+
+int open_in_role(const char *settings, enum role role, weft_endpoint **endpoint)
+{
+    int status;
+    while ((status = weft_open(settings, endpoint)) == WEFT_OK && !fits_role(*endpoint, role)) {
+        weft_close(*endpoint);
+        *endpoint = NULL;
+    }
+    return status;
+}
+
+struct target *target_open(const char *settings, uint32_t rank, double timeout, enum role role)
 {
     struct target *const target = allocate(1, sizeof *target);
     const double deadline = now() + timeout / 2;
     int status;
     /* The host's other ranks have just been dismissed, and may still hold the whole range. */
-    while ((status = weft_open(settings, &target->endpoint)) == WEFT_ERR_PORTS && now() < deadline)
+    while ((status = open_in_role(settings, role, &target->endpoint)) == WEFT_ERR_PORTS &&
+           now() < deadline)
         usleep(20000);
     target->rank = rank;
     target->mirror = status == WEFT_OK ? mirror_open(target->endpoint) : NULL;

@@ -15,8 +15,9 @@ static json_t *listen_for_probes(struct worker *worker, const char *key)
     /* TCP sets up the links of every other provider, so its paths matter even where it is barred.
      */
     const char *const with_tcp = *providers ? phrase("providers='%s,tcp'", providers) : "";
-    worker->target = target_open(phrase("%s %s", worker->settings, with_tcp),
-                                 worker->control->job.rank, timeout);
+    worker->target =
+        target_open(phrase("%s %s", worker->settings, with_tcp), worker->control->job.rank, timeout,
+                    worker->probes_offer ? ROLE_ANSWERS : ROLE_ANY);
     return worker->target ? target_describe(worker->target)
                           : json_pack("{s:s}", "error", phrase("%s", weft_last_error()));
 }
@@ -24,10 +25,13 @@ static json_t *listen_for_probes(struct worker *worker, const char *key)
 json_t *worker_obey(struct worker *worker, const json_t *order)
 {
     const json_t *const paths = json_object_get(order, "try");
-    if (json_object_get(order, "listen") && !worker->settings)
+    if (json_object_get(order, "listen") && !worker->settings) {
+        worker->probes_offer = is_set(order, "probes_offer");
         return listen_for_probes(worker, text_at(order, "listen"));
+    }
     if (paths && worker->settings && !worker->prober) {
-        worker->prober = prober_open(worker->settings, paths, worker->control->timeout);
+        worker->prober =
+            prober_open(worker->settings, paths, worker->control->timeout, worker->probes_offer);
         prober_try(worker->prober, false);
         return json_object();
     }
