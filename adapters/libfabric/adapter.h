@@ -279,7 +279,6 @@ void print_last_error_once(int status);
 void report_traffic(weft_endpoint *weft);
 
 /* open_mpi.c */
-void *find_symbol(const char *name);
 /* Takes the arguments of an endpoint's first fi_recv(). If they are btl/ofi's, it adjusts Open MPI
  * and returns the capacity of all later receive buffers. It returns 0 for any other caller, and an
  * error for an Open MPI that it cannot adjust. */

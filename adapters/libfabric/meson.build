@@ -10,9 +10,10 @@ endif
 # libfabric dictates the signatures, with many parameters that this provider has no use for.
 libfabric_adapter = shared_module('weft-fi',
   'admission.c', 'atomic.c', 'av.c', 'completion.c', 'counter.c', 'cq.c', 'endpoint.c',
-  'endpoint_cache.c', 'eq.c', 'open_mpi_procs.c',
-  'fabric.c', 'hints.c', 'info.c', 'memory.c', 'names.c', 'open_mpi.c', 'operation.c', 'progress.c',
-  'provider.c', 'receive.c', 'reorder.c', 'report.c', 'rma.c', 'send.c', 'wait.c',
+  'endpoint_cache.c', 'eq.c', 'fabric.c', 'hints.c', 'info.c', 'memory.c', 'names.c', 'open_mpi.c',
+  'open_mpi_idup.c', 'open_mpi_pairs.c', 'open_mpi_procs.c', 'open_mpi_signs.c',
+  'open_mpi_symbols.c', 'open_mpi_windows.c', 'operation.c', 'progress.c', 'provider.c',
+  'receive.c', 'reorder.c', 'report.c', 'rma.c', 'send.c', 'wait.c',
   c_args: ['-Wno-unused-parameter', '-fno-plt',
     '-DVERSION_MAJOR=' + meson.project_version().split('.')[0],
     '-DVERSION_MINOR=' + meson.project_version().split('.')[1]],

@@ -1,85 +1,9 @@
 /* Changes to the Open MPI 5 that has loaded this provider, where it has no parameter that would
  * make btl/ofi behave like its TCP BTL. Open MPI's headers are not available here, so its objects
  * are found by symbol, and each layout below is checked before anything is written. */
-#include <dlfcn.h>
-#include <limits.h>
-#include <link.h>
-#include <stdio.h>
+#include "open_mpi.h"
 
 #include "adapter.h"
-
-/* ---- Finding symbols ---- */
-
-struct search {
-    size_t skip;
-    char path[PATH_MAX];
-};
-
-static int copy_path(struct dl_phdr_info *object, size_t size, void *argument)
-{
-    struct search *const search = argument;
-    return search->skip-- == 0 &&
-           snprintf(search->path, sizeof search->path, "%s", object->dlpi_name) >= 0;
-}
-
-/* Looks in every loaded object, since Python loads MPI with RTLD_LOCAL. The global scope comes
- * first, since the program may hold the only live copy of a library's variable. */
-void *find_symbol(const char *name)
-{
-    void *symbol = dlsym(RTLD_DEFAULT, name);
-    for (size_t index = 1; !symbol; index++) {
-        struct search search = {.skip = index};
-        if (!dl_iterate_phdr(copy_path, &search))
-            break;
-        void *const object = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
-        if (object) {
-            symbol = dlsym(object, name);
-            dlclose(object);
-        }
-    }
-    return symbol;
-}
-
-static size_t symbol_size(const void *symbol)
-{
-    Dl_info object;
-    const ElfW(Sym) *entry = NULL;
-    return symbol && dladdr1(symbol, &object, (void **)&entry, RTLD_DL_SYMENT) && entry
-               ? entry->st_size
-               : 0;
-}
-
-/* ---- The sign of MPI_OFFSET ----
- *
- * In 5.0 and 6.0, ompi_op_init() gives MPI_OFFSET the reductions of uint64_t, so max(3, -2) is -2.
- * The TCP BTL hides that in short accumulates, which it does by atomics that are always signed.
- * btl/ofi's atomics are always unsigned, so `weft mpi-env` has accumulates use the reductions. */
-
-/* Returns the datatype's entry in the table of reduction types, or NULL. */
-static int *reduction_type_of(const char *datatype_name)
-{
-    const void *const datatype = find_symbol(datatype_name);
-    const void *const *const datatypes = find_symbol("ompi_datatype_basicDatatypes");
-    int *const reduction_types = find_symbol("ompi_op_ddt_map");
-    const size_t count = MIN(symbol_size(datatypes) / sizeof *datatypes,
-                             symbol_size(reduction_types) / sizeof *reduction_types);
-    for (size_t id = 0; datatype && id < count; id++)
-        if (datatypes[id] == datatype)
-            return &reduction_types[id];
-    return NULL;
-}
-
-static bool make_offsets_signed(void)
-{
-    int *const offset = reduction_type_of("ompi_mpi_offset");
-    const int *const as_signed = reduction_type_of("ompi_mpi_int64_t");
-    const int *const as_unsigned = reduction_type_of("ompi_mpi_uint64_t");
-    if (!offset || !as_signed || !as_unsigned)
-        return false;
-    if (*offset == *as_unsigned)
-        *offset = *as_signed;
-    return true;
-}
 
 /* ---- The size of fragments ----
  *
@@ -93,17 +17,6 @@ enum {
     PIPELINE_FRAGMENT_SIZE = 16 << 10,
     FRAGMENT_ALIGNMENT = 64,
     FRAGMENTS_PER_ALLOCATION = 8,
-};
-
-/* opal_class_t. */
-struct class
-{
-    const char *name;
-    const struct class *parent;
-    void (*construct)(void *object), (*destruct)(void *object);
-    int initialized, depth;
-    const void *constructors, *destructors;
-    size_t instance_size;
 };
 
 /* The start of mca_btl_base_module_t. */
@@ -132,13 +45,6 @@ typedef int free_list_init_function(void *list, size_t item_size, size_t item_al
                                     const struct class *item_class, size_t payload_size,
                                     size_t payload_alignment, int initial_count, int max_count,
                                     int count_per_allocation, void *, int, void *, void *, void *);
-
-/* An object begins with its class, or in a debug build with a magic number and then its class. */
-static bool is_instance(const void *object, const struct class *class)
-{
-    const struct class *const *const words = object;
-    return object && class && (words[0] == class || words[1] == class);
-}
 
 /* The header is checked first, so that nothing before the buffer is read unless it has one. */
 static const struct fragment *receive_fragment_at(const void *buffer, size_t length)
@@ -192,14 +98,15 @@ ssize_t open_mpi_adjust(const void *buffer, size_t length)
     if (!find_symbol("mca_btl_ofi_component"))
         return 0;
     const struct fragment *const first = receive_fragment_at(buffer, length);
-    if (first && make_offsets_signed() && enlarge_fragments(first)) {
+    if (first && correct_signs() && correct_osc_rdma() && correct_osc_sm() && serialize_idups() &&
+        enlarge_fragments(first)) {
         adjusted_before = true;
         return HEADER_SIZE + EAGER_LIMIT;
     }
     if (adjusted_before)
         return 0;
     print_failure(
-        "this Open MPI's btl/ofi is not laid out as in 5.0, so weft cannot keep it from "
+        "this Open MPI or its btl/ofi is not laid out as in 5.0, so weft cannot keep it from "
         "hanging or from giving wrong results. Build weft's components for this Open MPI, "
         "or run `weft mpi-env --unset` to do without weft.");
     return -FI_EOPNOTSUPP;

@@ -2,6 +2,7 @@
  * only when it first sends there, so a rank would never let in a sender that it only receives from.
  */
 #include "adapter.h"
+#include "open_mpi.h"
 
 typedef int add_procs_function(void **procs, size_t count);
 

@@ -6,8 +6,8 @@ if not mpi.found() or get_option('b_sanitize') == 'thread'
 endif
 
 foreach name : ['any_source', 'buffering', 'busy_target', 'collectives', 'compute', 'datatypes',
-  'lifecycle_crash', 'lifecycle_late', 'lifecycle_sessions', 'lifecycle_ulfm',
-  'mpi_soak', 'mpi_yardstick', 'one_sided', 'probes',
+  'duplicates', 'lifecycle_crash', 'lifecycle_late', 'lifecycle_sessions', 'lifecycle_ulfm',
+  'mpi_soak', 'mpi_yardstick', 'one_sided', 'padded_pairs', 'probes',
   'spawn', 'startup', 'strided', 'synchronous', 'threaded_windows', 'threads', 'unreadable',
   'window_corners']
   mpi_programs += {name: executable(name, name + '.c', dependencies: [mpi, threads])}
