@@ -104,6 +104,7 @@ typedef struct {
     pid_t process;
     PyObject *pending; /* a dict whose keys are the unfinished operations, oldest first */
     PyObject *regions; /* a dict from keys to Memory */
+    PyObject *mapped; /* a list of the Memory of former regions that a peer may still have mapped */
     PyObject *on_message, *on_event;
     unsigned long poller, handler; /* the threads that take events and run a handler, or 0 */
     struct waiter *followers;
@@ -116,6 +117,14 @@ extern PyType_Spec endpoint_spec;
 /* These raise if the answer is no. */
 bool endpoint_is_open(const Endpoint *endpoint);
 bool endpoint_may_wait(const Endpoint *endpoint);
+
+/* The endpoint then holds the memory. `key` is as for memory_register(). Raises if it fails. */
+bool endpoint_add_region(Endpoint *endpoint, Memory *memory, uint32_t access, weft_peer peer,
+                         weft_key *key);
+
+/* Returns a weft_status. It may wait for a peer, without the GIL. After a failure, the memory is
+ * held until the endpoint closes. */
+int endpoint_remove_region(Endpoint *endpoint, weft_key key);
 
 /* ---- operation.c ---- */
 
@@ -142,6 +151,7 @@ PyObject *start_get(PyObject *self, PyObject *arguments);
 PyObject *start_atomic(PyObject *self, PyObject *arguments);
 PyObject *start_flush(PyObject *self, PyObject *arguments);
 
+/* Leaves the operation's region to the caller. */
 void operation_complete(Operation *operation, const weft_event *event, PyObject *explanation);
 
 /* ---- request.c ---- */

@@ -41,7 +41,8 @@ static PyObject *endpoint_new(PyTypeObject *type, PyObject *arguments,
     endpoint->process = getpid();
     endpoint->on_message = Py_NewRef(on_message);
     endpoint->on_event = Py_NewRef(on_event);
-    if ((endpoint->pending = PyDict_New()) && (endpoint->regions = PyDict_New())) {
+    if ((endpoint->pending = PyDict_New()) && (endpoint->regions = PyDict_New()) &&
+        (endpoint->mapped = PyList_New(0))) {
         PyThreadState *const thread = PyEval_SaveThread();
         const int status = weft_open(settings, &endpoint->handle);
         PyEval_RestoreThread(thread);
@@ -99,6 +100,7 @@ static PyObject *endpoint_close(PyObject *self, PyObject *Py_UNUSED(nothing))
     PyObject *const why = text_of(status == WEFT_OK ? "" : weft_last_error());
     cancel_pending(endpoint);
     PyDict_Clear(endpoint->regions);
+    PyList_SetSlice(endpoint->mapped, 0, PY_SSIZE_T_MAX, NULL);
     /* They may refer to the endpoint, and the garbage collector cannot see into this type. */
     Py_CLEAR(endpoint->on_message);
     Py_CLEAR(endpoint->on_event);
@@ -115,6 +117,7 @@ static void endpoint_free(PyObject *self)
     close_handle(endpoint);
     Py_XDECREF(endpoint->pending);
     Py_XDECREF(endpoint->regions);
+    Py_XDECREF(endpoint->mapped);
     Py_XDECREF(endpoint->on_message);
     Py_XDECREF(endpoint->on_event);
     object_free(self);
@@ -331,18 +334,40 @@ static PyObject *endpoint_handle_channel(PyObject *self, PyObject *arguments)
         weft_set_handler(handle_of(self), channel, on ? on_active_message : NULL, self));
 }
 
-static PyObject *add_region(Endpoint *endpoint, Memory *memory, uint32_t access, weft_peer peer,
-                            weft_key key)
+bool endpoint_add_region(Endpoint *endpoint, Memory *memory, uint32_t access, weft_peer peer,
+                         weft_key *key)
 {
-    const int status = memory_register(endpoint->handle, memory, access, peer, &key);
+    const int status = memory_register(endpoint->handle, memory, access, peer, key);
     if (status != WEFT_OK)
         return raise_last_error(status);
-    PyObject *const number = PyLong_FromUnsignedLongLong(key);
-    if (number && PyDict_SetItem(endpoint->regions, number, (PyObject *)memory) == 0)
-        return number;
-    weft_deregister(endpoint->handle, key);
+    PyObject *const number = PyLong_FromUnsignedLongLong(*key);
+    const bool added = number && PyDict_SetItem(endpoint->regions, number, &memory->ob_base) == 0;
     Py_XDECREF(number);
-    return NULL;
+    if (!added)
+        weft_deregister(endpoint->handle, *key);
+    return added;
+}
+
+/* The entry goes first, because another thread may register the same key during the wait. */
+int endpoint_remove_region(Endpoint *endpoint, weft_key key)
+{
+    if (!endpoint->handle)
+        return WEFT_OK;
+    PyObject *const earlier = PyErr_Occurred() ? take_exception() : NULL;
+    PyObject *const number = PyLong_FromUnsignedLongLong(key);
+    PyObject *const memory = number ? Py_XNewRef(PyDict_GetItem(endpoint->regions, number)) : NULL;
+    if (memory)
+        PyDict_DelItem(endpoint->regions, number);
+    Py_XDECREF(number);
+    const struct call call = call_begin(endpoint);
+    const int status = weft_deregister(call.handle, key);
+    call_end(call);
+    if (memory && (status == WEFT_OK || PyList_Append(endpoint->mapped, memory) == 0))
+        Py_DECREF(memory);
+    PyErr_Clear(); /* for lack of memory, the buffer is only kept for longer */
+    if (earlier)
+        raise_again(earlier);
+    return status;
 }
 
 static PyObject *endpoint_register(PyObject *self, PyObject *arguments)
@@ -354,24 +379,17 @@ static PyObject *endpoint_register(PyObject *self, PyObject *arguments)
                           &key))
         return NULL;
     Memory *const memory = memory_of(buffer, access & (WEFT_ACCESS_PUT | WEFT_ACCESS_ATOMIC), true);
-    PyObject *const number =
-        memory && handle_of(self) ? add_region((Endpoint *)self, memory, access, peer, key) : NULL;
+    const bool added = memory && handle_of(self) &&
+                       endpoint_add_region((Endpoint *)self, memory, access, peer, &key);
     Py_XDECREF((PyObject *)memory);
-    return number;
+    return added ? PyLong_FromUnsignedLongLong(key) : NULL;
 }
 
 static PyObject *endpoint_deregister(PyObject *self, PyObject *number)
 {
-    const Endpoint *const endpoint = (Endpoint *)self;
     weft_key key;
-    if (!as_u64(number, &key))
-        return NULL;
-    if (!endpoint->handle)
-        Py_RETURN_NONE;
-    const int status = weft_deregister(endpoint->handle, key);
-    return status == WEFT_OK && PyDict_DelItem(endpoint->regions, number) < 0
-               ? NULL
-               : none_or_raise(status);
+    return as_u64(number, &key) ? none_or_raise(endpoint_remove_region((Endpoint *)self, key))
+                                : NULL;
 }
 
 static PyObject *endpoint_is_closed(PyObject *self, void *Py_UNUSED(closure))

@@ -6,20 +6,13 @@
 
 PyTypeObject *operation_type;
 
-static void release_memory(Operation *operation)
-{
-    if (operation->region && operation->endpoint->handle)
-        weft_deregister(operation->endpoint->handle, operation->region);
-    operation->region = 0;
-    Py_CLEAR(operation->memory);
-}
-
 void operation_complete(Operation *operation, const weft_event *event, PyObject *explanation)
 {
     PyObject *const self = Py_NewRef((PyObject *)operation);
     if (PyDict_DelItem(operation->endpoint->pending, self) < 0)
         PyErr_WriteUnraisable(self);
-    release_memory(operation);
+    operation->region = 0;
+    Py_CLEAR(operation->memory);
     operation->event = *event;
     operation->explanation = Py_NewRef(explanation);
     operation->done = true;
@@ -110,7 +103,7 @@ struct start {
 static bool prepare(Endpoint *endpoint, struct start *start)
 {
     Operation *const operation = start->operation;
-    const Memory *const memory = operation->memory;
+    Memory *const memory = operation->memory;
     if (raise_deferred() || !endpoint_is_open(endpoint) ||
         (start->deadline > 0 && !endpoint_may_wait(endpoint)))
         return false;
@@ -118,10 +111,8 @@ static bool prepare(Endpoint *endpoint, struct start *start)
     if (memory)
         start->part = (struct iovec){memory->base, memory->length};
     if (memory && memory->device != ON_HOST && memory->length > 0) {
-        const int status =
-            memory_register(start->handle, memory, 0, WEFT_ANY_PEER, &start->options.region);
-        if (status != WEFT_OK)
-            return raise_last_error(status);
+        if (!endpoint_add_region(endpoint, memory, 0, WEFT_ANY_PEER, &start->options.region))
+            return false;
         operation->region = start->options.region;
     }
     return PyDict_SetItem(endpoint->pending, (PyObject *)operation, Py_None) == 0;
@@ -311,7 +302,9 @@ static PyObject *operation_took_effect(PyObject *self, void *Py_UNUSED(closure))
 static void operation_free(PyObject *self)
 {
     Operation *const operation = (Operation *)self;
-    release_memory(operation);
+    if (operation->region) /* it has failed to start */
+        endpoint_remove_region(operation->endpoint, operation->region);
+    Py_XDECREF((PyObject *)operation->memory);
     Py_XDECREF(operation->data);
     Py_XDECREF(operation->callback);
     Py_XDECREF(operation->explanation);

@@ -128,9 +128,27 @@ static int poll_until_signal(weft_endpoint *handle, weft_event *events, int time
     return count == WEFT_ERR_INTERRUPTED ? 0 : count;
 }
 
+/* If that follower is ready too, it passes the lead on in the same way. */
+static void pass_lead(const Endpoint *endpoint)
+{
+    if (!endpoint->poller && endpoint->followers)
+        sem_post(&endpoint->followers->wakeup);
+}
+
+/* This may wait for a peer, so another thread takes the events meanwhile. */
+static void remove_regions(Endpoint *endpoint, const weft_key *keys, size_t count)
+{
+    wake_followers(endpoint);
+    pass_lead(endpoint);
+    for (size_t i = 0; i < count; i++)
+        endpoint_remove_region(endpoint, keys[i]);
+}
+
 static bool lead(Endpoint *endpoint, int timeout_ms)
 {
     weft_event events[EVENTS_AT_ONCE];
+    weft_key regions[EVENTS_AT_ONCE];
+    size_t region_count = 0;
     endpoint->poller = PyThread_get_thread_ident();
     const struct call call = call_begin(endpoint);
     const int count = poll_until_signal(call.handle, events, timeout_ms);
@@ -139,10 +157,16 @@ static bool lead(Endpoint *endpoint, int timeout_ms)
     PyObject *const explanation =
         count > 0 && events[count - 1].status != WEFT_OK ? text_of(weft_last_error()) : NULL;
     PyErr_Clear();
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        const Operation *const operation = events[i].context;
+        if (operation && operation->region)
+            regions[region_count++] = operation->region;
         dispatch(endpoint, &events[i], explanation && i == count - 1 ? explanation : Py_None);
+    }
     Py_XDECREF(explanation);
     endpoint->poller = 0;
+    if (region_count > 0)
+        remove_regions(endpoint, regions, region_count);
     return count >= 0 || raise_last_error(count);
 }
 
@@ -210,8 +234,6 @@ enum outcome progress_wait(Endpoint *endpoint, const Operation *operation, doubl
     struct waiter waiter = {.operation = operation, .activity = endpoint->activity};
     forget_parents_threads(endpoint);
     const enum outcome outcome = take_turns(endpoint, &waiter, deadline, interruptible);
-    /* If that one is ready too, it passes the lead on in the same way. */
-    if (!endpoint->poller && endpoint->followers)
-        sem_post(&endpoint->followers->wakeup);
+    pass_lead(endpoint);
     return outcome;
 }

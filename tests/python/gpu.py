@@ -1,13 +1,15 @@
 """CUDA tensors by DLPack, on the stand-in for the driver. Its copies take effect only when their
 stream is waited for, so a transfer that ignores the tensor's stream moves the wrong bytes."""
 import asyncio
+import contextlib
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_size_t, c_void_p
 
 import weft
 import weft.aio
 
-from .harness import LARGE, pair, pattern, raises, run_tests
+from .harness import LARGE, PATIENCE, child, eventually, line_of, pair, pattern, raises, run_tests
 
 cuda = ctypes.CDLL("libcuda.so.1")
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
@@ -105,5 +107,100 @@ async def test_the_event_loop_sees_the_end_of_a_copy():
     assert target.read() == pattern(LARGE)
 
 
+class StandIn(ctypes.Structure):
+    """As in stand_in.h."""
+    _fields_ = [("holds_copies", ctypes.c_bool), ("runs_kernel", ctypes.c_bool),
+                ("faults", ctypes.c_bool * 5), ("others", ctypes.c_long * 6),
+                ("waiting", ctypes.c_long), ("waits", ctypes.c_long), ("shares", ctypes.c_long),
+                ("opens", ctypes.c_long), ("mappings", ctypes.c_long)]
+
+
+MAPPER = """
+    from tests.python.gpu import LARGE, StandIn, Tensor, cuda, pattern
+    from tests.python.harness import eventually
+    endpoint, fetched = weft.Endpoint(providers="shm"), Tensor(bytes(LARGE))
+    owner, driver = endpoint.add_peer(sys.argv[1]), StandIn.in_dll(cuda, "cuda_stand_in")
+    endpoint.get(owner, int(sys.argv[2]), 0, fetched)
+    assert fetched.read() == pattern(LARGE)
+    driver.runs_kernel = True
+    print(driver.opens)
+    for line in sys.stdin:
+        exec(line)
+        print("done")
+"""
+
+
+class Exported(Tensor):
+    """Tells whether weft still holds any of its capsules, as a real tensor's deleter would."""
+    Deleter = ctypes.CFUNCTYPE(None, c_void_p)
+
+    def __init__(self, data):
+        super().__init__(data)
+        self.held = 0
+        self.deleter = self.Deleter(lambda _: setattr(self, "held", self.held - 1))
+
+    def __dlpack__(self, **keywords):
+        super().__dlpack__(**keywords)
+        self.held += 1
+        return new_capsule(ctypes.addressof(self.managed), b"dltensor_versioned",
+                           ctypes.cast(self.deleter, c_void_p))
+
+
+@contextlib.contextmanager
+def mapped_by_a_busy_peer(tensor, **settings):
+    """That peer cannot close its mapping while `driver.runs_kernel` is set."""
+    def tell(statement):
+        print(statement, file=process.stdin)
+        assert line_of(process) == "done"
+
+    with weft.Endpoint(providers="shm", **settings) as endpoint:
+        region = endpoint.register(tensor, weft.Access.GET | weft.Access.STEADY)
+        with child(MAPPER, endpoint.address, str(region.key)) as process:
+            assert line_of(process) == "1", "the peer has mapped nothing"
+            yield endpoint, region, tell
+            tell("driver.runs_kernel = False; endpoint.close()")
+
+
+def close_the_region(endpoint, region, tensor):
+    return region.close
+
+
+def end_the_last_use(endpoint, region, tensor):
+    request = endpoint.irecv_into(tensor, channel=1)
+    region.close()
+    return request.cancel
+
+
+def test_other_threads_go_on_while_one_waits_for_a_peer_to_unmap():
+    for prepare in close_the_region, end_the_last_use:
+        tensor = Exported(pattern(LARGE))
+        with (mapped_by_a_busy_peer(tensor) as (endpoint, region, tell),
+              ThreadPoolExecutor() as pool):
+            ending = pool.submit(prepare(endpoint, region, tensor))
+            eventually(lambda: not endpoint._core.pending)
+            tell("eventually(lambda: driver.waiting); endpoint.send(owner, b'alive')")
+            assert endpoint.recv(9, timeout=PATIENCE).data == b"alive"
+            assert tensor.held == 1 and not ending.done()
+            tell("driver.runs_kernel = False")
+            ending.result()
+            assert tensor.held == 0
+
+
+def test_a_tensor_that_a_peer_does_not_unmap_lives_until_the_endpoint_closes():
+    for prepare in close_the_region, end_the_last_use:
+        tensor = Exported(pattern(LARGE))
+        with mapped_by_a_busy_peer(tensor, peer_timeout=1) as (endpoint, region, _):
+            end = prepare(endpoint, region, tensor)
+            if end == region.close:
+                with raises(weft.Timeout, "has not closed its mapping"):
+                    end()
+            else:
+                end()
+            endpoint.register(bytearray(1), key=region.key).close()
+            assert tensor.held == 1
+        assert tensor.held == 0
+
+
 call("cuInit", 0)
-run_tests(globals())
+if __name__ == "__main__":
+    run_tests(globals())
