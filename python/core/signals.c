@@ -50,7 +50,12 @@ static bool replace(int number, PyObject *expected, PyObject *handler)
         PyObject *const former =
             PyObject_CallFunctionObjArgs(set_handler, numbers[number], handler, NULL);
         if (!former) {
+            /* These may be signal.signal()'s own, and would come again at every try. */
+            const bool lasts = PyErr_ExceptionMatches(PyExc_RecursionError) ||
+                               PyErr_ExceptionMatches(PyExc_MemoryError);
             defer(take_exception());
+            if (lasts)
+                break;
             continue;
         }
         const bool replaced = former == expected;

@@ -172,6 +172,28 @@ def test_another_ctrl_c_ends_a_handler_that_is_stuck():
     assert 0 < len(presses) < PATIENCE * 10
 
 
+def test_a_handler_at_the_limit_of_recursion_does_not_hang():
+    """signal.signal() itself then raises, however often it is tried."""
+    with child("""
+        def poll_below(depth):
+            return poll_below(depth - 1) if depth else endpoint.poll(0)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.alarm(int(sys.argv[1]))
+        endpoint, failures = weft.Endpoint(), 0
+        own = endpoint.add_peer(endpoint.address)
+        endpoint.set_handler(len)
+        for margin in range(20):
+            endpoint.isend_active(own, b"")
+            try:
+                poll_below(sys.getrecursionlimit() - margin)
+            except RecursionError:
+                failures += 1
+        print(0 < failures < 20, signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+    """, str(PATIENCE)) as process:
+        assert line_of(process) == "True True"
+
+
 # ---- Storms ----
 
 STORM = """
