@@ -34,8 +34,8 @@ def export(buffer: Any, writable: bool, lasting: bool) -> _core.Memory:
         raise ArgumentError("the tensor's memory is not negated yet. Call resolve_neg().")
     if not stream:
         memory = _core.Memory(capsule, address, length)
-        if lasting and (release := forbid_resizing(buffer)):
-            memory.release = release
+        if lasting:
+            forbid_resizing(buffer, memory)
         return memory
     stream.synchronize()
     return _core.Memory(capsule, address, length, device)

@@ -1,4 +1,9 @@
 """A tensor's memory stays in place under a request or a region, as a bytearray's does."""
+import copy
+import io
+import pickle
+import signal
+
 import torch
 
 from ..python.harness import pair, pattern, raises, run_tests
@@ -44,6 +49,36 @@ def test_a_tensor_that_moves_to_shared_memory_stays_there():
         fetched = torch.zeros(8)
         b.get(0, region.key, 0, fetched)
     assert tensor.is_shared() and (tensor == 2).all() and (fetched == 1).all()
+
+
+def test_a_tensor_in_use_can_be_copied_saved_and_trained():
+    weights, file = torch.nn.Parameter(torch.ones(8)), io.BytesIO()
+    with pair() as (a, b), a.register(weights.detach()) as region:
+        (weights * weights).sum().backward()
+        torch.optim.SGD([weights], lr=1).step()
+        torch.save(weights, file)
+        file.seek(0)
+        fetched = torch.zeros(8)
+        b.get(0, region.key, 0, fetched)
+        for other in fetched, torch.load(file), pickle.loads(pickle.dumps(weights)):
+            assert (other == -1).all()
+        for other in copy.deepcopy(weights), weights.clone():
+            assert (other == -1).all() and other.untyped_storage().resize_(0).nbytes() == 0
+
+
+def test_an_interrupt_leaves_no_tensor_unresizable():
+    class Interrupted(torch.Tensor):
+        def untyped_storage(self):
+            storage = super().untyped_storage()
+            swap = storage._swap_data_ptr_
+            storage._swap_data_ptr_ = lambda other: (swap(other), once and once.pop()())
+            return storage
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    tensor, once = torch.zeros(8), [lambda: signal.raise_signal(signal.SIGINT)]
+    with pair() as (a, _), raises(KeyboardInterrupt):
+        a.register(tensor.as_subclass(Interrupted)).close()
+    assert tensor.untyped_storage().resize_(0).nbytes() == 0
 
 
 run_tests(globals())
