@@ -211,6 +211,22 @@ test_a_rank_0_whose_restriction_is_wrong_reports_alone() {
   [[ ! $(listened h1)$(listened h2) ]] || fail "it listened on $(listened h1) and $(listened h2)"
 }
 
+test_a_rank_with_a_bad_key_does_not_listen_or_show_the_key() {
+  note_listening
+  on_start h2 'export WEFT_KEY=hunter2'
+  examine 1 "h1 h2" WEFT_JOIN_TIMEOUT=500ms
+  expect_findings join
+  expect_text "$(<"$TMPDIR/errors")" 'on h2: the key .* fewer than 16 characters'
+  ! grep hunter2 "$TMPDIR"/{report,errors} || fail "it showed the key"
+
+  : >"$TMPDIR/listens-h1"
+  examine 1 "h1" WEFT_KEY=hunter2
+  expect_findings "settings h1"
+  expect_words settings 'fewer than 16 characters' 'weft keygen'
+  ! grep hunter2 "$TMPDIR"/{report,errors} || fail "rank 0 showed the key"
+  [[ ! $(listened h1)$(listened h2) ]] || fail "it listened on $(listened h1) and $(listened h2)"
+}
+
 test_a_range_of_one_port_serves_a_rank_but_not_the_probes_or_a_rendezvous() {
   examine 0 "h1 h2" WEFT_PORTS=20000 --timeout "${TIMEOUT:-2}"
   expect_findings "untested h1 h2"
