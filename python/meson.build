@@ -19,8 +19,8 @@ if not cc.has_header('Python.h', dependencies: python_headers, required: python_
   subdir_done()
 endif
 
-python_core_sources = files('core/endpoint.c', 'core/interrupt.c', 'core/log.c', 'core/memory.c',
-  'core/module.c', 'core/operation.c', 'core/progress.c', 'core/request.c', 'core/signals.c')
+python_core_sources = files('core/context.c', 'core/endpoint.c', 'core/interrupt.c', 'core/log.c',
+  'core/memory.c', 'core/module.c', 'core/operation.c', 'core/progress.c', 'core/signals.c')
 subdir('weft')
 if for_wheel
   python.install_sources('_weft_torch_entry.py', pure: false, install_tag: 'wheel')

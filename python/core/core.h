@@ -154,9 +154,9 @@ PyObject *start_flush(PyObject *self, PyObject *arguments);
 /* Leaves the operation's region to the caller. */
 void operation_complete(Operation *operation, const weft_event *event, PyObject *explanation);
 
-/* ---- request.c ---- */
+/* ---- context.c ---- */
 
-extern PyType_Spec request_spec;
+extern PyType_Spec request_spec, closeable_spec;
 
 /* ---- progress.c ---- */
 

@@ -112,12 +112,13 @@ PyMODINIT_FUNC PyInit__core(void)
         {"version", version, METH_NOARGS},      {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "weft._core", NULL, -1, functions};
-    static PyTypeObject *call_type, *request_type, *endpoint_type;
+    static PyTypeObject *call_type, *request_type, *closeable_type, *endpoint_type;
     PyObject *const module = PyModule_Create(&definition);
     if (module && interrupts_init() && add_type(module, &call_spec, &call_type) &&
         add_type(module, &memory_spec, &memory_type) &&
         add_type(module, &operation_spec, &operation_type) &&
         add_type(module, &request_spec, &request_type) &&
+        add_type(module, &closeable_spec, &closeable_type) &&
         add_type(module, &endpoint_spec, &endpoint_type))
         return module;
     Py_XDECREF(module);

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 from . import _core
 from ._errors import ArgumentError, Error, SettingError, error_of
@@ -124,7 +124,7 @@ def abandon(core: _core.Endpoint, joining: list[Future[Job]]) -> None:
         logger.warning("%s", error)
 
 
-class Region:
+class Region(_core.Closeable):
     """Memory that peers can reach, until this or its endpoint is closed."""
 
     def __init__(self, endpoint: "BaseEndpoint", key: int) -> None:
@@ -138,10 +138,7 @@ class Region:
         if endpoint:
             endpoint._core.deregister(self.key)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def _leave(self, failed: bool) -> None:
         self.close()
 
 

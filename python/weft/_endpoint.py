@@ -1,6 +1,6 @@
 """The endpoint whose calls block, and its non-blocking requests."""
 import concurrent.futures
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 from . import _core
 from ._base import BaseEndpoint, abandon, close, matching, unsigned
@@ -33,7 +33,7 @@ class Request(_core.BaseRequest, Generic[Result]):
         self._operation.cancel()
 
 
-class Endpoint(BaseEndpoint):
+class Endpoint(BaseEndpoint, _core.Closeable):
     """Any thread may call at any time. A `timeout` is in seconds. When it has passed, or on
     Ctrl-C, the operation is canceled and its buffer is the caller's again. If it has finished by
     then, the call returns its result, and the KeyboardInterrupt comes afterwards."""
@@ -47,12 +47,9 @@ class Endpoint(BaseEndpoint):
         """Finishes the sends that were started, within `close_timeout`, and says goodbye."""
         close(self._core, self._joining)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, *_: object) -> None:
+    def _leave(self, failed: bool) -> None:
         """After an exception, unfinished operations are canceled first."""
-        (abandon if kind else close)(self._core, self._joining)
+        (abandon if failed else close)(self._core, self._joining)
 
     def join(self) -> Job:
         """Waits for all ranks of the launcher's job, which become peers 0 to size-1."""

@@ -85,6 +85,27 @@ def test_a_request_that_is_interrupted_as_it_starts_still_ends_with_its_block():
         assert b.recv(1, timeout=PATIENCE).data == b"x"
 
 
+def test_an_interrupt_after_the_last_call_of_a_block_does_not_skip_the_closing():
+    def receive_with_an_interrupt():
+        b.set_handler(press_ctrl_c)
+        a.send_active(0, b"")
+        a.send(0, b"kept")
+        eventually(lambda: b.counters().unreceived == 2)
+        return b.recv(9)
+
+    memory = bytearray(8)
+    with pair() as (a, b):
+        with raises(KeyboardInterrupt), b.register(memory) as region:
+            receive_with_an_interrupt()
+        with raises(weft.RegionError):
+            a.put(0, region.key, 0, b"late")
+        with raises(KeyboardInterrupt), b:
+            receive_with_an_interrupt()
+        with raises(weft.StateError, "closed"):
+            b.poll(0)
+    assert memory == bytes(8)
+
+
 def test_a_barrier_that_has_ended_returns():
     program = textwrap.dedent("""
         import signal, weft
