@@ -200,9 +200,11 @@ static bool gateway_saw_exit(const struct race *race)
     return !race->connection->server && any_attempt(race, was_told_of_exit);
 }
 
+/* A peer that we have never heard from may only have missed our first attach. */
 static bool was_declined(const struct attempt *attempt)
 {
-    return attempt->refusal.reason == REFUSAL_DECLINED;
+    return attempt->refusal.reason == REFUSAL_DECLINED ||
+           (was_told_to_wait(attempt) && status_of(attempt->race->connection).heard_epoch != 0);
 }
 
 /* Only an endpoint that has no session with us decides whether to accept us. */

@@ -287,18 +287,20 @@ static void send_welcome(struct wireup *wireup)
 }
 
 /* An initiator that must wait is held, since a refusal would cost it another handshake. After a
- * while it is refused all the same, so that it learns why. */
+ * while it is refused all the same, so that it learns why before its handshake times out. */
 static void answer_finished(struct wireup *wireup, uint64_t now)
 {
     const struct refusal refusal =
         selection_is_current(connection_of(wireup), wireup->purpose, &wireup->handshake.parameters)
             ? admission_decide(wireup)
             : (struct refusal){REFUSAL_BUSY};
-    const uint64_t until = wireup->answered_at + REPLY_TIMEOUT;
+    const uint64_t timeout = wireup->connector->base->settings.handshake_timeout;
+    const uint64_t until = wireup->answered_at + MIN(REPLY_TIMEOUT, timeout / 2);
     const bool for_launcher = refusal.reason == REFUSAL_BUSY && *refusal.text;
     if ((for_launcher || refusal.reason == REFUSAL_WAIT) && now < until) {
         /* Nothing announces the launcher's answer. */
         wireup->state = WIREUP_HOLDS_WELCOME;
+        wireup->kept_waiting = !for_launcher;
         set_timer(wireup->connector, &wireup->timer,
                   for_launcher ? next_poll(wireup->answered_at, now) : until);
         return;
@@ -547,6 +549,9 @@ static bool make_room(struct connector *connector)
             break;
         }
     }
+    /* After a bare hang-up it would count the time towards connect_timeout. */
+    if (loser && loser->state == WIREUP_HOLDS_WELCOME && loser->kept_waiting)
+        wireup_refuse(loser, &(struct refusal){REFUSAL_WAIT});
     if (loser)
         wireup_fail(loser, EMFILE);
     return loser != NULL;

@@ -34,6 +34,7 @@ struct wireup {
     bool predates_close; /* it was accepted before some session's link was closed */
     bool probing;        /* it waits for an echo */
     bool admitted;       /* as a new peer */
+    bool kept_waiting;   /* its welcome is held for the acceptor, and not for the launcher */
     uint32_t common;     /* providers_in_common() */
 
     /* The RDMA link that is being tried. A route that has just gone silent gets a second pass. */

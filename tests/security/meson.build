@@ -1,6 +1,6 @@
 # The handshake and the records by themselves, and then two endpoints with somebody between them.
 
-foreach name : ['handshakes', 'launcher', 'records']
+foreach name : ['handshakes', 'launcher', 'newcomers', 'records']
   test(name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
     env: test_env,
     protocol: 'tap',
