@@ -205,7 +205,7 @@ struct endpoint {
 
     bool admits_only_av;
     atomic_bool invites;    /* any newcomer, for now */
-    size_t accepts_pending; /* receives that MPI_Comm_accept has posted */
+    size_t accepts_pending; /* the receives and peeks of MPI_Comm_accept that are under way */
 
     struct av *av;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
@@ -316,7 +316,7 @@ int admission_restrict(struct endpoint *endpoint, uint32_t format);
 int admission_add(const struct endpoint *endpoint, const union name *name);
 /* Whether a tagged receive or peek is MPI_Comm_accept's. */
 bool admission_is_invitation(const struct endpoint *endpoint, weft_peer source, uint64_t tag);
-/* Lets anyone in, until each of `accepts_pending` has ended its invitation. */
+/* Lets anyone in, until each call has been paired with one to end it. */
 void admission_invite(struct endpoint *endpoint);
 void admission_end_invitation(struct endpoint *endpoint);
 

@@ -43,8 +43,10 @@ bool admission_is_invitation(const struct endpoint *endpoint, weft_peer source, 
 /* Setting the acceptor again has weft ask it about those that wait. */
 void admission_invite(struct endpoint *endpoint)
 {
-    if (!atomic_exchange(&endpoint->invites, true))
-        weft_set_acceptor(endpoint->weft, ask_to_wait, &endpoint->invites);
+    if (endpoint->accepts_pending++ > 0)
+        return;
+    atomic_store(&endpoint->invites, true);
+    weft_set_acceptor(endpoint->weft, ask_to_wait, &endpoint->invites);
 }
 
 void admission_end_invitation(struct endpoint *endpoint)

@@ -136,12 +136,16 @@ static int peek(struct endpoint *endpoint, const struct fi_msg_tagged *message, 
                                            (flags & (FI_CLAIM | FI_DISCARD) ? WEFT_CLAIM : 0),
                                   .mask = ~message->ignore};
     weft_event found = {.peer = peer};
-    if (admission_is_invitation(endpoint, peer, message->tag))
+    /* Nothing tells when an accept stops peeking, so each peek invites those that wait by then. */
+    const bool invites = admission_is_invitation(endpoint, peer, message->tag);
+    if (invites)
         admission_invite(endpoint);
     /* Reading a queue makes progress only when it is empty, and each peek adds an entry. */
     endpoint_progress(endpoint);
     const int result =
         weft_probe(endpoint->weft, peer, CHANNEL_TAGGED, message->tag, &options, 0, &found);
+    if (invites)
+        admission_end_invitation(endpoint);
     if (result > 0 && (flags & FI_DISCARD))
         return take_claimed(endpoint, message, found.claim, flags);
     if (flags & FI_CLAIM)
@@ -171,7 +175,6 @@ static int receive_tagged(struct endpoint *endpoint, const struct fi_msg_tagged 
     const int status = weft_irecvv(endpoint->weft, peer, CHANNEL_TAGGED, message->tag,
                                    message->msg_iov, message->iov_count, &options, receive);
     if (status == WEFT_OK && admission_is_invitation(endpoint, peer, message->tag)) {
-        endpoint->accepts_pending++;
         receive->finish = finish_accept;
         admission_invite(endpoint);
     }

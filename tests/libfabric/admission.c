@@ -1,4 +1,6 @@
 /* Who may connect to a rank of MPICH or Intel MPI. Side b is the rank, and a the outsider. */
+#include <unistd.h>
+
 #include "pair.h"
 
 static struct fi_context contexts[2];
@@ -81,5 +83,33 @@ TEST(an_accept_lets_an_outsider_in_only_while_it_lasts)
         side_close(&a);
         side_open(&a);
     }
+    close_apart();
+}
+
+static void peek(uint64_t tag)
+{
+    const struct fi_msg_tagged wanted = {.addr = FI_ADDR_UNSPEC, .tag = tag, .context = contexts};
+    OK(fi_trecvmsg(b.ep, &wanted, FI_PEEK | FI_COMPLETION));
+}
+
+/* No call says that such an accept has timed out. */
+TEST(an_accept_that_peeks_lets_an_outsider_in_only_while_it_peeks)
+{
+    const uint64_t accept = 1ULL << 63;
+    open_apart();
+    peek(accept);
+    expect(&b, contexts, FI_ENOMSG);
+    receive(5, &contexts[1]);
+    send_in_vain(5);
+    struct fi_cq_err_entry entry = {0};
+    for (int round = 0; round < PATIENCE_MS && entry.op_context != &contexts[1]; round++) {
+        peek(accept);
+        usleep(1000);
+        while (entry.op_context != &contexts[1] &&
+               (fi_cq_read(b.cq, &entry, 1) == 1 || fi_cq_readerr(b.cq, &entry, 0) == 1))
+            continue;
+    }
+    assert_ptr_equal(entry.op_context, &contexts[1]);
+    assert_memory_equal(sink, source, 8);
     close_apart();
 }
