@@ -216,6 +216,8 @@ void peer_compare_generations(struct ofi_peer *peer, uint32_t its_own, uint32_t 
     if (its_own != peer->remote_generation)
         drop_addresses(peer);
     peer->remote_generation = its_own;
+    if (peer->first_remote_generation == 0)
+        peer->first_remote_generation = its_own;
     peer->was_forgotten |= ours_as_it_knows != 0 && ours_as_it_knows != peer->generation;
 }
 

@@ -18,7 +18,7 @@ struct parameters {
     uint32_t slot;
     uint32_t format; /* of `name`, as libfabric numbers them */
     char kind[32];
-    uint32_t generation, known_generation; /* of the sender's record, and of the receiver's */
+    uint32_t generation, known_generation; /* the sender's; the receiver's when first seen */
     uint32_t turn; /* how many better EFA cards the offer has passed over; the answer does alike */
     uint32_t rail_count;
     uint8_t name[NAME_SIZE];
@@ -56,7 +56,7 @@ static void write_parameters(const struct ofi_link *link, uint32_t turn, struct 
         .slot = htole32(link->slot),
         .format = htole32(endpoint->route->info->addr_format),
         .generation = htole32(link->peer->generation),
-        .known_generation = htole32(link->peer->remote_generation),
+        .known_generation = htole32(link->peer->first_remote_generation),
         .turn = htole32(turn),
         .rail_count = htole32(link->rail_count),
         .probe_address = htole64((uintptr_t)&link->ofi->probe_page->source),

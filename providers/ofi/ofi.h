@@ -119,6 +119,7 @@ struct rail {
 struct ofi_peer {
     uint8_t guid[WEFT_GUID_SIZE];
     uint32_t generation, remote_generation; /* of this record, and of the peer's; 0 is none */
+    uint32_t first_remote_generation;       /* named every time, since an answer may be lost */
     bool was_forgotten;                     /* it has known an earlier generation */
     uint32_t links;                         /* that have not ended */
     struct list addresses;

@@ -129,12 +129,8 @@ static void a_peer_comes_back_though_only_one_side_has_forgotten(void **state)
 }
 
 /* The sleeper sends before it hears that its link has ended, which puts it back in the table. */
-static void a_peer_that_was_stopped_and_forgotten_comes_back(void **state)
+static struct end *forget_a_sleeper(struct side *sleeper, struct side *server)
 {
-    (void)state;
-    setenv("EFA_MOCK", "", 1);
-    struct side *const sleeper = open_side("efa", REMEMBERS);
-    struct side *const server = open_side("efa", FORGETS);
     struct end *const old = link_and_carry(sleeper, server);
     sleeper->stopped = true;
     end_disconnect(&old[1], true);
@@ -143,11 +139,39 @@ static void a_peer_that_was_stopped_and_forgotten_comes_back(void **state)
         end_send(old, LENGTH + 1);
     await_addresses(2);
     sleeper->stopped = false;
+    return old;
+}
+
+static void a_peer_that_was_stopped_and_forgotten_comes_back(void **state)
+{
+    (void)state;
+    setenv("EFA_MOCK", "", 1);
+    struct side *const sleeper = open_side("efa", REMEMBERS);
+    struct side *const server = open_side("efa", FORGETS);
+    const struct end *const old = forget_a_sleeper(sleeper, server);
     /* With its send still in flight, the first try would be refused, which clears the table too. */
     for (int i = 0; i < 20 || !old->down; i++)
         step();
     link_when_possible(sleeper, server);
     assert_int_equal(addresses(), 2);
+}
+
+static void it_comes_back_though_its_first_answer_is_lost(void **state)
+{
+    (void)state;
+    setenv("EFA_MOCK", "", 1);
+    struct side *const sleeper = open_side("efa", REMEMBERS);
+    struct side *const server = open_side("efa", FORGETS);
+    const struct weft_route there = route_to(sleeper), back = route_to(server);
+    struct weft_offer offer, lost;
+    struct weft_link *near, *far;
+    forget_a_sleeper(sleeper, server);
+    assert_int_equal(weft_provider.offer(server->self, &there, 0, &near, &offer), 0);
+    if (weft_provider.answer(sleeper->self, &back, &offer, &far, &lost) == 0)
+        weft_provider.disconnect(sleeper->self, far, true);
+    /* Until then the unanswered link keeps the server from forgetting again. */
+    link_when_possible(server, sleeper);
+    weft_provider.disconnect(server->self, near, true);
 }
 
 /* The server has not noticed the first client's end, and would remember it for ever. */
@@ -174,6 +198,7 @@ int main(int argc, char **argv)
         CASE(links_to_one_peer_share_its_address_until_the_last_ends),
         CASE(a_peer_comes_back_though_only_one_side_has_forgotten),
         CASE(a_peer_that_was_stopped_and_forgotten_comes_back),
+        CASE(it_comes_back_though_its_first_answer_is_lost),
         CASE(a_client_with_the_queue_pair_of_an_earlier_one_replaces_it),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
