@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the generated cases on the MPI's own TCP (the control) and on weft. Every case that is right
-# in the control must be right on weft, with the same digest. weft's Open MPI components must also
-# be right where the control cannot make the window.
+# in the control must be right on weft, with the same digest. Under Open MPI, valid one-sided
+# calls must also be right where the control is not.
 #
 #   CASES=REGEX     only the cases whose names match; a whole name need not be in the sample
 #   STRICT=1        no control: every case must be right on weft
@@ -104,18 +104,12 @@ differences() {
   ' control weft
 }
 
-# drop_lucky_controls HOSTS: some bugs of an MPI's own windows depend on what the heap holds, so a
-# case can be right in the control by luck. A case that the MPI gets wrong alone is not weft's fault.
-drop_lucky_controls() {
-  local name
-  for name in $(differences | awk '/^rma\// && NR <= 40 { print $1 }'); do
-    echo "$name" >alone
-    : >again
-    (use_own_tcp && run_cases "$1" alone again "$CONTROL_PATIENCE" expect_no_weft)
-    grep -qE '^[^ ]+ (wrong|crashed)' again || continue
-    note "wrong without weft too, when run alone: $name"
-    awk -v name="$name" '$1 != name' weft >others && mv others weft
-  done
+# The valid one-sided cases, which weft must get right under Open MPI whatever the control does.
+# osc/rdma needs two round trips for each piece of an accumulate, too long for the largest ones.
+valid_one_sided_cases() {
+  local slow='^$'
+  uses_components || slow='accumulate/.*/count=(65600|300000)B/'
+  awk -v slow="$slow" '/^(rma|arithmetic|atomic|contention|ordering)\// && $0 !~ slow' names
 }
 
 # compare FAMILIES HOSTS
@@ -130,13 +124,14 @@ compare() {
     (use_own_tcp && run_cases "$2" names control "$CONTROL_PATIENCE" expect_no_weft)
     awk '$2 == "right" { print $1 }' control >demanded
     ! uses_components || awk '$5 ~ /^MPI_Win_(create|allocate)/ { print $1 }' control >>demanded
+    uses_hydra || valid_one_sided_cases >>demanded
+    awk '!seen[$0]++' demanded >unique && mv unique demanded
     # In its own shared memory this goes wrong now and then, with or without weft.
     [[ $mpi != impi || $2 == h1,h2 ]] || sed -i '\,/receive=recv_init/.*/room=truncating/,d' demanded
     note "the control: $(tally control)"
   fi
   (use_weft && run_cases "$2" demanded weft "${PATIENCE:-20}" expect_weft_carried)
   note "weft: $(tally weft)"
-  [[ ${STRICT:-} ]] || uses_components || drop_lucky_controls "$2"
   for file in ${KEEP:+control control.log weft weft.log}; do
     [[ ! -e $file ]] || cp "$file" "$KEEP/$mpi-${1%%|*}-$2-$file"
   done
@@ -145,9 +140,9 @@ compare() {
 }
 
 readonly ONE_SIDED='rma|arithmetic|atomic|contention|ordering|misuse'
-# Partitioned cases come first. Open MPI 5's first such call starts two MPI_Comm_idup at once, which
-# can hang, also on its own TCP, once earlier cases have left the ranks with different free context ids.
-readonly MESSAGES='partitioned|message|sendrecv'
+# Partitioned cases come last, when the ranks have different context ids free. Open MPI 5's first
+# such call starts two MPI_Comm_idup at once, which weft must keep from racing.
+readonly MESSAGES='message|sendrecv|partitioned'
 
 test_one_sided_on_one_host() { compare "$ONE_SIDED" h1:2; }
 test_one_sided_on_two_hosts() { compare "$ONE_SIDED" h1,h2; }

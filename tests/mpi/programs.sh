@@ -51,6 +51,20 @@ test_corners_of_windows() {
   expect_carried 1 0 3 'tcp .* via eth0'
 }
 
+test_padded_pairs_in_windows_of_every_kind() {
+  ! uses_hydra || skip "this is for weft's corrections to Open MPI"
+  succeeds h1:2,h2 -- padded_pairs
+  expect_text "$(said)" '^padded_pairs: passed on 3 ranks'
+  expect_carried 0 2 4 'tcp .* via eth0'
+}
+
+test_overlapping_idups_are_paired_in_order() {
+  ! uses_hydra || skip "this is for weft's corrections to Open MPI"
+  succeeds h1:2,h2:2 -- duplicates
+  expect_text "$(said)" '^duplicates: passed on 4 ranks'
+  expect_carried 1 2 3 'tcp .* via eth0'
+}
+
 test_sends_are_buffered_as_far_as_without_weft() {
   local length
   length=$(use_own_tcp && succeeds h1,h2 -- buffering && said | sed -n 's/^buffered //p')

@@ -41,6 +41,7 @@ SHARED = {
     "providers/rdma": ["lib/base/thread.h"],
     "providers/verbs": ["providers/rdma"],
     "providers/ofi": ["providers/rdma"],
+    "adapters/ompi": ["adapters/libfabric/open_mpi.h"],
     "adapters/libfabric": ["lib/base/descriptor.h", "lib/base/secret.h"],
 }
 

@@ -20,6 +20,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "../../libfabric/open_mpi.h"
+
 enum { BELOW_SM = 99, ABOVE_ALL = 1000 }; /* priorities: osc/sm has 100, and osc/rdma up to 101 */
 
 static const struct weft_btl *find_btl(void)
@@ -174,9 +176,14 @@ static int open_window(ompi_win_t *win, void **base, size_t size, int unit,
     return MPI_SUCCESS;
 }
 
+/* The components do not depend on these corrections, so they work also where one does not apply. */
 static int init(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads, (void)mpi_threads;
+    if (find_btl() && !(correct_signs() && correct_osc_sm() && serialize_idups()))
+        opal_output(0,
+                    "weft: this Open MPI is not laid out as expected, so it keeps its own faults "
+                    "in reductions, shared windows and MPI_Comm_idup. See weft's docs/mpi.md.");
     return OMPI_SUCCESS;
 }
 
