@@ -35,7 +35,7 @@ install_headers('include/weft/provider.h', subdir: 'weft')
 subdir('lib/security')
 subdir('providers')
 subdir('lib')
-foreach name : ['ompi', 'libfabric']
+foreach name : ['corrections', 'ompi', 'libfabric']
   subdir('adapters' / name)
 endforeach
 subdir('bench')

@@ -1,7 +1,7 @@
 /* Changes to the Open MPI 5 that has loaded this provider, where it has no parameter that would
  * make btl/ofi behave like its TCP BTL. Open MPI's headers are not available here, so its objects
  * are found by symbol, and each layout below is checked before anything is written. */
-#include "open_mpi.h"
+#include "../corrections/corrections.h"
 
 #include "adapter.h"
 
@@ -99,7 +99,7 @@ ssize_t open_mpi_adjust(const void *buffer, size_t length)
         return 0;
     const struct fragment *const first = receive_fragment_at(buffer, length);
     if (first && correct_signs() && correct_osc_rdma() && correct_osc_sm() && serialize_idups() &&
-        enlarge_fragments(first)) {
+        open_mpi_insert_every_process() && enlarge_fragments(first)) {
         adjusted_before = true;
         return HEADER_SIZE + EAGER_LIMIT;
     }

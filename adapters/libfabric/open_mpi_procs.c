@@ -1,8 +1,8 @@
 /* Has Open MPI 5 insert the address of every process that may connect. By itself it inserts one
  * only when it first sends there, so a rank would never let in a sender that it only receives from.
  */
+#include "../corrections/corrections.h"
 #include "adapter.h"
-#include "open_mpi.h"
 
 typedef int add_procs_function(void **procs, size_t count);
 

@@ -8,9 +8,7 @@ ompi_sources = {
     'btl/progress.c', 'btl/rdma.c', 'btl/send.c', 'btl/settings.c', 'btl/startup.c'),
   'mca_osc_weft': files('abort.c', 'osc/attach.c', 'osc/component.c', 'osc/epochs.c',
     'osc/layouts.c', 'osc/locks.c', 'osc/messages.c', 'osc/operations.c', 'osc/reduce.c',
-    'osc/target.c', '../libfabric/open_mpi_idup.c', '../libfabric/open_mpi_pairs.c',
-    '../libfabric/open_mpi_signs.c', '../libfabric/open_mpi_symbols.c',
-    '../libfabric/open_mpi_windows.c'),
+    'osc/target.c') + open_mpi_corrections,
 }
 ompi_options = {
   'name_prefix': '',

@@ -41,8 +41,8 @@ SHARED = {
     "providers/rdma": ["lib/base/thread.h"],
     "providers/verbs": ["providers/rdma"],
     "providers/ofi": ["providers/rdma"],
-    "adapters/ompi": ["adapters/libfabric/open_mpi.h"],
-    "adapters/libfabric": ["lib/base/descriptor.h", "lib/base/secret.h"],
+    "adapters/ompi": ["adapters/corrections"],
+    "adapters/libfabric": ["adapters/corrections", "lib/base/descriptor.h", "lib/base/secret.h"],
 }
 
 

@@ -20,7 +20,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "../../libfabric/open_mpi.h"
+#include "../../corrections/corrections.h"
 
 enum { BELOW_SM = 99, ABOVE_ALL = 1000 }; /* priorities: osc/sm has 100, and osc/rdma up to 101 */
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <sys/uio.h>
 
-#include "open_mpi.h"
+#include "corrections.h"
 
 enum { ERR_COUNT = 2, ERR_TRUNCATE = 15, ERR_NO_MEM = 39 }; /* as in Open MPI's mpi.h */
 

@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "open_mpi.h"
+#include "corrections.h"
 
 /* The end of ompi_request_t, and what ompi_comm_request_t adds before its schedule. */
 struct request {

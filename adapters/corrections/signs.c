@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/param.h>
 
-#include "open_mpi.h"
+#include "corrections.h"
 
 /* Returns the datatype's entry in the table of reduction types, or NULL. */
 static int *reduction_type_of(const char *datatype_name)

@@ -1,6 +1,5 @@
 /* Corrections to the Open MPI in this process. They need neither its headers nor libfabric's. */
-#ifndef WEFT_OPEN_MPI_H
-#define WEFT_OPEN_MPI_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,7 +11,7 @@ bool correct_osc_rdma(void);
 bool correct_osc_sm(void);
 bool serialize_idups(void);
 
-/* ---- open_mpi_symbols.c ---- */
+/* ---- symbols.c ---- */
 
 /* opal_class_t. */
 struct class
@@ -38,7 +37,7 @@ bool is_instance(const void *object, const struct class *class);
 /* Whether Open MPI's functions have the signatures of 4.1 and 5.0, which no layout shows. */
 bool is_known_series(void);
 
-/* ---- open_mpi_windows.c and open_mpi_pairs.c ---- */
+/* ---- windows.c and pairs.c ---- */
 
 struct buffer {
     void *address;
@@ -70,5 +69,3 @@ bool import_pairs(void);
 bool is_made_of_padded_pairs(void *type);
 /* Like forward_accumulate(), for a target that is made of padded pairs. */
 int accumulate_pairs(const struct accumulate *call);
-
-#endif

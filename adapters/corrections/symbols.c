@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "open_mpi.h"
+#include "corrections.h"
 
 struct search {
     size_t skip;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "open_mpi.h"
+#include "corrections.h"
 
 #define LOCAL(name) void *name##_address, int name##_count, void *name##_type
 #define TARGET int rank, ptrdiff_t displacement, int count, void *type
