@@ -46,14 +46,11 @@ test_open_mpis_ways_around_weft_are_closed() {
     done
 }
 
-test_open_mpi_5_and_6_get_the_provider() {
-    local version
-    for version in 5.0.11 6.0.0; do
-        pretend "mpirun (Open MPI) $version"
-        apply
-        expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
-        expect_equal "$(printenv OMPI_MCA_{pml,btl} FI_PROVIDER | xargs)" "ob1 self,ofi weft"
-    done
+test_open_mpi_5_0_gets_the_provider() {
+    pretend "mpirun (Open MPI) 5.0.11"
+    apply
+    expect_equal "$(printenv FI_PROVIDER_PATH)" "$lib/libfabric"
+    expect_equal "$(printenv OMPI_MCA_{pml,btl} FI_PROVIDER | xargs)" "ob1 self,ofi weft"
 }
 
 # Its ompi_info shows weft's settings only if the component fits.
@@ -156,6 +153,8 @@ test_intel_mpi_gets_the_provider_beside_its_own() {
 test_an_unsupported_mpi_is_named() {
     pretend 'mpirun (Open MPI) 4.0.3'
     refused 'Open MPI 4.0.3 is not supported'
+    echo 'mpirun (Open MPI) 6.0.0' >version
+    refused "Open MPI 6.0.0 needs weft's components"
     hydra 4.0.2 --with-device=ch4:ucx >version
     refused 'MPICH 4.0.2 with the device ch4:ucx is not supported'
     hydra 3.3 --prefix=/usr >version

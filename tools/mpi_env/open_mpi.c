@@ -26,8 +26,8 @@ static bool fits_this_mpi(const char *directory)
     if (ran && strstr(shown, ":btl_weft_peer_timeout:"))
         return true;
     fprintf(stderr,
-            "weft mpi-env: the components in %s were built for another Open MPI, so this one will "
-            "use weft through libfabric.\n",
+            "weft mpi-env: the components in %s were built for another Open MPI, so this one can "
+            "use weft only through libfabric.\n",
             directory);
     return false;
 }
@@ -74,8 +74,12 @@ void use_open_mpi(const char *version)
              * The colon is a list of nothing: an empty value crashes mpirun. */
             if (!getenv("PMIX_MCA_mca_base_component_path"))
                 variable_set("PMIX_MCA_mca_base_component_path", ":");
-        } else {
+        } else if (strncmp(version, "5.0.", 4) == 0) {
             use_libfabric();
+        } else {
+            give_up("Open MPI %s needs weft's components to be built for it, since only 5.0 can "
+                    "use weft through libfabric. See \"Building the components\" in docs/mpi.md.",
+                    version);
         }
         /* Otherwise only OMPI_* reaches the other hosts. */
         variable_prepend("PMIX_MCA_pmdl_ompi_include_envars", "FI_*,WEFT_*", ',', "OMPI_*,OPAL_*");
