@@ -126,7 +126,9 @@ compare() {
     ! uses_components || awk '$5 ~ /^MPI_Win_(create|allocate)/ { print $1 }' control >>demanded
     uses_hydra || valid_one_sided_cases >>demanded
     awk '!seen[$0]++' demanded >unique && mv unique demanded
-    # In its own shared memory this goes wrong now and then, with or without weft.
+    # In their own shared memory, MPICH and Intel MPI report truncation only now and then, with or
+    # without weft.
+    ! uses_hydra || [[ $2 == h1,h2 ]] || sed -Ei '\,/to=(same_host|ring)/.*/room=truncating,d' demanded
     [[ $mpi != impi || $2 == h1,h2 ]] || sed -i '\,/receive=recv_init/.*/room=truncating/,d' demanded
     note "the control: $(tally control)"
   fi
