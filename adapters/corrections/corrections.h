@@ -9,7 +9,8 @@
 bool correct_signs(void);
 bool correct_osc_rdma(void);
 bool correct_osc_sm(void);
-bool serialize_idups(void);
+bool correct_idups(void);
+bool correct_partitions(void);
 
 /* ---- symbols.c ---- */
 
@@ -36,6 +37,14 @@ size_t symbol_size(const void *symbol);
 bool is_instance(const void *object, const struct class *class);
 /* Whether Open MPI's functions have the signatures of 4.1 and 5.0, which no layout shows. */
 bool is_known_series(void);
+
+/* The non-blocking and persistent calls of the PML, Open MPI's layer for messages. */
+typedef int send_function(const void *address, size_t count, void *type, int peer, int tag,
+                          int mode, void *communicator, void **request);
+typedef int receive_function(void *address, size_t count, void *type, int peer, int tag,
+                             void *communicator, void **request);
+/* Returns where Open MPI keeps the selected PML's counterpart to this function of ob1, or NULL. */
+void *find_pml_slot(const char *ob1_function);
 
 /* ---- windows.c and pairs.c ---- */
 
@@ -66,6 +75,7 @@ struct accumulate {
 int forward_accumulate(struct accumulate call);
 
 bool import_pairs(void);
-bool is_made_of_padded_pairs(void *type);
-/* Like forward_accumulate(), for a target that is made of padded pairs. */
+/* Whether the target is made of padded pairs, in a form that the component may get wrong. */
+bool mishandles_pairs(const struct accumulate *call, bool is_osc_sm);
+/* Like forward_accumulate(), for such a call. */
 int accumulate_pairs(const struct accumulate *call);

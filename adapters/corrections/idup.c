@@ -1,26 +1,19 @@
-/* Makes the creation of a communicator wait for the earlier MPI_Comm_idup calls on its parent.
+/* Keeps an MPI_Comm_idup from being mismatched with the other calls on its parent.
  *
  * The ranks agree on a context id by a series of non-blocking allreduces on the parent. Each starts
- * when the one before it completes, and takes the parent's next tag then. So two series can
- * interleave in another order on each rank: they hang, or swap the two new communicators.
+ * when the one before it completes, so they fall among the parent's other collectives in another
+ * order on each rank. So an idup gets the allreduce of allreduce.c, and waits for the earlier idups
+ * of its parent. A blocking call does not wait for them, since that can deadlock.
  *
  * Open MPI has no hook here but the constructors of its objects. An idup, or an agreement, gets a
- * request, makes a context, and then makes the first item of the request's schedule. While that
- * item is constructed, another is put ahead of it, which waits for a request called the gate. */
+ * request, makes a context, and then makes the first item of the request's schedule. While an
+ * idup's item is constructed, another is put ahead of it, which waits for a request: its gate. */
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "corrections.h"
-
-/* The end of ompi_request_t, and what ompi_comm_request_t adds before its schedule. */
-struct request {
-    void *start, *free, *cancel;
-    int (*on_completion)(void *handle);
-    void *callback_data, *mpi_object;
-    _Atomic(void *) context;
-};
+#include "requests.h"
 
 /* What ompi_comm_idup_with_info_context_t adds to opal_object_t, and then weft's additions. */
 struct context {
@@ -29,17 +22,14 @@ struct context {
     void *local; /* an intercommunicator's idup makes one of this, and then uses it too */
 };
 
+typedef int allreduce_function(int *operands, int *results, int count, void *op, void *agreement,
+                               void **request);
+
 /* The start of what ompi_comm_cid_context_t adds to opal_object_t. */
 struct agreement {
     void *created, *activated; /* the second is set only for the final barrier */
-    void *parent, *bridge, *allreduce;
-};
-
-/* The end of ompi_comm_cid_context_t. */
-struct agreement_end {
-    bool sends_first;
-    int group_tag; /* the tag of MPI_Comm_create_group, or else 0 */
-    const char *pmix_tag;
+    void *parent, *bridge;
+    allreduce_function *allreduce;
 };
 
 /* One for each request in Open MPI's private pool. */
@@ -48,45 +38,40 @@ struct entry {
     void *handle;
     uint64_t number; /* in the order of calls if it is an incomplete idup, or else 0 */
     struct context idup;
-    const void *allreduce; /* once the idup's agreement has begun */
+    struct entry *earlier; /* the incomplete idup that was called before this one */
+    struct entry *awaited; /* until its gate opens */
+    uint64_t awaited_number;
+    void *next_gate;               /* starts when this idup's gate opens */
+    allreduce_function *allreduce; /* Open MPI's own */
+    int attempts;                  /* to agree on an id */
 };
-
-struct gate {
-    const struct entry *awaited;
-    uint64_t number;
-    struct agreement agreement; /* of a blocking call, or else null */
-};
-
-typedef int step_function(void *handle);
 
 static struct {
-    struct class *request_class, *item_class, *context_class, *agreement_class;
-    const struct class *list_class;
-    const void *world;
-    void *(*get_request)(void);
-    void (*start_request)(void *handle), (*progress)(void);
-    int (*append)(void *handle, step_function *step, void **awaited, int count);
+    struct class *item_class, *context_class, *agreement_class;
+    const void *minimum, *maximum;
     int (*test_inter)(void *communicator, int *is_inter);
+    int (*comm_size)(void *communicator, int *size);
+    int (*initialized)(int *is_initialized);
+    bool has_sessions;
 } mpi;
 
-static struct class original_request, original_item, original_agreement;
+static struct class original_request, original_item, original_agreement, original_pml_state;
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* for the next two */
-static struct entry *entries;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* for the next three */
+static struct entry *entries, *latest_idup;
 static uint64_t idup_count;
 
 /* Contexts whose requests have no schedule yet. */
 static _Thread_local void *new_idup, *new_agreement;
 
-static struct request *request_of(void *handle)
-{
-    char *const end = (char *)handle + mpi.request_class->parent->instance_size;
-    return (struct request *)(end - offsetof(struct request, context));
-}
-
 static struct context *context_of(void *object)
 {
     return (struct context *)((char *)object + mpi.context_class->parent->instance_size);
+}
+
+static struct agreement *agreement_of(void *object)
+{
+    return (struct agreement *)((char *)object + mpi.agreement_class->parent->instance_size);
 }
 
 /* A constructor cannot return an error. */
@@ -114,67 +99,119 @@ static struct entry *entry_with(const void *context)
     return found;
 }
 
-static struct gate gate_after_idups_of(const void *parent)
+static struct entry *latest_idup_of(const void *parent)
 {
-    struct gate gate = {0};
-    for (const struct entry *at = entries; at; at = at->next)
-        if (at->number > gate.number && (at->idup.parent == parent || at->idup.local == parent))
-            gate = (struct gate){at, at->number};
-    return gate;
-}
-
-/* MPI_Comm_create_group has an allreduce of its own, which takes no tag from the parent. It must
- * not wait, since the ranks may order it differently with respect to an idup. With a tag of 0, it
- * is recognized only by that allreduce. */
-static bool is_independent(const struct agreement *agreement)
-{
-    for (const struct entry *at = entries; at && agreement->parent; at = at->next)
-        if (at->number && at->idup.parent == agreement->parent && at->allreduce)
-            return at->allreduce != agreement->allreduce;
-    return false;
+    struct entry *at = latest_idup;
+    while (at && at->idup.parent != parent && at->idup.local != parent)
+        at = at->earlier;
+    return at;
 }
 
 static struct entry *idup_that_creates(const void *communicator)
 {
-    struct entry *at = entries;
-    while (at && !(at->number && at->idup.duplicate == communicator))
-        at = at->next;
+    struct entry *at = latest_idup;
+    while (at && at->idup.duplicate != communicator)
+        at = at->earlier;
     return at;
+}
+
+static void forget_idup(struct entry *entry)
+{
+    struct entry **link = &latest_idup;
+    while (*link != entry)
+        link = &(*link)->earlier;
+    *link = entry->earlier;
+    entry->number = 0;
+}
+
+/* ---- An idup's allreduce ---- */
+
+/* A blocking call may be choosing an id too, and the two could keep taking each other's choice. So
+ * each new attempt of an idup skips more ids. */
+static int idup_allreduce(int *operands, int *results, int count, void *op, void *object,
+                          void **request)
+{
+    const struct agreement *const agreement = agreement_of(object);
+    pthread_mutex_lock(&mutex);
+    struct entry *const entry = idup_that_creates(agreement->created);
+    pthread_mutex_unlock(&mutex);
+    if (count != 1 || (op != mpi.minimum && op != mpi.maximum))
+        return entry->allreduce(operands, results, count, op, object, request);
+    const int skipped = op == mpi.maximum && !agreement->activated ? entry->attempts++ : 0;
+    void *const local = entry->idup.local;
+    return start_allreduce(*operands + skipped, results, op == mpi.maximum,
+                           local ? local : agreement->parent, local ? agreement->parent : NULL,
+                           request);
+}
+
+/* Blocking calls make the local part of an intercommunicator by an idup that may leave ranks out.
+ * Those ranks have no hook before the final barrier, so all must keep Open MPI's allreduce. */
+static bool includes_every_rank(const struct agreement *agreement)
+{
+    int created = 0, parent = 0;
+    mpi.comm_size(agreement->created, &created);
+    mpi.comm_size(agreement->parent, &parent);
+    return created == parent;
+}
+
+/* A spawned job makes an idup inside MPI_Init, where 4.1 refuses MPI's functions. */
+static bool may_call_mpi(void)
+{
+    int is_initialized = false;
+    return mpi.has_sessions || (mpi.initialized(&is_initialized) == 0 && is_initialized);
+}
+
+static void begin_agreement(void *object)
+{
+    struct agreement *const agreement = agreement_of(object);
+    pthread_mutex_lock(&mutex);
+    struct entry *const entry = idup_that_creates(agreement->created);
+    pthread_mutex_unlock(&mutex);
+    if (!entry || !may_call_mpi() || !includes_every_rank(agreement))
+        return;
+    entry->allreduce = agreement->allreduce;
+    agreement->allreduce = idup_allreduce;
 }
 
 /* ---- Waiting ---- */
 
 static int poll_gate(void *handle)
 {
-    struct gate *const gate = request_of(handle)->callback_data;
+    struct entry *const entry = request_of(handle)->callback_data;
     pthread_mutex_lock(&mutex);
-    const bool is_open = gate->awaited->number != gate->number || is_independent(&gate->agreement);
+    const bool is_open = entry->awaited->number != entry->awaited_number;
+    void *const next_gate = entry->next_gate;
+    if (is_open)
+        entry->awaited = NULL;
     pthread_mutex_unlock(&mutex);
     if (!is_open)
-        return mpi.append(handle, poll_gate, NULL, 0);
-    free(gate);
+        return append_step(handle, poll_gate, NULL);
+    if (next_gate)
+        start_request(next_gate);
     return 0;
 }
 
-static void wait_at(const struct entry *waiter, struct gate gate)
+/* In a queue of idups, only the first gate is polled. */
+static void add_gate(struct entry *entry)
 {
-    if (!waiter || !gate.awaited)
-        return;
-    void *handle = mpi.get_request();
-    struct gate *const kept = malloc(sizeof *kept);
-    need_memory(handle && kept);
-    *kept = gate;
-    request_of(handle)->callback_data = kept;
-    need_memory(mpi.append(handle, poll_gate, NULL, 0) == 0 &&
-                mpi.append(waiter->handle, NULL, &handle, 1) == 0);
-    mpi.start_request(handle);
+    struct entry *const awaited = entry->awaited;
+    void *const gate = new_request(poll_gate, entry);
+    need_memory(gate && append_step(entry->handle, NULL, gate) == 0);
+    pthread_mutex_lock(&mutex);
+    const bool is_queued =
+        awaited->number == entry->awaited_number && awaited->awaited && !awaited->next_gate;
+    if (is_queued)
+        awaited->next_gate = gate;
+    pthread_mutex_unlock(&mutex);
+    if (!is_queued)
+        start_request(gate);
 }
 
 static int complete_idup(void *handle)
 {
     struct entry *const entry = request_of(handle)->callback_data;
     pthread_mutex_lock(&mutex);
-    entry->number = 0;
+    forget_idup(entry);
     pthread_mutex_unlock(&mutex);
     return 0;
 }
@@ -187,41 +224,26 @@ static void begin_idup(void *object)
         mpi.test_inter(context_of(context->outer)->parent, &is_inter) == 0 && is_inter)
         context_of(context->outer)->local = context->parent;
     pthread_mutex_lock(&mutex);
-    const struct gate gate = gate_after_idups_of(context->parent);
     struct entry *const entry = entry_with(object);
+    struct entry *awaited = NULL;
     if (entry) {
-        *entry = (struct entry){entry->next, entry->handle, ++idup_count, *context};
+        if (entry->number) /* Open MPI reuses the request of a failed idup without completing it */
+            forget_idup(entry);
+        awaited = latest_idup_of(context->parent);
+        *entry = (struct entry){entry->next,
+                                entry->handle,
+                                ++idup_count,
+                                *context,
+                                latest_idup,
+                                awaited,
+                                awaited ? awaited->number : 0};
+        latest_idup = entry;
         request_of(entry->handle)->callback_data = entry;
         request_of(entry->handle)->on_completion = complete_idup;
     }
     pthread_mutex_unlock(&mutex);
-    wait_at(entry, gate);
-}
-
-static void begin_agreement(void *object)
-{
-    const struct agreement *const agreement =
-        (struct agreement *)((char *)object + mpi.agreement_class->parent->instance_size);
-    const struct agreement_end *const end =
-        (struct agreement_end *)((char *)object + mpi.agreement_class->instance_size) - 1;
-    if (agreement->activated || end->group_tag != 0)
-        return;
-    pthread_mutex_lock(&mutex);
-    struct entry *const idup = idup_that_creates(agreement->created);
-    if (idup)
-        idup->allreduce = agreement->allreduce;
-    pthread_mutex_unlock(&mutex);
-    if (idup)
-        return;
-    /* A job's first partitioned call leaves two idups of the world to the next progress. */
-    if (agreement->parent == mpi.world)
-        mpi.progress();
-    pthread_mutex_lock(&mutex);
-    struct gate gate = gate_after_idups_of(agreement->parent);
-    const struct entry *const entry = entry_with(object);
-    pthread_mutex_unlock(&mutex);
-    gate.agreement = *agreement;
-    wait_at(entry, gate);
+    if (awaited)
+        add_gate(entry);
 }
 
 /* ---- Constructors and destructors ---- */
@@ -241,6 +263,7 @@ static void construct_request(void *handle)
 static void destruct_request(void *handle)
 {
     pthread_mutex_lock(&mutex);
+    latest_idup = NULL;
     while (entries) {
         struct entry *const entry = entries;
         entries = entry->next;
@@ -275,6 +298,16 @@ static void destruct_agreement(void *object)
     original_agreement.destruct(object);
 }
 
+/* The final barrier starts before its request has an item, but after ob1 has made this object. */
+static void construct_pml_state(void *state)
+{
+    void *const agreement = new_agreement;
+    original_pml_state.construct(state);
+    new_agreement = NULL;
+    if (agreement)
+        begin_agreement(agreement);
+}
+
 static void construct_item(void *item)
 {
     void *const agreement = new_agreement, *const idup = new_idup;
@@ -291,26 +324,6 @@ static void construct_item(void *item)
 
 /* ---- Installing them ---- */
 
-/* The constructor sets two of the request's functions, and makes a list after the context. */
-static bool has_known_requests(void)
-{
-    const struct class *const class = mpi.request_class;
-    if (!class->construct || !class->destruct ||
-        class->instance_size !=
-            class->parent->instance_size + sizeof(void *) + mpi.list_class->instance_size)
-        return false;
-    void *const sample = calloc(1, class->instance_size);
-    if (!sample)
-        return false;
-    class->construct(sample);
-    const struct request *const request = request_of(sample);
-    const bool known = !request->start && request->free && request->cancel &&
-                       !request->on_completion && is_instance(request + 1, mpi.list_class);
-    class->destruct(sample);
-    free(sample);
-    return known;
-}
-
 static bool has_known_contexts(void)
 {
     const struct class *const class = mpi.context_class;
@@ -322,8 +335,7 @@ static bool has_known_agreements(void)
 {
     const struct class *const class = mpi.agreement_class;
     return class->construct && class->destruct &&
-           class->instance_size > class->parent->instance_size + sizeof(struct agreement) +
-                                      sizeof(struct agreement_end);
+           class->instance_size > class->parent->instance_size + sizeof(struct agreement);
 }
 
 /* A class that is not marked as initialized collects its constructors again. */
@@ -334,33 +346,45 @@ static void hook(struct class *class, void (*construct)(void *), void (*destruct
     class->initialized = 0;
 }
 
-bool serialize_idups(void)
+static void hook_pml_state(struct class *class)
 {
+    if (class->construct == construct_pml_state)
+        return;
+    original_pml_state = *class;
+    hook(class, construct_pml_state, class->destruct);
+}
+
+bool correct_idups(void)
+{
+    struct class *request_class, *pml_state_class;
     const struct import imports[] = {
-        {"ompi_comm_request_t_class", &mpi.request_class},
         {"ompi_comm_request_item_t_class", &mpi.item_class},
         {"ompi_comm_idup_with_info_context_t_class", &mpi.context_class},
         {"ompi_comm_cid_context_t_class", &mpi.agreement_class},
-        {"opal_list_t_class", &mpi.list_class},
-        {"ompi_mpi_comm_world", &mpi.world},
-        {"ompi_comm_request_get", &mpi.get_request},
-        {"ompi_comm_request_start", &mpi.start_request},
-        {"ompi_comm_request_schedule_append", &mpi.append},
-        {"opal_progress", &mpi.progress},
+        {"mca_pml_ob1_comm_t_class", &pml_state_class},
+        {"ompi_mpi_op_min", &mpi.minimum},
+        {"ompi_mpi_op_max", &mpi.maximum},
         {"PMPI_Comm_test_inter", &mpi.test_inter},
+        {"PMPI_Comm_size", &mpi.comm_size},
+        {"PMPI_Initialized", &mpi.initialized},
         {NULL, NULL},
     };
-    if (!is_known_series() || !find_symbols(imports))
+    if (!is_known_series() || !find_symbols(imports) || !pml_state_class->construct)
         return false;
-    if (mpi.context_class->construct == construct_context)
+    if (mpi.context_class->construct == construct_context) {
+        hook_pml_state(pml_state_class); /* a new session may have loaded ob1 again */
         return true;
-    if (!has_known_requests() || !has_known_contexts() || !has_known_agreements())
+    }
+    if (!(request_class = import_requests()) || !import_allreduce() || !has_known_contexts() ||
+        !has_known_agreements())
         return false;
-    original_request = *mpi.request_class;
+    hook_pml_state(pml_state_class);
+    mpi.has_sessions = find_symbol("PMPI_Session_init");
+    original_request = *request_class;
     original_item = *mpi.item_class;
     original_agreement = *mpi.agreement_class;
     mpi.context_class->instance_size += sizeof(struct context) - offsetof(struct context, outer);
-    hook(mpi.request_class, construct_request, destruct_request);
+    hook(request_class, construct_request, destruct_request);
     hook(mpi.item_class, construct_item, original_item.destruct);
     hook(mpi.context_class, construct_context, destruct_context);
     hook(mpi.agreement_class, construct_agreement, destruct_agreement);

@@ -1,8 +1,8 @@
 /* Accumulates of the pairs that have padding, such as MPI_DOUBLE_INT.
  *
  * osc/rdma and osc/sm take any contiguous bytes for an array of elements, and an element's size for
- * its extent. So they are right only for a derived target type in which each contiguous piece is
- * exactly one pair. The calls are rewritten to that form, and still take the component's lock.
+ * its extent. So they are right for a derived target type in which each contiguous piece is
+ * exactly one pair. Other calls are rewritten to that form, and still take the component's lock.
  * MPI_SHORT_INT has its padding in the middle, so it goes as an integer with a user operation. */
 #include <limits.h>
 #include <stdint.h>
@@ -17,7 +17,7 @@ typedef void user_function(void *operands, void *values, int *count, void **type
 
 static struct {
     void *short_int, *double_int, *long_int, *long_double_int, *int64;
-    void *maxloc, *minloc, *no_op, *completed_request;
+    void *maxloc, *minloc, *replace, *no_op, *completed_request;
     void *(*predefined_type_of)(void *type);
     int (*copy)(const void *from, int count, void *type, void *to, int to_count, void *to_type);
     int (*type_size)(void *type, long long *size);
@@ -43,6 +43,7 @@ bool import_pairs(void)
         {"ompi_mpi_int64_t", &mpi.int64},
         {"ompi_mpi_op_maxloc", &mpi.maxloc},
         {"ompi_mpi_op_minloc", &mpi.minloc},
+        {"ompi_mpi_op_replace", &mpi.replace},
         {"ompi_mpi_op_no_op", &mpi.no_op},
         {"ompi_request_empty", &mpi.completed_request},
         {"ompi_datatype_get_single_predefined_type_from_args", &mpi.predefined_type_of},
@@ -64,11 +65,81 @@ bool import_pairs(void)
     });
 }
 
-bool is_made_of_padded_pairs(void *type)
+static size_t size_of(void *type)
 {
-    const void *const pair = mpi.predefined_type_of(type);
-    return pair == mpi.short_int || pair == mpi.double_int || pair == mpi.long_int ||
-           pair == mpi.long_double_int;
+    long long size = 0;
+    mpi.type_size(type, &size);
+    return (size_t)size;
+}
+
+/* A convertor lists the contiguous pieces of a buffer, here of one at address 0. */
+static void *open_convertor(void *type, int count)
+{
+    void *const convertor = mpi.convertor_create(*mpi.architecture, 0);
+    mpi.convertor_prepare(convertor, type, (size_t)count, NULL);
+    return convertor;
+}
+
+static void close_convertor(void *convertor)
+{
+    mpi.convertor_class->destruct(convertor);
+    free(convertor);
+}
+
+/* ---- The calls that need no rewriting ---- */
+
+static bool is_padded_pair(const void *type)
+{
+    return type == mpi.short_int || type == mpi.double_int || type == mpi.long_int ||
+           type == mpi.long_double_int;
+}
+
+static bool has_one_pair_in_each_piece(void *type, int count, void *pair)
+{
+    if (type == pair)
+        return true;
+    void *const convertor = open_convertor(type, count);
+    const size_t size = size_of(pair);
+    bool is_done = false, is_separate = true;
+    while (!is_done && is_separate) {
+        struct iovec pieces[64];
+        uint32_t found = sizeof pieces / sizeof *pieces;
+        is_done = mpi.convertor_raw(convertor, pieces, &found, &(size_t){0});
+        for (uint32_t i = 0; i < found; i++)
+            is_separate &= pieces[i].iov_len == size;
+    }
+    close_convertor(convertor);
+    return is_separate;
+}
+
+/* osc/sm is also right if it only copies, or if both buffers are plain arrays. */
+static bool suits_osc_sm(const struct accumulate *call, void *pair)
+{
+    const struct buffer *const origin = &call->origin;
+    const struct target *const target = &call->target;
+    if (call->op == mpi.no_op || call->op == mpi.replace)
+        return true;
+    if (origin->type == pair && target->type == pair)
+        return origin->count <= target->count;
+    const size_t length = (size_t)origin->count * size_of(origin->type);
+    return pair != mpi.short_int && length > 0 &&
+           length <= (size_t)target->count * size_of(target->type) &&
+           has_one_pair_in_each_piece(origin->type, origin->count, pair) &&
+           has_one_pair_in_each_piece(target->type, target->count, pair);
+}
+
+/* osc/rdma is also right for a single pair that has its padding at the end. */
+static bool suits_osc_rdma(const struct accumulate *call, void *pair)
+{
+    return pair != mpi.short_int && call->target.type == pair && call->target.count == 1 &&
+           (call->op == mpi.no_op || (call->origin.type == pair && call->origin.count == 1)) &&
+           (!call->result.type || (call->result.type == pair && call->result.count == 1));
+}
+
+bool mishandles_pairs(const struct accumulate *call, bool is_osc_sm)
+{
+    void *const pair = mpi.predefined_type_of(call->target.type);
+    return is_padded_pair(pair) && !(is_osc_sm ? suits_osc_sm : suits_osc_rdma)(call, pair);
 }
 
 /* ---- The operations on MPI_SHORT_INT ---- */
@@ -119,18 +190,10 @@ struct pairs {
     char *operands, *results;    /* plain arrays */
 };
 
-static size_t size_of(void *type)
-{
-    long long size = 0;
-    mpi.type_size(type, &size);
-    return (size_t)size;
-}
-
 static void find_offsets(const struct target *target, const struct pairs *pairs)
 {
-    void *const convertor = mpi.convertor_create(*mpi.architecture, 0);
+    void *const convertor = open_convertor(target->type, target->count);
     size_t passed = 0, found = 0; /* bytes, and pairs */
-    mpi.convertor_prepare(convertor, target->type, (size_t)target->count, NULL);
     while (found < pairs->count) {
         struct iovec pieces[64];
         uint32_t count = sizeof pieces / sizeof *pieces;
@@ -142,8 +205,7 @@ static void find_offsets(const struct target *target, const struct pairs *pairs)
             passed += piece->iov_len;
         }
     }
-    mpi.convertor_class->destruct(convertor);
-    free(convertor);
+    close_convertor(convertor);
 }
 
 /* A pair that touches the one before would share its contiguous piece, so it starts a new call. */

@@ -73,3 +73,14 @@ bool is_known_series(void)
            (strstr(version, "Open MPI v4.1.") == version ||
             strstr(version, "Open MPI v5.0.") == version);
 }
+
+void *find_pml_slot(const char *ob1_function)
+{
+    void **const selected = find_symbol("mca_pml"), *const *const ob1 = find_symbol("mca_pml_ob1");
+    const void *const function = find_symbol(ob1_function);
+    const size_t count = function && ob1 ? symbol_size(selected) / sizeof *selected : 0;
+    for (size_t index = 0; index < count; index++)
+        if (ob1[index] == function)
+            return &selected[index];
+    return NULL;
+}

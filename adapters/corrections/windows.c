@@ -130,8 +130,7 @@ static int accumulate(const struct osc *osc, struct buffer origin, struct buffer
                       struct target target, void *op, void *window, void **request)
 {
     const struct accumulate call = {osc, origin, result, target, op, window, request};
-    return is_made_of_padded_pairs(target.type) ? accumulate_pairs(&call)
-                                                : forward_accumulate(call);
+    return mishandles_pairs(&call, osc == &sm) ? accumulate_pairs(&call) : forward_accumulate(call);
 }
 
 /* Defines a component's wrappers of the four accumulates that take derived types. */

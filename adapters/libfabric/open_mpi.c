@@ -98,8 +98,8 @@ ssize_t open_mpi_adjust(const void *buffer, size_t length)
     if (!find_symbol("mca_btl_ofi_component"))
         return 0;
     const struct fragment *const first = receive_fragment_at(buffer, length);
-    if (first && correct_signs() && correct_osc_rdma() && correct_osc_sm() && serialize_idups() &&
-        open_mpi_insert_every_process() && enlarge_fragments(first)) {
+    if (first && correct_signs() && correct_osc_rdma() && correct_osc_sm() && correct_idups() &&
+        correct_partitions() && open_mpi_insert_every_process() && enlarge_fragments(first)) {
         adjusted_before = true;
         return HEADER_SIZE + EAGER_LIMIT;
     }

@@ -12,8 +12,12 @@ static void announce(int round)
     fflush(stdout);
 }
 
-static void pass_round(MPI_Comm all, int round)
+static void pass_round(MPI_Comm parent, int round)
 {
+    MPI_Comm all;
+    MPI_Request request;
+    MPI_Comm_idup(parent, &all, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
     MPI_Comm_rank(all, &rank);
     MPI_Comm_size(all, &size);
     next = (rank + 1) % size;
@@ -23,6 +27,7 @@ static void pass_round(MPI_Comm all, int round)
                  MPI_STATUS_IGNORE);
     CHECK(intact(in, LENGTH, round * size + previous));
     MPI_Barrier(all);
+    MPI_Comm_free(&all);
     free(in);
     free(out);
 }

@@ -37,6 +37,10 @@ int main(void)
     MPI_Error_class(MPI_Recv(NULL, 0, MPI_BYTE, victim, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE),
                     &class);
     CHECK(class == MPIX_ERR_PROC_FAILED);
+    MPI_Comm never;
+    MPI_Request request;
+    CHECK(MPI_Comm_idup(MPI_COMM_WORLD, &never, &request) != MPI_SUCCESS ||
+          MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
     CHECK(MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors) == MPI_SUCCESS);
     CHECK(pass_round(survivors, (rank + 1) % size, (rank + size - 1) % size) == MPI_SUCCESS);
     MPI_Barrier(survivors);

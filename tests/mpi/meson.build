@@ -7,7 +7,7 @@ endif
 
 foreach name : ['any_source', 'buffering', 'busy_target', 'collectives', 'compute', 'datatypes',
   'duplicates', 'lifecycle_crash', 'lifecycle_late', 'lifecycle_sessions', 'lifecycle_ulfm',
-  'mpi_soak', 'mpi_yardstick', 'one_sided', 'padded_pairs', 'probes',
+  'mpi_soak', 'mpi_yardstick', 'one_sided', 'padded_pairs', 'partitions', 'probes',
   'spawn', 'startup', 'strided', 'synchronous', 'threaded_windows', 'threads', 'unreadable',
   'window_corners']
   mpi_programs += {name: executable(name, name + '.c', dependencies: [mpi, threads])}

@@ -1,10 +1,12 @@
 /* Every rank accumulates pairs that have padding into every rank at once. The pairs are an array,
- * or packed without their trailing padding. Each rank has another displacement unit. */
+ * a derived type of an array, separate calls, or packed without their trailing padding. Each rank
+ * has another displacement unit. */
 #include <string.h>
 
 #include "check.h"
 
-enum { PAIRS = 37, START = 3 * 5 * 7, MOST_BYTES = START + PAIRS * 32, UNTOUCHED = 0x5a };
+enum { PAIRS = 37, START = 3 * 5 * 7, MOST_BYTES = START + PAIRS * START, UNTOUCHED = 0x5a };
+enum form { ARRAY, DERIVED, ONE_BY_ONE, PACKED, FORMS };
 enum kind { CREATED, ALLOCATED, SHARED, KINDS };
 
 struct pair {
@@ -52,7 +54,7 @@ static MPI_Win open_window(enum kind kind, MPI_Comm comm, int unit, uint8_t **me
     return window;
 }
 
-static void find_maxima(const struct pair *pair, bool packed, enum kind kind, MPI_Comm comm)
+static void find_maxima(const struct pair *pair, enum form form, enum kind kind, MPI_Comm comm)
 {
     uint8_t operands[MOST_BYTES] = {0}, expected[MOST_BYTES], *memory;
     uint8_t fetched[MOST_BYTES] = {0}, maxima[MOST_BYTES] = {0};
@@ -62,7 +64,9 @@ static void find_maxima(const struct pair *pair, bool packed, enum kind kind, MP
     MPI_Comm_rank(comm, &me);
     MPI_Comm_size(comm, &members);
     MPI_Type_get_extent(pair->type, &(MPI_Aint){0}, &extent);
-    const MPI_Aint stride = packed ? (MPI_Aint)(pair->index_offset + sizeof(int)) : extent;
+    const MPI_Aint stride = form == PACKED       ? (MPI_Aint)(pair->index_offset + sizeof(int))
+                            : form == ONE_BY_ONE ? START
+                                                 : extent;
     MPI_Type_create_resized(pair->type, 0, stride, &spaced);
     MPI_Type_commit(&spaced);
     MPI_Win window = open_window(kind, comm, unit_of(me), &memory);
@@ -79,8 +83,14 @@ static void find_maxima(const struct pair *pair, bool packed, enum kind kind, MP
     }
     MPI_Win_fence(0, window);
     for (int to = 0; to < members; to++)
-        MPI_Accumulate(operands, PAIRS, pair->type, to, START / unit_of(to), PAIRS,
-                       packed ? spaced : pair->type, MPI_MAXLOC, window);
+        if (form == ONE_BY_ONE)
+            for (int i = 0; i < PAIRS; i++)
+                MPI_Accumulate(operands + i * extent, 1, pair->type, to,
+                               (START + i * stride) / unit_of(to), 1, pair->type, MPI_MAXLOC,
+                               window);
+        else
+            MPI_Accumulate(operands, PAIRS, pair->type, to, START / unit_of(to), PAIRS,
+                           form == ARRAY ? pair->type : spaced, MPI_MAXLOC, window);
     MPI_Win_fence(0, window);
     CHECK(memcmp(memory, expected, MOST_BYTES) == 0);
     const int from = (me + 1) % members;
@@ -104,8 +114,8 @@ int main(void)
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank, MPI_INFO_NULL, &host);
     for (int i = 0; i < COUNT_OF(pairs); i++)
         for (enum kind kind = 0; kind < KINDS; kind++)
-            for (int packed = 0; packed < 2; packed++)
-                find_maxima(&pairs[i], packed, kind, kind == SHARED ? host : MPI_COMM_WORLD);
+            for (enum form form = 0; form < FORMS; form++)
+                find_maxima(&pairs[i], form, kind, kind == SHARED ? host : MPI_COMM_WORLD);
     MPI_Comm_free(&host);
     return end("padded_pairs");
 }

@@ -65,6 +65,13 @@ test_overlapping_idups_are_paired_in_order() {
   expect_carried 1 2 3 'tcp .* via eth0'
 }
 
+test_partitions_of_a_type_with_gaps() {
+  [[ $mpi_package == ompi5 ]] || skip "this is for weft's corrections to Open MPI 5"
+  succeeds h1:2,h2 -- partitions
+  expect_text "$(said)" '^partitions: passed on 3 ranks'
+  expect_carried 1 2 6 'tcp .* via eth0'
+}
+
 test_sends_are_buffered_as_far_as_without_weft() {
   local length
   length=$(use_own_tcp && succeeds h1,h2 -- buffering && said | sed -n 's/^buffered //p')

@@ -180,10 +180,12 @@ static int open_window(ompi_win_t *win, void **base, size_t size, int unit,
 static int init(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads, (void)mpi_threads;
-    if (find_btl() && !(correct_signs() && correct_osc_sm() && serialize_idups()))
+    if (find_btl() &&
+        !(correct_signs() && correct_osc_sm() && correct_idups() && correct_partitions()))
         opal_output(0,
                     "weft: this Open MPI is not laid out as expected, so it keeps its own faults "
-                    "in reductions, shared windows and MPI_Comm_idup. See weft's docs/mpi.md.");
+                    "in reductions, shared windows, MPI_Comm_idup and partitioned calls. See "
+                    "weft's docs/mpi.md.");
     return OMPI_SUCCESS;
 }
 
