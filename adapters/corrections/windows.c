@@ -274,8 +274,8 @@ bool correct_osc_rdma(void)
     struct osc *const template = find_symbol("ompi_osc_rdma_module_rdma_template");
     if (!component || (template && template->accumulate == rdma_accumulate))
         return true;
-    if (!is_known_series() || !is_osc_rdma(component) || !is_template_of(template, "rdma") ||
-        !import_for_rdma() || !import_pairs())
+    if (!is_known_series() || !is_osc_rdma(component) || !template ||
+        !is_template_of(template, "rdma") || !import_for_rdma() || !import_pairs())
         return false;
     select_rdma = component->select;
     component->select = select_with_own_unit;
@@ -297,7 +297,7 @@ bool correct_osc_sm(void)
     struct osc *const template = find_symbol("ompi_osc_sm_module_template");
     if (!find_symbol("mca_osc_sm_component") || (template && template->accumulate == sm_accumulate))
         return true;
-    if (!is_known_series() || !is_template_of(template, "sm") || !import_pairs())
+    if (!is_known_series() || !template || !is_template_of(template, "sm") || !import_pairs())
         return false;
     sm = *template;
     template->accumulate = sm_accumulate;

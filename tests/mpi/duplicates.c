@@ -18,7 +18,7 @@ static void hold_some_ids(MPI_Comm *held, int round)
 /* A message arrives on the same duplicate only if the ranks have paired their calls in order. */
 static void duplicate(MPI_Comm parent, int calls, int blocking, int to, int from)
 {
-    MPI_Comm copies[MOST_CALLS];
+    MPI_Comm copies[MOST_CALLS] = {0};
     MPI_Request requests[MOST_CALLS];
     int sent[MOST_CALLS], received;
     for (int i = 0; i < calls; i++) {
