@@ -119,7 +119,8 @@ static void create_during_idup(enum unordered kind)
  * A blocking call must not wait behind them. */
 static void duplicate_behind_unjoined_idup(MPI_Comm half)
 {
-    MPI_Comm copies[3];
+    enum { COPIES = 3 };
+    MPI_Comm copies[COPIES];
     MPI_Request requests[2];
     if (rank % 2)
         MPI_Recv(NULL, 0, MPI_BYTE, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -131,7 +132,7 @@ static void duplicate_behind_unjoined_idup(MPI_Comm half)
     if (rank % 2 == 0)
         MPI_Send(NULL, 0, MPI_BYTE, next, 0, MPI_COMM_WORLD);
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
-    for (int i = 0; i < COUNT_OF(copies); i++) {
+    for (int i = 0; i < COPIES; i++) {
         MPI_Barrier(copies[i]);
         MPI_Comm_free(&copies[i]);
     }
