@@ -204,8 +204,8 @@ struct endpoint {
     size_t sequence_count, held_receives;
 
     bool admits_only_av;
-    atomic_bool invites;    /* any newcomer, for now */
-    size_t accepts_pending; /* the receives and peeks of MPI_Comm_accept that are under way */
+    atomic_size_t
+        accepts_pending; /* the receives and peeks of MPI_Comm_accept that are under way */
 
     struct av *av;
     weft_peer *peers; /* for each fi_addr_t; WEFT_ANY_PEER until it is first used */
@@ -286,7 +286,7 @@ ssize_t open_mpi_adjust(const void *buffer, size_t length);
 /* Takes the buffer of an adjusted btl/ofi's fi_send(), and returns how many bytes to send. */
 size_t open_mpi_trim(const void *buffer);
 
-/* open_mpi_procs.c. False unless this process is an Open MPI that allows it. */
+/* open_mpi_procs.c. False if this process is not an Open MPI with the expected layout. */
 bool open_mpi_insert_every_process(void);
 
 /* names.c */
@@ -316,7 +316,7 @@ int admission_restrict(struct endpoint *endpoint, uint32_t format);
 int admission_add(const struct endpoint *endpoint, const union name *name);
 /* Whether a tagged receive or peek is MPI_Comm_accept's. */
 bool admission_is_invitation(const struct endpoint *endpoint, weft_peer source, uint64_t tag);
-/* Lets anyone in, until each call has been paired with one to end it. */
+/* Between these two, any newcomer is let in. They nest. */
 void admission_invite(struct endpoint *endpoint);
 void admission_end_invitation(struct endpoint *endpoint);
 

@@ -7,22 +7,24 @@
  * receive from any source has a bit that high. */
 enum { MESSAGE_TAG_BITS = 52 };
 
-static const char *ask_to_wait(const weft_peer_report *newcomer, void *invites)
+static const char *ask_to_wait(const weft_peer_report *newcomer, void *accepts_pending)
 {
-    return invites && atomic_load((atomic_bool *)invites) ? NULL : "";
+    return accepts_pending && atomic_load((atomic_size_t *)accepts_pending) > 0 ? NULL : "";
 }
 
-/* Other programs in the same shell see the parameters too. btl/ofi's weft endpoint outlives
- * `endpoint`, and needs no invitation: a launcher introduces the jobs to each other. */
+/* Other programs in the same shell see the parameters too, so only a rank is restricted. Open MPI
+ * connects jobs through its launcher, so its acceptor needs no context. It must have none, since
+ * btl/ofi's weft endpoint outlives `endpoint`. */
 int admission_restrict(struct endpoint *endpoint, uint32_t format)
 {
     const bool for_open_mpi = endpoint->serves_btl_ofi;
     endpoint->admits_only_av =
         own_rank() != WEFT_NO_RANK && format == FI_FORMAT_UNSPEC &&
         (for_open_mpi ? open_mpi_insert_every_process() : parameter_is_on("mpich"));
-    return endpoint->admits_only_av ? weft_set_acceptor(endpoint->weft, ask_to_wait,
-                                                        for_open_mpi ? NULL : &endpoint->invites)
-                                    : WEFT_OK;
+    if (!endpoint->admits_only_av)
+        return WEFT_OK;
+    return weft_set_acceptor(endpoint->weft, ask_to_wait,
+                             for_open_mpi ? NULL : &endpoint->accepts_pending);
 }
 
 int admission_add(const struct endpoint *endpoint, const union name *name)
@@ -43,14 +45,11 @@ bool admission_is_invitation(const struct endpoint *endpoint, weft_peer source, 
 /* Setting the acceptor again has weft ask it about those that wait. */
 void admission_invite(struct endpoint *endpoint)
 {
-    if (endpoint->accepts_pending++ > 0)
-        return;
-    atomic_store(&endpoint->invites, true);
-    weft_set_acceptor(endpoint->weft, ask_to_wait, &endpoint->invites);
+    if (endpoint->accepts_pending++ == 0)
+        weft_set_acceptor(endpoint->weft, ask_to_wait, &endpoint->accepts_pending);
 }
 
 void admission_end_invitation(struct endpoint *endpoint)
 {
-    if (--endpoint->accepts_pending == 0)
-        atomic_store(&endpoint->invites, false);
+    endpoint->accepts_pending--;
 }

@@ -1,5 +1,6 @@
 /* Address vectors. An address becomes a weft peer when an endpoint first uses it, so a large job
- * pays only for the ranks that talk. The exceptions are a broker and admission.c. */
+ * pays only for the ranks that talk. But a broker, and an MPI's endpoint (admission.c), add
+ * each address as it is inserted. */
 #include <limits.h>
 #include <stdio.h>
 
@@ -67,7 +68,7 @@ static fi_addr_t store(struct av *av, const union name *name)
 }
 
 /* MPICH and Intel MPI insert every rank, with rank 0 first. That one passes on requests to connect
- * back through a one-way firewall. Open MPI inserts its own host's ranks first. */
+ * back through a one-way firewall. Open MPI's btl/ofi gets no such broker. */
 static void choose_broker(struct endpoint *endpoint)
 {
     const struct av *const av = endpoint->av;

@@ -23,12 +23,16 @@ static int add_procs(void **procs, size_t count)
  * one, and before it reads the cutoff. */
 bool open_mpi_insert_every_process(void)
 {
-    uint32_t *const cutoff = find_symbol("ompi_add_procs_cutoff");
-    add_procs_function **const slot = find_symbol("mca_pml_ob1");
-    ob1_add_procs = find_symbol("mca_pml_ob1_add_procs");
-    list_all_procs = find_symbol("ompi_proc_all");
-    if (!cutoff || !slot || !ob1_add_procs || !list_all_procs ||
-        (*slot != ob1_add_procs && *slot != add_procs))
+    uint32_t *cutoff;
+    add_procs_function **slot;
+    const struct import imports[] = {
+        {"ompi_add_procs_cutoff", &cutoff},
+        {"mca_pml_ob1", &slot},
+        {"mca_pml_ob1_add_procs", &ob1_add_procs},
+        {"ompi_proc_all", &list_all_procs},
+        {NULL, NULL},
+    };
+    if (!find_symbols(imports) || (*slot != ob1_add_procs && *slot != add_procs))
         return false;
     *cutoff = UINT32_MAX;
     *slot = add_procs;

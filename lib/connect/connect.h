@@ -72,7 +72,7 @@ void connector_stop_accepting(struct connector *connector);
 /* From now on they are refused for good. */
 void connector_shut_down(struct connector *connector);
 void connector_set_acceptor(struct connector *connector, weft_acceptor *acceptor, void *context);
-/* Those that are kept waiting are decided on again, in the next round of timers. */
+/* Decides again on the newcomers that wait, in the next round of timers. */
 void connector_review_newcomers(struct connector *connector);
 
 /* ---- listen.c ---- */

@@ -1,11 +1,12 @@
 /* The sessions that have ended here before the peer was known to have heard from us. Such a peer
  * cannot tell whether its first attach arrived, and replays its frames however late it returns.
  *
- * Only the latest ids are kept. The upper half of an id is how many sessions had ended here when it
- * was chosen, which tells whether it could have been forgotten since. If so, it counts as ended.
+ * Only the latest ids are kept. An id's upper half is our count of ended sessions at the time when
+ * it was chosen. If more have ended since than we keep, its entry may be gone, so it counts as
+ * ended.
  *
- * All this concerns the higher GUID. The lower one chose the id, so it has ended any that it lacks.
- */
+ * Only the side with the higher GUID keeps ids. The other side chooses them, so any session that it
+ * does not have has ended. */
 #include <sodium.h>
 
 #include "connect/wireup.h"

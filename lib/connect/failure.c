@@ -78,19 +78,19 @@ static bool is_absent_from_this_host(const struct race *race)
            strcmp(connection->host_name, connection->connector->identity.host) == 0;
 }
 
-static bool was_told_to_wait(const struct attempt *attempt)
+bool attempt_was_told_to_wait(const struct attempt *attempt)
 {
     return attempt->refusal.reason == REFUSAL_WAIT;
 }
 
 bool race_was_told_to_wait(const struct race *race)
 {
-    return was_told_to_wait(&race->local) || any_attempt(race, was_told_to_wait);
+    return attempt_was_told_to_wait(&race->local) || any_attempt(race, attempt_was_told_to_wait);
 }
 
 static bool local_attempt_is_final(const struct attempt *local)
 {
-    if (was_told_to_wait(local))
+    if (attempt_was_told_to_wait(local))
         return false;
     /* A process that is ending may still take a connection. The next try finds it gone. */
     if (is_local(local->race->connection))
@@ -204,7 +204,8 @@ static bool gateway_saw_exit(const struct race *race)
 static bool was_declined(const struct attempt *attempt)
 {
     return attempt->refusal.reason == REFUSAL_DECLINED ||
-           (was_told_to_wait(attempt) && status_of(attempt->race->connection).heard_epoch != 0);
+           (attempt_was_told_to_wait(attempt) &&
+            status_of(attempt->race->connection).heard_epoch != 0);
 }
 
 /* Only an endpoint that has no session with us decides whether to accept us. */

@@ -175,8 +175,7 @@ static void warn_of_stopped_peer(const struct race *race, uint64_t now)
         LOG(connector->base, WARN,
             "%s has not answered for %s, although its address takes connections. It is waited for. "
             "Check whether it is stopped or computes with keeper=off, or set connect_timeout to "
-            "give "
-            "up.",
+            "give up.",
             name.text, time.text);
 }
 

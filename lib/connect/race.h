@@ -182,6 +182,7 @@ bool attempt_is_final(const struct attempt *attempt);
 /* Whether the peer or a gateway has answered as it should, and refuses this endpoint. */
 bool race_was_denied(const struct race *race);
 /* Whether the peer's latest answer was that its program has yet to add this endpoint. */
+bool attempt_was_told_to_wait(const struct attempt *attempt);
 bool race_was_told_to_wait(const struct race *race);
 /* Updates its finding. */
 void race_assess(struct race *race, uint64_t now);

@@ -303,7 +303,7 @@ int race_report(const struct race *race, uint64_t now, struct text *text)
         return report_loss(race, now, text);
     text_add(text, "cannot reach %s after %s:\n", name_of(race->connection).text,
              duration_phrase(now - race->created).text);
-    const bool waits = race->local.refusal.reason == REFUSAL_WAIT;
+    const bool waits = attempt_was_told_to_wait(&race->local);
     if (race->local.wireup || race->local.stage >= STAGE_HELLO_SENT ||
         race->local.error == EAGAIN || waits)
         text_add(text, "  %-36s %s\n", provider_name(race->local.provider),

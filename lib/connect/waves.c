@@ -131,7 +131,7 @@ uint64_t waves_step(struct race *race, uint64_t now)
     if (local->provider && !guid_is_blank(&race->connection->guid)) {
         due = attempt_step(local, now);
         if (!attempt_is_final(local) && (local->tries < LOCAL_TRIES || local->error == EAGAIN ||
-                                         local->refusal.reason == REFUSAL_WAIT))
+                                         attempt_was_told_to_wait(local)))
             return due;
     }
     while (next_wave_at(race, now) <= now)
